@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Builds the cached Debian root that tests/with-rocm runs commands in.
+
+rocm_packages=(binutils g++ hipcc libamdhip64-dev libhsa-runtime-dev libmiopen-dev libmiopen1-tests)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs the Debian package of each COMMAND:PACKAGE whose command is missing.
+need_commands() {
+    local pair missing=()
+    for pair; do
+        command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    ((${#missing[@]})) || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "please install: ${missing[*]}" >&2
+        return 1
+    fi
+    echo "installing ${missing[*]}" >&2
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
+}
+
+# The Debian mirror that this machine's apt uses; HIPTAPE_DEBIAN_MIRROR overrides it.
+debian_mirror() {
+    # shellcheck disable=SC2016  # apt expands these
+    local format='$(REPO_URI)'
+    echo "${HIPTAPE_DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format "$format" | grep -m1 -E '/debian/?$')}"
+}
+
+# Usage: bootstrap_root ROOT MAJOR
+bootstrap_root() {
+    local root=$1 major=$2 mirror check options=()
+    need_commands mmdebstrap:mmdebstrap
+    [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || as_root apt-get install -y -qq debian-archive-keyring
+    mirror=$(debian_mirror)
+    if [[ -z $mirror ]]; then
+        echo "with-rocm: apt knows no Debian mirror here: set HIPTAPE_DEBIAN_MIRROR to one" >&2
+        return 1
+    fi
+    # A mirror can be a dated copy, which this machine's apt is then set up to accept.
+    for check in Check-Valid-Until Check-Date; do
+        options+=(--aptopt="Acquire::$check \"$(apt-config dump --format '%v' "Acquire::$check" | grep . || echo true)\"")
+    done
+    # Releases move from experimental to sid in time, so ROCm is chosen by version, not by suite.
+    # shellcheck disable=SC2016  # mmdebstrap passes the root as $1
+    as_root mmdebstrap --variant=apt "${options[@]}" \
+        --setup-hook='printf "Package: src:*roc* src:*hip* src:miopen\nPin: version '"$major"'.*\nPin-Priority: 990\n" >"$1/etc/apt/preferences.d/rocm"' \
+        --include="$(IFS=,; echo "${rocm_packages[*]}")" --aptopt='APT::Solver::Strict-Pinning "false"' \
+        sid "$root" "deb $mirror sid main" "deb $mirror experimental main"
+}
+
+# Usage: rocm_root CACHE MAJOR. Prints the root's path, after building it if need be.
+rocm_root() (
+    set -e
+    local cache=$1 major=$2 root
+    root=$cache/rocm$major-$(echo "${rocm_packages[*]}" | cksum | cut -d' ' -f1)
+    need_commands bwrap:bubblewrap
+    mkdir -p "$cache"
+    exec 9>"$root.lock"
+    flock 9
+    if [[ ! -d $root ]]; then
+        echo "with-rocm: fetching ROCm $major into $root (once; about 700 MB to fetch, 4 GB on disk)" >&2
+        as_root rm -rf "$root.partial"
+        bootstrap_root "$root.partial" "$major" >&2
+        mv "$root.partial" "$root"
+    fi
+    echo "$root"
+)
