@@ -1,1 +1,9 @@
 //! The API model, the trace format and code objects. Knows no process, GPU or terminal.
+
+pub mod api;
+pub mod bytes;
+pub mod code;
+pub mod ids;
+pub mod state;
+pub mod text;
+pub mod trace;

@@ -1,0 +1,271 @@
+//! What a call does, with its operands filled in. Handles are their recorded values; 0 is null or not available.
+
+use super::{Memory, Region, Transfer};
+use crate::bytes::word;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum MemoryKind {
+    Device,
+    /// Stream-ordered, from a pool or a graph.
+    Pool,
+    Pinned,
+    Managed,
+    /// The program's own memory, after `hipHostRegister`.
+    Registered,
+    /// A range for the virtual-memory calls.
+    Reserved,
+    /// Another process's or another API's memory.
+    Imported,
+    /// A device variable whose address the program asked for.
+    Variable,
+    /// The descriptor behind a texture or surface object, whose handle is its address.
+    Descriptor,
+}
+
+impl MemoryKind {
+    /// Both the CPU and the GPU can read and write it.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Pinned | Self::Managed | Self::Registered)
+    }
+}
+
+/// What the calling thread waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    Stream,
+    /// Its stream, unless it moved bytes within devices only: HIP then returns at once.
+    StreamIfHostMemory,
+    Event(u64),
+    Device,
+}
+
+/// The graph node that a call's work goes into, instead of a stream.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeTarget {
+    Added {
+        node: u64,
+        graph: u64,
+        after: Nodes,
+    },
+    /// `exec` is 0 where the graph's own node changes.
+    Changed {
+        node: u64,
+        exec: u64,
+    },
+}
+
+/// An array of graph nodes in the call's memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Nodes {
+    pub address: u64,
+    pub count: u64,
+}
+
+impl Nodes {
+    pub fn read<'a>(&self, memory: &'a dyn Memory) -> impl Iterator<Item = u64> + use<'a> {
+        words(memory, self.address, self.count)
+    }
+}
+
+pub(super) fn words(memory: &dyn Memory, address: u64, count: u64) -> impl Iterator<Item = u64> + use<'_> {
+    memory.read(address, count.saturating_mul(8) as usize).unwrap_or_default().chunks_exact(8).map(word)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    // Memory.
+    Allocates {
+        kind: MemoryKind,
+        address: u64,
+        size: u64,
+    },
+    Frees {
+        address: u64,
+    },
+    /// The GPU reaches the host memory at `address` through `alias`.
+    Aliases {
+        alias: u64,
+        address: u64,
+    },
+    /// Another process may now open the allocation.
+    Exports {
+        address: u64,
+    },
+    /// Physical memory appears in a reservation, or leaves it.
+    Maps {
+        address: u64,
+        size: u64,
+        handle: u64,
+    },
+    Unmaps {
+        address: u64,
+        size: u64,
+    },
+    GrantsAccess {
+        address: u64,
+        size: u64,
+    },
+    EnablesPeer {
+        device: u64,
+    },
+    CreatesArray {
+        array: u64,
+        element_size: u64,
+    },
+    /// Kernels can reach this address without being handed it: a texture is bound to it.
+    Exposes {
+        address: u64,
+    },
+    ResetsDevice,
+
+    // The calling thread's device.
+    SetsDevice {
+        device: u64,
+    },
+    NamesContext {
+        context: u64,
+        device: u64,
+    },
+    SetsContext {
+        context: u64,
+    },
+    PushesContext {
+        context: u64,
+    },
+    PopsContext,
+
+    // Code. The call's blocks say which.
+    LoadsModule {
+        module: u64,
+    },
+    UnloadsModule {
+        module: u64,
+    },
+    NamesKernel {
+        handle: u64,
+    },
+
+    // Work for a stream, a capture or a graph node.
+    Copies(Transfer),
+    Fills(Region),
+    Launches {
+        kernel: u64,
+    },
+    /// Launches an executable graph.
+    LaunchesGraph {
+        exec: u64,
+    },
+    /// Runs a graph as a child node.
+    Embeds {
+        graph: u64,
+    },
+    CallsHost {
+        function: u64,
+    },
+    WaitsForValue(Region),
+    RecordsEvent {
+        event: u64,
+    },
+    WaitsForEvent {
+        event: u64,
+    },
+    /// Work that moves no bytes that a program can see, such as a prefetch.
+    Queues,
+
+    // Streams.
+    CreatesStream {
+        stream: u64,
+        blocking: bool,
+    },
+    DestroysStream,
+    /// Chooses the stream for the thread's next `hipLaunchByPtr`.
+    ConfiguresLaunch,
+    Waits(Wait),
+
+    // Graphs.
+    /// `graph` is 0 unless it captures into an existing graph.
+    BeginsCapture {
+        graph: u64,
+        after: Nodes,
+    },
+    EndsCapture {
+        graph: u64,
+    },
+    /// Tells the program which graph the stream is capturing into, and the nodes that its next work will follow.
+    NamesCapture {
+        graph: u64,
+        tail: Nodes,
+    },
+    SetsCaptureTail {
+        tail: Nodes,
+        replace: bool,
+    },
+    Node(NodeTarget),
+    RemovesNode {
+        node: u64,
+    },
+    EnablesNode {
+        exec: u64,
+        node: u64,
+        enabled: bool,
+    },
+    AddsEdges {
+        graph: u64,
+        from: Nodes,
+        to: Nodes,
+    },
+    RemovesEdges {
+        graph: u64,
+        from: Nodes,
+        to: Nodes,
+    },
+    /// Lists a graph's nodes, in the order of their creation.
+    ListsNodes {
+        graph: u64,
+        nodes: Nodes,
+    },
+    /// `node` is the copy of `original` in the clone `graph`.
+    FindsNode {
+        node: u64,
+        original: u64,
+        graph: u64,
+    },
+    NamesChild {
+        graph: u64,
+        node: u64,
+    },
+    Clones {
+        clone: u64,
+        graph: u64,
+    },
+    Instantiates {
+        exec: u64,
+        graph: u64,
+    },
+    Updates {
+        exec: u64,
+        graph: u64,
+    },
+    DestroysGraph {
+        graph: u64,
+    },
+}
+
+impl Action {
+    /// Whether it is work that a stream runs in order, or that becomes a graph node.
+    pub fn is_work(&self) -> bool {
+        matches!(
+            self,
+            Self::Copies(_)
+                | Self::Fills(_)
+                | Self::Launches { .. }
+                | Self::LaunchesGraph { .. }
+                | Self::Embeds { .. }
+                | Self::CallsHost { .. }
+                | Self::WaitsForValue(_)
+                | Self::RecordsEvent { .. }
+                | Self::WaitsForEvent { .. }
+                | Self::Queues
+        )
+    }
+}

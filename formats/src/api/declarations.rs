@@ -1,0 +1,66 @@
+//! What the headers declare. This is the form of `formats/api/*.json`, and of the schema in a trace's header.
+
+use super::Library;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declarations {
+    pub name: Library,
+    pub version: String,
+    pub handles: Vec<String>,
+    pub constants: BTreeMap<String, serde_json::Number>,
+    pub enums: Vec<Enum>,
+    pub structs: Vec<Struct>,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Enum {
+    pub name: String,
+    pub size: u8,
+    pub values: Vec<(String, i64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Struct {
+    pub name: String,
+    pub size: u32,
+    pub align: u32,
+    pub union: bool,
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub offset: u32,
+    #[serde(rename = "type")]
+    pub ty: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<(u8, u8)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<String>,
+    pub returns: String,
+    pub params: Vec<(String, String)>,
+}
+
+impl Declarations {
+    /// The declarations that this release records with.
+    pub fn builtin() -> Vec<Self> {
+        [
+            include_str!("../../api/hip.json"),
+            include_str!("../../api/miopen.json"),
+            include_str!("../../api/hipdnn.json"),
+            include_str!("../../api/callbacks.json"),
+        ]
+        .iter()
+        .map(|json| serde_json::from_str(json).expect("the built-in declarations parse"))
+        .collect()
+    }
+}

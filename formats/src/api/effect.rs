@@ -1,0 +1,224 @@
+//! Turns the effects in notes, such as `copies(dst, src, sizeBytes)`, into a call's actions.
+
+use super::action::words;
+use super::{
+    Action, Expr, Function, Memory, MemoryKind, Model, NodeTarget, Nodes, Region, Role, Transfer, Type, Value, Wait,
+};
+
+const MAX_OPERANDS: usize = 19;
+const STREAM_NON_BLOCKING: u64 = 1;
+const SET_CAPTURE_DEPENDENCIES: u64 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Effect {
+    verb: Verb,
+    operands: Vec<Expr>,
+    /// The stream of the struct that has this effect, where it is not the function's.
+    stream: Option<Expr>,
+}
+
+/// What a verb needs beyond its operands.
+struct Context<'a> {
+    memory: &'a dyn Memory,
+    element_size: &'a dyn Fn(u64) -> u64,
+    emit: &'a mut dyn FnMut(Action),
+}
+
+type Verb = fn(&[u64], &mut Context);
+
+/// Each line is a verb, its operands, and the action that they make.
+macro_rules! verbs {
+    ($context:ident; $($verb:ident($($operand:ident),*) => $action:expr,)*) => {
+        fn verb(name: &str, arity: usize) -> Option<Verb> {
+            $(if name == stringify!($verb) && arity == <[&str]>::len(&[$(stringify!($operand)),*]) {
+                return Some(|operands, $context| {
+                    if let &[$($operand),*] = operands {
+                        let action = $action;
+                        ($context.emit)(action)
+                    }
+                });
+            })*
+            (name == "copies_each" && arity == 4).then_some(copies_each)
+        }
+    };
+}
+
+verbs! {
+    context;
+    allocates(address, size) => allocates(MemoryKind::Device, address, size),
+    allocates_pooled(address, size) => allocates(MemoryKind::Pool, address, size),
+    allocates_pinned(address, size) => allocates(MemoryKind::Pinned, address, size),
+    allocates_managed(address, size) => allocates(MemoryKind::Managed, address, size),
+    registers_memory(address, size) => allocates(MemoryKind::Registered, address, size),
+    reserves(address, size) => allocates(MemoryKind::Reserved, address, size),
+    imports(address, size) => allocates(MemoryKind::Imported, address, size),
+    locates_variable(address, size) => allocates(MemoryKind::Variable, address, size),
+    creates_descriptor(address) => allocates(MemoryKind::Descriptor, address, 1),
+    frees(address) => Action::Frees { address },
+    aliases(alias, address) => Action::Aliases { alias, address },
+    exports(address) => Action::Exports { address },
+    maps(address, size, handle) => Action::Maps { address, size, handle },
+    unmaps(address, size) => Action::Unmaps { address, size },
+    grants_access(address, size) => Action::GrantsAccess { address, size },
+    enables_peer(device) => Action::EnablesPeer { device },
+    creates_array(array, bits) => Action::CreatesArray { array, element_size: bits / 8 },
+    creates_array(array, format, channels) => {
+        Action::CreatesArray { array, element_size: channels.saturating_mul(channel_size(format)) }
+    },
+    names_level(array, whole) => Action::CreatesArray { array, element_size: (context.element_size)(whole) },
+    exposes(address) => Action::Exposes { address },
+    resets_device() => Action::ResetsDevice,
+
+    sets_device(device) => Action::SetsDevice { device },
+    names_context(handle, device) => Action::NamesContext { context: handle, device },
+    sets_context(handle) => Action::SetsContext { context: handle },
+    pushes_context(handle) => Action::PushesContext { context: handle },
+    pops_context() => Action::PopsContext,
+
+    loads(module) => Action::LoadsModule { module },
+    unloads(module) => Action::UnloadsModule { module },
+    names_kernel(handle) => Action::NamesKernel { handle },
+
+    copies(dst, src, len) => Action::Copies(Transfer::linear(dst, src, len)),
+    copies(dst, dst_pitch, src, src_pitch, width, rows) => Action::Copies(Transfer {
+        dst: Region::pitched(dst, [0; 3], [dst_pitch, 0], [width, rows, 1]),
+        src: Region::pitched(src, [0; 3], [src_pitch, 0], [width, rows, 1]),
+    }),
+    copies_typed(d0, d1, d2, d3, d4, d5, d6, d7, s0, s1, s2, s3, s4, s5, s6, s7, x, y, z) => {
+        Action::Copies(Transfer::typed([[d0, d1, d2, d3, d4, d5, d6, d7], [s0, s1, s2, s3, s4, s5, s6, s7]], [x, y, z]))
+    },
+    copies_pitched(d0, d1, d2, d3, d4, d5, d6, s0, s1, s2, s3, s4, s5, s6, x, y, z) => {
+        let sides = [[d0, d1, d2, d3, d4, d5, d6], [s0, s1, s2, s3, s4, s5, s6]];
+        Action::Copies(Transfer::pitched(sides, [x, y, z], context.element_size))
+    },
+    copies_operands(d0, d1, d2, d3, s0, s1, s2, s3, x, y, z) => {
+        Action::Copies(Transfer::operands([[d0, d1, d2, d3], [s0, s1, s2, s3]], [x, y, z], context.element_size))
+    },
+    fills(dst, len) => Action::Fills(Region::linear(dst, len)),
+    fills(dst, row, slice, x, y, z) => Action::Fills(Region::pitched(dst, [0; 3], [row, slice], [x, y, z])),
+    launches(kernel) => Action::Launches { kernel },
+    configures_launch() => Action::ConfiguresLaunch,
+    launches_graph(exec) => Action::LaunchesGraph { exec },
+    embeds(graph) => Action::Embeds { graph },
+    calls_host(function) => Action::CallsHost { function },
+    waits_for_value(address, len) => Action::WaitsForValue(Region::linear(address, len)),
+    records(event) => Action::RecordsEvent { event },
+    waits_for_event(event) => Action::WaitsForEvent { event },
+    queues() => Action::Queues,
+
+    creates_stream(stream, flags) => Action::CreatesStream { stream, blocking: flags & STREAM_NON_BLOCKING == 0 },
+    destroys_stream() => Action::DestroysStream,
+    blocks() => Action::Waits(Wait::StreamIfHostMemory),
+    syncs_stream() => Action::Waits(Wait::Stream),
+    syncs_event(event) => Action::Waits(Wait::Event(event)),
+    syncs_device() => Action::Waits(Wait::Device),
+
+    begins_capture(graph, address, count) => Action::BeginsCapture { graph, after: Nodes { address, count } },
+    ends_capture(graph) => Action::EndsCapture { graph },
+    names_capture(graph, address, count) => Action::NamesCapture { graph, tail: Nodes { address, count } },
+    sets_capture_tail(address, count, flags) => {
+        Action::SetsCaptureTail { tail: Nodes { address, count }, replace: flags == SET_CAPTURE_DEPENDENCIES }
+    },
+    adds_node(node, graph, address, count) => {
+        Action::Node(NodeTarget::Added { node, graph, after: Nodes { address, count } })
+    },
+    sets_node(node) => Action::Node(NodeTarget::Changed { node, exec: 0 }),
+    sets_node(node, exec) => Action::Node(NodeTarget::Changed { node, exec }),
+    removes_node(node) => Action::RemovesNode { node },
+    enables_node(exec, node, enabled) => Action::EnablesNode { exec, node, enabled: enabled != 0 },
+    adds_edges(graph, from, to, count) => {
+        Action::AddsEdges { graph, from: Nodes { address: from, count }, to: Nodes { address: to, count } }
+    },
+    removes_edges(graph, from, to, count) => {
+        Action::RemovesEdges { graph, from: Nodes { address: from, count }, to: Nodes { address: to, count } }
+    },
+    lists_nodes(graph, address, count) => Action::ListsNodes { graph, nodes: Nodes { address, count } },
+    finds_node(node, original, graph) => Action::FindsNode { node, original, graph },
+    names_child(graph, node) => Action::NamesChild { graph, node },
+    clones(clone, graph) => Action::Clones { clone, graph },
+    instantiates(exec, graph) => Action::Instantiates { exec, graph },
+    updates(exec, graph) => Action::Updates { exec, graph },
+    destroys_graph(graph) => Action::DestroysGraph { graph },
+}
+
+fn allocates(kind: MemoryKind, address: u64, size: u64) -> Action {
+    Action::Allocates { kind, address, size }
+}
+
+fn copies_each(operands: &[u64], context: &mut Context) {
+    let [dsts, srcs, sizes] = [0, 1, 2].map(|i| words(context.memory, operands[i], operands[3]));
+    for ((dst, src), len) in dsts.zip(srcs).zip(sizes) {
+        (context.emit)(Action::Copies(Transfer::linear(dst, src, len)));
+    }
+}
+
+/// The bytes in one channel of a `hipArray_Format`.
+fn channel_size(format: u64) -> u64 {
+    match format {
+        0x01 | 0x08 => 1,
+        0x02 | 0x09 | 0x10 => 2,
+        _ => 4,
+    }
+}
+
+impl Effect {
+    pub(super) fn new(name: &str, operands: Vec<Expr>, stream: Option<Expr>) -> Option<Self> {
+        Some(Self { verb: verb(name, operands.len())?, operands, stream })
+    }
+}
+
+/// Receives each action with the raw handle of its stream.
+type Emit<'a> = &'a mut dyn FnMut(u64, Action);
+
+struct Resolver<'a> {
+    memory: &'a dyn Memory,
+    element_size: &'a dyn Fn(u64) -> u64,
+    /// The function's stream, which a struct's effects inherit.
+    stream: u64,
+}
+
+impl Resolver<'_> {
+    fn effects(&self, effects: &[Effect], scope: &[u8], emit: Emit) {
+        let eval = |expr: &Expr| expr.eval(scope, self.memory).unwrap_or(0);
+        for effect in effects {
+            let mut operands = [0; MAX_OPERANDS];
+            operands.iter_mut().zip(&effect.operands).for_each(|(slot, expr)| *slot = eval(expr));
+            let stream = effect.stream.as_ref().map_or(self.stream, eval);
+            let emit = &mut |action| emit(stream, action);
+            let mut context = Context { memory: self.memory, element_size: self.element_size, emit };
+            (effect.verb)(&operands[..effect.operands.len()], &mut context);
+        }
+    }
+
+    fn value(&self, value: Value, emit: Emit) {
+        match (value.ty, value.role()) {
+            (Type::Struct(id), _) if !value.model[*id].plain => {
+                self.effects(&value.model[*id].effects, value.bytes, emit);
+                value.members().for_each(|(_, member)| self.value(member, emit));
+            }
+            (_, Role::Points { direction, .. }) if direction.is_read() => {
+                let block = value.pointee_size(self.memory).and_then(|size| self.memory.read(value.word(), size));
+                value.pointees(block.unwrap_or_default()).for_each(|element| self.value(element, emit));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Model {
+    /// Emits what a call does: first the work in the structs that it is given, then its own effects.
+    /// [`crate::state::State::steps`] adds what depends on earlier calls.
+    pub fn for_each_action(
+        &self,
+        function: &Function,
+        args: &[u8],
+        memory: &dyn Memory,
+        element_size: &dyn Fn(u64) -> u64,
+        emit: Emit,
+    ) {
+        let stream = function.stream.as_ref().and_then(|stream| stream.eval(args, memory));
+        let resolver = Resolver { memory, element_size, stream: stream.unwrap_or(0) };
+        self.arguments(function, args).for_each(|(_, value)| resolver.value(value, emit));
+        resolver.effects(&function.effects, args, emit);
+    }
+}

@@ -1,0 +1,141 @@
+//! Resolves declarations into a model. They may come from a trace, so every size and reference is checked.
+
+use super::{Declarations, Enum, Field, Model, Struct, Type, declarations};
+use crate::ids::{EnumId, HandleTypeId, StructId};
+use anyhow::{Context, Result, bail, ensure};
+
+const MAX_TYPE_SIZE: usize = 1 << 16;
+const MAX_TYPE_TEXT: usize = 256;
+const MAX_NESTING: usize = 16;
+const MAX_PARAMS: usize = 128;
+
+pub fn link(libraries: &[Declarations]) -> Result<Model> {
+    let mut model = Model::default();
+    for library in libraries {
+        declare_types(&mut model, library)?;
+    }
+    for (index, declared) in libraries.iter().flat_map(|library| &library.structs).enumerate() {
+        model.structs[index].fields = fields(&model, declared).with_context(|| format!("struct {}", declared.name))?;
+    }
+    for index in 0..model.structs.len() {
+        let mut budget = MAX_TYPE_SIZE;
+        model.structs[index].plain = check_nesting(&model, &Type::Struct(StructId(index as u32)), 0, &mut budget)?;
+    }
+    for library in libraries {
+        for declared in &library.functions {
+            let (returns, params) =
+                signature(&model, declared).with_context(|| format!("function {}", declared.name))?;
+            let mut function = model.function(&declared.name, library.name, returns, params);
+            function.symbol = declared.symbol.clone().unwrap_or(function.symbol);
+            model.push_function(function);
+        }
+    }
+    Ok(model)
+}
+
+fn declare_types(model: &mut Model, library: &Declarations) -> Result<()> {
+    for name in &library.handles {
+        model.types.insert(name.clone(), Type::Handle(HandleTypeId(model.handle_types.len() as u32)));
+        model.handle_types.push(name.clone());
+    }
+    for (name, number) in &library.constants {
+        model.constants.extend(number.as_i128().map(|value| (name.clone(), value as u64)));
+    }
+    for declared in &library.enums {
+        ensure!((1..=8).contains(&declared.size), "enum {} has {} bytes", declared.name, declared.size);
+        model.constants.extend(declared.values.iter().map(|(name, value)| (name.clone(), *value as u64)));
+        model.types.insert(declared.name.clone(), Type::Enum(EnumId(model.enums.len() as u32)));
+        model.enums.push(Enum {
+            name: declared.name.clone(),
+            size: declared.size.into(),
+            values: declared.values.clone(),
+        });
+    }
+    for declared in &library.structs {
+        model.types.insert(declared.name.clone(), Type::Struct(StructId(model.structs.len() as u32)));
+        model.structs.push(Struct {
+            name: declared.name.clone(),
+            size: declared.size as usize,
+            union: declared.union,
+            fields: Vec::new(),
+            plain: false,
+            effects: Vec::new(),
+        });
+    }
+    Ok(())
+}
+
+fn fields(model: &Model, declared: &declarations::Struct) -> Result<Vec<Field>> {
+    let link_field = |member: &declarations::Field| {
+        let field = model.field(&member.name, parse_type(model, &member.ty)?, member.offset as usize);
+        ensure!(field.offset + field.size <= declared.size as usize, "{} lies outside it", member.name);
+        let fits = |(first, width): (u8, u8)| width > 0 && usize::from(first) + usize::from(width) <= 64;
+        ensure!(member.bits.is_none_or(fits), "{} is no bit-field", member.name);
+        Ok(Field { bits: member.bits, ..field })
+    };
+    declared.fields.iter().map(link_field).collect()
+}
+
+fn signature(model: &Model, declared: &declarations::Function) -> Result<(Type, Vec<Field>)> {
+    ensure!(declared.params.len() <= MAX_PARAMS, "more than {MAX_PARAMS} parameters");
+    let mut params = Vec::new();
+    let mut offset = 0;
+    for (name, ty) in &declared.params {
+        let param = model.field(name, parse_type(model, ty)?, offset);
+        offset += param.size.next_multiple_of(8);
+        params.push(param);
+    }
+    Ok((parse_type(model, &declared.returns)?, params))
+}
+
+fn parse_type(model: &Model, text: &str) -> Result<Type> {
+    ensure!(text.len() <= MAX_TYPE_TEXT, "a type's name is longer than {MAX_TYPE_TEXT} bytes");
+    let inner = |text| parse_type(model, text).map(Box::new);
+    let int = |size, signed| Type::Int { size, signed };
+    let ty = if let Some(rest) = text.strip_prefix("*const ") {
+        Type::Pointer { to: inner(rest)?, constant: true }
+    } else if let Some(rest) = text.strip_prefix('*') {
+        Type::Pointer { to: inner(rest)?, constant: false }
+    } else if let Some((len, rest)) = text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        let of = inner(rest)?;
+        ensure!(model.size_of(&of) > 0, "{text} is an array of nothing");
+        Type::Array { of, len: len.parse()? }
+    } else {
+        match text {
+            "void" => Type::Void,
+            "bool" => Type::Bool,
+            "char" => Type::Char,
+            "fn" => Type::Callback,
+            "usize" => int(8, false),
+            "f32" => Type::Float { size: 4 },
+            "f64" => Type::Float { size: 8 },
+            "u8" | "u16" | "u32" | "u64" | "i8" | "i16" | "i32" | "i64" => {
+                int(text[1..].parse::<u8>()? / 8, text.starts_with('i'))
+            }
+            name => model.type_named(name).with_context(|| format!("unknown type {name}"))?.clone(),
+        }
+    };
+    ensure!(model.size_of(&ty) <= MAX_TYPE_SIZE, "{text} is larger than {MAX_TYPE_SIZE} bytes");
+    Ok(ty)
+}
+
+/// Refuses a struct that contains itself, or whose unions multiply out. Returns whether the type is plain.
+fn check_nesting(model: &Model, ty: &Type, depth: usize, budget: &mut usize) -> Result<bool> {
+    let before = *budget;
+    match budget.checked_sub(1) {
+        Some(left) if depth <= MAX_NESTING => *budget = left,
+        _ => bail!("a struct is nested too deeply"),
+    }
+    match ty {
+        Type::Array { of, len } => {
+            let plain = check_nesting(model, of, depth + 1, budget)?;
+            *budget = before.saturating_sub((before - *budget) * len.max(&1));
+            Ok(plain)
+        }
+        Type::Struct(id) => model[*id]
+            .fields
+            .iter()
+            .try_fold(true, |plain, field| Ok(check_nesting(model, &field.ty, depth + 1, budget)? && plain)),
+        scalar => Ok(model.is_plain(scalar)),
+    }
+}

@@ -1,0 +1,23 @@
+//! The API, described once as data: declarations extracted from the headers, and notes that say what they mean.
+//! Capturing, printing, translating and checking all interpret these tables.
+
+pub mod abi;
+mod action;
+mod declarations;
+mod effect;
+mod expr;
+mod link;
+mod meaning;
+mod model;
+mod notes;
+mod transfer;
+mod value;
+
+pub use action::{Action, MemoryKind, NodeTarget, Nodes, Wait};
+pub use declarations::Declarations;
+pub use effect::Effect;
+pub use expr::{Expr, Memory};
+pub use meaning::{Direction, Meaning, Role, Variation};
+pub use model::{Enum, Field, Function, Library, Model, Struct, Traits, Type};
+pub use transfer::{Region, Transfer};
+pub use value::Value;

@@ -1,0 +1,317 @@
+//! The linked model: types and functions, each with its meaning.
+
+use super::{Declarations, Effect, Expr, Meaning, Role, Value, link, notes};
+use crate::bytes::word;
+use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::ops::Index;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Library {
+    Hip,
+    Miopen,
+    Hipdnn,
+}
+
+impl Library {
+    pub const ALL: [Self; 3] = [Self::Hip, Self::Miopen, Self::Hipdnn];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hip => "HIP",
+            Self::Miopen => "MIOpen",
+            Self::Hipdnn => "hipDNN",
+        }
+    }
+
+    /// The enum that its functions return, in which 0 is success.
+    pub fn status_type(self) -> &'static str {
+        match self {
+            Self::Hip => "hipError_t",
+            Self::Miopen => "miopenStatus_t",
+            Self::Hipdnn => "hipdnnStatus_t",
+        }
+    }
+
+    /// Whether an exported symbol is named like an entry point, known to the model or not.
+    pub fn names_entry_point(self, symbol: &str) -> bool {
+        let prefix = match self {
+            Self::Hip => "hip",
+            Self::Miopen => "miopen",
+            Self::Hipdnn => "hipdnn",
+        };
+        let name = match symbol.strip_prefix("_Z") {
+            Some(mangled) if self == Self::Hip => mangled.trim_start_matches(|c: char| c.is_ascii_digit()),
+            _ => symbol.trim_start_matches('_'),
+        };
+        name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Type {
+    Void,
+    Bool,
+    Char,
+    Int { size: u8, signed: bool },
+    Float { size: u8 },
+    Callback,
+    Pointer { to: Box<Type>, constant: bool },
+    Array { of: Box<Type>, len: usize },
+    Enum(EnumId),
+    Struct(StructId),
+    Handle(HandleTypeId),
+}
+
+#[derive(Clone, Debug)]
+pub struct Enum {
+    pub name: String,
+    pub size: usize,
+    pub values: Vec<(String, i64)>,
+}
+
+impl Enum {
+    /// The first name with this value: later ones are deprecated aliases.
+    pub fn name_of(&self, value: u64) -> Option<&str> {
+        let mask = u64::MAX >> (64 - 8 * self.size);
+        self.values.iter().find(|(_, known)| (*known as u64 ^ value) & mask == 0).map(|(name, _)| name.as_str())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Struct {
+    pub name: String,
+    pub size: usize,
+    pub union: bool,
+    pub fields: Vec<Field>,
+    /// Holds no pointer or handle at any depth, so its bytes mean the same in any process.
+    pub plain: bool,
+    /// The work that it describes, when a call is given one.
+    pub effects: Vec<Effect>,
+}
+
+/// A member of a struct, or a parameter: a call's arguments lie side by side, each on a multiple of 8 bytes.
+#[derive(Clone, Debug)]
+pub struct Field {
+    /// Empty for an anonymous member.
+    pub name: String,
+    pub ty: Type,
+    pub offset: usize,
+    pub size: usize,
+    /// A bit-field's first bit and width.
+    pub bits: Option<(u8, u8)>,
+    pub meaning: Meaning,
+}
+
+/// What holds for every call of a function, whatever its arguments.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traits {
+    /// It asks whether work has finished, and `hipErrorNotReady` is an answer, not a failure.
+    pub polls: bool,
+    /// It returns the status of an earlier call.
+    pub reports_last_error: bool,
+    /// Its status describes the machine, so it may differ on another.
+    pub describes_machine: bool,
+    /// It registers code or symbols. A replay registers each on its first use instead.
+    pub registers: bool,
+    /// It changes nothing that later calls depend on, so a replay need not issue it.
+    pub inert: bool,
+    /// Its stream is the one that the thread's last `hipConfigureCall` chose.
+    pub as_configured: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: String,
+    /// The exported name, which differs for the C++ launches.
+    pub symbol: String,
+    pub library: Library,
+    pub params: Vec<Field>,
+    pub args_size: usize,
+    pub result: Field,
+    /// The result is the library's status.
+    pub returns_status: bool,
+    /// False for an export of a newer library, of which only the name is known.
+    pub declared: bool,
+    pub(super) noted: bool,
+    pub effects: Vec<Effect>,
+    /// It, or a struct that it is given, has effects.
+    pub acts: bool,
+    /// The stream that its effects apply to. Without one, they apply to the default stream.
+    pub stream: Option<Expr>,
+    pub traits: Traits,
+    /// An `_spt` function, whose default stream is the thread's own.
+    pub per_thread: bool,
+    /// Why it does not replay.
+    pub no_replay: Option<String>,
+}
+
+impl Function {
+    /// False for `hostFunction`, which stands for a run of the program's own callback.
+    pub fn is_entry_point(&self) -> bool {
+        !self.symbol.is_empty()
+    }
+
+    pub fn param(&self, name: &str) -> Option<&Field> {
+        self.params.iter().find(|param| param.name == name)
+    }
+
+    /// A parameter that is a number, a handle or a pointer.
+    pub fn word(&self, name: &str, args: &[u8]) -> Option<u64> {
+        self.param(name).map(|param| word(&args[param.offset..][..param.size]))
+    }
+
+    /// The status in `result`, where 0 is success. A function that returns no status always succeeds.
+    pub fn status(&self, result: &[u8]) -> u64 {
+        if self.returns_status { word(result) } else { 0 }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    pub functions: Vec<Function>,
+    pub enums: Vec<Enum>,
+    pub structs: Vec<Struct>,
+    pub handle_types: Vec<String>,
+    /// Macros and enum values.
+    pub constants: HashMap<String, u64>,
+    pub(super) types: HashMap<String, Type>,
+    pub(super) function_ids: HashMap<String, FunctionId>,
+}
+
+impl Model {
+    /// The model that this release records and replays with.
+    pub fn builtin() -> &'static Self {
+        static MODEL: LazyLock<Model> =
+            LazyLock::new(|| Model::new(&Declarations::builtin()).expect("the built-in declarations link"));
+        &MODEL
+    }
+
+    /// Links declarations, which may be a trace's, with this release's notes. A note that does not fit them is
+    /// left out, and its function does not replay.
+    pub fn new(declarations: &[Declarations]) -> Result<Self> {
+        let mut model = link::link(declarations)?;
+        notes::apply(&mut model, notes::BUILTIN);
+        Ok(model)
+    }
+
+    /// Adds a function of which only the name is known.
+    pub fn add_undeclared(&mut self, name: &str, library: Library) -> FunctionId {
+        let status = self.types.get(library.status_type()).cloned().unwrap_or(Type::Void);
+        let mut function = self.function(name, library, status, Vec::new());
+        function.declared = false;
+        function.no_replay = Some(format!("it is newer than this hiptape's model of {}", library.name()));
+        self.push_function(function)
+    }
+
+    pub(super) fn function(&self, name: &str, library: Library, returns: Type, params: Vec<Field>) -> Function {
+        Function {
+            name: name.into(),
+            symbol: name.into(),
+            library,
+            args_size: params.last().map_or(0, |last| (last.offset + last.size).next_multiple_of(8)),
+            params,
+            returns_status: self.types.get(library.status_type()) == Some(&returns),
+            result: self.field("result", returns, 0),
+            declared: true,
+            noted: false,
+            effects: Vec::new(),
+            acts: false,
+            stream: None,
+            traits: Traits::default(),
+            per_thread: name.ends_with("_spt"),
+            no_replay: Some(match library {
+                Library::Hip => "what its arguments mean is not described".into(),
+                _ => "the HIP calls that it made are replayed in its place".into(),
+            }),
+        }
+    }
+
+    pub(super) fn field(&self, name: &str, ty: Type, offset: usize) -> Field {
+        let is_text = matches!(&ty, Type::Pointer { to, constant: true } if **to == Type::Char);
+        let meaning = Meaning { role: if is_text { Role::Text } else { Role::Plain }, ..Meaning::default() };
+        Field { name: name.into(), size: self.size_of(&ty), ty, offset, bits: None, meaning }
+    }
+
+    pub(super) fn push_function(&mut self, function: Function) -> FunctionId {
+        let id = FunctionId(self.functions.len() as u32);
+        self.function_ids.insert(function.name.clone(), id);
+        self.functions.push(function);
+        id
+    }
+
+    pub fn function_named(&self, name: &str) -> Option<FunctionId> {
+        self.function_ids.get(name).copied()
+    }
+
+    pub fn type_named(&self, name: &str) -> Option<&Type> {
+        self.types.get(name)
+    }
+
+    pub fn size_of(&self, ty: &Type) -> usize {
+        match ty {
+            Type::Void => 0,
+            Type::Bool | Type::Char => 1,
+            Type::Int { size, .. } | Type::Float { size } => usize::from(*size),
+            Type::Callback | Type::Pointer { .. } | Type::Handle(_) => 8,
+            Type::Array { of, len } => self.size_of(of).saturating_mul(*len),
+            Type::Enum(id) => self[*id].size,
+            Type::Struct(id) => self[*id].size,
+        }
+    }
+
+    /// Whether a type holds no pointer or handle.
+    pub fn is_plain(&self, ty: &Type) -> bool {
+        match ty {
+            Type::Callback | Type::Pointer { .. } | Type::Handle(_) => false,
+            Type::Array { of, .. } => self.is_plain(of),
+            Type::Struct(id) => self[*id].plain,
+            _ => true,
+        }
+    }
+
+    /// A call's arguments, each with its parameter.
+    pub fn arguments<'a>(
+        &'a self,
+        function: &'a Function,
+        args: &'a [u8],
+    ) -> impl Iterator<Item = (&'a Field, Value<'a>)> + use<'a> {
+        function.params.iter().map(move |param| (param, Value::of_field(self, param, args)))
+    }
+
+    pub fn result<'a>(&'a self, function: &'a Function, result: &'a [u8]) -> Value<'a> {
+        Value::of_field(self, &function.result, result)
+    }
+
+    /// The name of one of a library's statuses, or its number where the model has no name.
+    pub fn status_name(&self, library: Library, status: u64) -> String {
+        match self.type_named(library.status_type()) {
+            Some(Type::Enum(id)) => self[*id].name_of(status).map(String::from),
+            _ => None,
+        }
+        .unwrap_or_else(|| status.to_string())
+    }
+}
+
+macro_rules! index_by {
+    ($($id:ty => $table:ident: $item:ty,)*) => {$(
+        impl Index<$id> for Model {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self.$table[id.index()]
+            }
+        }
+    )*};
+}
+
+index_by! {
+    FunctionId => functions: Function,
+    EnumId => enums: Enum,
+    StructId => structs: Struct,
+    HandleTypeId => handle_types: String,
+}

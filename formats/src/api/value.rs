@@ -1,0 +1,132 @@
+//! A typed view of raw argument bytes, which every consumer of the model walks.
+
+use super::{Field, Meaning, Memory, Model, Role, Type, Variation};
+use crate::bytes::word;
+
+/// No API nests pointers this deep; a trace's own declarations could do so without end.
+const MAX_POINTER_DEPTH: u8 = 6;
+
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub model: &'a Model,
+    pub ty: &'a Type,
+    pub meaning: &'a Meaning,
+    pub bytes: &'a [u8],
+    /// Where `bytes` start in the arguments, or in the block that the last pointer led to.
+    pub offset: usize,
+    /// The arguments or the struct that it is a member of, which its expressions refer to.
+    pub scope: &'a [u8],
+    /// Its own, or that of a value that holds it.
+    pub variation: Variation,
+    bits: Option<(u8, u8)>,
+    tag: Option<u64>,
+    pointer_depth: u8,
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn of_field(model: &'a Model, field: &'a Field, scope: &'a [u8]) -> Self {
+        Self {
+            model,
+            ty: &field.ty,
+            meaning: &field.meaning,
+            bytes: &scope[field.offset..][..field.size],
+            offset: field.offset,
+            scope,
+            variation: field.meaning.variation,
+            bits: field.bits,
+            tag: field.meaning.tag.as_ref().and_then(|tag| tag.eval(scope, &())),
+            pointer_depth: 0,
+        }
+    }
+
+    pub fn role(&self) -> &'a Role {
+        &self.meaning.role
+    }
+
+    /// A scalar's bits, zero-extended.
+    pub fn word(&self) -> u64 {
+        match self.bits {
+            Some((first, width)) => word(self.bytes) >> first & u64::MAX >> (64 - width),
+            None => word(self.bytes),
+        }
+    }
+
+    /// A scalar's bits, sign-extended.
+    pub fn signed(&self) -> i64 {
+        let unused = 64 - self.bits.map_or(8 * self.bytes.len().clamp(1, 8), |(_, width)| width.into());
+        (self.word() as i64) << unused >> unused
+    }
+
+    /// The members of a struct that are in use. Those of a union without a tag all count as in use.
+    pub fn members(self) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
+        let fields = match self.ty {
+            Type::Struct(id) => self.model[*id].fields.as_slice(),
+            _ => &[],
+        };
+        fields.iter().filter_map(move |field| {
+            let own = Self::of_field(self.model, field, self.bytes);
+            let member = Self {
+                offset: self.offset + field.offset,
+                variation: self.variation.max(own.variation),
+                tag: if field.meaning.tag.is_some() { own.tag } else { self.tag },
+                pointer_depth: self.pointer_depth,
+                ..own
+            };
+            let in_use =
+                field.meaning.when.as_ref().is_none_or(|tags| member.tag.is_some_and(|tag| tags.contains(&tag)));
+            in_use.then_some((field, member))
+        })
+    }
+
+    /// The elements of an array.
+    pub fn elements(self) -> impl Iterator<Item = Value<'a>> {
+        match self.ty {
+            Type::Array { of, .. } => Self { ty: of, ..self }.repeat(self.bytes),
+            _ => self.repeat(&[]),
+        }
+    }
+
+    /// The size of the elements that a [`Role::Points`] points at. Behind a `void*` they are bytes.
+    pub fn pointee_size(&self, memory: &dyn Memory) -> Option<usize> {
+        let (Role::Points { count, .. }, Type::Pointer { to, .. }) = (self.role(), self.ty) else { return None };
+        usize::try_from(count.eval(self.scope, memory)?).ok()?.checked_mul(self.model.size_of(to).max(1))
+    }
+
+    /// The elements that a [`Role::Points`] points at, given the bytes that lie there.
+    pub fn pointees(self, block: &'a [u8]) -> impl Iterator<Item = Value<'a>> {
+        const BYTE: &Type = &Type::Int { size: 1, signed: false };
+        match (self.role(), self.ty) {
+            (Role::Points { element, .. }, Type::Pointer { to, .. }) if self.pointer_depth < MAX_POINTER_DEPTH => {
+                Self {
+                    ty: if self.model.size_of(to) == 0 { BYTE } else { to },
+                    meaning: element,
+                    offset: 0,
+                    variation: self.variation.max(element.variation),
+                    pointer_depth: self.pointer_depth + 1,
+                    ..self
+                }
+                .repeat(block)
+            }
+            _ => self.repeat(&[]),
+        }
+    }
+
+    fn repeat(self, bytes: &'a [u8]) -> impl Iterator<Item = Value<'a>> {
+        let size = self.model.size_of(self.ty).max(1);
+        bytes.chunks_exact(size).enumerate().map(move |(i, bytes)| Self {
+            bytes,
+            offset: self.offset + i * size,
+            ..self
+        })
+    }
+
+    /// Visits each pointer, handle and callback in this value, without following any.
+    pub fn for_each_reference(self, visit: &mut dyn FnMut(Value<'a>)) {
+        match self.ty {
+            ty if self.model.is_plain(ty) => {}
+            Type::Struct(_) => self.members().for_each(|(_, member)| member.for_each_reference(visit)),
+            Type::Array { .. } => self.elements().for_each(|element| element.for_each_reference(visit)),
+            _ => visit(self),
+        }
+    }
+}

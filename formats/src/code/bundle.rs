@@ -1,0 +1,85 @@
+//! Clang's offload bundles, plain and compressed.
+
+use crate::api::Memory;
+use crate::bytes::{Cursor, word};
+use anyhow::{Context, Result, bail, ensure};
+use std::borrow::Cow;
+
+pub const ELF_MAGIC: &[u8] = b"\x7fELF";
+const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+const MAX_BUNDLE_SIZE: u64 = 8 << 30;
+const MAX_ENTRIES: u64 = 4096;
+
+/// The length of the image at `address`, which HIP is never told. `None` for anything that is not an image.
+pub fn image_size(memory: &dyn Memory, address: u64) -> Option<u64> {
+    let int = |offset: u64, size| memory.read(address.checked_add(offset)?, size).map(word);
+    let magic = memory.read(address, 4)?;
+    if magic == ELF_MAGIC {
+        // The section headers usually come last, but nothing requires it.
+        let (table, entry_size, count) = (int(0x28, 8)?, int(0x3a, 2)?, int(0x3c, 2)?);
+        (0..count).try_fold(table.checked_add(entry_size * count)?, |end, index| {
+            let section = table + index * entry_size;
+            let in_file = int(section + 4, 4)? != u64::from(object::elf::SHT_NOBITS);
+            Some(if in_file { end.max(int(section + 0x18, 8)?.checked_add(int(section + 0x20, 8)?)?) } else { end })
+        })
+    } else if magic == COMPRESSED_MAGIC {
+        int(8, size_width(int(4, 2)?)?)
+    } else if memory.read(address, PLAIN_MAGIC.len())? == PLAIN_MAGIC {
+        let mut header = PLAIN_MAGIC.len() as u64 + 8;
+        (0..int(header - 8, 8).filter(|count| *count <= MAX_ENTRIES)?).try_fold(header, |end, _| {
+            let entry_end = int(header, 8)?.checked_add(int(header + 8, 8)?)?;
+            header = int(header + 16, 8)?.checked_add(header + 24)?;
+            Some(end.max(entry_end).max(header))
+        })
+    } else {
+        None
+    }
+}
+
+/// How wide a compressed bundle's sizes are. Version 1 gives no total size, and HIP does not take it.
+fn size_width(version: u64) -> Option<usize> {
+    match version {
+        2 => Some(4),
+        3 => Some(8),
+        _ => None,
+    }
+}
+
+/// Visits each piece of GPU code in an image, with its target if a bundle names one.
+pub fn for_each_entry(image: &[u8], mut visit: impl FnMut(Option<&str>, &[u8]) -> Result<()>) -> Result<()> {
+    let image = decompress(image)?;
+    let Some(header) = image.strip_prefix(PLAIN_MAGIC) else { return visit(None, &image) };
+    let mut cursor = Cursor(header);
+    let cut_off = "the bundle is cut off";
+    for _ in 0..cursor.int(8).context(cut_off)? {
+        let mut entry = || {
+            let [offset, size, id_len] = [cursor.int(8)?, cursor.int(8)?, cursor.int(8)?].map(|n| n as usize);
+            Some((cursor.take(id_len)?, image.get(offset..)?.get(..size)?))
+        };
+        let (id, code) = entry().context(cut_off)?;
+        if !id.starts_with(b"host-") {
+            visit(Some(&String::from_utf8_lossy(id)), code)?;
+        }
+    }
+    Ok(())
+}
+
+fn decompress(image: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let Some(header) = image.strip_prefix(COMPRESSED_MAGIC) else { return Ok(image.into()) };
+    let mut cursor = Cursor(header);
+    let mut fields = || {
+        let (width, method) = (size_width(cursor.int(2)?)?, cursor.int(2)?);
+        let (_total_size, size, _hash) = (cursor.int(width)?, cursor.int(width)?, cursor.int(8)?);
+        Some((method, size))
+    };
+    let (method, size) = fields().context("the compressed bundle has an unknown header")?;
+    ensure!(size <= MAX_BUNDLE_SIZE, "the bundle is larger than 8 GiB");
+    let plain = match method {
+        0 => miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(cursor.0, size as usize)
+            .map_err(anyhow::Error::msg)?,
+        1 => zstd::bulk::decompress(cursor.0, size as usize)?,
+        _ => bail!("the bundle is compressed by unknown method {method}"),
+    };
+    Ok(plain.into())
+}

@@ -1,0 +1,81 @@
+//! GPU code as HIP takes it: a code object, a bundle of them for several targets, or a compressed bundle.
+
+mod bundle;
+mod object;
+
+pub use bundle::image_size;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+/// One argument that the host passes to a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelArg {
+    /// Compilers mostly leave it out.
+    pub name: Option<String>,
+    pub offset: u32,
+    pub size: u32,
+    /// The metadata's value kind: `global_buffer` for a pointer, `by_value`, and so on.
+    pub kind: String,
+}
+
+impl KernelArg {
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.offset as usize..self.offset as usize + self.size as usize
+    }
+
+    pub fn is_pointer(&self) -> bool {
+        self.kind == "global_buffer"
+    }
+}
+
+/// What an image holds. The host passes the same arguments whatever the target, so one list serves all.
+#[derive(Debug, Default)]
+pub struct Contents {
+    pub targets: Vec<String>,
+    pub kernels: HashMap<String, Vec<KernelArg>>,
+    pub variable_sizes: HashMap<String, u64>,
+}
+
+impl Contents {
+    pub fn parse(image: &[u8]) -> Result<Self> {
+        let mut contents = Self::default();
+        bundle::for_each_entry(image, |target, entry| {
+            // SPIR-V and bitcode have no metadata until HIP compiles them.
+            let own_target =
+                if entry.starts_with(bundle::ELF_MAGIC) { object::read(entry, &mut contents)? } else { None };
+            contents.targets.extend(target.or(own_target.as_deref()).map(short_target));
+            Ok(())
+        })?;
+        Ok(contents)
+    }
+}
+
+/// `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-` is `gfx90a:xnack-`.
+fn short_target(id: &str) -> String {
+    id.split_once("amdhsa-").map_or(id, |(_, rest)| rest.trim_start_matches("unknown").trim_start_matches('-')).into()
+}
+
+/// Whether code built for `target` runs on `device`. A feature that the code does not name may be either way.
+pub fn runs_on(target: &str, device: &str) -> bool {
+    let (mut needs, mut has) = (target.split(':'), device.split(':'));
+    let (processor, chip) = (needs.next().unwrap_or_default(), has.next().unwrap_or_default());
+    let family = processor.strip_suffix("-generic").map(|family| family.replace('-', ""));
+    let fits =
+        processor == chip || processor == "amdgcnspirv" || family.is_some_and(|family| chip.starts_with(&family));
+    fits && needs.all(|feature| has.clone().any(|own| own == feature))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn targets_fit_by_processor_and_named_features() {
+        assert!(runs_on("gfx90a", "gfx90a:sramecc+:xnack-"));
+        assert!(runs_on("gfx10-3-generic", "gfx1030"));
+        assert!(!runs_on("gfx90a:xnack+", "gfx90a:sramecc+:xnack-"));
+        assert!(!runs_on("gfx942", "gfx1100"));
+    }
+}

@@ -1,0 +1,106 @@
+//! The allocations that are alive, by address.
+
+use crate::api::MemoryKind;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allocation {
+    pub kind: MemoryKind,
+    /// Counts the process's allocations of this kind, from 1.
+    pub number: u32,
+    pub address: u64,
+    pub size: u64,
+    pub device: u32,
+    /// A graph's memory node made it.
+    pub in_graph: bool,
+}
+
+impl Allocation {
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.size
+    }
+}
+
+/// Its short name, such as `dev3`, which is the same in every run of a program.
+impl fmt::Display for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let prefix = match self.kind {
+            MemoryKind::Device => "dev",
+            MemoryKind::Pool => "pooled",
+            MemoryKind::Pinned => "pinned",
+            MemoryKind::Managed => "managed",
+            MemoryKind::Registered => "registered",
+            MemoryKind::Reserved => "reserved",
+            MemoryKind::Imported => "imported",
+            MemoryKind::Variable => "variable",
+            MemoryKind::Descriptor => "descriptor",
+        };
+        write!(f, "{prefix}{}", self.number)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Allocations {
+    alive: BTreeMap<u64, Allocation>,
+    /// Where the GPU sees host allocations, if not at their own address: that start, and the allocation's.
+    aliases: BTreeMap<u64, u64>,
+    counts: HashMap<MemoryKind, u32>,
+}
+
+impl Allocations {
+    pub fn find(&self, address: u64) -> Option<&Allocation> {
+        self.alive
+            .range(..=address)
+            .next_back()
+            .map(|(_, found)| found)
+            .filter(|found| found.range().contains(&address))
+    }
+
+    /// The host's address for memory that the GPU sees at another one; any other address as it is.
+    pub fn unalias(&self, address: u64) -> u64 {
+        let Some((alias, start)) = self.aliases.range(..=address).next_back() else { return address };
+        let offset = address - alias;
+        if self.alive.get(start).is_some_and(|found| offset < found.size) { start + offset } else { address }
+    }
+
+    /// The GPU's start for a host allocation, where that is another address.
+    pub fn alias_of(&self, allocation: &Allocation) -> Option<u64> {
+        self.aliases.iter().find(|(_, start)| **start == allocation.address).map(|(alias, _)| *alias)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Allocation> {
+        self.alive.values()
+    }
+
+    pub fn insert(&mut self, kind: MemoryKind, address: u64, size: u64, device: u32, in_graph: bool) {
+        let Some(end) = address.checked_add(size).filter(|_| address != 0 && size != 0) else { return };
+        if kind == MemoryKind::Variable && self.find(address).is_some_and(|found| found.kind == kind) {
+            return;
+        }
+        // Whatever lay there went away with its owner: a module, a graph, a pool.
+        while let Some((&start, _)) = self.alive.range(..end).next_back().filter(|(_, old)| old.range().end > address) {
+            self.remove(start);
+        }
+        let number = self.counts.entry(kind).or_default();
+        *number += 1;
+        self.alive.insert(address, Allocation { kind, number: *number, address, size, device, in_graph });
+    }
+
+    pub(super) fn remove(&mut self, address: u64) {
+        if self.alive.remove(&address).is_some_and(|removed| removed.kind.is_shared()) {
+            self.aliases.retain(|_, start| *start != address);
+        }
+    }
+
+    pub(super) fn remove_device(&mut self, device: u32) {
+        self.alive.retain(|_, allocation| allocation.device != device || allocation.kind.is_shared());
+    }
+
+    pub(super) fn alias(&mut self, alias: u64, address: u64) {
+        if let Some(found) = self.find(address).filter(|_| alias != 0 && alias != address) {
+            self.aliases.insert(alias.wrapping_sub(address - found.address), found.address);
+        }
+    }
+}

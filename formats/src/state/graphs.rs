@@ -1,0 +1,275 @@
+//! The nodes and edges of each graph, captured or built, and of each executable graph.
+
+use super::streams::capture_is_over;
+use super::{CaptureId, Destination, Step, Stream, Streams};
+use crate::api::{Action, Memory, NodeTarget, Nodes};
+use crate::ids::Seq;
+use std::collections::HashMap;
+use std::mem::discriminant;
+use std::sync::Arc;
+
+/// Child graphs below this depth are left out, which bounds every walk of a trace's graphs.
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    /// Empty for an empty node.
+    pub work: Vec<Action>,
+    /// The nodes that it waits for, as indices into [`Graph::nodes`].
+    pub after: Vec<usize>,
+    /// What a child graph held when it was embedded.
+    pub child: Option<Arc<Graph>>,
+    /// The call that gave it its present parameters.
+    pub set_by: Seq,
+    pub disabled: bool,
+    /// Destroyed nodes keep their place, so that indices hold.
+    pub removed: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// In the order of their creation.
+    pub nodes: Vec<Node>,
+    depth: usize,
+}
+
+impl Graph {
+    /// Visits each node that a launch runs, those of child graphs too.
+    pub fn for_each_running(&self, visit: &mut dyn FnMut(&Node)) {
+        for node in self.nodes.iter().filter(|node| !node.disabled && !node.removed) {
+            visit(node);
+            node.child.iter().for_each(|child| child.for_each_running(visit));
+        }
+    }
+
+    /// For each node, whether it has finished by the time that `index` starts.
+    pub fn ancestors(&self, index: usize) -> Vec<bool> {
+        let mut found = vec![false; self.nodes.len()];
+        let mut frontier = vec![index];
+        while let Some(node) = frontier.pop() {
+            frontier
+                .extend(self.nodes[node].after.iter().filter(|&&before| !std::mem::replace(&mut found[before], true)));
+        }
+        found
+    }
+}
+
+/// A graph that is being captured has no handle yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Key {
+    Handle(u64),
+    Capture(CaptureId),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Capture {
+    /// The nodes that each stream's next work will follow, and that each recorded event stands for.
+    tails: HashMap<Stream, Vec<usize>>,
+    events: HashMap<u64, Vec<usize>>,
+    /// The graph's handle, once the program knows it.
+    handle: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graphs {
+    graphs: HashMap<Key, Arc<Graph>>,
+    captures: HashMap<CaptureId, Capture>,
+    /// The graph and the index of each node whose handle the program has seen.
+    nodes: HashMap<u64, (u64, usize)>,
+    /// The graph that holds each child graph whose handle the program has seen, and the node's index there.
+    parents: HashMap<u64, (u64, usize)>,
+}
+
+impl Graphs {
+    /// A graph or an executable graph, as it is now. `None` for one that never got a node.
+    pub fn get(&self, handle: u64) -> Option<&Arc<Graph>> {
+        self.graphs.get(&Key::Handle(handle))
+    }
+
+    /// The graph that a node handle belongs to, and its index there and in that graph's executables.
+    pub fn locate(&self, node: u64) -> Option<(u64, usize)> {
+        self.nodes.get(&node).copied()
+    }
+
+    pub(super) fn apply(&mut self, seq: Seq, steps: &[Step], memory: &dyn Memory, status: u64, streams: &Streams) {
+        for step in steps {
+            match (step.action, step.destination) {
+                (Action::EndsCapture { graph }, Destination::Capture(id)) if capture_is_over(status) => {
+                    self.name_capture(id, if status == 0 { graph } else { 0 });
+                    self.captures.remove(&id);
+                    self.graphs.remove(&Key::Capture(id));
+                }
+                _ if status != 0 => {}
+                (Action::Node(target), _) => self.set_node(target, self.node(seq, steps), memory),
+                (_, Destination::Capture(id)) => self.capture(id, seq, step, memory),
+                (Action::BeginsCapture { graph, after }, _) => {
+                    let tails = [(step.stream, self.indices(after, graph, memory))].into();
+                    let handle = (graph != 0).then_some(graph);
+                    self.captures.insert(streams.next_capture(), Capture { tails, handle, ..Capture::default() });
+                }
+                (Action::WaitsForEvent { event }, Destination::Stream) => {
+                    streams.capture_of_event(event).into_iter().for_each(|id| self.capture(id, seq, step, memory));
+                }
+                (action, _) => self.edit(action, memory),
+            }
+        }
+    }
+
+    fn node(&self, seq: Seq, steps: &[Step]) -> Node {
+        let is_content =
+            |action: &Action| action.is_work() || matches!(action, Action::Allocates { .. } | Action::Frees { .. });
+        let work: Vec<_> = steps.iter().map(|step| step.action).filter(is_content).collect();
+        let child = work.iter().find_map(|action| match action {
+            Action::Embeds { graph } | Action::LaunchesGraph { exec: graph } => self.get(*graph).cloned(),
+            _ => None,
+        });
+        Node { work, child: child.filter(|child| child.depth < MAX_DEPTH), set_by: seq, ..Node::default() }
+    }
+
+    /// Changes a graph, and the node that embeds it if the program reached it through one.
+    fn change<T>(&mut self, key: Key, change: impl FnOnce(&mut Graph) -> T) -> T {
+        let result = change(Arc::make_mut(self.graphs.entry(key).or_default()));
+        let Key::Handle(mut handle) = key else { return result };
+        for _ in 0..MAX_DEPTH {
+            let Some(&(parent, index)) = self.parents.get(&handle) else { break };
+            let child = self.get(handle).filter(|child| child.depth < MAX_DEPTH).cloned();
+            Arc::make_mut(self.graphs.entry(Key::Handle(parent)).or_default()).put(index, |node| node.child = child);
+            handle = parent;
+        }
+        result
+    }
+
+    fn indices(&self, nodes: Nodes, graph: u64, memory: &dyn Memory) -> Vec<usize> {
+        let len = self.get(graph).map_or(0, |graph| graph.nodes.len());
+        let located = nodes.read(memory).filter_map(|node| self.locate(node));
+        located.filter(|&(owner, index)| owner == graph && index < len).map(|(_, index)| index).collect()
+    }
+
+    fn set_node(&mut self, target: NodeTarget, mut new: Node, memory: &dyn Memory) {
+        match target {
+            NodeTarget::Added { node, graph, after } => {
+                new.after = self.indices(after, graph, memory);
+                let index = self.change(Key::Handle(graph), |graph| graph.push(new));
+                self.nodes.insert(node, (graph, index));
+            }
+            NodeTarget::Changed { node, exec } => {
+                let (owner, index) = self.locate(node).unwrap_or((0, usize::MAX));
+                let handle = if exec == 0 { owner } else { exec };
+                let kind = |node: &Node| node.work.first().map(discriminant);
+                self.change(Key::Handle(handle), |graph| match graph.nodes.get(index) {
+                    Some(old) if kind(old) == kind(&new) => graph.put(index, |old| {
+                        *old = Node { after: std::mem::take(&mut old.after), disabled: old.disabled, ..new }
+                    }),
+                    // Its place is unknown, but its work will run.
+                    _ => _ = graph.push(new),
+                });
+            }
+        }
+    }
+
+    fn capture(&mut self, id: CaptureId, seq: Seq, step: &Step, memory: &dyn Memory) {
+        if let Action::NamesCapture { graph, .. } = step.action {
+            self.name_capture(id, graph);
+        }
+        let Some(mut capture) = self.captures.remove(&id) else { return };
+        let tail = capture.tails.entry(step.stream).or_default();
+        match step.action {
+            Action::RecordsEvent { event } => _ = capture.events.insert(event, tail.clone()),
+            Action::WaitsForEvent { event } => tail.extend(capture.events.get(&event).into_iter().flatten()),
+            Action::NamesCapture { graph, tail: handles } => {
+                self.nodes.extend(handles.read(memory).zip(tail.iter().map(|&index| (graph, index))));
+            }
+            Action::SetsCaptureTail { tail: handles, replace } => {
+                tail.retain(|_| !replace);
+                tail.extend(self.indices(handles, capture.handle.unwrap_or(0), memory));
+            }
+            _ => {
+                let node = self.node(seq, &[*step]);
+                if !node.work.is_empty() {
+                    let node = Node { after: std::mem::take(tail), ..node };
+                    tail.push(
+                        self.change(capture.handle.map_or(Key::Capture(id), Key::Handle), |graph| graph.push(node)),
+                    );
+                }
+            }
+        }
+        tail.sort_unstable();
+        tail.dedup();
+        self.captures.insert(id, capture);
+    }
+
+    fn name_capture(&mut self, id: CaptureId, handle: u64) {
+        if let Some(capture) = self.captures.get_mut(&id).filter(|capture| handle != 0 && capture.handle.is_none()) {
+            capture.handle = Some(handle);
+            let graph = self.graphs.remove(&Key::Capture(id)).unwrap_or_default();
+            self.graphs.insert(Key::Handle(handle), graph);
+        }
+    }
+
+    fn edit(&mut self, action: Action, memory: &dyn Memory) {
+        match action {
+            Action::Clones { clone: copy, graph }
+            | Action::Instantiates { exec: copy, graph }
+            | Action::Updates { exec: copy, graph } => {
+                self.graphs.insert(Key::Handle(copy), self.get(graph).cloned().unwrap_or_default());
+            }
+            Action::DestroysGraph { graph } => {
+                self.graphs.remove(&Key::Handle(graph));
+                self.parents.retain(|_, (parent, _)| *parent != graph);
+            }
+            Action::AddsEdges { graph, from, to } | Action::RemovesEdges { graph, from, to } => {
+                let edges = self.indices(from, graph, memory).into_iter().zip(self.indices(to, graph, memory));
+                self.change(Key::Handle(graph), |graph| {
+                    for (from, to) in edges {
+                        graph.nodes[to].after.retain(|&before| before != from);
+                        graph.nodes[to].after.extend(matches!(action, Action::AddsEdges { .. }).then_some(from));
+                    }
+                });
+            }
+            Action::RemovesNode { node } => {
+                let Some((graph, index)) = self.nodes.remove(&node) else { return };
+                self.change(Key::Handle(graph), |graph| {
+                    graph.put(index, |node| *node = Node { removed: true, ..Node::default() });
+                    graph.nodes.iter_mut().for_each(|node| node.after.retain(|&before| before != index));
+                });
+            }
+            Action::EnablesNode { exec, node, enabled } => {
+                let Some((_, index)) = self.locate(node) else { return };
+                self.change(Key::Handle(exec), |graph| graph.put(index, |node| node.disabled = !enabled));
+            }
+            Action::ListsNodes { graph, nodes } => {
+                let Some(listed) = self.get(graph).cloned() else { return };
+                let alive =
+                    listed.nodes.iter().enumerate().filter(|(_, node)| !node.removed).map(|(index, _)| (graph, index));
+                self.nodes.extend(nodes.read(memory).zip(alive));
+            }
+            Action::FindsNode { node, original, graph } => {
+                self.nodes.extend(self.locate(original).map(|(_, index)| (node, (graph, index))));
+            }
+            Action::NamesChild { graph, node } => {
+                let Some((parent, index)) = self.locate(node) else { return };
+                let child = self.get(parent).and_then(|parent| parent.nodes.get(index)?.child.clone());
+                self.graphs.insert(Key::Handle(graph), child.unwrap_or_default());
+                self.parents.insert(graph, (parent, index));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Graph {
+    fn push(&mut self, mut node: Node) -> usize {
+        let index = self.nodes.len();
+        node.after.retain(|&before| before < index);
+        self.nodes.push(Node::default());
+        self.put(index, |slot| *slot = node);
+        index
+    }
+
+    fn put(&mut self, index: usize, change: impl FnOnce(&mut Node)) {
+        if let Some(node) = self.nodes.get_mut(index) {
+            change(node);
+            self.depth = self.depth.max(node.child.as_ref().map_or(0, |child| child.depth + 1));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What one process's HIP runtime holds, as its calls tell it: allocations, streams, graphs, current devices.
+//! The tracer, the replayer and the viewer each follow the calls through one of these.
+
+mod allocations;
+mod graphs;
+mod streams;
+
+pub use allocations::{Allocation, Allocations};
+pub use graphs::{Graph, Graphs, Node};
+pub use streams::{CaptureId, Stream, Streams};
+
+use crate::api::{Action, Function, Memory, MemoryKind, Model, NodeTarget, Wait};
+use crate::ids::{Seq, ThreadId};
+use std::collections::HashMap;
+
+/// Where a call's work goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Destination {
+    /// It runs, in the order of its stream.
+    Stream,
+    Capture(CaptureId),
+    Node(NodeTarget),
+}
+
+/// One action of a call, in its setting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step {
+    pub action: Action,
+    pub stream: Stream,
+    pub destination: Destination,
+}
+
+impl Step {
+    pub fn runs(&self) -> bool {
+        self.destination == Destination::Stream
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub allocations: Allocations,
+    pub streams: Streams,
+    pub graphs: Graphs,
+    element_sizes: HashMap<u64, u64>,
+}
+
+impl State {
+    /// What a call does in this state. With only its inputs in `memory`, what it creates is still 0.
+    pub fn steps(
+        &self,
+        thread: ThreadId,
+        model: &Model,
+        function: &Function,
+        args: &[u8],
+        memory: &dyn Memory,
+    ) -> Vec<Step> {
+        let mut steps = Vec::new();
+        if !function.acts {
+            return steps;
+        }
+        let mut node = None;
+        let element_size = |array| self.element_sizes.get(&array).copied().unwrap_or(1);
+        model.for_each_action(function, args, memory, &element_size, &mut |stream, action| {
+            match action {
+                Action::Node(target) => node = Some(target),
+                // The launches that can record an event take null for none.
+                Action::RecordsEvent { event: 0 } => return,
+                _ => {}
+            }
+            let configured = function.traits.as_configured.then(|| self.streams.configured(thread)).flatten();
+            let stream = configured.unwrap_or_else(|| self.streams.resolve(thread, stream, function.per_thread));
+            // A call with no stream, such as hipMalloc, is no part of a capture on the default stream.
+            let capture = self.streams.capture_of(stream).filter(|_| function.stream.is_some() || action.is_work());
+            steps.push(Step { action, stream, destination: capture.map_or(Destination::Stream, Destination::Capture) });
+        });
+        if let Some(target) = node {
+            steps.iter_mut().for_each(|step| step.destination = Destination::Node(target));
+        }
+        self.narrow_wait_of_free(&mut steps);
+        steps
+    }
+
+    /// Freeing waits for the device that owns the memory, and for none if a pool owns it or the pointer is null.
+    fn narrow_wait_of_free(&self, steps: &mut Vec<Step>) {
+        if let [
+            wait @ Step { action: Action::Waits(Wait::Device), .. },
+            Step { action: Action::Frees { address }, .. },
+        ] = steps.as_mut_slice()
+        {
+            match self.allocations.find(*address).filter(|freed| freed.kind != MemoryKind::Pool) {
+                Some(freed) => wait.stream = Stream::Null { device: freed.device },
+                None => _ = steps.remove(0),
+            }
+        }
+    }
+
+    /// Follows a call that has returned `status`. Only calls that no other HIP call encloses belong here.
+    pub fn apply(&mut self, thread: ThreadId, seq: Seq, steps: &[Step], memory: &dyn Memory, status: u64) {
+        self.graphs.apply(seq, steps, memory, status, &self.streams);
+        for step in steps {
+            self.streams.apply(thread, step, status);
+            match step.action {
+                _ if status != 0 => {}
+                Action::Allocates { kind, address, size } => {
+                    self.allocations.insert(kind, address, size, self.streams.device_of(step.stream), !step.runs());
+                }
+                // A graph's own memory comes back at each launch.
+                Action::Frees { address } if self.allocations.find(address).is_some_and(|found| found.in_graph) => {}
+                Action::Frees { address } => self.allocations.remove(address),
+                Action::Aliases { alias, address } => self.allocations.alias(alias, address),
+                Action::ResetsDevice => self.allocations.remove_device(self.streams.current_device(thread)),
+                Action::CreatesArray { array, element_size } => _ = self.element_sizes.insert(array, element_size),
+                _ => {}
+            }
+        }
+    }
+}

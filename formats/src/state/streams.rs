@@ -1,0 +1,139 @@
+//! Which stream a handle means on which thread, and which streams are being captured.
+
+use super::Step;
+use crate::api::Action;
+use crate::ids::ThreadId;
+use std::collections::HashMap;
+
+const STREAM_LEGACY: u64 = 1;
+const STREAM_PER_THREAD: u64 = 2;
+const CAPTURE_INVALIDATED: u64 = 901;
+const CAPTURE_UNJOINED: u64 = 904;
+
+/// Whether `hipStreamEndCapture` ended the capture, with a graph or without one.
+pub(super) fn capture_is_over(status: u64) -> bool {
+    matches!(status, 0 | CAPTURE_INVALIDATED | CAPTURE_UNJOINED)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Stream {
+    Null { device: u32 },
+    PerThread { thread: ThreadId, device: u32 },
+    Created { handle: u64 },
+}
+
+/// Counts a process's captures, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CaptureId(pub u32);
+
+#[derive(Clone, Copy, Debug)]
+struct Created {
+    device: u32,
+    blocking: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Thread {
+    device: u32,
+    pushed_devices: Vec<u32>,
+    configured: Option<Stream>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Streams {
+    threads: HashMap<ThreadId, Thread>,
+    contexts: HashMap<u64, u32>,
+    created: HashMap<u64, Created>,
+    capturing: HashMap<Stream, CaptureId>,
+    captured_events: HashMap<u64, CaptureId>,
+    captures: u32,
+}
+
+impl Streams {
+    pub fn current_device(&self, thread: ThreadId) -> u32 {
+        self.threads.get(&thread).map_or(0, |thread| thread.device)
+    }
+
+    pub fn resolve(&self, thread: ThreadId, handle: u64, per_thread: bool) -> Stream {
+        match handle {
+            STREAM_PER_THREAD => Stream::PerThread { thread, device: self.current_device(thread) },
+            0 if per_thread => self.resolve(thread, STREAM_PER_THREAD, true),
+            0 | STREAM_LEGACY => Stream::Null { device: self.current_device(thread) },
+            handle => Stream::Created { handle },
+        }
+    }
+
+    /// The id that the next capture will get.
+    pub(super) fn next_capture(&self) -> CaptureId {
+        CaptureId(self.captures + 1)
+    }
+
+    pub(super) fn configured(&self, thread: ThreadId) -> Option<Stream> {
+        self.threads.get(&thread)?.configured
+    }
+
+    pub fn device_of(&self, stream: Stream) -> u32 {
+        match stream {
+            Stream::Null { device } | Stream::PerThread { device, .. } => device,
+            Stream::Created { handle } => self.created.get(&handle).map_or(0, |created| created.device),
+        }
+    }
+
+    /// Whether its work and the null stream's wait for each other.
+    pub fn is_blocking(&self, stream: Stream) -> bool {
+        match stream {
+            Stream::Created { handle } => self.created.get(&handle).is_some_and(|created| created.blocking),
+            _ => true,
+        }
+    }
+
+    pub fn capture_of(&self, stream: Stream) -> Option<CaptureId> {
+        self.capturing.get(&stream).copied()
+    }
+
+    /// The capture that an event was last recorded in, which a stream joins by waiting for the event.
+    pub fn capture_of_event(&self, event: u64) -> Option<CaptureId> {
+        self.captured_events.get(&event).copied()
+    }
+
+    pub(super) fn apply(&mut self, thread: ThreadId, step: &Step, status: u64) {
+        match step.action {
+            Action::EndsCapture { .. } if capture_is_over(status) => {
+                let ended = self.capture_of(step.stream);
+                self.capturing.retain(|_, capture| Some(*capture) != ended);
+                self.captured_events.retain(|_, capture| Some(*capture) != ended);
+            }
+            _ if status != 0 => {}
+            Action::BeginsCapture { .. } => {
+                self.captures += 1;
+                self.capturing.insert(step.stream, CaptureId(self.captures));
+            }
+            Action::RecordsEvent { event } => match step.destination {
+                super::Destination::Capture(capture) => _ = self.captured_events.insert(event, capture),
+                _ => _ = self.captured_events.remove(&event),
+            },
+            Action::WaitsForEvent { event } if step.runs() => {
+                self.capturing.extend(self.capture_of_event(event).map(|capture| (step.stream, capture)));
+            }
+            Action::CreatesStream { stream, blocking } => {
+                self.created.insert(stream, Created { device: self.current_device(thread), blocking });
+            }
+            Action::DestroysStream => _ = self.capturing.remove(&step.stream),
+            Action::ConfiguresLaunch => self.threads.entry(thread).or_default().configured = Some(step.stream),
+            Action::NamesContext { context, device } => _ = self.contexts.insert(context, device as u32),
+            Action::SetsDevice { device } => self.threads.entry(thread).or_default().device = device as u32,
+            Action::SetsContext { context } | Action::PushesContext { context } => {
+                let thread = self.threads.entry(thread).or_default();
+                if matches!(step.action, Action::PushesContext { .. }) {
+                    thread.pushed_devices.push(thread.device);
+                }
+                thread.device = self.contexts.get(&context).copied().unwrap_or(thread.device);
+            }
+            Action::PopsContext => {
+                let thread = self.threads.entry(thread).or_default();
+                thread.device = thread.pushed_devices.pop().unwrap_or(thread.device);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Blobs: pieces of buffers and code, each stored once, packed several to a frame.
+
+use super::frame::Frame;
+use super::{Code, Data, Storage};
+use crate::ids::BlobId;
+use anyhow::{Context, Result, bail, ensure};
+use serde_bytes::ByteBuf;
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use xxhash_rust::xxh3::xxh3_128;
+
+/// Contents are cut into blobs of this size, and a shorter last one.
+pub const BLOB_SIZE: usize = 256 << 10;
+const PACK_SIZE: usize = 1 << 20;
+/// The table of hashes starts afresh at this size, which keeps a long recording's memory flat.
+const MAX_REMEMBERED: usize = 1 << 20;
+const CACHED_PACKS: usize = 8;
+
+#[derive(Default)]
+pub(super) struct BlobPacker {
+    known: HashMap<u128, BlobId>,
+    first: u64,
+    pack: Vec<ByteBuf>,
+    pack_size: usize,
+}
+
+impl BlobPacker {
+    pub fn add(&mut self, bytes: &[u8]) -> BlobId {
+        if self.known.len() == MAX_REMEMBERED {
+            self.known.clear();
+        }
+        *self.known.entry(xxh3_128(bytes)).or_insert_with(|| {
+            self.pack.push(bytes.to_vec().into());
+            self.pack_size += bytes.len();
+            BlobId(self.first + self.pack.len() as u64 - 1)
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pack_size >= PACK_SIZE
+    }
+
+    /// The waiting blobs, and the first one's id.
+    pub fn take(&mut self) -> (u64, Vec<ByteBuf>) {
+        let first = self.first;
+        self.first += self.pack.len() as u64;
+        self.pack_size = 0;
+        (first, std::mem::take(&mut self.pack))
+    }
+}
+
+/// Reads buffer contents and code, keeping the last few packs at hand.
+pub struct BlobReader<'a> {
+    file: &'a File,
+    packs: &'a [Frame],
+    cache: VecDeque<(usize, Vec<ByteBuf>)>,
+}
+
+impl<'a> BlobReader<'a> {
+    pub(super) fn new(file: &'a File, packs: &'a [Frame]) -> Self {
+        Self { file, packs, cache: VecDeque::new() }
+    }
+
+    pub fn blob(&mut self, id: BlobId) -> Result<&[u8]> {
+        let missing = || format!("the trace lacks blob {id}");
+        let pack = self.packs.partition_point(|pack| pack.label.first <= id.0).checked_sub(1).with_context(missing)?;
+        let cached = self.cache.iter().position(|(index, _)| *index == pack).and_then(|at| self.cache.remove(at));
+        let entry = match cached {
+            Some(entry) => entry,
+            None => (pack, self.packs[pack].read(self.file)?),
+        };
+        self.cache.truncate(CACHED_PACKS - 1);
+        self.cache.push_front(entry);
+        let blob = self.cache[0].1.get((id.0 - self.packs[pack].label.first) as usize);
+        Ok(blob.with_context(missing)?)
+    }
+
+    /// Hands over the contents piece by piece, each with its offset.
+    pub fn for_each_piece(&mut self, data: Data, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
+        match data.storage {
+            Storage::Omitted => bail!("the trace holds no buffer contents: it was recorded with --light"),
+            Storage::Inline(bytes) => visit(0, bytes),
+            Storage::Blobs(_) => self.for_each_blob(data.len, data.blobs(), visit)?,
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, data: Data) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.for_each_piece(data, |_, piece| bytes.extend_from_slice(piece))?;
+        Ok(bytes)
+    }
+
+    pub fn code(&mut self, code: &Code) -> Result<Vec<u8>> {
+        ensure!(!code.blobs.is_empty(), "the trace holds no code: it was recorded with --light");
+        let mut bytes = Vec::new();
+        self.for_each_blob(code.size, code.blobs.iter().copied(), |_, piece| bytes.extend_from_slice(piece))?;
+        Ok(bytes)
+    }
+
+    fn for_each_blob(
+        &mut self,
+        len: u64,
+        ids: impl Iterator<Item = BlobId>,
+        mut visit: impl FnMut(u64, &[u8]),
+    ) -> Result<()> {
+        let mut offset = 0;
+        for id in ids {
+            let blob = self.blob(id)?;
+            ensure!(blob.len() as u64 == (len - offset).min(BLOB_SIZE as u64), "blob {id} has the wrong size");
+            visit(offset, blob);
+            offset += blob.len() as u64;
+        }
+        ensure!(offset == len, "the trace lacks the end of a buffer");
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! Blocks: what lay in host memory when a call began or ended, each at its address.
+
+use super::BLOB_SIZE;
+use crate::api::Memory;
+use crate::bytes::{Cursor, put_varint, word};
+use crate::ids::{BlobId, CodeId, SymbolId};
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block<'a> {
+    pub address: u64,
+    pub content: Content<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content<'a> {
+    /// What a pointer among the arguments, or in another such block, pointed at. A string has no NUL.
+    Pointee(&'a [u8]),
+    /// The kernel arguments that this pointer led to, at the offsets that the kernel's metadata gives.
+    KernelArgs(&'a [u8]),
+    /// The kernel or variable that this address, handle or name stands for.
+    Symbol(SymbolId),
+    /// The code that this pointer or path led to.
+    Code(CodeId),
+    /// The size of the variable or imported memory that the call found.
+    FoundSize(u64),
+    /// The id by which `hostFunction` calls name this host function.
+    HostFunction(u64),
+    /// Bytes that the CPU had put there, for the GPU to read.
+    Upload(Data<'a>),
+    /// Bytes that the GPU had written, as the program could first rely on them.
+    ReadBack(Data<'a>),
+    /// Kernels can reach these bytes from now on, so every change to them is recorded.
+    Watched(Data<'a>),
+    /// Bytes that changed while GPU work was outstanding: either side may have written them.
+    Changed(Data<'a>),
+    /// All GPU work that could write to watched memory has finished.
+    Settled,
+}
+
+/// The contents of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Data<'a> {
+    pub len: u64,
+    pub storage: Storage<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage<'a> {
+    /// A `--light` trace has none.
+    Omitted,
+    Inline(&'a [u8]),
+    /// Eight bytes of id for each [`BLOB_SIZE`] of the contents.
+    Blobs(&'a [u8]),
+}
+
+impl<'a> Data<'a> {
+    pub fn inline(bytes: &'a [u8]) -> Self {
+        Self { len: bytes.len() as u64, storage: Storage::Inline(bytes) }
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = BlobId> + use<'a> {
+        let ids = if let Storage::Blobs(ids) = self.storage { ids } else { &[] };
+        ids.chunks_exact(8).map(|id| BlobId(word(id)))
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let (tag, bytes) = match self.storage {
+            Storage::Omitted => (0, [].as_slice()),
+            Storage::Inline(bytes) => (1, bytes),
+            Storage::Blobs(ids) => (2, ids),
+        };
+        put_varint(out, self.len);
+        out.push(tag);
+        out.extend_from_slice(bytes);
+    }
+
+    fn decode(cursor: &mut Cursor<'a>, address: u64) -> Option<Self> {
+        let len: u64 = cursor.varint().filter(|len| address.checked_add(*len).is_some())?;
+        let storage = match cursor.int(1)? {
+            0 => Storage::Omitted,
+            1 => Storage::Inline(cursor.take(len as usize)?),
+            2 => Storage::Blobs(cursor.take((len as usize).div_ceil(BLOB_SIZE) * 8)?),
+            _ => return None,
+        };
+        Some(Self { len, storage })
+    }
+}
+
+impl<'a> Content<'a> {
+    /// The buffer contents that it holds, if it is of such a kind.
+    pub fn data(mut self) -> Option<Data<'a>> {
+        self.data_mut().copied()
+    }
+
+    pub fn data_mut(&mut self) -> Option<&mut Data<'a>> {
+        match self {
+            Self::Upload(data) | Self::ReadBack(data) | Self::Watched(data) | Self::Changed(data) => Some(data),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Block<'a> {
+    /// The addresses that its buffer contents cover.
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address + self.content.data().map_or(0, |data| data.len)
+    }
+
+    fn decode(cursor: &mut Cursor<'a>) -> Option<Self> {
+        let (kind, address) = (cursor.int(1)?, cursor.int(8)?);
+        let content = match kind {
+            0 => Content::Pointee(cursor.counted()?),
+            1 => Content::KernelArgs(cursor.counted()?),
+            2 => Content::Symbol(SymbolId(cursor.varint()?)),
+            3 => Content::Code(CodeId(cursor.varint()?)),
+            4 => Content::FoundSize(cursor.varint()?),
+            5 => Content::HostFunction(cursor.varint()?),
+            6 => Content::Upload(Data::decode(cursor, address)?),
+            7 => Content::ReadBack(Data::decode(cursor, address)?),
+            8 => Content::Watched(Data::decode(cursor, address)?),
+            9 => Content::Changed(Data::decode(cursor, address)?),
+            10 => Content::Settled,
+            _ => return None,
+        };
+        Some(Self { address, content })
+    }
+}
+
+/// Encoded blocks, one after another.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Blocks<'a>(pub &'a [u8]);
+
+impl<'a> Blocks<'a> {
+    pub fn iter(self) -> impl Iterator<Item = Block<'a>> {
+        let mut cursor = Cursor(self.0);
+        std::iter::from_fn(move || Block::decode(&mut cursor))
+    }
+
+    pub(super) fn are_whole(self) -> bool {
+        let mut cursor = Cursor(self.0);
+        while !cursor.0.is_empty() {
+            if Block::decode(&mut cursor).is_none() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn at(self, address: u64) -> impl Iterator<Item = Content<'a>> {
+        self.iter().filter(move |block| block.address == address).map(|block| block.content)
+    }
+
+    /// The longest block of argument memory that starts here.
+    pub fn pointee(self, address: u64) -> Option<&'a [u8]> {
+        let pointees = self
+            .at(address)
+            .filter_map(|content| if let Content::Pointee(bytes) = content { Some(bytes) } else { None });
+        pointees.max_by_key(|bytes| bytes.len())
+    }
+
+    pub fn kernel_args(self, address: u64) -> Option<&'a [u8]> {
+        self.at(address).find_map(|content| if let Content::KernelArgs(bytes) = content { Some(bytes) } else { None })
+    }
+
+    pub fn symbol(self, address: u64) -> Option<SymbolId> {
+        self.at(address).find_map(|content| if let Content::Symbol(id) = content { Some(id) } else { None })
+    }
+
+    pub fn code(self, address: u64) -> Option<CodeId> {
+        self.at(address).find_map(|content| if let Content::Code(id) = content { Some(id) } else { None })
+    }
+
+    pub fn host_function(self, address: u64) -> Option<u64> {
+        self.at(address).find_map(|content| if let Content::HostFunction(id) = content { Some(id) } else { None })
+    }
+}
+
+impl Memory for Blocks<'_> {
+    fn read(&self, address: u64, len: usize) -> Option<&[u8]> {
+        self.iter().find_map(|block| match block.content {
+            Content::Pointee(bytes) => bytes.get(address.checked_sub(block.address)? as usize..)?.get(..len),
+            _ => None,
+        })
+    }
+
+    fn found_size(&self) -> Option<u64> {
+        self.iter().find_map(|block| if let Content::FoundSize(size) = block.content { Some(size) } else { None })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BlocksBuf(Vec<u8>);
+
+impl BlocksBuf {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn push(&mut self, address: u64, content: Content) {
+        let (kind, number, bytes) = match content {
+            Content::Pointee(bytes) => (0, Some(bytes.len() as u64), bytes),
+            Content::KernelArgs(bytes) => (1, Some(bytes.len() as u64), bytes),
+            Content::Symbol(id) => (2, Some(id.0.into()), [].as_slice()),
+            Content::Code(id) => (3, Some(id.0.into()), [].as_slice()),
+            Content::FoundSize(size) => (4, Some(size), [].as_slice()),
+            Content::HostFunction(id) => (5, Some(id), [].as_slice()),
+            Content::Upload(_) => (6, None, [].as_slice()),
+            Content::ReadBack(_) => (7, None, [].as_slice()),
+            Content::Watched(_) => (8, None, [].as_slice()),
+            Content::Changed(_) => (9, None, [].as_slice()),
+            Content::Settled => (10, None, [].as_slice()),
+        };
+        self.0.push(kind);
+        self.0.extend_from_slice(&address.to_le_bytes());
+        number.into_iter().for_each(|number| put_varint(&mut self.0, number));
+        self.0.extend_from_slice(bytes);
+        content.data().inspect(|data| data.encode(&mut self.0));
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn blocks(&self) -> Blocks<'_> {
+        Blocks(&self.0)
+    }
+}

@@ -1,0 +1,216 @@
+//! A chunk: consecutive calls, held as rows in memory and as delta-coded columns in the file.
+
+use super::{Blocks, Call, Entry, Exit, Facts};
+use crate::api::Model;
+use crate::bytes::{Cursor, put_counted, put_varint};
+use crate::ids::{CallerId, FunctionId, Seq, ThreadId};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use std::ops::Range;
+
+/// Where a payload lies in [`Chunk::payloads`]: the arguments or the result, then the blocks.
+#[derive(Clone, Copy, Debug, Default)]
+struct Payload {
+    start: u32,
+    len: u32,
+}
+
+impl Payload {
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Row {
+    function: FunctionId,
+    thread: ThreadId,
+    caller: CallerId,
+    depth: u16,
+    start_ns: u64,
+    end_ns: u64,
+    entry: Payload,
+    /// Of length 0 if the call has not ended.
+    exit: Payload,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Chunk {
+    first: Seq,
+    rows: Vec<Row>,
+    payloads: Vec<u8>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Columns {
+    functions: ByteBuf,
+    threads: ByteBuf,
+    callers: ByteBuf,
+    depths: ByteBuf,
+    gaps: ByteBuf,
+    durations: ByteBuf,
+    lengths: ByteBuf,
+    payloads: ByteBuf,
+}
+
+impl Chunk {
+    pub(super) fn starting_at(first: Seq) -> Self {
+        Self { first, ..Self::default() }
+    }
+
+    pub fn seqs(&self) -> Range<Seq> {
+        self.first..Seq(self.first.0 + self.rows.len() as u64)
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub(super) fn payload_bytes(&self) -> usize {
+        self.payloads.len()
+    }
+
+    /// From the first entry to the last entry or exit.
+    pub(super) fn time_span(&self) -> Range<u64> {
+        let end = self.rows.iter().map(|row| row.start_ns.max(row.end_ns)).max();
+        self.rows.first().map_or(0, |row| row.start_ns)..end.unwrap_or(0)
+    }
+
+    /// Panics unless `index` is below [`Self::len`].
+    pub fn call(&self, index: usize) -> Call<'_> {
+        let row = &self.rows[index];
+        let (args, inputs) = self.split(row.entry).unwrap_or_default();
+        let Row { function, thread, caller, depth, start_ns, end_ns, .. } = *row;
+        Call {
+            seq: Seq(self.first.0 + index as u64),
+            entry: Entry { function, thread, depth, caller, start_ns, args, inputs },
+            exit: self.split(row.exit).map(|(result, outputs)| Exit { end_ns, result, outputs }),
+        }
+    }
+
+    pub fn get(&self, seq: Seq) -> Option<Call<'_>> {
+        self.seqs().contains(&seq).then(|| self.call((seq.0 - self.first.0) as usize))
+    }
+
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = Call<'_>> + ExactSizeIterator {
+        (0..self.len()).map(|index| self.call(index))
+    }
+
+    fn split(&self, payload: Payload) -> Option<(&[u8], Blocks<'_>)> {
+        let mut cursor = Cursor(&self.payloads[payload.range()]);
+        Some((cursor.counted()?, Blocks(cursor.0)))
+    }
+
+    fn store(&mut self, head: &[u8], blocks: Blocks) -> Payload {
+        let start = self.payloads.len();
+        put_counted(&mut self.payloads, head);
+        self.payloads.extend_from_slice(blocks.0);
+        Payload { start: start as u32, len: (self.payloads.len() - start) as u32 }
+    }
+
+    pub(super) fn enter(&mut self, entry: &Entry) -> Seq {
+        let Entry { function, thread, caller, depth, start_ns, args, inputs } = *entry;
+        let (seq, entry) = (self.seqs().end, self.store(args, inputs));
+        self.rows.push(Row { function, thread, caller, depth, start_ns, end_ns: 0, entry, exit: Payload::default() });
+        seq
+    }
+
+    /// Panics unless the call is in this chunk.
+    pub(super) fn leave(&mut self, seq: Seq, exit: &Exit) {
+        let payload = self.store(exit.result, exit.outputs);
+        let row = &mut self.rows[(seq.0 - self.first.0) as usize];
+        (row.end_ns, row.exit) = (exit.end_ns, payload);
+    }
+
+    pub(super) fn encode(&self) -> Columns {
+        let mut columns = Columns::default();
+        let mut previous = Previous::default();
+        let mut time = 0;
+        for row in &self.rows {
+            put_varint(&mut columns.functions, row.function.0);
+            put_varint(&mut columns.threads, row.thread.0);
+            put_varint(&mut columns.callers, row.caller.0);
+            put_varint(&mut columns.depths, row.depth);
+            put_varint(&mut columns.gaps, row.start_ns.wrapping_sub(time) as i64);
+            time = row.start_ns.max(row.end_ns);
+            put_varint(&mut columns.durations, time - row.start_ns);
+            for (payload, before) in [row.entry, row.exit].into_iter().zip(previous.of(row.function)) {
+                put_varint(&mut columns.lengths, payload.len);
+                let start = columns.payloads.len();
+                columns.payloads.extend_from_slice(&self.payloads[payload.range()]);
+                xor(&mut columns.payloads[start..], &self.payloads[std::mem::replace(before, payload).range()]);
+            }
+        }
+        columns
+    }
+
+    pub(super) fn decode(first: Seq, count: usize, columns: Columns, model: &Model) -> Option<Self> {
+        let Columns { functions, threads, callers, depths, gaps, durations, lengths, payloads } = columns;
+        let [mut functions, mut threads, mut callers, mut depths, mut gaps, mut durations, mut lengths] =
+            [&functions, &threads, &callers, &depths, &gaps, &durations, &lengths].map(|column| Cursor(column));
+        let mut chunk = Self { first, rows: Vec::with_capacity(count), payloads: payloads.into_vec() };
+        let mut previous = Previous::default();
+        let (mut time, mut start) = (0u64, 0u32);
+        for _ in 0..count {
+            let function = FunctionId(functions.varint()?);
+            model.functions.get(function.index())?;
+            let start_ns = time.wrapping_add(gaps.varint::<i64>()? as u64);
+            time = start_ns.checked_add(durations.varint()?)?;
+            let last = previous.of(function);
+            for before in last.iter_mut() {
+                let len: u32 = lengths.varint()?;
+                let (done, rest) = chunk.payloads.split_at_mut(start as usize);
+                xor(rest.get_mut(..len as usize)?, &done[before.range()]);
+                *before = Payload { start, len };
+                start += len;
+            }
+            let (thread, caller) = (ThreadId(threads.varint()?), CallerId(callers.varint()?));
+            let [entry, exit] = *last;
+            chunk.rows.push(Row {
+                function,
+                thread,
+                caller,
+                depth: depths.varint()?,
+                start_ns,
+                end_ns: time,
+                entry,
+                exit,
+            });
+        }
+        Some(chunk)
+    }
+
+    /// Whether every call fits the model and the facts, so that readers can index them freely.
+    pub(super) fn is_sound(&self, model: &Model, facts: &Facts) -> bool {
+        self.rows.iter().all(|row| {
+            let function = &model[row.function];
+            let sound_entry = |(args, inputs): (&[u8], Blocks)| args.len() == function.args_size && inputs.are_whole();
+            let sound_exit = |(result, outputs): (&[u8], Blocks)| {
+                [0, function.result.size].contains(&result.len()) && outputs.are_whole() && row.end_ns >= row.start_ns
+            };
+            row.thread.index() < facts.threads.len()
+                && row.caller.index() < facts.callers.len()
+                && self.split(row.entry).is_some_and(sound_entry)
+                && (row.exit.len == 0 || self.split(row.exit).is_some_and(sound_exit))
+        })
+    }
+}
+
+/// The payloads of each function's last call. The next are stored as their difference from these, which is mostly zeros.
+#[derive(Default)]
+struct Previous(Vec<[Payload; 2]>);
+
+impl Previous {
+    fn of(&mut self, function: FunctionId) -> &mut [Payload; 2] {
+        self.0.resize(self.0.len().max(function.index() + 1), Default::default());
+        &mut self.0[function.index()]
+    }
+}
+
+fn xor(bytes: &mut [u8], with: &[u8]) {
+    bytes.iter_mut().zip(with).for_each(|(byte, other)| *byte ^= other);
+}

@@ -1,0 +1,204 @@
+//! Everything in a trace that is not a call or a buffer. Stored by field name, so a new field needs a default.
+
+use crate::api::{Declarations, Library};
+use crate::code::KernelArg;
+use crate::ids::{BlobId, CodeId, ProcessId, SymbolId, ThreadId};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// The version of hiptape that recorded it.
+    pub recorder: String,
+    pub command: Vec<String>,
+    pub host: String,
+    /// When the recording began, which is time 0 of every call.
+    pub started_unix_ns: u64,
+    /// It holds no buffer contents or code.
+    pub light: bool,
+    pub schema: Vec<Declarations>,
+}
+
+/// Processes, threads, callers and functions get their ids from the order of these facts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Process {
+        pid: u32,
+        parent_pid: u32,
+        command: Vec<String>,
+    },
+    Thread(Thread),
+    Caller {
+        path: String,
+    },
+    /// An entry point that the schema lacks.
+    Function {
+        name: String,
+        library: Library,
+    },
+    Library {
+        process: ProcessId,
+        library: Library,
+        path: String,
+    },
+    Version {
+        process: ProcessId,
+        library: Library,
+        version: String,
+    },
+    Environment {
+        process: ProcessId,
+        variables: BTreeMap<String, String>,
+    },
+    Devices {
+        process: ProcessId,
+        devices: Vec<Device>,
+    },
+    Code {
+        id: CodeId,
+        code: Code,
+    },
+    Symbol {
+        id: SymbolId,
+        symbol: Symbol,
+    },
+    /// Something happened that the trace does not hold.
+    Gap {
+        reason: String,
+    },
+    End(End),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Process {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub command: Vec<String>,
+    /// The path of each hooked library.
+    pub libraries: Vec<(Library, String)>,
+    pub versions: BTreeMap<Library, String>,
+    /// ROCm's variables, when HIP started.
+    pub environment: BTreeMap<String, String>,
+    pub devices: Vec<Device>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    /// With its features, as in `gfx90a:sramecc+:xnack-`.
+    pub target: String,
+    pub memory: u64,
+    pub compute_units: u32,
+    pub pci: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Code {
+    pub size: u64,
+    pub targets: Vec<String>,
+    /// Empty in a light trace.
+    pub blobs: Vec<BlobId>,
+    /// The compiler registered it, as opposed to the program loading it as a module.
+    pub registered: bool,
+    /// Its `__managed__` variables.
+    pub managed: Vec<ManagedVariable>,
+}
+
+/// Kernels reach it through a device variable of this name that holds its address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedVariable {
+    pub name: String,
+    pub address: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Symbol {
+    pub code: CodeId,
+    /// As in the code object, so mangled.
+    pub name: String,
+    pub kind: SymbolKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SymbolKind {
+    /// `args` is `None` where the code has no metadata for the kernel.
+    Kernel {
+        args: Option<Vec<KernelArg>>,
+    },
+    Variable {
+        size: u64,
+    },
+    Texture,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub time_ns: u64,
+    pub outcome: Outcome,
+}
+
+/// How the recorded command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Exited(i32),
+    Killed(i32),
+}
+
+/// A trace's facts, gathered.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub callers: Vec<String>,
+    pub undeclared_functions: Vec<(String, Library)>,
+    pub codes: BTreeMap<CodeId, Code>,
+    pub symbols: BTreeMap<SymbolId, Symbol>,
+    pub gaps: Vec<String>,
+    /// `None` while it is being recorded, or if it was cut off.
+    pub end: Option<End>,
+}
+
+impl Facts {
+    /// `None` if the fact names a process that there is not.
+    pub fn add(&mut self, fact: Fact) -> Option<()> {
+        match fact {
+            Fact::Process { pid, parent_pid, command } => {
+                self.processes.push(Process { pid, parent_pid, command, ..Process::default() })
+            }
+            Fact::Thread(thread) => {
+                self.process(thread.process)?;
+                self.threads.push(thread);
+            }
+            Fact::Caller { path } => self.callers.push(path),
+            Fact::Function { name, library } => self.undeclared_functions.push((name, library)),
+            Fact::Library { process, library, path } => self.process(process)?.libraries.push((library, path)),
+            Fact::Version { process, library, version } => _ = self.process(process)?.versions.insert(library, version),
+            Fact::Environment { process, variables } => self.process(process)?.environment = variables,
+            Fact::Devices { process, devices } => self.process(process)?.devices = devices,
+            Fact::Code { id, code } => _ = self.codes.insert(id, code),
+            Fact::Symbol { id, symbol } => _ = self.symbols.insert(id, symbol),
+            Fact::Gap { reason } => self.gaps.push(reason),
+            Fact::End(end) => self.end = Some(end),
+        }
+        Some(())
+    }
+
+    fn process(&mut self, id: ProcessId) -> Option<&mut Process> {
+        self.processes.get_mut(id.index())
+    }
+
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self.processes[self.threads[thread.index()].process.index()]
+    }
+}

@@ -1,0 +1,110 @@
+//! The file's framing. Each zstd frame follows a label, in a frame that zstd skips, by which a reader finds its way
+//! without decompressing anything.
+
+use crate::bytes::Cursor;
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use xxhash_rust::xxh3::xxh3_64;
+use zstd::bulk::Compressor;
+
+/// A skippable frame of 12 bytes: the name, and then the format's version.
+pub const SIGNATURE: &[u8; 16] = b"\x5e\x2a\x4d\x18\x0c\0\0\0hiptape\0";
+pub const PREAMBLE_SIZE: usize = SIGNATURE.len() + 4;
+const LABEL_START: &[u8; 8] = b"\x5f\x2a\x4d\x18\x30\0\0\0";
+pub const LABEL_SIZE: usize = LABEL_START.len() + 48;
+/// No frame is larger once decompressed, so a small file cannot claim much memory.
+pub const MAX_FRAME_SIZE: usize = 256 << 20;
+
+pub mod kind {
+    pub const HEADER: u32 = 1;
+    pub const FACTS: u32 = 2;
+    pub const CALLS: u32 = 3;
+    pub const LATE_EXITS: u32 = 4;
+    pub const BLOBS: u32 = 5;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Label {
+    pub kind: u32,
+    /// The first call's seq or the first blob's id, and how many follow.
+    pub first: u64,
+    pub count: u32,
+    pub time_ns: Range<u64>,
+}
+
+/// A frame in a file.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub label: Label,
+    pub offset: u64,
+    pub stored_size: u32,
+    pub raw_size: u32,
+}
+
+pub struct FrameWriter<W> {
+    out: W,
+    compressor: Compressor<'static>,
+}
+
+impl<W: Write> FrameWriter<W> {
+    pub fn new(mut out: W, version: u32) -> io::Result<Self> {
+        out.write_all(&[SIGNATURE.as_slice(), &version.to_le_bytes()].concat())?;
+        let mut compressor = Compressor::new(1)?;
+        compressor.include_checksum(true)?;
+        Ok(Self { out, compressor })
+    }
+
+    pub fn write(&mut self, label: Label, content: &impl serde::Serialize) -> io::Result<()> {
+        let raw = rmp_serde::to_vec_named(content).map_err(io::Error::other)?;
+        if raw.len() > MAX_FRAME_SIZE {
+            return Err(io::Error::other("one call has more than 256 MiB of arguments"));
+        }
+        let stored = self.compressor.compress(&raw)?;
+        let mut bytes = LABEL_START.to_vec();
+        bytes.extend(
+            [label.kind, stored.len() as u32, raw.len() as u32, label.count].map(u32::to_le_bytes).as_flattened(),
+        );
+        bytes.extend([label.first, label.time_ns.start, label.time_ns.end].map(u64::to_le_bytes).as_flattened());
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        self.out.write_all(&bytes)?;
+        self.out.write_all(&stored)
+    }
+}
+
+impl Frame {
+    /// Reads the label at `position`. `None` if it fails its checksum.
+    pub fn parse(bytes: &[u8; LABEL_SIZE], position: u64) -> Option<Self> {
+        let mut cursor = Cursor(bytes.strip_prefix(LABEL_START)?);
+        let [kind, stored_size, raw_size, count] = [(); 4].map(|()| cursor.int(4).unwrap_or(0) as u32);
+        let [first, start, end, checksum] = [(); 4].map(|()| cursor.int(8).unwrap_or(0));
+        let label = Label { kind, first, count, time_ns: start..end };
+        (checksum == xxh3_64(&bytes[..LABEL_SIZE - 8])).then_some(Self {
+            label,
+            offset: position + LABEL_SIZE as u64,
+            stored_size,
+            raw_size,
+        })
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset + u64::from(self.stored_size)
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, file: &File) -> Result<T> {
+        let read = || {
+            ensure!(self.raw_size as usize <= MAX_FRAME_SIZE, "it is larger than the limit of 256 MiB");
+            let mut stored = vec![0; self.stored_size as usize];
+            file.read_exact_at(&mut stored, self.offset)?;
+            Ok(rmp_serde::from_slice(&zstd::bulk::decompress(&stored, self.raw_size as usize)?)?)
+        };
+        read().with_context(|| self.damaged())
+    }
+
+    pub fn damaged(&self) -> String {
+        format!("the trace is damaged at byte {}", self.offset)
+    }
+}

@@ -1,0 +1,21 @@
+//! The trace file: its writer and its reader. docs/format.md describes the bytes.
+
+mod blobs;
+mod block;
+mod call;
+mod chunk;
+mod facts;
+mod frame;
+mod reader;
+mod writer;
+
+pub use blobs::{BLOB_SIZE, BlobReader};
+pub use block::{Block, Blocks, BlocksBuf, Content, Data, Storage};
+pub use call::{Call, CallMemory, Entry, Exit};
+pub use chunk::Chunk;
+pub use facts::*;
+pub use reader::{ChunkInfo, Trace};
+pub use writer::Writer;
+
+/// The format that this release writes. It reads every earlier one.
+pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,193 @@
+//! Opens a trace: reads its facts, and indexes its chunks and blobs by their labels.
+
+use super::frame::{Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE, kind};
+use super::writer::{LateExit, MAX_CHUNK_CALLS};
+use super::{BlobReader, Blocks, Call, Chunk, Exit, FORMAT_VERSION, Fact, Facts, Header};
+use crate::api::Model;
+use crate::bytes::word;
+use crate::ids::Seq;
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+#[derive(Clone, Debug)]
+pub struct ChunkInfo {
+    pub seqs: Range<Seq>,
+    /// From its first entry to its last entry or exit.
+    pub time_ns: Range<u64>,
+    frame: Frame,
+}
+
+#[derive(Debug)]
+pub struct Trace {
+    pub header: Header,
+    /// The trace's own declarations, with this release's notes.
+    pub model: Model,
+    pub facts: Facts,
+    pub chunks: Vec<ChunkInfo>,
+    file: File,
+    blob_packs: Vec<Frame>,
+    late_exits: BTreeMap<Seq, LateExit>,
+    /// Where the next label lies.
+    position: u64,
+    damage: Option<String>,
+}
+
+impl Trace {
+    /// Opens whatever is intact; [`Self::shortfall`] says what is not.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_file(path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn open_file(path: &Path) -> Result<Self> {
+        ensure!(path.metadata()?.is_file(), "it is not a regular file");
+        let file = File::open(path)?;
+        let mut preamble = Vec::new();
+        (&file).take(PREAMBLE_SIZE as u64).read_to_end(&mut preamble)?;
+        ensure!(!preamble.is_empty(), "the file is empty");
+        ensure!(preamble.iter().zip(SIGNATURE).all(|(a, b)| a == b), "it is not a hiptape trace");
+        let cut_off = "the trace is cut off before the end of its header";
+        ensure!(preamble.len() == PREAMBLE_SIZE, cut_off);
+        let version = word(&preamble[SIGNATURE.len()..]);
+        ensure!(
+            (1..=FORMAT_VERSION.into()).contains(&version),
+            "it needs a hiptape that reads format version {version}; this one reads up to version {FORMAT_VERSION}"
+        );
+        let frame = frame_at(&file, PREAMBLE_SIZE as u64, file.metadata()?.len())?.context(cut_off)?;
+        let header: Header = frame.read(&file)?;
+        let mut trace = Self {
+            model: Model::new(&header.schema).context("its schema is damaged")?,
+            header,
+            facts: Facts::default(),
+            chunks: Vec::new(),
+            file,
+            blob_packs: Vec::new(),
+            late_exits: BTreeMap::new(),
+            position: frame.end(),
+            damage: None,
+        };
+        trace.catch_up()?;
+        Ok(trace)
+    }
+
+    /// Takes in what has been written since the trace was opened. Returns whether there was any.
+    pub fn catch_up(&mut self) -> Result<bool> {
+        let (before, size) = (self.position, self.file.metadata()?.len());
+        while self.damage.is_none() {
+            match self.take_frame(size) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => self.damage = Some(error.to_string()),
+            }
+        }
+        Ok(self.position != before)
+    }
+
+    fn take_frame(&mut self, size: u64) -> Result<bool> {
+        let Some(frame) = frame_at(&self.file, self.position, size)? else { return Ok(false) };
+        let (label, end) = (&frame.label, frame.end());
+        match label.kind {
+            kind::FACTS => {
+                for fact in frame.read::<Vec<Fact>>(&self.file)? {
+                    if let Fact::Function { name, library } = &fact {
+                        self.model.add_undeclared(name, *library);
+                    }
+                    self.facts.add(fact).with_context(|| frame.damaged())?;
+                }
+            }
+            kind::CALLS => {
+                ensure!(label.first == self.call_count() && label.count as usize <= MAX_CHUNK_CALLS, frame.damaged());
+                let seqs = Seq(label.first)..Seq(label.first + u64::from(label.count));
+                self.chunks.push(ChunkInfo { seqs, time_ns: label.time_ns.clone(), frame });
+            }
+            kind::LATE_EXITS => {
+                for exit in frame.read::<Vec<LateExit>>(&self.file)? {
+                    let chunk = self.chunk_of(exit.seq).with_context(|| frame.damaged())?;
+                    let time_ns = &mut self.chunks[chunk].time_ns;
+                    time_ns.end = time_ns.end.max(exit.end_ns);
+                    self.late_exits.insert(exit.seq, exit);
+                }
+            }
+            kind::BLOBS => self.blob_packs.push(frame),
+            // A later release may add kinds that older ones can do without.
+            _ => {}
+        }
+        self.position = end;
+        Ok(true)
+    }
+
+    /// Why the file stops before the recording did, if it does.
+    pub fn shortfall(&self) -> Option<String> {
+        let cause = match &self.damage {
+            Some(damage) => damage,
+            None if self.facts.end.is_none() => "the trace is cut off, or still being recorded",
+            None => return None,
+        };
+        Some(format!("{cause}; its first {} calls are intact", self.call_count()))
+    }
+
+    pub fn call_count(&self) -> u64 {
+        self.chunks.last().map_or(0, |chunk| chunk.seqs.end.0)
+    }
+
+    /// How long the recording ran, as far as the file tells.
+    pub fn duration_ns(&self) -> u64 {
+        self.chunks
+            .iter()
+            .map(|chunk| chunk.time_ns.end)
+            .chain(self.facts.end.map(|end| end.time_ns))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// The bytes of the file that have been taken in.
+    pub fn size(&self) -> u64 {
+        self.position
+    }
+
+    /// The size of all buffer contents and code: as stored, and decompressed.
+    pub fn blob_sizes(&self) -> (u64, u64) {
+        let sum = |size: fn(&Frame) -> u32| self.blob_packs.iter().map(|pack| u64::from(size(pack))).sum();
+        (sum(|pack| pack.stored_size), sum(|pack| pack.raw_size))
+    }
+
+    /// The index of the chunk that holds a call.
+    pub fn chunk_of(&self, seq: Seq) -> Option<usize> {
+        Some(self.chunks.partition_point(|chunk| chunk.seqs.end <= seq)).filter(|&index| index < self.chunks.len())
+    }
+
+    pub fn read_chunk(&self, index: usize) -> Result<Chunk> {
+        let ChunkInfo { seqs, frame, .. } = &self.chunks[index];
+        let decoded = Chunk::decode(seqs.start, frame.label.count as usize, frame.read(&self.file)?, &self.model);
+        let mut chunk = decoded.with_context(|| frame.damaged())?;
+        for (&seq, late) in self.late_exits.range(seqs.clone()) {
+            chunk.leave(seq, &Exit { end_ns: late.end_ns, result: &late.result, outputs: Blocks(&late.outputs) });
+        }
+        ensure!(chunk.is_sound(&self.model, &self.facts), frame.damaged());
+        Ok(chunk)
+    }
+
+    /// Visits every call in order, holding one chunk at a time.
+    pub fn for_each_call(&self, mut visit: impl FnMut(Call) -> Result<()>) -> Result<()> {
+        (0..self.chunks.len()).try_for_each(|index| self.read_chunk(index)?.calls().try_for_each(&mut visit))
+    }
+
+    pub fn blobs(&self) -> BlobReader<'_> {
+        BlobReader::new(&self.file, &self.blob_packs)
+    }
+}
+
+/// The frame whose label lies at `position`, or `None` if the file ends before the frame does.
+fn frame_at(file: &File, position: u64, size: u64) -> Result<Option<Frame>> {
+    if position + LABEL_SIZE as u64 > size {
+        return Ok(None);
+    }
+    let mut label = [0; LABEL_SIZE];
+    file.read_exact_at(&mut label, position)?;
+    let Some(frame) = Frame::parse(&label, position) else { bail!("the trace is damaged at byte {position}") };
+    Ok(Some(frame).filter(|frame| frame.end() <= size))
+}

@@ -1,0 +1,103 @@
+//! Writes a trace as its calls arrive. Whatever a frame refers to is written before it, so any prefix of the file is sound.
+
+use super::blobs::BlobPacker;
+use super::frame::{FrameWriter, Label, kind};
+use super::{Chunk, Entry, Exit, FORMAT_VERSION, Fact, Header};
+use crate::ids::{BlobId, Seq};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use std::io::{Result, Write};
+
+pub(super) const MAX_CHUNK_CALLS: usize = 1 << 16;
+const CHUNK_BYTES: usize = 8 << 20;
+
+/// The end of a call whose chunk had been written by then.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct LateExit {
+    pub seq: Seq,
+    pub end_ns: u64,
+    pub result: ByteBuf,
+    pub outputs: ByteBuf,
+}
+
+pub struct Writer<W: Write> {
+    frames: FrameWriter<W>,
+    blobs: BlobPacker,
+    facts: Vec<Fact>,
+    chunk: Chunk,
+    late_exits: Vec<LateExit>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W, header: &Header) -> Result<Self> {
+        let mut frames = FrameWriter::new(out, FORMAT_VERSION)?;
+        frames.write(Label { kind: kind::HEADER, ..Label::default() }, header)?;
+        Ok(Self {
+            frames,
+            blobs: BlobPacker::default(),
+            facts: Vec::new(),
+            chunk: Chunk::default(),
+            late_exits: Vec::new(),
+        })
+    }
+
+    /// Stores up to [`super::BLOB_SIZE`] bytes, unless the same ones are stored already.
+    pub fn blob(&mut self, bytes: &[u8]) -> Result<BlobId> {
+        let id = self.blobs.add(bytes);
+        if self.blobs.is_full() {
+            self.flush_blobs()?;
+        }
+        Ok(id)
+    }
+
+    pub fn fact(&mut self, fact: Fact) {
+        self.facts.push(fact);
+    }
+
+    /// Entries and exits must arrive in the order of their times.
+    pub fn enter(&mut self, entry: &Entry) -> Result<Seq> {
+        if self.chunk.len() == MAX_CHUNK_CALLS || self.chunk.payload_bytes() >= CHUNK_BYTES {
+            self.flush()?;
+        }
+        Ok(self.chunk.enter(entry))
+    }
+
+    pub fn leave(&mut self, seq: Seq, exit: &Exit) {
+        if self.chunk.seqs().contains(&seq) {
+            self.chunk.leave(seq, exit);
+        } else {
+            let (result, outputs) = (exit.result.to_vec().into(), exit.outputs.0.to_vec().into());
+            self.late_exits.push(LateExit { seq, end_ns: exit.end_ns, result, outputs });
+        }
+    }
+
+    /// Writes all that is waiting. Nothing else is needed to finish a trace.
+    pub fn flush(&mut self) -> Result<()> {
+        self.flush_blobs()?;
+        // The end is written last, so that a reader who finds it has everything.
+        let (end, facts): (Vec<_>, _) = self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_)));
+        self.write_list(kind::FACTS, &facts)?;
+        let late_exits = std::mem::take(&mut self.late_exits);
+        self.write_list(kind::LATE_EXITS, &late_exits)?;
+        if !self.chunk.is_empty() {
+            let seqs = self.chunk.seqs();
+            let (count, time_ns) = (self.chunk.len() as u32, self.chunk.time_span());
+            self.frames
+                .write(Label { kind: kind::CALLS, first: seqs.start.0, count, time_ns }, &self.chunk.encode())?;
+            self.chunk = Chunk::starting_at(seqs.end);
+        }
+        self.write_list(kind::FACTS, &end)
+    }
+
+    fn write_list(&mut self, kind: u32, list: &[impl Serialize]) -> Result<()> {
+        if list.is_empty() { Ok(()) } else { self.frames.write(Label { kind, ..Label::default() }, &list) }
+    }
+
+    fn flush_blobs(&mut self) -> Result<()> {
+        let (first, pack) = self.blobs.take();
+        if pack.is_empty() {
+            return Ok(());
+        }
+        self.frames.write(Label { kind: kind::BLOBS, first, count: pack.len() as u32, ..Label::default() }, &pack)
+    }
+}
