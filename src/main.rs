@@ -1,0 +1,38 @@
+//! The command line: one file for each verb.
+
+use clap::{Parser, Subcommand};
+use hiptape_formats::text::printable;
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+/// Bad usage or an unreadable file, for every command.
+const EXIT_ERROR: u8 = 2;
+
+#[derive(Parser)]
+#[command(
+    version,
+    about,
+    after_help = "Example:\n  hiptape record -o run.hiptape -- ./program\n  hiptape view run.hiptape"
+)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {}
+
+fn run(verb: Verb) -> anyhow::Result<ExitCode> {
+    match verb {}
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse().verb).unwrap_or_else(|error| {
+        // The reader has seen enough, as `head` does.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("hiptape: {}", printable(&format!("{error:#}")));
+        ExitCode::from(EXIT_ERROR)
+    })
+}
