@@ -1,7 +1,21 @@
 # shellcheck shell=bash
 # Builds the cached Debian root that tests/with-rocm runs commands in.
 
-rocm_packages=(binutils g++ hipcc libamdhip64-dev libhsa-runtime-dev libmiopen-dev libmiopen1-tests)
+# Usage: rocm_packages MAJOR. Prints the root's packages, separated by commas.
+rocm_packages() {
+    local packages=(binutils g++ gfortran procps python3 zstd
+        hipcc libamdhip64-dev libhsa-runtime-dev libmiopen-dev libmiopen1-tests libroctx-dev)
+    case $1 in
+        7) packages+=(hipfort librocblas5-bench) ;;
+        6) packages+=(librocblas4-bench libggml0-backend-hip llama.cpp-tools) ;;
+    esac
+    # These take 1.7 GB to fetch, so only the full suite gets them, in a root of its own.
+    if [[ $1 == 7 && ${HIPTAPE_TEST_FULL:-} == 1 ]]; then
+        packages+=(librocprim-tests librocrand1-tests)
+    fi
+    local IFS=,
+    echo "${packages[*]}"
+}
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -48,24 +62,23 @@ bootstrap_root() {
     # shellcheck disable=SC2016  # mmdebstrap passes the root as $1
     as_root mmdebstrap --variant=apt "${options[@]}" \
         --setup-hook='printf "Package: src:*roc* src:*hip* src:miopen\nPin: version '"$major"'.*\nPin-Priority: 990\n" >"$1/etc/apt/preferences.d/rocm"' \
-        --include="$(IFS=,; echo "${rocm_packages[*]}")" --aptopt='APT::Solver::Strict-Pinning "false"' \
+        --include="$(rocm_packages "$major")" --aptopt='APT::Solver::Strict-Pinning "false"' \
         sid "$root" "deb $mirror sid main" "deb $mirror experimental main"
 }
 
 # Usage: rocm_root CACHE MAJOR. Prints the root's path, after building it if need be.
 rocm_root() (
     set -e
-    local cache=$1 major=$2 root
-    root=$cache/rocm$major-$(echo "${rocm_packages[*]}" | cksum | cut -d' ' -f1)
+    folder=$1/rocm$2-$(rocm_packages "$2" | cksum | cut -d' ' -f1)
     need_commands bwrap:bubblewrap
-    mkdir -p "$cache"
-    exec 9>"$root.lock"
+    mkdir -p "$1"
+    exec 9>"$folder.lock"
     flock 9
-    if [[ ! -d $root ]]; then
-        echo "with-rocm: fetching ROCm $major into $root (once; about 700 MB to fetch, 4 GB on disk)" >&2
-        as_root rm -rf "$root.partial"
-        bootstrap_root "$root.partial" "$major" >&2
-        mv "$root.partial" "$root"
+    if [[ ! -d $folder ]]; then
+        echo "with-rocm: fetching ROCm $2 into $folder (once; a few minutes, and 4 GB of disk or more)" >&2
+        as_root rm -rf "$folder.partial"
+        bootstrap_root "$folder.partial" "$2" >&2
+        mv "$folder.partial" "$folder"
     fi
-    echo "$root"
+    echo "$folder"
 )

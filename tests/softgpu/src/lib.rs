@@ -1,1 +1,28 @@
-//! A software GPU: the HSA runtime that the real HIP runs on in the tests.
+//! A software GPU: the HSA runtime that the real HIP runs on in the tests. See docs/testing.md.
+//!
+//! `hsa` is the C interface, `memory` the GPU's view of the address space, and `isa` the gfx1100 interpreter.
+
+mod clock;
+mod code;
+mod dispatch;
+mod event;
+mod hsa;
+mod isa;
+mod memory;
+mod settings;
+
+/// Ends the process over something that the software GPU does not model, so that no test can pass by accident.
+fn stop(message: impl std::fmt::Display) -> ! {
+    eprintln!("softgpu: {message}");
+    std::process::abort()
+}
+
+fn spawn(name: &str, body: impl FnOnce() + Send + 'static) {
+    let body = move || {
+        // A thread that died quietly would look like a hung GPU.
+        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_err() {
+            std::process::abort()
+        }
+    };
+    std::thread::Builder::new().name(format!("softgpu-{name}")).spawn(body).expect("cannot start a thread");
+}

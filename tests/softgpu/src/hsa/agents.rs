@@ -1,0 +1,111 @@
+//! What the machine has: one CPU, and GPUs that describe themselves as a Radeon RX 7900 XTX does.
+
+use super::*;
+use crate::memory::{Devices, backing, heap};
+use crate::{clock, dispatch, settings::SETTINGS};
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Agent(pub u64);
+
+impl Agent {
+    pub const CPU: Self = Self(1);
+
+    pub fn gpu(device: usize) -> Self {
+        Self(device as u64 + 2)
+    }
+
+    pub fn device(self) -> Option<usize> {
+        (self.0 as usize).checked_sub(2).filter(|&device| device < SETTINGS.devices)
+    }
+}
+
+pub fn devices_of(agents: &[Agent]) -> Devices {
+    agents.iter().filter_map(|agent| agent.device()).map(Devices::one).fold(Devices::default(), Devices::with)
+}
+
+const ISA_NAME: &str = "amdgcn-amd-amdhsa--gfx1100";
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_init() -> Status {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(heap::shift_addresses);
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
+    match attribute {
+        2 => answer.is(clock::nanoseconds()),        // TIMESTAMP
+        3 => answer.is(1_000_000_000u64),            // TIMESTAMP_FREQUENCY
+        0x201 | 0x202 | 0x204 => answer.is(false),   // SVM_SUPPORTED, SVM_ACCESSIBLE_BY_DEFAULT, DMABUF_SUPPORTED
+        0x205 => answer.is(SETTINGS.virtual_memory), // VIRTUAL_MEM_API_SUPPORTED
+        _ => unknown("system", attribute),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_iterate_agents(visit: Visitor, data: usize) -> Status {
+    iterate(Agent::CPU.0..Agent::gpu(SETTINGS.devices).0, visit, data)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -> Status {
+    const HAS_IMAGES: u8 = 1 << 1;
+    let (device, node) = (agent.device(), agent.0 as u32 - 1);
+    match attribute {
+        0 => answer.text("gfx1100"),                   // NAME
+        4 => answer.is(0u32),                          // PROFILE: base
+        6 => answer.is(32u32),                         // WAVEFRONT_SIZE
+        7 => answer.is([1024u16; 3]),                  // WORKGROUP_MAX_DIM
+        8 => answer.is(1024u32),                       // WORKGROUP_MAX_SIZE
+        14 => answer.is(131072u32),                    // QUEUE_MAX_SIZE
+        17 => answer.is(u32::from(device.is_some())),  // DEVICE
+        18 => answer.is([32u32 << 10, 6 << 20, 0, 0]), // CACHE_SIZE
+        20 => answer.is::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { HAS_IMAGES } else { 0 })), // EXTENSIONS
+        21 | 22 => answer.is(1u16),                    // VERSION_MAJOR, VERSION_MINOR
+        0x3000 | 0x3001 => answer.is(16384u32),        // IMAGE_1D_MAX_ELEMENTS, and 1DA
+        0x3002 => answer.is(u32::MAX),                 // IMAGE_1DB_MAX_ELEMENTS
+        0x3003 | 0x3004 => answer.is([16384u32; 2]),   // IMAGE_2D_MAX_ELEMENTS, and 2DA
+        0x3007 => answer.is([16384u32, 16384, 8192]),  // IMAGE_3D_MAX_ELEMENTS
+        0x3008 => answer.is(8192u32),                  // IMAGE_ARRAY_MAX_LAYERS
+        0x3009..=0x300b => answer.is(64u32),           // the numbers of image and sampler handles
+        0x300c => answer.is(256u32),                   // IMAGE_LINEAR_ROW_PITCH_ALIGNMENT
+        0xa000 => answer.is(0x744cu32),                // CHIP_ID
+        0xa001 => answer.is(128u32),                   // CACHELINE_SIZE
+        0xa002 | 0xa014 => answer.is(SETTINGS.compute_units), // COMPUTE_UNIT_COUNT, and the cooperative one
+        0xa003 => answer.is(clock::SHADER_CLOCK_MHZ as u32), // MAX_CLOCK_FREQUENCY
+        0xa004 => answer.is(node),                     // DRIVER_NODE_ID
+        0xa006 => answer.is(node << 8),                // BDFID
+        0xa007 => answer.is(384u32),                   // MEMORY_WIDTH
+        0xa008 => answer.is(1250u32),                  // MEMORY_MAX_FREQUENCY
+        0xa009 => answer.text("Software GPU"),         // PRODUCT_NAME
+        0xa00a => answer.is(dispatch::WAVES_PER_COMPUTE_UNIT), // MAX_WAVES_PER_CU
+        0xa00b | 0xa10a => answer.is(2u32),            // NUM_SIMDS_PER_CU, NUM_SDMA_ENG
+        0xa00e => answer.is([0u64; 2]),                // HDP_FLUSH
+        0xa00f | 0xa012 => answer.is(0u32),            // DOMAIN, ASIC_REVISION
+        0xa010 => answer.is(true),                     // COOPERATIVE_QUEUES
+        0xa011 => answer.text(&format!("GPU-50f7690000000{node:03}")), // UUID
+        0xa013 => answer.is(false),                    // SVM_DIRECT_HOST_ACCESS
+        0xa015 => answer.is(device.map_or(0, backing::available)), // MEMORY_AVAIL
+        0xa016 => answer.is(clock::WALL_CLOCK_HZ),     // TIMESTAMP_FREQUENCY
+        0xa111 => answer.is(1u32),                     // NUM_XCC
+        0xa114 => answer.is(0u64),                     // MEMORY_PROPERTIES
+        0xa116 | 0xa117 => answer.is(256u64 << 20),    // SCRATCH_LIMIT_MAX, SCRATCH_LIMIT_CURRENT
+        _ => unknown("agent", attribute),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_agent_iterate_isas(agent: Agent, visit: Visitor, data: usize) -> Status {
+    iterate(agent.device().map(|_| 1).into_iter(), visit, data)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_isa_get_info_alt(_isa: u64, attribute: u32, answer: Answer) -> Status {
+    match attribute {
+        0 => answer.is(ISA_NAME.len() as u32 + 1), // NAME_LENGTH
+        1 => answer.text(ISA_NAME),                // NAME
+        _ => unknown("ISA", attribute),
+    }
+}

@@ -1,0 +1,6 @@
+//! The software GPU under the real HIP runtime and real ROCm libraries.
+
+mod faults;
+mod harness;
+mod memory;
+mod queues;
