@@ -1,5 +1,11 @@
 //! The command line: one file for each verb.
 
+mod api;
+mod dump;
+mod info;
+mod reading;
+mod stats;
+
 use clap::{Parser, Subcommand};
 use hiptape_formats::text::printable;
 use std::io::ErrorKind;
@@ -20,10 +26,20 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Verb {}
+enum Verb {
+    Info(info::Args),
+    Stats(stats::Args),
+    Dump(dump::Args),
+    Api(api::Args),
+}
 
 fn run(verb: Verb) -> anyhow::Result<ExitCode> {
-    match verb {}
+    match verb {
+        Verb::Info(args) => info::run(args),
+        Verb::Stats(args) => stats::run(args),
+        Verb::Dump(args) => dump::run(args),
+        Verb::Api(args) => api::run(args),
+    }
 }
 
 fn main() -> ExitCode {

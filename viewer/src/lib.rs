@@ -1,1 +1,11 @@
 //! Analyses of a trace, its text forms, the terminal viewer and the exports. Needs no ROCm.
+
+pub mod arguments;
+pub mod filter;
+pub mod follow;
+pub mod phrase;
+pub mod report;
+pub mod signature;
+pub mod source;
+pub mod totals;
+pub mod units;

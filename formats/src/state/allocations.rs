@@ -58,6 +58,12 @@ impl Allocations {
             .filter(|found| found.range().contains(&address))
     }
 
+    /// From the highest address down.
+    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Allocation> {
+        let below = self.alive.range(..range.end).rev().map(|(_, found)| found);
+        below.take_while(move |found| found.range().end > range.start)
+    }
+
     /// The host's address for memory that the GPU sees at another one; any other address as it is.
     pub fn unalias(&self, address: u64) -> u64 {
         let Some((alias, start)) = self.aliases.range(..=address).next_back() else { return address };
@@ -80,7 +86,7 @@ impl Allocations {
             return;
         }
         // Whatever lay there went away with its owner: a module, a graph, a pool.
-        while let Some((&start, _)) = self.alive.range(..end).next_back().filter(|(_, old)| old.range().end > address) {
+        for start in self.overlapping(address..end).map(|old| old.address).collect::<Vec<_>>() {
             self.remove(start);
         }
         let number = self.counts.entry(kind).or_default();

@@ -1,0 +1,21 @@
+use crate::reading::{FormOption, print};
+use hiptape_viewer::{report::info, source::Source};
+use std::{path::PathBuf, process::ExitCode};
+
+/// Print what was recorded, on which devices, how it ended, and what the file holds
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hiptape info run.hiptape")]
+pub struct Args {
+    /// The trace
+    file: PathBuf,
+    #[command(flatten)]
+    form: FormOption,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let source = Source::open(&args.file)?;
+    print(|out| {
+        info::write(out, &source, args.form.form())?;
+        Ok(source.trace.shortfall())
+    })
+}

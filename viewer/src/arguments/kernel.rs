@@ -1,0 +1,81 @@
+//! A kernel's arguments: laid out by its metadata, and typed by its demangled name.
+
+use super::{Decoder, Shown, float, hex};
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::SymbolId;
+use hiptape_formats::trace::SymbolKind;
+
+impl Decoder<'_> {
+    pub(super) fn kernel_args(&self, symbol: Option<SymbolId>, bytes: &[u8]) -> Shown {
+        let source = self.seen.source;
+        let known = symbol.and_then(|id| Some((id, &source.trace.facts.symbols.get(&id)?.kind)));
+        let Some((symbol, SymbolKind::Kernel { args: Some(layout) })) = known else { return self.untyped(bytes) };
+        let signature = source.signature(symbol);
+        // The compiler drops or splits some parameters, and the types then belong to other arguments.
+        let types = if signature.params.len() == layout.len() { signature.params.as_slice() } else { &[] };
+        let args = layout.iter().enumerate().map(|(index, arg)| {
+            let ty = types.get(index).map_or("", String::as_str);
+            let value = match bytes.get(arg.range()).filter(|bytes| self.spend(1 + bytes.len() / 8)) {
+                Some(bytes) if arg.is_pointer() || ty.ends_with('*') => self.pointer(word(bytes), false),
+                Some(bytes) => scalar(ty, bytes).unwrap_or_else(|| self.untyped(bytes)),
+                None => Shown::Raw("?".into()),
+            };
+            let label = arg.name.clone().unwrap_or_else(|| ty.into());
+            (if label.is_empty() { format!("[{index}]") } else { label }, value)
+        });
+        Shown::KernelArgs(args.collect())
+    }
+
+    /// Bytes of no known type, as words, among which pointers show by their allocation.
+    pub(super) fn untyped(&self, bytes: &[u8]) -> Shown {
+        let one = |bytes: &[u8]| match self.pointer(word(bytes), false) {
+            object @ Shown::Object { .. } if bytes.len() == 8 => object,
+            _ if word(bytes) < 1 << 24 => Shown::Unsigned(word(bytes)),
+            _ => Shown::Raw(format!("{:#x}", word(bytes))),
+        };
+        match bytes.len() {
+            1..=8 => one(bytes),
+            ..=4096 => Shown::List(bytes.chunks(8).map(one).collect()),
+            _ => hex(bytes),
+        }
+    }
+}
+
+fn scalar(ty: &str, bytes: &[u8]) -> Option<Shown> {
+    let unused = 64 - 8 * Some(bytes.len()).filter(|len| (1..=8).contains(len))?;
+    let value = word(bytes);
+    Some(match ty {
+        "bool" => Shown::Bool(value != 0),
+        "float" | "double" => float(bytes),
+        "__half" | "_Float16" | "half" | "c10::Half" => float(&half_to_f32(value as u16).to_le_bytes()),
+        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => float(&((value as u32) << 16).to_le_bytes()),
+        "char" | "signed char" | "short" | "int" | "long" | "long long" => {
+            Shown::Signed((value as i64) << unused >> unused)
+        }
+        _ if ty.starts_with("unsigned ") => Shown::Unsigned(value),
+        _ => return None,
+    })
+}
+
+fn half_to_f32(bits: u16) -> f32 {
+    let (sign, rest) = (u32::from(bits >> 15) << 31, u32::from(bits & 0x7fff) << 13);
+    if bits & 0x7c00 == 0x7c00 {
+        f32::from_bits(sign | 0x7f80_0000 | rest)
+    } else {
+        f32::from_bits(sign | rest) * 2f32.powi(127 - 15)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scalars_follow_their_type() {
+        assert_eq!(scalar("int", &[0xff; 4]), Some(Shown::Signed(-1)));
+        assert_eq!(scalar("unsigned short", &[0xff; 2]), Some(Shown::Unsigned(65535)));
+        assert_eq!(scalar("float", &0.1f32.to_le_bytes()), Some(Shown::Float(0.1)));
+        assert_eq!(scalar("__half", &0xbe00u16.to_le_bytes()), Some(Shown::Float(-1.5)));
+        assert_eq!(scalar("Params", &[0; 8]), None);
+    }
+}

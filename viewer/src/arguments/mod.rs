@@ -1,0 +1,246 @@
+//! Decodes a call's arguments and result. A new kind of value is one more arm in [`Decoder::value`].
+
+mod kernel;
+mod shown;
+
+pub use shown::{Shown, json_object};
+
+use crate::follow::{Ending, Seen, handles};
+use crate::phrase::{Phrase, Tone};
+use crate::units;
+use hiptape_formats::api::{Direction, Expr, Role, Type, Value};
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::HandleTypeId;
+use hiptape_formats::trace::Blocks;
+use std::cell::Cell;
+
+/// Pointers may share a block, so a small call could otherwise decode to any size.
+const MAX_VALUES: usize = 1 << 18;
+
+#[derive(Clone, Debug)]
+pub struct Decoded {
+    pub name: String,
+    pub args: Vec<(String, Shown)>,
+    /// `None` if it returned nothing.
+    pub result: Option<Shown>,
+    pub ending: Ending,
+}
+
+impl Decoded {
+    pub fn of(seen: &Seen) -> Self {
+        let (model, function) = (seen.model(), seen.function);
+        let decoder = Decoder { seen, budget: Cell::new(MAX_VALUES) };
+        let args = model.arguments(function, seen.call.args);
+        let result = seen.call.result(function).filter(|result| !result.is_empty()).map(|result| {
+            match function.returns_status {
+                true => Shown::Constant(model.status_name(function.library, word(result))),
+                false => decoder.value(model.result(function, result), true),
+            }
+        });
+        let args = args.map(|(param, value)| (param.name.clone(), decoder.value(value, false))).collect();
+        Self { name: function.name.clone(), args, result, ending: seen.ending }
+    }
+
+    pub fn name_tone(&self) -> Tone {
+        match self.ending {
+            Ending::Succeeded => Tone::Strong,
+            Ending::Unfinished => Tone::Warning,
+            Ending::Failed(_) | Ending::Threw => Tone::Error,
+        }
+    }
+
+    /// `hipFree(ptr=dev1)`
+    pub fn invocation(&self) -> Phrase {
+        let mut phrase = Phrase::of(self.name_tone(), &self.name);
+        shown::write_members(&mut phrase, ["(", ")"], &self.args);
+        phrase
+    }
+
+    /// ` = hipSuccess`
+    pub fn outcome(&self) -> Phrase {
+        match (self.ending, &self.result) {
+            (Ending::Unfinished, _) => Phrase::of(Tone::Warning, " <unfinished>"),
+            (Ending::Threw, _) => Phrase::of(Tone::Error, " <threw an exception>"),
+            (Ending::Failed(_), Some(status)) => Phrase::of(Tone::Error, format!(" = {}", status.phrase())),
+            (_, Some(result)) => Phrase::of(Tone::Faint, " = ").then(result.phrase()),
+            (_, None) => Phrase::default(),
+        }
+    }
+
+    pub fn mentions(&self, mut test: impl FnMut(&str) -> bool) -> bool {
+        self.args.iter().map(|(_, value)| value).chain(&self.result).any(|value| value.mentions(&mut test))
+    }
+}
+
+struct Decoder<'a> {
+    seen: &'a Seen<'a>,
+    budget: Cell<usize>,
+}
+
+impl Decoder<'_> {
+    /// `written` says that the call produced the value, so that it means what it did at the call's end.
+    fn value(&self, value: Value, written: bool) -> Shown {
+        let (address, inputs) = (value.word(), self.seen.call.inputs);
+        let kernel_args = |kernel: &Expr| {
+            let symbol = kernel.eval(value.scope, &self.seen.call.memory()).and_then(|kernel| inputs.symbol(kernel));
+            inputs.kernel_args(address).map(|bytes| self.kernel_args(symbol, bytes))
+        };
+        let by_role = match value.role() {
+            _ if !self.spend(1) => Some(Shown::Raw("...".into())),
+            Role::Flags(names) => Some(flags(names, address)),
+            Role::Token => Some(hex(value.bytes)),
+            Role::Kernel | Role::Variable => self.symbol(address),
+            Role::SymbolName { .. } => self.symbol(address).or_else(|| self.text(address)),
+            Role::Text | Role::OutputPath => self.text(address),
+            Role::CodeFile => self.text(address).or_else(|| self.code(address)),
+            Role::Code => self.code(address),
+            Role::KernelParams { kernel } | Role::KernelExtra { kernel } => kernel_args(kernel),
+            Role::KernelBytes { .. } => inputs.kernel_args(address).map(|bytes| self.untyped(bytes)),
+            Role::Address | Role::Allocation if value.bytes.len() == 8 => Some(self.pointer(address, written)),
+            Role::Points { direction, count, .. } => self.pointees(value, *direction, count),
+            _ => None,
+        };
+        by_role.unwrap_or_else(|| self.by_type(value, written))
+    }
+
+    fn by_type(&self, value: Value, written: bool) -> Shown {
+        match value.ty {
+            Type::Void => Shown::Null,
+            Type::Bool => Shown::Bool(value.word() != 0),
+            Type::Char | Type::Int { signed: true, .. } => Shown::Signed(value.signed()),
+            Type::Int { .. } => Shown::Unsigned(value.word()),
+            Type::Float { .. } => float(value.bytes),
+            Type::Callback | Type::Pointer { .. } => self.pointer(value.word(), written),
+            Type::Array { of, .. } if **of == Type::Char => characters(value.bytes),
+            Type::Array { .. } => Shown::List(value.elements().map(|element| self.value(element, written)).collect()),
+            Type::Enum(id) => match value.model[*id].name_of(value.word()) {
+                Some(name) => Shown::Constant(name.into()),
+                None => Shown::Signed(value.signed()),
+            },
+            Type::Struct(id) if value.model[*id].name == "dim3" && value.bytes.len() == 12 => {
+                Shown::Dimensions([0, 4, 8].map(|at| word(&value.bytes[at..at + 4])))
+            }
+            Type::Struct(_) => {
+                let mut members = Vec::new();
+                for (field, member) in value.members().filter(|(field, _)| !field.name.starts_with("reserved")) {
+                    match self.value(member, written) {
+                        Shown::Struct(inner) if field.name.is_empty() => members.extend(inner),
+                        shown => members.push((field.name.clone(), shown)),
+                    }
+                }
+                Shown::Struct(members)
+            }
+            Type::Handle(ty) => self.handle(*ty, value.word(), written),
+        }
+    }
+
+    fn spend(&self, values: usize) -> bool {
+        self.budget.set(self.budget.get().saturating_sub(values));
+        self.budget.get() > 0
+    }
+
+    fn time(&self, written: bool) -> u64 {
+        self.seen.call.exit.filter(|_| written).map_or(self.seen.call.start_ns, |exit| exit.end_ns)
+    }
+
+    fn pointer(&self, address: u64, written: bool) -> Shown {
+        let process = self.seen.process;
+        let unaliased = process.state.allocations.unalias(address);
+        match process.allocation(unaliased, self.time(written)) {
+            Some((found, freed)) => Shown::Object {
+                name: found.to_string(),
+                offset: unaliased - found.address,
+                gone: freed.then_some("freed"),
+            },
+            None => Shown::address(address),
+        }
+    }
+
+    fn handle(&self, ty: HandleTypeId, value: u64, written: bool) -> Shown {
+        let (type_name, at_ns) = (self.seen.model()[ty].as_str(), self.time(written));
+        match (self.seen.process.handles.get(ty, value, at_ns), type_name, value) {
+            (Some(handle), ..) => Shown::Object {
+                name: format!("{}{}", handles::prefix(type_name), handle.number),
+                offset: 0,
+                gone: handle.destroyed_ns.filter(|destroyed| *destroyed < at_ns).map(|_| "destroyed"),
+            },
+            (None, "hipStream_t", 1) => Shown::Constant("hipStreamLegacy".into()),
+            (None, "hipStream_t", 2) => Shown::Constant("hipStreamPerThread".into()),
+            _ => Shown::address(value),
+        }
+    }
+
+    fn blocks(&self) -> [Blocks<'_>; 2] {
+        [self.seen.call.outputs(), self.seen.call.inputs]
+    }
+
+    fn symbol(&self, address: u64) -> Option<Shown> {
+        let symbol = self.blocks().iter().find_map(|blocks| blocks.symbol(address))?;
+        Some(Shown::Symbol(self.seen.source.signature(symbol).name.clone()))
+    }
+
+    fn text(&self, address: u64) -> Option<Shown> {
+        let bytes = self.blocks().iter().find_map(|blocks| blocks.pointee(address))?;
+        self.spend(bytes.len() / 64).then(|| Shown::Text(String::from_utf8_lossy(bytes).into()))
+    }
+
+    fn code(&self, address: u64) -> Option<Shown> {
+        let id = self.blocks().iter().find_map(|blocks| blocks.code(address))?;
+        let code = self.seen.source.trace.facts.codes.get(&id)?;
+        Some(Shown::Raw(format!("<{} of code for {}>", units::size(code.size), code.targets.join(" "))))
+    }
+
+    fn pointees(&self, value: Value, direction: Direction, count: &Expr) -> Option<Shown> {
+        let [outputs, inputs] = self.blocks().map(|blocks| blocks.pointee(value.word()));
+        let outputs = outputs.filter(|_| direction.is_written());
+        let block = outputs.or(inputs.filter(|_| direction.is_read()))?;
+        // Two arguments may point at one place with different lengths.
+        let block = value.pointee_size(&self.seen.call.memory()).and_then(|size| block.get(..size)).unwrap_or(block);
+        let shown = match value.ty {
+            _ if !self.spend(block.len() / 8) => return None,
+            Type::Pointer { to, .. } if **to == Type::Char => characters(block),
+            Type::Pointer { to, .. } if **to == Type::Void => self.untyped(block),
+            _ => {
+                let mut items: Vec<_> = value.pointees(block).map(|item| self.value(item, outputs.is_some())).collect();
+                if *count == Expr::Number(1) { items.pop()? } else { Shown::List(items) }
+            }
+        };
+        Some(if outputs.is_some() { Shown::Written(Box::new(shown)) } else { shown })
+    }
+}
+
+fn float(bytes: &[u8]) -> Shown {
+    Shown::Float(match bytes.len() {
+        // By way of its shortest decimal form, so that 0.1f does not show as 0.10000000149.
+        4 => f32::from_bits(word(bytes) as u32).to_string().parse().unwrap_or(f64::NAN),
+        _ => f64::from_bits(word(bytes)),
+    })
+}
+
+fn hex(bytes: &[u8]) -> Shown {
+    let digits: String = bytes.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
+    Shown::Raw(format!("<{digits}{}>", if bytes.len() > 64 { "..." } else { "" }))
+}
+
+fn characters(bytes: &[u8]) -> Shown {
+    let text = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+    str::from_utf8(text).map_or_else(|_| hex(bytes), |text| Shown::Text(text.into()))
+}
+
+fn flags(names: &[(String, u64)], value: u64) -> Shown {
+    if let Some((name, _)) = names.iter().find(|(_, bits)| *bits == value) {
+        return Shown::Constant(name.clone());
+    }
+    let (mut parts, mut rest) = (Vec::new(), value);
+    for (name, bits) in names {
+        if *bits != 0 && rest & bits == *bits {
+            parts.push(name.clone());
+            rest &= !bits;
+        }
+    }
+    if parts.is_empty() {
+        return Shown::Unsigned(value);
+    }
+    parts.extend((rest != 0).then(|| format!("{rest:#x}")));
+    Shown::Constant(parts.join("|"))
+}

@@ -1,0 +1,150 @@
+//! The one filter syntax of `view`, `dump`, `stats` and `export`. docs/reading.md describes it.
+
+mod parse;
+
+pub use parse::FilterError;
+
+use crate::arguments::Decoded;
+use crate::follow::{Ending, Seen, StreamId, Subject, Work};
+use hiptape_formats::ids::SymbolId;
+use std::ops::RangeInclusive;
+use wildmatch::WildMatch;
+
+/// Matches in any letter case: the whole text if it has a wildcard, else any part.
+#[derive(Clone, Debug)]
+enum Pattern {
+    Part(String),
+    Whole(WildMatch),
+}
+
+impl Pattern {
+    fn new(text: &str) -> Self {
+        match text.contains(['*', '?']) {
+            true => Self::Whole(WildMatch::new_case_insensitive(text)),
+            false => Self::Part(text.into()),
+        }
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        match self {
+            Self::Part(part) => text.as_bytes().windows(part.len()).any(|at| at.eq_ignore_ascii_case(part.as_bytes())),
+            Self::Whole(pattern) => pattern.matches(text),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    /// A function's or a kernel's name.
+    AnyName(Pattern),
+    Name(Pattern),
+    Kernel(Pattern),
+    /// Its number in the viewer, or its id in the system.
+    Thread(u64),
+    ThreadName(Pattern),
+    Pid(u64),
+    /// 0 is the null stream.
+    Stream(u64),
+    Library(hiptape_formats::api::Library),
+    Caller(Pattern),
+    Uses(String),
+    Errors,
+    Unfinished,
+    Duration(RangeInclusive<u64>),
+    Time(RangeInclusive<u64>),
+    Seq(RangeInclusive<u64>),
+    Depth(RangeInclusive<u64>),
+}
+
+#[derive(Clone, Debug)]
+struct Term {
+    negated: bool,
+    alternatives: Vec<Test>,
+}
+
+/// All of its terms must hold. The default one passes everything.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    text: String,
+    terms: Vec<Term>,
+}
+
+impl Filter {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.terms.is_empty()
+    }
+
+    pub fn passes_call(&self, seen: &Seen) -> bool {
+        self.passes(seen, None)
+    }
+
+    /// Work has its own kernel, stream and times, and is like its call in all else.
+    pub fn passes_work(&self, seen: &Seen, work: &Work) -> bool {
+        self.passes(seen, Some(work))
+    }
+
+    /// Whether the call passes, or any work that it queued.
+    pub fn passes_either(&self, seen: &Seen) -> bool {
+        let wants_only = |work: &Work| self.passes_work(seen, work) && work.ran_ns.is_some();
+        self.passes_call(seen) || !self.terms.iter().any(|term| term.negated) && seen.work.iter().any(wants_only)
+    }
+
+    fn passes(&self, seen: &Seen, work: Option<&Work>) -> bool {
+        self.terms.iter().all(|term| term.alternatives.iter().any(|test| test.holds(seen, work)) != term.negated)
+    }
+}
+
+impl Test {
+    fn holds(&self, seen: &Seen, work: Option<&Work>) -> bool {
+        let (call, facts) = (&seen.call, &seen.source.trace.facts);
+        let thread = &facts.threads[call.thread.index()];
+        let ran = work.and_then(|work| work.ran_ns.as_ref());
+        match self {
+            Self::AnyName(pattern) => pattern.matches(&seen.function.name) || has_kernel(pattern, seen, work),
+            Self::Name(pattern) => pattern.matches(&seen.function.name),
+            Self::Kernel(pattern) => has_kernel(pattern, seen, work),
+            Self::Thread(number) => [u64::from(call.thread.0) + 1, thread.tid.into()].contains(number),
+            Self::ThreadName(pattern) => pattern.matches(&thread.name),
+            Self::Pid(pid) => u64::from(facts.process_of(call.thread).pid) == *pid,
+            Self::Stream(sought) => {
+                let is_sought = |stream| match stream {
+                    StreamId::Null { .. } => *sought == 0,
+                    StreamId::Created { number, .. } => *sought != 0 && u64::from(number) == *sought,
+                    StreamId::PerThread { .. } => false,
+                };
+                work.map_or_else(|| seen.streams().any(is_sought), |work| is_sought(work.stream))
+            }
+            Self::Library(library) => seen.function.library == *library,
+            Self::Caller(pattern) => pattern.matches(seen.source.caller(call.caller)),
+            Self::Uses(sought) => Decoded::of(seen).mentions(|name| name.eq_ignore_ascii_case(sought)),
+            Self::Errors => seen.is_error(),
+            Self::Unfinished => seen.ending == Ending::Unfinished,
+            Self::Duration(range) => {
+                work.map_or(call.duration_ns(), Work::duration_ns).is_some_and(|duration| range.contains(&duration))
+            }
+            Self::Time(range) => {
+                let own = call.start_ns..call.exit.map_or(u64::MAX, |exit| exit.end_ns);
+                let time = ran.unwrap_or(&own);
+                time.start <= *range.end() && time.end >= *range.start()
+            }
+            Self::Seq(range) => range.contains(&call.seq.0),
+            Self::Depth(range) => range.contains(&call.depth.into()),
+        }
+    }
+}
+
+fn has_kernel(pattern: &Pattern, seen: &Seen, work: Option<&Work>) -> bool {
+    let fits = |symbol: SymbolId| {
+        let signature = seen.source.signature(symbol);
+        let mangled = || seen.source.trace.facts.symbols.get(&symbol).map_or("", |symbol| &symbol.name);
+        let is_mangled =
+            matches!(pattern, Pattern::Part(part) if part.starts_with("_Z") && mangled().starts_with(part));
+        pattern.matches(&signature.name) || pattern.matches(&signature.short) || is_mangled
+    };
+    let runs = |work: &Work| matches!(work.subject, Subject::Kernel(Some(symbol)) if fits(symbol));
+    work.map_or_else(|| seen.kernels().any(fits) || seen.work.iter().any(runs), runs)
+}

@@ -1,0 +1,164 @@
+//! Reads a filter, and points at any mistake in it.
+
+use super::{Filter, Pattern, Term, Test};
+use crate::units::parse_duration;
+use hiptape_formats::api::Library;
+use hiptape_formats::text::printable;
+use std::fmt;
+use std::ops::{Range, RangeInclusive};
+use unicode_width::UnicodeWidthStr;
+
+const KEYS: &str = "name, kernel, thread, pid, stream, library, caller, uses, duration, time, seq and depth";
+const COMPARISONS: [char; 4] = [':', '=', '<', '>'];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FilterError {
+    text: String,
+    /// The bytes of the filter that are wrong.
+    pub place: Range<usize>,
+    pub message: String,
+}
+
+impl fmt::Display for FilterError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [before, wrong] = [0..self.place.start, self.place.clone()].map(|part| printable(&self.text[part]).width());
+        let (message, text) = (printable(&self.message), printable(&self.text));
+        write!(f, "{message}\n  {text}\n  {}{}", " ".repeat(before), "^".repeat(wrong.max(1)))
+    }
+}
+
+impl std::error::Error for FilterError {}
+
+/// The part of the filter that is wrong, and why.
+type Parsed<'a, T> = Result<T, (&'a str, String)>;
+
+impl std::str::FromStr for Filter {
+    type Err = FilterError;
+
+    fn from_str(text: &str) -> Result<Self, FilterError> {
+        let terms = split_terms(text).and_then(|terms| terms.into_iter().map(term).collect());
+        terms.map(|terms| Self { text: text.trim().into(), terms }).map_err(|(part, message)| {
+            let start = part.as_ptr().addr() - text.as_ptr().addr();
+            FilterError { text: text.into(), place: start..start + part.len(), message }
+        })
+    }
+}
+
+/// Splits at the separators that are outside quotes.
+fn split_unquoted(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterator<Item = &str> {
+    let mut quoted = false;
+    text.split(move |c| {
+        quoted ^= c == '"';
+        !quoted && is_separator(c)
+    })
+}
+
+/// Splits at spaces, but for those around an operator and before a unit: `duration > 1 ms` is one term.
+fn split_terms(text: &str) -> Parsed<'_, Vec<&str>> {
+    if let Some(at) = text.rfind('"').filter(|_| text.matches('"').count() % 2 == 1) {
+        return Err((&text[at..], "this quote is not closed".into()));
+    }
+    let mut terms: Vec<Range<usize>> = Vec::new();
+    for word in split_unquoted(text, char::is_whitespace).filter(|word| !word.is_empty()) {
+        let start = word.as_ptr().addr() - text.as_ptr().addr();
+        let continues = |last: &str| {
+            let is_unit = || {
+                last.ends_with(|c: char| c.is_ascii_digit()) && {
+                    let unit = word.split(['.', ',']).next().unwrap_or(word);
+                    unit.starts_with(char::is_alphabetic) && parse_duration(&format!("1{unit}")).is_ok()
+                }
+            };
+            let is_open =
+                last.ends_with([':', '=', ',']) || last.ends_with(['<', '>']) && last.matches(['<', '>']).count() == 1;
+            is_open || word.starts_with(COMPARISONS) || word.starts_with(',') || is_unit()
+        };
+        match terms.last_mut() {
+            Some(last) if continues(&text[last.clone()]) => last.end = start + word.len(),
+            _ => terms.push(start..start + word.len()),
+        }
+    }
+    Ok(terms.into_iter().map(|term| &text[term]).collect())
+}
+
+fn term(text: &str) -> Parsed<'_, Term> {
+    let (negated, text) = text.strip_prefix(['!', '-']).map_or((false, text), |rest| (true, rest));
+    // A C++ name has colons of its own.
+    let is_key_end = |at: &usize| !text[*at..].starts_with("::") && !text.starts_with('"');
+    let (key, rest) = text.split_at(text.find(COMPARISONS).filter(is_key_end).unwrap_or(0));
+    let (operator, values) = match key {
+        "" => rest.split_at(0),
+        _ => rest.split_at(if rest[1..].starts_with('=') { 2 } else { 1 }),
+    };
+    let values = split_unquoted(values, |c| c == ',').map(|value| value.trim().trim_matches('"'));
+    let alternatives = values.map(|value| test(key.trim_end(), operator, value)).collect::<Parsed<_>>()?;
+    Ok(Term { negated, alternatives })
+}
+
+fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test> {
+    let (lower, pattern) = (value.to_lowercase(), Pattern::new(value));
+    let number = |prefix: &str, example: &str| {
+        let digits = lower.strip_prefix(prefix).unwrap_or(&lower).trim();
+        digits.parse().map_err(|_| (value, format!("expected a number, as in {example}")))
+    };
+    let integer = |text: &str| text.trim().trim_start_matches('#').parse().map_err(|_| "expected a number".into());
+    let test = match key.to_lowercase().as_str() {
+        "duration" | "dur" => return range(operator, value, parse_duration, false).map(Test::Duration),
+        "time" => return range(operator, value, parse_duration, true).map(Test::Time),
+        "seq" => return range(operator, value, integer, true).map(Test::Seq),
+        "depth" => return range(operator, value, integer, true).map(Test::Depth),
+        "" if ["errors", "error", "failed"].contains(&lower.as_str()) => Test::Errors,
+        "" if lower == "unfinished" => Test::Unfinished,
+        "" if ["and", "or", "not", "&&", "||"].contains(&lower.as_str()) => {
+            return Err((value, "join terms with a space, list alternatives with commas, and negate with !".into()));
+        }
+        "" if value.starts_with(COMPARISONS) => return Err((value, format!("a key is missing; the keys are {KEYS}"))),
+        "" => Test::AnyName(pattern),
+        "name" | "function" => Test::Name(pattern),
+        "kernel" => Test::Kernel(pattern),
+        "thread" | "tid" => number("thread", "").map_or(Test::ThreadName(pattern), Test::Thread),
+        "pid" | "process" => Test::Pid(number("", "pid:4711")?),
+        "stream" if ["null", "default"].contains(&lower.as_str()) => Test::Stream(0),
+        "stream" => Test::Stream(number("stream", "stream:2, or stream:null")?),
+        "library" | "lib" => match Library::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(value)) {
+            Some(library) => Test::Library(library),
+            None => {
+                return Err((
+                    value,
+                    "the libraries are HIP, MIOpen and hipDNN; for one that calls them, use caller:".into(),
+                ));
+            }
+        },
+        "caller" => Test::Caller(pattern),
+        "uses" => Test::Uses(value.into()),
+        _ => return Err((key, format!("`{key}` is no key; the keys are {KEYS}"))),
+    };
+    match operator {
+        _ if value.is_empty() => Err((value, "a value is missing".into())),
+        "" | ":" | "=" | "==" => Ok(test),
+        _ => Err((operator, format!("`{key}` takes a colon, as in {key}:{value}"))),
+    }
+}
+
+fn range<'a>(
+    operator: &'a str,
+    value: &'a str,
+    parse: impl Fn(&str) -> Result<u64, String>,
+    may_be_exact: bool,
+) -> Parsed<'a, RangeInclusive<u64>> {
+    let bound = |text: &'a str| parse(text).map_err(|message| (text, message));
+    let open_or = |text: &'a str, open| if text.trim().is_empty() { Ok(open) } else { bound(text) };
+    let range = match (operator, value.split_once("..")) {
+        (">", _) => bound(value)?.saturating_add(1)..=u64::MAX,
+        (">=", _) => bound(value)?..=u64::MAX,
+        ("<", _) => 0..=bound(value)?.saturating_sub(1),
+        ("<=", _) => 0..=bound(value)?,
+        (_, Some((from, to))) => open_or(from, 0)?..=open_or(to, u64::MAX)?,
+        _ if value.starts_with(['<', '>']) => {
+            let (operator, value) = value.split_at(if value[1..].starts_with('=') { 2 } else { 1 });
+            return range(operator, value, parse, may_be_exact);
+        }
+        _ if may_be_exact => bound(value)?..=bound(value)?,
+        _ => return Err((value, "expected a bound or a range, as in duration>1ms or duration:1ms..5ms".into())),
+    };
+    if range.is_empty() { Err((value, "this range ends before it begins".into())) } else { Ok(range) }
+}

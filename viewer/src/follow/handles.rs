@@ -1,0 +1,114 @@
+//! Short names for handles, such as `stream1`, which are the same in every run of a program.
+
+use hiptape_formats::api::{Model, Role, Type, Value};
+use hiptape_formats::ids::HandleTypeId;
+use hiptape_formats::trace::Call;
+use rustc_hash::FxHashMap;
+
+/// Destroyed handles keep their names, to show a later use, until there are this many.
+const MAX_DESTROYED: usize = 1 << 14;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Handle {
+    /// Counts the process's handles of this type, from 1.
+    pub number: u32,
+    pub destroyed_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Slot {
+    handle: Handle,
+    created_ns: u64,
+    /// Another thread may destroy the value's last owner while this one is being created.
+    previous: Option<Handle>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Handles {
+    slots: FxHashMap<(HandleTypeId, u64), Slot>,
+    counts: FxHashMap<HandleTypeId, u32>,
+    destroyed: usize,
+}
+
+impl Handles {
+    pub fn get(&self, ty: HandleTypeId, value: u64, at_ns: u64) -> Option<Handle> {
+        let slot = self.slots.get(&(ty, value))?;
+        Some(slot.previous.filter(|_| at_ns < slot.created_ns).unwrap_or(slot.handle))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Names what a successful call handed out, and notes what it destroyed.
+    pub(super) fn follow(&mut self, model: &Model, call: &Call) {
+        let function = &model[call.function];
+        model.arguments(function, call.args).for_each(|(_, value)| self.visit(value, call, false));
+        call.result(function).into_iter().for_each(|result| self.visit(model.result(function, result), call, true));
+    }
+
+    fn visit(&mut self, value: Value, call: &Call, is_output: bool) {
+        value.for_each_reference(&mut |value| match (value.ty, value.role()) {
+            _ if value.word() == 0 => {}
+            (Type::Handle(ty), Role::Destroyed) => self.destroy((*ty, value.word()), call.start_ns),
+            (Type::Handle(ty), role) if is_output => {
+                let end_ns = call.exit.map_or(0, |exit| exit.end_ns);
+                self.name((*ty, value.word()), matches!(role, Role::New), end_ns);
+            }
+            (_, Role::Points { direction, .. }) if direction.is_written() => {
+                let block = call.outputs().pointee(value.word()).unwrap_or_default();
+                value.pointees(block).for_each(|element| self.visit(element, call, true));
+            }
+            _ => {}
+        });
+    }
+
+    fn name(&mut self, key: (HandleTypeId, u64), is_new: bool, created_ns: u64) {
+        let previous = self.slots.get(&key).map(|slot| slot.handle);
+        // The small values stand for the default streams.
+        if key.1 > 2 && (is_new || previous.is_none_or(|handle| handle.destroyed_ns.is_some())) {
+            let number = self.counts.entry(key.0).or_default();
+            *number = number.wrapping_add(1);
+            let handle = Handle { number: *number, destroyed_ns: None };
+            self.slots.insert(key, Slot { handle, created_ns, previous });
+        }
+    }
+
+    fn destroy(&mut self, key: (HandleTypeId, u64), at_ns: u64) {
+        self.destroyed += 1;
+        if self.destroyed > MAX_DESTROYED.max(self.slots.len() / 2) {
+            self.slots.retain(|_, slot| slot.handle.destroyed_ns.is_none());
+            self.destroyed = 0;
+        }
+        if let Some(slot) = self.slots.get_mut(&key).filter(|slot| slot.created_ns <= at_ns) {
+            slot.handle.destroyed_ns.get_or_insert(at_ns);
+        }
+    }
+}
+
+/// Whether a value of this type can hand out or destroy a handle.
+pub(super) fn changes_handles(model: &Model, ty: &Type, role: &Role) -> bool {
+    match (ty, role) {
+        (_, Role::Destroyed) => true,
+        (Type::Pointer { to, .. }, Role::Points { direction, .. }) => direction.is_written() && !model.is_plain(to),
+        _ => false,
+    }
+}
+
+/// `hipStream_t` is `stream`, and `miopenTensorDescriptor_t` is `tensorDescriptor`.
+pub fn prefix(type_name: &str) -> String {
+    let bare = match type_name {
+        "hipGraphNode_t" => "node",
+        "hipGraphExec_t" => "exec",
+        "hipMemPool_t" => "pool",
+        "hipCtx_t" => "context",
+        "hipMemGenericAllocationHandle_t" => "physical",
+        "miopenHandle_t" => "miopen",
+        "hipdnnHandle_t" => "hipdnn",
+        _ => {
+            ["hipdnn", "hip", "miopen"].iter().find_map(|library| type_name.strip_prefix(library)).unwrap_or(type_name)
+        }
+    };
+    let mut letters = bare.trim_end_matches("_t").chars();
+    letters.next().map(|first| first.to_ascii_lowercase()).into_iter().chain(letters).collect()
+}

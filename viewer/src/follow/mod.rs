@@ -1,0 +1,183 @@
+//! Follows a trace's calls in order, and shows each with what its handles and addresses meant at the time.
+
+pub mod handles;
+mod process;
+mod work;
+
+pub use handles::Handles;
+pub use process::{Change, Process};
+pub use work::{StreamId, Subject, Work};
+
+use crate::source::Source;
+use anyhow::Result;
+use hiptape_formats::api::{Action, Function, Library, Model, Type};
+use hiptape_formats::ids::{ProcessId, SymbolId};
+use hiptape_formats::state::Step;
+use hiptape_formats::trace::Call;
+use std::ops::ControlFlow;
+
+const NOT_READY: u64 = 600;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Succeeded,
+    Failed(u64),
+    /// An exception ended it.
+    Threw,
+    Unfinished,
+}
+
+/// A call in its setting.
+pub struct Seen<'a> {
+    pub source: &'a Source,
+    pub call: Call<'a>,
+    pub function: &'a Function,
+    pub ending: Ending,
+    pub process_id: ProcessId,
+    /// As the call left it.
+    pub process: &'a Process,
+    /// Empty for a call that another HIP call encloses.
+    pub steps: &'a [Step],
+    pub work: &'a [Work],
+    pub changes: &'a [Change],
+}
+
+impl Seen<'_> {
+    pub fn model(&self) -> &Model {
+        &self.source.trace.model
+    }
+
+    pub fn is_error(&self) -> bool {
+        matches!(self.ending, Ending::Failed(_) | Ending::Threw)
+    }
+
+    /// The kernels that it launches or puts into a graph.
+    pub fn kernels(&self) -> impl Iterator<Item = SymbolId> {
+        self.steps.iter().filter_map(|step| match step.action {
+            Action::Launches { kernel } => self.call.inputs.symbol(kernel),
+            _ => None,
+        })
+    }
+
+    /// The streams that it acts on or creates.
+    pub fn streams(&self) -> impl Iterator<Item = StreamId> {
+        let streams = self.steps.iter().filter_map(|step| match step.action {
+            Action::CreatesStream { stream: handle, .. } => Some(hiptape_formats::state::Stream::Created { handle }),
+            _ if matches!(step.destination, hiptape_formats::state::Destination::Node(_)) => None,
+            action => (self.function.stream.is_some() || action.is_work()).then_some(step.stream),
+        });
+        streams.map(|stream| self.process.stream_id(self.model(), stream))
+    }
+}
+
+/// A copy of one can resume from the same chunk later.
+#[derive(Clone, Default)]
+pub struct Follower {
+    processes: Vec<Process>,
+    /// For each thread and depth, whether a HIP call encloses the calls one deeper.
+    inside_hip: Vec<Vec<bool>>,
+    /// For each function, once it has been called.
+    changes_handles: Vec<Option<bool>>,
+    next_chunk: usize,
+}
+
+impl Follower {
+    pub fn next_chunk(&self) -> usize {
+        self.next_chunk
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
+    }
+
+    /// About how many entries a copy of it holds.
+    pub fn weight(&self) -> usize {
+        self.processes.iter().map(Process::weight).sum::<usize>() + self.inside_hip.len()
+    }
+
+    /// Visits the next chunk's calls. After a break, it stands at that call and cannot resume.
+    pub fn chunk<B>(
+        &mut self,
+        source: &Source,
+        mut visit: impl FnMut(&Seen) -> ControlFlow<B>,
+    ) -> Result<ControlFlow<B>> {
+        let (trace, model) = (&source.trace, &source.trace.model);
+        let chunk = trace.read_chunk(self.next_chunk)?;
+        self.next_chunk += 1;
+        self.processes.resize_with(trace.facts.processes.len(), Process::default);
+        self.inside_hip.resize_with(trace.facts.threads.len(), Vec::new);
+        self.changes_handles.resize(model.functions.len(), None);
+        let (mut work, mut changes) = (Vec::new(), Vec::new());
+        Ok(chunk.calls().try_for_each(|call| {
+            let function = &model[call.function];
+            let (ending, enclosed) = (ending_of(&call, function), self.is_enclosed(&call, function));
+            let process_id = trace.facts.threads[call.thread.index()].process;
+            let process = &mut self.processes[process_id.index()];
+            let steps = match enclosed {
+                true => Vec::new(),
+                false => process.state.steps(call.thread, model, function, call.args, &call.memory()),
+            };
+            work.clear();
+            changes.clear();
+            let status = call.status(function);
+            if !steps.is_empty() {
+                process.apply(&call, &steps, status.unwrap_or(u64::MAX), &mut changes);
+            }
+            if matches!(ending, Ending::Succeeded | Ending::Unfinished) {
+                steps.iter().filter(|step| step.runs()).for_each(|step| process.queue(model, step, &mut work));
+            }
+            let changes_handles = self.changes_handles[call.function.index()].get_or_insert_with(|| {
+                matches!(function.result.ty, Type::Handle(_))
+                    || function
+                        .params
+                        .iter()
+                        .any(|param| handles::changes_handles(model, &param.ty, &param.meaning.role))
+            });
+            if *changes_handles && status == Some(0) {
+                process.handles.follow(model, &call);
+            }
+            visit(&Seen {
+                source,
+                call,
+                function,
+                ending,
+                process_id,
+                process,
+                steps: &steps,
+                work: &work,
+                changes: &changes,
+            })
+        }))
+    }
+
+    fn is_enclosed(&mut self, call: &Call, function: &Function) -> bool {
+        let stack = &mut self.inside_hip[call.thread.index()];
+        stack.truncate(call.depth.into());
+        let enclosed = stack.last() == Some(&true);
+        stack.push(function.is_entry_point() && (enclosed || function.library == Library::Hip));
+        enclosed
+    }
+}
+
+fn ending_of(call: &Call, function: &Function) -> Ending {
+    match call.status(function) {
+        None if call.exit.is_none() => Ending::Unfinished,
+        None => Ending::Threw,
+        Some(0) => Ending::Succeeded,
+        Some(NOT_READY) if function.traits.polls => Ending::Succeeded,
+        Some(status) => Ending::Failed(status),
+    }
+}
+
+/// Visits every call, holding one chunk at a time. Returns why it stopped short of the recording's end, if it did.
+pub fn each_call(source: &Source, mut visit: impl FnMut(&Seen) -> Result<()>) -> Result<Option<String>> {
+    let mut follower = Follower::default();
+    for info in &source.trace.chunks {
+        match follower.chunk(source, |seen| visit(seen).map_or_else(ControlFlow::Break, ControlFlow::Continue)) {
+            Ok(ControlFlow::Continue(())) => {}
+            Ok(ControlFlow::Break(error)) => return Err(error),
+            Err(damage) => return Ok(Some(format!("{damage}; its first {} calls are intact", info.seqs.start))),
+        }
+    }
+    Ok(source.trace.shortfall())
+}

@@ -1,0 +1,124 @@
+//! What one process's handles and addresses stand for, as its calls go by.
+
+use super::{Handles, StreamId};
+use hiptape_formats::api::{Action, Model, Type};
+use hiptape_formats::ids::{Seq, SymbolId};
+use hiptape_formats::state::{Allocation, State, Step, Stream};
+use hiptape_formats::trace::{Call, Content};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// Freed allocations keep their names, to show a later use, until there are this many.
+const MAX_FREED: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Freed {
+    pub allocation: Allocation,
+    pub at_ns: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub state: State,
+    pub handles: Handles,
+    /// The kernel behind each host stub and function handle.
+    pub kernels: FxHashMap<u64, SymbolId>,
+    /// The call that made each live allocation, by its address, and when it began.
+    pub allocated_by: FxHashMap<u64, (Seq, u64)>,
+    freed: VecDeque<Freed>,
+    /// Allocations that another thread is about to free, whose address a running call will hand out again.
+    displaced: Vec<Freed>,
+}
+
+/// A change to the allocations that are alive.
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Allocated(Allocation),
+    Freed(Allocation),
+}
+
+impl Process {
+    /// The allocation that an address lay in at some time, and whether it had been freed by then.
+    pub fn allocation(&self, address: u64, at_ns: u64) -> Option<(Allocation, bool)> {
+        let holds = |freed: &&Freed| freed.allocation.range().contains(&address);
+        let displaced = self.displaced.iter().filter(|old| at_ns < old.at_ns).find(holds).map(|old| &old.allocation);
+        let alive = displaced.or_else(|| self.state.allocations.find(address)).map(|alive| (*alive, false));
+        alive.or_else(|| self.freed.iter().find(holds).map(|freed| (freed.allocation, freed.at_ns < at_ns)))
+    }
+
+    /// The number in the name of a handle of the type so named.
+    pub fn number(&self, model: &Model, type_name: &str, value: u64) -> Option<u32> {
+        let Type::Handle(ty) = model.type_named(type_name)? else { return None };
+        self.handles.get(*ty, value, u64::MAX).map(|handle| handle.number)
+    }
+
+    pub fn stream_id(&self, model: &Model, stream: Stream) -> StreamId {
+        let device = self.state.streams.device_of(stream);
+        match stream {
+            Stream::Null { .. } => StreamId::Null { device },
+            Stream::PerThread { thread, .. } => StreamId::PerThread { device, thread },
+            Stream::Created { handle } => {
+                StreamId::Created { device, number: self.number(model, "hipStream_t", handle).unwrap_or(0) }
+            }
+        }
+    }
+
+    /// About how many entries a copy of it holds.
+    pub(super) fn weight(&self) -> usize {
+        MAX_FREED + 2 * self.allocated_by.len() + self.handles.len() + self.kernels.len()
+    }
+
+    pub(super) fn apply(&mut self, call: &Call, steps: &[Step], status: u64, changes: &mut Vec<Change>) {
+        for block in call.inputs.iter() {
+            if let Content::Symbol(symbol) = block.content {
+                self.kernels.insert(block.address, symbol);
+            }
+        }
+        self.displaced.retain(|old| call.start_ns < old.at_ns);
+        let is_displaced = |step: &Step| {
+            let Action::Frees { address } = step.action else { return false };
+            self.displaced.iter().any(|old| old.allocation.address == address)
+        };
+        if steps.iter().any(is_displaced) {
+            return;
+        }
+        let before = self.at_stake(steps);
+        self.state.apply(call.thread, call.seq, steps, &call.memory(), status);
+        let after = self.at_stake(steps);
+        let missing_from = |list: &[Allocation], sought: &Allocation| {
+            list.binary_search_by_key(&sought.address, |found| found.address).map_or(true, |at| list[at] != *sought)
+        };
+        let allocates = steps.iter().any(|step| matches!(step.action, Action::Allocates { .. }));
+        for &allocation in before.iter().filter(|old| missing_from(&after, old)) {
+            changes.push(Change::Freed(allocation));
+            self.allocated_by.remove(&allocation.address);
+            if allocates {
+                self.displaced.push(Freed { allocation, at_ns: call.exit.map_or(0, |exit| exit.end_ns) });
+            } else {
+                self.freed.truncate(MAX_FREED - 1);
+                self.freed.push_front(Freed { allocation, at_ns: call.start_ns });
+            }
+        }
+        for &allocation in after.iter().filter(|new| missing_from(&before, new)) {
+            changes.push(Change::Allocated(allocation));
+            self.allocated_by.insert(allocation.address, (call.seq, call.start_ns));
+        }
+    }
+
+    /// The live allocations that these steps could make or end, by address.
+    fn at_stake(&self, steps: &[Step]) -> Vec<Allocation> {
+        let (mut found, allocations) = (Vec::new(), &self.state.allocations);
+        for step in steps {
+            match step.action {
+                Action::Allocates { address, size, .. } => {
+                    found.extend(allocations.overlapping(address..address.saturating_add(size)));
+                }
+                Action::Frees { address } => found.extend(allocations.find(address)),
+                Action::ResetsDevice => found.extend(allocations.iter()),
+                _ => {}
+            }
+        }
+        found.sort_unstable_by_key(|allocation: &Allocation| allocation.address);
+        found
+    }
+}

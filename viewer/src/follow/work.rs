@@ -1,0 +1,154 @@
+//! The work that a call gave to a stream.
+
+use super::Process;
+use crate::source::Source;
+use hiptape_formats::api::{Action, MemoryKind, Model, Region};
+use hiptape_formats::ids::{FunctionId, SymbolId, ThreadId};
+use hiptape_formats::state::Step;
+use std::fmt;
+use std::ops::Range;
+
+/// A stream of one process, by its name instead of its handle, which may be reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum StreamId {
+    Null {
+        device: u32,
+    },
+    /// `number` is 0 if the trace lacks its creation.
+    Created {
+        device: u32,
+        number: u32,
+    },
+    PerThread {
+        device: u32,
+        thread: ThreadId,
+    },
+}
+
+impl StreamId {
+    pub fn device(self) -> u32 {
+        let (Self::Null { device } | Self::Created { device, .. } | Self::PerThread { device, .. }) = self;
+        device
+    }
+}
+
+impl fmt::Display for StreamId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Null { .. } => write!(f, "null stream"),
+            Self::Created { number: 0, .. } => write!(f, "unknown stream"),
+            Self::Created { number, .. } => write!(f, "stream {number}"),
+            Self::PerThread { thread, .. } => write!(f, "thread {} stream", thread.index() + 1),
+        }
+    }
+}
+
+/// What a span or a total is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Subject {
+    Function(FunctionId),
+    Kernel(Option<SymbolId>),
+    Copy {
+        from_host: bool,
+        to_host: bool,
+    },
+    Fill,
+    /// Work of a graph launch that is not tied to one node.
+    Graph,
+}
+
+impl Subject {
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Function(_) => "call",
+            Self::Kernel(_) => "kernel",
+            Self::Copy { .. } => "copy",
+            Self::Fill => "fill",
+            Self::Graph => "graph",
+        }
+    }
+
+    pub fn name(self, source: &Source) -> String {
+        let side = |is_host| if is_host { "host" } else { "device" };
+        match self {
+            Self::Function(function) => source.trace.model[function].name.clone(),
+            Self::Kernel(Some(symbol)) => source.signature(symbol).name.clone(),
+            Self::Kernel(None) => "unknown kernel".into(),
+            Self::Copy { from_host, to_host } => format!("copy {} to {}", side(from_host), side(to_host)),
+            Self::Fill | Self::Graph => self.kind().into(),
+        }
+    }
+
+    /// For narrow places.
+    pub fn short_name(self, source: &Source) -> String {
+        let side = |is_host| if is_host { 'H' } else { 'D' };
+        match self {
+            Self::Kernel(Some(symbol)) => source.signature(symbol).short.clone(),
+            Self::Copy { from_host, to_host } => format!("copy {}to{}", side(from_host), side(to_host)),
+            _ => self.name(source),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Work {
+    pub subject: Subject,
+    pub stream: StreamId,
+    /// What a copy or a fill moves.
+    pub bytes: u64,
+    /// Its index in the launched graph.
+    pub node: Option<u32>,
+    /// When the device ran it, if the trace says.
+    pub ran_ns: Option<Range<u64>>,
+}
+
+impl Work {
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.ran_ns.as_ref().map(|ran| ran.end - ran.start)
+    }
+}
+
+impl Process {
+    /// What an action is and how many bytes it moves, if a device runs it.
+    pub fn subject_of(&self, action: &Action) -> Option<(Subject, u64)> {
+        let is_host = |region: &Region| match self.state.allocations.find(region.base) {
+            Some(found) => matches!(found.kind, MemoryKind::Pinned | MemoryKind::Registered),
+            None => region.base != 0,
+        };
+        match action {
+            Action::Launches { kernel } => Some((Subject::Kernel(self.kernels.get(kernel).copied()), 0)),
+            Action::Copies(copy) => {
+                Some((Subject::Copy { from_host: is_host(&copy.src), to_host: is_host(&copy.dst) }, copy.dst.bytes()))
+            }
+            Action::Fills(region) => Some((Subject::Fill, region.bytes())),
+            _ => None,
+        }
+    }
+
+    /// Adds what a step gives its stream to run, with no device times yet.
+    pub(super) fn queue(&self, model: &Model, step: &Step, out: &mut Vec<Work>) {
+        let mut push = |action: &Action, node| {
+            if let Some((subject, bytes)) = self.subject_of(action) {
+                out.push(Work { subject, stream: self.stream_id(model, step.stream), bytes, node, ran_ns: None });
+            }
+        };
+        let Action::LaunchesGraph { exec } = step.action else { return push(&step.action, None) };
+        let nodes = self.state.graphs.get(exec).into_iter().flat_map(|graph| graph.nodes.iter().zip(0..));
+        let mut budget = MAX_CHILD_NODES;
+        for (node, index) in nodes {
+            let mut pending = vec![node];
+            while let Some(node) = pending.pop() {
+                if !node.disabled {
+                    node.work.iter().for_each(|action| push(action, Some(index)));
+                    let children =
+                        node.child.as_ref().map_or(&[][..], |child| &child.nodes[..child.nodes.len().min(budget)]);
+                    budget -= children.len();
+                    pending.extend(children.iter().rev());
+                }
+            }
+        }
+    }
+}
+
+/// Graphs that embed each other twice at each level multiply out to any size.
+const MAX_CHILD_NODES: usize = 1 << 16;

@@ -1,0 +1,176 @@
+//! What was recorded, where, how it ended, and what the file holds. Reads no calls, so it is instant at any size.
+
+use super::{Form, write_json};
+use crate::phrase::{Phrase, Tone};
+use crate::source::Source;
+use crate::units::{self, counted};
+use hiptape_formats::trace::{Device, Outcome, Process, SymbolKind, Trace};
+use serde_json::{Value as Json, json};
+use std::collections::BTreeSet;
+use std::io::{Result, Write};
+
+pub fn write(out: &mut dyn Write, source: &Source, form: Form) -> Result<()> {
+    match form {
+        Form::Json => write_json(out, &json_of(&source.trace)),
+        Form::Text => write_fields(out, &fields(&source.trace)),
+    }
+}
+
+/// A label with its lines.
+pub type Field = (&'static str, Vec<Phrase>);
+
+pub fn write_fields(out: &mut dyn Write, fields: &[Field]) -> Result<()> {
+    for (label, lines) in fields {
+        for (index, line) in lines.iter().enumerate() {
+            writeln!(out, "{:13}{line}", if index == 0 { label } else { "" })?;
+        }
+    }
+    Ok(())
+}
+
+/// As a shell would take it.
+pub fn command_line(words: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-+=./,:@%".contains(c));
+    let quote =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from)
+}
+
+pub fn ending(trace: &Trace) -> Phrase {
+    let (tone, text) = match trace.facts.end.map(|end| end.outcome) {
+        Some(Outcome::Exited(0)) => (Tone::Good, "exited with status 0".into()),
+        Some(Outcome::Exited(status)) => (Tone::Error, format!("exited with status {status}")),
+        Some(Outcome::Killed(signal)) => (Tone::Error, format!("killed by {}", signal_name(signal))),
+        None => (Tone::Warning, "not yet, or the trace is cut off,".into()),
+    };
+    Phrase::of(tone, text).and(Tone::Plain, format!(" after {}", units::duration(trace.duration_ns())))
+}
+
+fn started(trace: &Trace) -> String {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(trace.header.started_unix_ns);
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// One line for each that differs, since the processes of one run mostly agree.
+fn distinct<I: Iterator<Item = String>>(trace: &Trace, lines: impl Fn(&Process) -> I) -> Vec<Phrase> {
+    let mut seen = BTreeSet::new();
+    trace.facts.processes.iter().flat_map(lines).filter(|line| seen.insert(line.clone())).map(Phrase::from).collect()
+}
+
+pub fn devices(trace: &Trace) -> Vec<Phrase> {
+    let line = |(index, device): (usize, Device)| {
+        let Device { name, target, memory, compute_units, pci } = device;
+        format!("{index}: {name}, {target}, {}, {compute_units} CUs, {pci}", units::size(memory))
+    };
+    distinct(trace, |process| process.devices.clone().into_iter().enumerate().map(line))
+}
+
+pub fn extent(trace: &Trace) -> Phrase {
+    let processes = match trace.facts.processes.len() {
+        1 => String::new(),
+        count => format!(" of {count} processes"),
+    };
+    let threads = counted(trace.facts.threads.len() as u64, "thread");
+    format!("{} on {threads}{processes}", units::count(trace.call_count())).into()
+}
+
+pub fn gaps(trace: &Trace) -> Vec<Phrase> {
+    trace.facts.gaps.iter().map(|gap| Phrase::of(Tone::Warning, gap)).collect()
+}
+
+fn targets(trace: &Trace) -> Vec<&str> {
+    let targets: BTreeSet<_> = trace.facts.codes.values().flat_map(|code| &code.targets).map(String::as_str).collect();
+    targets.into_iter().collect()
+}
+
+fn kernel_count(trace: &Trace) -> u64 {
+    trace.facts.symbols.values().filter(|symbol| matches!(symbol.kind, SymbolKind::Kernel { .. })).count() as u64
+}
+
+fn holds(trace: &Trace) -> Vec<Phrase> {
+    let (stored, raw) = trace.blob_sizes();
+    let contents = match trace.header.light {
+        true => "no buffer contents or code (--light), so it does not replay".into(),
+        false => format!("buffer contents and code: {}, stored in {}", units::size(raw), units::size(stored)),
+    };
+    let codes = counted(trace.facts.codes.len() as u64, "code object");
+    let code = format!("{} from {codes} for {}", counted(kernel_count(trace), "kernel"), targets(trace).join(", "));
+    let names = "the command line, the host's name and the paths of libraries".into();
+    [Some(contents), (!trace.facts.codes.is_empty()).then_some(code), Some(names)]
+        .into_iter()
+        .flatten()
+        .map(Phrase::from)
+        .collect()
+}
+
+fn fields(trace: &Trace) -> Vec<Field> {
+    let (header, facts) = (&trace.header, &trace.facts);
+    let process = |process: &Process| format!("{} {}", process.pid, command_line(&process.command)).into();
+    let libraries = distinct(trace, |process| {
+        let line = |(library, path): &(_, String)| {
+            let version = process.versions.get(library).map_or(String::new(), |version| format!(" {version}"));
+            format!("{}{version} at {path}", library.name())
+        };
+        process.libraries.iter().map(line).collect::<Vec<_>>().into_iter()
+    });
+    let variable = |(name, value)| format!("{name}={value}");
+    vec![
+        ("command", vec![command_line(&header.command).into()]),
+        ("ended", vec![ending(trace)]),
+        ("recorded", vec![format!("{} on {} by hiptape {}", started(trace), header.host, header.recorder).into()]),
+        ("calls", vec![extent(trace)]),
+        ("processes", facts.processes.iter().map(process).collect()),
+        ("devices", devices(trace)),
+        ("libraries", libraries),
+        ("environment", distinct(trace, |process| process.environment.clone().into_iter().map(variable))),
+        ("gaps", gaps(trace)),
+        ("size", vec![units::size(trace.size()).into()]),
+        ("holds", holds(trace)),
+    ]
+}
+
+fn json_of(trace: &Trace) -> Json {
+    let (header, facts) = (&trace.header, &trace.facts);
+    let process = |process: &Process| {
+        let libraries = process.libraries.iter().map(
+            |(library, path)| json!({"name": library.name(), "version": process.versions.get(library), "path": path}),
+        );
+        json!({
+            "pid": process.pid,
+            "parent_pid": process.parent_pid,
+            "command": process.command,
+            "libraries": libraries.collect::<Json>(),
+            "devices": process.devices,
+            "environment": process.environment,
+        })
+    };
+    let (stored, raw) = trace.blob_sizes();
+    json!({
+        "command": header.command,
+        "ended": facts.end.map(|end| match end.outcome {
+            Outcome::Exited(status) => json!({"status": status}),
+            Outcome::Killed(signal) => json!({"signal": signal, "name": signal_name(signal)}),
+        }),
+        "duration_ns": trace.duration_ns(),
+        "started": started(trace),
+        "host": header.host,
+        "recorder": header.recorder,
+        "light": header.light,
+        "calls": trace.call_count(),
+        "threads": facts.threads.len(),
+        "processes": facts.processes.iter().map(process).collect::<Json>(),
+        "gaps": facts.gaps,
+        "shortfall": trace.shortfall(),
+        "size": trace.size(),
+        "content_bytes": raw,
+        "stored_content_bytes": stored,
+        "code_objects": facts.codes.len(),
+        "kernels": kernel_count(trace),
+        "targets": targets(trace),
+    })
+}

@@ -1,0 +1,72 @@
+//! A kernel's name and parameter types, from its mangled name.
+
+use hiptape_formats::text::demangle;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Signature {
+    /// Demangled, with its return and parameter types.
+    pub full: String,
+    /// With its namespaces and template arguments.
+    pub name: String,
+    /// The last part of the name, for narrow places.
+    pub short: String,
+    pub params: Vec<String>,
+}
+
+/// The characters that no bracket encloses, with the outermost brackets that open.
+fn outermost(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut depth = 0usize;
+    text.char_indices().filter(move |(_, c)| {
+        let outside = depth == 0;
+        match c {
+            '<' | '(' | '[' | '{' => depth += 1,
+            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        outside
+    })
+}
+
+fn split_outermost(text: &str, separator: char) -> Vec<&str> {
+    let ends = outermost(text).filter(|(_, c)| *c == separator).map(|(at, _)| at).chain([text.len()]);
+    let mut start = 0;
+    ends.map(|end| &text[std::mem::replace(&mut start, end + 1)..end]).collect()
+}
+
+impl Signature {
+    pub fn of(symbol: &str) -> Self {
+        let full = demangle(symbol).into_owned();
+        let open = outermost(&full).filter(|(_, c)| *c == '(').last().filter(|_| full != symbol && full.ends_with(')'));
+        let Some((open, _)) = open else {
+            return Self { name: full.clone(), short: full.clone(), full, params: Vec::new() };
+        };
+        let name = full[..open].strip_prefix("void ").unwrap_or(&full[..open]);
+        let last = split_outermost(name, ':').pop().unwrap_or(name);
+        let params = split_outermost(&full[open + 1..full.len() - 1], ',');
+        Self {
+            short: last.split('<').next().unwrap_or(last).into(),
+            name: name.into(),
+            params: params.iter().map(|param| param.trim().to_owned()).filter(|param| !param.is_empty()).collect(),
+            full,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn templates_and_namespaces_do_not_confuse_the_split() {
+        let signature = Signature::of("_ZN12_GLOBAL__N_14foldIfLi4EEEvPT_St4pairIiiEd");
+        assert_eq!(signature.name, "(anonymous namespace)::fold<float, 4>");
+        assert_eq!(signature.short, "fold");
+        assert_eq!(signature.params, ["float*", "std::pair<int, int>", "double"]);
+    }
+
+    #[test]
+    fn a_c_name_has_no_types() {
+        let signature = Signature::of("odd(name)");
+        assert_eq!((signature.short.as_str(), signature.params.len()), ("odd(name)", 0));
+    }
+}

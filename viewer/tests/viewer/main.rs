@@ -1,0 +1,5 @@
+//! One test binary, since each takes long to link.
+
+mod reports;
+mod script;
+mod traces;

@@ -1,0 +1,69 @@
+use crate::script::*;
+use crate::traces::{self, DEVICE, open};
+use hiptape_formats::trace::{Content, Outcome};
+use hiptape_viewer::report::{Form, api, dump, info, stats};
+use hiptape_viewer::source::Source;
+use serde_json::{Value, json};
+
+pub fn text<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> String {
+    let mut out = Vec::new();
+    write(&mut out);
+    String::from_utf8(out).unwrap()
+}
+
+fn objects(lines: &str) -> Vec<Value> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn dumped(source: &Source, filter: &str) -> Vec<Value> {
+    objects(&text(|out| dump::write(out, source, &filter.parse().unwrap(), Form::Json).unwrap()))
+}
+
+#[test]
+fn the_text_forms_read_as_before() {
+    let (_folder, source) = open(traces::small);
+    insta::assert_snapshot!(text(|out| {
+        dump::write(out, &source, &Default::default(), Form::Text).unwrap();
+        info::write(out, &source, Form::Text).unwrap();
+        stats::write(out, &source, &Default::default(), Form::Text).unwrap();
+    }));
+}
+
+#[test]
+fn dump_json_keeps_the_contract() {
+    let (_folder, source) = open(traces::small);
+    let calls = dumped(&source, "");
+    let expected = json!({
+        "seq": 1, "pid": 4100, "tid": 4100, "depth": 0, "name": "hipMalloc", "args": {"ptr": "dev1", "size": 4096},
+        "result": "hipSuccess", "start_ns": 10_600, "duration_ns": 9000, "caller": "train",
+    });
+    assert_eq!(calls[1], expected);
+    assert_eq!((&calls[4]["kernel"], &calls[4]["depth"]), (&json!("scale(float*, float, int)"), &json!(1)));
+    assert_eq!(calls[4]["args"]["args"], json!(["dev1", 0.5, 1024]));
+    assert_eq!((&calls[8]["result"], &calls[8]["duration_ns"]), (&Value::Null, &Value::Null));
+}
+
+#[test]
+fn an_address_freed_during_another_threads_allocation_keeps_both_names() {
+    let (_folder, source) = open(|path| {
+        let mut script = Script::new(path, &["race"], 0);
+        script.create("hipMalloc", &[OUT, 64], DEVICE);
+        let second = script.enter("hipMalloc", &[OUT, 64]);
+        script.thread = 1;
+        script.call("hipFree", &[DEVICE], 100);
+        script.outputs.push(OUT, Content::Pointee(&DEVICE.to_le_bytes()));
+        script.leave(second, 100, 0);
+        script.call("hipFree", &[DEVICE], 100);
+        script.end(Outcome::Exited(0));
+    });
+    let names: Vec<_> = dumped(&source, "").iter().map(|call| call["args"]["ptr"].clone()).collect();
+    assert_eq!(names, ["dev1", "dev2", "dev1", "dev2"]);
+}
+
+#[test]
+fn api_gives_a_reason_for_each_no_and_lists_only_entry_points() {
+    let functions = objects(&text(|out| api::write(out, "", Form::Json).unwrap()));
+    assert!(functions.contains(&json!({"name": "hipMalloc", "library": "HIP", "replay": "yes"})));
+    assert!(functions.iter().all(|function| (function["replay"] == "no") == function["reason"].is_string()));
+    assert!(functions.iter().all(|function| function["name"] != "hostFunction"));
+}
