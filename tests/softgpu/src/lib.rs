@@ -10,6 +10,7 @@ mod hsa;
 mod isa;
 mod memory;
 mod settings;
+mod texture;
 
 /// Ends the process over something that the software GPU does not model, so that no test can pass by accident.
 fn stop(message: impl std::fmt::Display) -> ! {

@@ -64,13 +64,13 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         18 => answer.is([32u32 << 10, 6 << 20, 0, 0]), // CACHE_SIZE
         20 => answer.is::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { HAS_IMAGES } else { 0 })), // EXTENSIONS
         21 | 22 => answer.is(1u16),                    // VERSION_MAJOR, VERSION_MINOR
-        0x3000 | 0x3001 => answer.is(16384u32),        // IMAGE_1D_MAX_ELEMENTS, and 1DA
+        0x3000 | 0x3001 => answer.is(images::MAX_EXTENT[0]), // IMAGE_1D_MAX_ELEMENTS, and 1DA
         0x3002 => answer.is(u32::MAX),                 // IMAGE_1DB_MAX_ELEMENTS
-        0x3003 | 0x3004 => answer.is([16384u32; 2]),   // IMAGE_2D_MAX_ELEMENTS, and 2DA
-        0x3007 => answer.is([16384u32, 16384, 8192]),  // IMAGE_3D_MAX_ELEMENTS
-        0x3008 => answer.is(8192u32),                  // IMAGE_ARRAY_MAX_LAYERS
+        0x3003 | 0x3004 => answer.is([images::MAX_EXTENT[0]; 2]), // IMAGE_2D_MAX_ELEMENTS, and 2DA
+        0x3007 => answer.is(images::MAX_EXTENT),       // IMAGE_3D_MAX_ELEMENTS
+        0x3008 => answer.is(images::MAX_EXTENT[2]),    // IMAGE_ARRAY_MAX_LAYERS
         0x3009..=0x300b => answer.is(64u32),           // the numbers of image and sampler handles
-        0x300c => answer.is(256u32),                   // IMAGE_LINEAR_ROW_PITCH_ALIGNMENT
+        0x300c => answer.is(images::PITCH_ALIGNMENT),  // IMAGE_LINEAR_ROW_PITCH_ALIGNMENT
         0xa000 => answer.is(0x744cu32),                // CHIP_ID
         0xa001 => answer.is(128u32),                   // CACHELINE_SIZE
         0xa002 | 0xa014 => answer.is(SETTINGS.compute_units), // COMPUTE_UNIT_COUNT, and the cooperative one

@@ -7,6 +7,7 @@ mod agents;
 mod copies;
 mod executables;
 mod faults;
+mod images;
 mod ipc;
 mod pinning;
 mod pools;
@@ -42,6 +43,8 @@ statuses! {
     INVALID_SYMBOL_NAME = 0x1013,
     VARIABLE_UNDEFINED = 0x1015,
     EXCEPTION = 0x1016,
+    IMAGE_FORMAT_UNSUPPORTED = 0x3000,
+    IMAGE_SIZE_UNSUPPORTED = 0x3001,
 }
 
 #[unsafe(no_mangle)]

@@ -18,12 +18,11 @@ always! { SUCCESS:
     hsa_amd_profiling_async_copy_enable hsa_amd_profiling_set_profiler_enabled
 }
 
-// Graphics, direct storage, page migration and tools.
+// Graphics, direct storage, page migration and tools. HIP copies images with kernels.
 always! { NOT_SUPPORTED:
     hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer hsa_amd_image_create hsa_amd_portable_export_dmabuf
     hsa_amd_ais_file_read hsa_amd_ais_file_write
     hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
     hsa_system_get_major_extension_table
-    hsa_ext_image_create hsa_ext_image_create_with_layout hsa_ext_image_data_get_info hsa_ext_image_destroy
-    hsa_ext_image_export hsa_ext_image_import hsa_ext_sampler_create hsa_ext_sampler_create_v2 hsa_ext_sampler_destroy
+    hsa_ext_image_export hsa_ext_image_import
 }

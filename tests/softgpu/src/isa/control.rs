@@ -3,7 +3,7 @@
 use super::field;
 use super::instruction::Format::{Buffer, Ds, Smem, Sop1, Sopk, Sopp, Vector};
 use super::instruction::{Instruction, Kind};
-use super::table::{Action, Form, Table, VOP1};
+use super::table::{Action, Form, Table, VOP1, VOP2};
 use super::wave::{Step, Stop, VCC, Wave};
 use crate::clock;
 use std::sync::atomic::{Ordering::SeqCst, fence};
@@ -21,6 +21,7 @@ pub fn add(t: &mut Table) {
     t.custom(Sopp, 16, "trap", |_, instruction| if instruction.immediate == 3 { Ok(()) } else { Err(Stop::Trap) });
     // These follow a trap or the end of the code, and are never reached.
     t.custom(Sopp, 2, "sethalt", |_, _| Err(Stop::Unmodelled));
+    t.custom(Vector, VOP2, "illegal", |_, _| Err(Stop::Unmodelled));
     t.custom(Sopp, 31, "code_end", |_, _| Err(Stop::Unmodelled));
     t.custom(Sopp, 54, "sendmsg", |_, instruction| match instruction.immediate {
         1 => Err(Stop::Interrupt),

@@ -2,7 +2,7 @@
 
 use super::instruction::{Format, Instruction, Kind, Operand, Place};
 use super::table::Form;
-use super::{LDS_APERTURE, SCRATCH_APERTURE, decode, field, llvm};
+use super::{LDS_APERTURE, SCRATCH_APERTURE, decode, field, image, llvm};
 use std::collections::{HashMap, HashSet};
 
 /// Checks every instruction that LLVM finds in `words`. Gives their number, or the index of each kind of disagreement.
@@ -91,7 +91,8 @@ fn is_constant(text: &str, kind: Kind, value: u64) -> bool {
         (_, Ok(shown)) if kind.dwords() == 2 => [shown.to_bits(); 3],
         (_, Ok(shown)) => [(shown as f32).to_bits().into(); 3],
         _ => {
-            return [("src_shared_base", LDS_APERTURE), ("src_private_base", SCRATCH_APERTURE)].contains(&(text, value));
+            return [("src_shared_base", LDS_APERTURE), ("src_private_base", SCRATCH_APERTURE)]
+                .contains(&(text, value));
         }
     };
     candidates.iter().any(|candidate| (candidate ^ value) & width_mask == 0)
@@ -103,11 +104,11 @@ impl<'a> Assembly<'a> {
         let name = name.trim_end_matches("_dpp").trim_end_matches("_e32").trim_end_matches("_e64").replace("_dual", "");
         let mut operands = Vec::new();
         while !rest.is_empty() {
-            let closing = if rest.starts_with('[') { rest.find(']') } else { None };
-            let end = closing.map_or_else(|| rest.find([',', ' ']).unwrap_or(rest.len()), |end| end + 1);
-            operands.extend(
-                rest[..end].split(", ").map(|one| if closing.is_some() { one.trim_matches(['[', ']']) } else { one }),
-            );
+            let end = rest.find([',', ' ']).unwrap_or(rest.len());
+            // An image instruction may list its addresses in brackets.
+            let operand = rest[..end].trim_start_matches('[');
+            let closes_list = operand.matches(']').count() > operand.matches('[').count();
+            operands.push(&operand[..operand.len() - usize::from(closes_list)]);
             rest = &rest[end..];
             let Some(more) = rest.strip_prefix(", ") else { break };
             rest = more;
@@ -127,6 +128,9 @@ impl<'a> Assembly<'a> {
     }
 
     fn is(mut self, ours: &Instruction) -> bool {
+        if ours.format == Format::Image {
+            return self.is_image(ours);
+        }
         let [address, data, base, offset] = &ours.sources;
         let mut operands = match ours.format {
             Format::Buffer => [&ours.result, &ours.flag, data, address, base, offset],
@@ -169,6 +173,20 @@ impl<'a> Assembly<'a> {
                 .iter()
                 .zip(operands)
                 .all(|(text, (slot, operand))| self.is_operand(text, ours, slot.checked_sub(2), operand))
+    }
+
+    /// Addresses come as one range or as a list, so registers are compared one by one.
+    fn is_image(&self, ours: &Instruction) -> bool {
+        let each = |(place, dwords): (Place, u8)| {
+            (0..dwords.into()).map(move |n| Operand::new(place, Kind::B32).moved(n).ok().map(|one| one.place))
+        };
+        let whole = |operand: &Operand| (operand.place, operand.kind.dwords());
+        let addresses =
+            image::address_registers(ours).concat().into_iter().map(|index| (Place::Vector(index as u8), 1));
+        let decoded = [whole(&ours.result)].into_iter().chain(addresses).chain(ours.sources[2..].iter().map(whole));
+        self.name == ours.op.name
+            && self.number("dmask") == field(ours.options, 8, 4).into()
+            && self.operands.iter().filter_map(|text| register(text)).flat_map(each).eq(decoded.flat_map(each))
     }
 
     /// `source` is None for a result.

@@ -3,7 +3,7 @@
 use super::addressing::{LDS_APERTURE, SCRATCH_APERTURE};
 use super::instruction::{Format, Instruction, Kind, Operand, Place};
 use super::table::{self, Form};
-use super::{decode_memory, decode_vector, field, signed_field};
+use super::{decode_memory, decode_vector, field, image, signed_field};
 
 pub const NULL: u32 = 124;
 pub const LITERAL: u32 = 255;
@@ -91,6 +91,7 @@ pub fn decode(all: &[u32]) -> Option<Instruction> {
             0b110110 => decode_memory::lds(words, word),
             0b110111 => decode_memory::flat(words, word),
             0b111000 => decode_memory::buffer(words, word),
+            0b111100 => image::decode(words, word),
             0b111101 => decode_memory::scalar(words, word),
             _ => None,
         },

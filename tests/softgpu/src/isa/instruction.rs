@@ -20,6 +20,7 @@ pub enum Format {
     Global,
     Scratch,
     Buffer,
+    Image,
 }
 
 /// An operand's type, which decides its width and what its constants and modifiers mean.

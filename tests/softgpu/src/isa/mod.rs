@@ -12,6 +12,7 @@ mod decode_memory;
 mod decode_vector;
 mod division;
 mod float;
+mod image;
 mod instruction;
 mod integer;
 mod lanes;
@@ -31,14 +32,14 @@ pub use llvm::describe;
 pub use wave::{LANES, Stop, Wave};
 
 /// `width` bits of `word`, from bit `start` up.
-const fn field(word: u32, start: u32, width: u32) -> u32 {
+pub const fn field(word: u32, start: u32, width: u32) -> u32 {
     word >> start & ((1 << width) - 1)
 }
 
-const fn signed_field(word: u32, start: u32, width: u32) -> i32 {
+pub const fn signed_field(word: u32, start: u32, width: u32) -> i32 {
     ((word >> start) << (32 - width)) as i32 >> (32 - width)
 }
 
-const fn bit(word: u32, index: u32) -> bool {
+pub const fn bit(word: u32, index: u32) -> bool {
     word >> index & 1 == 1
 }

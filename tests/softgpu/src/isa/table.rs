@@ -51,6 +51,11 @@ pub enum Form {
     TwoAddresses(u32),
     /// A DS atomic that gives the old value.
     Returning,
+    /// What an image instruction has besides coordinates.
+    Image {
+        gradient_bits: usize,
+        level: bool,
+    },
 }
 
 pub struct Op {
@@ -95,6 +100,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         packed::add,
         cross_lane::add,
         transfer::add,
+        image::add,
     ];
     families.into_iter().for_each(|add| add(&mut table));
     table
@@ -115,6 +121,7 @@ impl Table {
             Format::Global => "global",
             Format::Scratch => "scratch",
             Format::Buffer => "buffer",
+            Format::Image => "image",
             _ => "s",
         };
         let name = format!("{prefix}_{name}");

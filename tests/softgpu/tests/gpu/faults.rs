@@ -48,5 +48,5 @@ fn an_unknown_instruction_is_named() {
 #[test]
 #[ignore = "needs ROCm"]
 fn the_decoder_check_finds_an_instruction_that_never_runs() {
-    aborts(with_unknown_instruction(), "trap", "SOFTGPU_CHECK_DECODER=1", "the decoder disagrees with LLVM on");
+    aborts(with_unknown_instruction(), "trap", "", "the decoder disagrees with LLVM on\n`exp mrt0");
 }

@@ -32,7 +32,7 @@ pub fn run(program: impl AsRef<Path>, arguments: &str, settings: &str) -> Outcom
         .args(["--kill-after=5", if std::env::var_os("HIPTAPE_TEST_FULL").is_some() { "1800" } else { "120" }])
         .arg(program.as_ref())
         .args(arguments.split_whitespace())
-        .env("SOFTGPU_CHECK_DECODER", "0")
+        .env("SOFTGPU_CHECK_DECODER", "1")
         .envs(settings.split_whitespace().map(|pair| pair.split_once('=').unwrap()))
         .current_dir(cache())
         .output()

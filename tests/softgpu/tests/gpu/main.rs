@@ -4,3 +4,4 @@ mod faults;
 mod harness;
 mod memory;
 mod queues;
+mod textures;
