@@ -4,6 +4,7 @@ mod api;
 mod dump;
 mod info;
 mod reading;
+mod record;
 mod stats;
 
 use clap::{Parser, Subcommand};
@@ -27,6 +28,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    Record(record::Args),
     Info(info::Args),
     Stats(stats::Args),
     Dump(dump::Args),
@@ -35,6 +37,7 @@ enum Verb {
 
 fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
+        Verb::Record(args) => record::run(args),
         Verb::Info(args) => info::run(args),
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),

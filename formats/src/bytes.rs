@@ -34,6 +34,10 @@ pub fn word(bytes: &[u8]) -> u64 {
     }
 }
 
+pub fn put_word(bytes: &mut [u8], offset: usize, word: u64) {
+    bytes[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
+}
+
 pub fn put_varint(out: &mut Vec<u8>, value: impl VarInt) {
     let mut buffer = [0; 10];
     let len = value.encode_var(&mut buffer);

@@ -4,6 +4,8 @@ pub mod api;
 pub mod bytes;
 pub mod code;
 pub mod ids;
+pub mod machine;
+pub mod ranges;
 pub mod state;
 pub mod text;
 pub mod trace;

@@ -76,6 +76,16 @@ impl Convention {
         }
     }
 
+    /// Puts arguments in the model's layout where the function expects them.
+    pub fn write_args(&self, args: &[u8], registers: &mut Registers, stack: &mut [u64]) {
+        for (word, bytes) in self.words.iter().zip(args.chunks_exact(8)) {
+            *match word.home {
+                Home::Register(index) => &mut registers.args[index],
+                Home::Stack(index) => &mut stack[index],
+            } = crate::bytes::word(bytes);
+        }
+    }
+
     /// Appends a finished call's result.
     ///
     /// # Safety
@@ -99,12 +109,7 @@ impl Convention {
         let mut stack = vec![0; self.stack_words];
         let mut result_buffer = vec![0u64; if self.result.is_none() { self.result_size.div_ceil(8) } else { 0 }];
         registers.args[0] = result_buffer.as_mut_ptr() as u64;
-        for (word, bytes) in self.words.iter().zip(args.chunks_exact(8)) {
-            *match word.home {
-                Home::Register(index) => &mut registers.args[index],
-                Home::Stack(index) => &mut stack[index],
-            } = crate::bytes::word(bytes);
-        }
+        self.write_args(args, &mut registers, &mut stack);
         let mut result = Vec::new();
         // SAFETY: the caller vouches for the target and the pointers; the result buffer outlives both calls.
         unsafe {

@@ -37,8 +37,8 @@ pub enum Role {
     Allocation,
     /// The address at which the caller would like a reservation.
     Hint,
-    /// A function that HIP calls in stream order, with the sibling `data`.
-    HostFunction { data: usize },
+    /// A function that HIP calls in stream order, with the sibling at offset `data`. Some get the stream and a status first.
+    HostFunction { data: usize, with_status: bool },
     /// A function that HIP calls when an object dies.
     Destructor,
     /// The path of a file that the call writes.

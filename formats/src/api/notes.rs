@@ -85,6 +85,7 @@ fn finish(model: &mut Model, index: usize) {
     for param in &function.params {
         reach(model, &param.ty, &param.meaning, 0, &mut |ty, meaning| match (ty, &meaning.role) {
             (Type::Struct(id), _) => acts |= !model[*id].effects.is_empty(),
+            (_, Role::KernelBytes { .. }) => acts = true,
             (Type::Pointer { .. } | Type::Callback, Role::Plain) => undescribed = Some(param.name.clone()),
             _ => {}
         });
@@ -170,9 +171,9 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
             "kernel_params" => noted.role = Role::KernelParams { kernel: expr()? },
             "kernel_extra" => noted.role = Role::KernelExtra { kernel: expr()? },
             "kernel_bytes" => noted.role = Role::KernelBytes { size: expr()? },
-            "host_function" => {
+            "host_function" | "stream_callback" => {
                 let data = scope.iter().find(|field| field.name == operands).context("no such user data")?;
-                noted.role = Role::HostFunction { data: data.offset };
+                noted.role = Role::HostFunction { data: data.offset, with_status: word == "stream_callback" };
             }
             _ => noted.role = bare_role(word)?,
         }

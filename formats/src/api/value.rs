@@ -43,6 +43,15 @@ impl<'a> Value<'a> {
         &self.meaning.role
     }
 
+    /// Where the sibling at `offset` in [`Self::scope`] lies, counted as [`Self::offset`] is.
+    pub fn sibling_offset(&self, offset: usize) -> usize {
+        self.offset + self.scope.as_ptr().addr() + offset - self.bytes.as_ptr().addr()
+    }
+
+    pub fn points_at_struct(&self) -> bool {
+        matches!(self.ty, Type::Pointer { to, .. } if matches!(**to, Type::Struct(_)))
+    }
+
     /// A scalar's bits, zero-extended.
     pub fn word(&self) -> u64 {
         match self.bits {

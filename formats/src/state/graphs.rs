@@ -42,6 +42,14 @@ impl Graph {
         }
     }
 
+    /// Whether its nodes run one after another.
+    pub fn is_chain(&self) -> bool {
+        self.nodes.iter().enumerate().all(|(index, node)| {
+            (index == 0 || node.after.contains(&(index - 1)))
+                && node.child.as_ref().is_none_or(|child| child.is_chain())
+        })
+    }
+
     /// For each node, whether it has finished by the time that `index` starts.
     pub fn ancestors(&self, index: usize) -> Vec<bool> {
         let mut found = vec![false; self.nodes.len()];

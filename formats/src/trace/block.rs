@@ -30,11 +30,11 @@ pub enum Content<'a> {
     Upload(Data<'a>),
     /// Bytes that the GPU had written, as the program could first rely on them.
     ReadBack(Data<'a>),
-    /// Kernels can reach these bytes from now on, so every change to them is recorded.
-    Watched(Data<'a>),
+    /// Kernels can reach this many bytes from now on. Their contents follow, and then every change to them.
+    Watched(u64),
     /// Bytes that changed while GPU work was outstanding: either side may have written them.
     Changed(Data<'a>),
-    /// All GPU work that could write to watched memory has finished.
+    /// All GPU work that was given this watched memory has finished.
     Settled,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Content<'a> {
 
     pub fn data_mut(&mut self) -> Option<&mut Data<'a>> {
         match self {
-            Self::Upload(data) | Self::ReadBack(data) | Self::Watched(data) | Self::Changed(data) => Some(data),
+            Self::Upload(data) | Self::ReadBack(data) | Self::Changed(data) => Some(data),
             _ => None,
         }
     }
@@ -118,7 +118,7 @@ impl<'a> Block<'a> {
             5 => Content::HostFunction(cursor.varint()?),
             6 => Content::Upload(Data::decode(cursor, address)?),
             7 => Content::ReadBack(Data::decode(cursor, address)?),
-            8 => Content::Watched(Data::decode(cursor, address)?),
+            8 => Content::Watched(cursor.varint().filter(|len| address.checked_add(*len).is_some())?),
             9 => Content::Changed(Data::decode(cursor, address)?),
             10 => Content::Settled,
             _ => return None,
@@ -207,7 +207,7 @@ impl BlocksBuf {
             Content::HostFunction(id) => (5, Some(id), [].as_slice()),
             Content::Upload(_) => (6, None, [].as_slice()),
             Content::ReadBack(_) => (7, None, [].as_slice()),
-            Content::Watched(_) => (8, None, [].as_slice()),
+            Content::Watched(len) => (8, Some(len), [].as_slice()),
             Content::Changed(_) => (9, None, [].as_slice()),
             Content::Settled => (10, None, [].as_slice()),
         };

@@ -1,0 +1,65 @@
+//! How a machine is described, so that the recorded one and the replaying one can be compared.
+
+use crate::api::{Model, Type};
+use crate::trace::Device;
+
+const VARIABLE_PREFIXES: [&str; 15] = [
+    "HIP_",
+    "HSA_",
+    "ROCR_",
+    "ROCM_",
+    "ROC_",
+    "AMD_",
+    "GPU_",
+    "DEBUG_CLR_",
+    "DEBUG_HIP_",
+    "MIOPEN_",
+    "HIPDNN_",
+    "ROCBLAS_",
+    "HIPBLASLT_",
+    "HIPRTC_",
+    "CUDA_VISIBLE_DEVICES",
+];
+
+/// Whether a trace may hold this environment variable.
+pub fn is_rocm_variable(name: &str) -> bool {
+    VARIABLE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        && !["TOKEN", "KEY", "SECRET", "PASS", "AUTH", "CREDENTIAL"].iter().any(|word| name.contains(word))
+}
+
+/// What `hipRuntimeGetVersion` gives, as text.
+pub fn hip_version(number: u64) -> String {
+    format!("{}.{}.{}", number / 10_000_000, number / 100_000 % 100, number % 100_000)
+}
+
+/// `ask` calls a HIP function by name with one word for each parameter, and returns whether it succeeded.
+pub fn describe_devices(ask: &dyn Fn(&str, &[u64]) -> bool) -> Vec<Device> {
+    let mut count = 0u32;
+    ask("hipGetDeviceCount", &[(&raw mut count) as u64]);
+    // Releases before 6.0 have only the second.
+    let describe = |device| {
+        ["hipGetDevicePropertiesR0600", "hipGetDeviceProperties"].iter().find_map(|name| properties(name, device, ask))
+    };
+    (0..count).map(|device| describe(device).unwrap_or_default()).collect()
+}
+
+fn properties(function: &str, device: u32, ask: &dyn Fn(&str, &[u64]) -> bool) -> Option<Device> {
+    let model = Model::builtin();
+    let declared = &model[model.function_named(function)?];
+    let Type::Pointer { to, .. } = &declared.params[0].ty else { return None };
+    let mut words = vec![0u64; model.size_of(to).div_ceil(8)];
+    ask(function, &[words.as_mut_ptr() as u64, device.into()]).then_some(())?;
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let (_, pointer) = model.arguments(declared, &[0; 16]).next()?;
+    let properties = pointer.pointees(&bytes).next()?;
+    let member = |name| properties.members().find(|(field, _)| field.name == name).map(|(_, value)| value);
+    let number = |name| member(name).map(|value| value.word());
+    let text = |name| Some(String::from_utf8_lossy(member(name)?.bytes.split(|&byte| byte == 0).next()?).into_owned());
+    Some(Device {
+        name: text("name")?,
+        target: text("gcnArchName")?,
+        memory: number("totalGlobalMem")?,
+        compute_units: number("multiProcessorCount")? as u32,
+        pci: format!("{:04x}:{:02x}:{:02x}", number("pciDomainID")?, number("pciBusID")?, number("pciDeviceID")?),
+    })
+}

@@ -1,0 +1,215 @@
+//! One thread's ring of records. A record becomes visible with one release store, so none is ever seen torn.
+
+use crate::Session;
+use memmap2::MmapRaw;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+const CAPACITY: usize = 2 << 20;
+const CONTROL_SIZE: usize = 4096;
+pub const SLOT_SIZE: usize = CONTROL_SIZE + CAPACITY;
+/// A longer message is sent as several records.
+const MAX_RECORD: usize = CAPACITY / 4;
+/// A record starts with its length and its kind, and ends on a multiple of this size.
+const RECORD_HEADER: usize = 8;
+const KIND_PADDING: u32 = u32::MAX;
+const KIND_PART: u32 = u32::MAX - 1;
+
+struct Ring(MmapRaw);
+
+impl Ring {
+    /// How many bytes have been written, and how many read: each on a cache line of its own.
+    fn head(&self) -> &AtomicU64 {
+        // SAFETY: the control page is mapped and aligned, and is only accessed atomically.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    fn tail(&self) -> &AtomicU64 {
+        // SAFETY: as for `head`.
+        unsafe { &*self.0.as_ptr().add(128).cast() }
+    }
+
+    fn at(&self, position: u64) -> *mut u8 {
+        self.0.as_mut_ptr().wrapping_add(CONTROL_SIZE + position as usize % CAPACITY)
+    }
+}
+
+fn record_size(len: usize) -> usize {
+    RECORD_HEADER + len.next_multiple_of(RECORD_HEADER)
+}
+
+pub struct Sender {
+    session: &'static Session,
+    slot: usize,
+    ring: Ring,
+    head: u64,
+    /// The sender may write up to here without looking at the tail.
+    limit: u64,
+    abandoned: bool,
+}
+
+impl Sender {
+    pub(crate) fn new(session: &'static Session, slot: usize, memory: MmapRaw) -> Self {
+        Self { session, slot, ring: Ring(memory), head: 0, limit: 0, abandoned: false }
+    }
+
+    /// Whether the collector has gone, so that sending does nothing.
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned
+    }
+
+    /// Frees the slot once the collector has read it. Merely dropping a sender does not, for a forked child drops its parent's.
+    pub fn close(self) {
+        self.session.close(self.slot);
+    }
+
+    /// Waits while the ring is full.
+    pub(crate) fn send(&mut self, kind: u32, parts: &[&[u8]]) {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if len <= MAX_RECORD {
+            return self.write(kind, len, parts);
+        }
+        parts
+            .iter()
+            .flat_map(|part| part.chunks(MAX_RECORD))
+            .for_each(|part| self.write(KIND_PART, part.len(), &[part]));
+        self.write(kind, 0, &[]);
+    }
+
+    fn write(&mut self, kind: u32, len: usize, parts: &[&[u8]]) {
+        let before_wrap = CAPACITY - self.head as usize % CAPACITY;
+        let padding = if record_size(len) > before_wrap { before_wrap } else { 0 };
+        let end = self.head + (padding + record_size(len)) as u64;
+        if end > self.limit && !self.wait_for_room(end) {
+            return;
+        }
+        let record = self.ring.at(self.head + padding as u64);
+        // SAFETY: the bytes up to `end` are free, and padding has moved the record clear of the wrap.
+        unsafe {
+            if padding > 0 {
+                self.ring.at(self.head).cast::<[u32; 2]>().write([(padding - RECORD_HEADER) as u32, KIND_PADDING]);
+            }
+            record.cast::<[u32; 2]>().write([len as u32, kind]);
+            parts.iter().fold(record.add(RECORD_HEADER), |to, part| {
+                to.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                to.add(part.len())
+            });
+        }
+        self.head = end;
+        self.ring.head().store(end, Release);
+    }
+
+    #[cold]
+    fn wait_for_room(&mut self, end: u64) -> bool {
+        while !self.abandoned {
+            let free_up_to = self.ring.tail().load(Acquire) + CAPACITY as u64;
+            if end + CAPACITY as u64 / 2 > free_up_to {
+                self.session.wake();
+            }
+            if end <= free_up_to {
+                // Looking again soon wakes the collector well before the ring is full.
+                self.limit = free_up_to.min(end + CAPACITY as u64 / 8);
+                return true;
+            }
+            std::thread::sleep(Duration::from_micros(20));
+            self.abandoned = self.session.is_stopped();
+        }
+        self.limit = 0;
+        false
+    }
+}
+
+pub struct Receiver {
+    ring: Ring,
+    tail: u64,
+    /// Records up to here were there at the last [`Self::refresh`].
+    head: u64,
+    parts: Vec<u8>,
+}
+
+impl Receiver {
+    pub(crate) fn new(memory: MmapRaw) -> Self {
+        Self { ring: Ring(memory), tail: 0, head: 0, parts: Vec::new() }
+    }
+
+    pub(crate) fn reset(self) {
+        self.ring.head().store(0, Relaxed);
+        self.ring.tail().store(0, Relaxed);
+    }
+
+    /// Takes in what has been sent. Returns how many bytes are waiting.
+    pub fn refresh(&mut self) -> u64 {
+        self.head = self.ring.head().load(Acquire);
+        self.head.saturating_sub(self.tail)
+    }
+
+    /// The first record's kind and bytes. A program that overwrites its ring can garble them, but never leads outside it.
+    fn record(&self) -> Option<(u32, &[u8])> {
+        if self.tail >= self.head {
+            return None;
+        }
+        let record = self.ring.at(self.tail);
+        let room = CAPACITY - self.tail as usize % CAPACITY - RECORD_HEADER;
+        // SAFETY: the tail is aligned and inside the ring, and the length is held to what is left of it.
+        unsafe {
+            let [len, kind] = record.cast::<[u32; 2]>().read();
+            Some((kind, std::slice::from_raw_parts(record.add(RECORD_HEADER), room.min(len as usize))))
+        }
+    }
+
+    pub(crate) fn peek_raw(&mut self) -> Option<(u32, &[u8])> {
+        while let (kind @ (KIND_PART | KIND_PADDING), bytes) = self.record()? {
+            if kind == KIND_PART {
+                let part = bytes.to_vec();
+                self.parts.extend(part);
+            }
+            self.skip_record();
+        }
+        self.record().map(|(kind, bytes)| (kind, if self.parts.is_empty() { bytes } else { &self.parts }))
+    }
+
+    /// Drops the message that [`Self::peek`] gave.
+    pub fn pop(&mut self) {
+        self.parts = Vec::new();
+        self.skip_record();
+    }
+
+    fn skip_record(&mut self) {
+        self.tail += self.record().map_or(0, |(_, bytes)| record_size(bytes.len())) as u64;
+        self.ring.tail().store(self.tail, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+
+    #[test]
+    fn messages_of_any_length_arrive_whole_and_in_order() {
+        let session: &Session = Box::leak(Box::new(Session::create(Options::default()).unwrap()));
+        let message = |index: usize| vec![index as u8; [0, 1, 4093, MAX_RECORD, 3 * CAPACITY + 5][index % 5]];
+        let mut sender = session.claim().unwrap();
+        let sending =
+            std::thread::spawn(move || (0..20).for_each(|index| sender.send(index as u32, &[&message(index)])));
+        let mut receiver = session.receiver(session.slots().next().unwrap()).unwrap();
+        for index in 0..20 {
+            while receiver.peek_raw().is_none() {
+                receiver.refresh();
+            }
+            assert!(receiver.peek_raw() == Some((index as u32, &message(index))), "message {index}");
+            receiver.pop();
+        }
+        sending.join().unwrap();
+    }
+
+    #[test]
+    fn a_full_ring_lets_go_once_the_collector_stops() {
+        let session: &Session = Box::leak(Box::new(Session::create(Options::default()).unwrap()));
+        let mut sender = session.claim().unwrap();
+        session.stop();
+        sender.send(0, &[&vec![0; 2 * CAPACITY]]);
+        assert!(sender.is_abandoned());
+    }
+}

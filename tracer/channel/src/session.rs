@@ -1,0 +1,181 @@
+//! The shared memory of one recording: a header, and a slot for each thread's ring. It has no name in any file system,
+//! so it is private to the user, counts against no /dev/shm limit, and is gone with its last user.
+
+use crate::ring::{Receiver, SLOT_SIZE, Sender};
+use memmap2::{MmapOptions, MmapRaw};
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{Error, Result};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+/// How many threads can be recorded at one time.
+const MAX_SLOTS: usize = 8192;
+const HEADER_SIZE: usize = size_of::<Header>().next_multiple_of(4096);
+const CLOSED: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub light: bool,
+    pub device_times: bool,
+}
+
+#[repr(C)]
+struct Header {
+    light: AtomicBool,
+    device_times: AtomicBool,
+    stopped: AtomicBool,
+    next_id: AtomicU32,
+    lost_threads: AtomicU32,
+    doorbell: AtomicU32,
+    slots_used: AtomicU32,
+    /// 0 for a free slot, else the pid of its sender, with `CLOSED` once that has finished.
+    slots: [AtomicU32; MAX_SLOTS],
+}
+
+/// A slot that a thread has claimed.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub index: usize,
+    pub pid: u32,
+    pub closed: bool,
+}
+
+pub struct Session {
+    path: PathBuf,
+    inode: u64,
+    header: MmapRaw,
+    /// Only the collector keeps a descriptor: a program may close all of its own.
+    _owner: Option<File>,
+}
+
+impl Session {
+    /// An anonymous file, and the path by which this user's other processes open it while it is open here.
+    pub fn anonymous_file(name: &CStr) -> Result<(File, PathBuf)> {
+        // SAFETY: `name` is a C string, and a descriptor that memfd_create returns has no other owner.
+        let file = match unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) } {
+            -1 => return Err(Error::last_os_error()),
+            // SAFETY: as above.
+            fd => unsafe { File::from_raw_fd(fd) },
+        };
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        Ok((file, path.into()))
+    }
+
+    pub fn create(options: Options) -> Result<Self> {
+        let (file, path) = Self::anonymous_file(c"hiptape-session")?;
+        file.set_len((HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64)?;
+        let session = Self { _owner: Some(file), ..Self::open(path)? };
+        session.header().light.store(options.light, Relaxed);
+        session.header().device_times.store(options.device_times, Relaxed);
+        Ok(session)
+    }
+
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let file = File::options().read(true).write(true).open(&path)?;
+        let metadata = file.metadata()?;
+        // The path may have outlived the collector, and lead to another process's file.
+        if metadata.len() != (HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64 {
+            return Err(Error::other("not a hiptape session"));
+        }
+        Ok(Self {
+            path,
+            inode: metadata.ino(),
+            header: MmapOptions::new().len(HEADER_SIZE).map_raw(&file)?,
+            _owner: None,
+        })
+    }
+
+    pub fn path(&self) -> &PathBuf {
+        &self.path
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping is large enough and page-aligned, and holds only atomics, for which zeros are valid.
+        unsafe { &*self.header.as_ptr().cast() }
+    }
+
+    pub fn options(&self) -> Options {
+        Options { light: self.header().light.load(Relaxed), device_times: self.header().device_times.load(Relaxed) }
+    }
+
+    /// A number that no other caller in any recorded process gets.
+    pub fn new_id(&self) -> u32 {
+        self.header().next_id.fetch_add(1, Relaxed)
+    }
+
+    fn map_slot(&self, index: usize) -> Result<MmapRaw> {
+        let file = File::options().read(true).write(true).open(&self.path)?;
+        if file.metadata()?.ino() != self.inode {
+            return Err(Error::other("the collector has gone"));
+        }
+        MmapOptions::new().offset((HEADER_SIZE + index * SLOT_SIZE) as u64).len(SLOT_SIZE).map_raw(&file)
+    }
+
+    /// A ring for the calling thread. A thread that gets none is counted, so that the trace can say so.
+    pub fn claim(&'static self) -> Option<Sender> {
+        let header = self.header();
+        let claim = |slot: &AtomicU32| slot.compare_exchange(0, std::process::id(), AcqRel, Relaxed).is_ok();
+        let sender = header.slots.iter().position(claim).and_then(|index| {
+            header.slots_used.fetch_max(index as u32 + 1, AcqRel);
+            Some(Sender::new(self, index, self.map_slot(index).ok()?))
+        });
+        header.lost_threads.fetch_add(sender.is_none().into(), Relaxed);
+        sender
+    }
+
+    pub(crate) fn close(&self, index: usize) {
+        self.header().slots[index].fetch_or(CLOSED, Release);
+    }
+
+    pub fn lost_threads(&self) -> u32 {
+        self.header().lost_threads.load(Relaxed)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let header = self.header();
+        let states = header.slots.iter().take(header.slots_used.load(Acquire) as usize).map(|slot| slot.load(Acquire));
+        let claimed = states.enumerate().filter(|(_, state)| *state != 0);
+        claimed.map(|(index, state)| Slot { index, pid: state & !CLOSED, closed: state & CLOSED != 0 })
+    }
+
+    pub fn receiver(&self, slot: Slot) -> Result<Receiver> {
+        self.map_slot(slot.index).map(Receiver::new)
+    }
+
+    /// Lets another thread claim a slot whose sender is gone.
+    pub fn release(&self, slot: Slot, receiver: Receiver) {
+        receiver.reset();
+        self.header().slots[slot.index].store(0, Release);
+    }
+
+    /// Tells all senders that nothing more will be read.
+    pub fn stop(&self) {
+        self.header().stopped.store(true, Release);
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.header().stopped.load(Acquire) || !self.path.exists()
+    }
+
+    /// Sleeps until the time is up or a ring is filling.
+    pub fn sleep(&self, time: Duration) {
+        let doorbell = &self.header().doorbell;
+        let timeout = libc::timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() };
+        // SAFETY: the futex word and the timeout are valid for the call.
+        unsafe { libc::syscall(libc::SYS_futex, doorbell.as_ptr(), libc::FUTEX_WAIT, 0, &timeout) };
+        doorbell.store(0, Relaxed);
+    }
+
+    pub fn wake(&self) {
+        let doorbell = &self.header().doorbell;
+        if doorbell.swap(1, Release) == 0 {
+            // SAFETY: the futex word is valid for the call.
+            unsafe { libc::syscall(libc::SYS_futex, doorbell.as_ptr(), libc::FUTEX_WAKE, 1) };
+        }
+    }
+}

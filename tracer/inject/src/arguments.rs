@@ -1,0 +1,156 @@
+//! Copies what a call's pointers lead to, as their meanings direct.
+
+use crate::live::Live;
+use crate::outbox::Outbox;
+use crate::process::shared;
+use crate::symbols::{self, Code, Symbol};
+use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
+use hiptape_formats::trace::{Content, SymbolKind};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+/// A larger count is garbage, which the library will refuse.
+const MAX_POINTEE: usize = 64 << 20;
+const LAUNCH_PARAM_BUFFER_POINTER: u64 = 1;
+const LAUNCH_PARAM_BUFFER_SIZE: u64 = 2;
+
+/// What a call's inputs turned out to name.
+#[derive(Default)]
+pub struct Found {
+    pub code: Option<Arc<Code>>,
+    pub symbol: Option<Arc<Symbol>>,
+    pub size: Option<u64>,
+}
+
+pub struct Capture<'a> {
+    pub live: &'a Live,
+    pub outbox: &'a mut Outbox,
+    pub found: &'a mut Found,
+    /// For assembling kernel arguments.
+    pub buffer: &'a mut Vec<u8>,
+}
+
+impl<'a> Capture<'a> {
+    pub fn input(&mut self, value: Value) {
+        value.for_each_reference(&mut |reference| _ = self.read_reference(reference));
+    }
+
+    /// After a failure, only what the caller had initialised is worth keeping.
+    pub fn output(&mut self, value: Value, succeeded: bool) {
+        let Role::Points { direction, .. } = value.role() else { return };
+        let wanted = *direction == Direction::InOut || *direction == Direction::Out && succeeded;
+        let Some(block) = value.pointee_size(self.live).and_then(|size| self.live.read(value.word(), size)) else {
+            return;
+        };
+        if wanted && block.len() <= MAX_POINTEE {
+            self.push_pointee(value, block);
+        }
+        if self.has_references(value) {
+            for element in value.pointees(block).filter(|_| succeeded) {
+                element.for_each_reference(&mut |inner| match inner.role() {
+                    Role::Text if wanted => _ = self.text(inner.word()),
+                    _ => self.output(inner, succeeded),
+                });
+            }
+        }
+    }
+
+    fn has_references(&self, pointer: Value) -> bool {
+        matches!(pointer.ty, Type::Pointer { to, .. } if !pointer.model.is_plain(to))
+    }
+
+    fn push_pointee(&mut self, pointer: Value, block: &[u8]) {
+        let is_text = matches!(pointer.ty, Type::Pointer { to, .. } if **to == Type::Char);
+        // What follows a string's end is none of our business.
+        let end = block.iter().position(|&byte| is_text && byte == 0).unwrap_or(block.len());
+        self.outbox.blocks.push(pointer.word(), Content::Pointee(&block[..end]));
+    }
+
+    pub fn text(&mut self, address: u64) -> Option<&'a [u8]> {
+        self.live.text(address).inspect(|text| self.outbox.blocks.push(address, Content::Pointee(text)))
+    }
+
+    fn read_reference(&mut self, value: Value) -> Option<()> {
+        let (address, live) = (Some(value.word()).filter(|&address| address != 0)?, self.live);
+        match value.role() {
+            Role::Text | Role::OutputPath => _ = self.text(address),
+            Role::Points { direction, .. } if direction.is_read() => {
+                let block = live.read(address, value.pointee_size(live).filter(|&size| size <= MAX_POINTEE)?)?;
+                self.push_pointee(value, block);
+                if self.has_references(value) {
+                    value.pointees(block).for_each(|element| self.input(element));
+                }
+            }
+            Role::Kernel | Role::Variable => {
+                let symbol = shared().symbols.find(address, live, self.outbox)?;
+                self.name_symbol(address, symbol);
+            }
+            Role::SymbolName { module } => {
+                let name = String::from_utf8_lossy(self.text(address)?);
+                let symbol = shared().symbols.find_in_module(module.eval(value.scope, live)?, &name, self.outbox)?;
+                self.name_symbol(address, symbol);
+            }
+            Role::Code => self.name_code(address, symbols::image_at(address, live)?),
+            Role::CodeFile => {
+                let path = std::path::Path::new(OsStr::from_bytes(self.text(address)?));
+                // Reading a pipe would take the bytes away from HIP.
+                self.name_code(address, &path.is_file().then(|| std::fs::read(path))?.ok()?);
+            }
+            Role::KernelParams { kernel } => {
+                let symbol = self.kernel(kernel, value)?;
+                let args = symbol.kernel_args()?;
+                let pointers = live.read(address, 8 * args.len())?.chunks_exact(8).map(hiptape_formats::bytes::word);
+                self.buffer.clear();
+                self.buffer.resize(args.iter().map(|arg| arg.range().end).max().unwrap_or(0), 0);
+                for (arg, pointer) in args.iter().zip(pointers) {
+                    self.buffer[arg.range()].copy_from_slice(live.read(pointer, arg.size as usize)?);
+                }
+                self.outbox.blocks.push(address, Content::KernelArgs(self.buffer));
+            }
+            Role::KernelExtra { kernel } => {
+                let entry = |key| {
+                    (0..2)
+                        .map(|pair| address + 16 * pair)
+                        .find(|&at| live.word(at) == Some(key))
+                        .and_then(|at| live.word(at + 8))
+                };
+                let (start, stated) =
+                    (entry(LAUNCH_PARAM_BUFFER_POINTER)?, entry(LAUNCH_PARAM_BUFFER_SIZE).and_then(|at| live.word(at)));
+                // HIP reads what the kernel takes, whatever size is stated.
+                let symbol = self.kernel(kernel, value);
+                let needed = symbol
+                    .as_ref()
+                    .and_then(|symbol| symbol.kernel_args())
+                    .map(|args| args.iter().map(|arg| arg.range().end).max().unwrap_or(0));
+                let len = needed.or(stated.map(|size| size as usize)).filter(|&len| len <= MAX_POINTEE)?;
+                self.outbox.blocks.push(address, Content::KernelArgs(live.read(start, len)?));
+            }
+            Role::KernelBytes { size } => {
+                let len = size.eval(value.scope, live).filter(|&len| len <= MAX_POINTEE as u64)?;
+                self.outbox.blocks.push(address, Content::KernelArgs(live.read(address, len as usize)?));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn kernel(&mut self, kernel: &Expr, sibling: Value) -> Option<Arc<Symbol>> {
+        shared().symbols.find(kernel.eval(sibling.scope, self.live)?, self.live, self.outbox)
+    }
+
+    fn name_symbol(&mut self, address: u64, symbol: Arc<Symbol>) {
+        self.outbox.blocks.push(address, Content::Symbol(symbol.id));
+        if let SymbolKind::Variable { size } = symbol.kind {
+            self.outbox.blocks.push(address, Content::FoundSize(size));
+            self.found.size = Some(size);
+        }
+        self.found.symbol = Some(symbol);
+    }
+
+    fn name_code(&mut self, address: u64, image: &[u8]) {
+        let code = symbols::store(image, None, self.outbox);
+        self.outbox.blocks.push(address, Content::Code(code.id));
+        self.found.code = Some(code);
+    }
+}

@@ -1,0 +1,217 @@
+//! Records one call: its entry before the real function runs, so that a call that never returns is there too.
+
+use crate::arguments::{Capture, Found};
+use crate::hook::Hook;
+use crate::host::InFlight;
+use crate::live::Live;
+use crate::outbox::Outbox;
+use crate::process::{Shared, shared};
+use crate::thread::{Thread, with_thread};
+use crate::{host_functions, machine};
+use hiptape_channel::{Notice, now};
+use hiptape_formats::api::abi::Registers;
+use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::{Allocation, Step};
+use hiptape_formats::trace::Content;
+use std::sync::MutexGuard;
+
+#[derive(Default)]
+pub struct Scratch {
+    args: Vec<u8>,
+    buffer: Vec<u8>,
+}
+
+pub struct OpenCall {
+    hook: &'static Hook,
+    scratch: Scratch,
+    found: Found,
+    /// A HIP call that no other encloses. Only these change what we know of the runtime.
+    is_outer_hip: bool,
+    acting: Option<Acting>,
+    is_open: bool,
+}
+
+/// What the exit of a call with effects needs from its entry.
+struct Acting {
+    steps: Vec<Step>,
+    in_flight: Option<InFlight>,
+    freed: Option<Allocation>,
+    /// Copies of the program's structs that HIP was given in their place.
+    _substitutes: Vec<Vec<u64>>,
+}
+
+impl OpenCall {
+    pub fn enter(
+        hook: &'static Hook,
+        registers: &mut Registers,
+        stack: &mut [u64],
+        return_address: u64,
+    ) -> Option<Self> {
+        with_thread(|thread| {
+            let (function, live) = (hook.function, thread.live());
+            let caller = thread.callers.find(return_address, &mut thread.outbox.sender);
+            let mut call = Self {
+                hook,
+                scratch: thread.spare.pop().unwrap_or_default(),
+                found: Found::default(),
+                is_outer_hip: function.library == Library::Hip && !thread.inside_hip,
+                acting: None,
+                is_open: false,
+            };
+            let Scratch { args, buffer } = &mut call.scratch;
+            args.clear();
+            hook.convention.read_args(registers, stack, args);
+            machine::before_call(hook, &mut thread.outbox);
+            thread.outbox.blocks.clear();
+            let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
+            Model::builtin().arguments(function, args).for_each(|(_, value)| capture.input(value));
+            if hook.id.is_none() {
+                thread
+                    .outbox
+                    .sender
+                    .notice(&Notice::Undeclared { name: function.name.clone(), library: function.library });
+            }
+            // Sending under the lock puts changes to host memory in the trace in the order in which they were seen.
+            let mut lock = (call.is_outer_hip && function.acts).then(shared);
+            call.acting = lock.as_mut().map(|shared| call.begin_acting(shared, thread, registers, stack, &live));
+            thread.outbox.enter(hook.id, caller, &call.scratch.args);
+            thread.inside_hip |= call.is_outer_hip;
+            call.is_open = true;
+            call
+        })
+    }
+
+    fn begin_acting(
+        &self,
+        shared: &mut Shared,
+        thread: &mut Thread,
+        registers: &mut Registers,
+        stack: &mut [u64],
+        live: &Live,
+    ) -> Acting {
+        let (function, args, outbox) = (self.hook.function, &self.scratch.args, &mut thread.outbox);
+        let mut steps = shared.state.steps(thread.id, Model::builtin(), function, args, live);
+        let mut substitutes = Vec::new();
+        if let Some(substituted) =
+            shared.host_functions.substitute(function, args, &mut steps, live, outbox, &mut substitutes)
+        {
+            self.hook.convention.write_args(&substituted, registers, stack);
+        }
+        let managed = self.found.symbol.as_ref().map_or(&[][..], |symbol| &symbol.code.managed);
+        let in_flight = (!outbox.light).then(|| shared.host.enter(&shared.state, &steps, managed, live, outbox));
+        // Another thread can be given the same address before this call returns.
+        let mut freed = None;
+        if let Some(step @ &Step { action: Action::Frees { address }, .. }) = steps.last().filter(|step| step.runs()) {
+            freed = shared.state.allocations.find(address).copied();
+            shared.state.apply(thread.id, Seq::default(), &[*step], live, 0);
+            steps.pop();
+        }
+        Acting { steps, in_flight, freed, _substitutes: substitutes }
+    }
+
+    pub fn leave(mut self, registers: &Registers) {
+        let mut time = now();
+        with_thread(|thread| {
+            let (model, function, live) = (Model::builtin(), self.hook.function, thread.live());
+            let mut result = std::mem::take(&mut self.scratch.buffer);
+            result.clear();
+            // SAFETY: the function has just returned to us.
+            unsafe { self.hook.convention.read_result(registers, &mut result) };
+            let status = function.status(&result);
+            if status == 0 && (self.is_outer_hip || function.library != Library::Hip) {
+                machine::after_success(self.hook, &mut thread.outbox);
+            }
+            let mut capture =
+                Capture { live: &live, outbox: &mut thread.outbox, found: &mut self.found, buffer: &mut Vec::new() };
+            for (_, value) in model.arguments(function, &self.scratch.args) {
+                if status == 0 {
+                    host_functions::restore(value, &live);
+                }
+                capture.output(value, status == 0);
+            }
+            if matches!(function.result.meaning.role, Role::Text) {
+                capture.text(model.result(function, &result).word());
+            }
+            if function.traits.registers {
+                shared().symbols.register(function, &self.scratch.args, &result, &live);
+            }
+            let arguments_end = thread.outbox.blocks.blocks().0.len();
+            let _lock = self.acting.take().map(|acting| self.end_acting(acting, thread, status, &live));
+            if thread.outbox.blocks.blocks().0.len() > arguments_end {
+                time = now();
+            }
+            self.close(thread, time, &result);
+            thread.spare.push(Scratch { args: std::mem::take(&mut self.scratch.args), buffer: result });
+        });
+    }
+
+    fn close(&mut self, thread: &mut Thread, time: u64, result: &[u8]) {
+        self.is_open = false;
+        thread.inside_hip &= !self.is_outer_hip;
+        thread.outbox.leave(time, result);
+    }
+
+    /// Updates what we know of the runtime, now that the call's outputs are there.
+    fn end_acting(&self, acting: Acting, thread: &mut Thread, status: u64, live: &Live) -> MutexGuard<'static, Shared> {
+        let Acting { mut steps, in_flight, freed, .. } = acting;
+        // Work and waits were known in full at entry, and work keeps the ids of its host functions.
+        if !steps.iter().all(|step| step.action.is_work() || matches!(step.action, Action::Waits(_))) {
+            live.found_size.set(self.found.size);
+            let work = steps.into_iter().filter(|step| step.action.is_work());
+            steps = shared().state.steps(thread.id, Model::builtin(), self.hook.function, &self.scratch.args, live);
+            steps
+                .iter_mut()
+                .filter(|step| step.action.is_work())
+                .zip(work)
+                .for_each(|(step, old)| step.action = old.action);
+        }
+        if status == 0 {
+            self.measure_imports(&mut steps, &mut thread.outbox);
+        }
+        let mut lock = shared();
+        let Shared { state, symbols, host, .. } = &mut *lock;
+        if let Some(in_flight) = in_flight {
+            host.leave(in_flight, state, &steps, status == 0, live, &mut thread.outbox);
+        }
+        state.apply(thread.id, Seq::default(), &steps, live, status);
+        if let Some(Allocation { kind, address, size, device, in_graph, .. }) = freed.filter(|_| status != 0) {
+            state.allocations.insert(kind, address, size, device, in_graph);
+        }
+        for step in steps.iter().filter(|_| status == 0) {
+            match (step.action, &self.found) {
+                (Action::LoadsModule { module }, Found { code: Some(code), .. }) => {
+                    symbols.load_module(module, code.clone())
+                }
+                (Action::UnloadsModule { module }, _) => symbols.unload_module(module),
+                (Action::NamesKernel { handle }, Found { symbol: Some(symbol), .. }) => {
+                    symbols.name_kernel(handle, symbol.clone())
+                }
+                _ => {}
+            }
+        }
+        lock
+    }
+
+    /// No argument gives the size of another process's memory.
+    fn measure_imports(&self, steps: &mut [Step], outbox: &mut Outbox) {
+        for step in steps {
+            if let Action::Allocates { kind: MemoryKind::Imported, address, size: size @ 0 } = &mut step.action {
+                *size = machine::size_at(self.hook.copy, *address).unwrap_or(1);
+                outbox.blocks.push(*address, Content::FoundSize(*size));
+            }
+        }
+    }
+}
+
+/// An exception is passing through, or the thread is being cancelled.
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        if self.is_open {
+            with_thread(|thread| {
+                thread.outbox.blocks.clear();
+                self.close(thread, now(), &[]);
+            });
+        }
+    }
+}

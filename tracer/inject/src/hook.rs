@@ -1,0 +1,103 @@
+//! The one routine that every hooked function jumps to.
+
+use crate::call::OpenCall;
+use crate::machine::Introduction;
+use hiptape_formats::api::abi::{Convention, Registers, invoke};
+use hiptape_formats::api::{Function, Library, Model};
+use std::arch::naked_asm;
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+/// One loaded copy of a library. A process can hold several of HIP.
+pub struct LibraryCopy {
+    pub library: Library,
+    pub path: String,
+    pub originals: OnceLock<HashMap<&'static str, usize>>,
+    pub introduction: Introduction,
+}
+
+impl LibraryCopy {
+    pub fn new(library: Library, path: String) -> Self {
+        Self { library, path, originals: OnceLock::new(), introduction: Introduction::default() }
+    }
+
+    /// Calls one of its functions, unrecorded. Returns whether it has the function, and the call succeeded.
+    ///
+    /// # Safety
+    /// `args` must be valid for the function, one word for each parameter.
+    pub unsafe fn probe(&self, name: &str, args: &[u64]) -> bool {
+        let model = Model::builtin();
+        let original = self.originals.get().and_then(|originals| originals.get(name));
+        original.zip(model.function_named(name)).is_some_and(|(&original, id)| {
+            let args: Vec<u8> = args.iter().flat_map(|word| word.to_le_bytes()).collect();
+            // SAFETY: the trampoline has this function's signature, and the caller vouches for the arguments.
+            model[id].status(&unsafe { Convention::of(model, &model[id]).call(original, &args) }) == 0
+        })
+    }
+}
+
+pub struct Hook {
+    pub function: &'static Function,
+    /// In the built-in model; `None` for a function that it lacks.
+    pub id: Option<u32>,
+    pub convention: Convention,
+    pub original: usize,
+    pub copy: &'static LibraryCopy,
+}
+
+/// Saves the argument registers as [`Registers`], and calls [`on_call`] with the [`Hook`] in r11.
+#[unsafe(naked)]
+pub unsafe extern "C-unwind" fn entry() {
+    naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "sub rsp, {size}",
+        "and rsp, -16",
+        "mov [rsp], rdi",
+        "mov [rsp + 8], rsi",
+        "mov [rsp + 16], rdx",
+        "mov [rsp + 24], rcx",
+        "mov [rsp + 32], r8",
+        "mov [rsp + 40], r9",
+        ".irp n, 0,1,2,3,4,5,6,7",
+        "movq qword ptr [rsp + 48 + 8 * \\n], xmm\\n",
+        ".endr",
+        "mov [rsp + 112], rax",
+        "mov rdi, r11",
+        "mov rsi, rsp",
+        "mov rdx, [rbp + 8]",
+        "lea rcx, [rbp + 16]",
+        "call {on_call}",
+        "mov rax, [rsp + 112]",
+        "mov rdx, [rsp + 120]",
+        "movq xmm0, qword ptr [rsp + 128]",
+        "movq xmm1, qword ptr [rsp + 136]",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        size = const size_of::<Registers>(),
+        on_call = sym on_call,
+    )
+}
+
+unsafe extern "C-unwind" fn on_call(
+    hook: &'static Hook,
+    registers: &mut Registers,
+    return_address: u64,
+    stack: *mut u64,
+) {
+    // SAFETY: these are the function's arguments on its caller's stack, which the ABI lets a callee change.
+    let stack = unsafe { std::slice::from_raw_parts_mut(stack, hook.convention.stack_words) };
+    let call = OpenCall::enter(hook, registers, stack, return_address);
+    // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
+    unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
+    if let Some(call) = call {
+        call.leave(registers);
+    }
+}

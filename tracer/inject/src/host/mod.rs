@@ -1,0 +1,300 @@
+//! Records the bytes that pass between the CPU and the GPU, without ever waiting for the GPU: an upload when it is
+//! queued, and a read-back when one of the program's own waits proves that it has arrived.
+
+mod order;
+mod outstanding;
+mod queue;
+mod shadow;
+mod watch;
+
+use crate::live::Live;
+use crate::outbox::Outbox;
+use crate::process::{self, shared};
+use crate::thread::with_thread;
+use hiptape_formats::api::{Action, Wait};
+use hiptape_formats::state::{State, Step};
+use hiptape_formats::trace::{Content, ManagedVariable};
+use order::{Frontier, Lane, Order, Tick};
+use outstanding::{Outstanding, Running, Work, Write};
+use queue::Queuing;
+use std::ops::Range;
+use watch::{Scene, Watch, shared_range};
+
+#[derive(Default)]
+pub struct HostMemory {
+    order: Order,
+    outstanding: Outstanding,
+    watch: Watch,
+    tick: Tick,
+    calls_in_flight: usize,
+    /// The GPU may have written to watched memory since the last look.
+    was_busy: bool,
+}
+
+/// What a call's exit needs from its entry.
+#[derive(Default)]
+pub struct InFlight {
+    entered: Tick,
+    /// Each lane that it queues work on, and what that work comes after.
+    lanes: Vec<(Lane, Frontier)>,
+    /// What has finished if it succeeds.
+    proves: Option<Frontier>,
+    write_keys: Vec<(u64, u64)>,
+    /// Its own work has finished too when it returns.
+    is_synchronous: bool,
+}
+
+macro_rules! scene {
+    ($host:ident, $state:ident, $live:ident, $outbox:ident) => {
+        &mut Scene {
+            allocations: &$state.allocations,
+            outstanding: &mut $host.outstanding,
+            live: $live,
+            outbox: $outbox,
+        }
+    };
+}
+use scene;
+
+impl HostMemory {
+    fn tick(&mut self) -> Tick {
+        self.tick += 1;
+        self.tick
+    }
+
+    pub fn enter(
+        &mut self,
+        state: &State,
+        steps: &[Step],
+        managed: &[ManagedVariable],
+        live: &Live,
+        outbox: &mut Outbox,
+    ) -> InFlight {
+        let mut call = InFlight { entered: self.tick(), ..InFlight::default() };
+        self.calls_in_flight += 1;
+        let matters =
+            |step: &Step| step.action.is_work() || matches!(step.action, Action::Waits(_) | Action::Frees { .. });
+        if steps.iter().any(|step| step.runs() && matters(step)) {
+            self.look(state, live, outbox);
+        }
+        let given = self.expose(state, steps, managed, live, outbox);
+        for step in steps.iter().filter(|step| step.runs() && step.action.is_work()) {
+            Queuing::new(self, &mut call, state, live, outbox).add(step, &given);
+        }
+        for step in steps.iter().filter(|step| step.runs()) {
+            match step.action {
+                Action::Waits(wait) => self.prepare_wait(wait, step, steps, state, &mut call),
+                Action::Frees { address } => self.release(address, state, live, outbox),
+                Action::DestroysStream => self.order.retire(step.stream),
+                _ => {}
+            }
+        }
+        call
+    }
+
+    /// Watches the host memory that the call hands to kernels. Returns the start of each piece that is in its arguments.
+    fn expose(
+        &mut self,
+        state: &State,
+        steps: &[Step],
+        managed: &[ManagedVariable],
+        live: &Live,
+        outbox: &mut Outbox,
+    ) -> Vec<u64> {
+        let mut in_arguments = Vec::new();
+        for block in outbox.blocks.blocks().iter() {
+            if let Content::KernelArgs(args) = block.content {
+                in_arguments.extend(self.watch.pointers_in(args, 1, &state.allocations));
+            }
+        }
+        let mut escaped: Vec<_> =
+            managed.iter().map(|variable| variable.address..variable.address + variable.size).collect();
+        for step in steps {
+            match step.action {
+                Action::Exposes { address } => escaped.extend(shared_range(address, &state.allocations)),
+                Action::WaitsForValue(region) => in_arguments.extend(shared_range(region.base, &state.allocations)),
+                _ => {}
+            }
+        }
+        // Arguments that no launch goes with are kept for a later one.
+        if !steps.iter().any(|step| step.action.is_work()) {
+            escaped.append(&mut in_arguments);
+        }
+        let given = in_arguments.iter().map(|range| range.start).collect();
+        self.watch.expose(in_arguments, false, scene!(self, state, live, outbox));
+        self.watch.expose(escaped, true, scene!(self, state, live, outbox));
+        given
+    }
+
+    fn prepare_wait(&mut self, wait: Wait, step: &Step, steps: &[Step], state: &State, call: &mut InFlight) {
+        let is_shared = |address| shared_range(address, &state.allocations).is_some();
+        let touches_shared = steps.iter().any(|step| match step.action {
+            Action::Copies(transfer) => is_shared(transfer.dst.base) || is_shared(transfer.src.base),
+            Action::Fills(region) => is_shared(region.base),
+            _ => false,
+        });
+        match wait {
+            // Pageable memory has been dealt with where the copy was queued.
+            Wait::StreamIfHostMemory => call.is_synchronous |= touches_shared,
+            _ if self.outstanding.is_empty() => {}
+            Wait::Event(event) => call.proves.get_or_insert_default().join(&self.order.of_event(event)),
+            Wait::Device => {
+                call.proves = Some(self.order.of_device(state.streams.device_of(step.stream), call.entered))
+            }
+            Wait::Stream => {
+                let lane = self.order.lane(step.stream, &state.streams);
+                call.proves = Some(self.order.of_lane(lane, call.entered, false));
+            }
+        }
+    }
+
+    /// The memory is about to go. A copy into it that nothing waited for may have arrived and been read all the same.
+    fn release(&mut self, address: u64, state: &State, live: &Live, outbox: &mut Outbox) {
+        let Some(range) = shared_range(address, &state.allocations).filter(|range| range.start == address) else {
+            return;
+        };
+        self.watch.forget(address);
+        for write in self.outstanding.take_writes_into(&range).iter().filter(|write| write.from_gpu) {
+            live.range(&write.range)
+                .inspect(|bytes| outbox.buffer(write.range.start, bytes, |data| Content::Changed(data)));
+        }
+    }
+
+    pub fn leave(
+        &mut self,
+        mut call: InFlight,
+        state: &State,
+        steps: &[Step],
+        succeeded: bool,
+        live: &Live,
+        outbox: &mut Outbox,
+    ) {
+        let now = self.tick();
+        self.calls_in_flight -= 1;
+        self.outstanding.returned(call.entered, &call.write_keys, now);
+        let mut arrived = Vec::new();
+        if call.is_synchronous || !succeeded {
+            arrived.extend(call.write_keys.iter().filter_map(|key| self.outstanding.take_write(*key)));
+            self.outstanding.work.retain(|(origin, _)| origin.entered != call.entered);
+        }
+        if succeeded {
+            if call.is_synchronous {
+                call.lanes.iter().for_each(|(_, after)| call.proves.get_or_insert_default().join(after));
+            }
+            self.link(&call, steps, now);
+            if let Some(frontier) = call.proves {
+                arrived.extend(self.outstanding.finish(&frontier, |_| false));
+                self.read_back(arrived, live, outbox);
+                self.look(state, live, outbox);
+            }
+        }
+        if self.outstanding.is_empty() && self.calls_in_flight == 0 {
+            self.order = Order::default();
+        }
+    }
+
+    fn link(&mut self, call: &InFlight, steps: &[Step], now: Tick) {
+        call.lanes.iter().for_each(|(lane, after)| self.order.follow(*lane, after));
+        for step in steps {
+            match step.action {
+                Action::Allocates { kind, address, size } if kind.is_shared() => {
+                    self.watch.note_shared(address..address + size)
+                }
+                Action::Aliases { alias, .. } if alias != 0 => {
+                    self.watch.note_shared(alias.saturating_sub(MAX_ALIAS_REACH)..alias + MAX_ALIAS_REACH)
+                }
+                Action::RecordsEvent { event } if step.runs() => {
+                    let (lane, mut frontier) = call
+                        .lanes
+                        .first()
+                        .cloned()
+                        .map_or((None, Frontier::default()), |(lane, after)| (Some(lane), after));
+                    // A launch that records an event comes before it.
+                    lane.filter(|_| steps.len() > 1).inspect(|lane| frontier.advance(*lane, now + 1));
+                    self.order.record(event, frontier);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn read_back(&mut self, mut arrived: Vec<Write>, live: &Live, outbox: &mut Outbox) {
+        // Where two wrote the same bytes, the program sees only the later one's.
+        arrived.sort_by_key(|write| write.origin.entered);
+        let mut seen = hiptape_formats::ranges::Ranges::default();
+        let mut visible = Vec::new();
+        for write in arrived.iter().rev() {
+            let parts = seen.outside(write.range.clone()).into_iter().flat_map(|part| self.outstanding.at_rest(part));
+            visible.extend(parts.rev().map(|part| (part, write.from_gpu)));
+            seen.insert(write.range.clone());
+        }
+        for (range, from_gpu) in visible.into_iter().rev() {
+            self.outstanding.sources().for_each(|shadow| _ = shadow.refresh(&range, live));
+            if let Some(bytes) = live.range(&range).filter(|_| from_gpu) {
+                outbox.buffer(range.start, bytes, |data| Content::ReadBack(data));
+            }
+        }
+    }
+
+    /// Records what has changed in watched memory, and in the sources of copies that are held up.
+    fn look(&mut self, state: &State, live: &Live, outbox: &mut Outbox) {
+        let ranges: Vec<Range<u64>> = self.outstanding.sources().map(|shadow| shadow.range()).collect();
+        for (index, range) in ranges.into_iter().enumerate() {
+            for part in self.outstanding.at_rest(range) {
+                let shadow = self.outstanding.sources().nth(index).expect("listed above");
+                for changed in shadow.refresh(&part, live) {
+                    outbox.buffer(changed.start, shadow.slice(&changed), |data| Content::Upload(data));
+                }
+            }
+        }
+        if self.watch.is_empty() {
+            return;
+        }
+        let is_busy = self.outstanding.writers().next().is_some();
+        let was_busy = std::mem::replace(&mut self.was_busy, is_busy);
+        self.watch.look(was_busy || is_busy, scene!(self, state, live, outbox));
+    }
+
+    /// All that the function comes after has finished, and it may read the results.
+    pub fn begin_host_function(&mut self, id: u64, state: &State, live: &Live, outbox: &mut Outbox) {
+        let gate = self.outstanding.gate_of(id).map(|index| &self.outstanding.work[index]);
+        let Some((origin, Work::Gate { after, is_alone, .. })) = gate else { return };
+        let (origin, after) = (*origin, after.clone());
+        self.outstanding.running.push(Running { id, origin, is_alone: *is_alone });
+        let arrived = self
+            .outstanding
+            .finish(&after, |write| write.origin.entered == origin.entered && write.before.contains(&id));
+        self.read_back(arrived, live, outbox);
+        self.look(state, live, outbox);
+    }
+
+    pub fn end_host_function(&mut self, id: u64, state: &State, live: &Live, outbox: &mut Outbox) {
+        if outbox.light {
+            return;
+        }
+        self.look(state, live, outbox);
+        self.outstanding.pass_gate(id);
+        // What it held back runs now.
+        self.was_busy |= self.outstanding.writers().next().is_some();
+        self.outstanding.writers().for_each(|given| self.watch.unsettle(given));
+    }
+}
+
+/// The bounds need only be wide enough, and an alias can be of any address in its allocation.
+const MAX_ALIAS_REACH: u64 = 1 << 38;
+
+/// A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call
+/// is left to hold those bytes.
+pub extern "C" fn report_unseen_results() {
+    if !process::has_joined() || crate::thread::shielded(|| shared().host.outstanding.is_empty()) != Some(false) {
+        return;
+    }
+    with_thread(|thread| {
+        let (live, outbox) = (thread.live(), &mut thread.outbox);
+        let host = &shared().host;
+        let unwaited = host.outstanding.writes().any(|write| write.from_gpu);
+        if unwaited || host.was_busy && host.watch.has_changed(&live) {
+            outbox.gap("the program exited without waiting for GPU work that writes to its memory, so what it read there is unknown".into());
+        }
+    });
+}

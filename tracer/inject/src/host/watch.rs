@@ -1,0 +1,153 @@
+//! Host memory that kernels can reach. No call says when it changes, so it is compared at each launch and wait.
+
+use super::outstanding::Outstanding;
+use super::shadow::Shadow;
+use crate::live::Live;
+use crate::outbox::Outbox;
+use hiptape_formats::bytes::word;
+use hiptape_formats::state::Allocations;
+use hiptape_formats::trace::Content;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+struct Watched {
+    shadow: Shadow,
+    /// Its address lies in memory, so any kernel may have it.
+    escaped: bool,
+    /// The GPU may have written to it since it last settled.
+    unsettled: bool,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    watched: BTreeMap<u64, Watched>,
+    /// From the lowest to the highest address of any shared allocation, which most words in a buffer lie outside.
+    bounds: Range<u64>,
+}
+
+/// What the watch needs from the call that it serves.
+pub struct Scene<'a> {
+    pub allocations: &'a Allocations,
+    pub outstanding: &'a mut Outstanding,
+    pub live: &'a Live,
+    pub outbox: &'a mut Outbox,
+}
+
+impl Watch {
+    pub fn is_empty(&self) -> bool {
+        self.watched.is_empty()
+    }
+
+    /// The start of the watched memory that holds an address.
+    pub fn find(&self, address: u64) -> Option<u64> {
+        self.watched
+            .range(..=address)
+            .next_back()
+            .filter(|(_, found)| found.shadow.range().contains(&address))
+            .map(|(start, _)| *start)
+    }
+
+    pub fn note_shared(&mut self, range: Range<u64>) {
+        self.bounds = if self.bounds.is_empty() {
+            range
+        } else {
+            self.bounds.start.min(range.start)..self.bounds.end.max(range.end)
+        };
+    }
+
+    /// The shared allocations that `bytes` point into. Arguments can be packed, so their `step` is 1.
+    pub fn pointers_in(&self, bytes: &[u8], step: usize, allocations: &Allocations) -> Vec<Range<u64>> {
+        if self.bounds.is_empty() {
+            return Vec::new();
+        }
+        let candidates = bytes.windows(8).step_by(step).map(word).filter(|address| self.bounds.contains(address));
+        let mut found: Vec<_> = candidates.filter_map(|address| shared_range(address, allocations)).collect();
+        found.sort_by_key(|range| range.start);
+        found.dedup();
+        found
+    }
+
+    /// Watches all that `bytes`, which lie at `address`, point into.
+    pub fn follow_pointers(&mut self, address: u64, bytes: &[u8], scene: &mut Scene) {
+        let aligned = bytes.get((address.wrapping_neg() % 8) as usize..).unwrap_or_default();
+        let found = self.pointers_in(aligned, 8, scene.allocations);
+        self.expose(found, true, scene);
+    }
+
+    /// Watches these ranges, and all that they point into.
+    pub fn expose(&mut self, ranges: Vec<Range<u64>>, escaped: bool, scene: &mut Scene) {
+        let mut queue: Vec<_> = ranges.into_iter().map(|range| (range, escaped)).collect();
+        while let Some((range, escaped)) = queue.pop() {
+            if let Some(watched) = self.watched.get_mut(&range.start) {
+                watched.escaped |= escaped;
+            } else if let Some(shadow) = Shadow::of(&range, scene.live) {
+                queue.extend(
+                    self.pointers_in(&shadow.bytes, 8, scene.allocations).into_iter().map(|range| (range, true)),
+                );
+                announce(&shadow, scene);
+                self.watched.insert(range.start, Watched { shadow, escaped, unsettled: false });
+            }
+        }
+    }
+
+    /// Notes that queued work can write to the range that starts at `given`, or to any.
+    pub fn unsettle(&mut self, given: Option<u64>) {
+        self.watched.iter_mut().for_each(|(start, watched)| {
+            watched.unsettled |= given.is_none_or(|given| given == *start) || watched.escaped
+        });
+    }
+
+    pub fn forget(&mut self, start: u64) {
+        self.watched.remove(&start);
+    }
+
+    /// Records every change. `was_busy` says that the GPU may have been writing at some time since the last look.
+    pub fn look(&mut self, was_busy: bool, scene: &mut Scene) {
+        let mut pointed_at = Vec::new();
+        for start in self.watched.keys().copied().collect::<Vec<_>>() {
+            let watched = self.watched.get_mut(&start).expect("listed above");
+            let changed = watched.shadow.refresh(&watched.shadow.range(), scene.live);
+            let is_given =
+                scene.outstanding.writers().any(|given| watched.escaped || given.is_none_or(|given| given == start));
+            let settles = !is_given && (watched.unsettled || was_busy && !changed.is_empty());
+            watched.unsettled &= !settles;
+            for range in &changed {
+                let bytes = self.watched[&start].shadow.slice(range);
+                scene.outbox.buffer(
+                    range.start,
+                    bytes,
+                    if was_busy { |data| Content::Changed(data) } else { |data| Content::Upload(data) },
+                );
+                pointed_at.extend(self.pointers_in(bytes, 8, scene.allocations));
+            }
+            if settles {
+                scene.outbox.blocks.push(start, Content::Settled);
+            }
+        }
+        self.expose(pointed_at, true, scene);
+    }
+
+    pub fn has_changed(&self, live: &Live) -> bool {
+        self.watched
+            .values()
+            .any(|Watched { shadow, .. }| live.range(&shadow.range()).is_some_and(|now| now != shadow.bytes))
+    }
+}
+
+pub fn shared_range(address: u64, allocations: &Allocations) -> Option<Range<u64>> {
+    allocations.find(allocations.unalias(address)).filter(|found| found.kind.is_shared()).map(|found| found.range())
+}
+
+/// Sends newly watched memory. Copies that are on their way into it count as its first writers.
+fn announce(shadow: &Shadow, scene: &mut Scene) {
+    scene.outbox.blocks.push(shadow.start, Content::Watched(shadow.bytes.len() as u64));
+    let writes = scene.outstanding.take_writes_into(&shadow.range());
+    let in_doubt: hiptape_formats::ranges::Ranges = writes.iter().map(|write| write.range.clone()).collect();
+    for range in in_doubt.outside(shadow.range()) {
+        scene.outbox.buffer(range.start, shadow.slice(&range), |data| Content::Upload(data));
+    }
+    for range in in_doubt.within(shadow.range()) {
+        scene.outbox.buffer(range.start, shadow.slice(&range), |data| Content::Changed(data));
+    }
+    writes.into_iter().for_each(|write| scene.outstanding.add_writer(write.origin, Some(shadow.start)));
+}

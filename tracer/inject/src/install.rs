@@ -1,0 +1,112 @@
+//! Finds HIP, MIOpen and hipDNN among the loaded objects, by the symbols that they define, and hooks them.
+
+use crate::hook::{self, Hook, LibraryCopy};
+use crate::loaded::{Object, for_each_object};
+use crate::patch::{Patch, Patcher};
+use crate::{process, thread};
+use anyhow::Result;
+use hiptape_formats::api::abi::Convention;
+use hiptape_formats::api::{Library, Model};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+struct Installed {
+    patches: Vec<Patch>,
+    /// Code that could not be patched, which is not tried again.
+    refused: Vec<Range<u64>>,
+}
+
+static INSTALLED: Mutex<Installed> = Mutex::new(Installed { patches: Vec::new(), refused: Vec::new() });
+
+/// Changes whenever an object is loaded or unloaded.
+pub static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// A library that wraps a few functions defines some of these, but not all.
+fn markers(library: Library) -> [&'static str; 2] {
+    match library {
+        Library::Hip => ["hipGetDeviceCount", "__hipRegisterFatBinary"],
+        Library::Miopen => ["miopenCreate", "miopenGetErrorString"],
+        Library::Hipdnn => ["hipdnnCreate", "hipdnnBackendExecute"],
+    }
+}
+
+pub fn hook_new_libraries() {
+    let mut gaps = Vec::new();
+    thread::shielded(|| {
+        let mut is_news = None;
+        // The lock is taken inside the loader's, as it is on every path, so the two cannot deadlock.
+        for_each_object(|object| {
+            if *is_news.get_or_insert_with(|| GENERATION.swap(object.generation(), Relaxed) != object.generation()) {
+                examine(&object, &mut gaps);
+            }
+        });
+    });
+    gaps.into_iter().for_each(thread::report_gap);
+}
+
+fn examine(object: &Object, gaps: &mut Vec<String>) {
+    for library in Library::ALL {
+        let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
+        let (Ok(mut installed), Some(_)) = (INSTALLED.lock(), process::session()) else { return };
+        let is_patched = |patch: &Patch| object.code().any(|code| patch.is_in(&code));
+        if installed.refused.contains(&marker.code) || installed.patches.iter().any(is_patched) {
+            return;
+        }
+        match hook_library(object, library, marker.code.start, gaps) {
+            Ok(patch) => installed.patches.push(patch),
+            Err(error) => {
+                gaps.push(format!("hooks could not be installed in {}: {error}", object.path()));
+                installed.refused.push(marker.code);
+            }
+        }
+    }
+}
+
+fn hook_library(object: &Object, library: Library, near: u64, gaps: &mut Vec<String>) -> Result<Patch> {
+    let model = Model::builtin();
+    let declared: HashMap<_, _> =
+        model.functions.iter().enumerate().map(|(id, function)| (function.symbol.as_str(), id)).collect();
+    let mut exports: Vec<_> = object.exports().filter(|export| library.names_entry_point(export.name)).collect();
+    // Names that share their code get one hook, under the best-known name.
+    exports.sort_by_key(|export| (export.code.start, !declared.contains_key(export.name), export.name.len()));
+    exports.dedup_by_key(|export| export.code.start);
+
+    let copy: &LibraryCopy = Box::leak(Box::new(LibraryCopy::new(library, object.path())));
+    let mut undeclared = None;
+    let mut originals = HashMap::new();
+    let mut patcher = Patcher::new(near, exports.len())?;
+    for export in exports {
+        let id = declared.get(export.name).copied();
+        let function = match id {
+            Some(id) => &model.functions[id],
+            None => {
+                let model = undeclared.get_or_insert_with(|| model.clone());
+                let id = model.add_undeclared(export.name, library);
+                Box::leak(Box::new(model[id].clone()))
+            }
+        };
+        let original = patcher.next_trampoline() as usize;
+        let hook =
+            Hook { function, id: id.map(|id| id as u32), convention: Convention::of(model, function), original, copy };
+        match patcher.add(&export.code, hook::entry as *const () as u64, Box::into_raw(Box::new(hook)) as u64) {
+            Ok(()) => _ = originals.insert(function.name.as_str(), original),
+            Err(error) => gaps.push(format!("{} could not be hooked: {error}", export.name)),
+        }
+    }
+    _ = copy.originals.set(originals);
+    patcher.commit()
+}
+
+/// A program built with -pg has a `__gmon_start__` of its own, which libraries then call instead of ours.
+pub extern "C" fn check_trigger() {
+    if GENERATION.load(Relaxed) == 0 {
+        hook_new_libraries();
+        thread::report_gap(
+            "the program has its own __gmon_start__ (was it built with -pg?), so calls from libraries' constructors, \
+             and all calls to a runtime that is opened later, were not recorded"
+                .into(),
+        );
+    }
+}

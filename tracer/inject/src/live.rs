@@ -1,0 +1,77 @@
+//! Reads the program's memory. A bad pointer must get HIP's error or HIP's crash, never one of ours.
+
+use hiptape_formats::api::Memory;
+use std::cell::Cell;
+use std::ops::Range;
+
+const PAGE: u64 = 4096;
+const MAX_TEXT: usize = 1 << 20;
+
+/// Valid for one moment of one call, since it remembers what it found readable.
+pub struct Live {
+    stack: Range<u64>,
+    readable: Cell<(u64, u64)>,
+    pub found_size: Cell<Option<u64>>,
+}
+
+impl Live {
+    /// `stack` is the part of the thread's stack that is in use, where most arguments lie.
+    pub fn new(stack: Range<u64>) -> Self {
+        Self { stack, readable: Cell::new((0, 0)), found_size: Cell::new(None) }
+    }
+
+    pub fn range(&self, range: &Range<u64>) -> Option<&[u8]> {
+        self.read(range.start, (range.end - range.start) as usize)
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.read(address, 8).map(hiptape_formats::bytes::word)
+    }
+
+    /// A string without its NUL.
+    pub fn text(&self, address: u64) -> Option<&[u8]> {
+        let mut len = 0;
+        while len < MAX_TEXT {
+            let start = address.checked_add(len as u64)?;
+            let rest_of_page = self.read(start, (PAGE - start % PAGE) as usize)?;
+            match rest_of_page.iter().position(|&byte| byte == 0) {
+                Some(end) => return self.read(address, len + end),
+                None => len += rest_of_page.len(),
+            }
+        }
+        None
+    }
+
+    fn is_readable(&self, start: u64, end: u64) -> bool {
+        let (known_start, known_end) = self.readable.get();
+        if self.stack.start <= start && end <= self.stack.end || known_start <= start && end <= known_end {
+            return true;
+        }
+        let first = start - start % PAGE;
+        let readable = first != 0 && (first..end).step_by(PAGE as usize).all(page_is_readable);
+        if readable {
+            self.readable.set((first, end.next_multiple_of(PAGE)));
+        }
+        readable
+    }
+}
+
+impl Memory for Live {
+    fn read(&self, address: u64, len: usize) -> Option<&[u8]> {
+        let readable = self.is_readable(address, address.checked_add(len as u64)?);
+        // SAFETY: every page is readable, and the call that was handed this memory relies on it staying so.
+        readable.then(|| unsafe { std::slice::from_raw_parts(address as *const u8, len) })
+    }
+
+    fn found_size(&self) -> Option<u64> {
+        self.found_size.get()
+    }
+}
+
+/// The kernel reads the new signal mask before it rejects the unknown operation. This needs no descriptor and no
+/// signal handler, and no container forbids it.
+fn page_is_readable(page: u64) -> bool {
+    // SAFETY: the call fails either way, so it changes nothing.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, page, 0, 8) };
+    std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}

@@ -1,0 +1,82 @@
+//! Records the libraries, the devices and the environment, each at a moment when asking changes nothing.
+
+use crate::hook::{Hook, LibraryCopy};
+use crate::outbox::Outbox;
+use crate::process;
+use hiptape_formats::api::Library;
+use hiptape_formats::ids::ProcessId;
+use hiptape_formats::machine::{describe_devices, hip_version, is_rocm_variable};
+use hiptape_formats::trace::Fact;
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// The collector fills it in.
+const THIS_PROCESS: ProcessId = ProcessId(0);
+
+/// For each fact about a library, the key of the process that has sent it: a forked child must send them again.
+#[derive(Default)]
+pub struct Introduction {
+    path: AtomicU32,
+    environment: AtomicU32,
+    version: AtomicU32,
+}
+
+fn is_first(sent_by: &AtomicU32) -> bool {
+    sent_by.load(Relaxed) != process::key() && sent_by.swap(process::key(), Relaxed) != process::key()
+}
+
+pub fn before_call(hook: &Hook, outbox: &mut Outbox) {
+    let LibraryCopy { library, path, introduction, .. } = hook.copy;
+    if is_first(&introduction.path) {
+        let path = std::fs::canonicalize(path).map_or(path.clone(), |path| path.display().to_string());
+        outbox.fact(Fact::Library { process: THIS_PROCESS, library: *library, path });
+    }
+    // HIP starts, and reads its variables, in the first call that can fail. Programs set them until then.
+    if *library == Library::Hip && hook.function.returns_status && is_first(&introduction.environment) {
+        let variables =
+            std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+        let variables = variables.filter(|(name, _): &(String, _)| is_rocm_variable(name)).collect();
+        outbox.fact(Fact::Environment { process: THIS_PROCESS, variables });
+    }
+}
+
+/// After a call that succeeded, the library has started, and more calls that succeed leave its last error as it is.
+pub fn after_success(hook: &Hook, outbox: &mut Outbox) {
+    let copy = hook.copy;
+    if !hook.function.returns_status || !is_first(&copy.introduction.version) {
+        return;
+    }
+    if let Some(version) = version(copy) {
+        outbox.fact(Fact::Version { process: THIS_PROCESS, library: copy.library, version });
+    }
+    if copy.library == Library::Hip {
+        // SAFETY: `describe_devices` passes valid arguments.
+        let devices = describe_devices(&|name, args| unsafe { copy.probe(name, args) });
+        outbox.fact(Fact::Devices { process: THIS_PROCESS, devices });
+    }
+}
+
+fn version(copy: &LibraryCopy) -> Option<String> {
+    let mut parts = [0u64; 3];
+    let places = parts.each_mut().map(|part| part as *mut u64 as u64);
+    // SAFETY: each function writes at most a word to each place, and hipDNN's is a static string.
+    unsafe {
+        match copy.library {
+            Library::Hip => copy.probe("hipRuntimeGetVersion", &places[..1]).then(|| hip_version(parts[0])),
+            Library::Miopen => {
+                copy.probe("miopenGetVersion", &places).then(|| parts.map(|part| part.to_string()).join("."))
+            }
+            Library::Hipdnn => (copy.probe("hipdnnGetVersion_ext", &places[..1]) && parts[0] != 0)
+                .then(|| CStr::from_ptr(parts[0] as *const c_char).to_string_lossy().into()),
+        }
+    }
+}
+
+/// The size of memory that HIP has just mapped at `address`.
+pub fn size_at(copy: &LibraryCopy, address: u64) -> Option<u64> {
+    let (mut base, mut size) = (0u64, 0u64);
+    // SAFETY: both places take a word.
+    let found =
+        unsafe { copy.probe("hipMemGetAddressRange", &[(&raw mut base) as u64, (&raw mut size) as u64, address]) };
+    found.then(|| (base + size).saturating_sub(address))
+}

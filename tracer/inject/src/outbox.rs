@@ -1,0 +1,53 @@
+//! Gathers the blocks of the entry or exit that a thread is about to send.
+
+use hiptape_channel::{Enter, Leave, Notice, Sender, Session, now};
+use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Content, Data, Fact, Storage};
+
+/// Shorter contents cost less in the call itself than as a blob.
+const MAX_INLINE: usize = 128;
+
+pub struct Outbox {
+    pub sender: Sender,
+    pub session: &'static Session,
+    pub light: bool,
+    pub blocks: BlocksBuf,
+}
+
+impl Outbox {
+    pub fn new(sender: Sender, session: &'static Session) -> Self {
+        Self { sender, session, light: session.options().light, blocks: BlocksBuf::new() }
+    }
+
+    /// Adds a block of buffer contents. `kind` is one of [`Content`]'s variants for them.
+    pub fn buffer(&mut self, address: u64, bytes: &[u8], kind: for<'a> fn(Data<'a>) -> Content<'a>) {
+        if bytes.len() <= MAX_INLINE {
+            return self.blocks.push(address, kind(Data::inline(bytes)));
+        }
+        let placeholders = vec![0; 8 * self.blobs(bytes)];
+        self.blocks.push(address, kind(Data { len: bytes.len() as u64, storage: Storage::Blobs(&placeholders) }));
+    }
+
+    /// Returns how many it sent.
+    pub fn blobs(&mut self, bytes: &[u8]) -> usize {
+        bytes.chunks(BLOB_SIZE).for_each(|blob| self.sender.blob(blob));
+        bytes.len().div_ceil(BLOB_SIZE)
+    }
+
+    pub fn fact(&mut self, fact: Fact) {
+        self.sender.notice(&Notice::Fact(fact));
+    }
+
+    pub fn gap(&mut self, reason: String) {
+        self.fact(Fact::Gap { reason });
+    }
+
+    pub fn enter(&mut self, function: Option<u32>, caller: u32, args: &[u8]) {
+        self.sender.enter(Enter { time: now(), function, caller, args, inputs: self.blocks.blocks() });
+        self.blocks.clear();
+    }
+
+    pub fn leave(&mut self, time: u64, result: &[u8]) {
+        self.sender.leave(Leave { time, result, outputs: self.blocks.blocks() });
+        self.blocks.clear();
+    }
+}

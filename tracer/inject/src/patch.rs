@@ -1,0 +1,156 @@
+//! Redirects functions by a jump at their entry. The instructions that the jump displaces move to a trampoline.
+
+use anyhow::{Context, Result, bail, ensure};
+use iced_x86::{
+    BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionBlock,
+    MemoryOperand, Mnemonic, Register,
+};
+use std::io::Error;
+use std::ops::Range;
+
+const PAGE: u64 = 4096;
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+const JUMP_SIZE: u64 = 5;
+/// For each function: the stub that the entry jumps to, then the trampoline.
+const CELL_SIZE: u64 = 128;
+const STUB_SIZE: u64 = 32;
+/// A longer function starts by making a stack frame, to which nothing loops back.
+const SCANNED_FUNCTION_SIZE: u64 = 512;
+
+pub struct Patcher {
+    cells: Range<u64>,
+    /// The place of each jump, and the stub that it leads to.
+    jumps: Vec<(u64, u64)>,
+}
+
+impl Patcher {
+    /// Makes room for `count` functions, within a 32-bit jump of `near`.
+    pub fn new(near: u64, count: usize) -> Result<Self> {
+        let size = (count as u64 * CELL_SIZE).next_multiple_of(PAGE);
+        let hints = (1..64).flat_map(|step| [near.wrapping_sub(step << 24), near + (step << 24)]);
+        for hint in [near].into_iter().chain(hints) {
+            let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            // SAFETY: without MAP_FIXED, this replaces nothing.
+            let start = unsafe { libc::mmap((hint - hint % PAGE) as _, size as usize, protection, flags, -1, 0) };
+            ensure!(start != libc::MAP_FAILED, Error::last_os_error());
+            if (start as u64).abs_diff(near) < 1 << 30 {
+                return Ok(Self { cells: start as u64..start as u64 + size, jumps: Vec::new() });
+            }
+            // SAFETY: it was mapped just above.
+            unsafe { libc::munmap(start, size as usize) };
+        }
+        bail!("there is no free memory near it")
+    }
+
+    /// Where the next function added can still be called, unhooked.
+    pub fn next_trampoline(&self) -> u64 {
+        self.cells.start + self.jumps.len() as u64 * CELL_SIZE + STUB_SIZE
+    }
+
+    /// Prepares `function` to jump to `target` with `context` in r11, which no call passes anything in.
+    pub fn add(&mut self, function: &Range<u64>, target: u64, context: u64) -> Result<()> {
+        // SAFETY: a function's code is mapped, and padding follows a short one up to its alignment.
+        let code = unsafe { bytes(function.start..function.end.next_multiple_of(16)) };
+        let site = function.start + if code.starts_with(&ENDBR64) { 4 } else { 0 };
+        let trampoline = self.next_trampoline();
+        let moved = displace(&code[(site - function.start) as usize..], site, function.end)?;
+        let moved = BlockEncoder::encode(64, InstructionBlock::new(&moved, trampoline + 4), BlockEncoderOptions::NONE)?;
+        let mut cell =
+            [&[0x49, 0xbb][..], &context.to_le_bytes(), &[0xff, 0x25, 0, 0, 0, 0], &target.to_le_bytes()].concat();
+        cell.resize(STUB_SIZE as usize, 0xcc);
+        cell.extend(ENDBR64.into_iter().chain(moved.code_buffer));
+        let stub = trampoline - STUB_SIZE;
+        ensure!(cell.len() as u64 <= CELL_SIZE && stub < self.cells.end, "its first instructions are too long");
+        // SAFETY: the cell lies in our own writable mapping.
+        unsafe { (stub as *mut u8).copy_from_nonoverlapping(cell.as_ptr(), cell.len()) };
+        self.jumps.push((site, stub));
+        Ok(())
+    }
+
+    /// Writes the jumps. If the system forbids that, the library is left as it was. Returns proof of the patch.
+    pub fn commit(self) -> Result<Patch> {
+        let sites = self.jumps.iter().map(|(site, _)| *site);
+        let (first, last) = sites.clone().min().zip(sites.max()).context("it has no function to patch")?;
+        let text = first - first % PAGE..last + JUMP_SIZE;
+        protect(&self.cells, libc::PROT_READ | libc::PROT_EXEC)?;
+        protect(&text, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC)?;
+        for &(site, stub) in &self.jumps {
+            // SAFETY: the text is writable now, and nothing runs it before the library's init code does.
+            unsafe { (site as *mut [u8; 5]).write(jump(site, stub)) };
+        }
+        protect(&text, libc::PROT_READ | libc::PROT_EXEC)?;
+        Ok(Patch { jumps: self.jumps })
+    }
+}
+
+pub struct Patch {
+    jumps: Vec<(u64, u64)>,
+}
+
+impl Patch {
+    /// Whether this code holds the patch. A library that is closed and opened again does not.
+    pub fn is_in(&self, code: &Range<u64>) -> bool {
+        // SAFETY: only bytes inside the given code are read.
+        let holds = |&(site, stub): &(u64, u64)| unsafe { bytes(site..site + JUMP_SIZE) } == jump(site, stub);
+        self.jumps.iter().filter(|(site, _)| code.contains(site) && site + JUMP_SIZE <= code.end).any(holds)
+    }
+}
+
+unsafe fn bytes(range: Range<u64>) -> &'static [u8] {
+    // SAFETY: the caller vouches for the range.
+    unsafe { std::slice::from_raw_parts(range.start as *const u8, (range.end - range.start) as usize) }
+}
+
+fn jump(from: u64, to: u64) -> [u8; 5] {
+    let [a, b, c, d] = (to.wrapping_sub(from + JUMP_SIZE) as u32).to_le_bytes();
+    [0xe9, a, b, c, d]
+}
+
+fn protect(range: &Range<u64>, protection: i32) -> Result<()> {
+    // SAFETY: the range is code of ours or of the library, and stays executable.
+    let status = unsafe { libc::mprotect(range.start as _, (range.end - range.start) as usize, protection) };
+    ensure!(status == 0, "the system forbids changing code: {}", Error::last_os_error());
+    Ok(())
+}
+
+/// The instructions under a jump at `site`, followed by a way back.
+fn displace(code: &[u8], site: u64, function_end: u64) -> Result<Vec<Instruction>> {
+    let decode = || Decoder::with_ip(64, code, site, DecoderOptions::NONE).into_iter();
+    let mut moved = Vec::new();
+    let mut resume = site;
+    for instruction in decode().take_while(|instruction| instruction.ip() < site + JUMP_SIZE) {
+        ensure!(!instruction.is_invalid(), "its first instructions cannot be decoded");
+        resume = instruction.next_ip();
+        if instruction.ip() >= function_end {
+            ensure!(matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3), "it is too short");
+            continue;
+        }
+        match instruction.flow_control() {
+            FlowControl::Interrupt => bail!("a debugger has a breakpoint on it"),
+            FlowControl::Call | FlowControl::IndirectCall => moved.extend(call_as_jump(instruction, site + JUMP_SIZE)?),
+            _ => moved.push(instruction),
+        }
+    }
+    ensure!(resume >= site + JUMP_SIZE, "it is too short");
+    if function_end - site <= SCANNED_FUNCTION_SIZE {
+        let lands_inside =
+            |branch: Instruction| branch.ip() >= resume && (site..resume).contains(&branch.near_branch_target());
+        ensure!(!decode().any(lands_inside), "it loops back to its first instructions");
+    }
+    moved.push(Instruction::with_branch(Code::Jmp_rel32_64, resume)?);
+    Ok(moved)
+}
+
+/// A return address in a trampoline has no unwind data, which would turn an exception into `terminate`.
+/// So the callee is given the original one.
+fn call_as_jump(mut call: Instruction, patch_end: u64) -> Result<[Instruction; 3]> {
+    let back = call.next_ip();
+    ensure!(back >= patch_end && call.memory_base() != Register::RSP, "it starts with a call that cannot be moved");
+    call.set_code(if call.is_call_near() { Code::Jmp_rel32_64 } else { Code::Jmp_rm64 });
+    let upper_half = MemoryOperand::with_base_displ(Register::RSP, 4);
+    Ok([
+        Instruction::with1(Code::Pushq_imm32, back as i32)?,
+        Instruction::with2(Code::Mov_rm32_imm32, upper_half, (back >> 32) as u32)?,
+        call,
+    ])
+}

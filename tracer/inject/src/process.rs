@@ -1,0 +1,70 @@
+//! What the threads of one process share.
+
+use crate::host::HostMemory;
+use crate::host_functions::HostFunctions;
+use crate::symbols::Symbols;
+use hiptape_channel::{SESSION_VARIABLE, Session};
+use hiptape_formats::state::State;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+
+#[derive(Default)]
+pub struct Shared {
+    pub state: State,
+    pub symbols: Symbols,
+    pub host: HostMemory,
+    pub host_functions: HostFunctions,
+}
+
+static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(Mutex::default);
+static KEY: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<MutexGuard<'static, Shared>>>> = const { Cell::new(None) };
+}
+
+/// Never held across a call of the program's, or while asking the dynamic loader anything.
+pub fn shared() -> MutexGuard<'static, Shared> {
+    SHARED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+static SESSION: OnceLock<Option<Session>> = OnceLock::new();
+
+/// Joins the recording. A process that never loads a library of ours does not.
+pub fn session() -> Option<&'static Session> {
+    let join = || {
+        let session = Session::open(std::env::var_os(SESSION_VARIABLE)?.into()).ok()?;
+        KEY.store(session.new_id() + 1, Relaxed);
+        // A panic is reported in the trace, and not on the program's stderr.
+        std::panic::set_hook(Box::new(|_| {}));
+        // SAFETY: the handlers stay loaded, as a preloaded library does.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };
+        Some(session)
+    };
+    SESSION.get_or_init(join).as_ref()
+}
+
+pub fn has_joined() -> bool {
+    SESSION.get().is_some_and(Option::is_some)
+}
+
+/// Tells this program image from every other in the recording. Never 0.
+pub fn key() -> u32 {
+    KEY.load(Relaxed)
+}
+
+extern "C" fn before_fork() {
+    crate::thread::shielded(|| HELD_OVER_FORK.set(Some(ManuallyDrop::new(shared()))));
+}
+
+extern "C" fn after_fork() {
+    drop(HELD_OVER_FORK.take().map(ManuallyDrop::into_inner));
+}
+
+extern "C" fn after_fork_in_child() {
+    after_fork();
+    KEY.store(session().map_or(0, Session::new_id) + 1, Relaxed);
+    crate::thread::forget_parents_ring();
+}

@@ -1,0 +1,176 @@
+//! Which code, kernel or variable each of the program's addresses and handles stands for.
+//! A framework registers gigabytes of code and uses little of it, so a bundle is stored when it is first used.
+
+use crate::live::Live;
+use crate::outbox::Outbox;
+use hiptape_formats::api::Function;
+use hiptape_formats::bytes::word;
+use hiptape_formats::code::{Contents, KernelArg, image_size};
+use hiptape_formats::ids::{BlobId, CodeId, SymbolId};
+use hiptape_formats::trace::{self, Fact, ManagedVariable, SymbolKind};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// What the compiler wraps a bundle in: this magic, a version, and the bundle's address.
+const WRAPPER_MAGIC: u32 = 0x4849_5046;
+
+/// Code that the trace has been told of.
+pub struct Code {
+    pub id: CodeId,
+    pub managed: Vec<ManagedVariable>,
+    contents: Contents,
+}
+
+/// A kernel or variable that the trace has been told of.
+pub struct Symbol {
+    pub id: SymbolId,
+    pub code: Arc<Code>,
+    pub kind: SymbolKind,
+}
+
+impl Symbol {
+    pub fn kernel_args(&self) -> Option<&[KernelArg]> {
+        if let SymbolKind::Kernel { args } = &self.kind { args.as_deref() } else { None }
+    }
+}
+
+struct Bundle {
+    wrapper: u64,
+    /// Each with the address of the pointer that HIP sets to its memory.
+    managed: Vec<ManagedVariable>,
+    code: Option<Arc<Code>>,
+    symbols: Vec<u64>,
+}
+
+struct Registered {
+    bundle: u64,
+    name: String,
+    /// A kernel's arguments are looked up on first use.
+    kind: SymbolKind,
+}
+
+struct Module {
+    code: Arc<Code>,
+    by_name: HashMap<String, Arc<Symbol>>,
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    bundles: HashMap<u64, Bundle>,
+    registered: HashMap<u64, Registered>,
+    modules: HashMap<u64, Module>,
+    known: HashMap<u64, Arc<Symbol>>,
+}
+
+impl Symbols {
+    /// Follows one of the `__hipRegister*` family.
+    pub fn register(&mut self, function: &Function, args: &[u8], result: &[u8], live: &Live) -> Option<()> {
+        let arg = |name| function.word(name, args);
+        let text = |name| Some(String::from_utf8_lossy(live.text(arg(name)?)?).into_owned());
+        let (address, name, kind) = match function.name.as_str() {
+            "__hipRegisterFatBinary" => {
+                let bundle = Bundle { wrapper: arg("data")?, managed: Vec::new(), code: None, symbols: Vec::new() };
+                return self.bundles.insert(word(result), bundle).map(drop);
+            }
+            "__hipUnregisterFatBinary" => {
+                for address in self.bundles.remove(&arg("modules")?)?.symbols {
+                    self.registered.remove(&address);
+                    self.known.remove(&address);
+                }
+                return None;
+            }
+            "__hipRegisterManagedVar" => {
+                let variable = ManagedVariable { name: text("name")?, address: arg("pointer")?, size: arg("size")? };
+                self.bundles.get_mut(&arg("hipModule")?)?.managed.push(variable);
+                return None;
+            }
+            "__hipRegisterFunction" => (arg("hostFunction")?, text("deviceName")?, SymbolKind::Kernel { args: None }),
+            "__hipRegisterVar" => (arg("var")?, text("deviceVar")?, SymbolKind::Variable { size: arg("size")? }),
+            _ => (arg("var")?, text("deviceVar")?, SymbolKind::Texture),
+        };
+        let bundle = arg("modules")?;
+        self.bundles.get_mut(&bundle)?.symbols.push(address);
+        // A template that several files instantiate has one stub, and HIP keeps its first registration.
+        self.registered.entry(address).or_insert(Registered { bundle, name, kind });
+        None
+    }
+
+    /// The symbol behind a host address or a kernel's handle.
+    pub fn find(&mut self, address: u64, live: &Live, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
+        if let Some(symbol) = self.known.get(&address) {
+            return Some(symbol.clone());
+        }
+        let Registered { bundle, name, kind } = self.registered.get(&address)?;
+        let bundle = self.bundles.get_mut(bundle)?;
+        let code = bundle.code.get_or_insert_with(|| {
+            let locate = |variable: &ManagedVariable| {
+                Some(ManagedVariable { address: live.word(variable.address)?, ..variable.clone() })
+            };
+            let managed = bundle.managed.iter().filter_map(locate).collect();
+            store(image_at(bundle.wrapper, live).unwrap_or_default(), Some(managed), outbox)
+        });
+        let kind = if matches!(kind, SymbolKind::Kernel { .. }) { code.kernel(name) } else { kind.clone() };
+        let symbol = announce(code, name, kind, outbox);
+        self.known.insert(address, symbol.clone());
+        Some(symbol)
+    }
+
+    pub fn find_in_module(&mut self, module: u64, name: &str, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
+        let Module { code, by_name } = self.modules.get_mut(&module)?;
+        let symbol = by_name.entry(name.into()).or_insert_with(|| {
+            let variable = code.contents.variable_sizes.get(name).map(|&size| SymbolKind::Variable { size });
+            announce(code, name, variable.unwrap_or_else(|| code.kernel(name)), outbox)
+        });
+        Some(symbol.clone())
+    }
+
+    pub fn name_kernel(&mut self, handle: u64, symbol: Arc<Symbol>) {
+        self.known.insert(handle, symbol);
+    }
+
+    pub fn load_module(&mut self, module: u64, code: Arc<Code>) {
+        self.modules.insert(module, Module { code, by_name: HashMap::new() });
+    }
+
+    pub fn unload_module(&mut self, module: u64) {
+        if let Some(module) = self.modules.remove(&module) {
+            self.known.retain(|_, symbol| symbol.code.id != module.code.id);
+        }
+    }
+}
+
+impl Code {
+    fn kernel(&self, name: &str) -> SymbolKind {
+        SymbolKind::Kernel { args: self.contents.kernels.get(name).cloned() }
+    }
+}
+
+/// The image at `address`, or in the wrapper there.
+pub fn image_at(address: u64, live: &Live) -> Option<&[u8]> {
+    let is_wrapper = live.word(address)? as u32 == WRAPPER_MAGIC;
+    let start = if is_wrapper { live.word(address + 8)? } else { address };
+    live.range(&(start..start.checked_add(image_size(live, start)?)?))
+}
+
+/// Sends an image. Only registered code has a list of managed variables.
+pub fn store(image: &[u8], managed: Option<Vec<ManagedVariable>>, outbox: &mut Outbox) -> Arc<Code> {
+    let contents = Contents::parse(image).unwrap_or_default();
+    let id = CodeId(outbox.session.new_id());
+    let blobs = vec![BlobId::default(); if outbox.light { 0 } else { outbox.blobs(image) }];
+    let (registered, managed) = (managed.is_some(), managed.unwrap_or_default());
+    let code = trace::Code {
+        size: image.len() as u64,
+        targets: contents.targets.clone(),
+        blobs,
+        registered,
+        managed: managed.clone(),
+    };
+    outbox.fact(Fact::Code { id, code });
+    Arc::new(Code { id, managed, contents })
+}
+
+fn announce(code: &Arc<Code>, name: &str, kind: SymbolKind, outbox: &mut Outbox) -> Arc<Symbol> {
+    let id = SymbolId(outbox.session.new_id());
+    outbox.fact(Fact::Symbol { id, symbol: trace::Symbol { code: code.id, name: name.into(), kind: kind.clone() } });
+    Arc::new(Symbol { id, code: code.clone(), kind })
+}

@@ -1,0 +1,143 @@
+//! Each thread's own recorder, and the shield between our code and the program's.
+
+use crate::call::Scratch;
+use crate::callers::Callers;
+use crate::live::Live;
+use crate::outbox::Outbox;
+use crate::process;
+use hiptape_channel::Notice;
+use hiptape_formats::ids::ThreadId;
+use hiptape_formats::trace::Fact;
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+pub struct Thread {
+    pub id: ThreadId,
+    pub outbox: Outbox,
+    pub callers: Callers,
+    /// Whether a HIP call is running on it, so that another is HIP's own doing.
+    pub inside_hip: bool,
+    /// Buffers of finished calls, kept so that the next ones allocate nothing.
+    pub spare: Vec<Scratch>,
+    stack: Range<u64>,
+}
+
+// Neither has a destructor, so both work in exit handlers and while a thread ends.
+thread_local! {
+    static CURRENT: Cell<*mut Thread> = const { Cell::new(std::ptr::null_mut()) };
+    static SHIELDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs our own code. It leaves errno alone, lets no panic out, and records none of the calls that it makes.
+/// Inside our own code, as in a signal handler that interrupted it, nothing runs.
+pub fn shielded<T>(ours: impl FnOnce() -> T) -> Option<T> {
+    if SHIELDED.replace(true) {
+        return None;
+    }
+    // SAFETY: errno's place is valid for as long as the thread runs.
+    let errno = unsafe { Cell::from_mut(&mut *libc::__errno_location()) };
+    let saved = errno.get();
+    let result = catch_unwind(AssertUnwindSafe(ours)).inspect_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        // SAFETY: the code that had borrowed the thread has been unwound.
+        if let Some(thread) = unsafe { CURRENT.get().as_mut() } {
+            thread.outbox.gap(format!("the recorder failed: {}", text.unwrap_or_default()));
+        }
+    });
+    errno.set(saved);
+    SHIELDED.set(false);
+    result.ok()
+}
+
+/// Runs our own code with the thread's recorder, if it is being recorded.
+pub fn with_thread<T>(ours: impl FnOnce(&mut Thread) -> T) -> Option<T> {
+    shielded(|| {
+        if CURRENT.get().is_null() {
+            CURRENT.set(Thread::start()?);
+        }
+        // SAFETY: only this thread has the pointer, and the shield keeps it from being borrowed twice.
+        let thread = unsafe { &mut *CURRENT.get() };
+        (!thread.outbox.sender.is_abandoned()).then(|| ours(thread))
+    })?
+}
+
+pub fn report_gap(reason: String) {
+    with_thread(|thread| thread.outbox.fact(Fact::Gap { reason }));
+}
+
+pub fn forget_parents_ring() {
+    let inherited = CURRENT.replace(std::ptr::null_mut());
+    // If the fork interrupted our own code, that code still holds the thread.
+    if !inherited.is_null() && !SHIELDED.get() {
+        // SAFETY: it came from a box, and nothing else refers to it.
+        drop(unsafe { Box::from_raw(inherited) });
+    }
+}
+
+impl Thread {
+    #[cold]
+    fn start() -> Option<*mut Self> {
+        let session = process::session()?;
+        let mut sender = session.claim()?;
+        // SAFETY: neither call has a precondition.
+        let (tid, parent_pid) = unsafe { (libc::syscall(libc::SYS_gettid) as u32, libc::getppid() as u32) };
+        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        sender.notice(&Notice::Thread {
+            process: process::key(),
+            pid: std::process::id(),
+            parent_pid,
+            command: read("/proc/self/cmdline").split_terminator('\0').map(String::from).collect(),
+            tid,
+            name: read("/proc/thread-self/comm").trim_end().into(),
+        });
+        close_at_thread_exit();
+        Some(Box::into_raw(Box::new(Self {
+            id: ThreadId(session.new_id()),
+            outbox: Outbox::new(sender, session),
+            callers: Callers::default(),
+            inside_hip: false,
+            spare: Vec::new(),
+            stack: stack_bounds(),
+        })))
+    }
+
+    pub fn live(&self) -> Live {
+        let here = (&raw const self) as u64;
+        // A coroutine runs on a stack of its own.
+        Live::new(if self.stack.contains(&here) { here..self.stack.end } else { 0..0 })
+    }
+}
+
+fn close_at_thread_exit() {
+    extern "C" fn close(_: *mut c_void) {
+        let thread = CURRENT.replace(std::ptr::null_mut());
+        if !thread.is_null() {
+            // SAFETY: it came from a box, and no call is running on the thread.
+            unsafe { Box::from_raw(thread) }.outbox.sender.close();
+        }
+    }
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let mut key = 0;
+    // SAFETY: the key is only used once it is created, and its value only has to be other than null.
+    unsafe {
+        if let Some(key) = KEY.get_or_init(|| (libc::pthread_key_create(&mut key, Some(close)) == 0).then_some(key)) {
+            libc::pthread_setspecific(*key, std::ptr::dangling());
+        }
+    }
+}
+
+fn stack_bounds() -> Range<u64> {
+    let (mut start, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read only once they are filled in, and then destroyed.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
+            libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+    }
+    start as u64..start as u64 + size as u64
+}
