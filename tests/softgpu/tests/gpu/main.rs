@@ -4,4 +4,5 @@ mod faults;
 mod harness;
 mod memory;
 mod queues;
+mod semantics;
 mod textures;

@@ -73,6 +73,7 @@ CASE(addressing_modes) {
 }
 
 CASE(linear_filtering) {
+    constexpr int RED = 1; // as HIP counts components
     hipTextureDesc linear = addressed(hipAddressModeClamp, false, hipFilterModeLinear);
     auto line = texture_of(array_of({WIDTH, 0, 0}, 0), linear), flat = texture_of(plane(), linear);
     auto solid = texture_of(array_of({WIDTH, HEIGHT, DEPTH}, 0), linear);
@@ -81,8 +82,8 @@ CASE(linear_filtering) {
     EXPECT(FETCHED(tex2DLod<float>(flat, 2.75f, 2.f, 0)) == 152.25f);
     EXPECT(FETCHED(tex2DGrad<float>(flat, 2.75f, 2.f, {1, 0}, {0, 1})) == 152.25f);
     EXPECT(FETCHED(tex3D<float>(solid, 2.75f, 2.f, 1.75f)) == 12652.25f);
-    EXPECT(FETCHED(tex2Dgather<float4>(flat, 3.f, 2.f, 0).x) == 202);
-    EXPECT(FETCHED(tex2Dgather<float4>(flat, 3.f, 2.f, 0).z) == 103);
+    EXPECT(FETCHED(tex2Dgather<float4>(flat, 3.f, 2.f, RED).x) == 202);
+    EXPECT(FETCHED(tex2Dgather<float4>(flat, 3.f, 2.f, RED).z) == 103);
 }
 
 CASE(layers) {
