@@ -39,8 +39,21 @@ type Pieces = Vec<(u64, Piece)>;
 
 #[derive(Clone, Debug)]
 enum Event {
-    Enter { thread: usize, function: usize, wait: u64, args: Vec<u8>, inputs: Pieces },
-    Leave { thread: usize, wait: u64, result: Vec<u8>, outputs: Pieces },
+    Enter {
+        thread: usize,
+        function: usize,
+        wait: u64,
+        args: Vec<u8>,
+        inputs: Pieces,
+    },
+    Leave {
+        thread: usize,
+        wait: u64,
+        result: Vec<u8>,
+        outputs: Pieces,
+    },
+    /// For one of the calls so far.
+    Span(prop::sample::Index, DeviceSpan),
     Flush,
 }
 
@@ -51,6 +64,7 @@ struct OwnedCall {
     args: Vec<u8>,
     inputs: Pieces,
     exit: Option<(u64, Vec<u8>, Pieces)>,
+    spans: Vec<DeviceSpan>,
 }
 
 fn pieces() -> impl Strategy<Value = Pieces> {
@@ -74,7 +88,13 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         .prop_map(|(thread, function, wait, args, inputs)| Event::Enter { thread, function, wait, args, inputs });
     let leave = (0..THREADS, wait(), vec(any::<u8>(), 8), pieces())
         .prop_map(|(thread, wait, result, outputs)| Event::Leave { thread, wait, result, outputs });
-    vec(prop_oneof![6 => enter, 6 => leave, 1 => Just(Event::Flush)], 0..60)
+    let span = (any::<(prop::sample::Index, Option<u32>, u32)>(), 0..3usize, any::<u64>(), wait()).prop_map(
+        |((call, node, device), kind, start_ns, duration)| {
+            let (kind, end_ns) = (SpanKind::ALL[kind], start_ns.saturating_add(duration - 1));
+            Event::Span(call, DeviceSpan { seq: Seq(0), node, kind, device, start_ns, end_ns })
+        },
+    );
+    vec(prop_oneof![6 => enter, 6 => leave, 4 => span, 1 => Just(Event::Flush)], 0..60)
 }
 
 fn encode(pieces: &Pieces, writer: &mut Writer<&mut Vec<u8>>) -> BlocksBuf {
@@ -151,7 +171,14 @@ fn write(events: &[Event]) -> (Vec<u8>, Vec<OwnedCall>) {
                 let seq = writer.enter(&entry).unwrap();
                 open[*index].push(seq);
                 let ids = (Seq(calls.len() as u64), function, thread, depth);
-                calls.push(OwnedCall { ids, start_ns: time_ns, args: args.into(), inputs: inputs.clone(), exit: None });
+                calls.push(OwnedCall {
+                    ids,
+                    start_ns: time_ns,
+                    args: args.into(),
+                    inputs: inputs.clone(),
+                    exit: None,
+                    spans: Vec::new(),
+                });
             }
             Event::Leave { thread, wait, result, outputs } => {
                 let Some(seq) = open[*thread].pop() else { continue };
@@ -160,6 +187,14 @@ fn write(events: &[Event]) -> (Vec<u8>, Vec<OwnedCall>) {
                 let (result, blocks) = (&result[..SHAPES[call.ids.1.index()].1], encode(outputs, &mut writer));
                 writer.leave(seq, &Exit { end_ns: time_ns, result, outputs: blocks.blocks() });
                 call.exit = Some((time_ns, result.into(), outputs.clone()));
+            }
+            Event::Span(..) if calls.is_empty() => {}
+            Event::Span(call, span) => {
+                let call = call.get_mut(&mut calls);
+                let span = DeviceSpan { seq: call.ids.0, ..*span };
+                writer.span(span).unwrap();
+                call.spans.push(span);
+                call.spans.sort_by_key(|span| span.start_ns);
             }
             Event::Flush => writer.flush().unwrap(),
         }
@@ -180,6 +215,7 @@ fn read(path: &Path) -> anyhow::Result<(Trace, Vec<OwnedCall>)> {
             args: call.args.into(),
             inputs: decode(call.inputs, &mut blobs)?,
             exit: call.exit.map(|exit| (exit.end_ns, exit.result.into(), outputs)),
+            spans: trace.spans_of(call.seq..Seq(call.seq.0 + 1))?,
         });
         Ok(())
     })?;
@@ -192,11 +228,12 @@ fn read_bytes(file: &[u8]) -> anyhow::Result<(Trace, Vec<OwnedCall>)> {
     read(temporary.path())
 }
 
-/// A call may lack its end, if that lay in the lost part.
+/// A call may lack its end and its spans, if those lay in the lost part.
 fn assert_prefix(found: &[OwnedCall], written: &[OwnedCall]) {
     assert!(found.len() <= written.len());
     for (found, written) in found.iter().zip(written) {
-        assert_eq!(found, &OwnedCall { exit: found.exit.clone().and(written.exit.clone()), ..written.clone() });
+        let spans = written.spans.iter().copied().filter(|span| found.spans.contains(span)).collect();
+        assert_eq!(found, &OwnedCall { exit: found.exit.clone().and(written.exit.clone()), spans, ..written.clone() });
     }
 }
 
@@ -204,7 +241,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn calls_come_back_as_written(events in events()) {
+    fn calls_and_spans_come_back_as_written(events in events()) {
         let (file, written) = write(&events);
         let (trace, found) = read_bytes(&file).unwrap();
         prop_assert_eq!(found, written);

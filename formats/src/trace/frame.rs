@@ -25,12 +25,13 @@ pub mod kind {
     pub const CALLS: u32 = 3;
     pub const LATE_EXITS: u32 = 4;
     pub const BLOBS: u32 = 5;
+    pub const SPANS: u32 = 6;
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Label {
     pub kind: u32,
-    /// The first call's seq or the first blob's id, and how many follow.
+    /// The first call's seq, the spans' lowest seq or the first blob's id, and how many there are.
     pub first: u64,
     pub count: u32,
     pub time_ns: Range<u64>,

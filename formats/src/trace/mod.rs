@@ -7,6 +7,7 @@ mod chunk;
 mod facts;
 mod frame;
 mod reader;
+mod spans;
 mod writer;
 
 pub use blobs::{BLOB_SIZE, BlobReader};
@@ -14,7 +15,8 @@ pub use block::{Block, Blocks, BlocksBuf, Content, Data, Storage};
 pub use call::{Call, CallMemory, Entry, Exit};
 pub use chunk::Chunk;
 pub use facts::*;
-pub use reader::{ChunkInfo, Trace};
+pub use reader::{ChunkInfo, SpanChunkInfo, Trace};
+pub use spans::{DeviceSpan, SpanKind};
 pub use writer::Writer;
 
 /// The format that this release writes. It reads every earlier one.

@@ -1,8 +1,9 @@
 //! Opens a trace: reads its facts, and indexes its chunks and blobs by their labels.
 
 use super::frame::{Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE, kind};
-use super::writer::{LateExit, MAX_CHUNK_CALLS};
-use super::{BlobReader, Blocks, Call, Chunk, Exit, FORMAT_VERSION, Fact, Facts, Header};
+use super::spans::SpanColumns;
+use super::writer::{LateExit, MAX_CHUNK_CALLS, MAX_CHUNK_SPANS};
+use super::{BlobReader, Blocks, Call, Chunk, DeviceSpan, Exit, FORMAT_VERSION, Fact, Facts, Header};
 use crate::api::Model;
 use crate::bytes::word;
 use crate::ids::Seq;
@@ -22,6 +23,17 @@ pub struct ChunkInfo {
     frame: Frame,
 }
 
+/// Spans reach the recorder late and in batches, so the ranges of their chunks can overlap.
+#[derive(Clone, Debug)]
+pub struct SpanChunkInfo {
+    /// The calls that queued its spans all lie in here.
+    pub seqs: Range<Seq>,
+    /// From its first start to its last end.
+    pub time_ns: Range<u64>,
+    pub count: usize,
+    frame: Frame,
+}
+
 #[derive(Debug)]
 pub struct Trace {
     pub header: Header,
@@ -29,6 +41,7 @@ pub struct Trace {
     pub model: Model,
     pub facts: Facts,
     pub chunks: Vec<ChunkInfo>,
+    pub span_chunks: Vec<SpanChunkInfo>,
     file: File,
     blob_packs: Vec<Frame>,
     late_exits: BTreeMap<Seq, LateExit>,
@@ -64,6 +77,7 @@ impl Trace {
             header,
             facts: Facts::default(),
             chunks: Vec::new(),
+            span_chunks: Vec::new(),
             file,
             blob_packs: Vec::new(),
             late_exits: BTreeMap::new(),
@@ -112,6 +126,11 @@ impl Trace {
                     self.late_exits.insert(exit.seq, exit);
                 }
             }
+            kind::SPANS => {
+                let (seqs, count) = (Seq(label.first)..Seq(self.call_count()), label.count as usize);
+                ensure!(!seqs.is_empty() && count <= MAX_CHUNK_SPANS, frame.damaged());
+                self.span_chunks.push(SpanChunkInfo { seqs, time_ns: label.time_ns.clone(), count, frame });
+            }
             kind::BLOBS => self.blob_packs.push(frame),
             // A later release may add kinds that older ones can do without.
             _ => {}
@@ -139,6 +158,7 @@ impl Trace {
         self.chunks
             .iter()
             .map(|chunk| chunk.time_ns.end)
+            .chain(self.span_chunks.iter().map(|chunk| chunk.time_ns.end))
             .chain(self.facts.end.map(|end| end.time_ns))
             .max()
             .unwrap_or(0)
@@ -174,6 +194,30 @@ impl Trace {
     /// Visits every call in order, holding one chunk at a time.
     pub fn for_each_call(&self, mut visit: impl FnMut(Call) -> Result<()>) -> Result<()> {
         (0..self.chunks.len()).try_for_each(|index| self.read_chunk(index)?.calls().try_for_each(&mut visit))
+    }
+
+    /// One of [`Self::span_chunks`], in the order of the spans' starts.
+    pub fn read_spans(&self, index: usize) -> Result<Vec<DeviceSpan>> {
+        let SpanChunkInfo { seqs, time_ns, count, frame } = &self.span_chunks[index];
+        let fits = |span: &DeviceSpan| {
+            seqs.contains(&span.seq) && time_ns.start <= span.start_ns && span.end_ns <= time_ns.end
+        };
+        let spans = frame.read::<SpanColumns>(&self.file)?.decode(*count);
+        spans
+            .filter(|spans| spans.iter().all(fits) && spans.is_sorted_by_key(|span| span.start_ns))
+            .with_context(|| frame.damaged())
+    }
+
+    /// The spans that these calls queued, in the order of the calls and then of their starts.
+    pub fn spans_of(&self, calls: Range<Seq>) -> Result<Vec<DeviceSpan>> {
+        let mut spans = Vec::new();
+        for (index, chunk) in self.span_chunks.iter().enumerate() {
+            if chunk.seqs.start < calls.end && calls.start < chunk.seqs.end {
+                spans.extend(self.read_spans(index)?.into_iter().filter(|span| calls.contains(&span.seq)));
+            }
+        }
+        spans.sort_by_key(|span| (span.seq, span.start_ns));
+        Ok(spans)
     }
 
     pub fn blobs(&self) -> BlobReader<'_> {

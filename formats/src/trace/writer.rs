@@ -2,13 +2,15 @@
 
 use super::blobs::BlobPacker;
 use super::frame::{FrameWriter, Label, kind};
-use super::{Chunk, Entry, Exit, FORMAT_VERSION, Fact, Header};
+use super::spans::SpanColumns;
+use super::{Chunk, DeviceSpan, Entry, Exit, FORMAT_VERSION, Fact, Header};
 use crate::ids::{BlobId, Seq};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::io::{Result, Write};
 
 pub(super) const MAX_CHUNK_CALLS: usize = 1 << 16;
+pub(super) const MAX_CHUNK_SPANS: usize = 1 << 16;
 const CHUNK_BYTES: usize = 8 << 20;
 
 /// The end of a call whose chunk had been written by then.
@@ -26,6 +28,7 @@ pub struct Writer<W: Write> {
     facts: Vec<Fact>,
     chunk: Chunk,
     late_exits: Vec<LateExit>,
+    spans: Vec<DeviceSpan>,
 }
 
 impl<W: Write> Writer<W> {
@@ -38,6 +41,7 @@ impl<W: Write> Writer<W> {
             facts: Vec::new(),
             chunk: Chunk::default(),
             late_exits: Vec::new(),
+            spans: Vec::new(),
         })
     }
 
@@ -71,6 +75,12 @@ impl<W: Write> Writer<W> {
         }
     }
 
+    /// Spans may arrive in any order, each after the entry of its call.
+    pub fn span(&mut self, span: DeviceSpan) -> Result<()> {
+        self.spans.push(span);
+        if self.spans.len() == MAX_CHUNK_SPANS { self.flush() } else { Ok(()) }
+    }
+
     /// Writes all that is waiting. Nothing else is needed to finish a trace.
     pub fn flush(&mut self) -> Result<()> {
         self.flush_blobs()?;
@@ -86,7 +96,18 @@ impl<W: Write> Writer<W> {
                 .write(Label { kind: kind::CALLS, first: seqs.start.0, count, time_ns }, &self.chunk.encode())?;
             self.chunk = Chunk::starting_at(seqs.end);
         }
+        self.flush_spans()?;
         self.write_list(kind::FACTS, &end)
+    }
+
+    fn flush_spans(&mut self) -> Result<()> {
+        self.spans.sort_by_key(|span| span.start_ns);
+        let Some(first) = self.spans.iter().map(|span| span.seq.0).min() else { return Ok(()) };
+        let end_ns = self.spans.iter().fold(0, |end_ns, span| span.end_ns.max(span.start_ns).max(end_ns));
+        let (count, time_ns) = (self.spans.len() as u32, self.spans[0].start_ns..end_ns);
+        let columns = SpanColumns::encode(&self.spans);
+        self.spans.clear();
+        self.frames.write(Label { kind: kind::SPANS, first, count, time_ns }, &columns)
     }
 
     fn write_list(&mut self, kind: u32, list: &[impl Serialize]) -> Result<()> {

@@ -1,0 +1,84 @@
+//! Spans: when each kernel, copy and fill ran on its device.
+
+use crate::bytes::{Cursor, put_varint};
+use crate::ids::Seq;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SpanKind {
+    Kernel,
+    Copy,
+    Fill,
+}
+
+impl SpanKind {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 3] = [Self::Kernel, Self::Copy, Self::Fill];
+}
+
+/// One piece of work, as the device timed it. A call can have none, one or many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceSpan {
+    /// The call that queued it.
+    pub seq: Seq,
+    /// An index into the launched graph's [`crate::state::Graph::nodes`], if known. Check it before use.
+    /// Work inside a child graph has the index of the node that embeds it.
+    pub node: Option<u32>,
+    pub kind: SpanKind,
+    /// As the call's process numbers its devices.
+    pub device: u32,
+    /// On the calls' time axis.
+    pub start_ns: u64,
+    /// Never before `start_ns`.
+    pub end_ns: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct SpanColumns {
+    seqs: ByteBuf,
+    nodes: ByteBuf,
+    kinds: ByteBuf,
+    devices: ByteBuf,
+    gaps: ByteBuf,
+    durations: ByteBuf,
+}
+
+impl SpanColumns {
+    pub fn encode(spans: &[DeviceSpan]) -> Self {
+        let mut columns = Self::default();
+        let (mut seq, mut time) = (0, 0);
+        for span in spans {
+            put_varint(&mut columns.seqs, span.seq.0.wrapping_sub(seq) as i64);
+            put_varint(&mut columns.nodes, span.node.map_or(0, |node| u64::from(node) + 1));
+            columns.kinds.push(span.kind as u8);
+            put_varint(&mut columns.devices, span.device);
+            put_varint(&mut columns.gaps, span.start_ns.wrapping_sub(time) as i64);
+            (seq, time) = (span.seq.0, span.end_ns.max(span.start_ns));
+            put_varint(&mut columns.durations, time - span.start_ns);
+        }
+        columns
+    }
+
+    pub fn decode(&self, count: usize) -> Option<Vec<DeviceSpan>> {
+        let [mut seqs, mut nodes, mut kinds, mut devices, mut gaps, mut durations] =
+            [&self.seqs, &self.nodes, &self.kinds, &self.devices, &self.gaps, &self.durations]
+                .map(|column| Cursor(column));
+        let mut spans = Vec::with_capacity(count);
+        let (mut seq, mut time) = (0u64, 0u64);
+        for _ in 0..count {
+            seq = seq.wrapping_add(seqs.varint::<i64>()? as u64);
+            let start_ns = time.wrapping_add(gaps.varint::<i64>()? as u64);
+            time = start_ns.checked_add(durations.varint()?)?;
+            spans.push(DeviceSpan {
+                seq: Seq(seq),
+                node: nodes.varint::<u64>()?.checked_sub(1).map(u32::try_from).transpose().ok()?,
+                kind: *SpanKind::ALL.get(kinds.int(1)? as usize)?,
+                device: devices.varint()?,
+                start_ns,
+                end_ns: time,
+            });
+        }
+        Some(spans)
+    }
+}
