@@ -10,7 +10,19 @@ mod hsa;
 mod isa;
 mod memory;
 mod settings;
+mod smi;
 mod texture;
+
+/// Exports functions that ignore their arguments and give one status.
+macro_rules! always {
+    ($type:ty = $status:expr => $($name:ident)*) => {
+        $(#[unsafe(no_mangle)]
+        extern "C" fn $name() -> $type {
+            $status
+        })*
+    };
+}
+use always;
 
 /// Ends the process over something that the software GPU does not model, so that no test can pass by accident.
 fn stop(message: impl std::fmt::Display) -> ! {

@@ -76,7 +76,7 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         0xa002 | 0xa014 => answer.is(SETTINGS.compute_units), // COMPUTE_UNIT_COUNT, and the cooperative one
         0xa003 => answer.is(clock::SHADER_CLOCK_MHZ as u32), // MAX_CLOCK_FREQUENCY
         0xa004 => answer.is(node),                     // DRIVER_NODE_ID
-        0xa006 => answer.is(node << 8),                // BDFID
+        0xa006 => answer.is(device.map_or(0, crate::smi::pci_location)), // BDFID
         0xa007 => answer.is(384u32),                   // MEMORY_WIDTH
         0xa008 => answer.is(1250u32),                  // MEMORY_MAX_FREQUENCY
         0xa009 => answer.text("Software GPU"),         // PRODUCT_NAME

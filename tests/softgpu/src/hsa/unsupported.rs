@@ -1,25 +1,16 @@
-//! Functions that HIP imports and that have nothing to do here. They ignore their arguments.
+//! Functions that HIP imports and that have nothing to do here.
 
 use super::*;
 
-macro_rules! always {
-    ($status:ident: $($name:ident)*) => {
-        $(#[unsafe(no_mangle)]
-        extern "C" fn $name() -> Status {
-            $status
-        })*
-    };
-}
-
 // Hints and tuning. Packets are always timed.
-always! { SUCCESS:
+crate::always! { Status = SUCCESS =>
     hsa_shut_down hsa_memory_register hsa_memory_deregister hsa_amd_coherency_set_type hsa_amd_enable_logging
     hsa_amd_agent_set_async_scratch_limit hsa_amd_queue_cu_set_mask hsa_amd_queue_set_priority
     hsa_amd_profiling_async_copy_enable hsa_amd_profiling_set_profiler_enabled
 }
 
 // Graphics, direct storage, page migration and tools. HIP copies images with kernels.
-always! { NOT_SUPPORTED:
+crate::always! { Status = NOT_SUPPORTED =>
     hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer hsa_amd_image_create hsa_amd_portable_export_dmabuf
     hsa_amd_ais_file_read hsa_amd_ais_file_write
     hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async

@@ -3,21 +3,22 @@
 use super::instruction::{Format, Instruction, Kind, Operand, Place};
 use super::table::Form;
 use super::{LDS_APERTURE, SCRATCH_APERTURE, decode, field, image, llvm};
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::collections::HashMap;
+use std::sync::Mutex;
 
 /// Checks every instruction that LLVM finds in `words`. Gives their number, or the index of each kind of disagreement.
 pub fn cross_check(words: &[u32]) -> Result<usize, Vec<usize>> {
-    let (mut agreed, mut disputed) = (HashSet::new(), HashMap::new());
+    /// Libraries repeat themselves a great deal, and LLVM takes microseconds for each instruction.
+    static AGREED: Mutex<FxHashSet<Box<[u32]>>> = Mutex::new(FxHashSet::with_hasher(FxBuildHasher));
+    let (mut agreed, mut disputed) = (AGREED.lock().unwrap(), HashMap::new());
     let (mut index, mut count) = (0, 0);
     while index < words.len() {
         let rest = &words[index..];
-        let ours = decode(rest);
-        let known =
-            ours.as_ref().map(|ours| usize::from(ours.words)).filter(|&length| agreed.contains(&rest[..length]));
-        let length = known.or_else(|| {
+        let length = (1..=rest.len().min(3)).find(|&length| agreed.contains(&rest[..length])).or_else(|| {
             let (text, length) = llvm::disassemble(rest)?;
-            if ours.is_some_and(|ours| usize::from(ours.words) == length && agrees(&ours, &text)) {
-                agreed.insert(&rest[..length]);
+            if decode(rest).is_some_and(|ours| usize::from(ours.words) == length && agrees(&ours, &text)) {
+                agreed.insert(rest[..length].into());
             } else {
                 disputed.entry(text.split(' ').next().map(str::to_owned)).or_insert(index);
             }

@@ -7,7 +7,10 @@ fn agrees(program: &str, flags: &str, cases: &str, seeds: std::ops::Range<u32>) 
     let program = build(program, &format!("{flags} -ffp-contract=off -fwrapv"));
     let runs = seeds.flat_map(|seed| cases.split(' ').map(move |case| format!("{case} {seed}")));
     let outcomes = runs.map(|arguments| (run(&program, &arguments, ""), arguments));
-    let failures: Vec<_> = outcomes.filter(|(outcome, _)| !outcome.status.success()).map(|(outcome, arguments)| format!("{arguments}: {}", outcome.stderr)).collect();
+    let failures: Vec<_> = outcomes
+        .filter(|(outcome, _)| !outcome.status.success())
+        .map(|(outcome, arguments)| format!("{arguments}: {}", outcome.stderr))
+        .collect();
     assert!(failures.is_empty(), "{}", failures.concat());
 }
 
