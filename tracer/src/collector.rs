@@ -59,6 +59,7 @@ impl Collector<'_> {
                 return self.finish(outcome);
             }
             if is_due {
+                self.sink.settle_spans(false)?;
                 self.sink.writer.flush()?;
                 flushed = now();
             }
@@ -104,6 +105,7 @@ impl Collector<'_> {
         if let lost @ 1.. = self.session.lost_threads() {
             self.sink.gap(format!("{lost} threads could not reach the collector, and their calls were not recorded"));
         }
+        self.sink.settle_spans(true)?;
         let time_ns = self.sink.stamp(now());
         self.sink.writer.fact(Fact::End(End { time_ns, outcome }));
         self.sink.writer.flush()

@@ -3,6 +3,7 @@
 mod collector;
 mod secrets;
 mod source;
+mod spans;
 mod supervisor;
 
 pub use hiptape_channel::Options;

@@ -1,20 +1,23 @@
 //! Turns one ring's messages into the trace's calls and facts.
 
 use crate::secrets;
-use hiptape_channel::{Enter, Leave, Message, Notice, Receiver};
+use crate::spans::{Issued, Plan, Spans};
+use hiptape_channel::{Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, ThreadId};
-use hiptape_formats::trace::{BLOB_SIZE, Blocks, BlocksBuf, Entry, Exit, Fact, Storage, Thread, Writer};
+use hiptape_formats::trace::{BLOB_SIZE, Blocks, BlocksBuf, Entry, Exit, Fact, Storage, SymbolKind, Thread, Writer};
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::Hash;
 use std::io::Result;
+use std::rc::Rc;
 
 /// The trace, and the ids that it has given out.
 pub struct Sink {
     pub writer: Writer<File>,
     pub calls: u64,
     pub gaps: Vec<String>,
+    spans: Spans,
     origin: u64,
     last_time: u64,
     processes: HashMap<u32, u32>,
@@ -26,7 +29,18 @@ pub struct Sink {
 impl Sink {
     pub fn new(writer: Writer<File>, origin: u64) -> Self {
         let (processes, threads, callers, undeclared) = Default::default();
-        Self { writer, calls: 0, gaps: Vec::new(), origin, last_time: 0, processes, threads, callers, undeclared }
+        Self {
+            writer,
+            calls: 0,
+            gaps: Vec::new(),
+            spans: Spans::new(origin),
+            origin,
+            last_time: 0,
+            processes,
+            threads,
+            callers,
+            undeclared,
+        }
     }
 
     /// The trace's time for a message: later than every one before it, so that times alone give the order.
@@ -36,10 +50,25 @@ impl Sink {
     }
 
     pub fn gap(&mut self, reason: String) {
-        if !self.gaps.contains(&reason) {
-            self.gaps.push(reason.clone());
+        if self.warn(&reason) {
             self.writer.fact(Fact::Gap { reason });
         }
+    }
+
+    /// Returns whether it is news.
+    fn warn(&mut self, warning: &String) -> bool {
+        let is_news = !self.gaps.contains(warning);
+        self.gaps.extend(is_news.then(|| warning.clone()));
+        is_news
+    }
+
+    pub fn settle_spans(&mut self, is_end: bool) -> Result<()> {
+        self.spans.settle(is_end);
+        self.write_spans()
+    }
+
+    fn write_spans(&mut self) -> Result<()> {
+        self.spans.ready.drain(..).try_for_each(|span| self.writer.span(span))
     }
 }
 
@@ -60,10 +89,14 @@ pub struct Source {
 #[derive(Default)]
 struct ThreadState {
     id: ThreadId,
+    /// Until its first call. HIP's own threads report device times, and make none.
+    unannounced: Option<Thread>,
     process: ProcessId,
     callers: Vec<CallerId>,
     undeclared: FunctionId,
     open_calls: Vec<Seq>,
+    last_entry_ns: u64,
+    graphs: HashMap<u32, Option<Rc<Plan>>>,
     /// Stored, and waiting for the message that holds them.
     blobs: Vec<BlobId>,
     rewritten: BlocksBuf,
@@ -78,11 +111,18 @@ impl Source {
     pub fn drain(&mut self, until: u64, sink: &mut Sink) -> Result<Option<u64>> {
         while let Some(message) = self.receiver.peek() {
             match message {
-                Message::Enter(Enter { time, .. }) | Message::Leave(Leave { time, .. }) if time > until => {
+                Message::Enter(Enter { time, .. }) | Message::Leave(Leave { time, .. }) | Message::Ran(time, _)
+                    if time > until =>
+                {
                     return Ok(Some(time));
                 }
                 Message::Enter(enter) => self.thread.enter(enter, sink)?,
                 Message::Leave(leave) => self.thread.leave(leave, sink),
+                Message::Queued(queued) => self.thread.queued(queued, sink),
+                Message::Ran(time, ran) => {
+                    sink.spans.ran(&ran, time.saturating_sub(sink.origin));
+                    sink.write_spans()?;
+                }
                 Message::Blob(bytes) => self.thread.blobs.push(sink.writer.blob(bytes)?),
                 Message::Notice(notice) => self.thread.notice(*notice, sink),
                 Message::Garbled => sink.gap("the program overwrote the recorder's memory".into()),
@@ -95,12 +135,17 @@ impl Source {
 
 impl ThreadState {
     fn enter(&mut self, enter: Enter, sink: &mut Sink) -> Result<()> {
+        if let Some(thread) = self.unannounced.take() {
+            let key = (thread.process, thread.tid);
+            self.id = ThreadId(intern(&mut sink.threads, key, &mut sink.writer, Fact::Thread(thread)));
+        }
+        self.last_entry_ns = sink.stamp(enter.time);
         let entry = Entry {
             function: enter.function.map_or(self.undeclared, FunctionId),
             thread: self.id,
             depth: self.open_calls.len() as u16,
             caller: self.callers.get(enter.caller as usize).copied().unwrap_or_default(),
-            start_ns: sink.stamp(enter.time),
+            start_ns: self.last_entry_ns,
             args: enter.args,
             inputs: self.with_blob_ids(enter.inputs),
         };
@@ -120,6 +165,13 @@ impl ThreadState {
             };
             sink.writer.leave(seq, &exit);
         }
+    }
+
+    fn queued(&self, Queued { ticket, device, graph }: Queued, sink: &mut Sink) {
+        let Some(&seq) = self.open_calls.last() else { return };
+        let plan = graph.and_then(|slot| self.graphs.get(&slot)?.clone());
+        let (process, start_ns) = (self.process, self.last_entry_ns);
+        sink.spans.queued(Issued { ticket, seq, process, start_ns, device, plan, is_reported: false });
     }
 
     fn with_blob_ids<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
@@ -144,8 +196,7 @@ impl ThreadState {
             Notice::Thread { process, pid, parent_pid, command, tid, name } => {
                 let fact = Fact::Process { pid, parent_pid, command: secrets::mask(command) };
                 let process = ProcessId(intern(&mut sink.processes, process, writer, fact));
-                let fact = Fact::Thread(Thread { process, tid, name });
-                (self.process, self.id) = (process, ThreadId(intern(&mut sink.threads, (process, tid), writer, fact)));
+                (self.process, self.unannounced) = (process, Some(Thread { process, tid, name }));
             }
             Notice::Caller { path } => {
                 self.callers.push(CallerId(intern(&mut sink.callers, path.clone(), writer, Fact::Caller { path })));
@@ -155,6 +206,8 @@ impl ThreadState {
                     intern(&mut sink.undeclared, (name.clone(), library), writer, Fact::Function { name, library });
                 self.undeclared = FunctionId(Model::builtin().functions.len() as u32 + index);
             }
+            Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.plan(&nodes).map(Rc::new)),
+            Notice::Warning(warning) => _ = sink.warn(&warning),
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {
                 match &mut fact {
@@ -165,6 +218,9 @@ impl ThreadState {
                     Fact::Code { code, .. } if !code.blobs.is_empty() => {
                         let count = (code.size as usize).div_ceil(BLOB_SIZE);
                         code.blobs = self.blobs.split_off(self.blobs.len().saturating_sub(count));
+                    }
+                    Fact::Symbol { id, symbol } if matches!(symbol.kind, SymbolKind::Kernel { .. }) => {
+                        sink.spans.name_kernel(*id, &symbol.name);
                     }
                     _ => {}
                 }

@@ -5,7 +5,7 @@ mod message;
 mod ring;
 mod session;
 
-pub use message::{Enter, Leave, Message, Notice};
+pub use message::{Enter, GraphNode, Leave, Message, Notice, Queued, Ran, Ticket, Work};
 pub use ring::{Receiver, Sender};
 pub use session::{Options, Session, Slot};
 
@@ -14,8 +14,12 @@ pub const SESSION_VARIABLE: &str = "HIPTAPE_SESSION";
 
 /// The clock of every message: CLOCK_MONOTONIC in nanoseconds.
 pub fn now() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+pub fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place for the result.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -1,15 +1,18 @@
-//! What a thread sends. The two that every call needs are raw bytes; the rare ones are MessagePack.
+//! What a thread sends. Those that every call needs are raw bytes; the rare ones are MessagePack.
 
-use crate::{Receiver, Sender};
+use crate::{Receiver, Sender, now};
 use hiptape_formats::api::Library;
 use hiptape_formats::bytes::Cursor;
-use hiptape_formats::trace::{Blocks, Fact};
+use hiptape_formats::ids::SymbolId;
+use hiptape_formats::trace::{Blocks, Fact, SpanKind};
 use serde::{Deserialize, Serialize};
 
 const ENTER: u32 = 0;
 const LEAVE: u32 = 1;
 const BLOB: u32 = 2;
 const NOTICE: u32 = 3;
+const QUEUED: u32 = 4;
+const RAN: u32 = 5;
 
 pub struct Enter<'a> {
     pub time: u64,
@@ -26,6 +29,45 @@ pub struct Leave<'a> {
     pub time: u64,
     pub result: &'a [u8],
     pub outputs: Blocks<'a>,
+}
+
+/// Stands for one call that queues work. Never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// The call that has just been entered queues work.
+pub struct Queued {
+    pub ticket: Ticket,
+    /// Where the work will run, if that is certain.
+    pub device: Option<u32>,
+    /// The slot of the [`Notice::Graph`] that it launches.
+    pub graph: Option<u32>,
+}
+
+/// HIP's report of one command. It can come from any thread.
+pub struct Ran<'a> {
+    pub ticket: Ticket,
+    pub kind: SpanKind,
+    /// The driver's number for the device.
+    pub agent: u32,
+    pub begin_ns: u64,
+    pub end_ns: u64,
+    /// Of a kernel in a graph; otherwise empty.
+    pub name: &'a [u8],
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GraphNode {
+    pub after: Vec<u32>,
+    /// Its child graph's too.
+    pub work: Vec<Work>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Work {
+    Kernel(Option<SymbolId>),
+    Copy,
+    Fill,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,11 +91,21 @@ pub enum Notice {
     },
     /// The collector fills in its process and its blobs.
     Fact(Fact),
+    /// Replaces the graph in one of this thread's slots.
+    Graph {
+        slot: u32,
+        nodes: Vec<GraphNode>,
+    },
+    /// For the user. Unlike a gap, it does not make a replay incomplete.
+    Warning(String),
 }
 
 pub enum Message<'a> {
     Enter(Enter<'a>),
     Leave(Leave<'a>),
+    Queued(Queued),
+    /// With the time at which it was sent.
+    Ran(u64, Ran<'a>),
     /// Sent ahead of the call or fact that holds it, in which its id is a placeholder.
     Blob(&'a [u8]),
     Notice(Box<Notice>),
@@ -70,6 +122,16 @@ impl Sender {
     pub fn leave(&mut self, leave: Leave) {
         let size = (leave.result.len() as u32).to_le_bytes();
         self.send(LEAVE, &[&leave.time.to_le_bytes(), &size, leave.result, leave.outputs.0]);
+    }
+
+    pub fn queued(&mut self, queued: Queued) {
+        let numbers = [queued.device, queued.graph].map(|number| number.unwrap_or(u32::MAX).to_le_bytes());
+        self.send(QUEUED, &[&queued.ticket.0.to_le_bytes(), numbers.as_flattened()]);
+    }
+
+    pub fn ran(&mut self, ran: Ran) {
+        let words = [now(), ran.ticket.0, ran.begin_ns, ran.end_ns, u64::from(ran.agent) << 32 | ran.kind as u64];
+        self.send(RAN, &[words.map(u64::to_le_bytes).as_flattened(), ran.name]);
     }
 
     pub fn blob(&mut self, bytes: &[u8]) {
@@ -101,6 +163,18 @@ impl<'a> Message<'a> {
             LEAVE => {
                 let (time, len) = (cursor.int(8)?, cursor.int(4)?);
                 Self::Leave(Leave { time, result: cursor.take(len as usize)?, outputs: Blocks(cursor.0) })
+            }
+            QUEUED => {
+                let ticket = Ticket(cursor.int(8)?);
+                let [device, graph] =
+                    [cursor.int(4)? as u32, cursor.int(4)? as u32].map(|n| (n != u32::MAX).then_some(n));
+                Self::Queued(Queued { ticket, device, graph })
+            }
+            RAN => {
+                let (time, ticket, begin_ns, end_ns) =
+                    (cursor.int(8)?, Ticket(cursor.int(8)?), cursor.int(8)?, cursor.int(8)?);
+                let (kind, agent) = (*SpanKind::ALL.get(cursor.int(4)? as usize)?, cursor.int(4)? as u32);
+                Self::Ran(time, Ran { ticket, kind, agent, begin_ns, end_ns, name: cursor.0 })
             }
             BLOB => Self::Blob(bytes),
             NOTICE => Self::Notice(rmp_serde::from_slice(bytes).ok()?),

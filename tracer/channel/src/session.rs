@@ -6,16 +6,19 @@ use memmap2::{MmapOptions, MmapRaw};
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{Error, Result};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 /// How many threads can be recorded at one time.
 const MAX_SLOTS: usize = 8192;
 const HEADER_SIZE: usize = size_of::<Header>().next_multiple_of(4096);
+/// A thread takes this many at a time, so that threads seldom touch the counter.
+const TICKET_BATCH: u64 = 64;
 const CLOSED: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +33,7 @@ struct Header {
     device_times: AtomicBool,
     stopped: AtomicBool,
     next_id: AtomicU32,
+    last_ticket: AtomicU64,
     lost_threads: AtomicU32,
     doorbell: AtomicU32,
     slots_used: AtomicU32,
@@ -106,6 +110,12 @@ impl Session {
     /// A number that no other caller in any recorded process gets.
     pub fn new_id(&self) -> u32 {
         self.header().next_id.fetch_add(1, Relaxed)
+    }
+
+    /// Numbers for [`crate::Ticket`]s.
+    pub fn new_tickets(&self) -> Range<u64> {
+        let first = self.header().last_ticket.fetch_add(TICKET_BATCH, Relaxed) + 1;
+        first..first + TICKET_BATCH
     }
 
     fn map_slot(&self, index: usize) -> Result<MmapRaw> {

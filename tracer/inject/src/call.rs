@@ -1,6 +1,7 @@
 //! Records one call: its entry before the real function runs, so that a call that never returns is there too.
 
 use crate::arguments::{Capture, Found};
+use crate::device::Tagging;
 use crate::hook::Hook;
 use crate::host::InFlight;
 use crate::live::Live;
@@ -29,6 +30,7 @@ pub struct OpenCall {
     /// A HIP call that no other encloses. Only these change what we know of the runtime.
     is_outer_hip: bool,
     acting: Option<Acting>,
+    tagging: Option<Tagging>,
     is_open: bool,
 }
 
@@ -57,6 +59,7 @@ impl OpenCall {
                 found: Found::default(),
                 is_outer_hip: function.library == Library::Hip && !thread.inside_hip,
                 acting: None,
+                tagging: None,
                 is_open: false,
             };
             let Scratch { args, buffer } = &mut call.scratch;
@@ -76,6 +79,9 @@ impl OpenCall {
             let mut lock = (call.is_outer_hip && function.acts).then(shared);
             call.acting = lock.as_mut().map(|shared| call.begin_acting(shared, thread, registers, stack, &live));
             thread.outbox.enter(hook.id, caller, &call.scratch.args);
+            if let (Some(shared), Some(acting)) = (&mut lock, &call.acting) {
+                call.tagging = thread.device_times.begin(hook.copy, &acting.steps, shared, &live, &mut thread.outbox);
+            }
             thread.inside_hip |= call.is_outer_hip;
             call.is_open = true;
             call
@@ -119,6 +125,7 @@ impl OpenCall {
             // SAFETY: the function has just returned to us.
             unsafe { self.hook.convention.read_result(registers, &mut result) };
             let status = function.status(&result);
+            self.tagging.take().into_iter().for_each(|tagging| tagging.end(&mut thread.outbox));
             if status == 0 && (self.is_outer_hip || function.library != Library::Hip) {
                 machine::after_success(self.hook, &mut thread.outbox);
             }

@@ -1,6 +1,7 @@
 //! The one routine that every hooked function jumps to.
 
 use crate::call::OpenCall;
+use crate::device::Activity;
 use crate::machine::Introduction;
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Function, Library, Model};
@@ -14,11 +15,13 @@ pub struct LibraryCopy {
     pub path: String,
     pub originals: OnceLock<HashMap<&'static str, usize>>,
     pub introduction: Introduction,
+    /// `None` unless it is HIP and device times are recorded.
+    pub activity: Option<&'static Activity>,
 }
 
 impl LibraryCopy {
-    pub fn new(library: Library, path: String) -> Self {
-        Self { library, path, originals: OnceLock::new(), introduction: Introduction::default() }
+    pub fn new(library: Library, path: String, activity: Option<&'static Activity>) -> Self {
+        Self { library, path, originals: OnceLock::new(), introduction: Introduction::default(), activity }
     }
 
     /// Calls one of its functions, unrecorded. Returns whether it has the function, and the call succeeded.
@@ -43,6 +46,8 @@ pub struct Hook {
     pub convention: Convention,
     pub original: usize,
     pub copy: &'static LibraryCopy,
+    /// It is the function by which a profiler registers its callback.
+    pub registers_profiler: bool,
 }
 
 /// Saves the argument registers as [`Registers`], and calls [`on_call`] with the [`Hook`] in r11.
@@ -95,6 +100,9 @@ unsafe extern "C-unwind" fn on_call(
     // SAFETY: these are the function's arguments on its caller's stack, which the ABI lets a callee change.
     let stack = unsafe { std::slice::from_raw_parts_mut(stack, hook.convention.stack_words) };
     let call = OpenCall::enter(hook, registers, stack, return_address);
+    if let Some(activity) = hook.copy.activity.filter(|_| hook.registers_profiler) {
+        activity.set_profiler(std::mem::replace(&mut registers.args[0], activity.callback()));
+    }
     // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
     unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
     if let Some(call) = call {

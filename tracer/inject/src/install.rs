@@ -1,5 +1,6 @@
 //! Finds HIP, MIOpen and hipDNN among the loaded objects, by the symbols that they define, and hooks them.
 
+use crate::device::{Activity, REGISTER_CALLBACK};
 use crate::hook::{self, Hook, LibraryCopy};
 use crate::loaded::{Object, for_each_object};
 use crate::patch::{Patch, Patcher};
@@ -32,29 +33,33 @@ fn markers(library: Library) -> [&'static str; 2] {
     }
 }
 
-pub fn hook_new_libraries() {
+/// `is_early` says that no constructor has run since the last time, so that nothing has called the new libraries.
+pub fn hook_new_libraries(is_early: bool) {
     let mut gaps = Vec::new();
     thread::shielded(|| {
         let mut is_news = None;
         // The lock is taken inside the loader's, as it is on every path, so the two cannot deadlock.
         for_each_object(|object| {
             if *is_news.get_or_insert_with(|| GENERATION.swap(object.generation(), Relaxed) != object.generation()) {
-                examine(&object, &mut gaps);
+                examine(&object, is_early, &mut gaps);
             }
         });
     });
     gaps.into_iter().for_each(thread::report_gap);
 }
 
-fn examine(object: &Object, gaps: &mut Vec<String>) {
+fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
     for library in Library::ALL {
         let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
-        let (Ok(mut installed), Some(_)) = (INSTALLED.lock(), process::session()) else { return };
+        let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), process::session()) else { return };
         let is_patched = |patch: &Patch| object.code().any(|code| patch.is_in(&code));
         if installed.refused.contains(&marker.code) || installed.patches.iter().any(is_patched) {
             return;
         }
-        match hook_library(object, library, marker.code.start, gaps) {
+        // A profiler that has registered unseen must keep HIP's one callback.
+        let is_timed = library == Library::Hip && session.options().device_times && is_early;
+        let copy = LibraryCopy::new(library, object.path(), is_timed.then(Activity::claim).flatten());
+        match hook_library(object, Box::leak(Box::new(copy)), marker.code.start, gaps) {
             Ok(patch) => installed.patches.push(patch),
             Err(error) => {
                 gaps.push(format!("hooks could not be installed in {}: {error}", object.path()));
@@ -64,8 +69,8 @@ fn examine(object: &Object, gaps: &mut Vec<String>) {
     }
 }
 
-fn hook_library(object: &Object, library: Library, near: u64, gaps: &mut Vec<String>) -> Result<Patch> {
-    let model = Model::builtin();
+fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &mut Vec<String>) -> Result<Patch> {
+    let (model, library) = (Model::builtin(), copy.library);
     let declared: HashMap<_, _> =
         model.functions.iter().enumerate().map(|(id, function)| (function.symbol.as_str(), id)).collect();
     let mut exports: Vec<_> = object.exports().filter(|export| library.names_entry_point(export.name)).collect();
@@ -73,7 +78,6 @@ fn hook_library(object: &Object, library: Library, near: u64, gaps: &mut Vec<Str
     exports.sort_by_key(|export| (export.code.start, !declared.contains_key(export.name), export.name.len()));
     exports.dedup_by_key(|export| export.code.start);
 
-    let copy: &LibraryCopy = Box::leak(Box::new(LibraryCopy::new(library, object.path())));
     let mut undeclared = None;
     let mut originals = HashMap::new();
     let mut patcher = Patcher::new(near, exports.len())?;
@@ -88,8 +92,14 @@ fn hook_library(object: &Object, library: Library, near: u64, gaps: &mut Vec<Str
             }
         };
         let original = patcher.next_trampoline() as usize;
-        let hook =
-            Hook { function, id: id.map(|id| id as u32), convention: Convention::of(model, function), original, copy };
+        let hook = Hook {
+            function,
+            id: id.map(|id| id as u32),
+            convention: Convention::of(model, function),
+            original,
+            copy,
+            registers_profiler: export.name == REGISTER_CALLBACK,
+        };
         match patcher.add(&export.code, hook::entry as *const () as u64, Box::into_raw(Box::new(hook)) as u64) {
             Ok(()) => _ = originals.insert(function.name.as_str(), original),
             Err(error) => gaps.push(format!("{} could not be hooked: {error}", export.name)),
@@ -102,7 +112,7 @@ fn hook_library(object: &Object, library: Library, near: u64, gaps: &mut Vec<Str
 /// A program built with -pg has a `__gmon_start__` of its own, which libraries then call instead of ours.
 pub extern "C" fn check_trigger() {
     if GENERATION.load(Relaxed) == 0 {
-        hook_new_libraries();
+        hook_new_libraries(false);
         thread::report_gap(
             "the program has its own __gmon_start__ (was it built with -pg?), so calls from libraries' constructors, \
              and all calls to a runtime that is opened later, were not recorded"

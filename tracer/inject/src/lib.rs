@@ -4,6 +4,7 @@
 mod arguments;
 mod call;
 mod callers;
+mod device;
 mod hook;
 mod host;
 mod host_functions;
@@ -20,7 +21,7 @@ mod thread;
 /// Every ordinary shared object calls this from its init code, after relocation and before its constructors.
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
-    install::hook_new_libraries();
+    install::hook_new_libraries(true);
 }
 
 #[used]

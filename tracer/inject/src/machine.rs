@@ -1,5 +1,6 @@
 //! Records the libraries, the devices and the environment, each at a moment when asking changes nothing.
 
+use crate::device::REGISTER_CALLBACK;
 use crate::hook::{Hook, LibraryCopy};
 use crate::outbox::Outbox;
 use crate::process;
@@ -26,10 +27,12 @@ fn is_first(sent_by: &AtomicU32) -> bool {
 }
 
 pub fn before_call(hook: &Hook, outbox: &mut Outbox) {
-    let LibraryCopy { library, path, introduction, .. } = hook.copy;
+    let LibraryCopy { library, path, introduction, activity, .. } = hook.copy;
     if is_first(&introduction.path) {
         let path = std::fs::canonicalize(path).map_or(path.clone(), |path| path.display().to_string());
         outbox.fact(Fact::Library { process: THIS_PROCESS, library: *library, path });
+        // SAFETY: the callback has the signature that HIP expects, and stays loaded.
+        activity.inspect(|activity| _ = unsafe { hook.copy.probe(REGISTER_CALLBACK, &[activity.callback()]) });
     }
     // HIP starts, and reads its variables, in the first call that can fail. Programs set them until then.
     if *library == Library::Hip && hook.function.returns_status && is_first(&introduction.environment) {

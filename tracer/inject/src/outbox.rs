@@ -1,6 +1,6 @@
 //! Gathers the blocks of the entry or exit that a thread is about to send.
 
-use hiptape_channel::{Enter, Leave, Notice, Sender, Session, now};
+use hiptape_channel::{Enter, Leave, Notice, Options, Sender, Session, now};
 use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Content, Data, Fact, Storage};
 
 /// Shorter contents cost less in the call itself than as a blob.
@@ -10,12 +10,14 @@ pub struct Outbox {
     pub sender: Sender,
     pub session: &'static Session,
     pub light: bool,
+    pub device_times: bool,
     pub blocks: BlocksBuf,
 }
 
 impl Outbox {
     pub fn new(sender: Sender, session: &'static Session) -> Self {
-        Self { sender, session, light: session.options().light, blocks: BlocksBuf::new() }
+        let Options { light, device_times } = session.options();
+        Self { sender, session, light, device_times, blocks: BlocksBuf::new() }
     }
 
     /// Adds a block of buffer contents. `kind` is one of [`Content`]'s variants for them.

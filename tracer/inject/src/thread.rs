@@ -2,6 +2,7 @@
 
 use crate::call::Scratch;
 use crate::callers::Callers;
+use crate::device::DeviceTimes;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process;
@@ -18,6 +19,7 @@ pub struct Thread {
     pub id: ThreadId,
     pub outbox: Outbox,
     pub callers: Callers,
+    pub device_times: DeviceTimes,
     /// Whether a HIP call is running on it, so that another is HIP's own doing.
     pub inside_hip: bool,
     /// Buffers of finished calls, kept so that the next ones allocate nothing.
@@ -50,6 +52,11 @@ pub fn shielded<T>(ours: impl FnOnce() -> T) -> Option<T> {
     errno.set(saved);
     SHIELDED.set(false);
     result.ok()
+}
+
+/// Whether our own code is running, so that a call of HIP's is not the program's.
+pub fn is_shielded() -> bool {
+    SHIELDED.get()
 }
 
 /// Runs our own code with the thread's recorder, if it is being recorded.
@@ -98,6 +105,7 @@ impl Thread {
             id: ThreadId(session.new_id()),
             outbox: Outbox::new(sender, session),
             callers: Callers::default(),
+            device_times: DeviceTimes::default(),
             inside_hip: false,
             spare: Vec::new(),
             stack: stack_bounds(),

@@ -1,0 +1,129 @@
+//! Records when work ran on the device, with no added event or wait. A call that queues work gets a ticket, which HIP
+//! carries in each of its commands and hands back with their times.
+
+mod activity;
+mod correlation;
+mod tag;
+
+pub use activity::Activity;
+
+use crate::hook::LibraryCopy;
+use crate::live::Live;
+use crate::outbox::Outbox;
+use crate::process::Shared;
+use crate::symbols::Symbols;
+use hiptape_channel::{GraphNode, Notice, Queued, Ticket, Work};
+use hiptape_formats::api::{Action, Region};
+use hiptape_formats::state::{Graph, Node, State, Step};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use tag::Tag;
+
+pub const REGISTER_CALLBACK: &str = "hipRegisterTracerCallback";
+/// How many graphs a thread and the collector remember together.
+const GRAPH_SLOTS: u64 = 1021;
+
+/// One thread's part.
+#[derive(Default)]
+pub struct DeviceTimes {
+    unused_tickets: Range<u64>,
+    described_graphs: HashMap<u32, Weak<Graph>>,
+}
+
+/// While this lives, the commands that HIP builds on this thread carry the ticket.
+pub struct Tagging(Option<&'static Activity>);
+
+impl DeviceTimes {
+    /// Follows the entry of a call, which may have work to time.
+    pub fn begin(
+        &mut self,
+        copy: &LibraryCopy,
+        steps: &[Step],
+        shared: &mut Shared,
+        live: &Live,
+        outbox: &mut Outbox,
+    ) -> Option<Tagging> {
+        let mut work = steps.iter().filter(|step| step.runs() && is_timed(&step.action));
+        let first = work.next().filter(|_| outbox.device_times)?;
+        let device = device_of(first, &shared.state)
+            .filter(|&device| work.all(|step| device_of(step, &shared.state) == Some(device)));
+        let (is_graph, graph) = match first.action {
+            Action::LaunchesGraph { exec } => (true, self.describe(exec, shared, live, outbox)),
+            _ => (false, None),
+        };
+        if self.unused_tickets.is_empty() {
+            self.unused_tickets = outbox.session.new_tickets();
+        }
+        let ticket = Ticket(self.unused_tickets.next()?);
+        outbox.sender.queued(Queued { ticket, device, graph });
+        copy.activity.inspect(|activity| activity.tag_commands(Tag::new(ticket, is_graph)));
+        Some(Tagging(copy.activity))
+    }
+
+    /// The slot in which the collector has the graph as it is now.
+    fn describe(&mut self, exec: u64, shared: &mut Shared, live: &Live, outbox: &mut Outbox) -> Option<u32> {
+        let (graph, slot) = (shared.state.graphs.get(exec)?, (exec % GRAPH_SLOTS) as u32);
+        // Changing a graph moves it out from under its weak references.
+        let described = self.described_graphs.insert(slot, Arc::downgrade(graph));
+        if described.is_none_or(|described| described.as_ptr() != Arc::as_ptr(graph)) {
+            let nodes = graph.nodes.iter().map(|node| describe_node(node, &mut shared.symbols, live, outbox)).collect();
+            outbox.sender.notice(&Notice::Graph { slot, nodes });
+        }
+        Some(slot)
+    }
+}
+
+impl Tagging {
+    pub fn end(self, outbox: &mut Outbox) {
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if !self.0.is_some_and(Activity::can_tag) && !HAS_WARNED.swap(true, Relaxed) {
+            let warning = "device times were not recorded: this HIP runtime offers no way to tie them to calls";
+            outbox.sender.notice(&Notice::Warning(warning.into()));
+        }
+    }
+}
+
+impl Drop for Tagging {
+    fn drop(&mut self) {
+        self.0.inspect(|activity| activity.tag_commands(Tag::NONE));
+    }
+}
+
+fn is_timed(action: &Action) -> bool {
+    matches!(action, Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::Copies(_) | Action::Fills(_))
+}
+
+/// `None` where it touches another device's memory, since HIP may then run it there.
+fn device_of(step: &Step, state: &State) -> Option<u32> {
+    let device = state.streams.device_of(step.stream);
+    let is_local = |region: &Region| {
+        state.allocations.find(region.base).is_none_or(|found| found.kind.is_shared() || found.device == device)
+    };
+    match &step.action {
+        Action::Copies(transfer) => is_local(&transfer.dst) && is_local(&transfer.src),
+        Action::Fills(region) => is_local(region),
+        _ => true,
+    }
+    .then_some(device)
+}
+
+fn describe_node(node: &Node, symbols: &mut Symbols, live: &Live, outbox: &mut Outbox) -> GraphNode {
+    let mut work = Vec::new();
+    let mut add = |node: &Node| {
+        work.extend(node.work.iter().filter_map(|action| match action {
+            Action::Launches { kernel } => {
+                Some(Work::Kernel(symbols.find(*kernel, live, outbox).map(|found| found.id)))
+            }
+            Action::Copies(_) => Some(Work::Copy),
+            Action::Fills(_) => Some(Work::Fill),
+            _ => None,
+        }))
+    };
+    if !node.disabled {
+        add(node);
+        node.child.iter().for_each(|child| child.for_each_running(&mut add));
+    }
+    GraphNode { after: node.after.iter().map(|&index| index as u32).collect(), work }
+}
