@@ -2,10 +2,12 @@
 
 mod api;
 mod dump;
+mod export;
 mod info;
 mod reading;
 mod record;
 mod stats;
+mod view;
 
 use clap::{Parser, Subcommand};
 use hiptape_formats::text::printable;
@@ -29,18 +31,22 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     Record(record::Args),
+    View(view::Args),
     Info(info::Args),
     Stats(stats::Args),
     Dump(dump::Args),
+    Export(export::Args),
     Api(api::Args),
 }
 
 fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Record(args) => record::run(args),
+        Verb::View(args) => view::run(args),
         Verb::Info(args) => info::run(args),
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),
+        Verb::Export(args) => export::run(args),
         Verb::Api(args) => api::run(args),
     }
 }

@@ -1,11 +1,16 @@
 //! Analyses of a trace, its text forms, the terminal viewer and the exports. Needs no ROCm.
 
 pub mod arguments;
+pub mod diagram;
+pub mod explain;
+pub mod export;
 pub mod filter;
 pub mod follow;
+pub mod index;
 pub mod phrase;
 pub mod report;
 pub mod signature;
 pub mod source;
 pub mod totals;
+pub mod ui;
 pub mod units;

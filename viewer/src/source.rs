@@ -3,10 +3,15 @@
 use crate::signature::Signature;
 use anyhow::Result;
 use hiptape_formats::ids::{CallerId, SymbolId, ThreadId};
-use hiptape_formats::trace::Trace;
+use hiptape_formats::trace::{Process, Trace};
 use rustc_hash::FxHashMap;
+use std::fs::read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+/// A recorder writes at least this often while calls arrive.
+const FRESH: Duration = Duration::from_secs(3);
 
 pub struct Source {
     pub path: PathBuf,
@@ -18,6 +23,32 @@ pub struct Source {
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self { path: path.into(), trace: Trace::open(path)?, signatures: Mutex::default() })
+    }
+
+    /// The trace with what has been written since, if there is any.
+    pub fn caught_up(&self) -> Option<Self> {
+        let is_growing = self.trace.facts.end.is_none() && self.path.metadata().ok()?.len() > self.trace.size();
+        let mut trace = is_growing.then(|| self.trace.clone())?;
+        trace.catch_up().ok()?.then(|| Self { path: self.path.clone(), trace, signatures: Mutex::default() })
+    }
+
+    /// Whether the recording goes on: the file has just grown, or a recorded process still runs on this machine.
+    pub fn is_live(&self) -> bool {
+        let is_fresh = || Some(self.path.metadata().ok()?.modified().ok()?.elapsed().ok()? < FRESH);
+        let is_here = || {
+            read("/proc/sys/kernel/hostname").is_ok_and(|host| host.trim_ascii() == self.trace.header.host.as_bytes())
+        };
+        let runs = |process: &Process| {
+            let command = read(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
+            !command.is_empty()
+                && process.command.first().is_some_and(|program| command.starts_with(program.as_bytes()))
+        };
+        let facts = &self.trace.facts;
+        facts.end.is_none() && (is_fresh() == Some(true) || is_here() && facts.processes.iter().any(runs))
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
     pub fn signature(&self, symbol: SymbolId) -> Arc<Signature> {

@@ -3,6 +3,7 @@
 use crate::filter::Filter;
 use crate::follow::{Seen, Subject};
 use crate::source::Source;
+use hiptape_formats::ids::Seq;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -18,13 +19,18 @@ pub struct Total {
     pub timed: u64,
     pub timed_bytes: u64,
     pub total_ns: u64,
+    /// The call that took longest, or the work and its place in its call. The first, if none has a duration.
+    pub longest: (Seq, Option<u32>),
     min_ns: u64,
     max_ns: u64,
     buckets: FxHashMap<u16, u64>,
 }
 
 impl Total {
-    fn add(&mut self, duration_ns: Option<u64>, bytes: u64, is_error: bool) {
+    fn add(&mut self, place: (Seq, Option<u32>), duration_ns: Option<u64>, bytes: u64, is_error: bool) {
+        if self.count == 0 || duration_ns > Some(self.max_ns) {
+            self.longest = place;
+        }
         self.count += 1;
         self.errors += u64::from(is_error);
         self.bytes = self.bytes.saturating_add(bytes);
@@ -43,6 +49,9 @@ impl Total {
     }
 
     fn merge(&mut self, other: &Self) {
+        if self.count == 0 || other.max_ns > self.max_ns {
+            self.longest = other.longest;
+        }
         self.count += other.count;
         self.errors += other.errors;
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -106,10 +115,15 @@ impl Totals {
     pub fn add(&mut self, seen: &Seen, filter: &Filter) {
         if filter.passes_call(seen) {
             let total = self.0.entry(Subject::Function(seen.call.function)).or_default();
-            total.add(seen.call.duration_ns(), 0, seen.is_error());
+            total.add((seen.call.seq, None), seen.call.duration_ns(), 0, seen.is_error());
         }
-        for work in seen.work.iter().filter(|work| filter.passes_work(seen, work)) {
-            self.0.entry(work.subject).or_default().add(work.duration_ns(), work.bytes, false);
+        for (work, index) in seen.work.iter().zip(0..).filter(|(work, _)| filter.passes_work(seen, work)) {
+            self.0.entry(work.subject).or_default().add(
+                (seen.call.seq, Some(index)),
+                work.duration_ns(),
+                work.bytes,
+                false,
+            );
         }
     }
 
@@ -119,8 +133,8 @@ impl Totals {
         for (&subject, total) in &self.0 {
             let group = match subject {
                 Subject::Function(_) => Group::Functions,
-                Subject::Kernel(_) | Subject::Graph => Group::Kernels,
-                Subject::Copy { .. } | Subject::Fill => Group::Copies,
+                Subject::Kernel(_) => Group::Kernels,
+                Subject::Copy { .. } | Subject::UnknownCopy | Subject::Fill => Group::Copies,
             };
             rows.entry((group, subject.name(source))).or_insert((subject, Total::default())).1.merge(total);
         }
@@ -144,8 +158,8 @@ mod tests {
     #[test]
     fn percentiles_are_within_their_stated_error() {
         let mut total = Total::default();
-        (1..=10_000).for_each(|us| total.add(Some(us * 1000), 0, false));
-        total.add(None, 0, false);
+        (1..=10_000).for_each(|us| total.add(Default::default(), Some(us * 1000), 0, false));
+        total.add(Default::default(), None, 0, false);
         let times = total.times().unwrap();
         for (found, exact) in [(times.p50, 5_000_000), (times.p90, 9_000_000), (times.p99, 9_900_000)] {
             assert!(found.abs_diff(exact) * 1000 <= exact * 16, "{found} for {exact}");

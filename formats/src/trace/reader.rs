@@ -14,6 +14,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct ChunkInfo {
@@ -34,7 +35,7 @@ pub struct SpanChunkInfo {
     frame: Frame,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Trace {
     pub header: Header,
     /// The trace's own declarations, with this release's notes.
@@ -42,7 +43,7 @@ pub struct Trace {
     pub facts: Facts,
     pub chunks: Vec<ChunkInfo>,
     pub span_chunks: Vec<SpanChunkInfo>,
-    file: File,
+    file: Arc<File>,
     blob_packs: Vec<Frame>,
     late_exits: BTreeMap<Seq, LateExit>,
     /// Where the next label lies.
@@ -78,7 +79,7 @@ impl Trace {
             facts: Facts::default(),
             chunks: Vec::new(),
             span_chunks: Vec::new(),
-            file,
+            file: Arc::new(file),
             blob_packs: Vec::new(),
             late_exits: BTreeMap::new(),
             position: frame.end(),
@@ -178,6 +179,11 @@ impl Trace {
     /// The index of the chunk that holds a call.
     pub fn chunk_of(&self, seq: Seq) -> Option<usize> {
         Some(self.chunks.partition_point(|chunk| chunk.seqs.end <= seq)).filter(|&index| index < self.chunks.len())
+    }
+
+    /// Whether a call ended after its chunk had been written.
+    pub fn has_late_exit(&self, seq: Seq) -> bool {
+        self.late_exits.contains_key(&seq)
     }
 
     pub fn read_chunk(&self, index: usize) -> Result<Chunk> {

@@ -14,7 +14,7 @@ pub(super) const MAX_CHUNK_SPANS: usize = 1 << 16;
 const CHUNK_BYTES: usize = 8 << 20;
 
 /// The end of a call whose chunk had been written by then.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct LateExit {
     pub seq: Seq,
     pub end_ns: u64,

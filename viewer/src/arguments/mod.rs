@@ -5,12 +5,12 @@ mod shown;
 
 pub use shown::{Shown, json_object};
 
-use crate::follow::{Ending, Seen, handles};
+use crate::follow::{Ending, Made, Process, Seen, handles};
 use crate::phrase::{Phrase, Tone};
 use crate::units;
 use hiptape_formats::api::{Direction, Expr, Role, Type, Value};
 use hiptape_formats::bytes::word;
-use hiptape_formats::ids::HandleTypeId;
+use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Blocks;
 use std::cell::Cell;
 
@@ -67,7 +67,8 @@ impl Decoded {
         }
     }
 
-    pub fn mentions(&self, mut test: impl FnMut(&str) -> bool) -> bool {
+    /// Whether any handle or allocation passes the test, which is given its name and the call that created it.
+    pub fn mentions(&self, mut test: impl FnMut(&str, Seq) -> bool) -> bool {
         self.args.iter().map(|(_, value)| value).chain(&self.result).any(|value| value.mentions(&mut test))
     }
 }
@@ -144,16 +145,7 @@ impl Decoder<'_> {
     }
 
     fn pointer(&self, address: u64, written: bool) -> Shown {
-        let process = self.seen.process;
-        let unaliased = process.state.allocations.unalias(address);
-        match process.allocation(unaliased, self.time(written)) {
-            Some((found, freed)) => Shown::Object {
-                name: found.to_string(),
-                offset: unaliased - found.address,
-                gone: freed.then_some("freed"),
-            },
-            None => Shown::address(address),
-        }
+        pointer(self.seen.process, address, self.time(written))
     }
 
     fn handle(&self, ty: HandleTypeId, value: u64, written: bool) -> Shown {
@@ -161,6 +153,7 @@ impl Decoder<'_> {
         match (self.seen.process.handles.get(ty, value, at_ns), type_name, value) {
             (Some(handle), ..) => Shown::Object {
                 name: format!("{}{}", handles::prefix(type_name), handle.number),
+                created_by: handle.created_by,
                 offset: 0,
                 gone: handle.destroyed_ns.filter(|destroyed| *destroyed < at_ns).map(|_| "destroyed"),
             },
@@ -207,6 +200,16 @@ impl Decoder<'_> {
         };
         Some(if outputs.is_some() { Shown::Written(Box::new(shown)) } else { shown })
     }
+}
+
+/// An address, by the allocation that it lay in at some time.
+pub fn pointer(process: &Process, address: u64, at_ns: u64) -> Shown {
+    let unaliased = process.state.allocations.unalias(address);
+    let Some((Made { allocation, by, .. }, freed)) = process.allocation(unaliased, at_ns) else {
+        return Shown::address(address);
+    };
+    let (name, offset) = (allocation.to_string(), unaliased - allocation.address);
+    Shown::Object { name, created_by: by, offset, gone: freed.then_some("freed") }
 }
 
 fn float(bytes: &[u8]) -> Shown {

@@ -1,6 +1,7 @@
 //! A decoded value, and its forms: one line, several lines, and JSON.
 
 use crate::phrase::{Phrase, Tone};
+use hiptape_formats::ids::Seq;
 use serde_json::{Value as Json, json};
 
 /// On one line, a list or a struct shows this many items.
@@ -22,6 +23,7 @@ pub enum Shown {
     /// A handle or an allocation, by its short name. `gone` says how it had ended before the call.
     Object {
         name: String,
+        created_by: Seq,
         offset: u64,
         gone: Option<&'static str>,
     },
@@ -60,7 +62,7 @@ impl Shown {
                 out.push(Tone::Text, format!("{:?}{}", &text[..end], if end < text.len() { "..." } else { "" }));
             }
             Self::Raw(text) => out.push(Tone::Plain, text),
-            Self::Object { name, offset, gone } => {
+            Self::Object { name, offset, gone, .. } => {
                 out.push(Tone::Object, if *offset == 0 { name.clone() } else { format!("{name}+{offset}") });
                 gone.iter().for_each(|gone| out.push(Tone::Error, format!(" ({gone})")));
             }
@@ -88,10 +90,9 @@ impl Shown {
         }
     }
 
-    /// Whether a handle or an allocation in it has a name that passes the test.
-    pub fn mentions(&self, test: &mut dyn FnMut(&str) -> bool) -> bool {
+    pub(super) fn mentions(&self, test: &mut dyn FnMut(&str, Seq) -> bool) -> bool {
         match self {
-            Self::Object { name, .. } => test(name),
+            Self::Object { name, created_by, .. } => test(name, *created_by),
             Self::List(items) => items.iter().any(|item| item.mentions(test)),
             Self::Struct(members) | Self::KernelArgs(members) => members.iter().any(|(_, value)| value.mentions(test)),
             Self::Written(value) => value.mentions(test),

@@ -120,7 +120,7 @@ impl Test {
             }
             Self::Library(library) => seen.function.library == *library,
             Self::Caller(pattern) => pattern.matches(seen.source.caller(call.caller)),
-            Self::Uses(sought) => Decoded::of(seen).mentions(|name| name.eq_ignore_ascii_case(sought)),
+            Self::Uses(sought) => Decoded::of(seen).mentions(|name, _| name.eq_ignore_ascii_case(sought)),
             Self::Errors => seen.is_error(),
             Self::Unfinished => seen.ending == Ending::Unfinished,
             Self::Duration(range) => {

@@ -1,7 +1,7 @@
 //! Short names for handles, such as `stream1`, which are the same in every run of a program.
 
 use hiptape_formats::api::{Model, Role, Type, Value};
-use hiptape_formats::ids::HandleTypeId;
+use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Call;
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,7 @@ const MAX_DESTROYED: usize = 1 << 14;
 pub struct Handle {
     /// Counts the process's handles of this type, from 1.
     pub number: u32,
+    pub created_by: Seq,
     pub destroyed_ns: Option<u64>,
 }
 
@@ -52,8 +53,7 @@ impl Handles {
             _ if value.word() == 0 => {}
             (Type::Handle(ty), Role::Destroyed) => self.destroy((*ty, value.word()), call.start_ns),
             (Type::Handle(ty), role) if is_output => {
-                let end_ns = call.exit.map_or(0, |exit| exit.end_ns);
-                self.name((*ty, value.word()), matches!(role, Role::New), end_ns);
+                self.name((*ty, value.word()), matches!(role, Role::New), call);
             }
             (_, Role::Points { direction, .. }) if direction.is_written() => {
                 let block = call.outputs().pointee(value.word()).unwrap_or_default();
@@ -63,13 +63,14 @@ impl Handles {
         });
     }
 
-    fn name(&mut self, key: (HandleTypeId, u64), is_new: bool, created_ns: u64) {
+    fn name(&mut self, key: (HandleTypeId, u64), is_new: bool, call: &Call) {
         let previous = self.slots.get(&key).map(|slot| slot.handle);
         // The small values stand for the default streams.
         if key.1 > 2 && (is_new || previous.is_none_or(|handle| handle.destroyed_ns.is_some())) {
             let number = self.counts.entry(key.0).or_default();
             *number = number.wrapping_add(1);
-            let handle = Handle { number: *number, destroyed_ns: None };
+            let handle = Handle { number: *number, created_by: call.seq, destroyed_ns: None };
+            let created_ns = call.exit.map_or(0, |exit| exit.end_ns);
             self.slots.insert(key, Slot { handle, created_ns, previous });
         }
     }

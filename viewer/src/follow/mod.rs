@@ -1,11 +1,15 @@
 //! Follows a trace's calls in order, and shows each with what its handles and addresses meant at the time.
 
 pub mod handles;
+mod order;
 mod process;
+mod timing;
 mod work;
 
 pub use handles::Handles;
-pub use process::{Change, Process};
+pub use order::Awaited;
+pub use process::{Change, Made, Process};
+pub use timing::{is_chain, union};
 pub use work::{StreamId, Subject, Work};
 
 use crate::source::Source;
@@ -18,7 +22,7 @@ use std::ops::ControlFlow;
 
 const NOT_READY: u64 = 600;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending {
     Succeeded,
     Failed(u64),
@@ -39,6 +43,8 @@ pub struct Seen<'a> {
     /// Empty for a call that another HIP call encloses.
     pub steps: &'a [Step],
     pub work: &'a [Work],
+    /// What the call, or the work that it queued, had to wait for.
+    pub awaited: &'a [Awaited],
     pub changes: &'a [Change],
 }
 
@@ -103,11 +109,13 @@ impl Follower {
     ) -> Result<ControlFlow<B>> {
         let (trace, model) = (&source.trace, &source.trace.model);
         let chunk = trace.read_chunk(self.next_chunk)?;
+        let spans = trace.spans_of(chunk.seqs())?;
+        let mut spans = spans.chunk_by(|a, b| a.seq == b.seq).peekable();
         self.next_chunk += 1;
         self.processes.resize_with(trace.facts.processes.len(), Process::default);
         self.inside_hip.resize_with(trace.facts.threads.len(), Vec::new);
         self.changes_handles.resize(model.functions.len(), None);
-        let (mut work, mut changes) = (Vec::new(), Vec::new());
+        let (mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new());
         Ok(chunk.calls().try_for_each(|call| {
             let function = &model[call.function];
             let (ending, enclosed) = (ending_of(&call, function), self.is_enclosed(&call, function));
@@ -118,6 +126,7 @@ impl Follower {
                 false => process.state.steps(call.thread, model, function, call.args, &call.memory()),
             };
             work.clear();
+            awaited.clear();
             changes.clear();
             let status = call.status(function);
             if !steps.is_empty() {
@@ -125,6 +134,12 @@ impl Follower {
             }
             if matches!(ending, Ending::Succeeded | Ending::Unfinished) {
                 steps.iter().filter(|step| step.runs()).for_each(|step| process.queue(model, step, &mut work));
+            }
+            if let Some(spans) = spans.next_if(|spans| spans[0].seq == call.seq) {
+                process.time(model, &steps, spans, &mut work);
+            }
+            if matches!(ending, Ending::Succeeded | Ending::Unfinished) {
+                process.order(model, call.seq, &steps, &work, &mut awaited);
             }
             let changes_handles = self.changes_handles[call.function.index()].get_or_insert_with(|| {
                 matches!(function.result.ty, Type::Handle(_))
@@ -145,6 +160,7 @@ impl Follower {
                 process,
                 steps: &steps,
                 work: &work,
+                awaited: &awaited,
                 changes: &changes,
             })
         }))

@@ -1,5 +1,6 @@
 //! What one process's handles and addresses stand for, as its calls go by.
 
+use super::order::Order;
 use super::{Handles, StreamId};
 use hiptape_formats::api::{Action, Model, Type};
 use hiptape_formats::ids::{Seq, SymbolId};
@@ -11,20 +12,29 @@ use std::collections::VecDeque;
 /// Freed allocations keep their names, to show a later use, until there are this many.
 const MAX_FREED: usize = 64;
 
+/// An allocation, with the call that made it.
 #[derive(Clone, Copy, Debug)]
-pub struct Freed {
+pub struct Made {
     pub allocation: Allocation,
+    pub by: Seq,
     pub at_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Freed {
+    made: Made,
+    at_ns: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
     pub state: State,
     pub handles: Handles,
+    pub(super) order: Order,
     /// The kernel behind each host stub and function handle.
     pub kernels: FxHashMap<u64, SymbolId>,
     /// The call that made each live allocation, by its address, and when it began.
-    pub allocated_by: FxHashMap<u64, (Seq, u64)>,
+    allocated_by: FxHashMap<u64, (Seq, u64)>,
     freed: VecDeque<Freed>,
     /// Allocations that another thread is about to free, whose address a running call will hand out again.
     displaced: Vec<Freed>,
@@ -39,11 +49,17 @@ pub enum Change {
 
 impl Process {
     /// The allocation that an address lay in at some time, and whether it had been freed by then.
-    pub fn allocation(&self, address: u64, at_ns: u64) -> Option<(Allocation, bool)> {
-        let holds = |freed: &&Freed| freed.allocation.range().contains(&address);
-        let displaced = self.displaced.iter().filter(|old| at_ns < old.at_ns).find(holds).map(|old| &old.allocation);
-        let alive = displaced.or_else(|| self.state.allocations.find(address)).map(|alive| (*alive, false));
-        alive.or_else(|| self.freed.iter().find(holds).map(|freed| (freed.allocation, freed.at_ns < at_ns)))
+    pub fn allocation(&self, address: u64, at_ns: u64) -> Option<(Made, bool)> {
+        let holds = |freed: &&Freed| freed.made.allocation.range().contains(&address);
+        let displaced = self.displaced.iter().filter(|old| at_ns < old.at_ns).find(holds).map(|old| old.made);
+        let alive = displaced.or_else(|| self.state.allocations.find(address).map(|found| self.made(*found)));
+        let freed = || self.freed.iter().find(holds).map(|freed| (freed.made, freed.at_ns < at_ns));
+        alive.map(|alive| (alive, false)).or_else(freed)
+    }
+
+    pub fn made(&self, allocation: Allocation) -> Made {
+        let (by, at_ns) = self.allocated_by.get(&allocation.address).copied().unwrap_or_default();
+        Made { allocation, by, at_ns }
     }
 
     /// The number in the name of a handle of the type so named.
@@ -65,7 +81,7 @@ impl Process {
 
     /// About how many entries a copy of it holds.
     pub(super) fn weight(&self) -> usize {
-        MAX_FREED + 2 * self.allocated_by.len() + self.handles.len() + self.kernels.len()
+        MAX_FREED + 2 * self.allocated_by.len() + self.handles.len() + self.kernels.len() + 2 * self.order.len()
     }
 
     pub(super) fn apply(&mut self, call: &Call, steps: &[Step], status: u64, changes: &mut Vec<Change>) {
@@ -77,7 +93,7 @@ impl Process {
         self.displaced.retain(|old| call.start_ns < old.at_ns);
         let is_displaced = |step: &Step| {
             let Action::Frees { address } = step.action else { return false };
-            self.displaced.iter().any(|old| old.allocation.address == address)
+            self.displaced.iter().any(|old| old.made.allocation.address == address)
         };
         if steps.iter().any(is_displaced) {
             return;
@@ -91,12 +107,13 @@ impl Process {
         let allocates = steps.iter().any(|step| matches!(step.action, Action::Allocates { .. }));
         for &allocation in before.iter().filter(|old| missing_from(&after, old)) {
             changes.push(Change::Freed(allocation));
+            let made = self.made(allocation);
             self.allocated_by.remove(&allocation.address);
             if allocates {
-                self.displaced.push(Freed { allocation, at_ns: call.exit.map_or(0, |exit| exit.end_ns) });
+                self.displaced.push(Freed { made, at_ns: call.exit.map_or(0, |exit| exit.end_ns) });
             } else {
                 self.freed.truncate(MAX_FREED - 1);
-                self.freed.push_front(Freed { allocation, at_ns: call.start_ns });
+                self.freed.push_front(Freed { made, at_ns: call.start_ns });
             }
         }
         for &allocation in after.iter().filter(|new| missing_from(&before, new)) {

@@ -8,6 +8,9 @@ use hiptape_formats::state::Step;
 use std::fmt;
 use std::ops::Range;
 
+/// A longer name loses its namespaces and template arguments where room is short.
+const MAX_SHORT_NAME: usize = 24;
+
 /// A stream of one process, by its name instead of its handle, which may be reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum StreamId {
@@ -53,8 +56,8 @@ pub enum Subject {
         to_host: bool,
     },
     Fill,
-    /// Work of a graph launch that is not tied to one node.
-    Graph,
+    /// The device timed a copy, and the calls do not tell which.
+    UnknownCopy,
 }
 
 impl Subject {
@@ -62,9 +65,8 @@ impl Subject {
         match self {
             Self::Function(_) => "call",
             Self::Kernel(_) => "kernel",
-            Self::Copy { .. } => "copy",
+            Self::Copy { .. } | Self::UnknownCopy => "copy",
             Self::Fill => "fill",
-            Self::Graph => "graph",
         }
     }
 
@@ -75,7 +77,7 @@ impl Subject {
             Self::Kernel(Some(symbol)) => source.signature(symbol).name.clone(),
             Self::Kernel(None) => "unknown kernel".into(),
             Self::Copy { from_host, to_host } => format!("copy {} to {}", side(from_host), side(to_host)),
-            Self::Fill | Self::Graph => self.kind().into(),
+            Self::Fill | Self::UnknownCopy => self.kind().into(),
         }
     }
 
@@ -83,7 +85,9 @@ impl Subject {
     pub fn short_name(self, source: &Source) -> String {
         let side = |is_host| if is_host { 'H' } else { 'D' };
         match self {
-            Self::Kernel(Some(symbol)) => source.signature(symbol).short.clone(),
+            Self::Kernel(Some(symbol)) if source.signature(symbol).name.len() > MAX_SHORT_NAME => {
+                source.signature(symbol).short.clone()
+            }
             Self::Copy { from_host, to_host } => format!("copy {}to{}", side(from_host), side(to_host)),
             _ => self.name(source),
         }

@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Runs `hiptape view` in a terminal emulator, and saves its screens as images.
+
+Needs `pip install pillow pyte` and the DejaVu fonts. With no options it remakes the manual's images.
+"""
+
+import argparse
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+from pathlib import Path
+
+import pyte
+from PIL import Image, ImageDraw, ImageFont
+
+DOCS = Path(__file__).resolve().parent
+IMAGES = ["timeline.png=2", "graph.png=3"]
+FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, MARGIN = 20, 12, 24, 12
+QUIET_SECONDS = 0.4
+FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
+
+
+def settle(terminal: int, stream: pyte.ByteStream) -> None:
+    """Reads until the screen has been still for a while; a live one never is."""
+    for _ in range(50):
+        if not select.select([terminal], [], [], QUIET_SECONDS)[0]:
+            return
+        stream.feed(os.read(terminal, 1 << 16))
+
+
+def capture(command: list[str], keys: str, columns: int, rows: int) -> pyte.Screen:
+    terminal, its_end = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+    screen = pyte.Screen(columns, rows)
+    stream = pyte.ByteStream(screen)
+    environment = os.environ | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
+    with subprocess.Popen(command, stdin=its_end, stdout=its_end, env=environment, start_new_session=True) as viewer:
+        if not select.select([terminal], [], [], 10)[0]:
+            raise SystemExit("the viewer drew nothing")
+        settle(terminal, stream)
+        os.write(terminal, keys.replace("\\r", "\r").encode())
+        settle(terminal, stream)
+        viewer.terminate()
+    return screen
+
+
+def render(screen: pyte.Screen, light: bool) -> Image.Image:
+    ink, paper = ("#24292f", "#ffffff") if light else ("#d8dee9", "#14171c")
+    fonts = [ImageFont.truetype(f"DejaVuSansMono{weight}.ttf", FONT_SIZE) for weight in ("", "-Bold")]
+    size = (screen.columns * CELL_WIDTH + 2 * MARGIN, screen.lines * CELL_HEIGHT + 2 * MARGIN)
+    image = Image.new("RGB", size, paper)
+    draw = ImageDraw.Draw(image)
+    for row in range(screen.lines):
+        for column in range(screen.columns):
+            cell = screen.buffer[row][column]
+            front = ink if cell.fg == "default" else f"#{cell.fg}"
+            back = paper if cell.bg == "default" else f"#{cell.bg}"
+            if cell.reverse:
+                front, back = back, front
+            left, top = MARGIN + column * CELL_WIDTH, MARGIN + row * CELL_HEIGHT
+            right, bottom = left + CELL_WIDTH - 1, top + CELL_HEIGHT - 1
+            draw.rectangle((left, top, right, bottom), back)
+            # As terminals do, it draws block glyphs itself, so that they meet without a seam.
+            if cell.data and cell.data in FROM_LEFT:
+                draw.rectangle((left, top, left + CELL_WIDTH * (FROM_LEFT.index(cell.data) + 1) // 8 - 1, bottom), front)
+            elif cell.data and cell.data in FROM_BELOW:
+                draw.rectangle((left, bottom + 1 - CELL_HEIGHT * (FROM_BELOW.index(cell.data) + 1) // 8, right, bottom), front)
+            else:
+                is_bold = cell.bold and not "\u2500" <= cell.data <= "\u257f"
+                draw.text((left, top), cell.data, front, fonts[is_bold])
+    return image.quantize(128)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", nargs="*", default=IMAGES, metavar="FILE=KEYS")
+    parser.add_argument("--hiptape", default=DOCS.parent / "target/release/hiptape")
+    parser.add_argument("--trace", default=DOCS.parent / "examples/sample.hiptape")
+    parser.add_argument("--size", default="120x30")
+    parser.add_argument("--light", action="store_true")
+    options = parser.parse_args()
+    columns, rows = map(int, options.size.split("x"))
+    for image in options.images:
+        name, _, keys = image.partition("=")
+        screen = capture([str(options.hiptape), "view", str(options.trace)], keys, columns, rows)
+        render(screen, options.light).save(DOCS / name, optimize=True)
+
+
+if __name__ == "__main__":
+    main()

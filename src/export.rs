@@ -1,0 +1,66 @@
+use crate::reading::{FilterOption, print, write_to};
+use anyhow::{Context, Result, bail, ensure};
+use hiptape_viewer::export;
+use hiptape_viewer::source::Source;
+use std::fs::File;
+use std::io::{ErrorKind, IsTerminal};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// The timeline, for ui.perfetto.dev
+    Perfetto,
+    /// The timeline, as Trace Event JSON
+    Chrome,
+    /// A row for each call, kernel, copy and fill
+    Csv,
+    /// The graphs, for Graphviz
+    Dot,
+}
+
+/// Convert a trace for other tools
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hiptape export run.hiptape --format perfetto -o run.pftrace")]
+pub struct Args {
+    /// The trace
+    file: PathBuf,
+    #[arg(long, ignore_case = true)]
+    format: Format,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Overwrite that file if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    filter: FilterOption,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (source, filter) = (Source::open(&args.file)?, args.filter.joined()?);
+    let format = match args.format {
+        Format::Perfetto => export::Format::Perfetto,
+        Format::Chrome => export::Format::Chrome,
+        Format::Csv => export::Format::Csv,
+        Format::Dot => export::Format::Dot,
+    };
+    let Some(path) = args.output.as_ref().filter(|path| path.as_os_str() != "-") else {
+        let is_unreadable = args.format == Format::Perfetto && std::io::stdout().is_terminal();
+        ensure!(!is_unreadable, "Perfetto's format is binary; give -o FILE, or redirect the output");
+        return print(|out| export::write(out, source, filter, format));
+    };
+    let file = create(path, &args).with_context(|| format!("cannot write {}", path.display()))?;
+    write_to(file, |out| export::write(out, source, filter, format))
+}
+
+fn create(path: &Path, args: &Args) -> Result<File> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    ensure!(identity(path) != identity(&args.file), "it is the trace itself");
+    // As private as the trace that it comes from.
+    match File::options().write(true).create(true).truncate(true).create_new(!args.force).mode(0o600).open(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("it exists; --force overwrites it"),
+        opened => Ok(opened?),
+    }
+}

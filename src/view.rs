@@ -1,0 +1,42 @@
+use crate::reading::{FilterOption, print};
+use hiptape_viewer::index::Snapshot;
+use hiptape_viewer::source::Source;
+use hiptape_viewer::ui::{self, App, Look};
+use std::io::IsTerminal;
+use std::{path::PathBuf, process::ExitCode};
+
+/// Explore traces in the terminal: timeline, graphs, calls, memory and statistics
+///
+/// It follows a trace that is still being recorded. With no terminal, it prints a summary.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hiptape view rank0.hiptape rank1.hiptape")]
+pub struct Args {
+    /// The traces, which share one time axis
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    filter: FilterOption,
+    /// Draw with ASCII only, as in a locale without UTF-8
+    #[arg(long)]
+    ascii: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let sources = args.files.iter().map(|file| Source::open(file)).collect::<anyhow::Result<Vec<_>>>()?;
+    let filter = args.filter.joined()?;
+    if std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
+        let mut look = Look::from_environment();
+        look.ascii |= args.ascii;
+        ui::run(App::new(sources, filter, look))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for (index, source) in sources.into_iter().enumerate() {
+        let snapshot = Snapshot::whole(source, filter.clone());
+        print(|out| {
+            write!(out, "{}", if index == 0 { "" } else { "\n" })?;
+            ui::write_summary(out, &snapshot)?;
+            Ok(snapshot.shortfall())
+        })?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

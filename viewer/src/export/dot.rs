@@ -1,0 +1,58 @@
+//! The trace's graphs for Graphviz, each as a cluster.
+
+use crate::diagram::{Diagram, hip};
+use crate::filter::Filter;
+use crate::index::{Progress, Snapshot};
+use crate::source::Source;
+use crate::units;
+use anyhow::Result;
+use hiptape_formats::text::printable;
+use std::io::{self, Write};
+
+/// Graphviz refuses a string of more than 16 KiB.
+const MAX_LINE: usize = 200;
+
+/// Graphviz reads escapes and HTML entities in a label.
+fn label(lines: &[&str]) -> String {
+    let escape = |line: &&str| {
+        let line = printable(&line[..line.floor_char_boundary(MAX_LINE)]);
+        line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+    };
+    format!("label=\"{}\"", lines.iter().filter(|line| !line.is_empty()).map(escape).collect::<Vec<_>>().join("\\n"))
+}
+
+pub fn write(out: &mut dyn Write, source: Source, filter: Filter) -> Result<Option<String>> {
+    let snapshot = Snapshot::whole(source, filter);
+    let graphs = &snapshot.index.graphs;
+    writeln!(out, "digraph hiptape {{\nnode [shape=box, style=rounded]")?;
+    for (index, entry) in graphs.iter().enumerate() {
+        let diagram = hip::read(&snapshot, entry.at, entry.previous, &Progress::default());
+        cluster(out, &format!("g{index}"), &entry.title(), &diagram)?;
+    }
+    writeln!(out, "}}")?;
+    Ok(snapshot.shortfall().or_else(|| match graphs.iter().count() {
+        0 if snapshot.filter.is_empty() => Some("the trace holds no graphs".into()),
+        0 => Some("no graph passes the filter".into()),
+        count => graphs.is_cut.then(|| format!("only the first {count} graphs were exported")),
+    }))
+}
+
+fn cluster(out: &mut dyn Write, id: &str, title: &str, diagram: &Diagram) -> io::Result<()> {
+    writeln!(out, "subgraph cluster_{id} {{\n{}", label(&[title]))?;
+    let mut is_critical = vec![false; diagram.nodes.len()];
+    diagram.critical_path().into_iter().for_each(|index| is_critical[index] = true);
+    for (index, node) in diagram.nodes.iter().enumerate() {
+        let time = node.duration_ns().map(units::duration).unwrap_or_default();
+        let changed = if node.was.is_empty() { "" } else { "changed" };
+        let text = label(&[&node.kind, &node.name, node.shape.as_deref().unwrap_or_default(), &time, changed]);
+        let width = if is_critical[index] { ", penwidth=3" } else { "" };
+        let style = if node.disabled { ", style=\"rounded,dashed\"" } else { "" };
+        writeln!(out, "{id}_{index} [{text}{width}{style}]")?;
+        node.after.iter().try_for_each(|before| writeln!(out, "{id}_{before} -> {id}_{index}"))?;
+        if let Some(child) = node.child.as_ref().filter(|child| !child.nodes.is_empty()) {
+            cluster(out, &format!("{id}_{index}"), "child graph", child)?;
+            writeln!(out, "{id}_{index} -> {id}_{index}_0 [style=dotted, arrowhead=none]")?;
+        }
+    }
+    writeln!(out, "}}")
+}

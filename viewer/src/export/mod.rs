@@ -1,0 +1,30 @@
+//! A trace in other tools' formats. Each streams, and keeps text from the trace as text.
+
+mod chrome;
+mod csv;
+mod dot;
+mod perfetto;
+mod slices;
+
+use crate::filter::Filter;
+use crate::source::Source;
+use anyhow::Result;
+use std::io::Write;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Perfetto,
+    Chrome,
+    Csv,
+    Dot,
+}
+
+/// Returns what the export lacks, if anything.
+pub fn write(out: &mut dyn Write, source: Source, filter: Filter, format: Format) -> Result<Option<String>> {
+    match format {
+        Format::Perfetto => perfetto::write(out, &source, &filter),
+        Format::Chrome => chrome::write(out, &source, &filter),
+        Format::Csv => csv::write(out, &source, &filter),
+        Format::Dot => dot::write(out, source, filter),
+    }
+}

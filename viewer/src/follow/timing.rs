@@ -1,0 +1,81 @@
+//! Ties the device's spans to the work that a call queued. A span gets a name only where that is certain.
+
+use super::{Process, StreamId, Subject, Work};
+use hiptape_formats::api::{Action, Model};
+use hiptape_formats::state::{Node, Step};
+use hiptape_formats::trace::{DeviceSpan, SpanKind};
+use std::ops::Range;
+
+/// A walk of child graphs stops here, since graphs that embed each other multiply out to any size.
+const MAX_CHAIN: usize = 1 << 16;
+
+pub fn union(times: impl Iterator<Item = Range<u64>>) -> Option<Range<u64>> {
+    times.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+}
+
+/// Whether the work in a node's child graphs can only run in the order of its creation.
+pub fn is_chain(node: &Node) -> bool {
+    let (mut pending, mut visited) = (vec![node], 0);
+    while let Some(node) = pending.pop() {
+        let nodes = node.child.as_ref().map_or(&[][..], |child| &child.nodes);
+        visited += nodes.len();
+        if visited > MAX_CHAIN || nodes.iter().skip(1).zip(0..).any(|(node, before)| !node.after.contains(&before)) {
+            return false;
+        }
+        pending.extend(nodes.iter().filter(|node| node.child.is_some()));
+    }
+    true
+}
+
+impl Process {
+    /// `spans` are the call's, by their starts. `work` stays in the order of its nodes.
+    pub(super) fn time(&self, model: &Model, steps: &[Step], spans: &[DeviceSpan], work: &mut Vec<Work>) {
+        if let ([only], [span]) = (work.as_mut_slice(), spans) {
+            return only.ran_ns = Some(span.start_ns..span.end_ns);
+        }
+        let graph = steps.iter().find_map(|step| match step.action {
+            Action::LaunchesGraph { exec } => self.state.graphs.get(exec),
+            _ => None,
+        });
+        let node_at = |index: u32| graph.and_then(|graph| graph.nodes.get(index as usize));
+        let stream =
+            work.first().map(|work| work.stream).or(steps.first().map(|step| self.stream_id(model, step.stream)));
+        let mut spans: Vec<_> = spans
+            .iter()
+            .map(|span| DeviceSpan { node: span.node.filter(|index| node_at(*index).is_some()), ..*span })
+            .collect();
+        spans.sort_by_key(|span| span.node);
+        let mut unnamed = Vec::new();
+        for spans in spans.chunk_by(|a, b| a.node == b.node) {
+            let node = spans[0].node;
+            let own = work.partition_point(|work| work.node < node)..work.partition_point(|work| work.node <= node);
+            let times = spans.iter().map(|span| span.start_ns..span.end_ns);
+            match &mut work[own] {
+                // HIP splits a large copy into several.
+                [only] => only.ran_ns = union(times),
+                several if several.len() == spans.len() && node.and_then(node_at).is_none_or(is_chain) => {
+                    several.iter_mut().zip(times).for_each(|(work, time)| work.ran_ns = Some(time));
+                }
+                _ => unnamed.extend(spans.iter().map(|span| unnamed_work(span, stream))),
+            }
+        }
+        if !unnamed.is_empty() {
+            // They stand for work that would otherwise count twice.
+            let is_replaced =
+                |node| unnamed[0].node.is_none() || unnamed.binary_search_by_key(&node, |work| work.node).is_ok();
+            work.retain(|work| work.ran_ns.is_some() || !is_replaced(work.node));
+            work.append(&mut unnamed);
+            work.sort_by_key(|work| work.node.unwrap_or(u32::MAX));
+        }
+    }
+}
+
+fn unnamed_work(span: &DeviceSpan, stream: Option<StreamId>) -> Work {
+    let subject = match span.kind {
+        SpanKind::Kernel => Subject::Kernel(None),
+        SpanKind::Copy => Subject::UnknownCopy,
+        SpanKind::Fill => Subject::Fill,
+    };
+    let stream = stream.unwrap_or(StreamId::Null { device: span.device });
+    Work { subject, stream, bytes: 0, node: span.node, ran_ns: Some(span.start_ns..span.end_ns) }
+}

@@ -1,0 +1,100 @@
+//! Builds the index on a thread of its own, and follows a trace that is still being recorded.
+
+use super::{Index, Snapshot};
+use crate::filter::Filter;
+use crate::source::Source;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+const PUBLISH_EVERY: Duration = Duration::from_millis(200);
+/// Exits and device times arrive after their calls, so a growing trace's last calls are taken in afresh each time.
+const UNSETTLED_CALLS: u64 = 1 << 18;
+
+type Slot = Mutex<Arc<Snapshot>>;
+
+/// Dropping it ends its thread.
+pub struct Indexer(Arc<Slot>);
+
+impl Indexer {
+    pub fn start(source: Arc<Source>, filter: Arc<Filter>) -> Self {
+        let first = Snapshot::new(source.clone(), filter.clone(), Index::default());
+        let slot = Arc::new(Mutex::new(Arc::new(first)));
+        let mut worker = Worker { slot: Arc::downgrade(&slot), source, filter, is_first_pass: true };
+        std::thread::spawn(move || worker.run());
+        Self(slot)
+    }
+
+    pub fn latest(&self) -> Arc<Snapshot> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+struct Worker {
+    slot: Weak<Slot>,
+    source: Arc<Source>,
+    filter: Arc<Filter>,
+    is_first_pass: bool,
+}
+
+/// Each method returns `None` once nobody is looking any more.
+impl Worker {
+    fn run(&mut self) -> Option<()> {
+        let mut settled = Index::default();
+        loop {
+            if self.source.trace.facts.end.is_some() {
+                // From the start, since a device time may have come later than any margin.
+                let mut index = Index::default();
+                self.advance(&mut index, u64::MAX)?;
+                return self.publish(index);
+            }
+            self.advance(&mut settled, self.source.trace.call_count().saturating_sub(UNSETTLED_CALLS))?;
+            let mut index = settled.clone();
+            self.advance(&mut index, u64::MAX)?;
+            self.publish(index)?;
+            self.is_first_pass = false;
+            self.wait_for_more()?;
+            if self.has_late_exit(&settled) {
+                settled = Index::default();
+            }
+        }
+    }
+
+    fn advance(&self, index: &mut Index, until: u64) -> Option<()> {
+        let mut due = Instant::now();
+        while index.advance(&self.source, &self.filter, until) {
+            self.slot.upgrade()?;
+            if self.is_first_pass && Instant::now() >= due && index.calls < self.source.trace.call_count() {
+                self.publish(index.clone())?;
+                due = Instant::now() + PUBLISH_EVERY;
+            }
+        }
+        Some(())
+    }
+
+    fn publish(&self, index: Index) -> Option<()> {
+        let mut snapshot = Arc::new(Snapshot::new(self.source.clone(), self.filter.clone(), index));
+        // The old one is dropped once the lock is free again.
+        std::mem::swap(&mut *self.slot.upgrade()?.lock().unwrap_or_else(PoisonError::into_inner), &mut snapshot);
+        Some(())
+    }
+
+    fn wait_for_more(&mut self) -> Option<()> {
+        let was_live = self.slot.upgrade()?.lock().ok()?.is_live;
+        loop {
+            std::thread::sleep(PUBLISH_EVERY);
+            self.slot.upgrade()?;
+            if let Some(source) = self.source.caught_up() {
+                self.source = Arc::new(source);
+                return Some(());
+            }
+            if self.source.is_live() != was_live {
+                return Some(());
+            }
+        }
+    }
+
+    /// Whether a call that was settled as unfinished has returned after all.
+    fn has_late_exit(&self, settled: &Index) -> bool {
+        settled.notices.unfinished().iter().any(|notice| self.source.trace.has_late_exit(notice.seq))
+    }
+}

@@ -1,0 +1,72 @@
+//! What deserves a look: failed calls, grouped, and calls that never returned.
+
+use crate::arguments::Decoded;
+use crate::explain;
+use crate::follow::{Ending, Seen};
+use crate::phrase::{Phrase, Tone};
+use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
+use std::collections::BTreeMap;
+
+const MAX_GROUPS: usize = 1000;
+const MAX_UNFINISHED: usize = 1000;
+
+/// One line of the overview, which leads to a call.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub seq: Seq,
+    pub thread: ThreadId,
+    pub start_ns: u64,
+    /// How many calls it stands for, of which `seq` is the first.
+    pub count: u64,
+    pub is_unfinished: bool,
+    pub text: Phrase,
+    pub remark: Phrase,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Notices {
+    failed: BTreeMap<(FunctionId, Ending), Notice>,
+    unfinished: Vec<Notice>,
+    pub errors: u64,
+}
+
+impl Notices {
+    /// The unfinished calls, and then the errors in order.
+    pub fn list(&self) -> Vec<&Notice> {
+        let mut list: Vec<_> = self.unfinished.iter().chain(self.failed.values()).collect();
+        list.sort_by_key(|notice| (!notice.is_unfinished, notice.seq));
+        list
+    }
+
+    pub fn unfinished(&self) -> &[Notice] {
+        &self.unfinished
+    }
+
+    pub(super) fn add(&mut self, seen: &Seen) {
+        let key = (seen.call.function, seen.ending);
+        self.errors += u64::from(seen.is_error());
+        if let Some(group) = self.failed.get_mut(&key) {
+            group.count += 1;
+        } else if seen.is_error() && self.failed.len() < MAX_GROUPS {
+            self.failed.insert(key, notice(seen));
+        } else if seen.ending == Ending::Unfinished && self.unfinished.len() < MAX_UNFINISHED {
+            self.unfinished.push(notice(seen));
+        }
+    }
+}
+
+fn notice(seen: &Seen) -> Notice {
+    let (decoded, call) = (Decoded::of(seen), &seen.call);
+    let is_unfinished = seen.ending == Ending::Unfinished;
+    let (text, remark) = match seen.awaited.first() {
+        Some(awaited) if is_unfinished => {
+            (decoded.invocation(), Phrase::of(Tone::Faint, "waits for ").then(awaited.phrase(seen.source)))
+        }
+        _ if is_unfinished => (decoded.invocation(), Phrase::default()),
+        _ => {
+            let text = Phrase::of(Tone::Strong, &decoded.name).then(decoded.outcome());
+            (text, Phrase::of(Tone::Faint, explain::of_call(&decoded).unwrap_or_default()))
+        }
+    };
+    Notice { seq: call.seq, thread: call.thread, start_ns: call.start_ns, count: 1, is_unfinished, text, remark }
+}

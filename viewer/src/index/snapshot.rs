@@ -1,0 +1,228 @@
+//! A trace with its index at one moment, and the ways to read exact calls through it.
+
+use super::Index;
+use super::lanes::{Lanes, Span};
+use crate::filter::Filter;
+use crate::follow::{Ending, Follower, Seen};
+use crate::source::Source;
+use crate::totals::Row;
+use hiptape_formats::ids::Seq;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Folds are opened only where that takes no more calls than this.
+const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
+
+/// Shared between a long reading and whoever waits for it.
+#[derive(Default)]
+pub struct Progress {
+    pub cancelled: AtomicBool,
+    /// The call that it has reached.
+    pub seq: AtomicU64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+pub struct Snapshot {
+    pub source: Arc<Source>,
+    pub filter: Arc<Filter>,
+    pub index: Index,
+    pub totals: Vec<Row>,
+    pub is_live: bool,
+    /// Differs between any two snapshots.
+    pub generation: u64,
+    end_ns: u64,
+}
+
+impl Snapshot {
+    pub fn new(source: Arc<Source>, filter: Arc<Filter>, index: Index) -> Self {
+        static GENERATION: AtomicU64 = AtomicU64::new(0);
+        Self {
+            totals: index.totals.rows(&source),
+            is_live: source.is_live(),
+            generation: GENERATION.fetch_add(1, Relaxed),
+            end_ns: source.trace.duration_ns().max(index.lanes.end_ns()),
+            source,
+            filter,
+            index,
+        }
+    }
+
+    /// Indexes the whole trace before it returns.
+    pub fn whole(source: Source, filter: Filter) -> Self {
+        let index = Index::of(&source, &filter);
+        Self::new(source.into(), filter.into(), index)
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.index.calls == self.source.trace.call_count() || self.index.damage.is_some()
+    }
+
+    pub fn shortfall(&self) -> Option<String> {
+        self.index.damage.clone().or_else(|| self.source.trace.shortfall())
+    }
+
+    /// The end of the recording, or the present if it goes on here.
+    pub fn end_ns(&self) -> u64 {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_nanos() as u64);
+        let elapsed = now.saturating_sub(self.source.trace.header.started_unix_ns);
+        if self.is_live { self.end_ns.max(elapsed) } else { self.end_ns }
+    }
+
+    /// Visits the calls of these chunks, which ascend, until a break, a cancellation or damage.
+    fn read<B>(
+        &self,
+        chunks: impl IntoIterator<Item = usize>,
+        progress: &Progress,
+        mut visit: impl FnMut(&Seen) -> ControlFlow<B>,
+    ) -> (Follower, Option<B>) {
+        let mut follower = Follower::default();
+        for wanted in chunks {
+            if let Some(nearer) =
+                self.index.checkpoint(wanted).filter(|found| found.next_chunk() > follower.next_chunk())
+            {
+                follower = nearer.clone();
+            }
+            while follower.next_chunk() <= wanted {
+                let is_wanted = follower.next_chunk() == wanted;
+                progress.seq.store(self.source.trace.chunks[follower.next_chunk()].seqs.start.0, Relaxed);
+                let flow = follower.chunk(&self.source, |seen| match is_wanted {
+                    _ if progress.cancelled.load(Relaxed) => ControlFlow::Break(None),
+                    true => visit(seen).map_break(Some),
+                    false => ControlFlow::Continue(()),
+                });
+                if !matches!(flow, Ok(ControlFlow::Continue(()))) {
+                    return (follower, flow.ok().and_then(ControlFlow::break_value).flatten());
+                }
+            }
+        }
+        (follower, None)
+    }
+
+    pub fn read_calls(&self, seqs: &BTreeSet<Seq>, progress: &Progress, mut visit: impl FnMut(&Seen)) {
+        let chunks: BTreeSet<usize> = seqs.iter().filter_map(|seq| self.source.trace.chunk_of(*seq)).collect();
+        let mut wanted = seqs.iter().peekable();
+        self.read(chunks, progress, |seen| {
+            wanted.next_if_eq(&&seen.call.seq).inspect(|_| visit(seen));
+            if wanted.peek().is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+    }
+
+    pub fn read_call<T>(&self, seq: Seq, progress: &Progress, visit: impl FnOnce(&Seen) -> T) -> Option<T> {
+        let (mut visit, mut result) = (Some(visit), None);
+        self.read_calls(&[seq].into(), progress, |seen| result = visit.take().map(|visit| visit(seen)));
+        result
+    }
+
+    /// The state after the last call that had begun by then.
+    pub fn follower_at(&self, time_ns: u64, progress: &Progress) -> Follower {
+        let trace = &self.source.trace;
+        let chunk = trace.chunks.partition_point(|chunk| chunk.time_ns.start <= time_ns).checked_sub(1);
+        let calls = chunk.and_then(|chunk| trace.read_chunk(chunk).ok()).unwrap_or_default();
+        let last = calls.calls().take_while(|call| call.start_ns <= time_ns).last().map(|call| call.seq);
+        let stop =
+            |seen: &Seen| if Some(seen.call.seq) == last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+        self.read(chunk, progress, stop).0
+    }
+
+    /// Up to `limit` calls that pass the filter and the test, the nearest first: from `from` on, or before it.
+    pub fn find(
+        &self,
+        from: Seq,
+        direction: Direction,
+        limit: usize,
+        progress: &Progress,
+        test: impl Fn(&Seen) -> bool,
+    ) -> Vec<Seq> {
+        self.find_among(&self.index.chunk_passes, from, direction, limit, progress, test)
+    }
+
+    /// The nearest call that failed or never returned.
+    pub fn find_trouble(&self, from: Seq, direction: Direction, progress: &Progress) -> Option<Seq> {
+        let test = |seen: &Seen| seen.ending != Ending::Succeeded;
+        self.find_among(&self.index.chunk_has_trouble, from, direction, 1, progress, test).pop()
+    }
+
+    fn find_among(
+        &self,
+        candidates: &[bool],
+        from: Seq,
+        direction: Direction,
+        limit: usize,
+        progress: &Progress,
+        test: impl Fn(&Seen) -> bool,
+    ) -> Vec<Seq> {
+        let trace = &self.source.trace;
+        let is_candidate = |chunk: &usize| candidates.get(*chunk).copied().unwrap_or(self.index.damage.is_none());
+        let passes = |seen: &Seen| test(seen) && self.filter.passes_either(seen);
+        let first = trace.chunk_of(from).unwrap_or(trace.chunks.len());
+        let mut found = Vec::new();
+        if direction == Direction::Forward {
+            self.read((first..trace.chunks.len()).filter(is_candidate), progress, |seen| {
+                found.extend((seen.call.seq >= from && passes(seen)).then_some(seen.call.seq));
+                if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            return found;
+        }
+        // State only runs forward, so each stretch between two checkpoints is read whole.
+        let mut end = (first + 1).min(trace.chunks.len());
+        while end > 0 && found.len() < limit && !progress.cancelled.load(Relaxed) {
+            let start = self.index.checkpoint(end - 1).map_or(0, Follower::next_chunk);
+            let mut latest = VecDeque::new();
+            self.read((start..end).filter(is_candidate), progress, |seen| {
+                if seen.call.seq >= from {
+                    return ControlFlow::Break(());
+                }
+                if passes(seen) {
+                    latest.truncate(limit - found.len() - 1);
+                    latest.push_front(seen.call.seq);
+                }
+                ControlFlow::Continue(())
+            });
+            found.extend(latest);
+            end = start;
+        }
+        found
+    }
+
+    /// The lanes during a time, with their folds opened. `None` where that would take too long.
+    pub fn unfold(&self, time: &Range<u64>, progress: &Progress) -> Option<Lanes> {
+        let trace = &self.source.trace;
+        let visible = || {
+            let lanes = self.index.lanes.iter();
+            lanes.flat_map(|(id, lane)| lane.spans()[lane.overlapping(time)].iter().map(move |span| (id, *span)))
+        };
+        let chunk_of = |seq| trace.chunk_of(seq).unwrap_or(0);
+        let folds = visible().filter(|(_, span)| span.is_fold());
+        let chunks: BTreeSet<usize> =
+            folds.flat_map(|(_, span)| chunk_of(span.seqs[0])..=chunk_of(span.seqs[1])).collect();
+        let calls = chunks.iter().map(|chunk| &trace.chunks[*chunk].seqs).map(|seqs| seqs.end.0 - seqs.start.0);
+        if calls.sum::<u64>() > MAX_UNFOLDED_CALLS {
+            return None;
+        }
+        // Long spans from other chunks join in the order of their calls.
+        let mut others: Vec<_> = visible().filter(|(_, span)| !chunks.contains(&chunk_of(span.seqs[0]))).collect();
+        others.sort_by_key(|(_, span)| span.seqs[0]);
+        let (mut others, mut lanes) = (others.into_iter().peekable(), Lanes::default());
+        self.read(chunks, progress, |seen| {
+            while let Some((id, span)) = others.next_if(|(_, span)| span.seqs[0] < seen.call.seq) {
+                lanes.add(id, span);
+            }
+            Span::of_call(seen, &self.filter, |id, span| {
+                if span.start_ns < time.end && span.end_ns >= time.start {
+                    lanes.add(id, span);
+                }
+            });
+            ControlFlow::<()>::Continue(())
+        });
+        others.for_each(|(id, span)| lanes.add(id, span));
+        Some(lanes)
+    }
+}

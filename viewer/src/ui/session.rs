@@ -1,0 +1,215 @@
+//! What all screens share: the files, the selected call, the cursor, and the search under way.
+
+use super::details::Details;
+use super::task::Task;
+use crate::filter::Filter;
+use crate::follow::Seen;
+use crate::index::graphs::GraphAt;
+use crate::index::{Direction, Indexer, Progress, Snapshot};
+use crate::phrase::{Phrase, Tone};
+use crate::source::Source;
+use hiptape_formats::ids::Seq;
+use std::sync::Arc;
+
+pub struct File {
+    indexer: Indexer,
+    pub snapshot: Arc<Snapshot>,
+    /// When its recording began, on the axis that all files share.
+    pub offset_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ScreenId {
+    Overview,
+    Timeline,
+    Graphs,
+    Calls,
+    Memory,
+    Statistics,
+}
+
+/// A call, or one piece of its work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Selection {
+    pub seq: Seq,
+    pub work: Option<u32>,
+}
+
+type Find = Arc<dyn Fn(&Snapshot, &Progress) -> Option<Seq> + Send + Sync>;
+
+struct Search {
+    /// Completes "no ...".
+    sought: String,
+    find: Find,
+    task: Task<(), Option<Seq>>,
+}
+
+pub struct Session {
+    pub files: Vec<File>,
+    /// The file that the selection lies in.
+    pub file: usize,
+    pub screen: ScreenId,
+    pub selection: Option<Selection>,
+    /// The timeline has yet to move to the selection.
+    pub has_jumped: bool,
+    /// The graphs screen has yet to show this.
+    pub wanted_graph: Option<GraphAt>,
+    pub cursor_ns: u64,
+    pub message: Option<Phrase>,
+    /// The last frame lacked something that is being read.
+    pub is_waiting: bool,
+    history: Vec<(ScreenId, usize, Option<Selection>)>,
+    details: Task<(usize, Seq), Option<Arc<Details>>>,
+    search: Option<Search>,
+}
+
+impl Session {
+    pub fn new(sources: Vec<Source>, filter: Filter) -> Self {
+        let first = sources.iter().map(|source| source.trace.header.started_unix_ns).min().unwrap_or(0);
+        let filter = Arc::new(filter);
+        let open = |source: Source| {
+            let offset_ns = source.trace.header.started_unix_ns - first;
+            let indexer = Indexer::start(source.into(), filter.clone());
+            File { snapshot: indexer.latest(), indexer, offset_ns }
+        };
+        Self {
+            files: sources.into_iter().map(open).collect(),
+            file: 0,
+            screen: ScreenId::Overview,
+            selection: None,
+            has_jumped: false,
+            wanted_graph: None,
+            cursor_ns: 0,
+            message: None,
+            is_waiting: false,
+            history: Vec::new(),
+            details: Task::default(),
+            search: None,
+        }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.files[self.file].snapshot.clone()
+    }
+
+    pub fn offset_ns(&self) -> u64 {
+        self.files[self.file].offset_ns
+    }
+
+    pub fn end_ns(&self) -> u64 {
+        self.files.iter().map(|file| file.snapshot.end_ns().saturating_add(file.offset_ns)).max().unwrap_or(0)
+    }
+
+    pub fn set_filter(&mut self, filter: Filter) {
+        let filter = Arc::new(filter);
+        for file in &mut self.files {
+            file.indexer = Indexer::start(file.snapshot.source.clone(), filter.clone());
+        }
+    }
+
+    pub fn choose_file(&mut self, file: usize) {
+        if std::mem::replace(&mut self.file, file) != file {
+            (self.selection, self.search) = (None, None);
+        }
+    }
+
+    pub fn say(&mut self, text: impl AsRef<str>) {
+        self.message = Some(Phrase::of(Tone::Warning, text));
+    }
+
+    pub fn select(&mut self, seq: Seq, work: Option<u32>) {
+        (self.selection, self.has_jumped) = (Some(Selection { seq, work }), true);
+    }
+
+    /// Moves in a way that [`Self::go_back`] undoes.
+    pub fn go(&mut self, screen: ScreenId, seq: Option<Seq>) {
+        self.history.push((self.screen, self.file, self.selection));
+        self.screen = screen;
+        seq.into_iter().for_each(|seq| self.select(seq, None));
+    }
+
+    pub fn go_back(&mut self) {
+        if self.search.take().is_none()
+            && let Some(place) = self.history.pop()
+        {
+            (self.screen, self.file, self.selection) = place;
+            self.has_jumped = self.selection.is_some();
+        }
+    }
+
+    /// Those of the selected call, once they have been read.
+    pub fn details(&self) -> Option<Arc<Details>> {
+        self.details.get(&(self.file, self.selection?.seq))?.clone()
+    }
+
+    /// Those of the last call that was read, which spares a flicker while the next ones load.
+    pub fn recent_details(&self) -> Option<Arc<Details>> {
+        self.selection.and(self.details.last()).filter(|((file, _), _)| *file == self.file)?.1.clone()
+    }
+
+    /// Where a search from the selection begins.
+    pub fn origin(&self, direction: Direction) -> Seq {
+        match (self.selection, direction) {
+            (Some(selection), Direction::Forward) => Seq(selection.seq.0 + 1),
+            (Some(selection), Direction::Backward) => selection.seq,
+            (None, Direction::Forward) => Seq(0),
+            (None, Direction::Backward) => Seq(u64::MAX),
+        }
+    }
+
+    pub fn search(
+        &mut self,
+        sought: String,
+        find: impl Fn(&Snapshot, &Progress) -> Option<Seq> + Send + Sync + 'static,
+    ) {
+        self.search = Some(Search { sought, find: Arc::new(find), task: Task::default() });
+    }
+
+    pub fn search_calls(
+        &mut self,
+        sought: String,
+        from: Seq,
+        direction: Direction,
+        test: impl Fn(&Seen) -> bool + Send + Sync + 'static,
+    ) {
+        self.search(sought, move |snapshot, progress| snapshot.find(from, direction, 1, progress, &test).pop());
+    }
+
+    /// The call that the search under way has reached.
+    pub fn search_progress(&self) -> Option<u64> {
+        self.search.as_ref()?.task.reached()
+    }
+
+    /// Takes in what the other threads have finished.
+    pub fn update(&mut self) {
+        self.files.iter_mut().for_each(|file| file.snapshot = file.indexer.latest());
+        self.is_waiting = false;
+        let snapshot = self.snapshot();
+        if let Some(search) = &mut self.search {
+            let find = search.find.clone();
+            search.task.want((), &snapshot, move |snapshot, progress| find(snapshot, progress));
+            match search.task.get(&()).copied() {
+                Some(Some(seq)) => {
+                    let stays = matches!(self.screen, ScreenId::Timeline | ScreenId::Calls);
+                    self.go(if stays { self.screen } else { ScreenId::Calls }, Some(seq));
+                }
+                Some(None) => self.message = Some(Phrase::of(Tone::Warning, format!("no {}", search.sought))),
+                None => self.is_waiting = true,
+            }
+            self.search.take_if(|_| !self.is_waiting);
+        }
+        self.load_details();
+    }
+
+    pub fn load_details(&mut self) {
+        let Some(Selection { seq, .. }) = self.selection else { return };
+        let read = move |snapshot: &Snapshot, progress: &Progress| {
+            snapshot.read_call(seq, progress, Details::of).map(Arc::new)
+        };
+        self.is_waiting |= !self.details.want((self.file, seq), &self.snapshot(), read);
+    }
+}
+
+pub fn further(direction: Direction) -> &'static str {
+    if direction == Direction::Forward { "later" } else { "earlier" }
+}

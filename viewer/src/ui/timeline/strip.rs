@@ -1,0 +1,150 @@
+//! Draws one lane into one row. Wide spans are labelled bars with edges at an eighth of a cell, and a cell
+//! with several spans is a column as high as it was busy.
+
+use crate::index::lanes::{Lane, LaneId, Level, OPEN, Span};
+use crate::phrase::Phrase;
+use crate::ui::axis::Axis;
+use crate::ui::canvas::Canvas;
+use crate::ui::session::File;
+use crate::ui::theme;
+use ratatui::style::{Color, Style};
+use std::ops::Range;
+
+const FROM_LEFT: [char; 9] = ['▏', '▏', '▎', '▍', '▌', '▋', '▊', '▉', '█'];
+const FROM_BELOW: [char; 9] = ['▁', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub fn from_left(eighths: i64) -> char {
+    FROM_LEFT[eighths.clamp(0, 8) as usize]
+}
+
+pub fn from_below(eighths: i64) -> char {
+    FROM_BELOW[eighths.clamp(0, 8) as usize]
+}
+
+pub struct Strip<'a> {
+    file: &'a File,
+    axis: &'a Axis,
+    end_ns: u64,
+}
+
+fn color(span: &Span) -> Color {
+    match span.end_ns {
+        OPEN => theme::WARNING,
+        _ if span.sums.errors > 0 && !span.is_fold() => theme::ERROR,
+        _ => theme::subject(span.subject),
+    }
+}
+
+impl<'a> Strip<'a> {
+    pub fn new(file: &'a File, axis: &'a Axis) -> Self {
+        Self { file, axis, end_ns: file.snapshot.end_ns() }
+    }
+
+    /// A time of the file, in eighths of a column.
+    fn eighth(&self, time_ns: u64) -> i64 {
+        self.axis.eighth(time_ns.min(self.end_ns).saturating_add(self.file.offset_ns))
+    }
+
+    pub fn column(&self, time_ns: u64) -> i64 {
+        self.eighth(time_ns).div_euclid(8)
+    }
+
+    /// The columns that a span touches.
+    pub fn columns(&self, span: &Span) -> Range<i64> {
+        let first = self.column(span.start_ns);
+        first..(self.eighth(span.end_ns) + 7).div_euclid(8).max(first + 1)
+    }
+
+    fn time(&self, x: i64) -> Range<u64> {
+        let time = self.axis.cell_in(x, self.file.offset_ns);
+        if time.start > self.end_ns { 0..0 } else { time }
+    }
+
+    /// With no bars or labels, for the overview.
+    pub fn draw_small(&self, canvas: &mut Canvas, id: LaneId, lane: &Lane) {
+        (0..canvas.width()).for_each(|x| self.draw_dense(canvas, x, id, lane));
+    }
+
+    /// How busy the busiest of a device's lanes is.
+    pub fn draw_load<'l>(&self, canvas: &mut Canvas, lanes: impl Iterator<Item = &'l Lane> + Clone) {
+        for x in 0..canvas.width() {
+            let time = self.time(x);
+            let busy_ns = lanes.clone().map(|lane| lane.sums(&time).busy_ns).max().unwrap_or(0);
+            if busy_ns > 0 {
+                canvas.put_behind(x, 0, from_below((height(busy_ns, &time) + 1) / 2), theme::FAINT);
+            }
+        }
+    }
+
+    pub fn draw(&self, canvas: &mut Canvas, id: LaneId, lane: &Lane) {
+        for x in 0..canvas.width() {
+            let edges = |span: &Span| (self.eighth(span.start_ns) - 8 * x, self.eighth(span.end_ns) - 8 * x);
+            let spans = &lane.spans()[lane.overlapping(&self.time(x))];
+            let is_tiny_error = |span: &Span| span.sums.errors > 0 && self.columns(span).count() < 3;
+            match spans {
+                _ if id.level == Level::Queued || spans.len() > 2 => self.draw_dense(canvas, x, id, lane),
+                _ if spans.iter().any(|span| span.is_fold() || is_tiny_error(span)) => {
+                    self.draw_dense(canvas, x, id, lane)
+                }
+                [span] => match (edges(span), Style::new().fg(color(span))) {
+                    ((..=0, 8..), _) => canvas.put(x, 0, ' ', Style::new().bg(color(span))),
+                    ((start @ 1..7, 8..), style) => canvas.put(x, 0, from_left(start), style.reversed()),
+                    ((start, end), style) if start < 2 => canvas.put(x, 0, from_left(end), style),
+                    ((start, _), style) if start > 5 => canvas.put(x, 0, '▕', style),
+                    ((start, end), style) => canvas.put(x, 0, if end - start > 1 { '┃' } else { '│' }, style),
+                },
+                [left, right] => match (edges(left), edges(right)) {
+                    ((..=0, end), (start, 8..)) if start - end < 4 => {
+                        let (glyph, ink) = if color(left) == color(right) {
+                            ('▏', theme::INK)
+                        } else {
+                            (from_left(start), color(left))
+                        };
+                        canvas.put(x, 0, glyph, Style::new().fg(ink).bg(color(right)));
+                    }
+                    _ => self.draw_dense(canvas, x, id, lane),
+                },
+                _ => {}
+            }
+        }
+        self.draw_labels(canvas, lane);
+    }
+
+    fn draw_dense(&self, canvas: &mut Canvas, x: i64, id: LaneId, lane: &Lane) {
+        let time = self.time(x);
+        let (spans, sums) = (&lane.spans()[lane.overlapping(&time)], lane.sums(&time));
+        // A few evenly spread spans stand for the rest.
+        let samples = spans.iter().step_by(spans.len() / 8 + 1).chain(spans.last());
+        let inside = |span: &&Span| span.end_ns.min(time.end).saturating_sub(span.start_ns.max(time.start));
+        let Some(longest) = samples.max_by_key(inside) else { return };
+        match id.level {
+            Level::Queued => canvas.put(x, 0, '◇', Style::new().fg(color(longest))),
+            _ if sums.errors > 0 => canvas.put(x, 0, '!', Style::new().fg(theme::INK).bg(theme::ERROR).bold()),
+            _ => canvas.put(x, 0, from_below(height(sums.busy_ns, &time)), Style::new().fg(color(longest))),
+        }
+    }
+
+    fn draw_labels(&self, canvas: &mut Canvas, lane: &Lane) {
+        let mut x = 0;
+        while x < canvas.width() {
+            let spans = &lane.spans()[lane.overlapping(&self.time(x))];
+            x += 1;
+            let [span] = spans else { continue };
+            let full =
+                canvas.visible((self.eighth(span.start_ns) + 7).div_euclid(8)..self.eighth(span.end_ns).div_euclid(8));
+            if full.end - full.start >= 3 && !span.is_fold() {
+                let name = span.subject.short_name(&self.file.snapshot.source);
+                let is_tight = name.len() as i64 > full.end - full.start;
+                let name = if is_tight { name.trim_start_matches('_').trim_start_matches("hip") } else { &name };
+                let label =
+                    Phrase::from(if span.end_ns == OPEN { format!("{name} (unfinished)") } else { name.into() });
+                canvas.styled(full.clone(), 0, &label, Style::new().fg(theme::INK).bg(color(span)));
+                x = x.max(full.end);
+            }
+        }
+    }
+}
+
+fn height(busy_ns: u64, time: &Range<u64>) -> i64 {
+    (8.0 * busy_ns as f64 / (time.end - time.start).max(1) as f64).round().min(8.0) as i64
+}
