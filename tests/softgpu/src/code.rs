@@ -11,6 +11,8 @@ use std::sync::{Arc, OnceLock, RwLock};
 /// The ELF machine flags of gfx1100 and gfx11-generic.
 const TARGETS: [u32; 2] = [0x41, 0x54];
 const CHUNK_WORDS: usize = 256;
+/// Instructions that are decoded together, so that straight code needs no lookups.
+const LOOKAHEAD: usize = 24;
 
 pub enum LoadError {
     Malformed,
@@ -31,7 +33,7 @@ pub struct Symbol {
     pub is_kernel: bool,
 }
 
-type Chunk = [OnceLock<Box<Instruction>>; CHUNK_WORDS];
+type Chunk = [OnceLock<Box<[Instruction]>>; CHUNK_WORDS];
 
 pub struct Code {
     pub symbols: HashMap<String, Symbol>,
@@ -50,15 +52,15 @@ impl Code {
         (address - code.start < code.words.len() as u64 * 4).then(|| code.clone())
     }
 
-    /// None if the address is not in this code.
+    /// Some instructions from `address` on, whether or not they branch. None if the address is not in this code.
     #[inline]
-    pub fn instruction(&self, address: u64) -> Option<&Instruction> {
+    pub fn instructions(&self, address: u64) -> Option<&[Instruction]> {
         let index = (address.wrapping_sub(self.start) / 4) as usize;
-        let words = self.words.get(index..).filter(|words| !words.is_empty())?;
+        let mut words = self.words.get(index..).filter(|words| !words.is_empty())?;
         let chunk = self.decoded[index / CHUNK_WORDS].get_or_init(|| Box::new([const { OnceLock::new() }; _]));
-        Some(chunk[index % CHUNK_WORDS].get_or_init(|| {
-            Box::new(isa::decode(words).unwrap_or_else(|| self.stop_at(address, "unknown instruction")))
-        }))
+        let next = || isa::decode(words).inspect(|instruction| words = &words[instruction.words.into()..]);
+        let decoded = chunk[index % CHUNK_WORDS].get_or_init(|| std::iter::from_fn(next).take(LOOKAHEAD).collect());
+        if decoded.is_empty() { self.stop_at(address, "unknown instruction") } else { Some(decoded) }
     }
 
     /// Ends the process, naming the instruction at `address` and the symbol that it follows.

@@ -283,17 +283,25 @@ impl Run<'_> {
     /// Gives a wave its turn. None means that it used all of it.
     fn run_wave(&mut self, wave: &mut Wave) -> Result<Option<Stop>, Failure> {
         let _pinned = page_table::pin();
-        for _ in 0..WAVE_TURN {
-            let address = wave.pc;
-            let Some(instruction) = self.code.instruction(address) else {
+        let limit = self.instructions + WAVE_TURN;
+        while self.instructions < limit {
+            let mut address = wave.pc;
+            let Some(instructions) = self.code.instructions(address) else {
                 self.code = code_at(address)?;
                 continue;
             };
-            self.instructions += 1;
-            match wave.execute(instruction) {
-                Ok(()) => {}
-                Err(Stop::Unmodelled) => self.code.stop_at(address, "instruction used in a way that is not modelled"),
-                Err(stop) => return Ok(Some(stop)),
+            for instruction in instructions {
+                let next = address + 4 * u64::from(instruction.words);
+                wave.pc = next;
+                self.instructions += 1;
+                match wave.execute(instruction) {
+                    Ok(()) if wave.pc == next => address = next,
+                    Ok(()) => break,
+                    Err(Stop::Unmodelled) => {
+                        self.code.stop_at(address, "instruction used in a way that is not modelled")
+                    }
+                    Err(stop) => return Ok(Some(stop)),
+                }
             }
         }
         Ok(None)

@@ -7,6 +7,7 @@ mod agents;
 mod copies;
 mod executables;
 mod faults;
+mod handlers;
 mod images;
 mod ipc;
 mod pinning;

@@ -1,11 +1,11 @@
-//! Signals, and the handlers that wait for them.
+//! Signals.
 
 use super::*;
 use crate::event::Event;
 use crate::memory::{Devices, heap::HostPages};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::*};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// Starts as `amd_signal_t` does, because device code reads that through the handle.
@@ -104,7 +104,7 @@ impl Drop for Watched {
     }
 }
 
-fn holds(value: i64, condition: u32, reference: i64) -> bool {
+pub fn holds(value: i64, condition: u32, reference: i64) -> bool {
     match condition {
         0 => value == reference,
         1 => value != reference,
@@ -186,47 +186,4 @@ extern "C" fn hsa_amd_profiling_get_dispatch_time(_agent: u64, signal: Handle, t
 extern "C" fn hsa_amd_profiling_get_async_copy_time(signal: Handle, times: &mut [u64; 2]) -> Status {
     *times = [signal.start.load(Relaxed), signal.end.load(Relaxed)];
     SUCCESS
-}
-
-struct Handler {
-    signal: Watched,
-    condition: u32,
-    reference: i64,
-    /// Returns whether to go on waiting.
-    call: extern "C" fn(i64, usize) -> bool,
-    data: usize,
-}
-
-static HANDLERS: Mutex<VecDeque<Handler>> = Mutex::new(VecDeque::new());
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_amd_signal_async_handler(
-    signal: Handle,
-    condition: u32,
-    reference: i64,
-    call: extern "C" fn(i64, usize) -> bool,
-    data: usize,
-) -> Status {
-    static THREAD: Once = Once::new();
-    THREAD.call_once(|| crate::spawn("events", run_handlers));
-    HANDLERS.lock().unwrap().push_back(Handler { signal: Watched::new(signal), condition, reference, call, data });
-    WATCHED.notify();
-    SUCCESS
-}
-
-/// One thread runs them all, as in ROCr: a callback that blocks holds up the others.
-fn run_handlers() {
-    loop {
-        let (handler, value) = WATCHED.wait(|| {
-            let mut handlers = HANDLERS.lock().unwrap();
-            let (index, value) = handlers.iter().enumerate().find_map(|(index, handler)| {
-                let value = handler.signal.0.load();
-                holds(value, handler.condition, handler.reference).then_some((index, value))
-            })?;
-            Some((handlers.remove(index)?, value))
-        });
-        if (handler.call)(value, handler.data) {
-            HANDLERS.lock().unwrap().push_back(handler);
-        }
-    }
 }

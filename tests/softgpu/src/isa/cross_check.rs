@@ -30,7 +30,7 @@ pub fn cross_check(words: &[u32]) -> Result<usize, Vec<usize>> {
     if disputed.is_empty() { Ok(count) } else { Err(disputed.into_values().collect()) }
 }
 
-fn agrees(ours: &Instruction, text: &str) -> bool {
+pub fn agrees(ours: &Instruction, text: &str) -> bool {
     match (&ours.partner, text.split_once(" :: ")) {
         (Some(partner), Some((x, y))) => Assembly::parse(x).is(ours) && Assembly::parse(y).is(partner),
         (None, None) => Assembly::parse(text).is(ours),

@@ -20,6 +20,7 @@ mod llvm;
 mod packed;
 mod scalar;
 mod table;
+mod targets;
 mod transfer;
 mod value;
 mod wave;

@@ -192,3 +192,55 @@ impl Table {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::isa::{cross_check::agrees, decode, decode::NULL, decode_vector::DUAL_DOT_BF16, llvm};
+
+    /// Encodings of an opcode with all other fields zero, or set as some instructions require.
+    fn encodings(format: Format, opcode: u32) -> Vec<[u32; 3]> {
+        let (base, shift) = match format {
+            Format::Vector if opcode == DUAL_DOT_BF16 => return vec![[0xc800_0100 | 13 << 22 | 8 << 17, 0x101, 0]],
+            Format::Sop1 => (0xbe80_0000, 8),
+            Format::Sop2 => (0x8000_0000, 23),
+            Format::Sopc => (0xbf00_0000, 16),
+            Format::Sopk => (0xb000_0000, 23),
+            Format::Sopp => (0xbf80_0000, 16),
+            Format::Smem => (0xf400_0000, 18),
+            Format::Vector => (0xd400_0000, 16),
+            Format::Vop3p => (0xcc00_4000, 16),
+            Format::Ds => (0xd800_0000, 18),
+            Format::Flat => (0xdc00_0000, 18),
+            Format::Scratch => (0xdc01_0000, 18),
+            Format::Global => (0xdc02_0000, 18),
+            Format::Buffer => (0xe000_0000, 18),
+            Format::Image => (0xf000_0104, 18),
+        };
+        let mut firsts = [0, 1 << 14, 126].map(|fields| base | opcode << shift | fields).to_vec();
+        match (format, opcode) {
+            (Format::Vector, VOP2..VOP1) => firsts.extend([0, 0x100].map(|v0| (opcode - VOP2) << 25 | v0)),
+            (Format::Sopk, _) => firsts.push(firsts[0] | NULL << 16),
+            (Format::Vector, VOP1..512) => firsts.extend([0, 0x100].map(|v0| 0x7e00_0000 | (opcode - VOP1) << 9 | v0)),
+            _ => {}
+        }
+        let seconds = [0, 0x100, 0x7c_0000, 0x1800_0000, 0x1c02_0100];
+        firsts.into_iter().flat_map(|first| seconds.map(|second| [first, second, 0])).collect()
+    }
+
+    /// Programs use only a part of the table, so this checks the names and operand widths of the rest.
+    #[test]
+    #[ignore = "needs ROCm"]
+    fn llvm_knows_every_opcode_by_the_same_name() {
+        let confirmed = |words: &[u32; 3], op: &Op| {
+            let ours = decode(words).filter(|ours| std::ptr::eq(ours.op, op));
+            ours.is_some_and(|ours| llvm::disassemble(words).is_some_and(|(text, _)| agrees(&ours, &text)))
+        };
+        let unconfirmed = |&(&(format, opcode), op): &(&(Format, u32), &Op)| {
+            !encodings(format, opcode).iter().any(|words| confirmed(words, op))
+        };
+        let names: Vec<_> = TABLE.0.iter().filter(unconfirmed).map(|(_, op)| &op.name).collect();
+        println!("{} opcodes", TABLE.0.len());
+        assert!(names.is_empty(), "{names:?}");
+    }
+}

@@ -16,7 +16,7 @@ pub enum Part {
 }
 
 /// From the old value and up to two inputs, to the new value.
-type Update = &'static (dyn Fn([u64; 4]) -> u64 + Send + Sync);
+pub type Update = &'static (dyn Fn([u64; 4]) -> u64 + Send + Sync);
 
 #[derive(Clone, Copy)]
 pub enum Transfer {

@@ -59,6 +59,11 @@ pub fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
+#[inline(always)]
+pub fn mask_of(mut holds: impl FnMut(usize) -> bool) -> u32 {
+    (0..LANES).fold(0, |mask, lane| mask | u32::from(holds(lane)) << lane)
+}
+
 impl Wave {
     pub fn new() -> Box<Self> {
         let (vectors, scalars, device) = ([[0; _]; _], [0; _], Devices::default());
@@ -69,9 +74,9 @@ impl Wave {
         wave
     }
 
+    /// `pc` is already past the instruction.
     #[inline]
     pub fn execute(&mut self, instruction: &Instruction) -> Step {
-        self.pc += u64::from(instruction.words) * 4;
         match &instruction.op.action {
             Action::Nothing => Ok(()),
             Action::Scalar(function) => {

@@ -2,6 +2,7 @@
 
 mod faults;
 mod harness;
+mod libraries;
 mod memory;
 mod queues;
 mod semantics;

@@ -1,0 +1,170 @@
+//! Programs that others wrote, each checking the GPU's results against its own CPU reference.
+
+use crate::harness::{Outcome, cache, run};
+
+/// Whether the driver verified as many results as expected, and none failed.
+fn miopen(arguments: &str, results: usize, settings: &str) -> (bool, String) {
+    // With a stored answer, Find would run no kernels.
+    let database = tempfile::tempdir().unwrap();
+    // The default reference is a GPU kernel too. Debian's build lacks the sources of the Winograd kernels.
+    let settings = format!(
+        "MIOPEN_DRIVER_USE_GPU_REFERENCE=0 MIOPEN_DEBUG_CONV_WINOGRAD=0 MIOPEN_USER_DB_PATH={} \
+         MIOPEN_CUSTOM_CACHE_DIR={} {settings}",
+        database.path().display(),
+        cache().join("miopen").display(),
+    );
+    let Outcome { status, stdout, stderr } = run("MIOpenDriver", &format!("{arguments} --iter 1"), &settings);
+    let verified = stdout.lines().filter(|line| line.contains("Verifies") && line.contains("on CPU")).count();
+    let passed = status.success() && verified == results && !stdout.to_lowercase().contains("fail");
+    (passed, format!("{arguments}: {status}\n{stdout}{stderr}"))
+}
+
+/// Each run has an operation, its arguments, and the number of results that it verifies.
+fn miopen_verifies(runs: &[(&str, &str, usize)]) {
+    for (operation, arguments, results) in runs {
+        for precision in ["", "fp16"] {
+            let (passed, output) = miopen(&format!("{operation}{precision} {arguments}"), *results, "");
+            assert!(passed, "{output}");
+        }
+    }
+}
+
+const CONVOLUTION: &str = "-n 1 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1";
+
+#[test]
+#[ignore = "needs ROCm"]
+fn miopen_convolution() {
+    miopen_verifies(&[("conv", CONVOLUTION, 3)]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn miopen_layers() {
+    miopen_verifies(&[
+        ("activ", "-n 2 -c 3 -H 8 -W 8 -m 2", 2),
+        ("softmax", "-n 2 -c 30 -H 4 -W 4", 2),
+        ("pool", "--input 1x2x10x10", 2),
+        ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 1 -s 1 -r 1", 1),
+        ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 0 -b 1 -s 1", 1),
+    ]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_miopen_in_more_shapes() {
+    miopen_verifies(&[
+        ("conv", "-n 2 -c 16 -H 14 -W 14 -k 32 -y 1 -x 1", 3),
+        ("conv", "-n 2 -c 8 -H 17 -W 15 -k 8 -y 5 -x 3 -p 2 -q 1 -u 2 -v 2 -g 2", 3),
+        ("activ", "-n 3 -c 5 -H 17 -W 9 -m 1", 2),
+        ("activ", "-n 3 -c 5 -H 17 -W 9 -m 9", 2),
+        ("softmax", "-n 3 -c 1000 -H 1 -W 1 -a 2", 2),
+        ("pool", "--input 2x3x33x31 -m avg -y 2 -x 2 -u 2 -v 2", 2),
+        ("bnorm", "-n 8 -c 4 -H 40 -W 40 -m 1 -F 1 -s 1 -r 1", 1),
+        ("bnorm", "-n 8 -c 4 -H 40 -W 40 -m 1 -F 0 -b 1", 1),
+        ("bnorm", "-n 16 -c 4 -H 6 -W 6 -m 0 -F 1 -s 1 -r 1", 1),
+        ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 2 -r 1", 1),
+    ]);
+}
+
+/// The relative error that rocblas-bench finds against the CPU's BLAS.
+fn rocblas_error(arguments: &str, settings: &str) -> f64 {
+    let stdout = run("rocblas-bench", &format!("{arguments} --verify 1 -i 1 -j 0"), settings).success().stdout;
+    let mut table = stdout.lines().skip_while(|line| !line.contains("norm_error_1")).map(|line| line.split(','));
+    let (names, values) = (table.next().expect(&stdout), table.next().unwrap());
+    names.zip(values).find(|(name, _)| *name == "norm_error_1").unwrap().1.trim().parse().unwrap()
+}
+
+fn rocblas_verifies(runs: &[(&str, f64)]) {
+    for &(arguments, tolerance) in runs {
+        let error = rocblas_error(arguments, "");
+        assert!(error < tolerance, "{arguments}: the error is {error}");
+    }
+}
+
+const SGEMM: &str = "-f gemm -r f32_r -m 100 -n 70 -k 50";
+
+#[test]
+#[ignore = "needs ROCm"]
+fn rocblas() {
+    rocblas_verifies(&[
+        ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
+        ("-f gemv -r f32_r -m 100 -n 70 --lda 100", 1e-6),
+        (SGEMM, 1e-6),
+    ]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_rocblas_in_more_types() {
+    rocblas_verifies(&[
+        ("-f gemm -r f32_r -m 257 -n 129 -k 65 --transposeA T --beta 2", 1e-6),
+        ("-f gemm -r f32_c -m 40 -n 30 -k 20 --transposeB C", 1e-6),
+        ("-f gemm -r f16_r -m 100 -n 70 -k 50", 2e-3),
+        ("-f gemv -r f64_r -m 100 -n 70 --lda 100 --transposeA T", 1e-14),
+        (
+            "-f gemm_ex --a_type f16_r --b_type f16_r --c_type f32_r --d_type f32_r --compute_type f32_r -m 100 -n 70 -k 50",
+            1e-5,
+        ),
+        (
+            "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r --compute_type i32_r -m 100 -n 70 -k 64",
+            1e-14,
+        ),
+    ]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_references_notice_when_no_kernel_runs() {
+    let idle = "SOFTGPU_EXECUTE=0 SOFTGPU_CHECK_DECODER=0";
+    let (passed, output) = miopen(&format!("conv {CONVOLUTION} -F 1"), 1, idle);
+    assert!(!passed && output.contains("Forward Convolution FAILED"), "{output}");
+    let error = rocblas_error(SGEMM, idle);
+    assert!(error.is_nan() || error > 0.1, "{error}");
+}
+
+/// Each entry is a test program and a filter for its tests.
+fn googletest_passes(package: &str, programs: &[(&str, &str)]) {
+    for (name, filter) in programs {
+        let program = format!("/usr/libexec/rocm/{package}/test_{name}");
+        assert!(std::fs::exists(&program).unwrap(), "{program} is missing: set HIPTAPE_TEST_FULL=1");
+        let stdout = run(program, &format!("--gtest_filter={filter}"), "").success().stdout;
+        let passed = stdout.matches("[       OK ]").count();
+        assert!(passed > 0, "{name} ran no tests");
+        println!("{name}: {passed} passed");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_rocrand() {
+    googletest_passes(
+        "librocrand1-tests",
+        &[
+            ("rocrand_kernel_philox4x32_10", "*"),
+            ("rocrand_kernel_xorwow", "*"),
+            ("rocrand_kernel_sobol32", "*"),
+            ("rocrand_kernel_sobol64", "*"),
+            ("rocrand_kernel_threefry4x64_20", "*"),
+            ("rocrand_kernel_mtgp32", "*"),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_rocprim() {
+    googletest_passes(
+        "librocprim-tests",
+        &[
+            ("intrinsics", "*"),
+            ("thread", "*"),
+            ("warp_reduce", "*"),
+            ("warp_scan", "*"),
+            ("warp_sort", "*"),
+            ("warp_exchange", "*"),
+            ("block_reduce", "*"),
+            ("texture_cache_iterator", "*"),
+            ("hipgraph_basic", "*"),
+        ],
+    );
+}
