@@ -66,9 +66,13 @@ def render(screen: pyte.Screen, light: bool) -> Image.Image:
             draw.rectangle((left, top, right, bottom), back)
             # As terminals do, it draws block glyphs itself, so that they meet without a seam.
             if cell.data and cell.data in FROM_LEFT:
-                draw.rectangle((left, top, left + CELL_WIDTH * (FROM_LEFT.index(cell.data) + 1) // 8 - 1, bottom), front)
+                draw.rectangle(
+                    (left, top, left + CELL_WIDTH * (FROM_LEFT.index(cell.data) + 1) // 8 - 1, bottom), front
+                )
             elif cell.data and cell.data in FROM_BELOW:
-                draw.rectangle((left, bottom + 1 - CELL_HEIGHT * (FROM_BELOW.index(cell.data) + 1) // 8, right, bottom), front)
+                draw.rectangle(
+                    (left, bottom + 1 - CELL_HEIGHT * (FROM_BELOW.index(cell.data) + 1) // 8, right, bottom), front
+                )
             else:
                 is_bold = cell.bold and not "\u2500" <= cell.data <= "\u257f"
                 draw.text((left, top), cell.data, front, fonts[is_bold])

@@ -89,8 +89,7 @@ impl Filter {
 
     /// Whether the call passes, or any work that it queued.
     pub fn passes_either(&self, seen: &Seen) -> bool {
-        let wants_only = |work: &Work| self.passes_work(seen, work) && work.ran_ns.is_some();
-        self.passes_call(seen) || !self.terms.iter().any(|term| term.negated) && seen.work.iter().any(wants_only)
+        self.passes_call(seen) || seen.work.iter().any(|work| self.passes_work(seen, work))
     }
 
     fn passes(&self, seen: &Seen, work: Option<&Work>) -> bool {

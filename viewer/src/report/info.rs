@@ -92,6 +92,10 @@ fn kernel_count(trace: &Trace) -> u64 {
     trace.facts.symbols.values().filter(|symbol| matches!(symbol.kind, SymbolKind::Kernel { .. })).count() as u64
 }
 
+fn span_count(trace: &Trace) -> u64 {
+    trace.span_chunks.iter().map(|chunk| chunk.count as u64).sum()
+}
+
 fn holds(trace: &Trace) -> Vec<Phrase> {
     let (stored, raw) = trace.blob_sizes();
     let contents = match trace.header.light {
@@ -100,8 +104,9 @@ fn holds(trace: &Trace) -> Vec<Phrase> {
     };
     let codes = counted(trace.facts.codes.len() as u64, "code object");
     let code = format!("{} from {codes} for {}", counted(kernel_count(trace), "kernel"), targets(trace).join(", "));
+    let times = counted(span_count(trace), "device time");
     let names = "the command line, the host's name and the paths of libraries".into();
-    [Some(contents), (!trace.facts.codes.is_empty()).then_some(code), Some(names)]
+    [Some(contents), (!trace.facts.codes.is_empty()).then_some(code), Some(times), Some(names)]
         .into_iter()
         .flatten()
         .map(Phrase::from)
@@ -169,6 +174,7 @@ fn json_of(trace: &Trace) -> Json {
         "size": trace.size(),
         "content_bytes": raw,
         "stored_content_bytes": stored,
+        "device_times": span_count(trace),
         "code_objects": facts.codes.len(),
         "kernels": kernel_count(trace),
         "targets": targets(trace),

@@ -4,7 +4,7 @@ use super::App;
 use anyhow::Result;
 use ratatui::crossterm::event::{self, DisableMouseCapture, EnableMouseCapture};
 use ratatui::crossterm::{cursor, execute};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 use std::io::stdout;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,7 +23,8 @@ fn restore() {
 
 pub fn run(mut app: App) -> Result<()> {
     let is_signalled = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+    // SIGHUP still kills: no terminal is left to restore, and crossterm would read the closed one for ever.
+    for signal in [SIGINT, SIGQUIT, SIGTERM] {
         signal_hook::flag::register(signal, is_signalled.clone())?;
     }
     let report = std::panic::take_hook();

@@ -1,5 +1,5 @@
 use crate::script::*;
-use crate::traces::{self, DEVICE, open};
+use crate::traces::{self, open};
 use hiptape_formats::trace::{Content, Outcome};
 use hiptape_viewer::report::{Form, api, dump, info, stats};
 use hiptape_viewer::source::Source;

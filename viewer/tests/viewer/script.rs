@@ -11,6 +11,9 @@ use std::path::Path;
 pub const OUT: u64 = 0x7ffc_0000_1000;
 pub const IN: u64 = 0x7ffc_0000_2000;
 pub const HOST: u64 = 0x5555_0000_0000;
+pub const PARAMS: u64 = 0x7ffc_0000_3000;
+pub const DEVICE: u64 = 0x7f00_0000_0000;
+const FIRST_NODE: u64 = 0x90_0000;
 const FIRST_STUB: u64 = 0x40_0000;
 
 pub struct Script {
@@ -22,6 +25,7 @@ pub struct Script {
     pub inputs: BlocksBuf,
     pub outputs: BlocksBuf,
     kernels: u32,
+    nodes: u64,
 }
 
 pub fn bytes(words: &[u64]) -> Vec<u8> {
@@ -47,7 +51,7 @@ impl Script {
         let devices = vec![Device { name, target, memory: 24 << 30, compute_units: 96, pci }];
         writer.fact(Fact::Devices { process, devices });
         let (inputs, outputs) = Default::default();
-        Self { writer, now_ns: 1000, thread: 0, depth: 0, inputs, outputs, kernels: 0 }
+        Self { writer, now_ns: 1000, thread: 0, depth: 0, inputs, outputs, kernels: 0, nodes: 0 }
     }
 
     /// Each parameter takes one word of `args`, and a `dim3` two.
@@ -107,6 +111,31 @@ impl Script {
     pub fn launch(&mut self, stub: u64, pointer: u64, stream: u64) -> Seq {
         self.pass_kernel(stub, pointer);
         self.call("hipLaunchKernel", &[stub, 4 | 1 << 32, 1, 256 | 1 << 32, 1, IN, 0, stream], 6000)
+    }
+
+    /// The device ran some of a call's work. Returns when it had finished.
+    pub fn ran(&mut self, seq: Seq, node: Option<u32>, kind: SpanKind, start_ns: u64, duration_ns: u64) -> u64 {
+        let end_ns = start_ns + duration_ns;
+        self.writer.span(DeviceSpan { seq, node, kind, device: 0, start_ns, end_ns }).unwrap();
+        end_ns
+    }
+
+    /// Gives the next call a `hipKernelNodeParams` at [`PARAMS`].
+    pub fn pass_node_params(&mut self, stub: u64, pointer: u64, blocks: u64) {
+        self.pass_kernel(stub, pointer);
+        self.inputs.push(PARAMS, Content::Pointee(&bytes(&[256 | 1 << 32, 1, 0, stub, blocks | 1 << 32, 1, IN, 0])));
+    }
+
+    /// Calls one of the functions that add a node, whose last arguments are `rest`. Returns the node.
+    pub fn add_node(&mut self, name: &str, graph: u64, after: &[u64], rest: &[u64]) -> u64 {
+        self.nodes += 1;
+        self.inputs.push(HOST, Content::Pointee(&bytes(after)));
+        self.create(name, &[&[OUT, graph, HOST, after.len() as u64], rest].concat(), FIRST_NODE + self.nodes)
+    }
+
+    pub fn kernel_node(&mut self, graph: u64, after: &[u64], stub: u64, pointer: u64) -> u64 {
+        self.pass_node_params(stub, pointer, 4);
+        self.add_node("hipGraphAddKernelNode", graph, after, &[PARAMS])
     }
 
     pub fn end(mut self, outcome: Outcome) {

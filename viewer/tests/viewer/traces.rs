@@ -1,13 +1,12 @@
 //! The traces that the tests look at.
 
 use crate::script::*;
-use hiptape_formats::trace::Outcome;
+use hiptape_formats::trace::{Outcome, SpanKind};
 use hiptape_viewer::source::Source;
 use std::path::Path;
 use tempfile::TempDir;
 
 pub const STARTED_UNIX_NS: u64 = 1_790_000_000_000_000_000;
-pub const DEVICE: u64 = 0x7f00_0000_0000;
 
 pub fn open(write: impl FnOnce(&Path)) -> (TempDir, Source) {
     let folder = tempfile::tempdir().unwrap();
@@ -34,4 +33,72 @@ pub fn small(path: &Path) {
     script.thread = 1;
     script.enter("hipStreamSynchronize", &[stream]);
     script.end(Outcome::Killed(9));
+}
+
+/// Two streams that meet at an event, a graph with a child that is updated, an error, and work with no device time.
+pub fn training(path: &Path) {
+    training_at(path, STARTED_UNIX_NS);
+}
+
+pub fn training_at(path: &Path, started_unix_ns: u64) {
+    let mut script = Script::new(path, &["./train", "--steps", "2"], started_unix_ns);
+    let [gemm, relu, norm] = ["_Z4gemmPffi", "_Z4reluPffi", "_Z4normPffi"].map(|symbol| script.kernel(symbol));
+    let [main, side] = [0xa000, 0xb000].map(|handle| script.create("hipStreamCreate", &[OUT], handle));
+    let event = script.create("hipEventCreate", &[OUT], 0xe000);
+    let weights = script.create("hipMalloc", &[OUT, 8 << 20], DEVICE);
+    let batch = script.create("hipMalloc", &[OUT, 2 << 20], DEVICE + (1 << 30));
+
+    script.thread = 1;
+    let copy = script.call("hipMemcpyAsync", &[batch, HOST, 2 << 20, 1, side], 8000);
+    let copied_ns = script.ran(copy, None, SpanKind::Copy, script.now_ns, 100_000);
+    script.call("hipEventRecord", &[event, side], 2000);
+    script.thread = 0;
+    script.call("hipStreamWaitEvent", &[main, event, 0], 2000);
+    let outer = script.enter("miopenConvolutionForward", &[]);
+    script.depth = 1;
+    let launches = [gemm, relu].map(|kernel| script.launch(kernel, batch, main));
+    script.depth = 0;
+    script.leave(outer, 40_000, 0);
+    let done_ns = script.ran(launches[0], None, SpanKind::Kernel, copied_ns + 4000, 120_000);
+    let done_ns = script.ran(launches[1], None, SpanKind::Kernel, done_ns, 30_000);
+    script.call("hipStreamSynchronize", &[main], done_ns - script.now_ns);
+    script.call("hipFree", &[batch], 5000);
+
+    let [graph, child] = [0xc000, 0xc100].map(|handle| script.create("hipGraphCreate", &[OUT, 0], handle));
+    let inner = script.kernel_node(child, &[], norm, weights);
+    script.kernel_node(child, &[inner], relu, weights);
+    let upload = script.add_node("hipGraphAddMemcpyNode1D", graph, &[], &[weights, HOST, 4096, 1]);
+    let [left, right] = [gemm, relu].map(|kernel| script.kernel_node(graph, &[upload], kernel, weights));
+    script.add_node("hipGraphAddChildGraphNode", graph, &[upload, left, right], &[child]);
+    let exec = script.create("hipGraphInstantiate", &[OUT, graph], 0xd000);
+    for round in 0..2 {
+        if round == 1 {
+            script.pass_node_params(relu, weights + 64, 8);
+            script.call("hipGraphExecKernelNodeSetParams", &[exec, right, PARAMS], 3000);
+        }
+        let launch = script.call("hipGraphLaunch", &[exec, main], 10_000);
+        let forked_ns = script.ran(launch, Some(0), SpanKind::Copy, script.now_ns, 10_000);
+        script.ran(launch, Some(2), SpanKind::Kernel, forked_ns + 1000, 20_000);
+        let joined_ns = script.ran(launch, Some(1), SpanKind::Kernel, forked_ns, 60_000);
+        let done_ns = script.ran(launch, Some(3), SpanKind::Kernel, joined_ns, 7000);
+        let done_ns = script.ran(launch, Some(3), SpanKind::Kernel, done_ns, 9000);
+        script.call("hipStreamSynchronize", &[main], done_ns - script.now_ns);
+    }
+    script.launch(norm, weights, side);
+    script.fail("hipMalloc", &[OUT, 1 << 40], 2);
+    script.call("hipEventDestroy", &[event], 9000);
+    script.end(Outcome::Exited(1));
+}
+
+pub const HOSTILE_NAME: &str = "=cmd|'/C calc'!A0;@x\",\u{1b}]0;t\u{7}\u{9b}2J\n\\N&lt;\"]; evil [label=\"\u{202e}";
+
+/// A kernel, in a stream and in a graph, whose name tries to be more than text.
+pub fn hostile(path: &Path) {
+    let mut script = Script::new(path, &[HOSTILE_NAME], STARTED_UNIX_NS);
+    let kernel = script.kernel(HOSTILE_NAME);
+    let launch = script.launch(kernel, 0, 0);
+    script.ran(launch, None, SpanKind::Kernel, script.now_ns, 5000);
+    let graph = script.create("hipGraphCreate", &[OUT, 0], 0xc000);
+    script.kernel_node(graph, &[], kernel, 0);
+    script.end(Outcome::Exited(0));
 }

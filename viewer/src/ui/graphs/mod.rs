@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 /// From this width on, the details lie beside the diagram.
 const WIDE: i64 = 110;
-const DETAILS_WIDTH: i64 = 38;
+const DETAILS_WIDTH: i64 = 39;
 
 /// A file, a graph in it, and the child nodes that have been opened.
 type Shown = (usize, GraphAt, Vec<usize>);
@@ -195,6 +195,7 @@ impl Graphs {
                         (
                             !retraces(next),
                             layout.layer_of[next].abs_diff(layout.layer_of[node]),
+                            picture.critical_place[next].is_none(),
                             x(next).abs_diff(x(node)),
                         )
                     })
@@ -217,10 +218,9 @@ impl Graphs {
                 let siblings = self
                     .came_from
                     .and_then(|(from, is_down)| picture.diagram.nodes.get(from).map(|_| edges(from, is_down)));
-                siblings
-                    .filter(|siblings| siblings.contains(&here))
-                    .and_then(|siblings| nearest(siblings))
-                    .or_else(|| nearest(&layout.layers[layout.layer_of[here]].slots))
+                // Past the layer's end come the other ends of the edges that led here, in whichever layer.
+                let siblings = siblings.filter(|siblings| siblings.contains(&here));
+                nearest(&layout.layers[layout.layer_of[here]].slots).or_else(|| nearest(siblings?))
             }
             _ => None,
         };

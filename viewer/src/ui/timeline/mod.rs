@@ -69,7 +69,7 @@ impl Timeline {
             self.point_at(session, span);
         }
         if !self.axis.time().contains(&session.cursor_ns) && session.selection.is_none() && self.mark_ns.is_none() {
-            session.cursor_ns = session.cursor_ns.clamp(self.axis.time().start, self.axis.time().end - 1);
+            session.cursor_ns = self.axis.middle(columns / 2);
         }
         self.unfold(session);
     }

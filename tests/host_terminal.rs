@@ -1,0 +1,98 @@
+//! The viewer in a real terminal.
+
+#[allow(dead_code, reason = "the viewer's tests use the rest")]
+#[path = "../viewer/tests/viewer/script.rs"]
+mod script;
+#[allow(dead_code, reason = "the viewer's tests use the rest")]
+#[path = "../viewer/tests/viewer/traces.rs"]
+mod traces;
+
+use hiptape_viewer::ui::{self, App};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+/// A server of its own, in the folder of a trace.
+struct Tmux(TempDir);
+
+impl Tmux {
+    /// Runs a command, and then says how it ended and whether it left the terminal's settings as they were.
+    fn start(command: &str) -> Self {
+        let tmux = Self(traces::open(traces::training).0);
+        let line =
+            format!("s=$(stty -g); {command}; r=$?; [ $s = $(stty -g) ] && echo restored after $r; exec sleep 120");
+        tmux.run(&["-u", "-f", "/dev/null", "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &line]);
+        tmux
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new("tmux");
+        command.current_dir(self.0.path()).env("LC_ALL", "C.UTF-8").env_remove("TMUX").args(["-S", "socket"]);
+        command
+    }
+
+    fn run(&self, args: &[&str]) -> String {
+        let output = self.command().args(args).output().expect("tmux is installed");
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn press(&self, keys: &[&str]) -> &Self {
+        self.run(&[&["send-keys"], keys].concat());
+        self
+    }
+
+    fn shows(&self, text: &str) -> &Self {
+        let (start, screen) = (Instant::now(), || self.run(&["capture-pane", "-p"]));
+        while !screen().contains(text) {
+            assert!(start.elapsed() < Duration::from_secs(30), "`{text}` is not in\n{}", screen());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self
+    }
+
+    fn is_restored(&self, status: i32) {
+        self.shows(&format!("restored after {status}"));
+        assert_eq!(self.run(&["display", "-p", "#{alternate_on}#{mouse_any_flag}#{cursor_flag}"]), "001\n");
+    }
+}
+
+impl Drop for Tmux {
+    fn drop(&mut self) {
+        _ = self.command().arg("kill-server").output();
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn the_binary_is_driven_through_its_screens_and_a_resize() {
+    let tmux = Tmux::start(concat!(env!("CARGO_BIN_EXE_hiptape"), " view run.hiptape"));
+    tmux.shows("1 error").press(&["Enter"]).shows("#28 hipMalloc = hipErrorOutOfMemory");
+    tmux.press(&["3"]).shows("critical path").press(&["Down"]).shows("kernel gemm layer 2/3");
+    tmux.run(&["resize-window", "-x", "9", "-y", "3"]);
+    tmux.shows(" 1 Overv…").run(&["resize-window", "-x", "140", "-y", "40"]);
+    // A click on the fourth tab.
+    tmux.shows("set by").press(&["-l", "\x1b[<0;40;1M"]).shows("hipEventDestroy(event=event1)");
+    tmux.press(&["q"]).is_restored(0);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_panic_restores_the_terminal() {
+    const IS_VIEWER: &str = "HIPTAPE_TEST_IS_VIEWER";
+    if std::env::var_os(IS_VIEWER).is_some() {
+        std::thread::spawn(|| {
+            while !std::path::Path::new("now").exists() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            panic!("on purpose");
+        });
+        return ui::run(App::new(vec![traces::open(traces::small).1], Default::default(), Default::default())).unwrap();
+    }
+    let test = std::env::current_exe().unwrap();
+    let tmux =
+        Tmux::start(&format!("{IS_VIEWER}=1 RUST_BACKTRACE=0 '{}' --ignored --nocapture a_panic", test.display()));
+    tmux.shows("1 Overview");
+    std::fs::write(tmux.0.path().join("now"), "").unwrap();
+    tmux.shows("on purpose").is_restored(101);
+}

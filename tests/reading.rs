@@ -1,0 +1,105 @@
+//! The verbs that read a trace, as a shell sees them.
+
+#[allow(dead_code, reason = "the viewer's tests use the rest")]
+#[path = "../viewer/tests/viewer/script.rs"]
+mod script;
+#[allow(dead_code, reason = "the viewer's tests use the rest")]
+#[path = "../viewer/tests/viewer/traces.rs"]
+mod traces;
+
+use std::path::Path;
+use std::process::Command;
+
+const VERBS: [&str; 5] = ["dump", "info", "stats", "view", "export --format csv"];
+
+fn hiptape(folder: &Path, words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hiptape"));
+    command.current_dir(folder).args(words.split(' '));
+    command
+}
+
+/// Its exit status, stdout and stderr.
+fn run(folder: &Path, words: &str) -> (i32, String, String) {
+    let output = hiptape(folder, words).output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), out, err)
+}
+
+#[test]
+fn a_file_that_is_no_trace_gets_one_message() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("empty"), "").unwrap();
+    std::fs::write(folder.path().join("text"), "hello").unwrap();
+    for (file, cause) in [("missing", "No such file"), ("empty", "is empty"), ("text", "not a hiptape trace")] {
+        for verb in VERBS {
+            let (status, out, err) = run(folder.path(), &format!("{verb} {file}"));
+            assert_eq!((status, out.as_str(), err.lines().count()), (2, "", 1), "{verb}: {err}");
+            assert!(err.contains(cause), "{verb}: {err}");
+        }
+    }
+}
+
+#[test]
+fn a_cut_off_trace_gives_what_is_intact_and_one_line() {
+    let (folder, source) = traces::open(traces::training);
+    std::fs::File::options().write(true).open(&source.path).unwrap().set_len(source.trace.size() - 3).unwrap();
+    for verb in VERBS {
+        let (status, out, err) = run(folder.path(), &format!("{verb} run.hiptape"));
+        assert_eq!((status, err.lines().count()), (0, 1), "{verb}: {err}");
+        assert!(err.contains("first 30 calls are intact") && out.lines().count() > 5, "{verb}: {out}{err}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    let (folder, _) = traces::open(traces::training);
+    for verb in VERBS.into_iter().chain(["dump --json", "export --format=Chrome", "export --format dot"]) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = hiptape(folder.path(), &format!("{verb} run.hiptape")).stdout(writer).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{verb}: {output:?}");
+    }
+}
+
+#[test]
+fn with_no_terminal_view_prints_a_summary() {
+    let (folder, _) = traces::open(traces::training);
+    let (status, out, _) = run(folder.path(), "view run.hiptape");
+    let parts = ["exited with status 1", "GPU 0 stream 2", "exec1 of graph1", "hipMalloc = hipErrorOutOfMemory"];
+    assert!(status == 0 && parts.iter().all(|part| out.contains(part)), "{out}");
+}
+
+#[test]
+fn a_bad_filter_is_pointed_at_by_every_verb_that_takes_one() {
+    let (folder, _) = traces::open(traces::training);
+    for verb in VERBS.into_iter().filter(|verb| *verb != "info") {
+        let (status, _, err) = run(folder.path(), &format!("{verb} run.hiptape -f stream:two"));
+        assert!(status == 2 && err.contains("\n  stream:two\n         ^^^\n"), "{verb}: {err}");
+    }
+}
+
+#[test]
+fn export_overwrites_only_by_force_and_never_the_trace() {
+    let (folder, source) = traces::open(traces::training);
+    let (export, kept) = (
+        |rest: &str| run(folder.path(), &format!("export run.hiptape --format csv -o {rest}")),
+        folder.path().join("kept"),
+    );
+    std::fs::write(&kept, "mine").unwrap();
+    assert!(matches!(export("kept"), (2, _, err) if err.contains("--force")));
+    assert_eq!(std::fs::read_to_string(&kept).unwrap(), "mine");
+    assert_eq!(export("kept --force").0, 0);
+    assert!(std::fs::read_to_string(&kept).unwrap().starts_with("seq,"));
+    assert_eq!(export("./run.hiptape --force").0, 2);
+    assert_eq!(source.path.metadata().unwrap().len(), source.trace.size());
+}
+
+#[test]
+fn each_help_has_an_example() {
+    for verb in ["dump", "info", "stats", "view", "export", "api"] {
+        assert!(
+            run(Path::new("."), &format!("{verb} --help")).1.contains(&format!("Example:\n  hiptape {verb} ")),
+            "{verb}"
+        );
+    }
+}
