@@ -1,7 +1,7 @@
 //! `cargo bench -p softgpu`: how fast the interpreter runs matrix products, and what a launch costs without it.
 
 #[path = "../tests/gpu/harness.rs"]
-#[expect(unused, reason = "the macro is for tests")]
+#[expect(unused, reason = "the rest is for tests")]
 mod harness;
 
 use std::os::unix::process::CommandExt;

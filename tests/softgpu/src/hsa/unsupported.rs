@@ -14,6 +14,7 @@ crate::always! { Status = NOT_SUPPORTED =>
     hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer hsa_amd_image_create hsa_amd_portable_export_dmabuf
     hsa_amd_ais_file_read hsa_amd_ais_file_write
     hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
-    hsa_system_get_major_extension_table
+    hsa_system_get_major_extension_table hsa_executable_iterate_symbols
+    hsa_system_extension_supported hsa_agent_extension_supported
     hsa_ext_image_export hsa_ext_image_import
 }

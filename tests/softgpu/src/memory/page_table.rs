@@ -124,7 +124,8 @@ pub fn translate(address: u64, access: Access) -> Result<*mut u8, Fault> {
 #[cold]
 fn first_use(address: u64, value: u64, access: Access) -> Result<(), Fault> {
     if value & access.0 == 0 {
-        return Err(Fault { address, read_only: value & access.0 >> (WRITE_SHIFT - READ_SHIFT) != 0 });
+        let writers = Devices((access.0 >> WRITE_SHIFT) as u8);
+        return Err(Fault { address, read_only: value & writers.read().0 != 0 });
     }
     backing::fill_untouched(value & HOST_PAGE, PAGE);
     // Failure means that the entry was replaced, and its successor is fresh in its own right.

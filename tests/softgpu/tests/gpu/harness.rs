@@ -1,6 +1,7 @@
 //! Builds the programs in tests/programs with hipcc, and runs them on the GPU that tests/with-rocm provides.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
@@ -16,12 +17,28 @@ impl Outcome {
         assert!(self.status.success(), "{}\n{}{}", self.status, self.stdout, self.stderr);
         self
     }
+
+    #[track_caller]
+    pub fn aborted(self, message: &str) -> Self {
+        assert_eq!(self.status.signal(), Some(libc::SIGABRT), "{}", self.stderr);
+        assert!(self.stderr.contains(message), "{}", self.stderr);
+        self
+    }
+
+    /// HIP 7 returns the error, which the program has checked. HIP 6 lets the process abort.
+    #[track_caller]
+    pub fn survived_or_aborted(self, message: &str) -> Self {
+        if rocm_version() == "6" { self.aborted(message) } else { self.success() }
+    }
+}
+
+fn rocm_version() -> String {
+    std::env::var("HIPTAPE_TEST_ROCM").expect("run this under tests/with-rocm")
 }
 
 /// A folder that lasts from run to run, one for each ROCm version.
 pub fn cache() -> PathBuf {
-    let version = std::env::var("HIPTAPE_TEST_ROCM").expect("run this under tests/with-rocm");
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("softgpu-rocm{version}"));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("softgpu-rocm{}", rocm_version()));
     std::fs::create_dir_all(&folder).unwrap();
     folder
 }

@@ -33,9 +33,8 @@ fn the_machine_follows_its_switches() {
 #[test]
 #[ignore = "needs ROCm"]
 fn a_bad_switch_is_refused() {
-    let outcome = run(program(), "properties", "SOFTGPU_DEVICES=many");
-    assert!(!outcome.status.success());
-    assert!(outcome.stderr.contains("SOFTGPU_DEVICES is \"many\", not a number from 0 to 8"), "{}", outcome.stderr);
+    run(program(), "properties", "SOFTGPU_DEVICES=many")
+        .aborted("SOFTGPU_DEVICES is \"many\", not a number from 0 to 8");
 }
 
 #[test]

@@ -224,7 +224,8 @@ CASE(shared_by_descriptor) {
     int *values = map(memory, nullptr, hipMemAccessFlagsProtReadWrite), descriptor;
     OK(hipMemcpy(values, counting(64).data(), 256, hipMemcpyHostToDevice));
     OK(hipMemExportToShareableHandle(&descriptor, memory, hipMemHandleTypePosixFileDescriptor, 0));
-    OK(hipMemImportFromShareableHandle(&imported, (void *)(intptr_t)descriptor, hipMemHandleTypePosixFileDescriptor));
+    void *shared = HIP_VERSION_MAJOR < 7 ? &descriptor : (void *)(intptr_t)descriptor;
+    OK(hipMemImportFromShareableHandle(&imported, shared, hipMemHandleTypePosixFileDescriptor));
     add<<<1, 64>>>(map(imported, nullptr, hipMemAccessFlagsProtReadWrite), 1);
     EXPECT(download(values, 64) == counting(64, 1));
 }
