@@ -6,6 +6,7 @@ mod export;
 mod info;
 mod reading;
 mod record;
+mod replay;
 mod stats;
 mod view;
 
@@ -32,6 +33,9 @@ struct Cli {
 enum Verb {
     Record(record::Args),
     View(view::Args),
+    Replay(replay::Args),
+    #[command(name = replay::WORKER_VERB, hide = true)]
+    ReplayWorker { job: String },
     Info(info::Args),
     Stats(stats::Args),
     Dump(dump::Args),
@@ -43,6 +47,8 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Record(args) => record::run(args),
         Verb::View(args) => view::run(args),
+        Verb::Replay(args) => replay::run(args),
+        Verb::ReplayWorker { job } => match hiptape_replayer::work(&job)? {},
         Verb::Info(args) => info::run(args),
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),

@@ -91,6 +91,7 @@ pub enum Action {
     Exports {
         address: u64,
     },
+    CreatesMemory { handle: u64 },
     /// Physical memory appears in a reservation, or leaves it.
     Maps {
         address: u64,

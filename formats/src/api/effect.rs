@@ -57,6 +57,7 @@ verbs! {
     frees(address) => Action::Frees { address },
     aliases(alias, address) => Action::Aliases { alias, address },
     exports(address) => Action::Exports { address },
+    creates_memory(handle) => Action::CreatesMemory { handle },
     maps(address, size, handle) => Action::Maps { address, size, handle },
     unmaps(address, size) => Action::Unmaps { address, size },
     grants_access(address, size) => Action::GrantsAccess { address, size },

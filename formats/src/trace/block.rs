@@ -34,6 +34,8 @@ pub enum Content<'a> {
     Watched(u64),
     /// Bytes that changed while GPU work was outstanding: either side may have written them.
     Changed(Data<'a>),
+    /// GPU work that was given this watched memory may have made the changes that follow.
+    Given,
     /// All GPU work that was given this watched memory has finished.
     Settled,
 }
@@ -121,6 +123,7 @@ impl<'a> Block<'a> {
             8 => Content::Watched(cursor.varint().filter(|len| address.checked_add(*len).is_some())?),
             9 => Content::Changed(Data::decode(cursor, address)?),
             10 => Content::Settled,
+            11 => Content::Given,
             _ => return None,
         };
         Some(Self { address, content })
@@ -167,6 +170,11 @@ impl<'a> Blocks<'a> {
         self.at(address).find_map(|content| if let Content::Symbol(id) = content { Some(id) } else { None })
     }
 
+    /// The first kernel or variable that the call names.
+    pub fn any_symbol(self) -> Option<SymbolId> {
+        self.iter().find_map(|block| if let Content::Symbol(id) = block.content { Some(id) } else { None })
+    }
+
     pub fn code(self, address: u64) -> Option<CodeId> {
         self.at(address).find_map(|content| if let Content::Code(id) = content { Some(id) } else { None })
     }
@@ -210,6 +218,7 @@ impl BlocksBuf {
             Content::Watched(len) => (8, Some(len), [].as_slice()),
             Content::Changed(_) => (9, None, [].as_slice()),
             Content::Settled => (10, None, [].as_slice()),
+            Content::Given => (11, None, [].as_slice()),
         };
         self.0.push(kind);
         self.0.extend_from_slice(&address.to_le_bytes());

@@ -84,8 +84,8 @@ impl Watch {
                 queue.extend(
                     self.pointers_in(&shadow.bytes, 8, scene.allocations).into_iter().map(|range| (range, true)),
                 );
-                announce(&shadow, scene);
-                self.watched.insert(range.start, Watched { shadow, escaped, unsettled: false });
+                let unsettled = announce(&shadow, scene);
+                self.watched.insert(range.start, Watched { shadow, escaped, unsettled });
             }
         }
     }
@@ -110,6 +110,9 @@ impl Watch {
             let is_given =
                 scene.outstanding.writers().any(|given| watched.escaped || given.is_none_or(|given| given == start));
             let settles = !is_given && (watched.unsettled || was_busy && !changed.is_empty());
+            if watched.unsettled && !changed.is_empty() {
+                scene.outbox.blocks.push(start, Content::Given);
+            }
             watched.unsettled &= !settles;
             for range in &changed {
                 let bytes = self.watched[&start].shadow.slice(range);
@@ -139,7 +142,8 @@ pub fn shared_range(address: u64, allocations: &Allocations) -> Option<Range<u64
 }
 
 /// Sends newly watched memory. Copies that are on their way into it count as its first writers.
-fn announce(shadow: &Shadow, scene: &mut Scene) {
+/// Returns whether there are any.
+fn announce(shadow: &Shadow, scene: &mut Scene) -> bool {
     scene.outbox.blocks.push(shadow.start, Content::Watched(shadow.bytes.len() as u64));
     let writes = scene.outstanding.take_writes_into(&shadow.range());
     let in_doubt: hiptape_formats::ranges::Ranges = writes.iter().map(|write| write.range.clone()).collect();
@@ -150,4 +154,5 @@ fn announce(shadow: &Shadow, scene: &mut Scene) {
         scene.outbox.buffer(range.start, shadow.slice(&range), |data| Content::Changed(data));
     }
     writes.into_iter().for_each(|write| scene.outstanding.add_writer(write.origin, Some(shadow.start)));
+    !in_doubt.is_empty()
 }

@@ -1,0 +1,227 @@
+//! Builds a call's arguments for this process, as their meanings direct. No pointer of the trace's gets through as it is.
+
+use crate::board::Board;
+use crate::code::CodeStore;
+use crate::host_functions;
+use crate::memory::{Addresses, TWIN_EXTENT};
+use anyhow::{Context, Result, bail};
+use hiptape_formats::api::{Direction, Expr, Function, Model, Role, Type, Value};
+use hiptape_formats::bytes::put_word;
+use hiptape_formats::ids::HandleTypeId;
+use hiptape_formats::trace::{BlobReader, Call, Facts, SymbolKind};
+use std::collections::HashMap;
+
+/// Stream handles up to this one are constants.
+const LAST_CONSTANT_HANDLE: u64 = 2;
+const MAX_BUFFER: usize = 64 << 20;
+/// Some outputs have a size that depends on another argument, and the model gives only their least.
+const SLACK_WORDS: usize = 32;
+const LAUNCH_PARAMS: [u64; 3] = [1, 2, 3];
+
+/// From each recorded handle to the one that stands for it.
+#[derive(Default)]
+pub struct Handles(HashMap<(HandleTypeId, u64), u64>);
+
+impl Handles {
+    pub fn bind(&mut self, ty: HandleTypeId, recorded: u64, live: u64) {
+        self.0.insert((ty, recorded), live);
+    }
+
+    pub fn get(&self, ty: HandleTypeId, recorded: u64) -> Option<u64> {
+        if recorded <= LAST_CONSTANT_HANDLE { Some(recorded) } else { self.0.get(&(ty, recorded)).copied() }
+    }
+
+    pub fn named(&self, type_name: &str, recorded: u64) -> Option<u64> {
+        let Some(&Type::Handle(ty)) = Model::builtin().type_named(type_name) else { return None };
+        self.get(ty, recorded)
+    }
+}
+
+/// Arguments, and the memory that they point at.
+#[derive(Default)]
+pub struct Arguments {
+    pub bytes: Vec<u8>,
+    buffers: Vec<Vec<u64>>,
+}
+
+pub struct Builder<'a> {
+    pub call: Call<'a>,
+    pub succeeded: bool,
+    /// Cut extents down to a twin's.
+    pub for_twin: bool,
+    /// The call overran these allocations, and must fail for it here too, though mapped memory has no bounds.
+    pub overrun: &'a [u64],
+    /// The address that a reservation got.
+    pub hint: u64,
+    pub facts: &'a Facts,
+    pub addresses: &'a Addresses,
+    pub handles: &'a mut Handles,
+    pub code: &'a mut CodeStore,
+    pub blobs: &'a mut BlobReader<'static>,
+    pub board: &'a Board,
+    pub arguments: Arguments,
+}
+
+impl Builder<'_> {
+    pub fn build(mut self, function: &Function) -> Result<Arguments> {
+        let (args, model) = (self.call.args, Model::builtin());
+        let mut bytes = args.to_vec();
+        // In reverse, so that a host function's id is not overwritten by its data, which follows it.
+        for (param, value) in model.arguments(function, args).collect::<Vec<_>>().into_iter().rev() {
+            self.bind(value, &mut bytes, Direction::In).with_context(|| param.name.clone())?;
+        }
+        for (_, value) in model.arguments(function, args) {
+            if let (Role::Destroyed, &Type::Handle(ty), true) = (value.role(), value.ty, self.succeeded) {
+                self.handles.0.remove(&(ty, value.word()));
+            }
+        }
+        Ok(Arguments { bytes, ..self.arguments })
+    }
+
+    /// Rewrites `value` in `block`, which starts as a copy of the recorded block that holds it.
+    fn bind(&mut self, value: Value, block: &mut [u8], direction: Direction) -> Result<()> {
+        match (value.ty, value.role()) {
+            (_, Role::Token) if direction.is_read() => {
+                let live = self.board.token(value.bytes).map(Ok).unwrap_or_else(|| self.or_if_failed(vec![0; value.bytes.len()], "the process that exported it was not recorded"))?;
+                block[value.offset..][..live.len()].copy_from_slice(&live);
+            }
+            (Type::Struct(_), Role::Extent) => value.members().for_each(|(_, member)| self.cut(member, block)),
+            (_, Role::Extent) => self.cut(value, block),
+            (ty, _) if value.model.is_plain(ty) => {}
+            (Type::Struct(_), _) => {
+                let members: Vec<_> = value.members().collect();
+                members.into_iter().rev().try_for_each(|(_, member)| self.bind(member, block, direction))?;
+            }
+            (Type::Array { .. }, _) => value.elements().try_for_each(|element| self.bind(element, block, direction))?,
+            (_, Role::Hint) => put_word(block, value.offset, self.hint),
+            _ if direction == Direction::Out || value.word() == 0 => put_word(block, value.offset, 0),
+            (_, &Role::HostFunction { data, with_status }) => {
+                put_word(block, value.offset, host_functions::stub(with_status));
+                put_word(block, value.sibling_offset(data), self.call.inputs.host_function(value.word()).unwrap_or(0));
+            }
+            _ => put_word(block, value.offset, self.reference(value, direction)?),
+        }
+        Ok(())
+    }
+
+    fn cut(&self, value: Value, block: &mut [u8]) {
+        if self.for_twin {
+            block[value.offset..][..value.bytes.len()].copy_from_slice(&value.word().min(TWIN_EXTENT).to_le_bytes()[..value.bytes.len()]);
+        }
+    }
+
+    /// A call that failed may have done so for this very argument, and gets one that is as bad.
+    fn or_if_failed<T>(&self, bad: T, why: &str) -> Result<T> {
+        if self.succeeded { bail!("{why}") } else { Ok(bad) }
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> u64 {
+        let mut words = vec![0u64; bytes.len() / 8 + SLACK_WORDS];
+        // SAFETY: the words are more than the bytes.
+        unsafe { words.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        let address = words.as_mut_ptr() as u64;
+        self.arguments.buffers.push(words);
+        address
+    }
+
+    fn keep_words(&mut self, words: impl IntoIterator<Item = u64>) -> u64 {
+        self.keep(&words.into_iter().flat_map(u64::to_le_bytes).collect::<Vec<_>>())
+    }
+
+    fn zeros(&mut self) -> u64 {
+        self.keep(&[0; 4096])
+    }
+
+    fn reference(&mut self, value: Value, direction: Direction) -> Result<u64> {
+        let (recorded, inputs, guard) = (value.word(), self.call.inputs, self.addresses.guard);
+        let unrecorded = "what it points at could not be recorded";
+        match (value.role(), value.ty) {
+            (Role::Ignored, _) => Ok(0),
+            (Role::Kernel | Role::Variable, _) => self.symbol(recorded),
+            (_, &Type::Handle(ty)) => match self.handles.get(ty, recorded) {
+                Some(live) => Ok(live),
+                None if direction == Direction::InOut => Ok(0),
+                None => self.or_if_failed((), "the handle is destroyed, or no replayed call created it").map(|()| self.zeros()),
+            },
+            (Role::Address, _) if self.overrun.contains(&recorded) => Ok(self.twin(recorded, true).unwrap_or(guard)),
+            (Role::Address, _) => Ok(self.addresses.live(recorded).unwrap_or(guard)),
+            (Role::Allocation, _) => Ok(self.twin(recorded, false).unwrap_or(guard)),
+            (Role::Text | Role::SymbolName { .. }, _) => match inputs.pointee(recorded) {
+                Some(text) => Ok(self.keep(text)),
+                None => self.or_if_failed(guard, unrecorded),
+            },
+            (Role::OutputPath, _) => Ok(self.keep(if self.succeeded { b"/dev/null" } else { b"/" })),
+            (Role::Destructor, _) => Ok(host_functions::do_nothing as *const () as u64),
+            (Role::Code, _) => match inputs.code(recorded) {
+                Some(code) => self.code.image(code, self.blobs),
+                None => self.or_if_failed((), "its code is in a form that could not be recorded").map(|()| self.zeros()),
+            },
+            (Role::CodeFile, _) => {
+                let path = inputs.code(recorded).map(|code| self.code.path(code, self.blobs));
+                let path = path.unwrap_or_else(|| self.or_if_failed("/proc/self/no-such-file".into(), "the file could not be recorded"))?;
+                Ok(self.keep(path.as_bytes()))
+            }
+            (Role::KernelParams { .. } | Role::KernelExtra { .. } | Role::KernelBytes { .. }, _) => self.kernel_arguments(value),
+            (&Role::Points { direction, .. }, _) => self.pointee(value, direction),
+            _ => bail!("it is not described"),
+        }
+    }
+
+    /// The address in an allocation's twin that is as far from the start, or from the end, as the twin allows.
+    fn twin(&self, recorded: u64, from_end: bool) -> Option<u64> {
+        let Some((found, twin)) = self.addresses.find(recorded).and_then(|found| Some((found, found.twin?))) else {
+            return self.addresses.live(recorded);
+        };
+        let size = (found.recorded.end - found.recorded.start).min(TWIN_EXTENT);
+        Some(twin + if from_end { size - (found.recorded.end - recorded).min(size) } else { (recorded - found.recorded.start).min(1) })
+    }
+
+    fn symbol(&mut self, recorded: u64) -> Result<u64> {
+        let handle = ["hipFunction_t", "hipKernel_t"].iter().find_map(|ty| self.handles.named(ty, recorded));
+        match (handle, self.call.inputs.symbol(recorded)) {
+            (Some(live), _) => Ok(live),
+            (None, Some(id)) => self.code.shadow(id, self.blobs),
+            (None, None) => self.or_if_failed((), "no recorded call registered or loaded it").map(|()| self.zeros()),
+        }
+    }
+
+    fn pointee(&mut self, pointer: Value, direction: Direction) -> Result<u64> {
+        let blocks = if direction.is_read() { self.call.inputs } else { self.call.outputs() };
+        let (size, recorded) = (pointer.pointee_size(&self.call.inputs), blocks.pointee(pointer.word()));
+        if direction.is_read() && recorded.is_none() || size.is_some_and(|size| size > MAX_BUFFER) {
+            return self.or_if_failed(self.addresses.guard, "what it points at could not be recorded");
+        }
+        // An output starts as it ended in the recording, so that what the call leaves alone compares equal.
+        let mut recorded = recorded.unwrap_or_default().to_vec();
+        recorded.resize(size.unwrap_or(recorded.len()), 0);
+        let mut block = recorded.clone();
+        pointer.pointees(&recorded).try_for_each(|element| self.bind(element, &mut block, direction))?;
+        Ok(self.keep(&block))
+    }
+
+    fn kernel_arguments(&mut self, value: Value) -> Result<u64> {
+        let Some(mut bytes) = self.call.inputs.kernel_args(value.word()).map(<[u8]>::to_vec) else {
+            // HIP checks the kernel before it looks at these.
+            return self.or_if_failed((), "the kernel's code has no metadata that describes its arguments").map(|()| self.zeros());
+        };
+        self.addresses.translate(&mut bytes, 0, 1);
+        let start = self.keep(&bytes);
+        Ok(match value.role() {
+            Role::KernelParams { kernel } => {
+                let offsets = self.offsets(kernel, value, bytes.len()).context("the trace lacks its kernel")?;
+                self.keep_words(offsets.into_iter().map(|offset| start + offset))
+            }
+            Role::KernelExtra { .. } => {
+                let ([pointer_key, size_key, end], size) = (LAUNCH_PARAMS, self.keep_words([bytes.len() as u64]));
+                self.keep_words([pointer_key, start, size_key, size, end])
+            }
+            _ => start,
+        })
+    }
+
+    fn offsets(&self, kernel: &Expr, sibling: Value, len: usize) -> Option<Vec<u64>> {
+        let symbol = self.facts.symbols.get(&self.call.inputs.symbol(kernel.eval(sibling.scope, &self.call.inputs)?)?)?;
+        let SymbolKind::Kernel { args: Some(args) } = &symbol.kind else { return None };
+        args.iter().map(|arg| (arg.range().end <= len).then_some(arg.offset.into())).collect()
+    }
+}

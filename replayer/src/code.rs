@@ -1,0 +1,145 @@
+//! The recorded code. Registered bundles, kernels and variables are registered again when they are first used.
+
+use crate::memory::Memory;
+use crate::runtime::{Runtime, place};
+use anyhow::{Context, Result, ensure};
+use hiptape_formats::ids::{CodeId, SymbolId};
+use hiptape_formats::trace::{BlobReader, ManagedVariable, SymbolKind, Trace};
+use memmap2::MmapMut;
+use std::collections::{HashMap, HashSet};
+use std::ffi::CString;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+
+/// The magic and the version of the wrapper that the compiler puts around a bundle.
+const WRAPPER_HEAD: u64 = 1 << 32 | 0x4849_5046;
+const COPY_HOST_TO_DEVICE: u64 = 1;
+/// Room for a `textureReference`, the only host shadow that HIP looks into.
+const SHADOW_WORDS: usize = 32;
+
+struct Bundle {
+    handle: u64,
+    /// The host shadow of each managed variable's pointer.
+    managed: Vec<u64>,
+}
+
+pub struct CodeStore {
+    runtime: &'static Runtime,
+    trace: &'static Trace,
+    /// HIP may read an image at any time while it is loaded.
+    images: HashMap<CodeId, MmapMut>,
+    files: HashMap<CodeId, File>,
+    modules: HashMap<u64, CodeId>,
+    bundles: HashMap<CodeId, Bundle>,
+    shadows: HashMap<SymbolId, u64>,
+    managed_on: HashSet<(CodeId, u32)>,
+}
+
+/// HIP keeps what it is given at registration.
+fn leak_words(words: Vec<u64>) -> u64 {
+    words.leak().as_ptr() as u64
+}
+
+fn leak_text(text: &str) -> Result<u64> {
+    Ok(CString::new(text)?.into_raw() as u64)
+}
+
+impl CodeStore {
+    pub fn new(runtime: &'static Runtime, trace: &'static Trace) -> Self {
+        let (images, files, modules, bundles, shadows, managed_on) = Default::default();
+        Self { runtime, trace, images, files, modules, bundles, shadows, managed_on }
+    }
+
+    fn bytes(&self, id: CodeId, blobs: &mut BlobReader) -> Result<Vec<u8>> {
+        let code = self.trace.facts.codes.get(&id).filter(|code| code.size > 0);
+        blobs.code(code.context("its code is in a form that could not be recorded")?)
+    }
+
+    /// The image, on a page boundary as a loader would have it.
+    pub fn image(&mut self, id: CodeId, blobs: &mut BlobReader) -> Result<u64> {
+        if !self.images.contains_key(&id) {
+            let bytes = self.bytes(id, blobs)?;
+            let mut image = MmapMut::map_anon(bytes.len())?;
+            image.copy_from_slice(&bytes);
+            self.images.insert(id, image);
+        }
+        Ok(self.images[&id].as_ptr() as u64)
+    }
+
+    /// The path of a file that holds the image, and has no name in any folder.
+    pub fn path(&mut self, id: CodeId, blobs: &mut BlobReader) -> Result<String> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(&self.bytes(id, blobs)?)?;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        self.files.insert(id, file);
+        Ok(path)
+    }
+
+    pub fn loaded(&mut self, module: u64, id: CodeId) {
+        self.modules.insert(module, id);
+    }
+
+    pub fn unloaded(&mut self, module: u64) {
+        if let Some(id) = self.modules.remove(&module) {
+            self.images.remove(&id);
+            self.files.remove(&id);
+        }
+    }
+
+    /// The host address that stands for a registered kernel or variable.
+    pub fn shadow(&mut self, id: SymbolId, blobs: &mut BlobReader) -> Result<u64> {
+        if let Some(&shadow) = self.shadows.get(&id) {
+            return Ok(shadow);
+        }
+        let symbol = self.trace.facts.symbols.get(&id).context("the trace lacks its kernel")?;
+        let bundle = self.bundle(symbol.code, blobs)?.handle;
+        let shadow = self.register(bundle, &symbol.name, &symbol.kind)?;
+        self.shadows.insert(id, shadow);
+        Ok(shadow)
+    }
+
+    fn register(&self, bundle: u64, name: &str, kind: &SymbolKind) -> Result<u64> {
+        let (shadow, name) = (leak_words(vec![0; SHADOW_WORDS]), leak_text(name)?);
+        let (function, rest) = match kind {
+            SymbolKind::Kernel { .. } => ("__hipRegisterFunction", vec![u32::MAX.into(), 0, 0, 0, 0, 0]),
+            SymbolKind::Variable { size } => ("__hipRegisterVar", vec![0, *size, 0, 0]),
+            SymbolKind::Texture => ("__hipRegisterTexture", vec![1, 0, 0]),
+        };
+        // SAFETY: the bundle is HIP's own, and the shadow and the name live for ever.
+        unsafe { self.runtime.call(function, &[vec![bundle, shadow, name, name], rest].concat()) };
+        Ok(shadow)
+    }
+
+    fn bundle(&mut self, id: CodeId, blobs: &mut BlobReader) -> Result<&Bundle> {
+        if !self.bundles.contains_key(&id) {
+            let wrapper = leak_words(vec![WRAPPER_HEAD, self.image(id, blobs)?, 0]);
+            // SAFETY: the wrapper and its image live for ever.
+            let handle = unsafe { self.runtime.call("__hipRegisterFatBinary", &[wrapper]) }.unwrap_or(0);
+            ensure!(handle != 0, "HIP does not take its code");
+            // On the device, a managed variable is a pointer of that name.
+            let register = |variable: &ManagedVariable| self.register(handle, &variable.name, &SymbolKind::Variable { size: 8 });
+            let managed = self.trace.facts.codes[&id].managed.iter().map(register).collect::<Result<_>>()?;
+            self.bundles.insert(id, Bundle { handle, managed });
+        }
+        Ok(&self.bundles[&id])
+    }
+
+    /// Points the managed variables of a kernel's code at their recorded memory, before it first runs on a device.
+    pub fn connect_managed(&mut self, kernel: SymbolId, device: u32, memory: &mut Memory) -> Result<()> {
+        let Some(id) = self.trace.facts.symbols.get(&kernel).map(|symbol| symbol.code) else { return Ok(()) };
+        let Some(bundle) = self.bundles.get(&id).filter(|bundle| !bundle.managed.is_empty() && self.managed_on.insert((id, device))) else {
+            return Ok(());
+        };
+        for (variable, &shadow) in self.trace.facts.codes[&id].managed.iter().zip(&bundle.managed) {
+            let mut pointer = memory.place_variable(variable.address..variable.address.saturating_add(variable.size))?;
+            let (runtime, stream) = (self.runtime, memory.filler.stream(device));
+            // SAFETY: the shadow is registered, and the pointer's place outlives the wait.
+            runtime.aside(device, move || unsafe {
+                runtime.check("hipMemcpyToSymbolAsync", &[shadow, place(&mut pointer), 8, 0, COPY_HOST_TO_DEVICE, stream])?;
+                runtime.check("hipStreamSynchronize", &[stream])
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! How the recorded process failed, if it did, and what counts as the same failure.
+
+use crate::schedule::{Entry, Follower};
+use hiptape_formats::api::{Action, Wait};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::{Step, Stream};
+use hiptape_formats::trace::{Content, Outcome, Trace};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+pub const OUT_OF_MEMORY: u64 = 2;
+pub const NOT_READY: u64 = 600;
+/// A call that had waited less when its process was killed was merely interrupted.
+const MIN_HANG_NS: u64 = 250_000_000;
+
+/// Whether a process dies of this signal by its own doing.
+pub fn is_crash(signal: i32) -> bool {
+    matches!(signal, libc::SIGABRT | libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE | libc::SIGTRAP)
+}
+
+/// The statuses by which HIP reports that a kernel failed. Each later call returns the same.
+pub fn is_gpu_fault(status: u64) -> bool {
+    matches!(status, 700 | 702 | 710 | 714..=719)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unfinished {
+    pub seq: Seq,
+    pub name: String,
+    pub waited_ns: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Failure {
+    /// The first call that reported a GPU fault, and its status.
+    pub fault: Option<(Seq, u64)>,
+    /// The signal by which the command crashed.
+    pub crash: Option<i32>,
+    pub unfinished: Vec<Unfinished>,
+    /// The first work that no wait had shown to be finished by then.
+    pub first_suspect: Option<Seq>,
+    /// The last call that failed, if the command failed too and read nothing back afterwards.
+    pub last_error: Option<(Seq, String, u64)>,
+    /// The longest time that a wait took, and the longest from the end of one wait to the end of the next.
+    pub longest_wait_ns: u64,
+    pub longest_stretch_ns: u64,
+}
+
+impl Failure {
+    /// The runtime aborts on a GPU fault where it is set up to.
+    pub fn involves_gpu(&self) -> bool {
+        self.fault.is_some() || self.crash == Some(libc::SIGABRT) && self.first_suspect.is_some()
+    }
+
+    /// Whether a GPU fault that shows at `seq` here can stem from the work that failed in the recording.
+    /// `status` is `None` where the runtime aborted instead.
+    pub fn explains_fault(&self, seq: Seq, status: Option<u64>) -> bool {
+        let is_same_kind = self.fault.zip(status).is_none_or(|((_, recorded), status)| recorded == status);
+        self.involves_gpu() && is_same_kind && self.first_suspect.is_some_and(|first| first <= seq)
+    }
+
+    pub fn hang(&self) -> Option<&Unfinished> {
+        self.unfinished.iter().filter(|call| self.crash.is_none() && call.waited_ns >= MIN_HANG_NS).max_by_key(|call| call.waited_ns)
+    }
+}
+
+#[derive(Default)]
+pub struct FailureFinder {
+    failure: Failure,
+    /// The first work on each stream since its last successful wait.
+    unproven: HashMap<Stream, Seq>,
+    last_wait_end: Option<u64>,
+}
+
+impl FailureFinder {
+    pub fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
+        let (call, failure) = (entry.call(), &mut self.failure);
+        let name = || trace.model[call.function].name.clone();
+        if failure.fault.is_some() {
+            return;
+        }
+        let reads_back = call.outputs().iter().any(|block| matches!(block.content, Content::ReadBack(_) | Content::Changed(_)));
+        let reports_old_error = entry.function().is_some_and(|function| function.traits.reports_last_error);
+        match entry.status() {
+            None if call.exit.is_none() => {
+                failure.unfinished.push(Unfinished { seq: call.seq, name: name(), waited_ns: trace.duration_ns().saturating_sub(call.start_ns) })
+            }
+            Some(0) if reads_back => failure.last_error = None,
+            None | Some(0 | NOT_READY) => {}
+            Some(status) if is_gpu_fault(status) => failure.fault = Some((call.seq, status)),
+            Some(status) if !reports_old_error || failure.last_error.is_none() => failure.last_error = Some((call.seq, name(), status)),
+            Some(_) => {}
+        }
+        for step in steps.iter().filter(|step| step.runs()) {
+            let streams = &follower.state.streams;
+            match step.action {
+                Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::Copies(_) | Action::Fills(_) => {
+                    self.unproven.entry(step.stream).or_insert(call.seq);
+                }
+                Action::Waits(wait) if entry.status() == Some(0) => {
+                    let end = call.exit.map_or(0, |exit| exit.end_ns);
+                    failure.longest_wait_ns = failure.longest_wait_ns.max(end - call.start_ns);
+                    let stretch = end.saturating_sub(self.last_wait_end.replace(end).unwrap_or(call.start_ns));
+                    failure.longest_stretch_ns = failure.longest_stretch_ns.max(stretch);
+                    self.unproven.retain(|&stream, _| match wait {
+                        Wait::Device => streams.device_of(stream) != streams.device_of(step.stream),
+                        Wait::Stream => stream != step.stream,
+                        Wait::StreamIfHostMemory => stream != step.stream || !reads_back,
+                        Wait::Event(_) => true,
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn finish(self, trace: &Trace) -> Failure {
+        let outcome = trace.facts.end.map(|end| end.outcome);
+        // A shell or a launcher reports its child's signal in its own status.
+        let signal = outcome.map(|outcome| match outcome {
+            Outcome::Killed(signal) => signal,
+            Outcome::Exited(status) => status - 128,
+        });
+        Failure {
+            crash: signal.filter(|&signal| is_crash(signal)),
+            first_suspect: self.unproven.into_values().min(),
+            last_error: self.failure.last_error.filter(|_| outcome.is_some_and(|outcome| outcome != Outcome::Exited(0))),
+            ..self.failure
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Events of the replayer's own, which mark how far each stream has been given work.
+
+use crate::failure::NOT_READY;
+use crate::runtime::{Refused, Runtime, place};
+use hiptape_formats::state::Stream;
+use std::collections::HashMap;
+
+const EVENT_DISABLE_TIMING: u64 = 2;
+
+/// A recorded stream, as the replaying thread can name it.
+#[derive(Clone, Copy)]
+pub struct LiveStream {
+    pub recorded: Stream,
+    pub handle: u64,
+    pub device: u32,
+}
+
+pub struct Fences {
+    runtime: &'static Runtime,
+    events: HashMap<(Stream, u32), u64>,
+}
+
+impl Fences {
+    pub fn new(runtime: &'static Runtime) -> Self {
+        Self { runtime, events: HashMap::new() }
+    }
+
+    /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.
+    pub fn advance(&mut self, stream: LiveStream) -> u64 {
+        let runtime = self.runtime;
+        let create = move || {
+            let mut event = 0u64;
+            // SAFETY: the event's place is valid.
+            _ = unsafe { runtime.check("hipEventCreateWithFlags", &[place(&mut event), EVENT_DISABLE_TIMING]) };
+            event
+        };
+        let event = *self.events.entry((stream.recorded, stream.device)).or_insert_with(|| runtime.aside(stream.device, create));
+        // SAFETY: both handles are HIP's own. It fails only after a GPU fault, which the next replayed call reports.
+        _ = unsafe { runtime.check("hipEventRecord", &[event, stream.handle]) };
+        event
+    }
+
+    /// Whether all work before the fences has finished.
+    pub fn are_passed(&self) -> bool {
+        let (runtime, events) = (self.runtime, self.events.values().copied().collect::<Vec<_>>());
+        // SAFETY: the events are HIP's own.
+        let is_pending = move |&event: &u64| matches!(unsafe { runtime.check("hipEventQuery", &[event]) }, Err(Refused { status: NOT_READY, .. }));
+        runtime.aside(0, move || !events.iter().any(is_pending))
+    }
+}

@@ -1,0 +1,253 @@
+//! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
+
+use crate::board::{Event, Reporter};
+use crate::compare::{Comparison, Tally};
+use crate::fences::Fences;
+use crate::memory::Addresses;
+use crate::options::Tolerance;
+use crate::report::{ByteDifference, Difference};
+use anyhow::{Context, Result};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// Work that had written by some time in the recording gets this long here, plus that time ten times over.
+const MIN_PATIENCE: Duration = Duration::from_millis(500);
+
+/// When blocks were recorded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    Entry,
+    /// The calling thread was inside HIP since the last look, so it wrote nothing.
+    Exit,
+    HostFunctionExit,
+}
+
+/// Memory that kernels can reach.
+struct Watched {
+    /// What it held at this point of the recording.
+    expected: Vec<u8>,
+    /// Work has been queued here since it last settled.
+    is_busy: bool,
+    /// The first call at which it changed in the recording only, and was put right on the guess that the CPU had done it.
+    /// The guess holds if a later kernel is handed the bytes; else they may be a result that is missing here.
+    guessed_at: Option<Seq>,
+    /// The first call at which it held other bytes here, while work was still running in the recording.
+    unsettled_at: Option<Seq>,
+}
+
+pub struct HostBytes {
+    reporter: &'static Reporter,
+    tolerance: Option<Tolerance>,
+    fill: u8,
+    watched: BTreeMap<u64, Watched>,
+    /// The recorded time at which the replay was last level with the recording.
+    level_at: u64,
+}
+
+/// What acting on blocks needs from the engine.
+pub struct Setting<'a> {
+    pub seq: Seq,
+    pub time: u64,
+    pub moment: Moment,
+    pub addresses: &'a Addresses,
+    pub blobs: &'a mut BlobReader<'static>,
+    pub fences: &'a Fences,
+}
+
+impl Setting<'_> {
+    /// The GPU may be writing to it, so each use must bear with bytes that change under it.
+    fn memory<'m>(&self, range: &Range<u64>) -> Result<&'m mut [u8]> {
+        let memory = self.addresses.host(range).context("it holds bytes for memory that the program did not have")?;
+        // SAFETY: the memory stays mapped until a later turn, and only the thread whose turn it is uses it.
+        Ok(unsafe { &mut *memory })
+    }
+
+    /// Recorded bytes as they should be here.
+    fn translated(&mut self, address: u64, data: Data) -> Result<Vec<u8>> {
+        let mut bytes = self.blobs.read(data)?;
+        self.addresses.translate(&mut bytes, address.wrapping_neg() as usize % 8, 8);
+        Ok(bytes)
+    }
+}
+
+impl HostBytes {
+    pub fn new(reporter: &'static Reporter, tolerance: Option<Tolerance>, fill: u8) -> Self {
+        Self { reporter, tolerance, fill, watched: BTreeMap::new(), level_at: 0 }
+    }
+
+    fn find(&mut self, range: &Range<u64>) -> Option<(u64, &mut Watched)> {
+        let (&start, watched) = self.watched.range_mut(..=range.start).next_back()?;
+        (range.end <= start + watched.expected.len() as u64).then_some((start, watched))
+    }
+
+    pub fn apply(&mut self, blocks: Blocks, setting: &mut Setting) -> Result<()> {
+        let mut given = None;
+        let mut has_waited = setting.moment == Moment::HostFunctionExit;
+        let mut is_stalled = false;
+        for block in blocks.iter() {
+            match block.content {
+                Content::Upload(data) => self.upload(&block, data, setting)?,
+                Content::ReadBack(data) => self.read_back(&block, data, setting)?,
+                Content::Watched(len) => {
+                    let expected = setting.memory(&(block.address..block.address + len))?.to_vec();
+                    self.watched.insert(block.address, Watched { expected, is_busy: true, guessed_at: None, unsettled_at: None });
+                }
+                Content::Given => given = Some(block.address),
+                Content::Changed(data) => {
+                    let (new, memory) = (setting.translated(block.address, data)?, setting.memory(&block.range())?);
+                    let start = self.find(&block.range()).map(|(start, _)| start);
+                    let is_given = start.is_some() && start == given;
+                    let has_settled = is_given && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
+                    if !has_waited && !has_settled && *memory != *new {
+                        is_stalled = !self.wait_for_gpu(&new, memory, setting);
+                        has_waited = *memory != *new;
+                    }
+                    // A GPU that waits for these bytes, or a host function's run, shows who wrote them.
+                    let is_guess = is_given && !is_stalled && setting.moment != Moment::HostFunctionExit;
+                    self.changed(&block, &new, memory, is_guess, setting);
+                }
+                Content::Settled => self.settle(block.address, setting)?,
+                _ => continue,
+            }
+            self.level_at = if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+        let memory = setting.memory(&block.range())?;
+        match self.find(&block.range()) {
+            // Only what the CPU changed is put back, so that a wrong result next to it is still found.
+            Some((start, watched)) => {
+                let expected = &mut watched.expected[(block.address - start) as usize..];
+                for ((byte, expected), new) in memory.iter_mut().zip(expected).zip(setting.translated(block.address, data)?) {
+                    if std::mem::replace(expected, new) != new {
+                        *byte = new;
+                    }
+                }
+            }
+            None if setting.addresses.anything_moved() => memory.copy_from_slice(&setting.translated(block.address, data)?),
+            None => setting.blobs.for_each_piece(data, |offset, piece| memory[offset as usize..][..piece.len()].copy_from_slice(piece))?,
+        }
+        Ok(())
+    }
+
+    fn read_back(&self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+        let (memory, addresses) = (setting.memory(&block.range())?, setting.addresses);
+        let moved = |pointer| addresses.moved(pointer);
+        let mut comparison = Comparison::new(Some(self.fill), self.tolerance, &moved);
+        setting.blobs.for_each_piece(data, |offset, piece| comparison.feed(block.address + offset, piece, &memory[offset as usize..][..piece.len()]))?;
+        self.count(comparison.checked());
+        self.judge(comparison, setting.seq);
+        Ok(())
+    }
+
+    fn count(&self, bytes: u64) {
+        self.reporter.progress().checked_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    fn judge(&self, comparison: Comparison, seq: Seq) {
+        let difference = |Tally { count, first }| {
+            first.map(|first| {
+                let bytes = Some(ByteDifference { host_address: first.address, differing_bytes: count, ..ByteDifference::default() });
+                Difference { seq, what: "bytes".into(), recorded: first.recorded, replayed: first.replayed, bytes, ..Difference::default() }
+            })
+        };
+        if let Some(difference) = difference(comparison.different) {
+            self.reporter.stop([Event::Differs(difference)]);
+        }
+        if let Some(difference) = difference(comparison.unwritten) {
+            self.reporter.send_once("unwritten", || Event::Unwritten(difference));
+        }
+    }
+
+    /// Waits until the GPU has written `new`, or has nothing left to do. Returns false if it seems to be waiting itself.
+    fn wait_for_gpu(&self, new: &[u8], memory: &[u8], setting: &Setting) -> bool {
+        let deadline = Instant::now() + MIN_PATIENCE + Duration::from_nanos(setting.time.saturating_sub(self.level_at)).saturating_mul(10);
+        while std::hint::black_box(memory) != new && !setting.fences.are_passed() {
+            if Instant::now() > deadline {
+                return false;
+            }
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        true
+    }
+
+    /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
+    fn changed(&mut self, block: &Block, new: &[u8], memory: &mut [u8], is_guess: bool, setting: &Setting) {
+        let (seq, reporter) = (setting.seq, self.reporter);
+        let Some((start, watched)) = self.find(&block.range()) else {
+            return match *memory == *new {
+                true => self.count(new.len() as u64),
+                false => reporter.send_once("unwaited", || {
+                    Event::Doubt(format!("call {seq} frees the target of a copy that nothing waited for, and it held other bytes then"))
+                }),
+            };
+        };
+        let (mut checked, mut put_back) = (0, false);
+        for ((byte, expected), &new) in memory.iter_mut().zip(&mut watched.expected[(block.address - start) as usize..]).zip(new) {
+            match std::mem::replace(expected, new) {
+                old if old == new => {}
+                _ if *byte == new => checked += 1,
+                old if *byte == old => (*byte, put_back) = (new, true),
+                _ => _ = watched.unsettled_at.get_or_insert(seq),
+            }
+        }
+        if put_back && is_guess {
+            watched.guessed_at.get_or_insert(seq);
+            if setting.moment == Moment::Exit || !watched.is_busy {
+                report_missing(reporter, seq);
+            }
+            reporter.send_once("guessed", || {
+                Event::Note(format!("from call {seq} on, host memory changed while kernels could write to it; what they did not write here was taken as the CPU's input, and not compared"))
+            });
+        }
+        self.count(checked);
+    }
+
+    /// No work that could write to it is left, so all of it must be as it was.
+    fn settle(&mut self, start: u64, setting: &Setting) -> Result<()> {
+        let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
+        let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
+        let moved = |pointer| setting.addresses.moved(pointer);
+        let mut comparison = Comparison::new(None, self.tolerance, &moved);
+        comparison.feed(start, &watched.expected, memory);
+        (watched.is_busy, watched.unsettled_at) = (false, None);
+        self.judge(comparison, setting.seq);
+        Ok(())
+    }
+
+    /// Work has been queued. `was_handed` tells whether it can read a range.
+    pub fn queued(&mut self, time: u64, was_handed: impl Fn(Range<u64>) -> bool) {
+        if self.watched.values().all(|watched| !watched.is_busy) {
+            self.level_at = time;
+        }
+        for (&start, watched) in &mut self.watched {
+            watched.is_busy = true;
+            watched.guessed_at = watched.guessed_at.filter(|_| !was_handed(start..start + watched.expected.len() as u64));
+        }
+    }
+
+    /// The memory that starts here is being freed. With `None`, the replay is over.
+    pub fn forget(&mut self, start: Option<u64>) {
+        let range = start.map_or(0..u64::MAX, |start| start..start.saturating_add(1));
+        for (_, watched) in self.watched.extract_if(range, |_, _| true) {
+            watched.guessed_at.into_iter().for_each(|seq| report_missing(self.reporter, seq));
+            if let Some(seq) = watched.unsettled_at {
+                self.reporter.send_once("unsettled", || {
+                    Event::Doubt(format!("host memory held other bytes at call {seq}, and the program never waited for the kernels that write to it"))
+                });
+            }
+        }
+    }
+}
+
+fn report_missing(reporter: &Reporter, seq: Seq) {
+    reporter.send_once("missing", || {
+        Event::Doubt(format!("host memory had changed by call {seq} and did not here: either the CPU wrote it while a kernel ran, or the kernel did nothing here"))
+    });
+}

@@ -1,0 +1,78 @@
+//! Stands in for the program's host functions. A stub holds its stream up until the recorded run has had its turns.
+
+use std::collections::HashMap;
+use std::sync::{Condvar, LazyLock, Mutex, OnceLock};
+use std::time::Duration;
+
+/// HIP runs all host functions on one thread, so one that comes early here can block the one that is due.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// How many runs of one host function have reached each stage.
+#[derive(Clone, Copy, Default)]
+struct Runs {
+    arrived: u64,
+    started: u64,
+    released: u64,
+}
+
+static RUNS: LazyLock<Mutex<HashMap<u64, Runs>>> = LazyLock::new(Mutex::default);
+static CHANGED: Condvar = Condvar::new();
+
+/// Is told the id of a stub that has waited long for its turn, and how many turns had been taken when it last was.
+/// Returns that count as it is now.
+pub type Impatience = dyn Fn(u64, Option<u64>) -> u64 + Send + Sync;
+pub static ON_IMPATIENCE: OnceLock<Box<Impatience>> = OnceLock::new();
+
+pub fn stub(with_status: bool) -> u64 {
+    extern "C" fn plain(id: u64) {
+        arrive(id);
+    }
+    extern "C" fn with_stream(_stream: u64, _status: u32, id: u64) {
+        arrive(id);
+    }
+    (if with_status { with_stream as *const () } else { plain as *const () }) as u64
+}
+
+pub extern "C" fn do_nothing() {}
+
+fn update<T>(id: u64, change: impl FnOnce(&mut Runs) -> T) -> T {
+    let result = change(RUNS.lock().expect("a panic ends the worker").entry(id).or_default());
+    CHANGED.notify_all();
+    result
+}
+
+/// Waits until `is_done`, or for `timeout`. Returns the counts then.
+fn wait(id: u64, timeout: Duration, is_done: impl Fn(Runs) -> bool) -> Runs {
+    let runs = |all: &HashMap<u64, Runs>| all.get(&id).copied().unwrap_or_default();
+    let all = RUNS.lock().expect("a panic ends the worker");
+    runs(&CHANGED.wait_timeout_while(all, timeout, |all| !is_done(runs(all))).expect("a panic ends the worker").0)
+}
+
+fn arrive(id: u64) {
+    let number = update(id, |runs| {
+        runs.arrived += 1;
+        runs.arrived
+    });
+    let mut turns = None;
+    loop {
+        match wait(id, PATIENCE, |runs| runs.released >= number) {
+            runs if runs.released >= number => return,
+            runs if runs.started < number => turns = ON_IMPATIENCE.get().map(|hurry| hurry(id, turns)),
+            _ => {}
+        }
+    }
+}
+
+/// Waits a while for a stub to be called.
+pub fn expect(id: u64) {
+    wait(id, PATIENCE, |runs| runs.arrived > runs.started);
+}
+
+/// Returns false if no stub is waiting for its turn.
+pub fn start(id: u64) -> bool {
+    update(id, |runs| (runs.arrived > runs.started).then(|| runs.started += 1).is_some())
+}
+
+pub fn release(id: u64) {
+    update(id, |runs| runs.released += 1);
+}

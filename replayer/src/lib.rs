@@ -1,0 +1,32 @@
+//! Re-executes a trace on this machine's ROCm, and checks what comes back.
+//!
+//! A supervisor starts one worker process for each recorded process, so that a crash or a hang still ends in a report.
+
+mod arguments;
+mod board;
+mod code;
+mod compare;
+mod engine;
+mod explain;
+mod failure;
+mod fences;
+mod host_bytes;
+mod host_functions;
+mod memory;
+mod options;
+mod outputs;
+mod plan;
+mod preflight;
+mod report;
+mod runtime;
+mod schedule;
+mod status;
+mod supervisor;
+mod threads;
+mod verdict;
+mod worker;
+
+pub use options::{DeviceMap, Options, Tolerance};
+pub use report::{Difference, Report, Verdict};
+pub use verdict::replay;
+pub use worker::work;

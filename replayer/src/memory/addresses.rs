@@ -1,0 +1,126 @@
+//! Where each recorded address is in this process.
+
+use super::space::{PAGE, map};
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::bytes::{put_word, word};
+use hiptape_formats::ranges::Ranges;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// The size to which a twin's extents are cut.
+pub const TWIN_EXTENT: u64 = 16;
+const GUARD_SIZE: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub kind: MemoryKind,
+    pub recorded: Range<u64>,
+    /// Where calls find it, and where kernels do. The two differ only for host memory.
+    pub live: u64,
+    pub on_device: u64,
+    pub device: u32,
+    /// A tiny allocation that the recorded call itself made, where the replayer supplied the real memory. Calls that
+    /// free the memory or ask about it get this instead, so that their statuses and waits are the runtime's own.
+    pub twin: Option<u64>,
+    /// The replayer mapped it, as opposed to the recorded call.
+    pub is_placed: bool,
+}
+
+pub struct Addresses {
+    mappings: BTreeMap<u64, Mapping>,
+    /// Recorded ranges that kernels find elsewhere now: start, then end and live start.
+    moved: BTreeMap<u64, (u64, u64)>,
+    /// Stands in for the program's pageable memory: start, then end and live start.
+    stand_ins: BTreeMap<u64, (u64, u64)>,
+    /// Inaccessible memory, which stands for any address that means nothing.
+    pub guard: u64,
+}
+
+fn offset_in(table: &BTreeMap<u64, (u64, u64)>, range: &Range<u64>) -> Option<u64> {
+    let (start, (end, live)) = table.range(..=range.start).next_back()?;
+    (range.end <= *end).then(|| live + (range.start - start))
+}
+
+impl Addresses {
+    pub fn new(pageable: &Ranges) -> Self {
+        let stand_in = |range: Range<u64>| {
+            Some((range.start, (range.end, map(0, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, 0)?)))
+        };
+        let guard = map(0, GUARD_SIZE, libc::PROT_NONE, 0).unwrap_or(PAGE);
+        Self { mappings: BTreeMap::new(), moved: BTreeMap::new(), stand_ins: pageable.iter().filter_map(stand_in).collect(), guard }
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        self.mappings.range(..=address).next_back().map(|(_, found)| found).filter(|found| found.recorded.contains(&address))
+    }
+
+    pub fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Mapping> {
+        self.mappings.range(..range.end).rev().map(|(_, found)| found).take_while(|found| found.recorded.end > range.start)
+    }
+
+    pub fn insert(&mut self, mapping: Mapping) {
+        self.move_for_kernels(mapping.recorded.clone(), mapping.on_device);
+        self.mappings.insert(mapping.recorded.start, mapping);
+    }
+
+    pub fn remove(&mut self, start: u64) -> Option<Mapping> {
+        let mapping = self.mappings.remove(&start)?;
+        self.moved.remove(&start);
+        if mapping.kind.is_shared() {
+            self.moved.retain(|_, (_, live)| *live != mapping.on_device);
+        }
+        Some(mapping)
+    }
+
+    /// Notes where kernels find a range, which may be the recorded GPU's alias of a host allocation.
+    pub fn move_for_kernels(&mut self, recorded: Range<u64>, live: u64) {
+        if recorded.start != live {
+            self.moved.insert(recorded.start, (recorded.end, live));
+        }
+    }
+
+    /// An address as a call is given it.
+    pub fn live(&self, address: u64) -> Option<u64> {
+        let just_this = address..address.saturating_add(1);
+        let mapped = self.find(address).map(|found| found.live + (address - found.recorded.start));
+        mapped.or_else(|| offset_in(&self.moved, &just_this)).or_else(|| offset_in(&self.stand_ins, &just_this))
+    }
+
+    /// The memory that stands for a range of the program's host memory. Nothing else in this process can be reached.
+    pub fn host(&self, range: &Range<u64>) -> Option<*mut [u8]> {
+        let start = match self.find(range.start) {
+            Some(found) if found.kind.is_shared() && range.end <= found.recorded.end => found.live + (range.start - found.recorded.start),
+            _ => offset_in(&self.stand_ins, range)?,
+        };
+        Some(std::ptr::slice_from_raw_parts_mut(start as *mut u8, (range.end - range.start) as usize))
+    }
+
+    /// Gives the pages of a stand-in back to the system, so that memory does not grow with all that was ever uploaded.
+    pub fn discard(&self, range: &Range<u64>) {
+        let pages = range.start.next_multiple_of(PAGE)..range.end - range.end % PAGE;
+        if let Some(start) = offset_in(&self.stand_ins, &pages).filter(|_| !pages.is_empty()) {
+            // SAFETY: it is our own anonymous memory, and reads as zeros afterwards.
+            unsafe { libc::madvise(start as _, (pages.end - pages.start) as usize, libc::MADV_DONTNEED) };
+        }
+    }
+
+    pub fn anything_moved(&self) -> bool {
+        !self.moved.is_empty()
+    }
+
+    /// The pointer that kernels need in place of a recorded one, if that points into moved memory or just past it.
+    pub fn moved(&self, pointer: u64) -> Option<u64> {
+        offset_in(&self.moved, &(pointer..pointer)).filter(|_| self.find(pointer).is_none_or(|found| found.on_device != found.recorded.start))
+    }
+
+    /// Translates each word of `bytes` that looks like such a pointer, trying every `step`th offset from `first`.
+    pub fn translate(&self, bytes: &mut [u8], first: usize, step: usize) {
+        let Some(((&lowest, _), (_, &(highest, _)))) = self.moved.first_key_value().zip(self.moved.last_key_value()) else { return };
+        let mut offset = first;
+        while offset + 8 <= bytes.len() {
+            let pointer = Some(word(&bytes[offset..])).filter(|pointer| (lowest..=highest).contains(pointer));
+            let moved = pointer.and_then(|pointer| self.moved(pointer)).inspect(|&live| put_word(bytes, offset, live));
+            offset += if moved.is_some() { 8 } else { step };
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Puts each allocation at its recorded address, so that pointers in structs and in device memory need no translation.
+//! Where that fails, the recorded call allocates as it would, and pointers are translated.
+
+mod addresses;
+mod blocks;
+mod fill;
+mod plan;
+mod space;
+
+pub use addresses::{Addresses, Mapping, TWIN_EXTENT};
+pub use plan::MemoryPlan;
+pub use space::Space;
+
+use crate::board::{Event, Reporter};
+use crate::fences::LiveStream;
+use crate::runtime::{Runtime, place};
+use blocks::{Blocks, Misplaced};
+use fill::Filler;
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::ranges::Ranges;
+use space::{PAGE, round_out};
+use std::ops::Range;
+
+const REGISTER_PORTABLE_MAPPED: u64 = 3;
+
+pub struct Memory {
+    pub addresses: Addresses,
+    pub filler: Filler,
+    runtime: &'static Runtime,
+    reporter: &'static Reporter,
+    plan: MemoryPlan,
+    space: Space,
+    blocks: Blocks,
+    /// Host memory that has been opened at its recorded address.
+    opened: Ranges,
+    /// ROCm keeps some idle blocks of small allocations, so that using freed memory there need not fault.
+    keep_small_blocks: bool,
+}
+
+/// An allocation that a recorded call is about to make.
+#[derive(Clone)]
+pub struct Request {
+    pub kind: MemoryKind,
+    pub recorded: Range<u64>,
+    pub device: u32,
+    /// Where the replayer has put it.
+    placed: Option<u64>,
+}
+
+impl Request {
+    /// The memory is there already, so the call need only make a twin.
+    pub fn wants_twin(&self) -> bool {
+        self.placed.is_some() && !matches!(self.kind, MemoryKind::Registered | MemoryKind::Reserved)
+    }
+}
+
+impl Memory {
+    pub fn new(runtime: &'static Runtime, reporter: &'static Reporter, plan: MemoryPlan, space: Space, fill: u8, keep_small_blocks: bool) -> Self {
+        let (addresses, blocks, filler) = (Addresses::new(&plan.pageable), Blocks::new(runtime), Filler::new(runtime, fill));
+        Self { addresses, filler, runtime, reporter, plan, space, blocks, opened: Ranges::default(), keep_small_blocks }
+    }
+
+    pub fn map_early_blocks(&mut self) {
+        for (range, device) in self.plan.early_blocks.iter().filter(|_| self.plan.holds_streams_up) {
+            if self.blocks.acquire(range, *device, &self.plan, &mut self.space).is_ok() {
+                self.blocks.release(range.start, true, &mut self.space);
+            }
+        }
+    }
+
+    /// Before the call that allocates.
+    pub fn request(&mut self, kind: MemoryKind, recorded: Range<u64>, device: u32) -> Request {
+        // Whatever still lies there went away with its owner: a module, a graph, a pool.
+        let stale: Vec<_> = self.addresses.overlapping(&recorded).map(|old| old.recorded.start).collect();
+        stale.into_iter().for_each(|start| self.discard(start));
+        let placed = match kind {
+            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => return Request { kind, recorded, device, placed: None },
+            MemoryKind::Device | MemoryKind::Pool if self.plan.exported.contains(&recorded.start) => Err(Misplaced::Shared),
+            MemoryKind::Device | MemoryKind::Pool => self.blocks.acquire(&recorded, device, &self.plan, &mut self.space),
+            MemoryKind::Pinned | MemoryKind::Managed | MemoryKind::Registered => self.open(&recorded),
+            MemoryKind::Reserved => {
+                self.blocks.evict(&recorded, &mut self.space);
+                self.space.release(&round_out(&recorded, PAGE)).then_some(()).ok_or(Misplaced::Taken)
+            }
+        };
+        let mut placed = placed.inspect_err(|why| self.report_moved(*why)).ok().map(|()| recorded.start);
+        if kind == MemoryKind::Registered {
+            // The call is given this memory, so there must be some.
+            placed = placed.or_else(|| self.elsewhere(&recorded));
+            self.addresses.insert(self.host_mapping(kind, &recorded, placed.unwrap_or(self.addresses.guard), device));
+        }
+        Request { kind, recorded, device, placed }
+    }
+
+    fn open(&mut self, range: &Range<u64>) -> Result<(), Misplaced> {
+        let pages = round_out(range, PAGE);
+        self.blocks.evict(&pages, &mut self.space);
+        // Registered ranges can share a page.
+        for part in self.opened.outside(pages) {
+            self.space.open(&part).then_some(()).ok_or(Misplaced::Taken)?;
+            self.opened.insert(part);
+        }
+        Ok(())
+    }
+
+    fn elsewhere(&self, range: &Range<u64>) -> Option<u64> {
+        let pages = round_out(range, PAGE);
+        space::map(0, pages.end - pages.start, libc::PROT_READ | libc::PROT_WRITE, 0).map(|start| start + range.start % PAGE)
+    }
+
+    fn host_mapping(&self, kind: MemoryKind, recorded: &Range<u64>, live: u64, device: u32) -> Mapping {
+        Mapping { kind, recorded: recorded.clone(), live, on_device: live, device, twin: None, is_placed: live == recorded.start }
+    }
+
+    fn report_moved(&self, why: Misplaced) {
+        self.reporter.send_once("moved", || Event::Caveat(format!("pointers were translated, because some memory is not at its recorded address: {why}")));
+    }
+
+    /// After that call, which gave `result`. `stream` is the one that it ran on, unless it went into a graph.
+    pub fn allocated(&mut self, request: Request, result: u64, stream: Option<LiveStream>) -> anyhow::Result<()> {
+        let (twin, Request { kind, recorded, device, placed }) = (request.wants_twin().then_some(result), request);
+        let live = if twin.is_some() { recorded.start } else { result };
+        let (size, is_placed) = (recorded.end - recorded.start, placed == Some(recorded.start) && live == recorded.start);
+        let mut on_device = live;
+        match kind {
+            MemoryKind::Device => self.filler.fill(live, size, device),
+            MemoryKind::Pool => stream.into_iter().for_each(|stream| self.filler.fill_in_order(&recorded, live, stream)),
+            MemoryKind::Reserved if placed.is_some() && !is_placed => {
+                self.report_moved(Misplaced::HintIgnored);
+                self.space.take_back(round_out(&recorded, PAGE));
+            }
+            MemoryKind::Pinned | MemoryKind::Managed if twin.is_some() => on_device = self.pin(live, size, device)?,
+            MemoryKind::Registered => on_device = self.device_pointer(live, device)?,
+            _ => {}
+        }
+        if on_device != live {
+            let why = "pointers were translated, because this GPU sees host memory at other addresses";
+            self.reporter.send_once("aliased", || Event::Caveat(why.into()));
+        }
+        self.addresses.insert(Mapping { kind, recorded, live, on_device, device, twin, is_placed });
+        Ok(())
+    }
+
+    /// Memory for a `__managed__` variable, which no call allocates. Returns the address that kernels need.
+    pub fn place_variable(&mut self, recorded: Range<u64>) -> anyhow::Result<u64> {
+        if self.addresses.find(recorded.start).is_none() {
+            let opened = self.open(&recorded).inspect_err(|why| self.report_moved(*why)).ok().map(|()| recorded.start);
+            let live = opened.or_else(|| self.elsewhere(&recorded)).ok_or_else(|| anyhow::anyhow!("out of memory"))?;
+            let on_device = self.pin(live, recorded.end - recorded.start, 0)?;
+            self.addresses.insert(Mapping { on_device, ..self.host_mapping(MemoryKind::Managed, &recorded, live, 0) });
+        }
+        Ok(self.addresses.moved(recorded.start).unwrap_or(recorded.start))
+    }
+
+    fn pin(&self, start: u64, size: u64, device: u32) -> anyhow::Result<u64> {
+        let runtime = self.runtime;
+        // SAFETY: we have just mapped this range.
+        runtime.aside(device, move || unsafe { runtime.check("hipHostRegister", &[start, size, REGISTER_PORTABLE_MAPPED]) })?;
+        self.device_pointer(start, device)
+    }
+
+    fn device_pointer(&self, start: u64, device: u32) -> anyhow::Result<u64> {
+        let runtime = self.runtime;
+        Ok(runtime.aside(device, move || {
+            let mut pointer = 0u64;
+            // SAFETY: the pointer's place is valid.
+            unsafe { runtime.check("hipHostGetDevicePointer", &[place(&mut pointer), start, 0]) }.map(|()| pointer)
+        })?)
+    }
+
+    /// Gives up the memory of a mapping that has been taken out of [`Self::addresses`], once its call has freed it.
+    pub fn release(&mut self, mapping: Mapping) {
+        let Mapping { kind, recorded, device, .. } = mapping;
+        match kind {
+            _ if !mapping.is_placed => {}
+            MemoryKind::Device | MemoryKind::Pool => {
+                let keep = kind == MemoryKind::Pool || self.keep_small_blocks && recorded.end - recorded.start < plan::BLOCK;
+                self.blocks.release(recorded.start, keep, &mut self.space);
+            }
+            MemoryKind::Reserved => self.space.take_back(round_out(&recorded, PAGE)),
+            _ => {
+                if kind != MemoryKind::Registered {
+                    let runtime = self.runtime;
+                    // SAFETY: we registered this range.
+                    _ = runtime.aside(device, move || unsafe { runtime.check("hipHostUnregister", &[recorded.start]) });
+                }
+                let pages = round_out(&recorded, PAGE);
+                let in_use: Ranges = self.addresses.overlapping(&pages).map(|other| round_out(&other.recorded, PAGE)).collect();
+                for part in in_use.outside(pages) {
+                    self.opened.remove(part.clone());
+                    self.space.close(part);
+                }
+            }
+        }
+    }
+
+    /// hipDeviceReset has destroyed the device's twins, and the replayer's own streams and events.
+    pub fn reset(&mut self, device: u32) {
+        let is_gone = |mapping: &&Mapping| mapping.device == device && !mapping.kind.is_shared();
+        let gone: Vec<_> = self.addresses.overlapping(&(0..u64::MAX)).filter(is_gone).map(|mapping| mapping.recorded.start).collect();
+        gone.into_iter().for_each(|start| self.discard(start));
+        self.blocks.evict(&(0..u64::MAX), &mut self.space);
+        self.filler = Filler::new(self.runtime, self.filler.byte);
+    }
+
+    fn discard(&mut self, start: u64) {
+        if let Some(mapping) = self.addresses.remove(start) {
+            self.release(mapping);
+        }
+    }
+
+    pub fn enable_peer(&mut self, device: u32, owner: u32) {
+        self.blocks.enable_peer(device, owner);
+    }
+
+    /// HIP copies between the devices' own allocations whether or not the program enabled peer access.
+    pub fn allow_copy(&mut self, sides: [u64; 2], device: u32) {
+        let owners = sides.map(|side| self.addresses.find(side).filter(|found| !found.kind.is_shared()).map_or(device, |found| found.device));
+        for side in sides.into_iter().filter(|_| owners != [device; 2]) {
+            owners.into_iter().chain([device]).for_each(|accessor| self.blocks.grant(side, accessor));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What a replay found.
+
+use hiptape_formats::ids::Seq;
+use hiptape_formats::text::printable;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Match,
+    Reproduced,
+    Diverged,
+    Incomplete,
+}
+
+impl Verdict {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Match | Self::Reproduced => 0,
+            Self::Diverged => 1,
+            Self::Incomplete => 3,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Difference {
+    /// The call whose result differs. For bytes, the copy that fetched them.
+    pub seq: Seq,
+    pub call: String,
+    /// `status`, `bytes`, or the name of an output.
+    pub what: String,
+    pub recorded: String,
+    pub replayed: String,
+    #[serde(flatten)]
+    pub bytes: Option<ByteDifference>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ByteDifference {
+    /// Where the first of them lay in the recorded process's host memory.
+    pub host_address: u64,
+    pub differing_bytes: u64,
+    /// The allocation that they came from.
+    pub buffer: String,
+    pub buffer_offset: u64,
+    /// From the start of the copy.
+    pub offset: u64,
+    pub last_kernel: Option<String>,
+    pub last_kernel_seq: Option<Seq>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    /// How many calls were replayed.
+    pub calls: u64,
+    /// How many bytes of the GPU's results were compared.
+    pub checked_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_difference: Option<Difference>,
+    /// The recorded failure that happened again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// Why it is incomplete.
+    pub causes: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let verdict = format!("{:?}", self.verdict).to_lowercase();
+        writeln!(f, "{verdict}: {} calls replayed, {} bytes compared", self.calls, self.checked_bytes)?;
+        let mut line = |label: &str, text: &str| writeln!(f, "  {label}{}", printable(text));
+        self.failure.iter().try_for_each(|failure| line("", failure))?;
+        self.causes.iter().try_for_each(|cause| line("cause: ", cause))?;
+        if let Some(Difference { seq, call, what, recorded, replayed, bytes }) = &self.first_difference {
+            let place = bytes.as_ref().map_or(what.clone(), |bytes| {
+                let ByteDifference { offset, buffer, buffer_offset, differing_bytes, .. } = bytes;
+                format!("offset {offset}, which is {buffer}+{buffer_offset:#x}; {differing_bytes} bytes differ")
+            });
+            line("first difference: ", &format!("call {seq} ({call}), {place}"))?;
+            line("  recorded: ", recorded)?;
+            line("  replayed: ", replayed)?;
+            if let Some(ByteDifference { last_kernel: Some(kernel), last_kernel_seq: Some(seq), .. }) = bytes {
+                line("  last kernel that was handed the buffer: ", &format!("{kernel}, call {seq}"))?;
+            }
+        }
+        self.notes.iter().try_for_each(|note| line("note: ", note))
+    }
+}

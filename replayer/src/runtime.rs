@@ -1,0 +1,128 @@
+//! This machine's HIP, opened at run time.
+
+use anyhow::{Context, Result, anyhow};
+use hiptape_formats::api::abi::Convention;
+use hiptape_formats::api::{Library, Model};
+use hiptape_formats::ids::FunctionId;
+use libloading::os::unix;
+use std::path::{Path, PathBuf};
+use std::sync::{OnceLock, mpsc};
+
+const CAPTURE_MODE_RELAXED: u32 = 2;
+
+/// The status of one of the replayer's own calls that failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Refused {
+    pub function: &'static str,
+    pub status: u64,
+}
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} gave {}", self.function, Model::builtin().status_name(Library::Hip, self.status))
+    }
+}
+
+impl std::error::Error for Refused {}
+
+pub struct Callable {
+    address: usize,
+    convention: Convention,
+}
+
+impl Callable {
+    /// # Safety
+    /// Every pointer in `args` must be valid for the function.
+    pub unsafe fn call(&self, args: &[u8]) -> Vec<u8> {
+        // SAFETY: the address is that of the function whose convention this is.
+        unsafe { self.convention.call(self.address, args) }
+    }
+}
+
+type Errand = Box<dyn FnOnce() + Send>;
+
+pub struct Runtime {
+    library: unix::Library,
+    functions: Vec<OnceLock<Option<Callable>>>,
+    errands: OnceLock<mpsc::Sender<Errand>>,
+}
+
+/// The address of something that a call reads or fills in.
+pub fn place<T>(value: &mut T) -> u64 {
+    std::ptr::from_mut(value) as u64
+}
+
+impl Runtime {
+    /// Prefers the recorded major version. No path from the trace is used.
+    pub fn open(chosen: Option<&Path>, recorded_major: Option<u32>) -> Result<&'static Self> {
+        let suffixes = recorded_major.map(|major| format!(".{major}")).into_iter().chain(["", ".7", ".6"].map(String::from));
+        let rocm = std::env::var_os("ROCM_PATH").map_or("/opt/rocm".into(), PathBuf::from);
+        let usual = suffixes.flat_map(|suffix| [PathBuf::new(), rocm.join("lib")].map(|folder| folder.join(format!("libamdhip64.so{suffix}"))));
+        // SAFETY: loading HIP runs its constructors, which is what any program that uses it does.
+        let open = |path: &Path| unsafe { unix::Library::open(Some(path), unix::RTLD_NOW | unix::RTLD_GLOBAL) };
+        let library = match chosen {
+            Some(path) => open(path).map_err(|error| anyhow!("cannot load HIP: {error}"))?,
+            None => usual.into_iter().find_map(|path| open(&path).ok()).context(
+                "ROCm was not found on this machine (no libamdhip64.so): install it, or set ROCM_PATH, or pass --hip-library",
+            )?,
+        };
+        let functions = Model::builtin().functions.iter().map(|_| OnceLock::new()).collect();
+        Ok(Box::leak(Box::new(Self { library, functions, errands: OnceLock::new() })))
+    }
+
+    /// `None` if this HIP lacks the function.
+    pub fn function(&self, id: FunctionId) -> Option<&Callable> {
+        let (model, function) = (Model::builtin(), &Model::builtin()[id]);
+        let resolve = || {
+            // SAFETY: the symbol is only taken as an address.
+            let symbol = unsafe { self.library.get::<*const ()>(function.symbol.as_bytes()) }.ok()?;
+            Some(Callable { address: *symbol as usize, convention: Convention::of(model, function) })
+        };
+        self.functions[id.index()].get_or_init(resolve).as_ref()
+    }
+
+    /// Makes a call of the replayer's own, with one word for each parameter. Returns the result as a word.
+    ///
+    /// # Safety
+    /// Every pointer in `args` must be valid for the function.
+    pub unsafe fn call(&self, name: &str, args: &[u64]) -> Option<u64> {
+        let function = self.function(Model::builtin().function_named(name)?)?;
+        let args: Vec<u8> = args.iter().flat_map(|word| word.to_le_bytes()).collect();
+        // SAFETY: the caller vouches for the arguments.
+        Some(hiptape_formats::bytes::word(&unsafe { function.call(&args) }))
+    }
+
+    /// As [`Self::call`], for a function that returns a status.
+    ///
+    /// # Safety
+    /// As for [`Self::call`].
+    pub unsafe fn check(&self, function: &'static str, args: &[u64]) -> Result<(), Refused> {
+        const NOT_SUPPORTED: u64 = 801;
+        // SAFETY: the caller vouches for the arguments.
+        match unsafe { self.call(function, args) }.unwrap_or(NOT_SUPPORTED) {
+            0 => Ok(()),
+            status => Err(Refused { function, status }),
+        }
+    }
+
+    /// Runs the replayer's own calls on a thread of their own, with `device` current. There they cannot change a
+    /// replayed thread's last error or current device, or break its capture.
+    pub fn aside<T: Send + 'static>(&'static self, device: u32, errand: impl FnOnce() -> T + Send + 'static) -> T {
+        let errands = self.errands.get_or_init(|| {
+            let (sender, receiver) = mpsc::channel::<Errand>();
+            std::thread::spawn(move || {
+                // SAFETY: the mode's place is valid.
+                _ = unsafe { self.check("hipThreadExchangeStreamCaptureMode", &[place(&mut { CAPTURE_MODE_RELAXED })]) };
+                receiver.into_iter().for_each(|errand| errand());
+            });
+            sender
+        });
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let errand = move || {
+            // SAFETY: it takes a number. If it fails, so will the errand's own calls.
+            _ = unsafe { self.check("hipSetDevice", &[device.into()]) };
+            _ = sender.send(errand());
+        };
+        errands.send(Box::new(errand)).ok().and_then(|()| receiver.recv().ok()).expect("a panic ends the worker")
+    }
+}

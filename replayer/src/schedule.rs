@@ -1,0 +1,203 @@
+//! One order for all of a process's calls: each has a turn to start, and a turn to finish.
+
+use anyhow::Result;
+use hiptape_formats::api::{Action, Function, Library, Model, Role, Type};
+use hiptape_formats::ids::{FunctionId, ProcessId, ThreadId};
+use hiptape_formats::state::{State, Step};
+use hiptape_formats::trace::{Call, Chunk, Trace};
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::sync::Arc;
+
+/// A call that is replayed.
+#[derive(Clone)]
+pub struct Entry {
+    chunk: Arc<Chunk>,
+    index: usize,
+    /// In our own model, since nothing in a trace is trusted. `None` if that has no such function.
+    pub id: Option<FunctionId>,
+}
+
+impl Entry {
+    pub fn call(&self) -> Call<'_> {
+        self.chunk.call(self.index)
+    }
+
+    pub fn function(&self) -> Option<&'static Function> {
+        self.id.map(|id| &Model::builtin()[id])
+    }
+
+    /// `None` if it never returned.
+    pub fn status(&self) -> Option<u64> {
+        self.call().status(self.function()?)
+    }
+
+    pub fn is_host_function(&self) -> bool {
+        self.function().is_some_and(|function| !function.is_entry_point())
+    }
+}
+
+#[derive(Clone)]
+pub struct Turn {
+    pub entry: Entry,
+    pub is_start: bool,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    id: Option<FunctionId>,
+    /// What it creates may have just been destroyed by a call that began after it, so it starts when it ended.
+    creates: bool,
+}
+
+#[derive(Clone)]
+pub struct Schedule<'a> {
+    trace: &'a Trace,
+    process: ProcessId,
+    functions: Arc<[Known]>,
+    chunk: Arc<Chunk>,
+    next_chunk: usize,
+    next_index: usize,
+    /// For each thread, the depth of the replayed call that it is in. Calls inside that one are its own doing.
+    enclosing: HashMap<ThreadId, u16>,
+    /// Turns that are known, by time. The next call's start is always among them.
+    turns: BTreeMap<(u64, bool), Turn>,
+    horizon: u64,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(trace: &'a Trace, process: ProcessId) -> Result<Self> {
+        let functions = trace.model.functions.iter().map(|function| know(function, &trace.model)).collect();
+        let (chunk, enclosing, turns) = Default::default();
+        let mut schedule = Self { trace, process, functions, chunk, next_chunk: 0, next_index: 0, enclosing, turns, horizon: 0 };
+        schedule.refill()?;
+        Ok(schedule)
+    }
+
+    pub fn peek(&self) -> Option<&Turn> {
+        self.turns.values().next()
+    }
+
+    pub fn take(&mut self) -> Result<Option<Turn>> {
+        let turn = self.turns.pop_first().map(|(_, turn)| turn);
+        self.refill()?;
+        Ok(turn)
+    }
+
+    /// Reads on until no call that is still unread can come before the first known turn.
+    fn refill(&mut self) -> Result<()> {
+        while self.peek().is_none_or(|turn| turn.time > self.horizon) {
+            if self.next_index == self.chunk.len() {
+                if self.next_chunk == self.trace.chunks.len() {
+                    break;
+                }
+                (self.chunk, self.next_index) = (Arc::new(self.trace.read_chunk(self.next_chunk)?), 0);
+                self.next_chunk += 1;
+            } else {
+                self.next_index += 1;
+                self.admit(self.next_index - 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, index: usize) {
+        let call = self.chunk.call(index);
+        self.horizon = call.start_ns;
+        if self.trace.facts.threads[call.thread.index()].process != self.process || self.trace.model[call.function].library != Library::Hip {
+            if self.enclosing.get(&call.thread).is_some_and(|&depth| depth >= call.depth) {
+                self.enclosing.remove(&call.thread);
+            }
+            return;
+        }
+        let Known { id, creates } = self.functions[call.function.index()];
+        let entry = Entry { chunk: self.chunk.clone(), index, id };
+        let enclosing = self.enclosing.entry(call.thread).or_insert(u16::MAX);
+        if !entry.is_host_function() {
+            if call.depth > *enclosing {
+                return;
+            }
+            *enclosing = call.depth;
+        } else if call.depth <= *enclosing {
+            *enclosing = u16::MAX;
+        }
+        let end = call.exit.map(|exit| exit.end_ns);
+        let start = end.filter(|_| creates).unwrap_or(call.start_ns);
+        self.turns.extend(end.map(|time| ((time, true), Turn { entry: entry.clone(), is_start: false, time })));
+        self.turns.insert((start, false), Turn { entry, is_start: true, time: start });
+    }
+}
+
+fn know(recorded: &Function, recorded_model: &Model) -> Known {
+    let model = Model::builtin();
+    let is_same = |&id: &FunctionId| recorded.declared && layout(recorded_model, recorded) == layout(model, &model[id]);
+    let id = model.function_named(&recorded.name).filter(is_same);
+    let creates = |function: &Function| {
+        function.params.iter().any(|param| {
+            matches!(&param.meaning.role, Role::Points { direction, element, .. }
+                if direction.is_written() && matches!(element.role, Role::New | Role::Address))
+        })
+    };
+    Known { id, creates: id.is_some_and(|id| creates(&model[id])) }
+}
+
+/// Equal for two declarations whose recorded bytes can be read alike.
+fn layout(model: &Model, function: &Function) -> String {
+    let mut text = String::new();
+    for field in function.params.iter().chain([&function.result]) {
+        let pointee = if let Type::Pointer { to, .. } = &field.ty { model.size_of(to) } else { 0 };
+        _ = write!(text, "{}+{}*{pointee} ", field.offset, field.size);
+    }
+    text
+}
+
+/// Follows the recorded runtime's state through the turns.
+#[derive(Default)]
+pub struct Follower {
+    pub state: State,
+}
+
+impl Follower {
+    /// What a call does. A trace holds its outputs too, so that is known in full from the start.
+    pub fn steps(&self, entry: &Entry) -> Vec<Step> {
+        let call = entry.call();
+        let steps = |function| self.state.steps(call.thread, Model::builtin(), function, call.args, &call.memory());
+        entry.function().map(steps).unwrap_or_default()
+    }
+
+    /// Follows a call as it starts. Calls that overlapped had no order that the program could rely on.
+    pub fn apply(&mut self, entry: &Entry, steps: &[Step]) {
+        let call = entry.call();
+        if !steps.is_empty() {
+            // What a call that never returned did to the streams is taken as done, and its outputs are 0.
+            self.state.apply(call.thread, call.seq, steps, &call.memory(), entry.status().unwrap_or(0));
+        }
+    }
+
+    /// Visits the work that a step runs: its own, or a launched graph's, each with the call that described it.
+    pub fn for_each_running(&self, step: &Step, call: &Call, visit: &mut dyn FnMut(Action, hiptape_formats::ids::Seq)) {
+        match step.action {
+            _ if !step.runs() => {}
+            Action::LaunchesGraph { exec } => self.state.graphs.get(exec).into_iter().for_each(|graph| {
+                graph.for_each_running(&mut |node| node.work.iter().for_each(|&action| visit(action, node.set_by)));
+            }),
+            action => visit(action, call.seq),
+        }
+    }
+}
+
+/// Visits each call of a process as it starts, before the state takes it in. Stops when `visit` returns false.
+pub fn walk(trace: &Trace, process: ProcessId, mut visit: impl FnMut(&Follower, &Entry, &[Step]) -> bool) -> Result<()> {
+    let (mut schedule, mut follower) = (Schedule::new(trace, process)?, Follower::default());
+    while let Some(Turn { entry, is_start, .. }) = schedule.take()? {
+        if is_start {
+            let steps = follower.steps(&entry);
+            if !visit(&follower, &entry, &steps) {
+                break;
+            }
+            follower.apply(&entry, &steps);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Judges a call's status against the recorded one.
+
+use crate::board::Event;
+use crate::failure::{Failure, NOT_READY, OUT_OF_MEMORY, is_gpu_fault};
+use crate::report::Difference;
+use hiptape_formats::api::{Function, Library, Model};
+use hiptape_formats::ids::Seq;
+
+pub enum Judgement {
+    Same,
+    /// It differs, and may.
+    Excused(Option<Event>),
+    /// The replay ends here.
+    Final(Vec<Event>),
+}
+
+pub struct Statuses {
+    pub failure: Failure,
+    /// The recorded and the present HIP, if they keep the last error by different rules.
+    pub other_rules: Option<(String, String)>,
+}
+
+pub fn name(status: u64) -> String {
+    Model::builtin().status_name(Library::Hip, status)
+}
+
+impl Statuses {
+    /// `recorded` is `None` for a call that never returned. `drain` waits for the GPU, and gives the status of that.
+    pub fn judge(&self, seq: Seq, function: &Function, recorded: Option<u64>, replayed: u64, drain: impl FnOnce() -> u64) -> Judgement {
+        // A fault shows at whichever call comes after it, so here it may be still to come.
+        let replayed = if recorded.is_some_and(is_gpu_fault) && !is_gpu_fault(replayed) { drain() } else { replayed };
+        let call = format!("call {seq} ({})", function.name);
+        let traits = function.traits;
+        let differs = |recorded| {
+            let (recorded, replayed) = (Option::map_or(recorded, "no return".into(), name), name(replayed));
+            Event::Differs(Difference { seq, what: "status".into(), recorded, replayed, ..Difference::default() })
+        };
+        let with_doubt = |doubt| Judgement::Final(vec![Event::Doubt(doubt), differs(recorded)]);
+        match recorded {
+            _ if is_gpu_fault(replayed) => Judgement::Final(vec![self.fault(seq, replayed).unwrap_or_else(|| differs(recorded))]),
+            Some(recorded) if recorded == replayed => Judgement::Same,
+            None => Judgement::Excused(None),
+            Some(recorded) if (traits.polls || traits.reports_last_error) && [recorded, replayed].contains(&NOT_READY) => Judgement::Excused(None),
+            Some(recorded) if traits.describes_machine => {
+                Judgement::Excused(Some(Event::Note(format!("{call} gave {} there, and {} here", name(recorded), name(replayed)))))
+            }
+            Some(_) if let (true, Some((there, here))) = (traits.reports_last_error, &self.other_rules) => Judgement::Excused(Some(Event::Doubt(
+                format!("{call} gives another status: HIP {there} and {here} differ in whether a call that succeeds clears the last error"),
+            ))),
+            Some(OUT_OF_MEMORY) => with_doubt(format!("{call} ran out of memory there and not here: replay it on a GPU with as little free memory")),
+            Some(_) if replayed == OUT_OF_MEMORY => with_doubt(format!("{call} runs out of memory here: replay it on a GPU with more free memory")),
+            Some(_) => Judgement::Final(vec![differs(recorded)]),
+        }
+    }
+
+    /// The event for a GPU fault that shows at `seq`, if it is the recorded one.
+    pub fn fault(&self, seq: Seq, status: u64) -> Option<Event> {
+        let first = self.failure.first_suspect.filter(|_| self.failure.explains_fault(seq, Some(status)))?;
+        Some(Event::Reproduced(format!("the GPU faulted again with {}, in work queued from call {first} on", name(status))))
+    }
+}

@@ -1,0 +1,137 @@
+//! Runs workers to their end, and accounts for those that crash or hang.
+
+use crate::board::{Board, Event, Progress};
+use crate::failure::Failure;
+use crate::report::Difference;
+use crate::worker::Job;
+use anyhow::Result;
+use hiptape_formats::ids::Seq;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(50);
+/// A call that returned in the recording gets this much longer than a hang: starting HIP on a busy machine is slow.
+const FINISHED_CALL_FACTOR: u32 = 6;
+
+#[derive(Default)]
+pub struct Outcome {
+    pub events: Vec<Event>,
+    pub calls: u64,
+    pub checked_bytes: u64,
+    /// The recorded process ended in a GPU fault.
+    pub expected_fault: bool,
+}
+
+struct Worker {
+    child: Child,
+    events: Vec<Event>,
+    failure: Option<Failure>,
+    is_finished: bool,
+    has_ended: bool,
+}
+
+/// Runs the jobs at the same time. `start` makes the command that runs [`crate::work`] on its next argument.
+pub fn supervise(jobs: &[Job], start: &dyn Fn(&Job) -> Command, show_progress: &mut dyn FnMut(Seq)) -> Result<Vec<Outcome>> {
+    let file = tempfile::tempfile()?;
+    let board = Board::map(&file)?;
+    let (sender, receiver) = mpsc::channel();
+    let mut workers = Vec::new();
+    for job in jobs {
+        let mut child = start(job).arg(serde_json::to_string(job)?).stdin(file.try_clone()?).stdout(Stdio::piped()).spawn()?;
+        let (lines, sender, index) = (BufReader::new(child.stdout.take().expect("piped above")).lines(), sender.clone(), job.worker);
+        std::thread::spawn(move || {
+            let events = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str::<Event>(&line).ok());
+            events.map(Some).chain([None]).for_each(|event| _ = sender.send((index, event)));
+        });
+        workers.push(Worker { child, events: Vec::new(), failure: None, is_finished: false, has_ended: false });
+    }
+
+    let (mut turns, mut moved_at) = (0, Instant::now());
+    while workers.iter().any(|worker| !worker.has_ended) {
+        match receiver.recv_timeout(POLL) {
+            Ok((index, Some(event))) => workers[index].take(event),
+            Ok((index, None)) => {
+                workers[index].end(board.progress(index))?;
+                board.progress(index).next_time.store(u64::MAX, Release);
+            }
+            Err(_) => show_progress(board.progress(0).seq()),
+        }
+        let now = (0..jobs.len()).map(|index| board.progress(index).turns.load(Relaxed)).sum();
+        // A worker reads the whole trace before it says what it expects, which takes as long as it takes.
+        if std::mem::replace(&mut turns, now) != now || workers.iter().any(|worker| worker.failure.is_none() && !worker.has_ended) {
+            moved_at = Instant::now();
+        }
+        for (job, worker) in jobs.iter().zip(&mut workers) {
+            worker.check_stall(board.progress(job.worker), moved_at.elapsed(), job.options.hang_timeout)?;
+        }
+    }
+    let outcome = |(index, worker): (usize, Worker)| Outcome {
+        events: worker.events,
+        calls: board.progress(index).calls.load(Relaxed),
+        checked_bytes: board.progress(index).checked_bytes.load(Relaxed),
+        expected_fault: worker.failure.is_some_and(|failure| failure.involves_gpu()),
+    };
+    Ok(workers.into_iter().enumerate().map(outcome).collect())
+}
+
+impl Worker {
+    fn take(&mut self, event: Event) {
+        match event {
+            _ if self.is_finished => {}
+            Event::Expects(failure) => self.failure = Some(failure),
+            Event::Finished => self.is_finished = true,
+            event => self.events.push(event),
+        }
+    }
+
+    fn end(&mut self, progress: &Progress) -> Result<()> {
+        let status = self.child.wait()?;
+        if !self.is_finished {
+            self.events.push(crash(status, &self.failure.clone().unwrap_or_default(), progress));
+        }
+        (self.is_finished, self.has_ended) = (true, true);
+        Ok(())
+    }
+
+    fn check_stall(&mut self, progress: &Progress, still_for: Duration, timeout: Duration) -> Result<()> {
+        let Some(failure) = self.failure.as_ref().filter(|_| !self.is_finished) else { return Ok(()) };
+        let is_stuck_as_recorded = progress.stuck_calls.load(Relaxed) > 0 && progress.next_time.load(Relaxed) == u64::MAX;
+        // Work that was slow in the recording is given time here too.
+        let limit = match is_stuck_as_recorded {
+            true => timeout.saturating_add(Duration::from_nanos(failure.longest_wait_ns).saturating_mul(3)),
+            false => timeout.saturating_mul(FINISHED_CALL_FACTOR).saturating_add(Duration::from_nanos(failure.longest_stretch_ns).saturating_mul(10)),
+        };
+        if still_for < limit {
+            return Ok(());
+        }
+        self.events.push(match failure.hang().filter(|_| is_stuck_as_recorded) {
+            Some(call) => Event::Reproduced(format!("call {} ({}) hangs again: no progress for {limit:.0?}", call.seq, call.name)),
+            None => Event::Doubt(format!("no progress for {limit:.0?} at call {}; if the GPU is only slow, raise --timeout", progress.seq())),
+        });
+        self.is_finished = true;
+        Ok(self.child.kill()?)
+    }
+}
+
+fn crash(status: ExitStatus, failure: &Failure, progress: &Progress) -> Event {
+    let seq = progress.seq();
+    let unfinished = failure.unfinished.iter().find(|call| call.seq == seq && progress.stuck_calls.load(Relaxed) > 0);
+    match (status.signal(), unfinished) {
+        (Some(libc::SIGABRT), _) if failure.explains_fault(seq, None) => {
+            let first = failure.first_suspect.unwrap_or_default();
+            Event::Reproduced(format!("the GPU faulted again and the runtime aborted, in work queued from call {first} on"))
+        }
+        (Some(signal), Some(call)) if failure.crash == Some(signal) => {
+            Event::Reproduced(format!("call {seq} ({}) crashed again with signal {signal}", call.name))
+        }
+        (Some(signal), _) if crate::failure::is_crash(signal) && progress.turns.load(Relaxed) > 0 => {
+            let (recorded, replayed) = ("no crash".into(), format!("the process crashed with signal {signal}"));
+            Event::Differs(Difference { seq, what: "outcome".into(), recorded, replayed, ..Difference::default() })
+        }
+        _ => Event::Doubt(format!("the replay ended at call {seq} with {status}")),
+    }
+}

@@ -1,0 +1,187 @@
+//! Replays every process of a trace, and weighs what was found.
+
+use crate::board::{Event, MAX_WORKERS};
+use crate::explain::explain;
+use crate::options::Options;
+use crate::report::{Report, Verdict};
+use crate::supervisor::{Outcome, supervise};
+use crate::worker::Job;
+use anyhow::Result;
+use hiptape_formats::api::Library;
+use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_formats::trace::Trace;
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+/// What new memory is filled with. A wrong byte can equal one of them by chance, but not both.
+const FILLS: [u8; 2] = [0xa5, 0x5a];
+/// Each new process has its libraries at other addresses.
+const LAYOUTS: usize = 6;
+/// These move data to and from other machines, past HIP.
+const NETWORK_LIBRARIES: [&str; 2] = ["librccl", "librocshmem"];
+
+/// `worker` makes the command that runs [`crate::work`] on its next argument. `show_progress` is told the call that
+/// has been reached. An error means that the trace is unreadable.
+pub fn replay(trace: &Trace, path: &Path, options: &Options, worker: &dyn Fn() -> Command, show_progress: &mut dyn FnMut(Seq)) -> Result<Report> {
+    let survey = Survey::of(trace)?;
+    let mut tally = Tally { doubts: survey.doubts, notes: survey.notes, ..Tally::default() };
+    let start = |job: &Job| {
+        let mut command = worker();
+        if let Some(order) = options.device_map.order(trace.facts.processes[job.process.index()].devices.len() as u32) {
+            command.env("HIP_VISIBLE_DEVICES", visible_devices(&order));
+        }
+        command
+    };
+    // Processes that share memory take their turns in one order. Others have the GPU one after another.
+    for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
+        let mut attempt = |fill, keep_small_blocks| {
+            let mut outcomes = Vec::new();
+            for layout in 1..=LAYOUTS {
+                let job = |(worker, &process)| {
+                    let (trace, options, workers) = (path.into(), options.clone(), group.len());
+                    Job { trace, options, process, worker, workers, fill, keep_small_blocks, is_last_layout: layout == LAYOUTS }
+                };
+                outcomes = supervise(&group.iter().enumerate().map(job).collect::<Vec<_>>(), &start, show_progress)?;
+                if !any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
+                    break;
+                }
+            }
+            anyhow::Ok(outcomes)
+        };
+        let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
+        let (mut outcomes, mut keep_small_blocks) = (attempt(FILLS[0], true)?, true);
+        // The trace cannot say whether ROCm had kept a freed block mapped.
+        if outcomes.iter().any(|outcome| outcome.expected_fault) && !is_reproduced(&outcomes) {
+            let again = attempt(FILLS[0], false)?;
+            if is_reproduced(&again) {
+                (outcomes, keep_small_blocks) = (again, false);
+            }
+        }
+        let differs = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Differs(_)));
+        if any(&outcomes, |event| matches!(event, Event::Unwritten(_))) && !differs(&outcomes) {
+            outcomes = Some(attempt(FILLS[1], keep_small_blocks)?).filter(|again| differs(again)).unwrap_or(outcomes);
+        }
+        for (&process, outcome) in group.iter().zip(outcomes) {
+            tally.add(trace, process, outcome)?;
+        }
+    }
+    Ok(tally.report(options))
+}
+
+fn any(outcomes: &[Outcome], is_it: impl Fn(&Event) -> bool) -> bool {
+    outcomes.iter().flat_map(|outcome| &outcome.events).any(is_it)
+}
+
+/// The numbers count among the devices that the user has left visible.
+fn visible_devices(order: &[u32]) -> String {
+    let chosen = std::env::var("HIP_VISIBLE_DEVICES").or_else(|_| std::env::var("CUDA_VISIBLE_DEVICES")).ok();
+    let name = |&device: &u32| match &chosen {
+        Some(list) => list.split(',').nth(device as usize).unwrap_or("-1").into(),
+        None => device.to_string(),
+    };
+    order.iter().map(name).collect::<Vec<String>>().join(",")
+}
+
+/// What the trace itself says of its replay.
+#[derive(Default)]
+struct Survey {
+    /// Those that do more than register code.
+    processes: Vec<ProcessId>,
+    shares_memory: bool,
+    doubts: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl Survey {
+    fn of(trace: &Trace) -> Result<Self> {
+        let mut survey = Self { doubts: trace.shortfall().into_iter().chain(trace.facts.gaps.clone()).collect(), ..Self::default() };
+        if trace.header.light {
+            survey.doubts.push("the trace holds no buffer contents or code: record it again without --light".into());
+            return Ok(survey);
+        }
+        let (mut threads, mut functions) = (vec![false; trace.facts.threads.len()], vec![false; trace.model.functions.len()]);
+        trace.for_each_call(|call| {
+            let function = &trace.model[call.function];
+            threads[call.thread.index()] |= function.library == Library::Hip && !function.traits.registers;
+            functions[call.function.index()] = true;
+            Ok(())
+        })?;
+        let processes: BTreeSet<_> = trace.facts.threads.iter().zip(threads).filter(|(_, used)| *used).map(|(thread, _)| thread.process).collect();
+        survey.processes = processes.into_iter().collect();
+        let mut libraries = BTreeSet::new();
+        for (function, _) in trace.model.functions.iter().zip(functions).filter(|(_, used)| *used) {
+            survey.shares_memory |= function.name.starts_with("hipIpcOpen");
+            libraries.extend((function.library != Library::Hip).then(|| function.library.name()));
+            if !function.declared {
+                survey.doubts.push(format!("{} cannot be replayed: {}", function.name, function.no_replay.as_deref().unwrap_or_default()));
+            }
+        }
+        survey.notes.extend(libraries.iter().map(|name| format!("{name} was not called again: the HIP calls that it made were")));
+        for library in NETWORK_LIBRARIES.iter().filter(|library| trace.facts.callers.iter().any(|path| path.contains(*library))) {
+            survey.doubts.push(format!("the program uses {library}, which brings in data that the trace does not hold"));
+        }
+        Ok(survey)
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    calls: u64,
+    checked_bytes: u64,
+    doubts: Vec<String>,
+    caveats: Vec<String>,
+    notes: Vec<String>,
+    difference: Option<crate::Difference>,
+    unwritten: Option<crate::Difference>,
+    failure: Option<String>,
+}
+
+impl Tally {
+    fn add(&mut self, trace: &Trace, process: ProcessId, outcome: Outcome) -> Result<()> {
+        self.calls += outcome.calls;
+        self.checked_bytes += outcome.checked_bytes;
+        let add_new = |list: &mut Vec<String>, text| list.extend((!list.contains(&text)).then_some(text));
+        for event in outcome.events {
+            let (slot, difference) = match event {
+                Event::Differs(difference) => (&mut self.difference, difference),
+                Event::Unwritten(difference) => (&mut self.unwritten, difference),
+                Event::Note(text) => { add_new(&mut self.notes, text); continue }
+                Event::Doubt(text) => { add_new(&mut self.doubts, text); continue }
+                Event::Caveat(text) => { add_new(&mut self.caveats, text); continue }
+                Event::Reproduced(text) => { self.failure.get_or_insert(text); continue }
+                Event::Expects(_) | Event::AddressTaken | Event::Finished => continue,
+            };
+            if slot.as_ref().is_none_or(|first| difference.seq < first.seq) {
+                *slot = Some(explain(trace, process, difference)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn report(self, options: &Options) -> Report {
+        let Self { calls, checked_bytes, doubts: mut causes, caveats, mut notes, difference, unwritten, failure } = self;
+        if difference.is_some() { causes.extend(caveats) } else { notes.extend(caveats) }
+        let unwritten = unwritten.filter(|_| difference.is_none());
+        match &unwritten {
+            Some(first) if options.ignore_unwritten => notes.push(format!("bytes that nothing wrote were left out, first in call {}", first.seq)),
+            Some(_) => causes.push(
+                "the only bytes that differ are ones that nothing wrote here: padding, a half-used buffer, or a kernel that did nothing; \
+                 --ignore-unwritten leaves them out"
+                    .into(),
+            ),
+            None => {}
+        }
+        if checked_bytes == 0 && causes.is_empty() && difference.is_none() && failure.is_none() {
+            causes.push("nothing was compared: the program read nothing back from the GPU".into());
+        }
+        let verdict = match (&difference, &failure) {
+            _ if !causes.is_empty() => Verdict::Incomplete,
+            (Some(_), _) => Verdict::Diverged,
+            (None, Some(_)) => Verdict::Reproduced,
+            (None, None) => Verdict::Match,
+        };
+        let first_difference = difference.or(unwritten.filter(|_| !options.ignore_unwritten));
+        Report { verdict, calls, checked_bytes, first_difference, failure, causes, notes }
+    }
+}
