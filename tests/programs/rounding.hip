@@ -1,0 +1,12 @@
+// Results that differ in their last bits from run to run, as another GPU model's do.
+// verdict: diverged
+#include "common.h"
+
+__global__ void noisy(float* out) { out[threadIdx.x] = 100 + (wall_clock64() * (threadIdx.x + 1) % 1021) * 1e-5f; }
+
+int main() {
+    float *device = (float*)device_ints(), host[N];
+    noisy<<<1, N>>>(device);
+    CHECK(hipMemcpy(host, device, BYTES, hipMemcpyDeviceToHost));
+    printf("%.1f\n", host[1]);
+}

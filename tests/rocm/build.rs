@@ -1,0 +1,47 @@
+//! Compiles test programs, once for each version of their source.
+
+use crate::harness::{Ran, checkout};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+/// The target of this machine's first GPU.
+pub static NATIVE_TARGET: LazyLock<String> = LazyLock::new(|| {
+    let listed = Ran::of(&mut Command::new("rocm_agent_enumerator")).succeeded().stdout;
+    listed.lines().find(|target| *target != "gfx000").expect("there is a GPU").into()
+});
+
+static COMPILER_VERSION: LazyLock<String> = LazyLock::new(|| Ran::of(Command::new("hipconfig").arg("--version")).succeeded().stdout);
+
+/// `source` is a path in the checkout. The flags come after it, where libraries must.
+pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
+    let source = checkout().join(source);
+    let mut hasher = DefaultHasher::new();
+    let texts = [source.as_path(), &checkout().join("tests/programs/common.h")].map(|path| std::fs::read(path).unwrap());
+    (compiler, flags, texts, &*COMPILER_VERSION).hash(&mut hasher);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", hasher.finish()));
+    let output = folder.join(source.file_stem().unwrap());
+    std::fs::create_dir_all(&folder).unwrap();
+    let lock = std::fs::File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+    if !output.exists() {
+        let partial = folder.join("partial");
+        Ran::of(Command::new(compiler).args(["-O2", "-Wno-deprecated-declarations", "-o"]).args([&partial, &source]).args(flags)).succeeded();
+        std::fs::rename(partial, &output).unwrap();
+    }
+    output
+}
+
+/// Builds `tests/programs/NAME.hip` for this machine's GPU.
+pub fn hip_program(name: &str, flags: &[&str]) -> PathBuf {
+    let native = format!("--offload-arch={}", *NATIVE_TARGET);
+    compile("hipcc", &format!("tests/programs/{name}.hip"), &[&[native.as_str()], flags].concat())
+}
+
+/// The installed library of this name, such as `libamdhip64.so`.
+pub fn rocm_library(name: &str) -> PathBuf {
+    let root = Ran::of(Command::new("hipconfig").arg("--rocmpath")).succeeded().stdout;
+    let candidates = ["lib", "lib/x86_64-linux-gnu"].map(|folder| Path::new(root.trim()).join(folder).join(name));
+    candidates.iter().find_map(|path| path.canonicalize().ok()).unwrap_or_else(|| panic!("{name} is not installed"))
+}

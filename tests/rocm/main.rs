@@ -1,0 +1,10 @@
+//! The tests that need ROCm and a GPU. `tests/run` runs them; docs/testing.md describes them.
+
+mod build;
+mod clients;
+mod harness;
+mod model;
+mod mutate;
+mod programs;
+mod recording;
+mod replaying;

@@ -1,0 +1,175 @@
+//! Puts each program in tests/programs through one harness: run plain, run recorded, compare, replay, and check the dump.
+
+use crate::build::{NATIVE_TARGET, compile};
+use crate::harness::{Env, Ran, Recording, assert_contains, checkout, replay};
+use crate::mutate::{Mutation, mutate};
+use std::path::PathBuf;
+use std::process::Command;
+
+macro_rules! programs {
+    ($($name:ident)*) => {
+        pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+        $(
+            #[test]
+            #[ignore = "needs ROCm"]
+            fn $name() {
+                Program::named(stringify!($name)).check();
+            }
+        )*
+    };
+}
+
+programs! {
+    capture_undisturbed
+    children
+    clock_in_managed_memory
+    compiled_at_run_time
+    copies
+    device_clock
+    device_globals
+    double_buffering
+    environment
+    failed_calls
+    failed_launch
+    first_call_fails
+    gated_stream
+    gpu_fault
+    graph_capture
+    graph_nodes
+    graph_update
+    hang
+    host_functions
+    identity
+    ipc
+    killed_in_a_wait
+    launch
+    launch_forms
+    managed_variable
+    miopen
+    modules
+    never_waited
+    nothing_read_back
+    peers
+    pitched_copies
+    pointers_in_memory
+    pointers_in_structs
+    polling
+    pools
+    rounding
+    shared_memory
+    staged_copy
+    streams
+    sub_allocator
+    textures
+    threads
+    unreplayable_call
+    unwritten_bytes
+    virtual_memory
+    wrong_architecture
+}
+
+/// The ways in which another machine can differ. A real GPU ignores them.
+const OTHER_MACHINES: [Env; 3] = [
+    &[("SOFTGPU_ADDRESS_HINTS", "0"), ("SOFTGPU_COMPUTE_UNITS", "8"), ("SOFTGPU_MEMORY_MB", "4096")],
+    &[("SOFTGPU_VIRTUAL_MEMORY", "0"), ("SOFTGPU_ABORT_ON_FAULT", "1")],
+    &[("SOFTGPU_MOVE_REGISTERED", "1"), ("SOFTGPU_DELAY_QUEUE", "1"), ("SOFTGPU_DELAY_MS", "2")],
+];
+
+#[test]
+fn every_program_is_listed() {
+    let files = std::fs::read_dir(checkout().join("tests/programs")).unwrap().map(|file| file.unwrap().file_name());
+    let mut found: Vec<_> = files.filter_map(|name| Some(name.to_str()?.strip_suffix(".hip")?.to_string())).collect();
+    found.sort();
+    assert_eq!(found, NAMES);
+}
+
+pub struct Program {
+    path: String,
+    source: String,
+}
+
+impl Program {
+    pub fn named(name: &str) -> Self {
+        let path = format!("tests/programs/{name}.hip");
+        Self { source: std::fs::read_to_string(checkout().join(&path)).unwrap(), path }
+    }
+
+    /// The values of its `// key: value` lines.
+    fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.source.lines().filter_map(move |line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(": "))
+    }
+
+    fn get<'a>(&'a self, key: &str, default: &'a str) -> &'a str {
+        self.all(key).next().unwrap_or(default)
+    }
+
+    pub fn env(&self) -> [(&str, &str); 1] {
+        [("SOFTGPU_DEVICES", self.get("gpus", "1"))]
+    }
+
+    /// The program, and the modules that are its arguments.
+    pub fn build(&self) -> Vec<PathBuf> {
+        let build = |source: &str, flags: &str| {
+            let targets: Vec<_> = self.get("arch", &NATIVE_TARGET).split(' ').map(|target| format!("--offload-arch={target}")).collect();
+            compile("hipcc", source, &targets.iter().map(String::as_str).chain(flags.split_whitespace()).collect::<Vec<_>>())
+        };
+        let modules = self.all("module").map(|flags| build("tests/programs/clients/kernel.hip", &format!("--cuda-device-only {flags}")));
+        [build(&self.path, self.get("flags", ""))].into_iter().chain(modules).collect()
+    }
+
+    /// Records a copy, which is gone afterwards: a replay must need nothing of the program.
+    pub fn record(&self, env: Env) -> Recording {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let link = |(index, built): (usize, PathBuf)| {
+            let copy = folder.path().join(format!("{index} {}", built.file_name().unwrap().display()));
+            std::fs::hard_link(built, &copy).map(|()| copy).unwrap()
+        };
+        Recording::of(&self.build().into_iter().enumerate().map(link).collect::<Vec<_>>(), &[&self.env(), env].concat())
+    }
+
+    fn check(&self) {
+        let (command, env) = (self.build(), self.env());
+        let plain = Ran::of(Command::new(&command[0]).args(&command[1..]).envs(env));
+        assert!(["any", &plain.status.to_string()].contains(&self.get("exit", "0")), "{plain:#?}");
+        let recording = self.record(&[]);
+        let own_stderr: String = recording.ran.stderr.split_inclusive('\n').filter(|line| !line.starts_with("hiptape: ")).collect();
+        assert_eq!((recording.ran.status, &recording.ran.stdout, &own_stderr), (plain.status, &plain.stdout, &plain.stderr));
+
+        for verb in ["dump", "info"] {
+            let text = recording.read(&[verb]);
+            self.all(verb).for_each(|part| assert_contains(&text, part));
+        }
+        let everything = recording.decompressed();
+        self.all("absent").for_each(|secret| assert!(!everything.contains(secret), "the trace holds {secret:?}"));
+
+        let (verdict, options) = (self.get("verdict", "match"), self.get("replay", "").split_whitespace().collect::<Vec<_>>());
+        let report = recording.replay(&options, &env).is(verdict);
+        self.all("report").for_each(|part| assert_contains(&report.text, part));
+        self.all("checked").for_each(|bytes| assert_eq!(report.json["checked_bytes"].to_string(), bytes, "{}", report.text));
+        if verdict == "match" {
+            self.check_mutations(&recording);
+            self.check_other_machines(&recording);
+        }
+    }
+
+    fn check_mutations(&self, recording: &Recording) {
+        let mutated = recording.folder.path().join("mutated.hiptape");
+        let all = [("launch", Mutation::DropFirstLaunch), ("upload", Mutation::ChangeFirstUpload)];
+        let chosen = all.into_iter().filter(|(name, _)| self.get("mutate", name) == *name);
+        let caught = chosen.filter(|(_, mutation)| mutate(&recording.path, &mutated, *mutation)).inspect(|(_, mutation)| {
+            let report = replay(&mutated, &[], &self.env());
+            assert_ne!(report.verdict(), "match", "after {mutation:?}: {}", report.text);
+        });
+        assert!(caught.count() > 0, "there is nothing to mutate");
+    }
+
+    fn check_other_machines(&self, recording: &Recording) {
+        for machine in OTHER_MACHINES {
+            let report = recording.replay(&[], &[&self.env(), machine].concat());
+            // Translation cannot find every pointer, and must then say that it may be to blame.
+            let may_fail = self.get("translated", "yes") == "no" && report.text.contains("pointers were translated");
+            let is_excused = report.verdict() == "incomplete" && (may_fail || self.all("needs").any(|cause| report.text.contains(cause)));
+            assert!(report.verdict() == "match" || is_excused, "{}", report.text);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A replay's verdict, when the machine, the options or the trace are not the plain ones.
+
+use crate::harness::{checkout, replay};
+use crate::programs::Program;
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_sample_trace_replays() {
+    replay(&checkout().join("examples/sample.hiptape"), &[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_gpu_that_runs_no_kernels_never_matches() {
+    for name in ["launch", "shared_memory", "managed_variable", "double_buffering", "graph_capture"] {
+        let report = Program::named(name).record(&[]).replay(&[], &[("SOFTGPU_EXECUTE", "0")]);
+        assert_ne!(report.verdict(), "match", "{name}: {}", report.text);
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_difference_names_the_copy_and_the_offset() {
+    let recording = Program::named("device_clock").record(&[]);
+    let difference = &recording.replay(&[], &[]).is("diverged").json["first_difference"];
+    assert_eq!(recording.calls()[difference["seq"].as_u64().unwrap() as usize]["name"], "hipMemcpyAsync");
+    assert!((16..24).contains(&difference["offset"].as_u64().unwrap()), "{difference}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn unwritten_bytes_can_be_left_out() {
+    let report = Program::named("unwritten_bytes").record(&[]).replay(&["--ignore-unwritten"], &[]).is("match");
+    assert!((120..=128).contains(&report.json["checked_bytes"].as_u64().unwrap()), "{}", report.text);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_tolerance_is_the_users_choice() {
+    let recording = Program::named("rounding").record(&[]);
+    recording.replay(&["--tolerance", "f32:1e-3"], &[]).is("match");
+    recording.replay(&["--tolerance", "F32:1e-9"], &[]).is("diverged");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_fault_is_reproduced_whether_or_not_the_runtime_aborts() {
+    let aborting = [("HIP_SKIP_ABORT_ON_GPU_ERROR", "0"), ("SOFTGPU_ABORT_ON_FAULT", "1")];
+    for (there, here) in [(&aborting[..], &aborting[..]), (&aborting, &[]), (&[], &aborting)] {
+        Program::named("gpu_fault").record(there).replay(&[], here).is("reproduced");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_failure_that_does_not_happen_again_is_a_difference() {
+    for name in ["gpu_fault", "hang"] {
+        Program::named(name).record(&[]).replay(&[], &[("SOFTGPU_EXECUTE", "0")]).is("diverged");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn devices_can_be_swapped_but_not_missing() {
+    let recording = Program::named("peers").record(&[]);
+    recording.replay(&["--device-map", "0=1,1=0"], &[("SOFTGPU_DEVICES", "2")]).is("match");
+    recording.replay(&[], &[("HIP_VISIBLE_DEVICES", "0")]).is("incomplete").says("used device 1");
+    recording.replay(&[], &[("SOFTGPU_DEVICES", "0")]).is("incomplete").says("no GPU");
+    let on_the_second = Program::named("identity").record(&[]).replay(&["--device-map", "0=1"], &[("SOFTGPU_DEVICES", "2")]);
+    on_the_second.is("match").says("hipDeviceGetPCIBusId describes this machine");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn another_amount_of_memory_is_no_difference_of_the_programs() {
+    let (program, little) = (Program::named("identity"), [("SOFTGPU_MEMORY_MB", "64")]);
+    program.record(&little).replay(&[], &[]).is("incomplete").says("ran out of memory there");
+    program.record(&[]).replay(&[], &little).is("incomplete").says("more free memory");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn host_memory_that_the_recorded_gpu_saw_elsewhere_replays() {
+    let moved = [("SOFTGPU_MOVE_REGISTERED", "1")];
+    let recording = Program::named("shared_memory").record(&moved);
+    recording.replay(&[], &[]).is("match");
+    recording.replay(&[], &moved).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_report_says_when_pointers_were_translated() {
+    let recording = Program::named("launch").record(&[]);
+    recording.replay(&[], &[("SOFTGPU_ADDRESS_HINTS", "0")]).is("match").says("pointers were translated");
+    assert!(!recording.replay(&[], &[]).text.contains("translated"));
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_cut_off_trace_never_matches() {
+    let recording = Program::named("launch").record(&[]);
+    let bytes = std::fs::read(&recording.path).unwrap();
+    std::fs::write(&recording.path, &bytes[..bytes.len() - 1]).unwrap();
+    assert_eq!(recording.replay(&[], &[]).is("incomplete").says("cut off").json["checked_bytes"], 256);
+}
