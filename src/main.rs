@@ -35,7 +35,9 @@ enum Verb {
     View(view::Args),
     Replay(replay::Args),
     #[command(name = replay::WORKER_VERB, hide = true)]
-    ReplayWorker { job: String },
+    ReplayWorker {
+        job: String,
+    },
     Info(info::Args),
     Stats(stats::Args),
     Dump(dump::Args),

@@ -59,7 +59,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         command.arg(WORKER_VERB);
         command
     };
-    let bar = ProgressBar::new(trace.call_count()).with_style(ProgressStyle::with_template("replaying {wide_bar} call {pos} of {len}")?);
+    let bar = ProgressBar::new(trace.call_count())
+        .with_style(ProgressStyle::with_template("replaying {wide_bar} call {pos} of {len}")?);
     let report = hiptape_replayer::replay(&trace, &args.file, &options, &worker, &mut |seq| {
         if bar.elapsed() > QUIET_TIME {
             bar.set_position(seq.0);

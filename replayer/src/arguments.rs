@@ -82,7 +82,9 @@ impl Builder<'_> {
     fn bind(&mut self, value: Value, block: &mut [u8], direction: Direction) -> Result<()> {
         match (value.ty, value.role()) {
             (_, Role::Token) if direction.is_read() => {
-                let live = self.board.token(value.bytes).map(Ok).unwrap_or_else(|| self.or_if_failed(vec![0; value.bytes.len()], "the process that exported it was not recorded"))?;
+                let live = self.board.token(value.bytes).map(Ok).unwrap_or_else(|| {
+                    self.or_if_failed(vec![0; value.bytes.len()], "the process that exported it was not recorded")
+                })?;
                 block[value.offset..][..live.len()].copy_from_slice(&live);
             }
             (Type::Struct(_), Role::Extent) => value.members().for_each(|(_, member)| self.cut(member, block)),
@@ -106,7 +108,8 @@ impl Builder<'_> {
 
     fn cut(&self, value: Value, block: &mut [u8]) {
         if self.for_twin {
-            block[value.offset..][..value.bytes.len()].copy_from_slice(&value.word().min(TWIN_EXTENT).to_le_bytes()[..value.bytes.len()]);
+            block[value.offset..][..value.bytes.len()]
+                .copy_from_slice(&value.word().min(TWIN_EXTENT).to_le_bytes()[..value.bytes.len()]);
         }
     }
 
@@ -141,7 +144,9 @@ impl Builder<'_> {
             (_, &Type::Handle(ty)) => match self.handles.get(ty, recorded) {
                 Some(live) => Ok(live),
                 None if direction == Direction::InOut => Ok(0),
-                None => self.or_if_failed((), "the handle is destroyed, or no replayed call created it").map(|()| self.zeros()),
+                None => self
+                    .or_if_failed((), "the handle is destroyed, or no replayed call created it")
+                    .map(|()| self.zeros()),
             },
             (Role::Address, _) if self.overrun.contains(&recorded) => Ok(self.twin(recorded, true).unwrap_or(guard)),
             (Role::Address, _) => Ok(self.addresses.live(recorded).unwrap_or(guard)),
@@ -154,14 +159,20 @@ impl Builder<'_> {
             (Role::Destructor, _) => Ok(host_functions::do_nothing as *const () as u64),
             (Role::Code, _) => match inputs.code(recorded) {
                 Some(code) => self.code.image(code, self.blobs),
-                None => self.or_if_failed((), "its code is in a form that could not be recorded").map(|()| self.zeros()),
+                None => {
+                    self.or_if_failed((), "its code is in a form that could not be recorded").map(|()| self.zeros())
+                }
             },
             (Role::CodeFile, _) => {
                 let path = inputs.code(recorded).map(|code| self.code.path(code, self.blobs));
-                let path = path.unwrap_or_else(|| self.or_if_failed("/proc/self/no-such-file".into(), "the file could not be recorded"))?;
+                let path = path.unwrap_or_else(|| {
+                    self.or_if_failed("/proc/self/no-such-file".into(), "the file could not be recorded")
+                })?;
                 Ok(self.keep(path.as_bytes()))
             }
-            (Role::KernelParams { .. } | Role::KernelExtra { .. } | Role::KernelBytes { .. }, _) => self.kernel_arguments(value),
+            (Role::KernelParams { .. } | Role::KernelExtra { .. } | Role::KernelBytes { .. }, _) => {
+                self.kernel_arguments(value)
+            }
             (&Role::Points { direction, .. }, _) => self.pointee(value, direction),
             _ => bail!("it is not described"),
         }
@@ -173,7 +184,13 @@ impl Builder<'_> {
             return self.addresses.live(recorded);
         };
         let size = (found.recorded.end - found.recorded.start).min(TWIN_EXTENT);
-        Some(twin + if from_end { size - (found.recorded.end - recorded).min(size) } else { (recorded - found.recorded.start).min(1) })
+        Some(
+            twin + if from_end {
+                size - (found.recorded.end - recorded).min(size)
+            } else {
+                (recorded - found.recorded.start).min(1)
+            },
+        )
     }
 
     fn symbol(&mut self, recorded: u64) -> Result<u64> {
@@ -202,7 +219,9 @@ impl Builder<'_> {
     fn kernel_arguments(&mut self, value: Value) -> Result<u64> {
         let Some(mut bytes) = self.call.inputs.kernel_args(value.word()).map(<[u8]>::to_vec) else {
             // HIP checks the kernel before it looks at these.
-            return self.or_if_failed((), "the kernel's code has no metadata that describes its arguments").map(|()| self.zeros());
+            return self
+                .or_if_failed((), "the kernel's code has no metadata that describes its arguments")
+                .map(|()| self.zeros());
         };
         self.addresses.translate(&mut bytes, 0, 1);
         let start = self.keep(&bytes);
@@ -220,7 +239,8 @@ impl Builder<'_> {
     }
 
     fn offsets(&self, kernel: &Expr, sibling: Value, len: usize) -> Option<Vec<u64>> {
-        let symbol = self.facts.symbols.get(&self.call.inputs.symbol(kernel.eval(sibling.scope, &self.call.inputs)?)?)?;
+        let symbol =
+            self.facts.symbols.get(&self.call.inputs.symbol(kernel.eval(sibling.scope, &self.call.inputs)?)?)?;
         let SymbolKind::Kernel { args: Some(args) } = &symbol.kind else { return None };
         args.iter().map(|arg| (arg.range().end <= len).then_some(arg.offset.into())).collect()
     }

@@ -94,9 +94,13 @@ impl Board {
     }
 
     pub fn token(&self, recorded: &[u8]) -> Option<Vec<u8>> {
-        let read = |cells: &[AtomicU8]| cells.iter().take(recorded.len()).map(|cell| cell.load(Acquire)).collect::<Vec<_>>();
+        let read =
+            |cells: &[AtomicU8]| cells.iter().take(recorded.len()).map(|cell| cell.load(Acquire)).collect::<Vec<_>>();
         let newest_first = (0..self.layout().token_count.load(Acquire) as usize).rev().take(TOKENS);
-        newest_first.map(|index| &self.layout().tokens[index % TOKENS]).find(|[old, _]| read(old) == recorded).map(|[_, live]| read(live))
+        newest_first
+            .map(|index| &self.layout().tokens[index % TOKENS])
+            .find(|[old, _]| read(old) == recorded)
+            .map(|[_, live]| read(live))
     }
 }
 

@@ -118,7 +118,8 @@ impl CodeStore {
             let handle = unsafe { self.runtime.call("__hipRegisterFatBinary", &[wrapper]) }.unwrap_or(0);
             ensure!(handle != 0, "HIP does not take its code");
             // On the device, a managed variable is a pointer of that name.
-            let register = |variable: &ManagedVariable| self.register(handle, &variable.name, &SymbolKind::Variable { size: 8 });
+            let register =
+                |variable: &ManagedVariable| self.register(handle, &variable.name, &SymbolKind::Variable { size: 8 });
             let managed = self.trace.facts.codes[&id].managed.iter().map(register).collect::<Result<_>>()?;
             self.bundles.insert(id, Bundle { handle, managed });
         }
@@ -128,15 +129,21 @@ impl CodeStore {
     /// Points the managed variables of a kernel's code at their recorded memory, before it first runs on a device.
     pub fn connect_managed(&mut self, kernel: SymbolId, device: u32, memory: &mut Memory) -> Result<()> {
         let Some(id) = self.trace.facts.symbols.get(&kernel).map(|symbol| symbol.code) else { return Ok(()) };
-        let Some(bundle) = self.bundles.get(&id).filter(|bundle| !bundle.managed.is_empty() && self.managed_on.insert((id, device))) else {
+        let Some(bundle) =
+            self.bundles.get(&id).filter(|bundle| !bundle.managed.is_empty() && self.managed_on.insert((id, device)))
+        else {
             return Ok(());
         };
         for (variable, &shadow) in self.trace.facts.codes[&id].managed.iter().zip(&bundle.managed) {
-            let mut pointer = memory.place_variable(variable.address..variable.address.saturating_add(variable.size))?;
+            let mut pointer =
+                memory.place_variable(variable.address..variable.address.saturating_add(variable.size))?;
             let (runtime, stream) = (self.runtime, memory.filler.stream(device));
             // SAFETY: the shadow is registered, and the pointer's place outlives the wait.
             runtime.aside(device, move || unsafe {
-                runtime.check("hipMemcpyToSymbolAsync", &[shadow, place(&mut pointer), 8, 0, COPY_HOST_TO_DEVICE, stream])?;
+                runtime.check(
+                    "hipMemcpyToSymbolAsync",
+                    &[shadow, place(&mut pointer), 8, 0, COPY_HOST_TO_DEVICE, stream],
+                )?;
                 runtime.check("hipStreamSynchronize", &[stream])
             })?;
         }

@@ -33,7 +33,15 @@ pub struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub fn new(fill: Option<u8>, tolerance: Option<Tolerance>, moved: &'a dyn Fn(u64) -> Option<u64>) -> Self {
-        Self { fill, tolerance, moved, total: 0, holding_fill: 0, different: Tally::default(), unwritten: Tally::default() }
+        Self {
+            fill,
+            tolerance,
+            moved,
+            total: 0,
+            holding_fill: 0,
+            different: Tally::default(),
+            unwritten: Tally::default(),
+        }
     }
 
     /// How many bytes were compared to some purpose. Unwritten ones prove nothing, even where they are equal by chance.
@@ -48,10 +56,14 @@ impl<'a> Comparison<'a> {
             return;
         }
         let unit = self.tolerance.map_or(1, |tolerance| tolerance.size());
-        for (index, (old, new)) in recorded.chunks(unit).zip(replayed.chunks(unit)).enumerate().filter(|(_, (old, new))| old != new) {
+        for (index, (old, new)) in
+            recorded.chunks(unit).zip(replayed.chunks(unit)).enumerate().filter(|(_, (old, new))| old != new)
+        {
             let offset = index * unit;
             let is_unwritten = new.iter().all(|&byte| Some(byte) == self.fill);
-            if self.is_moved_pointer(offset, recorded, replayed) || !is_unwritten && self.tolerance.is_some_and(|tolerance| tolerance.allows(old, new)) {
+            if self.is_moved_pointer(offset, recorded, replayed)
+                || !is_unwritten && self.tolerance.is_some_and(|tolerance| tolerance.allows(old, new))
+            {
                 continue;
             }
             let tolerance = self.tolerance.filter(|tolerance| old.len() == tolerance.size());
@@ -61,7 +73,11 @@ impl<'a> Comparison<'a> {
             };
             let tally = if is_unwritten { &mut self.unwritten } else { &mut self.different };
             tally.count += old.len() as u64;
-            tally.first.get_or_insert_with(|| Sample { address: address + offset as u64, recorded: show(recorded), replayed: show(replayed) });
+            tally.first.get_or_insert_with(|| Sample {
+                address: address + offset as u64,
+                recorded: show(recorded),
+                replayed: show(replayed),
+            });
         }
     }
 

@@ -61,7 +61,9 @@ pub struct Issued {
 
 impl Issued {
     pub fn is_wait(&self) -> bool {
-        self.entry.call().exit.is_some() && self.steps.iter().all(|step| matches!(step.action, Action::Waits(_))) && !self.steps.is_empty()
+        self.entry.call().exit.is_some()
+            && self.steps.iter().all(|step| matches!(step.action, Action::Waits(_)))
+            && !self.steps.is_empty()
     }
 
     /// A poll that succeeded in the recording is a wait here.
@@ -83,7 +85,8 @@ impl Issued {
 impl Engine {
     /// Ends a replay that cannot go on.
     pub fn give_up(&self, error: &Error) -> ! {
-        self.reporter.stop([Event::Doubt(format!("the replay stopped at call {}: {error:#}", self.reporter.progress().seq()))])
+        self.reporter
+            .stop([Event::Doubt(format!("the replay stopped at call {}: {error:#}", self.reporter.progress().seq()))])
     }
 
     /// Everything up to the call itself. `None` if it is not issued.
@@ -97,7 +100,8 @@ impl Engine {
         let steps = self.follower.steps(&entry);
         let issued = self.prepare(&entry, &steps).inspect_err(|error| {
             let name = &self.trace.model[call.function].name;
-            self.reporter.send_once(name, || Event::Doubt(format!("{name} (call {}) cannot be replayed: {error:#}", call.seq)));
+            self.reporter
+                .send_once(name, || Event::Doubt(format!("{name} (call {}) cannot be replayed: {error:#}", call.seq)));
         });
         self.follower.apply(&entry, &steps);
         progress.calls.fetch_add(issued.is_ok().into(), Relaxed);
@@ -116,9 +120,12 @@ impl Engine {
 
         let requests = if succeeded { self.request_memory(steps) } else { Vec::new() };
         let names_twin = |(_, value): (_, hiptape_formats::api::Value)| {
-            matches!(value.role(), Role::Allocation) && self.memory.addresses.find(value.word()).is_some_and(|found| found.twin.is_some())
+            matches!(value.role(), Role::Allocation)
+                && self.memory.addresses.find(value.word()).is_some_and(|found| found.twin.is_some())
         };
-        let for_twin = succeeded && (requests.iter().any(Request::wants_twin) || Model::builtin().arguments(function, call.args).any(names_twin));
+        let for_twin = succeeded
+            && (requests.iter().any(Request::wants_twin)
+                || Model::builtin().arguments(function, call.args).any(names_twin));
         let overrun = if succeeded { Vec::new() } else { self.overrun(steps) };
         let builder = Builder {
             call,
@@ -136,25 +143,40 @@ impl Engine {
         };
         let arguments = builder.build(function)?;
         if let Some(kernel) = call.inputs.any_symbol() {
-            let device = steps.first().map_or(self.follower.state.streams.current_device(call.thread), |step| self.device(step));
+            let device =
+                steps.first().map_or(self.follower.state.streams.current_device(call.thread), |step| self.device(step));
             self.code.connect_managed(kernel, device, &mut self.memory)?;
         }
         self.host_blocks(entry, Moment::Entry);
         let mut freed = Vec::new();
         for step in steps.iter().filter(|_| entry.status() == Some(0)) {
             match step.action {
-                Action::Frees { address } if step.runs() && !self.follower.state.allocations.find(address).is_some_and(|found| found.in_graph) => {
+                Action::Frees { address }
+                    if step.runs()
+                        && !self.follower.state.allocations.find(address).is_some_and(|found| found.in_graph) =>
+                {
                     self.host_bytes.forget(Some(address));
                     freed.extend(self.memory.addresses.remove(address));
                 }
                 Action::Copies(transfer) => {
                     self.memory.allow_copy([transfer.dst.base, transfer.src.base], self.device(step));
-                    self.in_graphs.extend([transfer.dst.span(), transfer.src.span()].into_iter().filter(|_| !step.runs()));
+                    self.in_graphs
+                        .extend([transfer.dst.span(), transfer.src.span()].into_iter().filter(|_| !step.runs()));
                 }
                 _ => {}
             }
         }
-        Ok(Issued { entry: entry.clone(), function, callable, steps: Vec::new(), arguments, requests, freed, result: Vec::new(), took: Duration::ZERO })
+        Ok(Issued {
+            entry: entry.clone(),
+            function,
+            callable,
+            steps: Vec::new(),
+            arguments,
+            requests,
+            freed,
+            result: Vec::new(),
+            took: Duration::ZERO,
+        })
     }
 
     fn device(&self, step: &Step) -> u32 {
@@ -182,7 +204,9 @@ impl Engine {
 
     /// The pointers from which a copy or a fill ran past the end of an allocation.
     fn overrun(&self, steps: &[Step]) -> Vec<u64> {
-        let overruns = |side: &Region| self.memory.addresses.find(side.base).is_some_and(|found| side.span().end > found.recorded.end);
+        let overruns = |side: &Region| {
+            self.memory.addresses.find(side.base).is_some_and(|found| side.span().end > found.recorded.end)
+        };
         steps.iter().flat_map(regions).filter(overruns).map(|side| side.base).collect()
     }
 
@@ -192,7 +216,14 @@ impl Engine {
             Some(exit) if moment != Moment::Entry => (exit.outputs, exit.end_ns),
             _ => (call.inputs, call.start_ns),
         };
-        let mut setting = Setting { seq: call.seq, time, moment, addresses: &self.memory.addresses, blobs: &mut self.blobs, fences: &self.fences };
+        let mut setting = Setting {
+            seq: call.seq,
+            time,
+            moment,
+            addresses: &self.memory.addresses,
+            blobs: &mut self.blobs,
+            fences: &self.fences,
+        };
         if let Err(error) = self.host_bytes.apply(blocks, &mut setting) {
             self.give_up(&error);
         }
@@ -202,7 +233,9 @@ impl Engine {
         self.reporter.progress().calls.fetch_add(is_start.into(), Relaxed);
         if entry.call().exit.is_none() {
             let seq = entry.call().seq;
-            self.reporter.stop([Event::Doubt(format!("the program's own host function never returned (call {seq}), and a trace does not hold its code"))]);
+            self.reporter.stop([Event::Doubt(format!(
+                "the program's own host function never returned (call {seq}), and a trace does not hold its code"
+            ))]);
         }
         self.host_blocks(entry, if is_start { Moment::Entry } else { Moment::HostFunctionExit });
     }
@@ -217,9 +250,13 @@ impl Engine {
     /// Whether the status is the recorded one. Does not return if it settles the verdict.
     fn check_status(&self, issued: &Issued) -> bool {
         let (call, status) = (issued.entry.call(), issued.function.status(&issued.result));
-        match self.statuses.judge(call.seq, issued.function, issued.entry.status(), status, || Self::drain(self.runtime, &self.devices)) {
+        match self.statuses.judge(call.seq, issued.function, issued.entry.status(), status, || {
+            Self::drain(self.runtime, &self.devices)
+        }) {
             Judgement::Same => return true,
-            Judgement::Excused(event) => event.into_iter().for_each(|event| self.reporter.send_once(&issued.function.name, || event)),
+            Judgement::Excused(event) => {
+                event.into_iter().for_each(|event| self.reporter.send_once(&issued.function.name, || event))
+            }
             Judgement::Final(events) => self.reporter.stop(events),
         }
         false
@@ -242,7 +279,10 @@ impl Engine {
         self.check_outputs(&issued);
         if let Err(error) = self.follow_up(&mut issued) {
             // The replayer's own calls fail too once a kernel has faulted.
-            let fault = error.downcast_ref().map(|refused: &crate::runtime::Refused| refused.status).filter(|&status| is_gpu_fault(status));
+            let fault = error
+                .downcast_ref()
+                .map(|refused: &crate::runtime::Refused| refused.status)
+                .filter(|&status| is_gpu_fault(status));
             match fault.and_then(|status| self.statuses.fault(issued.entry.call().seq, status)) {
                 Some(event) => self.reporter.stop([event]),
                 None => self.give_up(&error),
@@ -258,8 +298,15 @@ impl Engine {
 
     fn check_outputs(&mut self, issued: &Issued) {
         let (model, function, call) = (Model::builtin(), issued.function, issued.entry.call());
-        let mut checker = Checker { outputs: call.outputs(), handles: &mut self.handles, board: &self.reporter.board, mismatches: Vec::new() };
-        for ((param, recorded), (_, live)) in model.arguments(function, call.args).zip(model.arguments(function, &issued.arguments.bytes)) {
+        let mut checker = Checker {
+            outputs: call.outputs(),
+            handles: &mut self.handles,
+            board: &self.reporter.board,
+            mismatches: Vec::new(),
+        };
+        for ((param, recorded), (_, live)) in
+            model.arguments(function, call.args).zip(model.arguments(function, &issued.arguments.bytes))
+        {
             checker.argument(&|| param.name.clone(), recorded, live);
         }
         if let Some(result) = call.result(function).filter(|_| !function.returns_status) {
@@ -267,10 +314,18 @@ impl Engine {
         }
         for Mismatch { what, recorded, replayed, variation } in checker.mismatches {
             if variation == Variation::Exact {
-                self.reporter.stop([Event::Differs(Difference { seq: call.seq, what, recorded, replayed, ..Difference::default() })]);
+                self.reporter.stop([Event::Differs(Difference {
+                    seq: call.seq,
+                    what,
+                    recorded,
+                    replayed,
+                    ..Difference::default()
+                })]);
             }
             let name = &function.name;
-            self.reporter.send_once(name, || Event::Note(format!("{name} describes this machine: {what} was {recorded}, and is {replayed}")));
+            self.reporter.send_once(name, || {
+                Event::Note(format!("{name} describes this machine: {what} was {recorded}, and is {replayed}"))
+            });
         }
     }
 
@@ -279,17 +334,27 @@ impl Engine {
         let call = issued.entry.call();
         let mut results = Vec::new();
         if !issued.requests.is_empty() {
-            Model::builtin().for_each_action(issued.function, &issued.arguments.bytes, &OwnMemory, &|_| 1, &mut |_, action| {
-                results.extend(if let Action::Allocates { address, .. } = action { Some(address) } else { None });
-            });
+            Model::builtin().for_each_action(
+                issued.function,
+                &issued.arguments.bytes,
+                &OwnMemory,
+                &|_| 1,
+                &mut |_, action| {
+                    results.extend(if let Action::Allocates { address, .. } = action { Some(address) } else { None });
+                },
+            );
         }
         let mut allocations = issued.requests.drain(..).zip(results);
         for step in &issued.steps {
-            let live = |address: u64, size: u64| self.memory.addresses.live(address).map(|start| start..start.saturating_add(size)).unwrap_or_default();
+            let live = |address: u64, size: u64| {
+                self.memory.addresses.live(address).map(|start| start..start.saturating_add(size)).unwrap_or_default()
+            };
             match step.action {
                 Action::Allocates { .. } => {
                     let stream = self.live_stream(step);
-                    allocations.next().map_or(Ok(()), |(request, result)| self.memory.allocated(request, result, stream))?;
+                    allocations
+                        .next()
+                        .map_or(Ok(()), |(request, result)| self.memory.allocated(request, result, stream))?;
                 }
                 Action::Frees { .. } => {
                     for freed in issued.freed.drain(..) {
@@ -302,7 +367,9 @@ impl Engine {
                 Action::Aliases { alias: alias @ 1.., address } => {
                     if let Some(Mapping { recorded, on_device, .. }) = self.memory.addresses.find(address).cloned() {
                         let start = alias.wrapping_sub(address - recorded.start);
-                        self.memory.addresses.move_for_kernels(start..start.saturating_add(recorded.end - recorded.start), on_device);
+                        self.memory
+                            .addresses
+                            .move_for_kernels(start..start.saturating_add(recorded.end - recorded.start), on_device);
                     }
                 }
                 Action::CreatesMemory { handle } => self.memory.filler.created(handle),
@@ -317,7 +384,10 @@ impl Engine {
                 Action::EnablesPeer { device } => self.memory.enable_peer(self.device(step), device as u32),
                 Action::ResetsDevice => self.memory.reset(self.device(step)),
                 Action::LoadsModule { module } => {
-                    let ids = call.inputs.iter().filter_map(|block| if let Content::Code(id) = block.content { Some(id) } else { None });
+                    let ids = call
+                        .inputs
+                        .iter()
+                        .filter_map(|block| if let Content::Code(id) = block.content { Some(id) } else { None });
                     ids.for_each(|id| self.code.loaded(module, id));
                 }
                 Action::UnloadsModule { module } => self.code.unloaded(module),

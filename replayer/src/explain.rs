@@ -45,15 +45,22 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
         };
         for block in call.inputs.iter() {
             if let Content::KernelArgs(args) = block.content {
-                handed.entry(call.seq).or_default().extend(args.windows(8).filter_map(|bytes| allocations.find(word(bytes))).map(|found| found.address));
+                handed.entry(call.seq).or_default().extend(
+                    args.windows(8).filter_map(|bytes| allocations.find(word(bytes))).map(|found| found.address),
+                );
             }
         }
         for step in steps {
             follower.for_each_running(step, &call, &mut |action, described_by| match action {
                 Action::Launches { .. } => {
-                    last_kernels.extend(handed.get(&described_by).into_iter().flatten().map(|&start| (start, (call.seq, described_by))));
+                    last_kernels.extend(
+                        handed.get(&described_by).into_iter().flatten().map(|&start| (start, (call.seq, described_by))),
+                    );
                     // Kernels write to host memory with no copy.
-                    if let Some(shared) = allocations.find(address).filter(|found| last_kernels.get(&found.address) == Some(&(call.seq, described_by))) {
+                    if let Some(shared) = allocations
+                        .find(address)
+                        .filter(|found| last_kernels.get(&found.address) == Some(&(call.seq, described_by)))
+                    {
                         place(Some(shared), address, &last_kernels);
                         (fetched_by, symbol_copy, bytes.offset) = (seen, None, address - shared.address);
                     }
@@ -61,7 +68,8 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
                 Action::Copies(transfer) => {
                     if let Some((offset, source)) = source_of(&transfer, address) {
                         place(allocations.find(source), source, &last_kernels);
-                        (fetched_by, symbol_copy, bytes.offset) = (call.seq, (transfer.src.base == 0).then_some(described_by), offset);
+                        (fetched_by, symbol_copy, bytes.offset) =
+                            (call.seq, (transfer.src.base == 0).then_some(described_by), offset);
                     }
                 }
                 _ => {}
@@ -72,14 +80,17 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
         }
         call.seq != seen
     })?;
-    if let Some(name) = symbol_copy.map(|seq| with_call(trace, seq, |call| symbol_name(trace, &call))).transpose()?.flatten() {
+    if let Some(name) =
+        symbol_copy.map(|seq| with_call(trace, seq, |call| symbol_name(trace, &call))).transpose()?.flatten()
+    {
         bytes.buffer = name;
     }
     if bytes.buffer.is_empty() {
         (bytes.buffer, bytes.buffer_offset) = ("host memory".into(), address);
     }
     if let Some((seq, described_by)) = kernel {
-        (bytes.last_kernel_seq, bytes.last_kernel) = (Some(seq), with_call(trace, described_by, |call| symbol_name(trace, &call))?);
+        (bytes.last_kernel_seq, bytes.last_kernel) =
+            (Some(seq), with_call(trace, described_by, |call| symbol_name(trace, &call))?);
     }
     Ok(fetched_by)
 }
@@ -94,7 +105,9 @@ fn source_of(transfer: &Transfer, address: u64) -> Option<(u64, u64)> {
         })
     };
     (transfer.dst.base != 0 && transfer.dst.span().contains(&address)).then_some(())?;
-    let offset = before(&transfer.dst).find(|(_, run)| run.contains(&address)).map(|(passed, run)| passed + (address - run.start))?;
+    let offset = before(&transfer.dst)
+        .find(|(_, run)| run.contains(&address))
+        .map(|(passed, run)| passed + (address - run.start))?;
     let (passed, run) = before(&transfer.src).find(|(passed, run)| offset < passed + (run.end - run.start))?;
     Some((offset, run.start + (offset - passed)))
 }

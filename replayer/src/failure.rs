@@ -60,7 +60,10 @@ impl Failure {
     }
 
     pub fn hang(&self) -> Option<&Unfinished> {
-        self.unfinished.iter().filter(|call| self.crash.is_none() && call.waited_ns >= MIN_HANG_NS).max_by_key(|call| call.waited_ns)
+        self.unfinished
+            .iter()
+            .filter(|call| self.crash.is_none() && call.waited_ns >= MIN_HANG_NS)
+            .max_by_key(|call| call.waited_ns)
     }
 }
 
@@ -79,16 +82,21 @@ impl FailureFinder {
         if failure.fault.is_some() {
             return;
         }
-        let reads_back = call.outputs().iter().any(|block| matches!(block.content, Content::ReadBack(_) | Content::Changed(_)));
+        let reads_back =
+            call.outputs().iter().any(|block| matches!(block.content, Content::ReadBack(_) | Content::Changed(_)));
         let reports_old_error = entry.function().is_some_and(|function| function.traits.reports_last_error);
         match entry.status() {
-            None if call.exit.is_none() => {
-                failure.unfinished.push(Unfinished { seq: call.seq, name: name(), waited_ns: trace.duration_ns().saturating_sub(call.start_ns) })
-            }
+            None if call.exit.is_none() => failure.unfinished.push(Unfinished {
+                seq: call.seq,
+                name: name(),
+                waited_ns: trace.duration_ns().saturating_sub(call.start_ns),
+            }),
             Some(0) if reads_back => failure.last_error = None,
             None | Some(0 | NOT_READY) => {}
             Some(status) if is_gpu_fault(status) => failure.fault = Some((call.seq, status)),
-            Some(status) if !reports_old_error || failure.last_error.is_none() => failure.last_error = Some((call.seq, name(), status)),
+            Some(status) if !reports_old_error || failure.last_error.is_none() => {
+                failure.last_error = Some((call.seq, name(), status))
+            }
             Some(_) => {}
         }
         for step in steps.iter().filter(|step| step.runs()) {
@@ -124,7 +132,10 @@ impl FailureFinder {
         Failure {
             crash: signal.filter(|&signal| is_crash(signal)),
             first_suspect: self.unproven.into_values().min(),
-            last_error: self.failure.last_error.filter(|_| outcome.is_some_and(|outcome| outcome != Outcome::Exited(0))),
+            last_error: self
+                .failure
+                .last_error
+                .filter(|_| outcome.is_some_and(|outcome| outcome != Outcome::Exited(0))),
             ..self.failure
         }
     }

@@ -34,7 +34,10 @@ impl Fences {
             _ = unsafe { runtime.check("hipEventCreateWithFlags", &[place(&mut event), EVENT_DISABLE_TIMING]) };
             event
         };
-        let event = *self.events.entry((stream.recorded, stream.device)).or_insert_with(|| runtime.aside(stream.device, create));
+        let event = *self
+            .events
+            .entry((stream.recorded, stream.device))
+            .or_insert_with(|| runtime.aside(stream.device, create));
         // SAFETY: both handles are HIP's own. It fails only after a GPU fault, which the next replayed call reports.
         _ = unsafe { runtime.check("hipEventRecord", &[event, stream.handle]) };
         event
@@ -44,7 +47,9 @@ impl Fences {
     pub fn are_passed(&self) -> bool {
         let (runtime, events) = (self.runtime, self.events.values().copied().collect::<Vec<_>>());
         // SAFETY: the events are HIP's own.
-        let is_pending = move |&event: &u64| matches!(unsafe { runtime.check("hipEventQuery", &[event]) }, Err(Refused { status: NOT_READY, .. }));
+        let is_pending = move |&event: &u64| {
+            matches!(unsafe { runtime.check("hipEventQuery", &[event]) }, Err(Refused { status: NOT_READY, .. }))
+        };
         runtime.aside(0, move || !events.iter().any(is_pending))
     }
 }

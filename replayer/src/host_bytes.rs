@@ -94,14 +94,18 @@ impl HostBytes {
                 Content::ReadBack(data) => self.read_back(&block, data, setting)?,
                 Content::Watched(len) => {
                     let expected = setting.memory(&(block.address..block.address + len))?.to_vec();
-                    self.watched.insert(block.address, Watched { expected, is_busy: true, guessed_at: None, unsettled_at: None });
+                    self.watched.insert(
+                        block.address,
+                        Watched { expected, is_busy: false, guessed_at: None, unsettled_at: None },
+                    );
                 }
                 Content::Given => given = Some(block.address),
                 Content::Changed(data) => {
                     let (new, memory) = (setting.translated(block.address, data)?, setting.memory(&block.range())?);
                     let start = self.find(&block.range()).map(|(start, _)| start);
                     let is_given = start.is_some() && start == given;
-                    let has_settled = is_given && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
+                    let has_settled = is_given
+                        && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
                     if !has_waited && !has_settled && *memory != *new {
                         is_stalled = !self.wait_for_gpu(&new, memory, setting);
                         has_waited = *memory != *new;
@@ -113,7 +117,8 @@ impl HostBytes {
                 Content::Settled => self.settle(block.address, setting)?,
                 _ => continue,
             }
-            self.level_at = if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
+            self.level_at =
+                if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
         }
         Ok(())
     }
@@ -124,14 +129,20 @@ impl HostBytes {
             // Only what the CPU changed is put back, so that a wrong result next to it is still found.
             Some((start, watched)) => {
                 let expected = &mut watched.expected[(block.address - start) as usize..];
-                for ((byte, expected), new) in memory.iter_mut().zip(expected).zip(setting.translated(block.address, data)?) {
+                for ((byte, expected), new) in
+                    memory.iter_mut().zip(expected).zip(setting.translated(block.address, data)?)
+                {
                     if std::mem::replace(expected, new) != new {
                         *byte = new;
                     }
                 }
             }
-            None if setting.addresses.anything_moved() => memory.copy_from_slice(&setting.translated(block.address, data)?),
-            None => setting.blobs.for_each_piece(data, |offset, piece| memory[offset as usize..][..piece.len()].copy_from_slice(piece))?,
+            None if setting.addresses.anything_moved() => {
+                memory.copy_from_slice(&setting.translated(block.address, data)?)
+            }
+            None => setting.blobs.for_each_piece(data, |offset, piece| {
+                memory[offset as usize..][..piece.len()].copy_from_slice(piece)
+            })?,
         }
         Ok(())
     }
@@ -140,7 +151,9 @@ impl HostBytes {
         let (memory, addresses) = (setting.memory(&block.range())?, setting.addresses);
         let moved = |pointer| addresses.moved(pointer);
         let mut comparison = Comparison::new(Some(self.fill), self.tolerance, &moved);
-        setting.blobs.for_each_piece(data, |offset, piece| comparison.feed(block.address + offset, piece, &memory[offset as usize..][..piece.len()]))?;
+        setting.blobs.for_each_piece(data, |offset, piece| {
+            comparison.feed(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
+        })?;
         self.count(comparison.checked());
         self.judge(comparison, setting.seq);
         Ok(())
@@ -153,8 +166,19 @@ impl HostBytes {
     fn judge(&self, comparison: Comparison, seq: Seq) {
         let difference = |Tally { count, first }| {
             first.map(|first| {
-                let bytes = Some(ByteDifference { host_address: first.address, differing_bytes: count, ..ByteDifference::default() });
-                Difference { seq, what: "bytes".into(), recorded: first.recorded, replayed: first.replayed, bytes, ..Difference::default() }
+                let bytes = Some(ByteDifference {
+                    host_address: first.address,
+                    differing_bytes: count,
+                    ..ByteDifference::default()
+                });
+                Difference {
+                    seq,
+                    what: "bytes".into(),
+                    recorded: first.recorded,
+                    replayed: first.replayed,
+                    bytes,
+                    ..Difference::default()
+                }
             })
         };
         if let Some(difference) = difference(comparison.different) {
@@ -167,7 +191,9 @@ impl HostBytes {
 
     /// Waits until the GPU has written `new`, or has nothing left to do. Returns false if it seems to be waiting itself.
     fn wait_for_gpu(&self, new: &[u8], memory: &[u8], setting: &Setting) -> bool {
-        let deadline = Instant::now() + MIN_PATIENCE + Duration::from_nanos(setting.time.saturating_sub(self.level_at)).saturating_mul(10);
+        let deadline = Instant::now()
+            + MIN_PATIENCE
+            + Duration::from_nanos(setting.time.saturating_sub(self.level_at)).saturating_mul(10);
         while std::hint::black_box(memory) != new && !setting.fences.are_passed() {
             if Instant::now() > deadline {
                 return false;
@@ -184,12 +210,16 @@ impl HostBytes {
             return match *memory == *new {
                 true => self.count(new.len() as u64),
                 false => reporter.send_once("unwaited", || {
-                    Event::Doubt(format!("call {seq} frees the target of a copy that nothing waited for, and it held other bytes then"))
+                    Event::Doubt(format!(
+                        "call {seq} frees the target of a copy that nothing waited for, and it held other bytes then"
+                    ))
                 }),
             };
         };
         let (mut checked, mut put_back) = (0, false);
-        for ((byte, expected), &new) in memory.iter_mut().zip(&mut watched.expected[(block.address - start) as usize..]).zip(new) {
+        for ((byte, expected), &new) in
+            memory.iter_mut().zip(&mut watched.expected[(block.address - start) as usize..]).zip(new)
+        {
             match std::mem::replace(expected, new) {
                 old if old == new => {}
                 _ if *byte == new => checked += 1,
@@ -228,7 +258,8 @@ impl HostBytes {
         }
         for (&start, watched) in &mut self.watched {
             watched.is_busy = true;
-            watched.guessed_at = watched.guessed_at.filter(|_| !was_handed(start..start + watched.expected.len() as u64));
+            watched.guessed_at =
+                watched.guessed_at.filter(|_| !was_handed(start..start + watched.expected.len() as u64));
         }
     }
 

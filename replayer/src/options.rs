@@ -57,7 +57,8 @@ impl Tolerance {
     /// The limit is absolute below 1, and relative above.
     pub fn allows(&self, recorded: &[u8], replayed: &[u8]) -> bool {
         let (a, b) = (self.value(recorded), self.value(replayed));
-        recorded.len() == self.size() && (a.is_nan() && b.is_nan() || a.is_finite() && (a - b).abs() <= self.limit * a.abs().max(1.0))
+        recorded.len() == self.size()
+            && (a.is_nan() && b.is_nan() || a.is_finite() && (a - b).abs() <= self.limit * a.abs().max(1.0))
     }
 }
 
@@ -89,7 +90,11 @@ impl DeviceMap {
     pub fn order(&self, recorded_count: u32) -> Option<Vec<u32>> {
         let last = *self.0.keys().next_back()?;
         let mut unnamed = (0..).filter(|device| !self.0.values().any(|named| named == device));
-        Some((0..recorded_count.max(last + 1)).filter_map(|device| self.0.get(&device).copied().or_else(|| unnamed.next())).collect())
+        Some(
+            (0..recorded_count.max(last + 1))
+                .filter_map(|device| self.0.get(&device).copied().or_else(|| unnamed.next()))
+                .collect(),
+        )
     }
 }
 
@@ -100,9 +105,13 @@ impl FromStr for DeviceMap {
         let mut map = BTreeMap::new();
         for pair in text.split(',') {
             let (recorded, here) = pair.split_once(['=', ':']).context("give pairs of devices, as in 0=1,1=0")?;
-            let [recorded, here] = [recorded, here].map(|n| n.trim().parse::<u8>().with_context(|| format!("{n} is not a device's number")));
+            let [recorded, here] = [recorded, here]
+                .map(|n| n.trim().parse::<u8>().with_context(|| format!("{n} is not a device's number")));
             let (recorded, here) = (u32::from(recorded?), u32::from(here?));
-            ensure!(!map.values().any(|&taken| taken == here), "device {here} is given twice: each recorded device needs its own");
+            ensure!(
+                !map.values().any(|&taken| taken == here),
+                "device {here} is given twice: each recorded device needs its own"
+            );
             ensure!(map.insert(recorded, here).is_none(), "recorded device {recorded} is given twice");
         }
         Ok(Self(map))

@@ -35,12 +35,17 @@ impl Checker<'_> {
     pub fn argument(&mut self, path: &dyn Fn() -> String, recorded: Value, live: Value) {
         let Role::Points { direction, .. } = recorded.role() else { return };
         let Some(block) = self.outputs.pointee(recorded.word()).filter(|_| *direction != Direction::In) else { return };
-        let Some(live_block) = live.pointee_size(&OwnMemory).and_then(|size| OwnMemory.read(live.word(), size)) else { return };
+        let Some(live_block) = live.pointee_size(&OwnMemory).and_then(|size| OwnMemory.read(live.word(), size)) else {
+            return;
+        };
         if matches!(recorded.ty, Type::Pointer { to, .. } if **to == Type::Char) {
             let variation = recorded.pointees(&[0]).next().map_or(Variation::Exact, |element| element.variation);
             return self.text(path, block, live_block, variation);
         }
-        recorded.pointees(block).zip(live.pointees(live_block)).for_each(|(recorded, live)| self.value(path, recorded, live));
+        recorded
+            .pointees(block)
+            .zip(live.pointees(live_block))
+            .for_each(|(recorded, live)| self.value(path, recorded, live));
     }
 
     pub fn value(&mut self, path: &dyn Fn() -> String, recorded: Value, live: Value) {
@@ -52,7 +57,12 @@ impl Checker<'_> {
             (_, Role::Text) if live.word() != 0 => {
                 // SAFETY: the runtime has returned a string.
                 let replayed = unsafe { CStr::from_ptr(live.word() as *const _) }.to_bytes();
-                self.text(path, self.outputs.pointee(recorded.word()).unwrap_or_default(), replayed, recorded.variation);
+                self.text(
+                    path,
+                    self.outputs.pointee(recorded.word()).unwrap_or_default(),
+                    replayed,
+                    recorded.variation,
+                );
             }
             (Type::Handle(_) | Type::Pointer { .. } | Type::Callback, _) => {}
             (ty, _) if recorded.bytes == live.bytes && recorded.model.is_plain(ty) => {}
@@ -64,14 +74,19 @@ impl Checker<'_> {
                     }
                 }
             }
-            (Type::Array { of, .. }, _) if **of == Type::Char => self.text(path, recorded.bytes, live.bytes, recorded.variation),
-            (Type::Array { .. }, _) => recorded.elements().zip(live.elements()).for_each(|(recorded, live)| self.value(path, recorded, live)),
+            (Type::Array { of, .. }, _) if **of == Type::Char => {
+                self.text(path, recorded.bytes, live.bytes, recorded.variation)
+            }
+            (Type::Array { .. }, _) => {
+                recorded.elements().zip(live.elements()).for_each(|(recorded, live)| self.value(path, recorded, live))
+            }
             _ => self.mismatch(path, scalar(recorded), scalar(live), recorded.variation),
         }
     }
 
     fn text(&mut self, path: &dyn Fn() -> String, recorded: &[u8], live: &[u8], variation: Variation) {
-        let [recorded, live] = [recorded, live].map(|bytes| bytes.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii().to_string());
+        let [recorded, live] = [recorded, live]
+            .map(|bytes| bytes.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii().to_string());
         self.mismatch(path, recorded, live, variation);
     }
 

@@ -31,7 +31,8 @@ impl Plan {
             if !entry.is_host_function() {
                 plan.last_calls.insert(call.thread, call.seq);
             }
-            let device = steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
+            let device =
+                steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
             let succeeded = entry.status() == Some(0);
             plan.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {
                 Action::SetsDevice { device } => device as u32,
@@ -39,7 +40,9 @@ impl Plan {
             }));
             for block in call.inputs.iter().chain(call.outputs().iter()) {
                 match block.content {
-                    Content::Symbol(id) if succeeded => plan.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device))),
+                    Content::Symbol(id) if succeeded => {
+                        plan.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device)))
+                    }
                     Content::Code(id) if succeeded => _ = plan.code.insert((id, device)),
                     Content::Changed(_) => plan.needs_fences = true,
                     _ => {}

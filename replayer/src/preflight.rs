@@ -33,22 +33,37 @@ impl Machine {
     /// What makes a replay here pointless, and what to do about it.
     pub fn obstacles(&self, trace: &Trace, recorded: &Process, plan: &Plan) -> Vec<String> {
         if self.devices.is_empty() && !recorded.devices.is_empty() {
-            return vec!["HIP finds no GPU on this machine: check the driver, access to /dev/kfd, and HIP_VISIBLE_DEVICES".into()];
+            return vec![
+                "HIP finds no GPU on this machine: check the driver, access to /dev/kfd, and HIP_VISIBLE_DEVICES"
+                    .into(),
+            ];
         }
-        if let Some(&highest) = plan.devices.last().filter(|&&highest| highest as usize >= self.devices.len() && !recorded.devices.is_empty()) {
+        if let Some(&highest) = plan
+            .devices
+            .last()
+            .filter(|&&highest| highest as usize >= self.devices.len() && !recorded.devices.is_empty())
+        {
             let count = self.devices.len();
-            return vec![format!("the program used device {highest}, and this machine has {count}: replay it on one with more GPUs")];
+            return vec![format!(
+                "the program used device {highest}, and this machine has {count}: replay it on one with more GPUs"
+            )];
         }
         let mut obstacles = BTreeSet::new();
         for (code, device) in &plan.code {
-            let (Some(code), Some(here)) = (trace.facts.codes.get(code), self.devices.get(*device as usize)) else { continue };
+            let (Some(code), Some(here)) = (trace.facts.codes.get(code), self.devices.get(*device as usize)) else {
+                continue;
+            };
             let fits = |device: &Device| code.targets.iter().any(|target| runs_on(target, &device.target));
             if !fits(here) && recorded.devices.get(*device as usize).is_some_and(fits) {
                 let advice = match recorded.environment.get("HSA_OVERRIDE_GFX_VERSION") {
                     Some(value) => format!("set HSA_OVERRIDE_GFX_VERSION={value}, as the recording did"),
                     None => format!("replay it on such a GPU, or record a build with --offload-arch={}", here.target),
                 };
-                obstacles.insert(format!("the recorded code is for {}, and device {device} is a {}: {advice}", code.targets.join(", "), here.target));
+                obstacles.insert(format!(
+                    "the recorded code is for {}, and device {device} is a {}: {advice}",
+                    code.targets.join(", "),
+                    here.target
+                ));
             }
         }
         obstacles.into_iter().collect()
@@ -61,14 +76,24 @@ impl Machine {
             notes.push(format!("recorded with HIP {version}, replayed with {}", self.hip_version));
         }
         for &index in &plan.devices {
-            let Some((there, here)) = recorded.devices.get(index as usize).zip(self.devices.get(index as usize)) else { continue };
+            let Some((there, here)) = recorded.devices.get(index as usize).zip(self.devices.get(index as usize)) else {
+                continue;
+            };
             let model = |device: &Device| format!("{} ({}, {} CUs)", device.name, device.target, device.compute_units);
             if model(there) != model(here) {
-                notes.push(format!("device {index} was a {}, and is a {}: rounding may differ, see --tolerance", model(there), model(here)));
+                notes.push(format!(
+                    "device {index} was a {}, and is a {}: rounding may differ, see --tolerance",
+                    model(there),
+                    model(here)
+                ));
             }
             let needed = plan.memory.peak(index);
             if needed > here.memory {
-                notes.push(format!("the program held {} MiB on device {index}, which has {} MiB here", needed >> 20, here.memory >> 20));
+                notes.push(format!(
+                    "the program held {} MiB on device {index}, which has {} MiB here",
+                    needed >> 20,
+                    here.memory >> 20
+                ));
             }
         }
         notes.extend(changed_variables(&recorded.environment));
@@ -78,10 +103,15 @@ impl Machine {
 
 /// A trace's variables are never set for the user: some name libraries to load.
 fn changed_variables(recorded: &BTreeMap<String, String>) -> Option<String> {
-    let here: BTreeMap<_, _> = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())).collect();
+    let here: BTreeMap<_, _> = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
+        .collect();
     let names: BTreeSet<_> = recorded.keys().chain(here.keys().filter(|name| is_rocm_variable(name))).collect();
     let show = |value: Option<&String>| value.map_or("unset".into(), |value| format!("{value:?}"));
-    let differing = names.into_iter().filter(|name| !name.ends_with("VISIBLE_DEVICES") && recorded.get(*name) != here.get(*name));
-    let changes: Vec<_> = differing.map(|name| format!("{name} was {}, and is {}", show(recorded.get(name)), show(here.get(name)))).collect();
+    let differing =
+        names.into_iter().filter(|name| !name.ends_with("VISIBLE_DEVICES") && recorded.get(*name) != here.get(*name));
+    let changes: Vec<_> = differing
+        .map(|name| format!("{name} was {}, and is {}", show(recorded.get(name)), show(here.get(name))))
+        .collect();
     (!changes.is_empty()).then(|| format!("ROCm's variables differ: {}", changes.join("; ")))
 }

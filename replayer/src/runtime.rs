@@ -55,9 +55,12 @@ pub fn place<T>(value: &mut T) -> u64 {
 impl Runtime {
     /// Prefers the recorded major version. No path from the trace is used.
     pub fn open(chosen: Option<&Path>, recorded_major: Option<u32>) -> Result<&'static Self> {
-        let suffixes = recorded_major.map(|major| format!(".{major}")).into_iter().chain(["", ".7", ".6"].map(String::from));
+        let suffixes =
+            recorded_major.map(|major| format!(".{major}")).into_iter().chain(["", ".7", ".6"].map(String::from));
         let rocm = std::env::var_os("ROCM_PATH").map_or("/opt/rocm".into(), PathBuf::from);
-        let usual = suffixes.flat_map(|suffix| [PathBuf::new(), rocm.join("lib")].map(|folder| folder.join(format!("libamdhip64.so{suffix}"))));
+        let usual = suffixes.flat_map(|suffix| {
+            [PathBuf::new(), rocm.join("lib")].map(|folder| folder.join(format!("libamdhip64.so{suffix}")))
+        });
         // SAFETY: loading HIP runs its constructors, which is what any program that uses it does.
         let open = |path: &Path| unsafe { unix::Library::open(Some(path), unix::RTLD_NOW | unix::RTLD_GLOBAL) };
         let library = match chosen {
@@ -112,7 +115,9 @@ impl Runtime {
             let (sender, receiver) = mpsc::channel::<Errand>();
             std::thread::spawn(move || {
                 // SAFETY: the mode's place is valid.
-                _ = unsafe { self.check("hipThreadExchangeStreamCaptureMode", &[place(&mut { CAPTURE_MODE_RELAXED })]) };
+                _ = unsafe {
+                    self.check("hipThreadExchangeStreamCaptureMode", &[place(&mut { CAPTURE_MODE_RELAXED })])
+                };
                 receiver.into_iter().for_each(|errand| errand());
             });
             sender

@@ -70,7 +70,8 @@ impl<'a> Schedule<'a> {
     pub fn new(trace: &'a Trace, process: ProcessId) -> Result<Self> {
         let functions = trace.model.functions.iter().map(|function| know(function, &trace.model)).collect();
         let (chunk, enclosing, turns) = Default::default();
-        let mut schedule = Self { trace, process, functions, chunk, next_chunk: 0, next_index: 0, enclosing, turns, horizon: 0 };
+        let mut schedule =
+            Self { trace, process, functions, chunk, next_chunk: 0, next_index: 0, enclosing, turns, horizon: 0 };
         schedule.refill()?;
         Ok(schedule)
     }
@@ -105,7 +106,9 @@ impl<'a> Schedule<'a> {
     fn admit(&mut self, index: usize) {
         let call = self.chunk.call(index);
         self.horizon = call.start_ns;
-        if self.trace.facts.threads[call.thread.index()].process != self.process || self.trace.model[call.function].library != Library::Hip {
+        if self.trace.facts.threads[call.thread.index()].process != self.process
+            || self.trace.model[call.function].library != Library::Hip
+        {
             if self.enclosing.get(&call.thread).is_some_and(|&depth| depth >= call.depth) {
                 self.enclosing.remove(&call.thread);
             }
@@ -188,7 +191,11 @@ impl Follower {
 }
 
 /// Visits each call of a process as it starts, before the state takes it in. Stops when `visit` returns false.
-pub fn walk(trace: &Trace, process: ProcessId, mut visit: impl FnMut(&Follower, &Entry, &[Step]) -> bool) -> Result<()> {
+pub fn walk(
+    trace: &Trace,
+    process: ProcessId,
+    mut visit: impl FnMut(&Follower, &Entry, &[Step]) -> bool,
+) -> Result<()> {
     let (mut schedule, mut follower) = (Schedule::new(trace, process)?, Follower::default());
     while let Some(Turn { entry, is_start, .. }) = schedule.take()? {
         if is_start {

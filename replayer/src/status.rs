@@ -26,7 +26,14 @@ pub fn name(status: u64) -> String {
 
 impl Statuses {
     /// `recorded` is `None` for a call that never returned. `drain` waits for the GPU, and gives the status of that.
-    pub fn judge(&self, seq: Seq, function: &Function, recorded: Option<u64>, replayed: u64, drain: impl FnOnce() -> u64) -> Judgement {
+    pub fn judge(
+        &self,
+        seq: Seq,
+        function: &Function,
+        recorded: Option<u64>,
+        replayed: u64,
+        drain: impl FnOnce() -> u64,
+    ) -> Judgement {
         // A fault shows at whichever call comes after it, so here it may be still to come.
         let replayed = if recorded.is_some_and(is_gpu_fault) && !is_gpu_fault(replayed) { drain() } else { replayed };
         let call = format!("call {seq} ({})", function.name);
@@ -37,18 +44,32 @@ impl Statuses {
         };
         let with_doubt = |doubt| Judgement::Final(vec![Event::Doubt(doubt), differs(recorded)]);
         match recorded {
-            _ if is_gpu_fault(replayed) => Judgement::Final(vec![self.fault(seq, replayed).unwrap_or_else(|| differs(recorded))]),
+            _ if is_gpu_fault(replayed) => {
+                Judgement::Final(vec![self.fault(seq, replayed).unwrap_or_else(|| differs(recorded))])
+            }
             Some(recorded) if recorded == replayed => Judgement::Same,
             None => Judgement::Excused(None),
-            Some(recorded) if (traits.polls || traits.reports_last_error) && [recorded, replayed].contains(&NOT_READY) => Judgement::Excused(None),
-            Some(recorded) if traits.describes_machine => {
-                Judgement::Excused(Some(Event::Note(format!("{call} gave {} there, and {} here", name(recorded), name(replayed)))))
+            Some(recorded)
+                if (traits.polls || traits.reports_last_error) && [recorded, replayed].contains(&NOT_READY) =>
+            {
+                Judgement::Excused(None)
             }
-            Some(_) if let (true, Some((there, here))) = (traits.reports_last_error, &self.other_rules) => Judgement::Excused(Some(Event::Doubt(
-                format!("{call} gives another status: HIP {there} and {here} differ in whether a call that succeeds clears the last error"),
-            ))),
-            Some(OUT_OF_MEMORY) => with_doubt(format!("{call} ran out of memory there and not here: replay it on a GPU with as little free memory")),
-            Some(_) if replayed == OUT_OF_MEMORY => with_doubt(format!("{call} runs out of memory here: replay it on a GPU with more free memory")),
+            Some(recorded) if traits.describes_machine => Judgement::Excused(Some(Event::Note(format!(
+                "{call} gave {} there, and {} here",
+                name(recorded),
+                name(replayed)
+            )))),
+            Some(_) if let (true, Some((there, here))) = (traits.reports_last_error, &self.other_rules) => {
+                Judgement::Excused(Some(Event::Doubt(format!(
+                    "{call} gives another status: HIP {there} and {here} differ in whether a call that succeeds clears the last error"
+                ))))
+            }
+            Some(OUT_OF_MEMORY) => with_doubt(format!(
+                "{call} ran out of memory there and not here: replay it on a GPU with as little free memory"
+            )),
+            Some(_) if replayed == OUT_OF_MEMORY => {
+                with_doubt(format!("{call} runs out of memory here: replay it on a GPU with more free memory"))
+            }
             Some(_) => Judgement::Final(vec![differs(recorded)]),
         }
     }
@@ -56,6 +77,9 @@ impl Statuses {
     /// The event for a GPU fault that shows at `seq`, if it is the recorded one.
     pub fn fault(&self, seq: Seq, status: u64) -> Option<Event> {
         let first = self.failure.first_suspect.filter(|_| self.failure.explains_fault(seq, Some(status)))?;
-        Some(Event::Reproduced(format!("the GPU faulted again with {}, in work queued from call {first} on", name(status))))
+        Some(Event::Reproduced(format!(
+            "the GPU faulted again with {}, in work queued from call {first} on",
+            name(status)
+        )))
     }
 }

@@ -35,14 +35,20 @@ struct Worker {
 }
 
 /// Runs the jobs at the same time. `start` makes the command that runs [`crate::work`] on its next argument.
-pub fn supervise(jobs: &[Job], start: &dyn Fn(&Job) -> Command, show_progress: &mut dyn FnMut(Seq)) -> Result<Vec<Outcome>> {
+pub fn supervise(
+    jobs: &[Job],
+    start: &dyn Fn(&Job) -> Command,
+    show_progress: &mut dyn FnMut(Seq),
+) -> Result<Vec<Outcome>> {
     let file = tempfile::tempfile()?;
     let board = Board::map(&file)?;
     let (sender, receiver) = mpsc::channel();
     let mut workers = Vec::new();
     for job in jobs {
-        let mut child = start(job).arg(serde_json::to_string(job)?).stdin(file.try_clone()?).stdout(Stdio::piped()).spawn()?;
-        let (lines, sender, index) = (BufReader::new(child.stdout.take().expect("piped above")).lines(), sender.clone(), job.worker);
+        let mut child =
+            start(job).arg(serde_json::to_string(job)?).stdin(file.try_clone()?).stdout(Stdio::piped()).spawn()?;
+        let (lines, sender, index) =
+            (BufReader::new(child.stdout.take().expect("piped above")).lines(), sender.clone(), job.worker);
         std::thread::spawn(move || {
             let events = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str::<Event>(&line).ok());
             events.map(Some).chain([None]).for_each(|event| _ = sender.send((index, event)));
@@ -62,7 +68,9 @@ pub fn supervise(jobs: &[Job], start: &dyn Fn(&Job) -> Command, show_progress: &
         }
         let now = (0..jobs.len()).map(|index| board.progress(index).turns.load(Relaxed)).sum();
         // A worker reads the whole trace before it says what it expects, which takes as long as it takes.
-        if std::mem::replace(&mut turns, now) != now || workers.iter().any(|worker| worker.failure.is_none() && !worker.has_ended) {
+        if std::mem::replace(&mut turns, now) != now
+            || workers.iter().any(|worker| worker.failure.is_none() && !worker.has_ended)
+        {
             moved_at = Instant::now();
         }
         for (job, worker) in jobs.iter().zip(&mut workers) {
@@ -99,18 +107,26 @@ impl Worker {
 
     fn check_stall(&mut self, progress: &Progress, still_for: Duration, timeout: Duration) -> Result<()> {
         let Some(failure) = self.failure.as_ref().filter(|_| !self.is_finished) else { return Ok(()) };
-        let is_stuck_as_recorded = progress.stuck_calls.load(Relaxed) > 0 && progress.next_time.load(Relaxed) == u64::MAX;
+        let is_stuck_as_recorded =
+            progress.stuck_calls.load(Relaxed) > 0 && progress.next_time.load(Relaxed) == u64::MAX;
         // Work that was slow in the recording is given time here too.
         let limit = match is_stuck_as_recorded {
             true => timeout.saturating_add(Duration::from_nanos(failure.longest_wait_ns).saturating_mul(3)),
-            false => timeout.saturating_mul(FINISHED_CALL_FACTOR).saturating_add(Duration::from_nanos(failure.longest_stretch_ns).saturating_mul(10)),
+            false => timeout
+                .saturating_mul(FINISHED_CALL_FACTOR)
+                .saturating_add(Duration::from_nanos(failure.longest_stretch_ns).saturating_mul(10)),
         };
         if still_for < limit {
             return Ok(());
         }
         self.events.push(match failure.hang().filter(|_| is_stuck_as_recorded) {
-            Some(call) => Event::Reproduced(format!("call {} ({}) hangs again: no progress for {limit:.0?}", call.seq, call.name)),
-            None => Event::Doubt(format!("no progress for {limit:.0?} at call {}; if the GPU is only slow, raise --timeout", progress.seq())),
+            Some(call) => {
+                Event::Reproduced(format!("call {} ({}) hangs again: no progress for {limit:.0?}", call.seq, call.name))
+            }
+            None => Event::Doubt(format!(
+                "no progress for {limit:.0?} at call {}; if the GPU is only slow, raise --timeout",
+                progress.seq()
+            )),
         });
         self.is_finished = true;
         Ok(self.child.kill()?)
@@ -123,7 +139,9 @@ fn crash(status: ExitStatus, failure: &Failure, progress: &Progress) -> Event {
     match (status.signal(), unfinished) {
         (Some(libc::SIGABRT), _) if failure.explains_fault(seq, None) => {
             let first = failure.first_suspect.unwrap_or_default();
-            Event::Reproduced(format!("the GPU faulted again and the runtime aborted, in work queued from call {first} on"))
+            Event::Reproduced(format!(
+                "the GPU faulted again and the runtime aborted, in work queued from call {first} on"
+            ))
         }
         (Some(signal), Some(call)) if failure.crash == Some(signal) => {
             Event::Reproduced(format!("call {seq} ({}) crashed again with signal {signal}", call.name))

@@ -45,7 +45,8 @@ fn owner(turn: &Turn) -> ThreadId {
 /// Returns when every turn has been taken. Calls that never returned may still be running then.
 pub fn run(engine: Engine, schedule: Schedule<'static>, last_calls: HashMap<ThreadId, Seq>, workers: usize) -> Shared {
     let (threads, hurried) = Default::default();
-    let table = Table { engine, schedule, last_calls, threads, running: None, hurried, workers, main: std::thread::current() };
+    let table =
+        Table { engine, schedule, last_calls, threads, running: None, hurried, workers, main: std::thread::current() };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
     _ = host_functions::ON_IMPATIENCE.set(Box::new(move |id, turns| lock(table).hurry(id, turns)));
     lock(table).pass_on(table);
@@ -65,7 +66,11 @@ impl Table {
         let next = self.schedule.peek();
         self.engine.reporter.progress().next_time.store(next.map_or(u64::MAX, |turn| turn.time), Release);
         match next.map(owner) {
-            Some(id) => self.threads.entry(id).or_insert_with(|| std::thread::spawn(move || serve(table, id)).thread().clone()).unpark(),
+            Some(id) => self
+                .threads
+                .entry(id)
+                .or_insert_with(|| std::thread::spawn(move || serve(table, id)).thread().clone())
+                .unpark(),
             None => self.main.unpark(),
         }
     }
@@ -75,7 +80,8 @@ impl Table {
         let Some(turn) = self.schedule.peek().filter(|turn| owner(turn) == id) else { return Some(Duration::MAX) };
         let reporter = self.engine.reporter;
         let head_start = self.running.and_then(|(_, until)| until.checked_duration_since(Instant::now()));
-        head_start.or((!reporter.board.has_reached(turn.time, reporter.worker, self.workers)).then_some(Duration::from_micros(50)))
+        head_start.or((!reporter.board.has_reached(turn.time, reporter.worker, self.workers))
+            .then_some(Duration::from_micros(50)))
     }
 
     fn take(&mut self) -> Turn {
@@ -103,7 +109,11 @@ impl Table {
     fn next_run(&self, id: u64) -> Result<Option<Entry>> {
         let mut ahead = self.schedule.clone();
         while let Some(Turn { entry, is_start, .. }) = ahead.take()? {
-            if is_start && entry.is_host_function() && word(entry.call().args) == id && !self.hurried.contains(&entry.call().seq) {
+            if is_start
+                && entry.is_host_function()
+                && word(entry.call().args) == id
+                && !self.hurried.contains(&entry.call().seq)
+            {
                 return Ok(Some(entry));
             }
         }

@@ -23,7 +23,13 @@ const NETWORK_LIBRARIES: [&str; 2] = ["librccl", "librocshmem"];
 
 /// `worker` makes the command that runs [`crate::work`] on its next argument. `show_progress` is told the call that
 /// has been reached. An error means that the trace is unreadable.
-pub fn replay(trace: &Trace, path: &Path, options: &Options, worker: &dyn Fn() -> Command, show_progress: &mut dyn FnMut(Seq)) -> Result<Report> {
+pub fn replay(
+    trace: &Trace,
+    path: &Path,
+    options: &Options,
+    worker: &dyn Fn() -> Command,
+    show_progress: &mut dyn FnMut(Seq),
+) -> Result<Report> {
     let survey = Survey::of(trace)?;
     let mut tally = Tally { doubts: survey.doubts, notes: survey.notes, ..Tally::default() };
     let start = |job: &Job| {
@@ -40,7 +46,16 @@ pub fn replay(trace: &Trace, path: &Path, options: &Options, worker: &dyn Fn() -
             for layout in 1..=LAYOUTS {
                 let job = |(worker, &process)| {
                     let (trace, options, workers) = (path.into(), options.clone(), group.len());
-                    Job { trace, options, process, worker, workers, fill, keep_small_blocks, is_last_layout: layout == LAYOUTS }
+                    Job {
+                        trace,
+                        options,
+                        process,
+                        worker,
+                        workers,
+                        fill,
+                        keep_small_blocks,
+                        is_last_layout: layout == LAYOUTS,
+                    }
                 };
                 outcomes = supervise(&group.iter().enumerate().map(job).collect::<Vec<_>>(), &start, show_progress)?;
                 if !any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
@@ -95,31 +110,50 @@ struct Survey {
 
 impl Survey {
     fn of(trace: &Trace) -> Result<Self> {
-        let mut survey = Self { doubts: trace.shortfall().into_iter().chain(trace.facts.gaps.clone()).collect(), ..Self::default() };
+        let mut survey =
+            Self { doubts: trace.shortfall().into_iter().chain(trace.facts.gaps.clone()).collect(), ..Self::default() };
         if trace.header.light {
             survey.doubts.push("the trace holds no buffer contents or code: record it again without --light".into());
             return Ok(survey);
         }
-        let (mut threads, mut functions) = (vec![false; trace.facts.threads.len()], vec![false; trace.model.functions.len()]);
+        let (mut threads, mut functions) =
+            (vec![false; trace.facts.threads.len()], vec![false; trace.model.functions.len()]);
         trace.for_each_call(|call| {
             let function = &trace.model[call.function];
             threads[call.thread.index()] |= function.library == Library::Hip && !function.traits.registers;
             functions[call.function.index()] = true;
             Ok(())
         })?;
-        let processes: BTreeSet<_> = trace.facts.threads.iter().zip(threads).filter(|(_, used)| *used).map(|(thread, _)| thread.process).collect();
+        let processes: BTreeSet<_> = trace
+            .facts
+            .threads
+            .iter()
+            .zip(threads)
+            .filter(|(_, used)| *used)
+            .map(|(thread, _)| thread.process)
+            .collect();
         survey.processes = processes.into_iter().collect();
         let mut libraries = BTreeSet::new();
         for (function, _) in trace.model.functions.iter().zip(functions).filter(|(_, used)| *used) {
             survey.shares_memory |= function.name.starts_with("hipIpcOpen");
             libraries.extend((function.library != Library::Hip).then(|| function.library.name()));
             if !function.declared {
-                survey.doubts.push(format!("{} cannot be replayed: {}", function.name, function.no_replay.as_deref().unwrap_or_default()));
+                survey.doubts.push(format!(
+                    "{} cannot be replayed: {}",
+                    function.name,
+                    function.no_replay.as_deref().unwrap_or_default()
+                ));
             }
         }
-        survey.notes.extend(libraries.iter().map(|name| format!("{name} was not called again: the HIP calls that it made were")));
-        for library in NETWORK_LIBRARIES.iter().filter(|library| trace.facts.callers.iter().any(|path| path.contains(*library))) {
-            survey.doubts.push(format!("the program uses {library}, which brings in data that the trace does not hold"));
+        survey.notes.extend(
+            libraries.iter().map(|name| format!("{name} was not called again: the HIP calls that it made were")),
+        );
+        for library in
+            NETWORK_LIBRARIES.iter().filter(|library| trace.facts.callers.iter().any(|path| path.contains(*library)))
+        {
+            survey
+                .doubts
+                .push(format!("the program uses {library}, which brings in data that the trace does not hold"));
         }
         Ok(survey)
     }
@@ -146,10 +180,22 @@ impl Tally {
             let (slot, difference) = match event {
                 Event::Differs(difference) => (&mut self.difference, difference),
                 Event::Unwritten(difference) => (&mut self.unwritten, difference),
-                Event::Note(text) => { add_new(&mut self.notes, text); continue }
-                Event::Doubt(text) => { add_new(&mut self.doubts, text); continue }
-                Event::Caveat(text) => { add_new(&mut self.caveats, text); continue }
-                Event::Reproduced(text) => { self.failure.get_or_insert(text); continue }
+                Event::Note(text) => {
+                    add_new(&mut self.notes, text);
+                    continue;
+                }
+                Event::Doubt(text) => {
+                    add_new(&mut self.doubts, text);
+                    continue;
+                }
+                Event::Caveat(text) => {
+                    add_new(&mut self.caveats, text);
+                    continue;
+                }
+                Event::Reproduced(text) => {
+                    self.failure.get_or_insert(text);
+                    continue;
+                }
                 Event::Expects(_) | Event::AddressTaken | Event::Finished => continue,
             };
             if slot.as_ref().is_none_or(|first| difference.seq < first.seq) {
@@ -160,8 +206,13 @@ impl Tally {
     }
 
     fn report(self, options: &Options) -> Report {
-        let Self { calls, checked_bytes, doubts: mut causes, caveats, mut notes, difference, unwritten, failure } = self;
-        if difference.is_some() { causes.extend(caveats) } else { notes.extend(caveats) }
+        let Self { calls, checked_bytes, doubts: mut causes, caveats, mut notes, difference, unwritten, failure } =
+            self;
+        if difference.is_some() {
+            causes.extend(caveats)
+        } else {
+            notes.extend(caveats)
+        }
         let unwritten = unwritten.filter(|_| difference.is_none());
         match &unwritten {
             Some(first) if options.ignore_unwritten => notes.push(format!("bytes that nothing wrote were left out, first in call {}", first.seq)),

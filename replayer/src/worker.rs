@@ -124,21 +124,36 @@ fn conclude(engine: &mut Engine) -> Vec<Event> {
         let waited = Duration::from_nanos(hang.waited_ns);
         let took = engine.returned_after.iter().find(|(seq, _)| *seq == hang.seq).map(|(_, took)| *took);
         // A job that was killed in a long but healthy wait takes about as long here.
-        if let Some(took) = took.filter(|took| *took < waited / 4 && hang.waited_ns > 2 * engine.statuses.failure.longest_wait_ns) {
+        if let Some(took) =
+            took.filter(|took| *took < waited / 4 && hang.waited_ns > 2 * engine.statuses.failure.longest_wait_ns)
+        {
             let (recorded, replayed) = (format!("no return after {waited:.1?}"), format!("returned after {took:.1?}"));
-            return vec![Event::Differs(Difference { seq: hang.seq, what: "progress".into(), recorded, replayed, ..Difference::default() })];
+            return vec![Event::Differs(Difference {
+                seq: hang.seq,
+                what: "progress".into(),
+                recorded,
+                replayed,
+                ..Difference::default()
+            })];
         }
     }
     let event = match (crash, unfinished.first(), last_error) {
-        (Some(signal), Some(call), _) => {
-            Event::Doubt(format!("the program crashed with signal {signal} during call {} ({}), which returns here", call.seq, call.name))
+        (Some(signal), Some(call), _) => Event::Doubt(format!(
+            "the program crashed with signal {signal} during call {} ({}), which returns here",
+            call.seq, call.name
+        )),
+        (_, _, Some((seq, name, status))) => {
+            Event::Reproduced(format!("call {seq} ({name}) failed again with {}", status::name(*status)))
         }
-        (_, _, Some((seq, name, status))) => Event::Reproduced(format!("call {seq} ({name}) failed again with {}", status::name(*status))),
         (Some(libc::SIGABRT), None, _) if first_suspect.is_some() => {
             Event::Doubt("the program aborted while GPU work was outstanding, and that work does not fail here".into())
         }
-        (Some(signal), None, _) => Event::Note(format!("the program crashed with signal {signal} outside HIP, in code that a trace does not hold")),
-        (None, Some(call), _) => Event::Note(format!("the program ended during call {} ({}), which returns here", call.seq, call.name)),
+        (Some(signal), None, _) => Event::Note(format!(
+            "the program crashed with signal {signal} outside HIP, in code that a trace does not hold"
+        )),
+        (None, Some(call), _) => {
+            Event::Note(format!("the program ended during call {} ({}), which returns here", call.seq, call.name))
+        }
         (None, None, None) => return Vec::new(),
     };
     vec![event]

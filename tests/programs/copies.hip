@@ -1,6 +1,6 @@
 // One-dimensional copies in every direction, small and large, and fills of every width.
 // dump: hipMemcpyDtoD(dst=dev2, src=dev1, sizeBytes=256)
-// dump: hipMemsetD16(dest=dev2+0x8, value=4660, count=3)
+// dump: hipMemsetD16(dest=dev2+8, value=4660, count=3)
 // dump: hipHostMalloc(ptr=&pinned1, size=256, flags=hipHostMallocDefault)
 #include "common.h"
 

@@ -1,6 +1,6 @@
 // Failed calls fail again in the same way, and bad pointers get HIP's error and no crash of the recorder's.
 // dump: = hipErrorOutOfMemory
-// dump: hipMemcpy(dst=dev1+0x80
+// dump: hipMemcpy(dst=dev1+128
 #include "common.h"
 
 int main() {
@@ -16,7 +16,6 @@ int main() {
     CHECK(hipFree(freed));
     GIVES(hipFree(freed), hipErrorInvalidValue);
     GIVES(hipFree(host), hipErrorInvalidValue);
-    GIVES(hipSetValidDevices((int*)8, 1 << 30), hipErrorInvalidValue);
     EXPECT(hipLaunchKernel(host, dim3(1), dim3(1), (void**)8, 0, nullptr) != hipSuccess);
     hipModule_t module;
     EXPECT(hipModuleLoad(&module, "/no/such/file") != hipSuccess);

@@ -12,13 +12,15 @@ pub static NATIVE_TARGET: LazyLock<String> = LazyLock::new(|| {
     listed.lines().find(|target| *target != "gfx000").expect("there is a GPU").into()
 });
 
-static COMPILER_VERSION: LazyLock<String> = LazyLock::new(|| Ran::of(Command::new("hipconfig").arg("--version")).succeeded().stdout);
+static COMPILER_VERSION: LazyLock<String> =
+    LazyLock::new(|| Ran::of(Command::new("hipconfig").arg("--version")).succeeded().stdout);
 
 /// `source` is a path in the checkout. The flags come after it, where libraries must.
 pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
     let source = checkout().join(source);
     let mut hasher = DefaultHasher::new();
-    let texts = [source.as_path(), &checkout().join("tests/programs/common.h")].map(|path| std::fs::read(path).unwrap());
+    let texts =
+        [source.as_path(), &checkout().join("tests/programs/common.h")].map(|path| std::fs::read(path).unwrap());
     (compiler, flags, texts, &*COMPILER_VERSION).hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", hasher.finish()));
     let output = folder.join(source.file_stem().unwrap());
@@ -27,16 +29,16 @@ pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
     lock.lock().unwrap();
     if !output.exists() {
         let partial = folder.join("partial");
-        Ran::of(Command::new(compiler).args(["-O2", "-Wno-deprecated-declarations", "-o"]).args([&partial, &source]).args(flags)).succeeded();
+        Ran::of(
+            Command::new(compiler)
+                .args(["-O2", "-Wno-deprecated-declarations", "-o"])
+                .args([&partial, &source])
+                .args(flags),
+        )
+        .succeeded();
         std::fs::rename(partial, &output).unwrap();
     }
     output
-}
-
-/// Builds `tests/programs/NAME.hip` for this machine's GPU.
-pub fn hip_program(name: &str, flags: &[&str]) -> PathBuf {
-    let native = format!("--offload-arch={}", *NATIVE_TARGET);
-    compile("hipcc", &format!("tests/programs/{name}.hip"), &[&[native.as_str()], flags].concat())
 }
 
 /// The installed library of this name, such as `libamdhip64.so`.

@@ -20,10 +20,18 @@ fn plugin_host(flags: &[&str]) -> PathBuf {
 fn check(command: &[&Path], caller: &Path, env: Env) {
     let library = rocm_library("libamdhip64.so");
     let recording = Recording::of(command, &[&[("HIP_LIBRARY", library.to_str().unwrap())], env].concat());
-    assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "there and back\n"), "{}", recording.ran.stderr);
+    assert_eq!(
+        (recording.ran.status, recording.ran.stdout.as_str()),
+        (0, "there and back\n"),
+        "{}",
+        recording.ran.stderr
+    );
     let calls = recording.calls();
     let own = calls.iter().filter(|call| call["depth"] == 0 && call["name"] != "hipGetProcAddress");
-    assert_eq!(own.clone().map(|call| call["name"].as_str().unwrap()).collect::<Vec<_>>(), ["hipMalloc", "hipMemcpy", "hipMemcpy"]);
+    assert_eq!(
+        own.clone().map(|call| call["name"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["hipMalloc", "hipMemcpy", "hipMemcpy"]
+    );
     own.for_each(|call| assert_contains(caller.to_str().unwrap(), call["caller"].as_str().unwrap()));
     assert_eq!(recording.replay(&[], &[]).is("match").json["checked_bytes"], 15);
 }
@@ -79,15 +87,17 @@ fn a_child_of_a_shell() {
     check(&["sh".as_ref(), "-c".as_ref(), "\"$0\"; true".as_ref(), &program], &program, &[]);
 }
 
-/// tests/run builds it, since its bindings need ROCm's headers.
 #[test]
 #[ignore = "needs ROCm"]
 fn rust_on_hip_runtime_sys() {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../rust-client/debug/rust-client");
-    assert!(program.exists(), "build {} first, as tests/run does", checkout().join("examples/rust-client").display());
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rust-client");
+    let build = ["build", "--quiet", "--offline", "--target-dir"];
+    Ran::of(Command::new("cargo").args(build).arg(&target).current_dir(checkout().join("examples/rust-client")))
+        .succeeded();
+    let program = target.join("debug/rust-client");
     let plain = Ran::of(&mut Command::new(&program)).succeeded();
     let recording = Recording::of(&[&program], &[]);
     assert_eq!(recording.ran.stdout, plain.stdout);
-    assert_contains(&recording.read(&["dump"]), "hipMemsetD32Async(dst=dev1+0x40");
+    assert_contains(&recording.read(&["dump"]), "hipMemsetD32Async(dst=dev1+64");
     recording.replay(&[], &[]).is("match");
 }

@@ -60,7 +60,16 @@ impl Recording {
     pub fn with_options(options: &[&str], command: &[impl AsRef<OsStr>], env: Env) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a trace.hiptape");
-        let ran = Ran::of(hiptape().arg("record").args(options).arg("-o").arg(&path).arg("--").args(command).envs(env.iter().copied()));
+        let ran = Ran::of(
+            hiptape()
+                .arg("record")
+                .args(options)
+                .arg("-o")
+                .arg(&path)
+                .arg("--")
+                .args(command)
+                .envs(env.iter().copied()),
+        );
         Self { ran, path, folder }
     }
 
@@ -110,7 +119,10 @@ impl Report {
 pub fn replay(trace: &Path, options: &[&str], env: Env) -> Report {
     let ran = Ran::of(hiptape().args(["replay", "--json"]).args(options).arg(trace).envs(env.iter().copied()));
     assert_eq!(ran.stdout.lines().count(), 1, "{ran:#?}");
-    let report = Report { json: serde_json::from_str(&ran.stdout).unwrap(), text: format!("with {env:?}: {}{}", ran.stdout, ran.stderr) };
+    let report = Report {
+        json: serde_json::from_str(&ran.stdout).unwrap(),
+        text: format!("with {env:?}: {}{}", ran.stdout, ran.stderr),
+    };
     let status = match report.verdict() {
         "match" | "reproduced" => 0,
         "diverged" => 1,

@@ -15,16 +15,23 @@ pub enum Mutation {
 /// Returns false if the trace has nothing to mutate in this way.
 pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
     let trace = Trace::open(source).unwrap();
-    let mut copy = Copy { writer: Writer::new(File::create(target).unwrap(), &trace.header).unwrap(), blobs: trace.blobs(), to_do: Some(mutation) };
+    let mut copy = Copy {
+        writer: Writer::new(File::create(target).unwrap(), &trace.header).unwrap(),
+        blobs: trace.blobs(),
+        to_do: Some(mutation),
+    };
     copy.facts(&trace.facts);
     let mut exits: BTreeMap<u64, (Seq, Vec<u8>, BlocksBuf)> = BTreeMap::new();
-    let mut leave_before = |time, exits: &mut BTreeMap<_, _>, writer: &mut Writer<File>| {
-        for (end_ns, (seq, result, outputs)) in exits.extract_if(..time, |_, _| true).collect::<Vec<(u64, (Seq, Vec<u8>, BlocksBuf))>>() {
+    let leave_before = |time, exits: &mut BTreeMap<_, _>, writer: &mut Writer<File>| {
+        for (end_ns, (seq, result, outputs)) in
+            exits.extract_if(..time, |_, _| true).collect::<Vec<(u64, (Seq, Vec<u8>, BlocksBuf))>>()
+        {
             writer.leave(seq, &Exit { end_ns, result: &result, outputs: outputs.blocks() });
         }
     };
     let each_call = |call: Call| {
-        let launches = call.inputs.any_symbol().is_some() && call.inputs.iter().any(|block| matches!(block.content, Content::KernelArgs(_)));
+        let launches = call.inputs.any_symbol().is_some()
+            && call.inputs.iter().any(|block| matches!(block.content, Content::KernelArgs(_)));
         let succeeded = call.status(&trace.model[call.function]) == Some(0);
         let mut entry = call.entry;
         // The call becomes one that does nothing, and keeps its blocks of host memory.
@@ -34,7 +41,9 @@ pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
         leave_before(call.start_ns, &mut exits, &mut copy.writer);
         let inputs = copy.blocks(call.inputs, succeeded);
         let seq = copy.writer.enter(&Entry { inputs: inputs.blocks(), ..entry })?;
-        exits.extend(call.exit.map(|exit| (exit.end_ns, (seq, exit.result.to_vec(), copy.blocks(exit.outputs, succeeded)))));
+        exits.extend(
+            call.exit.map(|exit| (exit.end_ns, (seq, exit.result.to_vec(), copy.blocks(exit.outputs, succeeded)))),
+        );
         Ok(())
     };
     trace.for_each_call(each_call).unwrap();
@@ -73,10 +82,13 @@ impl Copy<'_> {
     fn blocks(&mut self, blocks: Blocks, may_change: bool) -> BlocksBuf {
         let mut copied = BlocksBuf::new();
         for Block { address, mut content } in blocks.iter() {
-            let changes = may_change && matches!(content, Content::Upload(_)) && self.to_do.take_if(|to_do| *to_do == Mutation::ChangeFirstUpload).is_some();
+            let changes = may_change
+                && matches!(content, Content::Upload(_))
+                && self.to_do.take_if(|to_do| *to_do == Mutation::ChangeFirstUpload).is_some();
             let mut ids = Vec::new();
             if let Some(data) = content.data_mut() {
-                let bytes: Vec<_> = self.blobs.read(*data).unwrap().iter().map(|byte| byte.wrapping_add(changes.into())).collect();
+                let bytes: Vec<_> =
+                    self.blobs.read(*data).unwrap().iter().map(|byte| byte.wrapping_add(changes.into())).collect();
                 ids.extend(self.store(&bytes).iter().flat_map(|id| id.0.to_le_bytes()));
                 data.storage = Storage::Blobs(&ids);
             }

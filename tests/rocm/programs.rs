@@ -110,10 +110,17 @@ impl Program {
     /// The program, and the modules that are its arguments.
     pub fn build(&self) -> Vec<PathBuf> {
         let build = |source: &str, flags: &str| {
-            let targets: Vec<_> = self.get("arch", &NATIVE_TARGET).split(' ').map(|target| format!("--offload-arch={target}")).collect();
-            compile("hipcc", source, &targets.iter().map(String::as_str).chain(flags.split_whitespace()).collect::<Vec<_>>())
+            let targets: Vec<_> =
+                self.get("arch", &NATIVE_TARGET).split(' ').map(|target| format!("--offload-arch={target}")).collect();
+            compile(
+                "hipcc",
+                source,
+                &targets.iter().map(String::as_str).chain(flags.split_whitespace()).collect::<Vec<_>>(),
+            )
         };
-        let modules = self.all("module").map(|flags| build("tests/programs/clients/kernel.hip", &format!("--cuda-device-only {flags}")));
+        let modules = self
+            .all("module")
+            .map(|flags| build("tests/programs/clients/kernel.hip", &format!("--cuda-device-only {flags}")));
         [build(&self.path, self.get("flags", ""))].into_iter().chain(modules).collect()
     }
 
@@ -132,8 +139,12 @@ impl Program {
         let plain = Ran::of(Command::new(&command[0]).args(&command[1..]).envs(env));
         assert!(["any", &plain.status.to_string()].contains(&self.get("exit", "0")), "{plain:#?}");
         let recording = self.record(&[]);
-        let own_stderr: String = recording.ran.stderr.split_inclusive('\n').filter(|line| !line.starts_with("hiptape: ")).collect();
-        assert_eq!((recording.ran.status, &recording.ran.stdout, &own_stderr), (plain.status, &plain.stdout, &plain.stderr));
+        let own_stderr: String =
+            recording.ran.stderr.split_inclusive('\n').filter(|line| !line.starts_with("hiptape: ")).collect();
+        assert_eq!(
+            (recording.ran.status, &recording.ran.stdout, &own_stderr),
+            (plain.status, &plain.stdout, &plain.stderr)
+        );
 
         for verb in ["dump", "info"] {
             let text = recording.read(&[verb]);
@@ -142,10 +153,12 @@ impl Program {
         let everything = recording.decompressed();
         self.all("absent").for_each(|secret| assert!(!everything.contains(secret), "the trace holds {secret:?}"));
 
-        let (verdict, options) = (self.get("verdict", "match"), self.get("replay", "").split_whitespace().collect::<Vec<_>>());
+        let (verdict, options) =
+            (self.get("verdict", "match"), self.get("replay", "").split_whitespace().collect::<Vec<_>>());
         let report = recording.replay(&options, &env).is(verdict);
         self.all("report").for_each(|part| assert_contains(&report.text, part));
-        self.all("checked").for_each(|bytes| assert_eq!(report.json["checked_bytes"].to_string(), bytes, "{}", report.text));
+        self.all("checked")
+            .for_each(|bytes| assert_eq!(report.json["checked_bytes"].to_string(), bytes, "{}", report.text));
         if verdict == "match" {
             self.check_mutations(&recording);
             self.check_other_machines(&recording);
@@ -156,10 +169,11 @@ impl Program {
         let mutated = recording.folder.path().join("mutated.hiptape");
         let all = [("launch", Mutation::DropFirstLaunch), ("upload", Mutation::ChangeFirstUpload)];
         let chosen = all.into_iter().filter(|(name, _)| self.get("mutate", name) == *name);
-        let caught = chosen.filter(|(_, mutation)| mutate(&recording.path, &mutated, *mutation)).inspect(|(_, mutation)| {
-            let report = replay(&mutated, &[], &self.env());
-            assert_ne!(report.verdict(), "match", "after {mutation:?}: {}", report.text);
-        });
+        let caught =
+            chosen.filter(|(_, mutation)| mutate(&recording.path, &mutated, *mutation)).inspect(|(_, mutation)| {
+                let report = replay(&mutated, &[], &self.env());
+                assert_ne!(report.verdict(), "match", "after {mutation:?}: {}", report.text);
+            });
         assert!(caught.count() > 0, "there is nothing to mutate");
     }
 
@@ -168,7 +182,8 @@ impl Program {
             let report = recording.replay(&[], &[&self.env(), machine].concat());
             // Translation cannot find every pointer, and must then say that it may be to blame.
             let may_fail = self.get("translated", "yes") == "no" && report.text.contains("pointers were translated");
-            let is_excused = report.verdict() == "incomplete" && (may_fail || self.all("needs").any(|cause| report.text.contains(cause)));
+            let is_excused = report.verdict() == "incomplete"
+                && (may_fail || self.all("needs").any(|cause| report.text.contains(cause)));
             assert!(report.verdict() == "match" || is_excused, "{}", report.text);
         }
     }

@@ -25,7 +25,10 @@ fn each_call_has_the_fields_of_the_contract() {
     assert!(calls.iter().enumerate().all(|(seq, call)| call["seq"] == seq));
     assert!(calls.is_sorted_by_key(|call| call["start_ns"].as_u64().unwrap()));
     let malloc = calls.iter().find(|call| call["name"] == "hipMalloc").unwrap();
-    assert_eq!([&malloc["args"]["size"], &malloc["result"], &malloc["depth"]], [&json!(256), &json!("hipSuccess"), &json!(0)]);
+    assert_eq!(
+        [&malloc["args"]["size"], &malloc["result"], &malloc["depth"]],
+        [&json!(256), &json!("hipSuccess"), &json!(0)]
+    );
     assert!(malloc["duration_ns"].as_u64().unwrap() > 0 && malloc["pid"] == malloc["tid"]);
 }
 
@@ -45,7 +48,10 @@ fn calls_inside_a_library_call_are_nested_and_name_their_caller() {
 fn every_entry_point_is_hooked() {
     let check = compile("gcc", "tests/programs/clients/entry_bytes.c", &[]);
     for (library, file) in [(Library::Hip, "libamdhip64.so"), (Library::Miopen, "libMIOpen.so")] {
-        let functions = Model::builtin().functions.iter().filter(|function| function.library == library && function.is_entry_point());
+        let functions = Model::builtin()
+            .functions
+            .iter()
+            .filter(|function| function.library == library && function.is_entry_point());
         let mut command = vec![check.clone(), rocm_library(file)];
         command.extend(functions.map(|function| function.symbol.clone().into()));
         let plain = Ran::of(Command::new(&command[0]).args(&command[1..])).succeeded().stdout;
@@ -66,7 +72,10 @@ fn a_function_that_the_model_lacks_is_logged_by_name() {
     let folder = tempfile::tempdir().unwrap();
     let newer = folder.path().join("libamdhip64.so.8");
     std::fs::write(&newer, library).unwrap();
-    let recording = Recording::of(&[client(&["-DBY_DLSYM", "-DFIRST_CALL=\"hipInjS\""])], &[("HIP_LIBRARY", newer.to_str().unwrap())]);
+    let recording = Recording::of(
+        &[client(&["-DBY_DLSYM", "-DFIRST_CALL=\"hipInjS\""])],
+        &[("HIP_LIBRARY", newer.to_str().unwrap())],
+    );
     assert_eq!(recording.ran.stdout, "there and back\n");
     let first = &recording.calls()[0];
     assert_eq!([&first["name"], &first["result"]], ["hipInjS", "hipSuccess"]);
@@ -76,8 +85,14 @@ fn a_function_that_the_model_lacks_is_logged_by_name() {
 #[test]
 #[ignore = "needs ROCm"]
 fn where_code_cannot_be_changed_the_program_runs_and_the_user_is_told() {
-    let recording = Recording::of(&[compile("gcc", "tests/programs/clients/no_new_code.c", &[]), client(&["-lamdhip64"])], &[]);
-    assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "there and back\n"), "{}", recording.ran.stderr);
+    let recording =
+        Recording::of(&[compile("gcc", "tests/programs/clients/no_new_code.c", &[]), client(&["-lamdhip64"])], &[]);
+    assert_eq!(
+        (recording.ran.status, recording.ran.stdout.as_str()),
+        (0, "there and back\n"),
+        "{}",
+        recording.ran.stderr
+    );
     assert_contains(&recording.ran.stderr, "hooks could not be installed");
     recording.replay(&[], &[]).is("incomplete").says("hooks could not be installed");
 }
@@ -86,8 +101,12 @@ fn where_code_cannot_be_changed_the_program_runs_and_the_user_is_told() {
 #[ignore = "needs ROCm"]
 fn a_light_trace_has_calls_and_kernel_arguments_but_no_contents() {
     let recording = Recording::with_options(&["--light"], &Program::named("launch").build(), &[]);
-    assert_contains(&recording.read(&["dump"]), "args=(dev1+0x80, dev1, -7)");
+    assert_contains(&recording.read(&["dump"]), "args=(dev1+128, dev1, -7)");
     assert!(!recording.decompressed().contains("\x7fELF"));
-    assert!(!Recording::with_options(&["--light"], &[client(&["-lamdhip64"])], &[]).decompressed().contains("there and back"));
+    assert!(
+        !Recording::with_options(&["--light"], &[client(&["-lamdhip64"])], &[])
+            .decompressed()
+            .contains("there and back")
+    );
     recording.replay(&[], &[]).is("incomplete").says("--light");
 }

@@ -66,7 +66,8 @@ fn devices_can_be_swapped_but_not_missing() {
     recording.replay(&["--device-map", "0=1,1=0"], &[("SOFTGPU_DEVICES", "2")]).is("match");
     recording.replay(&[], &[("HIP_VISIBLE_DEVICES", "0")]).is("incomplete").says("used device 1");
     recording.replay(&[], &[("SOFTGPU_DEVICES", "0")]).is("incomplete").says("no GPU");
-    let on_the_second = Program::named("identity").record(&[]).replay(&["--device-map", "0=1"], &[("SOFTGPU_DEVICES", "2")]);
+    let on_the_second =
+        Program::named("identity").record(&[]).replay(&["--device-map", "0=1"], &[("SOFTGPU_DEVICES", "2")]);
     on_the_second.is("match").says("hipDeviceGetPCIBusId describes this machine");
 }
 

@@ -91,7 +91,9 @@ pub enum Action {
     Exports {
         address: u64,
     },
-    CreatesMemory { handle: u64 },
+    CreatesMemory {
+        handle: u64,
+    },
     /// Physical memory appears in a reservation, or leaves it.
     Maps {
         address: u64,

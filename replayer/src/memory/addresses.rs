@@ -47,15 +47,28 @@ impl Addresses {
             Some((range.start, (range.end, map(0, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, 0)?)))
         };
         let guard = map(0, GUARD_SIZE, libc::PROT_NONE, 0).unwrap_or(PAGE);
-        Self { mappings: BTreeMap::new(), moved: BTreeMap::new(), stand_ins: pageable.iter().filter_map(stand_in).collect(), guard }
+        Self {
+            mappings: BTreeMap::new(),
+            moved: BTreeMap::new(),
+            stand_ins: pageable.iter().filter_map(stand_in).collect(),
+            guard,
+        }
     }
 
     pub fn find(&self, address: u64) -> Option<&Mapping> {
-        self.mappings.range(..=address).next_back().map(|(_, found)| found).filter(|found| found.recorded.contains(&address))
+        self.mappings
+            .range(..=address)
+            .next_back()
+            .map(|(_, found)| found)
+            .filter(|found| found.recorded.contains(&address))
     }
 
     pub fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Mapping> {
-        self.mappings.range(..range.end).rev().map(|(_, found)| found).take_while(|found| found.recorded.end > range.start)
+        self.mappings
+            .range(..range.end)
+            .rev()
+            .map(|(_, found)| found)
+            .take_while(|found| found.recorded.end > range.start)
     }
 
     pub fn insert(&mut self, mapping: Mapping) {
@@ -89,7 +102,9 @@ impl Addresses {
     /// The memory that stands for a range of the program's host memory. Nothing else in this process can be reached.
     pub fn host(&self, range: &Range<u64>) -> Option<*mut [u8]> {
         let start = match self.find(range.start) {
-            Some(found) if found.kind.is_shared() && range.end <= found.recorded.end => found.live + (range.start - found.recorded.start),
+            Some(found) if found.kind.is_shared() && range.end <= found.recorded.end => {
+                found.live + (range.start - found.recorded.start)
+            }
             _ => offset_in(&self.stand_ins, range)?,
         };
         Some(std::ptr::slice_from_raw_parts_mut(start as *mut u8, (range.end - range.start) as usize))
@@ -110,12 +125,16 @@ impl Addresses {
 
     /// The pointer that kernels need in place of a recorded one, if that points into moved memory or just past it.
     pub fn moved(&self, pointer: u64) -> Option<u64> {
-        offset_in(&self.moved, &(pointer..pointer)).filter(|_| self.find(pointer).is_none_or(|found| found.on_device != found.recorded.start))
+        offset_in(&self.moved, &(pointer..pointer))
+            .filter(|_| self.find(pointer).is_none_or(|found| found.on_device != found.recorded.start))
     }
 
     /// Translates each word of `bytes` that looks like such a pointer, trying every `step`th offset from `first`.
     pub fn translate(&self, bytes: &mut [u8], first: usize, step: usize) {
-        let Some(((&lowest, _), (_, &(highest, _)))) = self.moved.first_key_value().zip(self.moved.last_key_value()) else { return };
+        let Some(((&lowest, _), (_, &(highest, _)))) = self.moved.first_key_value().zip(self.moved.last_key_value())
+        else {
+            return;
+        };
         let mut offset = first;
         while offset + 8 <= bytes.len() {
             let pointer = Some(word(&bytes[offset..])).filter(|pointer| (lowest..=highest).contains(pointer));

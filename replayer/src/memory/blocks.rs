@@ -52,12 +52,24 @@ impl Blocks {
     }
 
     fn find(&mut self, address: u64) -> Option<&mut Block> {
-        self.by_start.range_mut(..=address).next_back().map(|(_, block)| block).filter(|block| block.range.contains(&address))
+        self.by_start
+            .range_mut(..=address)
+            .next_back()
+            .map(|(_, block)| block)
+            .filter(|block| block.range.contains(&address))
     }
 
     /// Makes sure that `range` is memory of `device`, until [`Self::release`].
-    pub fn acquire(&mut self, range: &Range<u64>, device: u32, plan: &MemoryPlan, space: &mut Space) -> Result<(), Misplaced> {
-        if let Some(block) = self.find(range.start).filter(|block| block.device == device && range.end <= block.range.end) {
+    pub fn acquire(
+        &mut self,
+        range: &Range<u64>,
+        device: u32,
+        plan: &MemoryPlan,
+        space: &mut Space,
+    ) -> Result<(), Misplaced> {
+        if let Some(block) =
+            self.find(range.start).filter(|block| block.device == device && range.end <= block.range.end)
+        {
             block.users += 1;
             return Ok(());
         }
@@ -68,7 +80,12 @@ impl Blocks {
         let pages = round_out(range, PAGE);
         let free = space.around(pages.start).filter(|free| pages.end <= free.end).ok_or(Misplaced::Taken)?;
         wanted = wanted.start.max(free.start)..wanted.end.min(free.end);
-        if let Some(part) = plan.not_blocks.outside(wanted.clone()).into_iter().find(|part| part.start <= pages.start && pages.end <= part.end) {
+        if let Some(part) = plan
+            .not_blocks
+            .outside(wanted.clone())
+            .into_iter()
+            .find(|part| part.start <= pages.start && pages.end <= part.end)
+        {
             wanted = part;
         }
         let handle = match self.map(&wanted, device, space) {
@@ -78,7 +95,8 @@ impl Blocks {
             }
             mapped => mapped,
         }?;
-        self.by_start.insert(wanted.start, Block { range: wanted, device, handle, users: 1, accessors: [device].into() });
+        self.by_start
+            .insert(wanted.start, Block { range: wanted, device, handle, users: 1, accessors: [device].into() });
         let peers: Vec<_> = self.peers.iter().filter(|(_, owner)| *owner == device).map(|(peer, _)| *peer).collect();
         peers.into_iter().for_each(|peer| self.grant(range.start, peer));
         Ok(())
@@ -96,7 +114,9 @@ impl Blocks {
     /// Unmaps the idle blocks that touch `range`.
     pub fn evict(&mut self, range: &Range<u64>, space: &mut Space) {
         let first = self.find(range.start).map_or(range.start, |block| block.range.start);
-        for (_, Block { range, device, handle, .. }) in self.by_start.extract_if(first..range.end, |_, block| block.users == 0) {
+        for (_, Block { range, device, handle, .. }) in
+            self.by_start.extract_if(first..range.end, |_, block| block.users == 0)
+        {
             let (runtime, start, len) = (self.runtime, range.start, range.end - range.start);
             runtime.aside(device, move || unmap(runtime, start, len, Some(handle)));
             space.take_back(range);
@@ -112,7 +132,8 @@ impl Blocks {
 
     pub fn enable_peer(&mut self, device: u32, owner: u32) {
         self.peers.insert((device, owner));
-        let owned: Vec<_> = self.by_start.values().filter(|block| block.device == owner).map(|block| block.range.start).collect();
+        let owned: Vec<_> =
+            self.by_start.values().filter(|block| block.device == owner).map(|block| block.range.start).collect();
         owned.into_iter().for_each(|start| self.grant(start, device));
     }
 
@@ -150,7 +171,10 @@ fn map(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<u64, Misp
 
 fn set_access(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<(), Refused> {
     // SAFETY: the array is a hipMemAccessDesc.
-    unsafe { runtime.check("hipMemSetAccess", &[start, len, place(&mut [LOCATION_TYPE_DEVICE, device, ACCESS_READ_WRITE]), 1]) }
+    unsafe {
+        runtime
+            .check("hipMemSetAccess", &[start, len, place(&mut [LOCATION_TYPE_DEVICE, device, ACCESS_READ_WRITE]), 1])
+    }
 }
 
 /// If a step fails, the addresses stay taken, and a later allocation there is translated.

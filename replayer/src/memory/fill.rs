@@ -35,7 +35,12 @@ impl Filler {
         let create = move || {
             let mut stream = 0u64;
             // SAFETY: the stream's place is valid.
-            _ = unsafe { runtime.check("hipStreamCreateWithPriority", &[place(&mut stream), STREAM_NON_BLOCKING, PRIORITY_HIGH as u64]) };
+            _ = unsafe {
+                runtime.check(
+                    "hipStreamCreateWithPriority",
+                    &[place(&mut stream), STREAM_NON_BLOCKING, PRIORITY_HIGH as u64],
+                )
+            };
             stream
         };
         *self.streams.entry(device).or_insert_with(|| runtime.aside(device, create))
@@ -52,13 +57,18 @@ impl Filler {
 
     /// The recorded pool handed this memory out only after its last use on any stream. Here that is up to us.
     pub fn fill_in_order(&mut self, recorded: &Range<u64>, live: u64, stream: LiveStream) {
-        for (&fence, freed) in self.freed.iter_mut().filter(|(_, freed)| freed.within(recorded.clone()).next().is_some()) {
+        for (&fence, freed) in
+            self.freed.iter_mut().filter(|(_, freed)| freed.within(recorded.clone()).next().is_some())
+        {
             freed.remove(recorded.clone());
             // SAFETY: both handles are HIP's own.
             _ = unsafe { self.runtime.check("hipStreamWaitEvent", &[stream.handle, fence, 0]) };
         }
         // SAFETY: HIP checks device addresses itself.
-        _ = unsafe { self.runtime.check("hipMemsetAsync", &[live, self.byte.into(), recorded.end - recorded.start, stream.handle]) };
+        _ = unsafe {
+            self.runtime
+                .check("hipMemsetAsync", &[live, self.byte.into(), recorded.end - recorded.start, stream.handle])
+        };
     }
 
     pub fn freed_in_order(&mut self, recorded: Range<u64>, stream: LiveStream) {

@@ -55,8 +55,16 @@ impl Request {
 }
 
 impl Memory {
-    pub fn new(runtime: &'static Runtime, reporter: &'static Reporter, plan: MemoryPlan, space: Space, fill: u8, keep_small_blocks: bool) -> Self {
-        let (addresses, blocks, filler) = (Addresses::new(&plan.pageable), Blocks::new(runtime), Filler::new(runtime, fill));
+    pub fn new(
+        runtime: &'static Runtime,
+        reporter: &'static Reporter,
+        plan: MemoryPlan,
+        space: Space,
+        fill: u8,
+        keep_small_blocks: bool,
+    ) -> Self {
+        let (addresses, blocks, filler) =
+            (Addresses::new(&plan.pageable), Blocks::new(runtime), Filler::new(runtime, fill));
         Self { addresses, filler, runtime, reporter, plan, space, blocks, opened: Ranges::default(), keep_small_blocks }
     }
 
@@ -74,9 +82,15 @@ impl Memory {
         let stale: Vec<_> = self.addresses.overlapping(&recorded).map(|old| old.recorded.start).collect();
         stale.into_iter().for_each(|start| self.discard(start));
         let placed = match kind {
-            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => return Request { kind, recorded, device, placed: None },
-            MemoryKind::Device | MemoryKind::Pool if self.plan.exported.contains(&recorded.start) => Err(Misplaced::Shared),
-            MemoryKind::Device | MemoryKind::Pool => self.blocks.acquire(&recorded, device, &self.plan, &mut self.space),
+            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
+                return Request { kind, recorded, device, placed: None };
+            }
+            MemoryKind::Device | MemoryKind::Pool if self.plan.exported.contains(&recorded.start) => {
+                Err(Misplaced::Shared)
+            }
+            MemoryKind::Device | MemoryKind::Pool => {
+                self.blocks.acquire(&recorded, device, &self.plan, &mut self.space)
+            }
             MemoryKind::Pinned | MemoryKind::Managed | MemoryKind::Registered => self.open(&recorded),
             MemoryKind::Reserved => {
                 self.blocks.evict(&recorded, &mut self.space);
@@ -105,26 +119,42 @@ impl Memory {
 
     fn elsewhere(&self, range: &Range<u64>) -> Option<u64> {
         let pages = round_out(range, PAGE);
-        space::map(0, pages.end - pages.start, libc::PROT_READ | libc::PROT_WRITE, 0).map(|start| start + range.start % PAGE)
+        space::map(0, pages.end - pages.start, libc::PROT_READ | libc::PROT_WRITE, 0)
+            .map(|start| start + range.start % PAGE)
     }
 
     fn host_mapping(&self, kind: MemoryKind, recorded: &Range<u64>, live: u64, device: u32) -> Mapping {
-        Mapping { kind, recorded: recorded.clone(), live, on_device: live, device, twin: None, is_placed: live == recorded.start }
+        Mapping {
+            kind,
+            recorded: recorded.clone(),
+            live,
+            on_device: live,
+            device,
+            twin: None,
+            is_placed: live == recorded.start,
+        }
     }
 
     fn report_moved(&self, why: Misplaced) {
-        self.reporter.send_once("moved", || Event::Caveat(format!("pointers were translated, because some memory is not at its recorded address: {why}")));
+        self.reporter.send_once("moved", || {
+            Event::Caveat(format!(
+                "pointers were translated, because some memory is not at its recorded address: {why}"
+            ))
+        });
     }
 
     /// After that call, which gave `result`. `stream` is the one that it ran on, unless it went into a graph.
     pub fn allocated(&mut self, request: Request, result: u64, stream: Option<LiveStream>) -> anyhow::Result<()> {
         let (twin, Request { kind, recorded, device, placed }) = (request.wants_twin().then_some(result), request);
         let live = if twin.is_some() { recorded.start } else { result };
-        let (size, is_placed) = (recorded.end - recorded.start, placed == Some(recorded.start) && live == recorded.start);
+        let (size, is_placed) =
+            (recorded.end - recorded.start, placed == Some(recorded.start) && live == recorded.start);
         let mut on_device = live;
         match kind {
             MemoryKind::Device => self.filler.fill(live, size, device),
-            MemoryKind::Pool => stream.into_iter().for_each(|stream| self.filler.fill_in_order(&recorded, live, stream)),
+            MemoryKind::Pool => {
+                stream.into_iter().for_each(|stream| self.filler.fill_in_order(&recorded, live, stream))
+            }
             MemoryKind::Reserved if placed.is_some() && !is_placed => {
                 self.report_moved(Misplaced::HintIgnored);
                 self.space.take_back(round_out(&recorded, PAGE));
@@ -155,7 +185,9 @@ impl Memory {
     fn pin(&self, start: u64, size: u64, device: u32) -> anyhow::Result<u64> {
         let runtime = self.runtime;
         // SAFETY: we have just mapped this range.
-        runtime.aside(device, move || unsafe { runtime.check("hipHostRegister", &[start, size, REGISTER_PORTABLE_MAPPED]) })?;
+        runtime.aside(device, move || unsafe {
+            runtime.check("hipHostRegister", &[start, size, REGISTER_PORTABLE_MAPPED])
+        })?;
         self.device_pointer(start, device)
     }
 
@@ -174,7 +206,8 @@ impl Memory {
         match kind {
             _ if !mapping.is_placed => {}
             MemoryKind::Device | MemoryKind::Pool => {
-                let keep = kind == MemoryKind::Pool || self.keep_small_blocks && recorded.end - recorded.start < plan::BLOCK;
+                let keep =
+                    kind == MemoryKind::Pool || self.keep_small_blocks && recorded.end - recorded.start < plan::BLOCK;
                 self.blocks.release(recorded.start, keep, &mut self.space);
             }
             MemoryKind::Reserved => self.space.take_back(round_out(&recorded, PAGE)),
@@ -185,7 +218,8 @@ impl Memory {
                     _ = runtime.aside(device, move || unsafe { runtime.check("hipHostUnregister", &[recorded.start]) });
                 }
                 let pages = round_out(&recorded, PAGE);
-                let in_use: Ranges = self.addresses.overlapping(&pages).map(|other| round_out(&other.recorded, PAGE)).collect();
+                let in_use: Ranges =
+                    self.addresses.overlapping(&pages).map(|other| round_out(&other.recorded, PAGE)).collect();
                 for part in in_use.outside(pages) {
                     self.opened.remove(part.clone());
                     self.space.close(part);
@@ -197,7 +231,8 @@ impl Memory {
     /// hipDeviceReset has destroyed the device's twins, and the replayer's own streams and events.
     pub fn reset(&mut self, device: u32) {
         let is_gone = |mapping: &&Mapping| mapping.device == device && !mapping.kind.is_shared();
-        let gone: Vec<_> = self.addresses.overlapping(&(0..u64::MAX)).filter(is_gone).map(|mapping| mapping.recorded.start).collect();
+        let gone: Vec<_> =
+            self.addresses.overlapping(&(0..u64::MAX)).filter(is_gone).map(|mapping| mapping.recorded.start).collect();
         gone.into_iter().for_each(|start| self.discard(start));
         self.blocks.evict(&(0..u64::MAX), &mut self.space);
         self.filler = Filler::new(self.runtime, self.filler.byte);
@@ -215,7 +250,9 @@ impl Memory {
 
     /// HIP copies between the devices' own allocations whether or not the program enabled peer access.
     pub fn allow_copy(&mut self, sides: [u64; 2], device: u32) {
-        let owners = sides.map(|side| self.addresses.find(side).filter(|found| !found.kind.is_shared()).map_or(device, |found| found.device));
+        let owners = sides.map(|side| {
+            self.addresses.find(side).filter(|found| !found.kind.is_shared()).map_or(device, |found| found.device)
+        });
         for side in sides.into_iter().filter(|_| owners != [device; 2]) {
             owners.into_iter().chain([device]).for_each(|accessor| self.blocks.grant(side, accessor));
         }

@@ -47,23 +47,40 @@ impl MemoryPlan {
         for step in steps {
             match step.action {
                 Action::Allocates { kind, address, size } if succeeded && address != 0 => {
-                    self.allocate(kind, address..address.saturating_add(size), follower.state.streams.device_of(step.stream));
+                    self.allocate(
+                        kind,
+                        address..address.saturating_add(size),
+                        follower.state.streams.device_of(step.stream),
+                    );
                 }
                 Action::Frees { address } if succeeded => {
-                    if let Some(freed) = allocations.find(address).filter(|freed| matches!(freed.kind, MemoryKind::Device | MemoryKind::Pool)) {
+                    if let Some(freed) = allocations
+                        .find(address)
+                        .filter(|freed| matches!(freed.kind, MemoryKind::Device | MemoryKind::Pool))
+                    {
                         let (used, _) = self.usage.entry(freed.device).or_default();
                         *used = used.saturating_sub(freed.size);
                     }
                 }
-                Action::Exports { address } => self.exported.extend(allocations.find(address).map(|found| found.address)),
+                Action::Exports { address } => {
+                    self.exported.extend(allocations.find(address).map(|found| found.address))
+                }
                 Action::CallsHost { .. } | Action::WaitsForValue(_) => self.holds_streams_up = true,
                 Action::Copies(transfer) => {
                     // A freed device pointer crashes HIP, which takes it for host memory. It must do so here too.
                     let is_dangling = |side: &Region| call.exit.is_none() && self.wanted.find(side.base).is_some();
-                    let is_pageable = |side: &Region| side.base != 0 && allocations.find(allocations.unalias(side.base)).is_none() && !is_dangling(side);
+                    let is_pageable = |side: &Region| {
+                        side.base != 0
+                            && allocations.find(allocations.unalias(side.base)).is_none()
+                            && !is_dangling(side)
+                    };
                     for side in [transfer.dst, transfer.src].into_iter().filter(is_pageable).collect::<Vec<_>>() {
                         // HIP refuses a copy that is larger than any address space without touching it.
-                        let end = if succeeded || side.span().end - side.base < 1 << 40 { side.span().end } else { side.base };
+                        let end = if succeeded || side.span().end - side.base < 1 << 40 {
+                            side.span().end
+                        } else {
+                            side.base
+                        };
                         self.pageable.insert(round_out(&(side.base..end.max(side.base.saturating_add(1))), PAGE));
                     }
                 }
@@ -84,16 +101,22 @@ impl MemoryPlan {
                 let (used, peak) = self.usage.entry(device).or_default();
                 *used = used.saturating_add(size);
                 *peak = (*peak).max(*used);
-                if self.wanted.within(blocks.clone()).next().is_none() && self.early_bytes.saturating_add(size) <= MAX_EARLY_BYTES {
+                if self.wanted.within(blocks.clone()).next().is_none()
+                    && self.early_bytes.saturating_add(size) <= MAX_EARLY_BYTES
+                {
                     self.early_bytes += blocks.end - blocks.start;
                     self.early_blocks.push((range, device));
                 }
                 self.pooled.extend((kind == MemoryKind::Pool).then(|| blocks.clone()));
                 self.wanted.insert(blocks);
             }
-            MemoryKind::Pinned | MemoryKind::Managed | MemoryKind::Registered | MemoryKind::Reserved => self.want_pages(&range),
+            MemoryKind::Pinned | MemoryKind::Managed | MemoryKind::Registered | MemoryKind::Reserved => {
+                self.want_pages(&range)
+            }
             // The runtime chooses these. Holding the recorded address keeps live pointers from looking like recorded ones.
-            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => self.wanted.insert(round_out(&range, PAGE)),
+            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
+                self.wanted.insert(round_out(&range, PAGE))
+            }
         }
     }
 

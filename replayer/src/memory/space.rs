@@ -50,7 +50,8 @@ impl Space {
     /// Frees a held range for the runtime to reserve.
     pub fn release(&mut self, range: &Range<u64>) -> bool {
         // SAFETY: it is our placeholder, which nothing refers to.
-        let released = self.holds(range) && unsafe { libc::munmap(range.start as _, (range.end - range.start) as usize) } == 0;
+        let released =
+            self.holds(range) && unsafe { libc::munmap(range.start as _, (range.end - range.start) as usize) } == 0;
         if released {
             self.held.remove(range.clone());
         }
@@ -59,14 +60,18 @@ impl Space {
 
     /// Holds a range that nothing is mapped in.
     pub fn take_back(&mut self, range: Range<u64>) {
-        if range.start != 0 && map(range.start, range.end - range.start, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE) == Some(range.start) {
+        if range.start != 0
+            && map(range.start, range.end - range.start, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE)
+                == Some(range.start)
+        {
             self.held.insert(range);
         }
     }
 
     /// Turns a held range into ordinary memory.
     pub fn open(&mut self, range: &Range<u64>) -> bool {
-        let opened = self.holds(range) && map(range.start, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED).is_some();
+        let opened = self.holds(range)
+            && map(range.start, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED).is_some();
         if opened {
             self.held.remove(range.clone());
         }

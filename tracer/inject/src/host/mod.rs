@@ -40,6 +40,7 @@ pub struct InFlight {
     /// What has finished if it succeeds.
     proves: Option<Frontier>,
     write_keys: Vec<(u64, u64)>,
+    touches_host: bool,
     /// Its own work has finished too when it returns.
     is_synchronous: bool,
 }
@@ -83,7 +84,7 @@ impl HostMemory {
         }
         for step in steps.iter().filter(|step| step.runs()) {
             match step.action {
-                Action::Waits(wait) => self.prepare_wait(wait, step, steps, state, &mut call),
+                Action::Waits(wait) => self.prepare_wait(wait, step, state, &mut call),
                 Action::Frees { address } => self.release(address, state, live, outbox),
                 Action::DestroysStream => self.order.retire(step.stream),
                 _ => {}
@@ -126,16 +127,9 @@ impl HostMemory {
         given
     }
 
-    fn prepare_wait(&mut self, wait: Wait, step: &Step, steps: &[Step], state: &State, call: &mut InFlight) {
-        let is_shared = |address| shared_range(address, &state.allocations).is_some();
-        let touches_shared = steps.iter().any(|step| match step.action {
-            Action::Copies(transfer) => is_shared(transfer.dst.base) || is_shared(transfer.src.base),
-            Action::Fills(region) => is_shared(region.base),
-            _ => false,
-        });
+    fn prepare_wait(&mut self, wait: Wait, step: &Step, state: &State, call: &mut InFlight) {
         match wait {
-            // Pageable memory has been dealt with where the copy was queued.
-            Wait::StreamIfHostMemory => call.is_synchronous |= touches_shared,
+            Wait::StreamIfHostMemory => call.is_synchronous |= call.touches_host,
             _ if self.outstanding.is_empty() => {}
             Wait::Event(event) => call.proves.get_or_insert_default().join(&self.order.of_event(event)),
             Wait::Device => {

@@ -99,12 +99,17 @@ impl<'a> Queuing<'a> {
         match action {
             Action::Copies(transfer) => {
                 let [dst, src] = [&transfer.dst, &transfer.src].map(|region| self.side(region));
+                self.call.touches_host |= [dst, src] != [Side::Device; 2];
                 if dst != Side::Invalid && src != Side::Invalid {
                     let from_cpu = matches!(src, Side::Shared | Side::Pageable) && self.upload(&transfer.src, src);
                     self.write(&transfer.dst, dst, !from_cpu, before);
                 }
             }
-            Action::Fills(region) => self.write(&region, self.side(&region), true, before),
+            Action::Fills(region) => {
+                let side = self.side(&region);
+                self.call.touches_host |= side != Side::Device;
+                self.write(&region, side, true, before);
+            }
             Action::WaitsForValue(_) => self.gate(None, true),
             Action::Launches { .. } | Action::Queues if !self.host.watch.is_empty() => self.writer(None),
             _ => {}
