@@ -3,8 +3,9 @@
 use crate::memory::Memory;
 use crate::runtime::{Runtime, place};
 use anyhow::{Context, Result, ensure};
+use hiptape_formats::code::runs_on;
 use hiptape_formats::ids::{CodeId, SymbolId};
-use hiptape_formats::trace::{BlobReader, ManagedVariable, SymbolKind, Trace};
+use hiptape_formats::trace::{BlobReader, CodeOrigin, Device, ManagedVariable, SymbolKind, Trace};
 use memmap2::MmapMut;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
@@ -87,6 +88,17 @@ impl CodeStore {
         }
     }
 
+    /// HIP takes code that one of its devices cannot run only before it starts. What happens at its launch may be the
+    /// very failure that was recorded.
+    pub fn register_misfits(&mut self, devices: &[Device], blobs: &mut BlobReader) {
+        for (&id, code) in self.trace.facts.codes.iter().filter(|(_, code)| code.origin == CodeOrigin::Registered) {
+            if !devices.iter().all(|device| code.targets.iter().any(|target| runs_on(target, &device.target))) {
+                // If this fails, it fails again at the first call that needs the code, and is reported there.
+                _ = self.bundle(id, blobs);
+            }
+        }
+    }
+
     /// The host address that stands for a registered kernel or variable.
     pub fn shadow(&mut self, id: SymbolId, blobs: &mut BlobReader) -> Result<u64> {
         if let Some(&shadow) = self.shadows.get(&id) {
@@ -116,7 +128,10 @@ impl CodeStore {
             let wrapper = leak_words(vec![WRAPPER_HEAD, self.image(id, blobs)?, 0]);
             // SAFETY: the wrapper and its image live for ever.
             let handle = unsafe { self.runtime.call("__hipRegisterFatBinary", &[wrapper]) }.unwrap_or(0);
-            ensure!(handle != 0, "HIP does not take its code");
+            ensure!(
+                handle != 0 || self.trace.facts.codes[&id].origin == CodeOrigin::Rejected,
+                "HIP does not take its code"
+            );
             // On the device, a managed variable is a pointer of that name.
             let register =
                 |variable: &ManagedVariable| self.register(handle, &variable.name, &SymbolKind::Variable { size: 8 });

@@ -159,7 +159,6 @@ impl Engine {
                     freed.extend(self.memory.addresses.remove(address));
                 }
                 Action::Copies(transfer) => {
-                    self.memory.allow_copy([transfer.dst.base, transfer.src.base], self.device(step));
                     self.in_graphs
                         .extend([transfer.dst.span(), transfer.src.span()].into_iter().filter(|_| !step.runs()));
                 }

@@ -70,6 +70,8 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
     reporter.send(Event::Expects(plan.failure.clone()));
     let recorded_version = recorded.versions.get(&Library::Hip).cloned().unwrap_or_default();
     let runtime = Runtime::open(job.options.hip_library.as_deref(), major(&recorded_version))?;
+    let (mut code, mut blobs) = (CodeStore::new(runtime, trace), trace.blobs());
+    code.register_misfits(&recorded.devices, &mut blobs);
     let machine = Machine::describe(runtime);
     let obstacles = machine.obstacles(trace, recorded, &plan);
     if !obstacles.is_empty() {
@@ -88,11 +90,11 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
         reporter,
         runtime,
         trace,
-        blobs: trace.blobs(),
+        blobs,
         follower: Follower::default(),
         handles: Handles::default(),
         memory,
-        code: CodeStore::new(runtime, trace),
+        code,
         host_bytes: HostBytes::new(reporter, job.options.tolerance, job.fill),
         fences: Fences::new(runtime),
         needs_fences,
@@ -137,7 +139,11 @@ fn conclude(engine: &mut Engine) -> Vec<Event> {
             })];
         }
     }
-    let event = match (crash, unfinished.first(), last_error) {
+    let event = match (
+        crash,
+        unfinished.iter().find(|call| engine.returned_after.iter().any(|(seq, _)| *seq == call.seq)),
+        last_error,
+    ) {
         (Some(signal), Some(call), _) => Event::Doubt(format!(
             "the program crashed with signal {signal} during call {} ({}), which returns here",
             call.seq, call.name

@@ -16,7 +16,7 @@ int main() {
     CHECK(hipFree(freed));
     GIVES(hipFree(freed), hipErrorInvalidValue);
     GIVES(hipFree(host), hipErrorInvalidValue);
-    EXPECT(hipLaunchKernel(host, dim3(1), dim3(1), (void**)8, 0, nullptr) != hipSuccess);
+    EXPECT(hipLaunchKernel((void*)nullptr, dim3(1), dim3(1), (void**)8, 0, nullptr) != hipSuccess);
     hipModule_t module;
     EXPECT(hipModuleLoad(&module, "/no/such/file") != hipSuccess);
     mix<<<1, 5000>>>(data, data, 1);

@@ -2,7 +2,7 @@
 // exit: 137
 // verdict: reproduced
 // replay: --timeout 1
-// dump: hipDeviceSynchronize() = ?
+// dump: hipDeviceSynchronize() <unfinished>
 #include <signal.h>
 
 #include "common.h"

@@ -2,7 +2,7 @@
 // exit: 137
 // checked: 256
 // mutate: upload
-// dump: hipDeviceSynchronize() = ?
+// dump: hipDeviceSynchronize() <unfinished>
 #include <signal.h>
 
 #include "common.h"

@@ -4,7 +4,7 @@
 // module: -DSALT=3 --offload-arch=gfx90a --offload-arch=gfx942
 // module: -DSALT=5 --offload-arch=gfx90a --offload-arch=gfx942 --offload-compress
 // dump: hipModuleLaunchKernel(f=blend
-// dump: (dev1, 3, 100
+// dump: extra=(dev1, 3, 0x4059000000000000)
 // info: gfx90a
 // info: gfx942
 #include "common.h"

@@ -16,7 +16,7 @@ int main() {
     CHECK(hipMallocPitch((void**)&plane, &pitch, BYTES, ROWS));
     CHECK(hipMemcpy2D(plane, pitch, rows, 2 * PAGE, BYTES, ROWS, hipMemcpyHostToDevice));
     CHECK(hipMemset2D(plane + 1, pitch, 7, 8, ROWS));
-    mix<<<1, N>>>(plane, (int*)((char*)plane + pitch), 1);
+    mix<<<1, N>>>(plane, plane, 1);
 
     hipPitchedPtr volume;
     hipMemcpy3DParms copy = {};

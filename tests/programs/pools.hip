@@ -1,4 +1,5 @@
 // Stream-ordered allocations share pages and reuse addresses, also inside a graph.
+// needs: virtual memory
 #include "common.h"
 
 int main() {

@@ -1,4 +1,5 @@
 // One handle is mapped twice, and one unmap spans several maps.
+// needs: virtual memory
 #include "common.h"
 
 int main() {

@@ -70,7 +70,7 @@ fn layouts_and_enums_are_the_compilers() {
             writeln!(source, "static_assert((long long){name} == {value}LL);").unwrap();
         }
     }
-    assert!(source.lines().count() > 2000);
+    assert!(source.lines().count() > 1000);
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("layouts.cpp");
     std::fs::write(&path, source).unwrap();

@@ -77,7 +77,9 @@ const OTHER_MACHINES: [Env; 3] = [
 
 #[test]
 fn every_program_is_listed() {
-    let files = std::fs::read_dir(checkout().join("tests/programs")).unwrap().map(|file| file.unwrap().file_name());
+    let files = std::fs::read_dir(checkout().join("tests/programs")).unwrap().map(|file| file.unwrap().path());
+    let files = files.filter(|path| std::fs::read_to_string(path).is_ok_and(|source| source.contains("\"common.h\"")));
+    let files = files.map(|path| path.file_name().unwrap().to_owned());
     let mut found: Vec<_> = files.filter_map(|name| Some(name.to_str()?.strip_suffix(".hip")?.to_string())).collect();
     found.sort();
     assert_eq!(found, NAMES);
@@ -182,8 +184,9 @@ impl Program {
             let report = recording.replay(&[], &[&self.env(), machine].concat());
             // Translation cannot find every pointer, and must then say that it may be to blame.
             let may_fail = self.get("translated", "yes") == "no" && report.text.contains("pointers were translated");
-            let is_excused = report.verdict() == "incomplete"
-                && (may_fail || self.all("needs").any(|cause| report.text.contains(cause)));
+            let lacks_feature =
+                self.get("needs", "") == "virtual memory" && machine.contains(&("SOFTGPU_VIRTUAL_MEMORY", "0"));
+            let is_excused = report.verdict() == "incomplete" && (may_fail || lacks_feature);
             assert!(report.verdict() == "match" || is_excused, "{}", report.text);
         }
     }

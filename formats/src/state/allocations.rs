@@ -82,7 +82,9 @@ impl Allocations {
 
     pub fn insert(&mut self, kind: MemoryKind, address: u64, size: u64, device: u32, in_graph: bool) {
         let Some(end) = address.checked_add(size).filter(|_| address != 0 && size != 0) else { return };
-        if kind == MemoryKind::Variable && self.find(address).is_some_and(|found| found.kind == kind) {
+        if kind == MemoryKind::Variable
+            && self.find(address).is_some_and(|found| found.kind == kind && found.size == size)
+        {
             return;
         }
         // Whatever lay there went away with its owner: a module, a graph, a pool.

@@ -106,10 +106,20 @@ pub struct Code {
     pub targets: Vec<String>,
     /// Empty in a light trace.
     pub blobs: Vec<BlobId>,
-    /// The compiler registered it, as opposed to the program loading it as a module.
-    pub registered: bool,
+    pub origin: CodeOrigin,
     /// Its `__managed__` variables.
     pub managed: Vec<ManagedVariable>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CodeOrigin {
+    /// The program loaded it as a module.
+    Loaded,
+    /// The compiler's start-up code registered it.
+    Registered,
+    /// As `Registered`, but HIP was running by then, found no code for its devices in it, and returned null.
+    Rejected,
 }
 
 /// Kernels reach it through a device variable of this name that holds its address.

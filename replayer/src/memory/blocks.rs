@@ -25,7 +25,7 @@ impl std::fmt::Display for Misplaced {
         match self {
             Self::Taken => f.write_str("the address is taken in this process"),
             Self::HintIgnored => f.write_str("this runtime does not reserve the addresses that it is asked for"),
-            Self::Shared => f.write_str("it is shared with another process"),
+            Self::Shared => f.write_str("it is shared with another process or copied between devices"),
             Self::Refused(refused) => refused.fmt(f),
         }
     }
@@ -138,7 +138,7 @@ impl Blocks {
     }
 
     /// Lets a device reach the block at `address`, where the machine allows it.
-    pub fn grant(&mut self, address: u64, device: u32) {
+    fn grant(&mut self, address: u64, device: u32) {
         let runtime = self.runtime;
         if let Some(block) = self.find(address)
             && block.accessors.insert(device)

@@ -85,7 +85,7 @@ impl Memory {
             MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
                 return Request { kind, recorded, device, placed: None };
             }
-            MemoryKind::Device | MemoryKind::Pool if self.plan.exported.contains(&recorded.start) => {
+            MemoryKind::Device | MemoryKind::Pool if self.plan.shared.contains(&recorded.start) => {
                 Err(Misplaced::Shared)
             }
             MemoryKind::Device | MemoryKind::Pool => {
@@ -246,15 +246,5 @@ impl Memory {
 
     pub fn enable_peer(&mut self, device: u32, owner: u32) {
         self.blocks.enable_peer(device, owner);
-    }
-
-    /// HIP copies between the devices' own allocations whether or not the program enabled peer access.
-    pub fn allow_copy(&mut self, sides: [u64; 2], device: u32) {
-        let owners = sides.map(|side| {
-            self.addresses.find(side).filter(|found| !found.kind.is_shared()).map_or(device, |found| found.device)
-        });
-        for side in sides.into_iter().filter(|_| owners != [device; 2]) {
-            owners.into_iter().chain([device]).for_each(|accessor| self.blocks.grant(side, accessor));
-        }
     }
 }

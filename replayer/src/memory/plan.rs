@@ -23,8 +23,9 @@ pub struct MemoryPlan {
     pub pooled: Ranges,
     /// The program's pageable memory that copies touch.
     pub pageable: Ranges,
-    /// The addresses of allocations that are shared with another process, which mapped memory cannot be.
-    pub exported: HashSet<u64>,
+    /// The addresses of allocations that are exported to another process or copied between devices.
+    /// HIP does neither with mapped memory.
+    pub shared: HashSet<u64>,
     /// The first blocks, each with its device. Mapping waits for the null stream, which a program that holds streams
     /// up with host functions or flags may not expect, so such a program gets these before it starts.
     pub early_blocks: Vec<(Range<u64>, u32)>,
@@ -62,11 +63,15 @@ impl MemoryPlan {
                         *used = used.saturating_sub(freed.size);
                     }
                 }
-                Action::Exports { address } => {
-                    self.exported.extend(allocations.find(address).map(|found| found.address))
-                }
+                Action::Exports { address } => self.shared.extend(allocations.find(address).map(|found| found.address)),
                 Action::CallsHost { .. } | Action::WaitsForValue(_) => self.holds_streams_up = true,
                 Action::Copies(transfer) => {
+                    let on_device = |side: Region| allocations.find(side.base).filter(|found| !found.kind.is_shared());
+                    if let (Some(dst), Some(src)) = (on_device(transfer.dst), on_device(transfer.src))
+                        && dst.device != src.device
+                    {
+                        self.shared.extend([dst.address, src.address]);
+                    }
                     // A freed device pointer crashes HIP, which takes it for host memory. It must do so here too.
                     let is_dangling = |side: &Region| call.exit.is_none() && self.wanted.find(side.base).is_some();
                     let is_pageable = |side: &Region| {

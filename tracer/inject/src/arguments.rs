@@ -5,7 +5,7 @@ use crate::outbox::Outbox;
 use crate::process::shared;
 use crate::symbols::{self, Code, Symbol};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
-use hiptape_formats::trace::{Content, SymbolKind};
+use hiptape_formats::trace::{CodeOrigin, Content, SymbolKind};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -149,7 +149,7 @@ impl<'a> Capture<'a> {
     }
 
     fn name_code(&mut self, address: u64, image: &[u8]) {
-        let code = symbols::store(image, None, self.outbox);
+        let code = symbols::store(image, CodeOrigin::Loaded, Vec::new(), self.outbox);
         self.outbox.blocks.push(address, Content::Code(code.id));
         self.found.code = Some(code);
     }

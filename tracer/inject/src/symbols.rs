@@ -7,7 +7,7 @@ use hiptape_formats::api::Function;
 use hiptape_formats::bytes::word;
 use hiptape_formats::code::{Contents, KernelArg, image_size};
 use hiptape_formats::ids::{BlobId, CodeId, SymbolId};
-use hiptape_formats::trace::{self, Fact, ManagedVariable, SymbolKind};
+use hiptape_formats::trace::{self, CodeOrigin, Fact, ManagedVariable, SymbolKind};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl Symbol {
 }
 
 struct Bundle {
-    wrapper: u64,
+    origin: CodeOrigin,
     /// Each with the address of the pointer that HIP sets to its memory.
     managed: Vec<ManagedVariable>,
     code: Option<Arc<Code>>,
@@ -56,7 +56,9 @@ struct Module {
 
 #[derive(Default)]
 pub struct Symbols {
+    /// By the address of its wrapper, since all that HIP rejects have one handle.
     bundles: HashMap<u64, Bundle>,
+    wrappers: HashMap<u64, u64>,
     registered: HashMap<u64, Registered>,
     modules: HashMap<u64, Module>,
     known: HashMap<u64, Arc<Symbol>>,
@@ -69,11 +71,13 @@ impl Symbols {
         let text = |name| Some(String::from_utf8_lossy(live.text(arg(name)?)?).into_owned());
         let (address, name, kind) = match function.name.as_str() {
             "__hipRegisterFatBinary" => {
-                let bundle = Bundle { wrapper: arg("data")?, managed: Vec::new(), code: None, symbols: Vec::new() };
-                return self.bundles.insert(word(result), bundle).map(drop);
+                let origin = if word(result) == 0 { CodeOrigin::Rejected } else { CodeOrigin::Registered };
+                self.bundles
+                    .insert(arg("data")?, Bundle { origin, managed: Vec::new(), code: None, symbols: Vec::new() });
+                return self.wrappers.insert(word(result), arg("data")?).map(drop);
             }
             "__hipUnregisterFatBinary" => {
-                for address in self.bundles.remove(&arg("modules")?)?.symbols {
+                for address in self.bundles.remove(&self.wrappers.remove(&arg("modules")?)?)?.symbols {
                     self.registered.remove(&address);
                     self.known.remove(&address);
                 }
@@ -81,14 +85,14 @@ impl Symbols {
             }
             "__hipRegisterManagedVar" => {
                 let variable = ManagedVariable { name: text("name")?, address: arg("pointer")?, size: arg("size")? };
-                self.bundles.get_mut(&arg("hipModule")?)?.managed.push(variable);
+                self.bundles.get_mut(self.wrappers.get(&arg("hipModule")?)?)?.managed.push(variable);
                 return None;
             }
             "__hipRegisterFunction" => (arg("hostFunction")?, text("deviceName")?, SymbolKind::Kernel { args: None }),
             "__hipRegisterVar" => (arg("var")?, text("deviceVar")?, SymbolKind::Variable { size: arg("size")? }),
             _ => (arg("var")?, text("deviceVar")?, SymbolKind::Texture),
         };
-        let bundle = arg("modules")?;
+        let bundle = *self.wrappers.get(&arg("modules")?)?;
         self.bundles.get_mut(&bundle)?.symbols.push(address);
         // A template that several files instantiate has one stub, and HIP keeps its first registration.
         self.registered.entry(address).or_insert(Registered { bundle, name, kind });
@@ -100,14 +104,14 @@ impl Symbols {
         if let Some(symbol) = self.known.get(&address) {
             return Some(symbol.clone());
         }
-        let Registered { bundle, name, kind } = self.registered.get(&address)?;
-        let bundle = self.bundles.get_mut(bundle)?;
+        let Registered { bundle: wrapper, name, kind } = self.registered.get(&address)?;
+        let bundle = self.bundles.get_mut(wrapper)?;
         let code = bundle.code.get_or_insert_with(|| {
             let locate = |variable: &ManagedVariable| {
                 Some(ManagedVariable { address: live.word(variable.address)?, ..variable.clone() })
             };
             let managed = bundle.managed.iter().filter_map(locate).collect();
-            store(image_at(bundle.wrapper, live).unwrap_or_default(), Some(managed), outbox)
+            store(image_at(*wrapper, live).unwrap_or_default(), bundle.origin, managed, outbox)
         });
         let kind = if matches!(kind, SymbolKind::Kernel { .. }) { code.kernel(name) } else { kind.clone() };
         let symbol = announce(code, name, kind, outbox);
@@ -152,17 +156,16 @@ pub fn image_at(address: u64, live: &Live) -> Option<&[u8]> {
     live.range(&(start..start.checked_add(image_size(live, start)?)?))
 }
 
-/// Sends an image. Only registered code has a list of managed variables.
-pub fn store(image: &[u8], managed: Option<Vec<ManagedVariable>>, outbox: &mut Outbox) -> Arc<Code> {
+/// Sends an image.
+pub fn store(image: &[u8], origin: CodeOrigin, managed: Vec<ManagedVariable>, outbox: &mut Outbox) -> Arc<Code> {
     let contents = Contents::parse(image).unwrap_or_default();
     let id = CodeId(outbox.session.new_id());
     let blobs = vec![BlobId::default(); if outbox.light { 0 } else { outbox.blobs(image) }];
-    let (registered, managed) = (managed.is_some(), managed.unwrap_or_default());
     let code = trace::Code {
         size: image.len() as u64,
         targets: contents.targets.clone(),
         blobs,
-        registered,
+        origin,
         managed: managed.clone(),
     };
     outbox.fact(Fact::Code { id, code });
