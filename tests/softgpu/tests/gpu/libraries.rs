@@ -146,6 +146,7 @@ fn full_rocrand() {
             ("rocrand_kernel_sobol64", "*"),
             ("rocrand_kernel_threefry4x64_20", "*"),
             ("rocrand_kernel_mtgp32", "*"),
+            ("rocrand_hipgraphs", "*normal_float_test/1"),
         ],
     );
 }
@@ -165,6 +166,9 @@ fn full_rocprim() {
             ("block_reduce", "*"),
             ("texture_cache_iterator", "*"),
             ("hipgraph_basic", "*"),
+            // Their workgroups wait for each other.
+            ("device_scan", "RocprimDeviceScanTests/0.InclusiveScan"),
+            ("device_select", "RocprimDeviceSelectTests/0.SelectFlagged"),
         ],
     );
 }
