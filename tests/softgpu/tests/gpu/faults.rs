@@ -17,6 +17,7 @@ fn memory_that_is_not_mapped_faults() {
     for case in ["null", "pageable", "freed", "freed_pinned", "unregistered", "only_past_the_block"] {
         run(program(), case, "").survived_or_aborted(FAULT);
     }
+    run(program(), "past_scratch_memory", "").survived_or_aborted("APERTURE_VIOLATION");
 }
 
 #[test]

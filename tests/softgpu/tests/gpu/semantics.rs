@@ -16,7 +16,7 @@ fn agrees(program: &str, flags: &str, cases: &str, seeds: std::ops::Range<u32>) 
 
 const ARITHMETIC: &str = "integers floats math_library packed control_flow";
 const COOPERATION: &str = "shared_memory atomics lanes buffers matrices";
-const INSTRUCTIONS: &str = "scalar integer floating dual_issue";
+const INSTRUCTIONS: &str = "scalar lds integer floating dual_issue";
 /// Lets the assembly name the halves of registers.
 const WITH_HALVES: &str = "-O2 -Xclang -target-feature -Xclang +real-true16";
 

@@ -43,6 +43,18 @@ CASE(only_past_the_block) {
     expect_fault(end);
 }
 
+__global__ void index_local_array(int index, int *out) {
+    volatile int local[100];
+    *out = local[index];
+}
+
+CASE(past_scratch_memory) {
+    index_local_array<<<1, 1>>>(99, on_device<int>(1));
+    finish();
+    index_local_array<<<1, 1>>>(100'000, on_device<int>(1));
+    GIVES(hipErrorIllegalAddress, hipDeviceSynchronize());
+}
+
 __global__ void trap() { __builtin_trap(); }
 
 CASE(trap) {

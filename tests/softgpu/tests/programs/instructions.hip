@@ -15,6 +15,8 @@
         [](T a, T b, R c) -> R { return __VA_ARGS__; })
 #define BITS(text, ...) VECTOR(u32, u32, text, __VA_ARGS__)
 #define FLOAT(text, ...) VECTOR(f32, f32, text, __VA_ARGS__)
+// Widening an f16 result makes NaNs comparable.
+#define HIGH_HALF(text, ...) VECTOR(f32, u32, text "\nv_cvt_f32_f16 %0, %0.h", f16(__VA_ARGS__))
 
 // The result and SCC, which starts as whether c is odd.
 using Scalar = std::array<u64, 2>;
@@ -77,11 +79,51 @@ CASE(scalar) {
     SCALAR(u32, "s_cls_i32 %0, %2", keeps(a == 0 || a == ~0u ? -1 : __builtin_clrsb(a) + 1));
     SCALAR(u32, "s_bcnt0_i32_b32 %0, %2", tests(32 - std::popcount(a)));
     SCALAR(u32, "s_pack_hl_b32_b16 %0, %2, %3", keeps(pack(a >> 16, b)));
+    SCALAR(u32, "s_pack_hh_b32_b16 %0, %2, %3", keeps(pack(a >> 16, b >> 16)));
+    SCALAR(u32, "s_bfm_b32 %0, %2, %3", keeps(field(~0u, 0, a & 31) << b % 32));
+    SCALAR(u32, "s_bitset0_b32 %0, %2\ns_bitset1_b32 %0, %3", keeps(c & ~(1u << a % 32) | 1u << b % 32));
+    SCALAR(u64, "s_bitset1_b64 %0, %3", keeps(c | 1ull << b % 64));
+    SCALAR(u64, "s_cselect_b64 %0, %2, -5", keeps(c & 1 ? a : -5));
+    SCALAR(u64, "s_xnor_b64 %0, %2, %0", tests(~(a ^ c)));
+    SCALAR(u32, "s_mov_b32 m0, exec_lo\ns_or_not0_saveexec_b32 %0, %2\ns_add_u32 %0, %0, exec_lo\ns_mov_b32 exec_lo, m0",
+           sets(1 + (~a | 1), a < 2));
     SCALAR(u32, "s_pack_lh_b32_b16 %0, %2, %3", keeps(pack(a, b >> 16)));
 }
 
 static u32 permuted(u64 bytes, u32 selector) {
     return selector < 8 ? field(bytes, 8 * selector, 8) : selector < 12 ? 255 * field(bytes, 16 * selector - 113, 1) : selector == 12 ? 0 : 255;
+}
+
+// Each lane has eight bytes of LDS to itself, at the address in %1. They start as a and b.
+#define LDS(text, ...) \
+    compare<false, u32, u32, u32>( \
+        text, \
+        [] __device__(u32 a, u32 b, u32 c) { \
+            __shared__ u64 cells[64]; \
+            auto cell = (__attribute__((address_space(3))) u64 *)&cells[threadIdx.x]; \
+            *cell = u64(b) << 32 | a; \
+            asm volatile(text "\ns_waitcnt lgkmcnt(0)" : "+&v"(c) : "v"(cell), "v"(b) : "memory"); \
+            return std::array{*cell, u64(c)}; \
+        }, \
+        [](u32 a, u32 b, u32 c) { \
+            auto loads = [=](u32 value) { return std::array{u64(b) << 32 | a, u64(value)}; }; \
+            auto leaves = [=](u32 value) { return std::array{u64(b) << 32 | value, u64(c)}; }; \
+            return __VA_ARGS__; \
+        })
+
+CASE(lds) {
+    LDS("ds_load_i8 %0, %1 offset:5", loads(i8(b >> 8)));
+    LDS("ds_load_i16 %0, %1 offset:2", loads(i16(a >> 16)));
+    LDS("ds_load_i8_d16 %0, %1", loads(pack(i8(a), c >> 16)));
+    LDS("ds_load_u8_d16_hi %0, %1", loads(pack(c, u8(a))));
+    LDS("ds_load_b32 %0, %1 offset:60000", loads(0));
+    LDS("ds_store_b8_d16_hi %1, %0", leaves(a & ~255 | byte(c, 2)));
+    LDS("ds_add_u32 %1, %0", leaves(a + c));
+    LDS("ds_sub_u32 %1, %0", leaves(a - c));
+    LDS("ds_rsub_u32 %1, %0", leaves(c - a));
+    LDS("ds_max_i32 %1, %0", leaves(std::max<i32>(a, c)));
+    LDS("ds_mskor_b32 %1, %2, %0", leaves(a & ~b | c));
+    LDS("ds_cmpstore_b32 %1, %0, %2", leaves(a == b ? c : a));
 }
 
 CASE(integer) {
@@ -115,6 +157,20 @@ CASE(integer) {
          std::clamp<i64>(i32(c) + sum(4, [=](int i) { return i8(byte(a, i)) * i32(byte(b, i)); }), INT32_MIN, INT32_MAX));
     BITS("v_dot8_i32_iu4 %0, %1, %2, %3 neg_lo:[1,1,0]",
          c + sum(8, [=](int i) { return signed_field(a, 4 * i, 4) * signed_field(b, 4 * i, 4); }));
+    BITS("v_dot8_u32_u4 %0, %1, %2, %3", c + sum(8, [=](int i) { return field(a, 4 * i, 4) * field(b, 4 * i, 4); }));
+    BITS("v_mad_u32_u16 %0, %1.l, %2.h, %3", field(a, 0, 16) * (b >> 16) + c);
+    BITS("v_mad_i16 %0.l, %1.l, %2.l, %3.l clamp", pack(std::clamp(i16(a) * i16(b) + i16(c), -32768, 32767), c >> 16));
+    BITS("v_pk_mad_i16 %0, %1, %2, %3", pack(a * b + c, (a >> 16) * (b >> 16) + (c >> 16)));
+    BITS("v_max3_u32 %0, %1, %2, %3", std::max({a, b, c}));
+    BITS("v_min3_i32 %0, %1, %2, %3", std::min<i32>({i32(a), i32(b), i32(c)}));
+    BITS("v_maxmin_u32 %0, %1, %2, %3", std::min(std::max(a, b), c));
+    BITS("v_sad_u32 %0, %1, %2, %3", std::max(a, b) - std::min(a, b) + c);
+    BITS("v_subrev_co_u32 %0, vcc_lo, %1, %2\nv_cndmask_b32 %0, %0, %3, vcc_lo", a > b ? c : b - a);
+    BITS("v_cvt_pk_u16_u32 %0, %1, %2", pack(std::min(a, 65535u), std::min(b, 65535u)));
+    BITS("v_cvt_i32_i16 %0, %1.h", i16(a >> 16));
+    BITS("v_sat_pk_u8_i16 %0.l, %1", pack(std::clamp<i16>(a, 0, 255) | std::clamp<i16>(a >> 16, 0, 255) << 8, c >> 16));
+    BITS("v_not_b16 %0.h, %1.l", pack(c, ~a));
+    BITS("v_swap_b16 %0.l, %0.h", std::rotl(c, 16));
     BITS("v_pk_sub_i16 %0, %1, -3 op_sel:[1,0] op_sel_hi:[0,0]", pack((a >> 16) + 3, a + 3));
 }
 
@@ -122,7 +178,8 @@ CASE(integer) {
 __global__ void dual_issue(f32 *values) {
     f32 &a = values[threadIdx.x], &b = values[32 + threadIdx.x];
     asm("v_dual_fmamk_f32 v0, v1, 0x40400000, v0 :: v_dual_mul_f32 v1, 0x40400000, v1\n"
-        "v_dual_mov_b32 v0, v1 :: v_dual_sub_f32 v1, v0, v1"
+        "v_dual_mov_b32 v0, v1 :: v_dual_sub_f32 v1, v0, v1\n"
+        "v_swap_b32 v0, v1"
         : "+{v0}"(a), "+{v1}"(b));
 }
 
@@ -132,7 +189,7 @@ CASE(dual_issue) {
     dual_issue<<<1, 32>>>(on_gpu);
     for (int i = 0; i < 32; i++) {
         f32 a = fmaf(values[32 + i], 3, values[i]), b = 3 * values[32 + i];
-        values[i] = b, values[32 + i] = a - b;
+        values[i] = a - b, values[32 + i] = b;
     }
     compare_arrays("dual issue", download(on_gpu, 64), values);
 }
@@ -165,10 +222,26 @@ CASE(floating) {
     VECTOR(f32, u32, "v_cvt_f32_f16_e32 %0, %1.h", high(a));
     VECTOR(f32, u32, "v_fma_mix_f32 %0, -%1, |%2|, %3 op_sel:[1,0,0] op_sel_hi:[1,1,0]", fmaf(-high(a), fabs(low(b)), c));
     VECTOR(f32, u32, "v_dot2_f32_f16 %0, %1, %2, %3", f64(low(a)) * low(b) + f64(high(a)) * high(b) + c);
-    // Widening the result makes NaNs comparable.
-    VECTOR(f32, u32, "v_fma_f16 %0.h, %1.l, %2.h, 1.0\nv_cvt_f32_f16 %0, %0.h", f16(f64(low(a)) * high(b) + 1));
-    VECTOR(f32, u32, "v_pk_fma_f16 %0, %1, %2, %1 op_sel_hi:[1,0,1] neg_hi:[1,0,0]\nv_cvt_f32_f16 %0, %0.h",
-           f16(f64(-high(a)) * low(b) + high(a)));
-    VECTOR(f32, u32, "v_fma_mixhi_f16 %0, %1, %2, %3 op_sel_hi:[1,1,0]\nv_cvt_f32_f16 %0, %0.h", f16(fmaf(low(a), low(b), c)));
-    VECTOR(f32, u32, "v_pk_add_f16 %0, %1, %2 clamp\nv_cvt_f32_f16 %0, %0.h", saturated(f16(high(a) + high(b))));
+    FLOAT("v_minmax_f32 %0, %1, %2, %3", most(least(a, b), c));
+    FLOAT("v_max3_f32 %0, %1, %2, %3", most(most(a, b), c));
+    VECTOR(f64, f64, "v_sqrt_f64 %0, %1", sqrt(a));
+    VECTOR(i32, f32, "v_cvt_nearest_i32_f32 %0, %1", a != a ? 0 : std::clamp<f64>(floor(a + .5), INT32_MIN, INT32_MAX));
+    BITS("v_cvt_i16_f16 %0.l, %1.h", pack(high(a) != high(a) ? 0 : i16(std::clamp(high(a), -32768.f, 32767.f)), c >> 16));
+    BITS("v_cvt_u16_f16 %0.h, %1.l", pack(c, low(a) > 0 ? fminf(low(a), 65535) : 0));
+    BITS("v_cvt_f16_u16 %0.h, %1.l", pack(c, to_bits(f16(u16(a)))));
+    BITS("v_pack_b32_f16 %0, %1.h, -%2.l", pack(a >> 16, b ^ 0x8000));
+    HIGH_HALF("v_fma_f16 %0.h, %1.l, %2.h, 1.0", f16(f64(low(a)) * high(b) + 1));
+    HIGH_HALF("v_pk_fma_f16 %0, %1, %2, %1 op_sel_hi:[1,0,1] neg_hi:[1,0,0]", f16(f64(-high(a)) * low(b) + high(a)));
+    HIGH_HALF("v_fma_mixhi_f16 %0, %1, %2, %3 op_sel_hi:[1,1,0]", f16(fmaf(low(a), low(b), c)));
+    HIGH_HALF("v_subrev_f16 %0.h, %1.l, %2.l", low(b) - low(a));
+    HIGH_HALF("v_fmaak_f16 %0.h, %1.l, %2.l, 0x4500", f64(low(a)) * low(b) + 5);
+    HIGH_HALF("v_fmamk_f16 %0.h, %1.l, 0x4500, %2.l", f64(low(a)) * 5 + low(b));
+    HIGH_HALF("v_pk_fmac_f16 %0, %1, %2", f64(high(a)) * high(b) + high(to_bits(c)));
+    HIGH_HALF("v_pk_max_f16 %0, %1, %2", most(high(a), high(b)));
+    HIGH_HALF("v_ldexp_f16 %0.h, %1.l, %2.l", ldexp(f64(low(a)), i16(b)));
+    HIGH_HALF("v_exp_f16 %0.h, %1.l", exp2(f64(low(a))));
+    HIGH_HALF("v_log_f16 %0.h, %1.l", log2(f64(low(a))));
+    HIGH_HALF("v_rsq_f16 %0.h, %1.l", 1 / sqrt(f64(low(a))));
+    HIGH_HALF("v_dot2_f16_f16 %0.h, %1, %2, 2.0", f64(low(a)) * low(b) + f64(high(a)) * high(b) + 2);
+    HIGH_HALF("v_pk_add_f16 %0, %1, %2 clamp", saturated(f16(high(a) + high(b))));
 }
