@@ -18,7 +18,7 @@ import pyte
 from PIL import Image, ImageDraw, ImageFont
 
 DOCS = Path(__file__).resolve().parent
-IMAGES = ["timeline.png=2", "graph.png=3"]
+IMAGES = ["timeline.png=2/kernel:combine\\ro", "graph.png=3j"]
 FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, MARGIN = 20, 12, 24, 12
 QUIET_SECONDS = 0.4
 FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("images", nargs="*", default=IMAGES, metavar="FILE=KEYS")
     parser.add_argument("--hiptape", default=DOCS.parent / "target/release/hiptape")
     parser.add_argument("--trace", default=DOCS.parent / "examples/sample.hiptape")
-    parser.add_argument("--size", default="120x30")
+    parser.add_argument("--size", default="110x24")
     parser.add_argument("--light", action="store_true")
     options = parser.parse_args()
     columns, rows = map(int, options.size.split("x"))

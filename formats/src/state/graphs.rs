@@ -83,7 +83,7 @@ pub struct Graphs {
     graphs: HashMap<Key, Arc<Graph>>,
     captures: HashMap<CaptureId, Capture>,
     /// The graph and the index of each node whose handle the program has seen.
-    nodes: HashMap<u64, (u64, usize)>,
+    nodes: Arc<HashMap<u64, (u64, usize)>>,
     /// The graph that holds each child graph whose handle the program has seen, and the node's index there.
     parents: HashMap<u64, (u64, usize)>,
 }
@@ -158,7 +158,7 @@ impl Graphs {
             NodeTarget::Added { node, graph, after } => {
                 new.after = self.indices(after, graph, memory);
                 let index = self.change(Key::Handle(graph), |graph| graph.push(new));
-                self.nodes.insert(node, (graph, index));
+                Arc::make_mut(&mut self.nodes).insert(node, (graph, index));
             }
             NodeTarget::Changed { node, exec } => {
                 let (owner, index) = self.locate(node).unwrap_or((0, usize::MAX));
@@ -185,7 +185,8 @@ impl Graphs {
             Action::RecordsEvent { event } => _ = capture.events.insert(event, tail.clone()),
             Action::WaitsForEvent { event } => tail.extend(capture.events.get(&event).into_iter().flatten()),
             Action::NamesCapture { graph, tail: handles } => {
-                self.nodes.extend(handles.read(memory).zip(tail.iter().map(|&index| (graph, index))));
+                Arc::make_mut(&mut self.nodes)
+                    .extend(handles.read(memory).zip(tail.iter().map(|&index| (graph, index))));
             }
             Action::SetsCaptureTail { tail: handles, replace } => {
                 tail.retain(|_| !replace);
@@ -235,7 +236,7 @@ impl Graphs {
                 });
             }
             Action::RemovesNode { node } => {
-                let Some((graph, index)) = self.nodes.remove(&node) else { return };
+                let Some((graph, index)) = Arc::make_mut(&mut self.nodes).remove(&node) else { return };
                 self.change(Key::Handle(graph), |graph| {
                     graph.put(index, |node| *node = Node { removed: true, ..Node::default() });
                     graph.nodes.iter_mut().for_each(|node| node.after.retain(|&before| before != index));
@@ -249,10 +250,11 @@ impl Graphs {
                 let Some(listed) = self.get(graph).cloned() else { return };
                 let alive =
                     listed.nodes.iter().enumerate().filter(|(_, node)| !node.removed).map(|(index, _)| (graph, index));
-                self.nodes.extend(nodes.read(memory).zip(alive));
+                Arc::make_mut(&mut self.nodes).extend(nodes.read(memory).zip(alive));
             }
             Action::FindsNode { node, original, graph } => {
-                self.nodes.extend(self.locate(original).map(|(_, index)| (node, (graph, index))));
+                let found = self.locate(original).map(|(_, index)| (node, (graph, index)));
+                Arc::make_mut(&mut self.nodes).extend(found);
             }
             Action::NamesChild { graph, node } => {
                 let Some((parent, index)) = self.locate(node) else { return };

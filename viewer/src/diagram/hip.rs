@@ -158,7 +158,7 @@ fn parameters_of(seen: &Seen) -> Facts {
         }
     }
     let named = NAMES.iter().zip(found).filter(|(_, numbers)| !numbers.is_empty());
-    let named = named.map(|((name, _), numbers)| (name.to_string(), Phrase::of(Tone::Number, numbers.join(" x "))));
+    let named = named.map(|((name, _), numbers)| (name.to_string(), Phrase::of(Tone::Number, numbers.join("x"))));
     named.chain(args.iter().enumerate().map(|(index, (_, value))| (format!("arg {index}"), value.phrase()))).collect()
 }
 

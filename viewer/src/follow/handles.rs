@@ -4,6 +4,7 @@ use hiptape_formats::api::{Model, Role, Type, Value};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Call;
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// Destroyed handles keep their names, to show a later use, until there are this many.
 const MAX_DESTROYED: usize = 1 << 14;
@@ -26,7 +27,8 @@ struct Slot {
 
 #[derive(Clone, Debug, Default)]
 pub struct Handles {
-    slots: FxHashMap<(HandleTypeId, u64), Slot>,
+    /// Copies share it until it changes, which in a program's main loop it seldom does.
+    slots: Arc<FxHashMap<(HandleTypeId, u64), Slot>>,
     counts: FxHashMap<HandleTypeId, u32>,
     destroyed: usize,
 }
@@ -37,8 +39,9 @@ impl Handles {
         Some(slot.previous.filter(|_| at_ns < slot.created_ns).unwrap_or(slot.handle))
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.slots.len()
+    /// This copy's share. A slot is large, and a graph node has another entry in the state.
+    pub(super) fn weight(&self) -> usize {
+        4 * self.slots.len() / Arc::strong_count(&self.slots)
     }
 
     /// Names what a successful call handed out, and notes what it destroyed.
@@ -71,17 +74,18 @@ impl Handles {
             *number = number.wrapping_add(1);
             let handle = Handle { number: *number, created_by: call.seq, destroyed_ns: None };
             let created_ns = call.exit.map_or(0, |exit| exit.end_ns);
-            self.slots.insert(key, Slot { handle, created_ns, previous });
+            Arc::make_mut(&mut self.slots).insert(key, Slot { handle, created_ns, previous });
         }
     }
 
     fn destroy(&mut self, key: (HandleTypeId, u64), at_ns: u64) {
+        let slots = Arc::make_mut(&mut self.slots);
         self.destroyed += 1;
-        if self.destroyed > MAX_DESTROYED.max(self.slots.len() / 2) {
-            self.slots.retain(|_, slot| slot.handle.destroyed_ns.is_none());
+        if self.destroyed > MAX_DESTROYED.max(slots.len() / 2) {
+            slots.retain(|_, slot| slot.handle.destroyed_ns.is_none());
             self.destroyed = 0;
         }
-        if let Some(slot) = self.slots.get_mut(&key).filter(|slot| slot.created_ns <= at_ns) {
+        if let Some(slot) = slots.get_mut(&key).filter(|slot| slot.created_ns <= at_ns) {
             slot.handle.destroyed_ns.get_or_insert(at_ns);
         }
     }

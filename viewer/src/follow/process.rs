@@ -81,7 +81,7 @@ impl Process {
 
     /// About how many entries a copy of it holds.
     pub(super) fn weight(&self) -> usize {
-        MAX_FREED + 2 * self.allocated_by.len() + self.handles.len() + self.kernels.len() + 2 * self.order.len()
+        MAX_FREED + 3 * self.allocated_by.len() + self.handles.weight() + self.kernels.len() + 2 * self.order.len()
     }
 
     pub(super) fn apply(&mut self, call: &Call, steps: &[Step], status: u64, changes: &mut Vec<Change>) {

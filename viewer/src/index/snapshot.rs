@@ -9,12 +9,14 @@ use crate::totals::Row;
 use hiptape_formats::ids::Seq;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::{ControlFlow, Range};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// Folds are opened only where that takes no more calls than this.
 const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
+
+const MAX_RECENT: usize = 6;
 
 /// Shared between a long reading and whoever waits for it.
 #[derive(Default)]
@@ -30,6 +32,8 @@ pub enum Direction {
     Backward,
 }
 
+type Test<'a> = &'a dyn Fn(&Seen) -> bool;
+
 pub struct Snapshot {
     pub source: Arc<Source>,
     pub filter: Arc<Filter>,
@@ -39,6 +43,8 @@ pub struct Snapshot {
     /// Differs between any two snapshots.
     pub generation: u64,
     end_ns: u64,
+    /// The states before the chunks that were read last, since a long trace's checkpoints lie far apart.
+    recent: Mutex<VecDeque<Arc<Follower>>>,
 }
 
 impl Snapshot {
@@ -49,6 +55,7 @@ impl Snapshot {
             is_live: source.is_live(),
             generation: GENERATION.fetch_add(1, Relaxed),
             end_ns: source.trace.duration_ns().max(index.lanes.end_ns()),
+            recent: Mutex::default(),
             source,
             filter,
             index,
@@ -76,6 +83,22 @@ impl Snapshot {
         if self.is_live { self.end_ns.max(elapsed) } else { self.end_ns }
     }
 
+    /// The nearest known state from which a chunk can be reached, if it is nearer than `than`.
+    fn nearer_state(&self, chunk: usize, than: &Follower) -> Option<Follower> {
+        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = recent.iter().map(Arc::as_ref).chain(self.index.checkpoint(chunk));
+        known
+            .filter(|state| (than.next_chunk() + 1..=chunk).contains(&state.next_chunk()))
+            .max_by_key(|state| state.next_chunk())
+            .cloned()
+    }
+
+    fn remember(&self, state: &Follower) {
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        recent.truncate(MAX_RECENT - 1);
+        recent.push_front(Arc::new(state.clone()));
+    }
+
     /// Visits the calls of these chunks, which ascend, until a break, a cancellation or damage.
     fn read<B>(
         &self,
@@ -85,13 +108,13 @@ impl Snapshot {
     ) -> (Follower, Option<B>) {
         let mut follower = Follower::default();
         for wanted in chunks {
-            if let Some(nearer) =
-                self.index.checkpoint(wanted).filter(|found| found.next_chunk() > follower.next_chunk())
-            {
-                follower = nearer.clone();
-            }
+            follower = self.nearer_state(wanted, &follower).unwrap_or(follower);
+            let first = follower.next_chunk();
             while follower.next_chunk() <= wanted {
                 let is_wanted = follower.next_chunk() == wanted;
+                if follower.next_chunk() > first && follower.next_chunk() + 1 >= wanted {
+                    self.remember(&follower);
+                }
                 progress.seq.store(self.source.trace.chunks[follower.next_chunk()].seqs.start.0, Relaxed);
                 let flow = follower.chunk(&self.source, |seen| match is_wanted {
                     _ if progress.cancelled.load(Relaxed) => ControlFlow::Break(None),
@@ -133,21 +156,14 @@ impl Snapshot {
     }
 
     /// Up to `limit` calls that pass the filter and the test, the nearest first: from `from` on, or before it.
-    pub fn find(
-        &self,
-        from: Seq,
-        direction: Direction,
-        limit: usize,
-        progress: &Progress,
-        test: impl Fn(&Seen) -> bool,
-    ) -> Vec<Seq> {
+    pub fn find(&self, from: Seq, direction: Direction, limit: usize, progress: &Progress, test: Test) -> Vec<Seq> {
         self.find_among(&self.index.chunk_passes, from, direction, limit, progress, test)
     }
 
     /// The nearest call that failed or never returned.
     pub fn find_trouble(&self, from: Seq, direction: Direction, progress: &Progress) -> Option<Seq> {
         let test = |seen: &Seen| seen.ending != Ending::Succeeded;
-        self.find_among(&self.index.chunk_has_trouble, from, direction, 1, progress, test).pop()
+        self.find_among(&self.index.chunk_has_trouble, from, direction, 1, progress, &test).pop()
     }
 
     fn find_among(
@@ -157,7 +173,7 @@ impl Snapshot {
         direction: Direction,
         limit: usize,
         progress: &Progress,
-        test: impl Fn(&Seen) -> bool,
+        test: Test,
     ) -> Vec<Seq> {
         let trace = &self.source.trace;
         let is_candidate = |chunk: &usize| candidates.get(*chunk).copied().unwrap_or(self.index.damage.is_none());
@@ -171,10 +187,10 @@ impl Snapshot {
             });
             return found;
         }
-        // State only runs forward, so each stretch between two checkpoints is read whole.
+        // State only runs forward, so each stretch from a known state on is read whole.
         let mut end = (first + 1).min(trace.chunks.len());
         while end > 0 && found.len() < limit && !progress.cancelled.load(Relaxed) {
-            let start = self.index.checkpoint(end - 1).map_or(0, Follower::next_chunk);
+            let start = self.nearer_state(end - 1, &Follower::default()).map_or(0, |state| state.next_chunk());
             let mut latest = VecDeque::new();
             self.read((start..end).filter(is_candidate), progress, |seen| {
                 if seen.call.seq >= from {

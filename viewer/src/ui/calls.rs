@@ -50,6 +50,7 @@ pub struct Calls {
 pub fn emptiness(snapshot: &Snapshot) -> &'static str {
     match snapshot.filter.is_empty() {
         _ if !snapshot.is_indexed() => "Reading...",
+        _ if snapshot.index.damage.is_some() => "The trace is damaged. The overview says where.",
         true => "The trace holds no calls.",
         false => "No call passes the filter. Press f to change it.",
     }
@@ -57,7 +58,7 @@ pub fn emptiness(snapshot: &Snapshot) -> &'static str {
 
 fn read_page(snapshot: &Snapshot, anchor: Seq, progress: &Progress) -> Page {
     let [before, after] = [Direction::Backward, Direction::Forward]
-        .map(|direction| snapshot.find(anchor, direction, REACH, progress, |_| true));
+        .map(|direction| snapshot.find(anchor, direction, REACH, progress, &|_| true));
     let mut page = Page { lines: Vec::new(), is_end: [before.len() < REACH, after.len() < REACH] };
     snapshot.read_calls(&before.into_iter().chain(after).collect(), progress, |seen| {
         let (call, decoded) = (&seen.call, Decoded::of(seen));

@@ -3,6 +3,7 @@
 use crate::driver::Driver;
 use crate::script::*;
 use crate::{generated, traces};
+use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{Outcome, SpanKind};
 
 fn training() -> Driver {
@@ -93,13 +94,13 @@ fn an_update_shows_what_it_changed() {
         .resize(120, 30)
         .keys("3]")
         .shows("1 changed")
-        .shows("was 4 x 1 x 1, now 8 x 1 x 1")
+        .shows("was 4x1x1, now 8x1x1")
         .shows("was dev1, now dev1+64");
 }
 
 #[test]
 fn a_launch_on_the_timeline_opens_its_own_version_of_the_graph() {
-    training().keys("2/hipGraphLaunch\nnv").shows("exec1, update 1").shows("launch #25");
+    training().keys("2/hipGraphLaunch\nnv").shows("exec1, update 1").shows("#25 took");
 }
 
 #[test]
@@ -165,6 +166,28 @@ fn a_long_trace_unfolds_to_single_spans_and_its_large_graph_can_be_searched() {
     viewer.keys("e").shows("hipErrorOutOfMemory").keys("4g").shows("#0 hipStreamCreate");
     viewer.keys("3").shows(&format!("{},000 nodes", generated::GRAPH_NODES / 1000)).lacks("not drawn");
     viewer.keys("/layer199\n").shows("kernel layer199 layer 32/800").keys("G").shows("layer 800/800");
+}
+
+#[test]
+fn calls_read_from_a_checkpoint_or_a_recent_state_have_the_names_that_dump_gives() {
+    use hiptape_viewer::arguments::Decoded;
+    use hiptape_viewer::index::{Direction, Progress, Snapshot};
+    let (_folder, source) = traces::open(|path| {
+        let mut script = Script::new(path, &["many chunks"], 0);
+        for round in 0..40 {
+            script.create("hipMalloc", &[OUT, 64], DEVICE);
+            (0..998).for_each(|_| _ = script.call("hipGetLastError", &[], 10));
+            script.call("hipFree", &[DEVICE], 10 + round);
+            script.writer.flush().unwrap();
+        }
+    });
+    let (snapshot, progress) = (Snapshot::whole(source, Default::default()), Progress::default());
+    for round in [38, 20, 21, 19, 39, 0, 20] {
+        let free = snapshot
+            .find(Seq(round * 1000 + 1500), Direction::Backward, 1, &progress, &|seen| seen.function.name == "hipFree");
+        let text = snapshot.read_call(free[0], &progress, |seen| Decoded::of(seen).invocation().to_string());
+        assert_eq!(text.unwrap(), format!("hipFree(ptr=dev{})", round + 1));
+    }
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn summary(entry: &GraphEntry, picture: &Picture, at: GraphAt) -> Phrase {
     if let Some((start, end)) = times().map(|ran| ran.start).min().zip(times().map(|ran| ran.end).max()) {
         let critical =
             picture.critical_path.iter().filter_map(|&node| nodes[node].duration_ns()).fold(0, u64::saturating_add);
-        line.push(Tone::Faint, format!(" · launch #{} took ", at.seq));
+        line.push(Tone::Faint, format!(" · #{} took ", at.seq));
         line = line.and(Tone::Number, units::duration(end - start)).and(Tone::Faint, " · critical path ");
         line.push(Tone::Number, units::duration(critical));
     } else {
