@@ -29,6 +29,8 @@ pub enum Event {
     /// Bytes differ that still hold what new memory was filled with.
     Unwritten(Difference),
     Differs(Difference),
+    /// A GPU fault, or an abort that may stand for one, showed at this call.
+    Faulted(Seq),
     Reproduced(String),
     /// How the recorded process failed, which the supervisor needs if this one crashes or hangs.
     Expects(crate::failure::Failure),

@@ -1,4 +1,4 @@
-//! Traces differing bytes back to the copy that fetched them, their buffer, and the last kernel that was handed it.
+//! Traces a difference back to its cause: for bytes, the copy that fetched them, their buffer, and its last kernel.
 
 use crate::report::{ByteDifference, Difference};
 use crate::schedule::walk;
@@ -8,7 +8,7 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::state::Allocation;
 use hiptape_formats::text::demangle;
-use hiptape_formats::trace::{Call, Content, Trace};
+use hiptape_formats::trace::{Call, Content, Symbol, SymbolKind, Trace};
 use std::collections::HashMap;
 
 pub fn explain(trace: &Trace, process: ProcessId, mut difference: Difference) -> Result<Difference> {
@@ -17,6 +17,37 @@ pub fn explain(trace: &Trace, process: ProcessId, mut difference: Difference) ->
     }
     difference.call = with_call(trace, difference.seq, |call| trace.model[call.function].name.clone())?;
     Ok(difference)
+}
+
+/// Why a GPU fault that the recording did not have may be the replay's own doing, if there is a reason. Some GPUs can
+/// reach any host memory, and other APIs allocate device memory too.
+pub fn excuse_fault(trace: &Trace, process: ProcessId, fault: Seq) -> Result<Option<String>> {
+    let mut excuse = None;
+    walk(trace, process, |follower, entry, _| {
+        let (call, allocations) = (entry.call(), &follower.state.allocations);
+        let symbol = call.inputs.any_symbol().and_then(|id| trace.facts.symbols.get(&id));
+        for block in call.inputs.iter() {
+            if let (
+                Content::KernelArgs(bytes),
+                Some(Symbol { kind: SymbolKind::Kernel { args: Some(args) }, name, .. }),
+            ) = (block.content, symbol)
+            {
+                let mut pointers =
+                    args.iter().filter(|arg| arg.is_pointer()).filter_map(|arg| bytes.get(arg.range())).map(word);
+                if let Some(pointer) =
+                    pointers.find(|&pointer| pointer != 0 && allocations.find(allocations.unalias(pointer)).is_none())
+                {
+                    excuse = Some(format!(
+                        "{} (call {}) was handed {pointer:#x}, which lies in no allocation that the trace holds",
+                        demangle(name),
+                        call.seq
+                    ));
+                }
+            }
+        }
+        call.seq != fault
+    })?;
+    Ok(excuse)
 }
 
 fn with_call<T>(trace: &Trace, seq: Seq, read: impl FnOnce(Call) -> T) -> Result<T> {

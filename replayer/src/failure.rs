@@ -10,6 +10,8 @@ use std::collections::HashMap;
 
 pub const OUT_OF_MEMORY: u64 = 2;
 pub const NOT_READY: u64 = 600;
+/// What timeout(1) exits with.
+const TIMEOUT_STATUS: i32 = 124;
 /// A call that had waited less when its process was killed was merely interrupted.
 const MIN_HANG_NS: u64 = 250_000_000;
 
@@ -36,10 +38,14 @@ pub struct Failure {
     pub fault: Option<(Seq, u64)>,
     /// The signal by which the command crashed.
     pub crash: Option<i32>,
+    /// Something else ended the command: a user, a scheduler, a watchdog.
+    pub was_stopped: bool,
     pub unfinished: Vec<Unfinished>,
+    /// The last of the polls that were all that the process did before it was stopped.
+    pub polling: Option<Unfinished>,
     /// The first work that no wait had shown to be finished by then.
     pub first_suspect: Option<Seq>,
-    /// The last call that failed, if the command failed too and read nothing back afterwards.
+    /// The last call that failed, if the command then ran no kernel, read nothing back, and gave up.
     pub last_error: Option<(Seq, String, u64)>,
     /// The longest time that a wait took, and the longest from the end of one wait to the end of the next.
     pub longest_wait_ns: u64,
@@ -62,6 +68,7 @@ impl Failure {
     pub fn hang(&self) -> Option<&Unfinished> {
         self.unfinished
             .iter()
+            .chain(&self.polling)
             .filter(|call| self.crash.is_none() && call.waited_ns >= MIN_HANG_NS)
             .max_by_key(|call| call.waited_ns)
     }
@@ -73,6 +80,7 @@ pub struct FailureFinder {
     /// The first work on each stream since its last successful wait.
     unproven: HashMap<Stream, Seq>,
     last_wait_end: Option<u64>,
+    polling_since: Option<u64>,
 }
 
 impl FailureFinder {
@@ -85,13 +93,21 @@ impl FailureFinder {
         let reads_back =
             call.outputs().iter().any(|block| matches!(block.content, Content::ReadBack(_) | Content::Changed(_)));
         let reports_old_error = entry.function().is_some_and(|function| function.traits.reports_last_error);
+        let launches = |step: &Step| matches!(step.action, Action::Launches { .. } | Action::LaunchesGraph { .. });
+        if entry.status() == Some(0) && !steps.is_empty() {
+            (self.polling_since, failure.polling) = (None, None);
+        }
         match entry.status() {
             None if call.exit.is_none() => failure.unfinished.push(Unfinished {
                 seq: call.seq,
                 name: name(),
                 waited_ns: trace.duration_ns().saturating_sub(call.start_ns),
             }),
-            Some(0) if reads_back => failure.last_error = None,
+            Some(0) if reads_back || steps.iter().any(launches) => failure.last_error = None,
+            Some(NOT_READY) if !reports_old_error => {
+                let waited_ns = call.start_ns - *self.polling_since.get_or_insert(call.start_ns);
+                failure.polling = Some(Unfinished { seq: call.seq, name: name(), waited_ns });
+            }
             None | Some(0 | NOT_READY) => {}
             Some(status) if is_gpu_fault(status) => failure.fault = Some((call.seq, status)),
             Some(status) if !reports_old_error || failure.last_error.is_none() => {
@@ -123,19 +139,19 @@ impl FailureFinder {
     }
 
     pub fn finish(self, trace: &Trace) -> Failure {
-        let outcome = trace.facts.end.map(|end| end.outcome);
         // A shell or a launcher reports its child's signal in its own status.
-        let signal = outcome.map(|outcome| match outcome {
-            Outcome::Killed(signal) => signal,
-            Outcome::Exited(status) => status - 128,
+        let status = trace.facts.end.map_or(0, |end| match end.outcome {
+            Outcome::Killed(signal) => 128 + signal,
+            Outcome::Exited(status) => status,
         });
+        let crash = Some(status - 128).filter(|&signal| is_crash(signal));
+        let was_stopped = crash.is_none() && (status == TIMEOUT_STATUS || (129..=128 + libc::SIGSYS).contains(&status));
         Failure {
-            crash: signal.filter(|&signal| is_crash(signal)),
+            crash,
+            was_stopped,
             first_suspect: self.unproven.into_values().min(),
-            last_error: self
-                .failure
-                .last_error
-                .filter(|_| outcome.is_some_and(|outcome| outcome != Outcome::Exited(0))),
+            polling: self.failure.polling.filter(|_| was_stopped),
+            last_error: self.failure.last_error.filter(|_| status != 0 && !was_stopped),
             ..self.failure
         }
     }

@@ -44,9 +44,10 @@ impl Statuses {
         };
         let with_doubt = |doubt| Judgement::Final(vec![Event::Doubt(doubt), differs(recorded)]);
         match recorded {
-            _ if is_gpu_fault(replayed) => {
-                Judgement::Final(vec![self.fault(seq, replayed).unwrap_or_else(|| differs(recorded))])
-            }
+            _ if is_gpu_fault(replayed) => Judgement::Final(
+                self.fault(seq, replayed)
+                    .map_or_else(|| vec![Event::Faulted(seq), differs(recorded)], |event| vec![event]),
+            ),
             Some(recorded) if recorded == replayed => Judgement::Same,
             None => Judgement::Excused(None),
             Some(recorded)

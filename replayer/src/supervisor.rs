@@ -14,8 +14,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(50);
-/// A call that returned in the recording gets this much longer than a hang: starting HIP on a busy machine is slow.
-const FINISHED_CALL_FACTOR: u32 = 6;
+/// A call that returned in the recording gets at least this long: starting HIP on a busy machine is slow.
+const MIN_TIMEOUT_OF_FINISHED: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Outcome {
@@ -99,6 +99,7 @@ impl Worker {
     fn end(&mut self, progress: &Progress) -> Result<()> {
         let status = self.child.wait()?;
         if !self.is_finished {
+            self.events.extend((status.signal() == Some(libc::SIGABRT)).then(|| Event::Faulted(progress.seq())));
             self.events.push(crash(status, &self.failure.clone().unwrap_or_default(), progress));
         }
         (self.is_finished, self.has_ended) = (true, true);
@@ -113,7 +114,7 @@ impl Worker {
         let limit = match is_stuck_as_recorded {
             true => timeout.saturating_add(Duration::from_nanos(failure.longest_wait_ns).saturating_mul(3)),
             false => timeout
-                .saturating_mul(FINISHED_CALL_FACTOR)
+                .max(MIN_TIMEOUT_OF_FINISHED)
                 .saturating_add(Duration::from_nanos(failure.longest_stretch_ns).saturating_mul(10)),
         };
         if still_for < limit {

@@ -1,7 +1,7 @@
 //! Replays every process of a trace, and weighs what was found.
 
 use crate::board::{Event, MAX_WORKERS};
-use crate::explain::explain;
+use crate::explain::{excuse_fault, explain};
 use crate::options::Options;
 use crate::report::{Report, Verdict};
 use crate::supervisor::{Outcome, supervise};
@@ -165,6 +165,7 @@ struct Tally {
     checked_bytes: u64,
     doubts: Vec<String>,
     caveats: Vec<String>,
+    fault_excuses: Vec<String>,
     notes: Vec<String>,
     difference: Option<crate::Difference>,
     unwritten: Option<crate::Difference>,
@@ -179,6 +180,10 @@ impl Tally {
         for event in outcome.events {
             let (slot, difference) = match event {
                 Event::Differs(difference) => (&mut self.difference, difference),
+                Event::Faulted(seq) => {
+                    self.fault_excuses.extend(excuse_fault(trace, process, seq)?);
+                    continue;
+                }
                 Event::Unwritten(difference) => (&mut self.unwritten, difference),
                 Event::Note(text) => {
                     add_new(&mut self.notes, text);
@@ -206,10 +211,19 @@ impl Tally {
     }
 
     fn report(self, options: &Options) -> Report {
-        let Self { calls, checked_bytes, doubts: mut causes, caveats, mut notes, difference, unwritten, failure } =
-            self;
+        let Self {
+            calls,
+            checked_bytes,
+            doubts: mut causes,
+            caveats,
+            fault_excuses,
+            mut notes,
+            difference,
+            unwritten,
+            failure,
+        } = self;
         if difference.is_some() {
-            causes.extend(caveats)
+            causes.extend(caveats.into_iter().chain(fault_excuses))
         } else {
             notes.extend(caveats)
         }

@@ -25,7 +25,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// From this major version on, a call that succeeds leaves the last error alone.
 const STICKY_LAST_ERROR: u32 = 7;
@@ -122,7 +122,14 @@ fn conclude(engine: &mut Engine) -> Vec<Event> {
             return vec![event];
         }
     }
-    if let Some(hang) = engine.statuses.failure.hang() {
+    if let Some(poll) = &engine.statuses.failure.polling {
+        // The program was waiting too. If this wait never ends, the supervisor ends the process.
+        let started = Instant::now();
+        engine.reporter.progress().stuck_calls.store(1, Relaxed);
+        Engine::drain(engine.runtime, &engine.devices);
+        engine.returned_after.push((poll.seq, started.elapsed()));
+    }
+    if let Some(hang) = engine.statuses.failure.hang().filter(|_| engine.statuses.failure.was_stopped) {
         let waited = Duration::from_nanos(hang.waited_ns);
         let took = engine.returned_after.iter().find(|(seq, _)| *seq == hang.seq).map(|(_, took)| *took);
         // A job that was killed in a long but healthy wait takes about as long here.

@@ -12,6 +12,7 @@ int main() {
     GIVES(hipMemcpy(data, host, size_t(1) << 40, hipMemcpyHostToDevice), hipErrorInvalidValue);
     GIVES(hipMemcpy(host, data, 2 * BYTES, hipMemcpyDeviceToHost), hipErrorInvalidValue);
     GIVES(hipMemset(data, 0, BYTES + 1), hipErrorInvalidValue);
+    EXPECT(hipMemcpy2DFromArray(host, 8, nullptr, 0, 0, 4, size_t(1) << 40, hipMemcpyDeviceToHost) != hipSuccess);
     GIVES(hipMalloc((void**)nullptr, 4), hipErrorInvalidValue);
     CHECK(hipFree(freed));
     GIVES(hipFree(freed), hipErrorInvalidValue);

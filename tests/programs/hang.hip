@@ -17,5 +17,6 @@ int main() {
     wait_for<<<1, 1>>>(flag);
     signal(SIGALRM, [](int) { raise(SIGKILL); });
     alarm(1);
+    while (getenv("POLL") && hipStreamQuery(nullptr) == hipErrorNotReady) usleep(5000);
     CHECK(hipDeviceSynchronize());
 }

@@ -2,6 +2,7 @@
 // flags: -lMIOpen
 // dump: miopenSet4dTensorDescriptor(
 // dump: dataType=miopenFloat
+// dump: activAlpha=0.5, activBeta=-2
 // info: MIOpen
 // mutate: upload
 #include <miopen/miopen.h>
@@ -16,6 +17,11 @@ int main() {
     EXPECT(!miopenCreate(&handle) && !miopenCreateTensorDescriptor(&tensor));
     EXPECT(!miopenSet4dTensorDescriptor(tensor, miopenFloat, 1, 1, 8, 8));
     EXPECT(!miopenScaleTensor(handle, tensor, data, &factor));
+    miopenActivationDescriptor_t activation;
+    double alpha, beta, gamma;
+    miopenActivationMode_t mode;
+    EXPECT(!miopenCreateActivationDescriptor(&activation) && !miopenSetActivationDescriptor(activation, miopenActivationPOWER, 0.5, -2, 3));
+    EXPECT(!miopenGetActivationDescriptor(activation, &mode, &alpha, &beta, &gamma) && alpha == 0.5 && beta == -2 && gamma == 3);
     CHECK(hipDeviceSynchronize());
     show("data", data);
     EXPECT(!miopenDestroyTensorDescriptor(tensor) && !miopenDestroy(handle));

@@ -35,7 +35,7 @@ fn the_model_has_every_export_and_nothing_else() {
 #[ignore = "needs ROCm"]
 fn layouts_and_enums_are_the_compilers() {
     let mut source =
-        String::from("#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n#include <cstddef>\n");
+        String::from("#include <hip/hip_runtime.h>\n#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n");
     for declarations in Declarations::builtin().iter().filter(|declarations| declarations.name != Library::Hipdnn) {
         for declared in &declarations.structs {
             // A nameless struct is reached through its member. A nameless member's fields are its parent's.

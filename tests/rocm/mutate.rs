@@ -10,9 +10,12 @@ use std::path::Path;
 pub enum Mutation {
     DropFirstLaunch,
     ChangeFirstUpload,
+    DropExport,
+    MoveToAnotherGpu,
+    CallFromRccl,
 }
 
-/// Returns false if the trace has nothing to mutate in this way.
+/// Returns whether a call was mutated.
 pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
     let trace = Trace::open(source).unwrap();
     let mut copy = Copy {
@@ -20,7 +23,16 @@ pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
         blobs: trace.blobs(),
         to_do: Some(mutation),
     };
-    copy.facts(&trace.facts);
+    let mut facts = trace.facts.clone();
+    match mutation {
+        Mutation::MoveToAnotherGpu => {
+            facts.codes.values_mut().for_each(|code| code.targets = vec!["gfx803".into()]);
+            facts.processes[0].devices[0].target = "gfx803".into();
+        }
+        Mutation::CallFromRccl => facts.callers[0] = "/opt/rocm/lib/librccl.so.1".into(),
+        _ => {}
+    }
+    copy.facts(&facts);
     let mut exits: BTreeMap<u64, (Seq, Vec<u8>, BlocksBuf)> = BTreeMap::new();
     let leave_before = |time, exits: &mut BTreeMap<_, _>, writer: &mut Writer<File>| {
         for (end_ns, (seq, result, outputs)) in
@@ -35,7 +47,12 @@ pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
         let succeeded = call.status(&trace.model[call.function]) == Some(0);
         let mut entry = call.entry;
         // The call becomes one that does nothing, and keeps its blocks of host memory.
-        if launches && succeeded && copy.to_do.take_if(|to_do| *to_do == Mutation::DropFirstLaunch).is_some() {
+        let is_dropped = |to_do: &mut Mutation| match to_do {
+            Mutation::DropFirstLaunch => launches,
+            Mutation::DropExport => trace.model[call.function].name == "hipIpcGetMemHandle",
+            _ => false,
+        };
+        if succeeded && copy.to_do.take_if(is_dropped).is_some() {
             (entry.function, entry.args) = (trace.model.function_named("hipInit").unwrap(), &[0; 8]);
         }
         leave_before(call.start_ns, &mut exits, &mut copy.writer);

@@ -110,3 +110,29 @@ fn a_light_trace_has_calls_and_kernel_arguments_but_no_contents() {
     );
     recording.replay(&[], &[]).is("incomplete").says("--light");
 }
+
+/// No hipDNN binary is packaged. This library has its exports, and each returns its own position as a status.
+#[test]
+#[ignore = "needs ROCm"]
+fn every_hipdnn_function_is_hooked_and_exceptions_pass_through() {
+    let names: Vec<_> =
+        Model::builtin().functions.iter().filter(|f| f.library == Library::Hipdnn).map(|f| &f.name).collect();
+    let define =
+        |(index, name)| format!("extern \"C\" int {name}(long first) {{ if (first) throw first; return {index}; }}\n");
+    let call = |(index, name)| format!("if (((Any){name})(0, 0, 0, 0, 0, 0) != {index}) return 1;\n");
+    let source = format!(
+        "{}using Any = int (*)(...);\nextern \"C\" int round_trip() {{\n{}try {{ hipdnnCreate(7); }} catch (long) {{ return hipdnnCreate(0) < 0; }}\nreturn 1; }}",
+        names.iter().enumerate().map(define).collect::<String>(),
+        names.iter().enumerate().map(call).collect::<String>(),
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let (source_path, library) = (folder.path().join("exports.cpp"), folder.path().join("libhipdnn_backend.so"));
+    std::fs::write(&source_path, source).unwrap();
+    Ran::of(Command::new("g++").args(["-w", "-shared", "-fPIC", "-o"]).args([&library, &source_path])).succeeded();
+    let recording = Recording::of(&[compile("gcc", "tests/programs/clients/plugin_host.c", &[]), library], &[]);
+    assert_eq!(recording.ran.status, 0, "{}", recording.ran.stderr);
+    let calls = recording.calls();
+    assert_eq!((names.len(), calls.len()), (38, 40));
+    assert!(names.iter().zip(&calls).all(|(name, call)| call["name"] == **name));
+    assert_eq!([&calls[38]["result"], &calls[39]["depth"]], [&json!("exception"), &json!(0)]);
+}

@@ -1,6 +1,7 @@
 //! A replay's verdict, when the machine, the options or the trace are not the plain ones.
 
 use crate::harness::{checkout, replay};
+use crate::mutate::{Mutation, mutate};
 use crate::programs::Program;
 
 #[test]
@@ -103,4 +104,39 @@ fn a_cut_off_trace_never_matches() {
     let bytes = std::fs::read(&recording.path).unwrap();
     std::fs::write(&recording.path, &bytes[..bytes.len() - 1]).unwrap();
     assert_eq!(recording.replay(&[], &[]).is("incomplete").says("cut off").json["checked_bytes"], 256);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn code_for_another_gpu_is_refused_before_anything_runs() {
+    let recording = Program::named("launch").record(&[]);
+    let elsewhere = recording.folder.path().join("elsewhere.hiptape");
+    mutate(&recording.path, &elsewhere, Mutation::MoveToAnotherGpu);
+    let report = replay(&elsewhere, &[], &[]).is("incomplete").says("the recorded code is for gfx803");
+    assert_eq!(report.json["calls"], 0);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_library_that_talks_to_the_network_is_named() {
+    let recording = Program::named("launch").record(&[]);
+    let networked = recording.folder.path().join("networked.hiptape");
+    mutate(&recording.path, &networked, Mutation::CallFromRccl);
+    replay(&networked, &[], &[]).is("incomplete").says("librccl");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn memory_of_a_process_that_was_not_recorded_is_named() {
+    let recording = Program::named("ipc").record(&[]);
+    let alone = recording.folder.path().join("alone.hiptape");
+    assert!(mutate(&recording.path, &alone, Mutation::DropExport));
+    replay(&alone, &[], &[]).is("incomplete").says("the process that exported it was not recorded");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_program_that_polls_for_ever_hangs_too() {
+    let recording = Program::named("hang").record(&[("POLL", "1")]);
+    recording.replay(&["--timeout", "1s"], &[]).is("reproduced").says("(hipStreamQuery) hangs again");
 }

@@ -131,8 +131,9 @@ impl<'a> Queuing<'a> {
             found => match self.host.watch.find(allocations.unalias(region.base)) {
                 Some(start) => Side::Watched(start),
                 None if found.is_some() => Side::Shared,
-                None if self.live.read(span.start, 1).is_some() => Side::Pageable,
-                None => Side::Device,
+                None if self.live.read(span.start, 1).is_none() => Side::Device,
+                None if self.live.read(span.end - 1, 1).is_none() => Side::Invalid,
+                None => Side::Pageable,
             },
         }
     }

@@ -1,0 +1,180 @@
+//! A call has returned: checks its status and outputs, and keeps the replayer's memory and code in step with it.
+
+use super::{Engine, Issued, regions};
+use crate::board::Event;
+use crate::failure::is_gpu_fault;
+use crate::host_bytes::Moment;
+use crate::memory::Mapping;
+use crate::outputs::{Checker, Mismatch, OwnMemory};
+use crate::report::Difference;
+use crate::status::Judgement;
+use anyhow::Result;
+use hiptape_formats::api::{Action, MemoryKind, Model, Variation};
+use hiptape_formats::bytes::word;
+use hiptape_formats::trace::Content;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A stand-in for a smaller copy is not worth giving back.
+const DISCARD_SIZE: u64 = 16 << 20;
+
+impl Engine {
+    /// Whether the status is the recorded one. Does not return if it settles the verdict.
+    fn check_status(&self, issued: &Issued) -> bool {
+        let (call, status) = (issued.entry.call(), issued.function.status(&issued.result));
+        match self.statuses.judge(call.seq, issued.function, issued.entry.status(), status, || {
+            Self::drain(self.runtime, &self.devices)
+        }) {
+            Judgement::Same => return true,
+            Judgement::Excused(event) => {
+                event.into_iter().for_each(|event| self.reporter.send_once(&issued.function.name, || event))
+            }
+            Judgement::Final(events) => self.reporter.stop(events),
+        }
+        false
+    }
+
+    /// The call has returned here. One that did not in the recording has no turn to finish.
+    pub fn returned(&mut self, issued: &Issued) {
+        if issued.entry.call().exit.is_none() {
+            self.check_status(issued);
+            self.returned_after.push((issued.entry.call().seq, issued.took));
+            self.reporter.progress().stuck_calls.fetch_sub(1, Relaxed);
+        }
+    }
+
+    pub fn finish(&mut self, mut issued: Issued) {
+        self.reporter.progress().seq.store(issued.entry.call().seq.0, Relaxed);
+        if !self.check_status(&issued) || issued.entry.status() != Some(0) {
+            return;
+        }
+        self.check_outputs(&issued);
+        if let Err(error) = self.follow_up(&mut issued) {
+            // The replayer's own calls fail too once a kernel has faulted.
+            let fault = error
+                .downcast_ref()
+                .map(|refused: &crate::runtime::Refused| refused.status)
+                .filter(|&status| is_gpu_fault(status));
+            match fault.and_then(|status| self.statuses.fault(issued.entry.call().seq, status)) {
+                Some(event) => self.reporter.stop([event]),
+                None => self.give_up(&error),
+            }
+        }
+        self.host_blocks(&issued.entry, Moment::Exit);
+        for span in issued.steps.iter().filter(|step| step.runs()).flat_map(regions).map(|side| side.span()) {
+            if span.end - span.start >= DISCARD_SIZE && self.in_graphs.within(span.clone()).next().is_none() {
+                self.memory.addresses.discard(&span);
+            }
+        }
+    }
+
+    fn check_outputs(&mut self, issued: &Issued) {
+        let (model, function, call) = (Model::builtin(), issued.function, issued.entry.call());
+        let mut checker = Checker {
+            outputs: call.outputs(),
+            handles: &mut self.handles,
+            board: &self.reporter.board,
+            mismatches: Vec::new(),
+        };
+        for ((param, recorded), (_, live)) in
+            model.arguments(function, call.args).zip(model.arguments(function, &issued.arguments.bytes))
+        {
+            checker.argument(&|| param.name.clone(), recorded, live);
+        }
+        if let Some(result) = call.result(function).filter(|_| !function.returns_status) {
+            checker.value(&|| "result".into(), model.result(function, result), model.result(function, &issued.result));
+        }
+        for Mismatch { what, recorded, replayed, variation } in checker.mismatches {
+            if variation == Variation::Exact {
+                self.reporter.stop([Event::Differs(Difference {
+                    seq: call.seq,
+                    what,
+                    recorded,
+                    replayed,
+                    ..Difference::default()
+                })]);
+            }
+            let name = &function.name;
+            self.reporter.send_once(name, || {
+                Event::Note(format!("{name} describes this machine: {what} was {recorded}, and is {replayed}"))
+            });
+        }
+    }
+
+    /// Keeps the replayer's memory and code in step with a call that succeeded.
+    fn follow_up(&mut self, issued: &mut Issued) -> Result<()> {
+        let call = issued.entry.call();
+        let mut results = Vec::new();
+        if !issued.requests.is_empty() {
+            Model::builtin().for_each_action(
+                issued.function,
+                &issued.arguments.bytes,
+                &OwnMemory,
+                &|_| 1,
+                &mut |_, action| {
+                    results.extend(if let Action::Allocates { address, .. } = action { Some(address) } else { None });
+                },
+            );
+        }
+        let mut allocations = issued.requests.drain(..).zip(results);
+        for step in &issued.steps {
+            let live = |address: u64, size: u64| {
+                self.memory.addresses.live(address).map(|start| start..start.saturating_add(size)).unwrap_or_default()
+            };
+            match step.action {
+                Action::Allocates { .. } => {
+                    let stream = self.live_stream(step);
+                    allocations
+                        .next()
+                        .map_or(Ok(()), |(request, result)| self.memory.allocated(request, result, stream))?;
+                }
+                Action::Frees { .. } => {
+                    for freed in issued.freed.drain(..) {
+                        if let (MemoryKind::Pool, Some(stream)) = (freed.kind, self.live_stream(step)) {
+                            self.memory.filler.freed_in_order(freed.recorded.clone(), stream);
+                        }
+                        self.memory.release(freed);
+                    }
+                }
+                Action::Aliases { alias: alias @ 1.., address } => {
+                    if let Some(Mapping { recorded, on_device, .. }) = self.memory.addresses.find(address).cloned() {
+                        let start = alias.wrapping_sub(address - recorded.start);
+                        self.memory
+                            .addresses
+                            .move_for_kernels(start..start.saturating_add(recorded.end - recorded.start), on_device);
+                    }
+                }
+                Action::CreatesMemory { handle } => self.memory.filler.created(handle),
+                Action::Maps { address, size, handle } => {
+                    let range = live(address, size);
+                    self.memory.filler.mapped(range, handle);
+                }
+                Action::GrantsAccess { address, size } => {
+                    let (range, device) = (live(address, size), self.device(step));
+                    self.memory.filler.granted(range, device);
+                }
+                Action::EnablesPeer { device } => self.memory.enable_peer(self.device(step), device as u32),
+                Action::ResetsDevice => self.memory.reset(self.device(step)),
+                Action::LoadsModule { module } => {
+                    let ids = call
+                        .inputs
+                        .iter()
+                        .filter_map(|block| if let Content::Code(id) = block.content { Some(id) } else { None });
+                    ids.for_each(|id| self.code.loaded(module, id));
+                }
+                Action::UnloadsModule { module } => self.code.unloaded(module),
+                action if action.is_work() && step.runs() && self.needs_fences => {
+                    self.live_stream(step).into_iter().for_each(|stream| _ = self.fences.advance(stream));
+                    self.host_bytes.queued(call.start_ns, |range| match action {
+                        Action::Launches { .. } => call.inputs.iter().any(|block| {
+                            matches!(block.content, Content::KernelArgs(args) if args.windows(8).any(|bytes| range.contains(&word(bytes))))
+                        }),
+                        Action::Copies(transfer) => range.contains(&transfer.src.base),
+                        action => matches!(action, Action::LaunchesGraph { .. }),
+                    });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
