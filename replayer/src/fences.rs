@@ -46,9 +46,10 @@ impl Fences {
     /// Whether all work before the fences has finished.
     pub fn are_passed(&self) -> bool {
         let (runtime, events) = (self.runtime, self.events.values().copied().collect::<Vec<_>>());
-        // SAFETY: the events are HIP's own.
         let is_pending = move |&event: &u64| {
-            matches!(unsafe { runtime.check("hipEventQuery", &[event]) }, Err(Refused { status: NOT_READY, .. }))
+            // SAFETY: the events are HIP's own.
+            let answer = unsafe { runtime.check("hipEventQuery", &[event]) };
+            matches!(answer, Err(Refused { status: NOT_READY, .. }))
         };
         runtime.aside(0, move || !events.iter().any(is_pending))
     }

@@ -41,21 +41,12 @@ pub fn replay(
     };
     // Processes that share memory take their turns in one order. Others have the GPU one after another.
     for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
-        let mut attempt = |fill, keep_small_blocks| {
+        let mut attempt = |fill, in_blocks| {
             let mut outcomes = Vec::new();
             for layout in 1..=LAYOUTS {
                 let job = |(worker, &process)| {
                     let (trace, options, workers) = (path.into(), options.clone(), group.len());
-                    Job {
-                        trace,
-                        options,
-                        process,
-                        worker,
-                        workers,
-                        fill,
-                        keep_small_blocks,
-                        is_last_layout: layout == LAYOUTS,
-                    }
+                    Job { trace, options, process, worker, workers, fill, in_blocks, is_last_layout: layout == LAYOUTS }
                 };
                 outcomes = supervise(&group.iter().enumerate().map(job).collect::<Vec<_>>(), &start, show_progress)?;
                 if !any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
@@ -65,17 +56,17 @@ pub fn replay(
             anyhow::Ok(outcomes)
         };
         let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
-        let (mut outcomes, mut keep_small_blocks) = (attempt(FILLS[0], true)?, true);
-        // The trace cannot say whether ROCm had kept a freed block mapped.
+        let (mut outcomes, mut in_blocks) = (attempt(FILLS[0], true)?, true);
+        // The trace cannot say which of the memory around live allocations ROCm had mapped.
         if outcomes.iter().any(|outcome| outcome.expected_fault) && !is_reproduced(&outcomes) {
             let again = attempt(FILLS[0], false)?;
             if is_reproduced(&again) {
-                (outcomes, keep_small_blocks) = (again, false);
+                (outcomes, in_blocks) = (again, false);
             }
         }
         let differs = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Differs(_)));
         if any(&outcomes, |event| matches!(event, Event::Unwritten(_))) && !differs(&outcomes) {
-            outcomes = Some(attempt(FILLS[1], keep_small_blocks)?).filter(|again| differs(again)).unwrap_or(outcomes);
+            outcomes = Some(attempt(FILLS[1], in_blocks)?).filter(|again| differs(again)).unwrap_or(outcomes);
         }
         for (&process, outcome) in group.iter().zip(outcomes) {
             tally.add(trace, process, outcome)?;

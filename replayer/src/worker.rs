@@ -39,7 +39,8 @@ pub struct Job {
     pub worker: usize,
     pub workers: usize,
     pub fill: u8,
-    pub keep_small_blocks: bool,
+    /// Map device memory in whole blocks, as ROCm does by default.
+    pub in_blocks: bool,
     /// Go on even if a recorded address is taken.
     pub is_last_layout: bool,
 }
@@ -80,7 +81,7 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
     machine.remarks(recorded, &plan).into_iter().for_each(|event| reporter.send(event));
 
     let Plan { memory, failure, last_calls, devices, needs_fences, .. } = plan;
-    let mut memory = Memory::new(runtime, reporter, memory, space, job.fill, job.keep_small_blocks);
+    let mut memory = Memory::new(runtime, reporter, memory, space, job.fill, job.in_blocks);
     if !failure.involves_gpu() {
         memory.map_early_blocks();
     }

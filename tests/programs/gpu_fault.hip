@@ -5,10 +5,10 @@
 #include "common.h"
 
 int main() {
-    int *data = upload(1), *freed = device_ints(4 << 20);
+    int *data = upload(1), count = getenv("SMALL") ? 2 * N : 4 << 20, *freed = device_ints(count);
     show("data", data);
     CHECK(hipFree(freed));
-    mix<<<1, N>>>(freed + (2 << 20), data, 1);
+    mix<<<1, N>>>(freed + count / 2, data, 1);
     GIVES(hipDeviceSynchronize(), hipErrorIllegalAddress);
     return 1;
 }

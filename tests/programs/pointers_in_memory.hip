@@ -1,6 +1,5 @@
 // vLLM's block table travels inside an upload. This one points into device, pooled, pinned and managed memory.
 // mutate: launch
-// needs: virtual memory
 #include "common.h"
 
 __global__ void sum(int* out, int** table) {

@@ -1,5 +1,4 @@
 // Stream-ordered allocations share pages and reuse addresses, also inside a graph.
-// needs: virtual memory
 #include "common.h"
 
 int main() {

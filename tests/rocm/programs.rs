@@ -71,7 +71,7 @@ programs! {
 /// The ways in which another machine can differ. A real GPU ignores them.
 const OTHER_MACHINES: [Env; 3] = [
     &[("SOFTGPU_ADDRESS_HINTS", "0"), ("SOFTGPU_COMPUTE_UNITS", "8"), ("SOFTGPU_MEMORY_MB", "4096")],
-    &[("SOFTGPU_VIRTUAL_MEMORY", "0"), ("SOFTGPU_ABORT_ON_FAULT", "1")],
+    &[("SOFTGPU_VIRTUAL_MEMORY", "0"), ("DEBUG_HIP_MEM_POOL_VMHEAP", "0"), ("SOFTGPU_ABORT_ON_FAULT", "1")],
     &[("SOFTGPU_MOVE_REGISTERED", "1"), ("SOFTGPU_DELAY_QUEUE", "1"), ("SOFTGPU_DELAY_MS", "2")],
 ];
 

@@ -140,3 +140,10 @@ fn a_program_that_polls_for_ever_hangs_too() {
     let recording = Program::named("hang").record(&[("POLL", "1")]);
     recording.replay(&["--timeout", "1s"], &[]).is("reproduced").says("(hipStreamQuery) hangs again");
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_fault_beside_a_live_allocation_is_reproduced() {
+    let unpacked = [("SMALL", "1"), ("HSA_DISABLE_FRAGMENT_ALLOCATOR", "1")];
+    Program::named("gpu_fault").record(&unpacked).replay(&[], &[]).is("reproduced");
+}

@@ -1,6 +1,6 @@
 //! Device memory at chosen addresses, made with HIP's virtual-memory calls: one reservation and one mapping for each block.
 
-use super::plan::{BLOCK, MemoryPlan};
+use super::plan::MemoryPlan;
 use super::space::{PAGE, Space, round_out};
 use crate::failure::OUT_OF_MEMORY;
 use crate::runtime::{Refused, Runtime, place};
@@ -44,11 +44,13 @@ pub struct Blocks {
     by_start: BTreeMap<u64, Block>,
     /// Each device that has enabled access to another's memory, and that other.
     peers: BTreeSet<(u32, u32)>,
+    /// What an allocation's range is rounded out to.
+    unit: u64,
 }
 
 impl Blocks {
-    pub fn new(runtime: &'static Runtime) -> Self {
-        Self { runtime, by_start: BTreeMap::new(), peers: BTreeSet::new() }
+    pub fn new(runtime: &'static Runtime, unit: u64) -> Self {
+        Self { runtime, by_start: BTreeMap::new(), peers: BTreeSet::new(), unit }
     }
 
     fn find(&mut self, address: u64) -> Option<&mut Block> {
@@ -73,7 +75,7 @@ impl Blocks {
             block.users += 1;
             return Ok(());
         }
-        let blocks = round_out(range, BLOCK);
+        let blocks = round_out(range, self.unit);
         let mut wanted = plan.pooled.find(range.start).map_or(blocks.clone(), |run| run.start..run.end.max(blocks.end));
         self.evict(&wanted, space);
         // The slack around it gives way to whatever else lies there, now or later.

@@ -33,8 +33,9 @@ pub struct Memory {
     blocks: Blocks,
     /// Host memory that has been opened at its recorded address.
     opened: Ranges,
-    /// ROCm keeps some idle blocks of small allocations, so that using freed memory there need not fault.
-    keep_small_blocks: bool,
+    /// ROCm packs small allocations into blocks and keeps some idle ones, so that a stray access need not fault.
+    /// Without this, each allocation has only its own pages, for as long as it lives.
+    in_blocks: bool,
 }
 
 /// An allocation that a recorded call is about to make.
@@ -61,11 +62,14 @@ impl Memory {
         plan: MemoryPlan,
         space: Space,
         fill: u8,
-        keep_small_blocks: bool,
+        in_blocks: bool,
     ) -> Self {
-        let (addresses, blocks, filler) =
-            (Addresses::new(&plan.pageable), Blocks::new(runtime), Filler::new(runtime, fill));
-        Self { addresses, filler, runtime, reporter, plan, space, blocks, opened: Ranges::default(), keep_small_blocks }
+        let (addresses, blocks, filler) = (
+            Addresses::new(&plan.pageable),
+            Blocks::new(runtime, if in_blocks { plan::BLOCK } else { PAGE }),
+            Filler::new(runtime, fill),
+        );
+        Self { addresses, filler, runtime, reporter, plan, space, blocks, opened: Ranges::default(), in_blocks }
     }
 
     pub fn map_early_blocks(&mut self) {
@@ -206,8 +210,7 @@ impl Memory {
         match kind {
             _ if !mapping.is_placed => {}
             MemoryKind::Device | MemoryKind::Pool => {
-                let keep =
-                    kind == MemoryKind::Pool || self.keep_small_blocks && recorded.end - recorded.start < plan::BLOCK;
+                let keep = kind == MemoryKind::Pool || self.in_blocks && recorded.end - recorded.start < plan::BLOCK;
                 self.blocks.release(recorded.start, keep, &mut self.space);
             }
             MemoryKind::Reserved => self.space.take_back(round_out(&recorded, PAGE)),

@@ -6,6 +6,24 @@ use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Content, Data, Fact, Storage}
 /// Shorter contents cost less in the call itself than as a blob.
 const MAX_INLINE: usize = 128;
 
+/// The kinds of [`Content`] that hold buffer contents.
+#[derive(Clone, Copy)]
+pub enum Buffer {
+    Upload,
+    ReadBack,
+    Changed,
+}
+
+impl Buffer {
+    fn holding(self, data: Data) -> Content {
+        match self {
+            Self::Upload => Content::Upload(data),
+            Self::ReadBack => Content::ReadBack(data),
+            Self::Changed => Content::Changed(data),
+        }
+    }
+}
+
 pub struct Outbox {
     pub sender: Sender,
     pub session: &'static Session,
@@ -20,13 +38,14 @@ impl Outbox {
         Self { sender, session, light, device_times, blocks: BlocksBuf::new() }
     }
 
-    /// Adds a block of buffer contents. `kind` is one of [`Content`]'s variants for them.
-    pub fn buffer(&mut self, address: u64, bytes: &[u8], kind: for<'a> fn(Data<'a>) -> Content<'a>) {
+    /// Adds a block of buffer contents.
+    pub fn buffer(&mut self, address: u64, bytes: &[u8], kind: Buffer) {
         if bytes.len() <= MAX_INLINE {
-            return self.blocks.push(address, kind(Data::inline(bytes)));
+            return self.blocks.push(address, kind.holding(Data::inline(bytes)));
         }
         let placeholders = vec![0; 8 * self.blobs(bytes)];
-        self.blocks.push(address, kind(Data { len: bytes.len() as u64, storage: Storage::Blobs(&placeholders) }));
+        self.blocks
+            .push(address, kind.holding(Data { len: bytes.len() as u64, storage: Storage::Blobs(&placeholders) }));
     }
 
     /// Returns how many it sent.

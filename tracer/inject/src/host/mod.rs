@@ -8,7 +8,7 @@ mod shadow;
 mod watch;
 
 use crate::live::Live;
-use crate::outbox::Outbox;
+use crate::outbox::{Buffer, Outbox};
 use crate::process::{self, shared};
 use crate::thread::with_thread;
 use hiptape_formats::api::{Action, Wait};
@@ -149,8 +149,7 @@ impl HostMemory {
         };
         self.watch.forget(address);
         for write in self.outstanding.take_writes_into(&range).iter().filter(|write| write.from_gpu) {
-            live.range(&write.range)
-                .inspect(|bytes| outbox.buffer(write.range.start, bytes, |data| Content::Changed(data)));
+            live.range(&write.range).inspect(|bytes| outbox.buffer(write.range.start, bytes, Buffer::Changed));
         }
     }
 
@@ -225,7 +224,7 @@ impl HostMemory {
         for (range, from_gpu) in visible.into_iter().rev() {
             self.outstanding.sources().for_each(|shadow| _ = shadow.refresh(&range, live));
             if let Some(bytes) = live.range(&range).filter(|_| from_gpu) {
-                outbox.buffer(range.start, bytes, |data| Content::ReadBack(data));
+                outbox.buffer(range.start, bytes, Buffer::ReadBack);
             }
         }
     }
@@ -237,7 +236,7 @@ impl HostMemory {
             for part in self.outstanding.at_rest(range) {
                 let shadow = self.outstanding.sources().nth(index).expect("listed above");
                 for changed in shadow.refresh(&part, live) {
-                    outbox.buffer(changed.start, shadow.slice(&changed), |data| Content::Upload(data));
+                    outbox.buffer(changed.start, shadow.slice(&changed), Buffer::Upload);
                 }
             }
         }

@@ -5,10 +5,9 @@ use super::shadow::Shadow;
 use super::watch::Scene;
 use super::{HostMemory, InFlight, scene};
 use crate::live::Live;
-use crate::outbox::Outbox;
+use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
 use hiptape_formats::state::{Graph, State, Step, Stream};
-use hiptape_formats::trace::Content;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -157,7 +156,7 @@ impl<'a> Queuing<'a> {
             let Self { host, outbox, .. } = self;
             for part in host.outstanding.at_rest(run) {
                 let Some(bytes) = live.range(&part) else { return false };
-                outbox.buffer(part.start, bytes, |data| Content::Upload(data));
+                outbox.buffer(part.start, bytes, Buffer::Upload);
                 host.watch.follow_pointers(part.start, bytes, scene!(host, state, live, outbox));
                 uploaded += bytes.len() as u64;
             }

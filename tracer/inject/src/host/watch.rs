@@ -3,7 +3,7 @@
 use super::outstanding::Outstanding;
 use super::shadow::Shadow;
 use crate::live::Live;
-use crate::outbox::Outbox;
+use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::bytes::word;
 use hiptape_formats::state::Allocations;
 use hiptape_formats::trace::Content;
@@ -116,11 +116,7 @@ impl Watch {
             watched.unsettled &= !settles;
             for range in &changed {
                 let bytes = self.watched[&start].shadow.slice(range);
-                scene.outbox.buffer(
-                    range.start,
-                    bytes,
-                    if was_busy { |data| Content::Changed(data) } else { |data| Content::Upload(data) },
-                );
+                scene.outbox.buffer(range.start, bytes, if was_busy { Buffer::Changed } else { Buffer::Upload });
                 pointed_at.extend(self.pointers_in(bytes, 8, scene.allocations));
             }
             if settles {
@@ -148,10 +144,10 @@ fn announce(shadow: &Shadow, scene: &mut Scene) -> bool {
     let writes = scene.outstanding.take_writes_into(&shadow.range());
     let in_doubt: hiptape_formats::ranges::Ranges = writes.iter().map(|write| write.range.clone()).collect();
     for range in in_doubt.outside(shadow.range()) {
-        scene.outbox.buffer(range.start, shadow.slice(&range), |data| Content::Upload(data));
+        scene.outbox.buffer(range.start, shadow.slice(&range), Buffer::Upload);
     }
     for range in in_doubt.within(shadow.range()) {
-        scene.outbox.buffer(range.start, shadow.slice(&range), |data| Content::Changed(data));
+        scene.outbox.buffer(range.start, shadow.slice(&range), Buffer::Changed);
     }
     writes.into_iter().for_each(|write| scene.outstanding.add_writer(write.origin, Some(shadow.start)));
     !in_doubt.is_empty()
