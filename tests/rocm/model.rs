@@ -34,8 +34,9 @@ fn the_model_has_every_export_and_nothing_else() {
 #[test]
 #[ignore = "needs ROCm"]
 fn layouts_and_enums_are_the_compilers() {
-    let mut source =
-        String::from("#include <hip/hip_runtime.h>\n#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n");
+    let mut source = String::from(
+        "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n",
+    );
     for declarations in Declarations::builtin().iter().filter(|declarations| declarations.name != Library::Hipdnn) {
         for declared in &declarations.structs {
             // A nameless struct is reached through its member. A nameless member's fields are its parent's.

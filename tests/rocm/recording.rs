@@ -117,8 +117,9 @@ fn a_light_trace_has_calls_and_kernel_arguments_but_no_contents() {
 fn every_hipdnn_function_is_hooked_and_exceptions_pass_through() {
     let names: Vec<_> =
         Model::builtin().functions.iter().filter(|f| f.library == Library::Hipdnn).map(|f| &f.name).collect();
-    let define =
-        |(index, name)| format!("extern \"C\" int {name}(long first) {{ if (first) throw first; return {index}; }}\n");
+    let define = |(index, name)| {
+        format!("extern \"C\" int {name}(long first) {{ if (first == 7) throw first; return {index}; }}\n")
+    };
     let call = |(index, name)| format!("if (((Any){name})(0, 0, 0, 0, 0, 0) != {index}) return 1;\n");
     let source = format!(
         "{}using Any = int (*)(...);\nextern \"C\" int round_trip() {{\n{}try {{ hipdnnCreate(7); }} catch (long) {{ return hipdnnCreate(0) < 0; }}\nreturn 1; }}",
