@@ -102,11 +102,13 @@ fn full_rocblas_in_more_types() {
         ("-f gemm -r f16_r -m 100 -n 70 -k 50", 2e-3),
         ("-f gemv -r f64_r -m 100 -n 70 --lda 100 --transposeA T", 1e-14),
         (
-            "-f gemm_ex --a_type f16_r --b_type f16_r --c_type f32_r --d_type f32_r --compute_type f32_r -m 100 -n 70 -k 50",
+            "-f gemm_ex --a_type f16_r --b_type f16_r --c_type f32_r --d_type f32_r --compute_type f32_r \
+             -m 100 -n 70 -k 50",
             1e-5,
         ),
         (
-            "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r --compute_type i32_r -m 100 -n 70 -k 64",
+            "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r --compute_type i32_r \
+             -m 100 -n 70 -k 64",
             1e-14,
         ),
     ]);

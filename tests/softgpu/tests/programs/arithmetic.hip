@@ -25,7 +25,8 @@ template <class T> void integers() {
 }
 
 CASE(integers) {
-    integers<i8>(), integers<u16>(), integers<i16>(), integers<u32>(), integers<i32>(), integers<u64>(), integers<i64>();
+    integers<i8>(), integers<u16>(), integers<i16>();
+    integers<u32>(), integers<i32>(), integers<u64>(), integers<i64>();
     SAME_IN_BOTH_UNITS(u64, u64((unsigned __int128)a * b >> 64));
     SAME_IN_BOTH_UNITS(u64, std::popcount(a) + 100 * std::countl_zero(b) + 10000 * std::countr_zero(c));
     SAME_IN_BOTH_UNITS(u32, __builtin_bitreverse32(a) + __builtin_bswap32(b) + std::rotl(c, a & 31));

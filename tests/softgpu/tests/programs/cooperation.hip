@@ -82,7 +82,8 @@ CASE(atomics) {
     FOLDS(ull, atomicAnd, old & a), FOLDS(ull, atomicOr, old | a), FOLDS(ull, atomicXor, old ^ a);
     FOLDS(u32, atomicExch, a), FOLDS(ull, atomicExch, a);
     FOLDS(u32, atomicInc, old >= a ? 0 : old + 1), FOLDS(u32, atomicDec, old == 0 || old > a ? a : old - 1);
-    FOLDS(u32, swap_if_odd, old == (a & 1 ? 77 : 78) ? a : old), FOLDS(ull, swap_if_odd, old == (a & 1 ? 77 : 78) ? a : old);
+    FOLDS(u32, swap_if_odd, old == (a & 1 ? 77 : 78) ? a : old);
+    FOLDS(ull, swap_if_odd, old == (a & 1 ? 77 : 78) ? a : old);
 }
 
 constexpr u32 UNCHANGED = 0xdead;

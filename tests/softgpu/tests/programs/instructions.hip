@@ -18,24 +18,28 @@
 // Widening an f16 result makes NaNs comparable.
 #define HIGH_HALF(text, ...) VECTOR(f32, u32, text "\nv_cvt_f32_f16 %0, %0.h", f16(__VA_ARGS__))
 
-// The result and SCC, which starts as whether c is odd.
-using Scalar = std::array<u64, 2>;
+using Pair = std::array<u64, 2>;
+
+// Compares the result and SCC, which starts as whether c is odd.
 #define SCALAR(T, text, ...) \
     compare<true, T, u32, T>( \
         text, \
         [] __device__(T a, u32 b, T c) { \
             u32 scc = c; \
-            asm("s_bitcmp1_b32 %1, 0\n" text "\ns_cselect_b32 %1, 1, 0" : "+&s"(c), "+&s"(scc) : "s"(a), "s"(b) : "scc"); \
-            return Scalar{c, scc}; \
+            asm("s_bitcmp1_b32 %1, 0\n" text "\ns_cselect_b32 %1, 1, 0" \
+                : "+&s"(c), "+&s"(scc) : "s"(a), "s"(b) : "scc"); \
+            return Pair{c, scc}; \
         }, \
         [](T a, u32 b, T c) { \
-            auto keeps = [=](T value) { return Scalar{value, c & 1}; }; \
-            auto tests = [](T value) { return Scalar{value, value != 0}; }; \
-            auto sets = [](T value, bool scc) { return Scalar{value, scc}; }; \
+            auto keeps = [=](T value) { return Pair{value, c & 1}; }; \
+            auto tests = [](T value) { return Pair{value, value != 0}; }; \
+            auto sets = [](T value, bool scc) { return Pair{value, scc}; }; \
             return __VA_ARGS__; \
         })
 
-static u64 field(u64 value, u32 offset, u32 width) { return width >= 64 ? value >> offset : value >> offset & ((1ull << width) - 1); }
+static u64 field(u64 value, u32 offset, u32 width) {
+    return width >= 64 ? value >> offset : value >> offset & ((1ull << width) - 1);
+}
 static i64 signed_field(i64 value, u32 offset, u32 width) {
     return width == 0 ? 0 : width >= 64 ? value >> offset : value >> offset << (64 - width) >> (64 - width);
 }
@@ -91,7 +95,8 @@ CASE(scalar) {
 }
 
 static u32 permuted(u64 bytes, u32 selector) {
-    return selector < 8 ? field(bytes, 8 * selector, 8) : selector < 12 ? 255 * field(bytes, 16 * selector - 113, 1) : selector == 12 ? 0 : 255;
+    if (selector < 8) return field(bytes, 8 * selector, 8);
+    return selector < 12 ? 255 * field(bytes, 16 * selector - 113, 1) : selector == 12 ? 0 : 255;
 }
 
 // Each lane has eight bytes of LDS to itself, at the address in %1. They start as a and b.
@@ -103,11 +108,11 @@ static u32 permuted(u64 bytes, u32 selector) {
             auto cell = (__attribute__((address_space(3))) u64 *)&cells[threadIdx.x]; \
             *cell = u64(b) << 32 | a; \
             asm volatile(text "\ns_waitcnt lgkmcnt(0)" : "+&v"(c) : "v"(cell), "v"(b) : "memory"); \
-            return std::array{*cell, u64(c)}; \
+            return Pair{*cell, u64(c)}; \
         }, \
         [](u32 a, u32 b, u32 c) { \
-            auto loads = [=](u32 value) { return std::array{u64(b) << 32 | a, u64(value)}; }; \
-            auto leaves = [=](u32 value) { return std::array{u64(b) << 32 | value, u64(c)}; }; \
+            auto loads = [=](u32 value) { return Pair{u64(b) << 32 | a, u64(value)}; }; \
+            auto leaves = [=](u32 value) { return Pair{u64(b) << 32 | value, u64(c)}; }; \
             return __VA_ARGS__; \
         })
 
@@ -145,13 +150,16 @@ CASE(integer) {
     BITS("v_cls_i32 %0, %1", a == 0 || a == ~0u ? -1 : __builtin_clrsb(a) + 1);
     BITS("v_and_b32 %0, 0x0f0f0f0f, %3\nv_perm_b32 %0, %1, %2, %0",
          sum(4, [=](int i) { return permuted(u64(a) << 32 | b, byte(c, i) & 15) << 8 * i; }));
-    BITS("v_lerp_u8 %0, %1, %2, %3", sum(4, [=](int i) { return (byte(a, i) + byte(b, i) + byte(c, i) % 2) / 2 << 8 * i; }));
+    BITS("v_lerp_u8 %0, %1, %2, %3",
+         sum(4, [=](int i) { return (byte(a, i) + byte(b, i) + byte(c, i) % 2) / 2 << 8 * i; }));
     BITS("v_sad_u8 %0, %1, %2, %3", c + sum(4, [=](int i) { return abs(i32(byte(a, i) - byte(b, i))); }));
-    BITS("v_msad_u8 %0, %1, %2, %3", c + sum(4, [=](int i) { return byte(b, i) ? abs(i32(byte(a, i) - byte(b, i))) : 0; }));
+    BITS("v_msad_u8 %0, %1, %2, %3",
+         c + sum(4, [=](int i) { return byte(b, i) ? abs(i32(byte(a, i) - byte(b, i))) : 0; }));
     BITS("v_sad_u16 %0, %1, %2, %3", c + abs(u16(a) - u16(b)) + abs(i32((a >> 16) - (b >> 16))));
     BITS("v_cvt_pk_i16_i32 %0, %1, %2", pack(std::clamp<i32>(a, -32768, 32767), std::clamp<i32>(b, -32768, 32767)));
     BITS("v_cmp_lt_u32 vcc_lo, %1, %3\nv_subrev_co_ci_u32 %0, vcc_lo, %1, %2, vcc_lo", b - a - (a < c));
-    BITS("s_mov_b32 vcc_lo, exec_lo\nv_cmpx_gt_i32 %1, %2\nv_mov_b32 %0, 5\ns_mov_b32 exec_lo, vcc_lo", i32(a) > i32(b) ? 5 : c);
+    BITS("s_mov_b32 vcc_lo, exec_lo\nv_cmpx_gt_i32 %1, %2\nv_mov_b32 %0, 5\ns_mov_b32 exec_lo, vcc_lo",
+         i32(a) > i32(b) ? 5 : c);
     BITS("v_dot4_u32_u8 %0, %1, %2, %3", c + sum(4, [=](int i) { return byte(a, i) * byte(b, i); }));
     BITS("v_dot4_i32_iu8 %0, %1, %2, %3 neg_lo:[1,0,0] clamp",
          std::clamp<i64>(i32(c) + sum(4, [=](int i) { return i8(byte(a, i)) * i32(byte(b, i)); }), INT32_MIN, INT32_MAX));
@@ -217,16 +225,19 @@ CASE(floating) {
     VECTOR(u32, f64, "v_cvt_u32_f64 %0, %1", a != a ? 0 : std::clamp<f64>(a, 0, UINT32_MAX));
     VECTOR(i32, f32, "v_cvt_floor_i32_f32 %0, %1", a != a ? 0 : std::clamp<f64>(floor(a), INT32_MIN, INT32_MAX));
     VECTOR(u32, f32, "v_cvt_pk_rtz_f16_f32 %0, %1, %2", pack(half_toward_zero(a), half_toward_zero(b)));
-    VECTOR(u32, f32, "v_cvt_pk_norm_u16_f32 %0, %1, %2", pack(rint(saturated(a) * 65535.), rint(saturated(b) * 65535.)));
+    VECTOR(u32, f32, "v_cvt_pk_norm_u16_f32 %0, %1, %2",
+           pack(rint(saturated(a) * 65535.), rint(saturated(b) * 65535.)));
     VECTOR(f32, u32, "v_cvt_f32_ubyte2 %0, %1", byte(a, 2));
     VECTOR(f32, u32, "v_cvt_f32_f16_e32 %0, %1.h", high(a));
-    VECTOR(f32, u32, "v_fma_mix_f32 %0, -%1, |%2|, %3 op_sel:[1,0,0] op_sel_hi:[1,1,0]", fmaf(-high(a), fabs(low(b)), c));
+    VECTOR(f32, u32, "v_fma_mix_f32 %0, -%1, |%2|, %3 op_sel:[1,0,0] op_sel_hi:[1,1,0]",
+           fmaf(-high(a), fabs(low(b)), c));
     VECTOR(f32, u32, "v_dot2_f32_f16 %0, %1, %2, %3", f64(low(a)) * low(b) + f64(high(a)) * high(b) + c);
     FLOAT("v_minmax_f32 %0, %1, %2, %3", most(least(a, b), c));
     FLOAT("v_max3_f32 %0, %1, %2, %3", most(most(a, b), c));
     VECTOR(f64, f64, "v_sqrt_f64 %0, %1", sqrt(a));
     VECTOR(i32, f32, "v_cvt_nearest_i32_f32 %0, %1", a != a ? 0 : std::clamp<f64>(floor(a + .5), INT32_MIN, INT32_MAX));
-    BITS("v_cvt_i16_f16 %0.l, %1.h", pack(high(a) != high(a) ? 0 : i16(std::clamp(high(a), -32768.f, 32767.f)), c >> 16));
+    BITS("v_cvt_i16_f16 %0.l, %1.h",
+         pack(high(a) != high(a) ? 0 : i16(std::clamp(high(a), -32768.f, 32767.f)), c >> 16));
     BITS("v_cvt_u16_f16 %0.h, %1.l", pack(c, low(a) > 0 ? fminf(low(a), 65535) : 0));
     BITS("v_cvt_f16_u16 %0.h, %1.l", pack(c, to_bits(f16(u16(a)))));
     BITS("v_pack_b32_f16 %0, %1.h, -%2.l", pack(a >> 16, b ^ 0x8000));

@@ -14,9 +14,16 @@ CASE(properties) {
            properties.multiProcessorCount);
 }
 
+CASE(version) {
+    int version;
+    OK(hipRuntimeGetVersion(&version));
+    printf("HIP %d.%d\n", version / 10'000'000, version / 100'000 % 100);
+}
+
 __global__ void positions(int *out) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-    int z = blockIdx.z * blockDim.z + threadIdx.z, index = (z * gridDim.y * blockDim.y + y) * gridDim.x * blockDim.x + x;
+    int z = blockIdx.z * blockDim.z + threadIdx.z;
+    int index = (z * gridDim.y * blockDim.y + y) * gridDim.x * blockDim.x + x;
     out[index] = index;
 }
 
