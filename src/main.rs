@@ -2,6 +2,7 @@
 
 mod api;
 mod dump;
+mod explain;
 mod export;
 mod info;
 mod reading;
@@ -42,6 +43,7 @@ enum Verb {
     Stats(stats::Args),
     Dump(dump::Args),
     Export(export::Args),
+    Explain(explain::Args),
     Api(api::Args),
 }
 
@@ -55,6 +57,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),
         Verb::Export(args) => export::run(args),
+        Verb::Explain(args) => explain::run(args),
         Verb::Api(args) => api::run(args),
     }
 }

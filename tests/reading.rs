@@ -103,3 +103,14 @@ fn each_help_has_an_example() {
         );
     }
 }
+
+#[test]
+fn explain_prints_a_status_or_a_suggestion() {
+    let (status, out, _) = run(Path::new("."), "explain illegal address");
+    assert!(
+        status == 0 && out.starts_with("hipErrorIllegalAddress (HIP 700)\n") && out.contains("Next step: "),
+        "{out}"
+    );
+    let (status, _, err) = run(Path::new("."), "explain miopenStatusBadParam");
+    assert!(status == 2 && err.contains("did you mean miopenStatusBadParm?"), "{err}");
+}

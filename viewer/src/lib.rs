@@ -1,6 +1,7 @@
 //! Analyses of a trace, its text forms, the terminal viewer and the exports. Needs no ROCm.
 
 pub mod arguments;
+pub mod cuda;
 pub mod diagram;
 pub mod explain;
 pub mod export;

@@ -96,6 +96,7 @@ fn term(text: &str) -> Parsed<'_, Term> {
 
 fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test> {
     let (lower, pattern) = (value.to_lowercase(), Pattern::new(value));
+    let function = || Pattern::new(crate::cuda::hip_function(value).unwrap_or(value));
     let number = |prefix: &str, example: &str| {
         let digits = lower.strip_prefix(prefix).unwrap_or(&lower).trim();
         digits.parse().map_err(|_| (value, format!("expected a number, as in {example}")))
@@ -112,8 +113,8 @@ fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test>
             return Err((value, "join terms with a space, list alternatives with commas, and negate with !".into()));
         }
         "" if value.starts_with(COMPARISONS) => return Err((value, format!("a key is missing; the keys are {KEYS}"))),
-        "" => Test::AnyName(pattern),
-        "name" | "function" => Test::Name(pattern),
+        "" => Test::AnyName(function()),
+        "name" | "function" => Test::Name(function()),
         "kernel" => Test::Kernel(pattern),
         "thread" | "tid" => number("thread", "").map_or(Test::ThreadName(pattern), Test::Thread),
         "pid" | "process" => Test::Pid(number("", "pid:4711")?),

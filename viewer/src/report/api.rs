@@ -7,7 +7,7 @@ use std::io::{Result, Write};
 
 /// Lists those whose names contain `part`, in any letter case, and returns how many there are.
 pub fn write(out: &mut dyn Write, part: &str, form: Form) -> Result<usize> {
-    let part = part.to_lowercase();
+    let part = crate::cuda::hip_function(part).unwrap_or(part).to_lowercase();
     let functions = Model::builtin().functions.iter();
     let functions: Vec<_> = functions
         .filter(|function| function.is_entry_point() && function.name.to_lowercase().contains(&part))

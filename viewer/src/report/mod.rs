@@ -1,8 +1,9 @@
-//! The text and JSON that `dump`, `info`, `stats` and `api` print.
+//! The text and JSON that `dump`, `info`, `stats`, `api` and `explain` print.
 //! Each that reads calls returns why it stopped short of the recording's end, if it did.
 
 pub mod api;
 pub mod dump;
+pub mod explain;
 pub mod info;
 pub mod stats;
 

@@ -7,7 +7,7 @@ use hiptape_viewer::report::{Form, stats};
 fn each_term_keeps_the_calls_that_it_names() {
     let (_folder, source) = open(traces::training);
     let cases: [(&[&str], &[u64]); 16] = [
-        (&["MEMCPYASYNC", "name:hip*async", "Name = *Async", "\"hipMemcpyAsync\""], &[5]),
+        (&["MEMCPYASYNC", "cudaMemcpyAsync", "name:hip*async", "Name = *Async", "\"hipMemcpyAsync\""], &[5]),
         (&["kernel:gemm", "KERNEL:G?MM", "_Z4gemm"], &[9, 18, 22, 25]),
         (&["thread:2", "thread:4107", "thread:Loader", "!thread:1"], &[5, 6]),
         (&["stream:2", "stream:stream2"], &[1, 5, 6, 27]),
