@@ -25,6 +25,7 @@ programs! {
     clock_in_managed_memory
     compiled_at_run_time
     copies
+    device_assert
     device_clock
     device_globals
     double_buffering
@@ -39,6 +40,7 @@ programs! {
     graph_update
     hang
     host_functions
+    host_functions_in_any_order
     identity
     ipc
     killed_in_a_wait
@@ -54,6 +56,7 @@ programs! {
     pointers_in_memory
     pointers_in_structs
     polling
+    polling_a_flag
     pools
     rounding
     shared_memory
