@@ -5,21 +5,25 @@ use integer_encoding::VarInt;
 pub struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {
+    #[inline]
     pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
         self.0.split_off(..len)
     }
 
     /// A little-endian integer of `size` bytes.
+    #[inline]
     pub fn int(&mut self, size: usize) -> Option<u64> {
         self.take(size).map(word)
     }
 
+    #[inline]
     pub fn varint<T: VarInt>(&mut self) -> Option<T> {
         let (value, len) = T::decode_var(self.0)?;
         self.take(len).map(|_| value)
     }
 
     /// A byte string that follows its length.
+    #[inline]
     pub fn counted(&mut self) -> Option<&'a [u8]> {
         let len = self.varint()?;
         self.take(len)
@@ -27,6 +31,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// The first eight bytes, or fewer, as a little-endian integer.
+#[inline]
 pub fn word(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
         Some(eight) => u64::from_le_bytes(*eight),
@@ -38,13 +43,46 @@ pub fn put_word(bytes: &mut [u8], offset: usize, word: u64) {
     bytes[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
 }
 
-pub fn put_varint(out: &mut Vec<u8>, value: impl VarInt) {
-    let mut buffer = [0; 10];
-    let len = value.encode_var(&mut buffer);
-    out.extend_from_slice(&buffer[..len]);
+/// A place that bytes are appended to.
+pub trait Put {
+    fn put(&mut self, bytes: &[u8]);
 }
 
-pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_varint(out, bytes.len());
-    out.extend_from_slice(bytes);
+impl Put for Vec<u8> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+/// Fills it from the start, and panics when it is full.
+impl Put for &mut [u8] {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.split_off_mut(..bytes.len()).expect("there is room").copy_from_slice(bytes);
+    }
+}
+
+/// Byte by byte, since most numbers have one or two and a call of memcpy costs more.
+#[inline(always)]
+pub fn put_varint(out: &mut impl Put, value: impl Into<u64>) {
+    let mut rest = value.into();
+    while rest >= 0x80 {
+        out.put(&[rest as u8 | 0x80]);
+        rest >>= 7;
+    }
+    out.put(&[rest as u8]);
+}
+
+/// The difference of two numbers, so that a small one of either sign is short.
+#[inline]
+pub fn put_difference(out: &mut impl Put, value: u64, before: u64) {
+    let difference = value.wrapping_sub(before) as i64;
+    put_varint(out, (difference << 1 ^ difference >> 63) as u64);
+}
+
+#[inline]
+pub fn put_counted(out: &mut impl Put, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.put(bytes);
 }

@@ -1,7 +1,7 @@
 //! Drains all rings into the trace, in the order of time.
 
 use crate::source::{Sink, Source};
-use hiptape_channel::{Session, Slot, now};
+use hiptape_channel::{Calibration, Session, Slot, now};
 use hiptape_formats::trace::{End, Fact, Header, Outcome, Writer};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -22,7 +22,7 @@ pub fn collect(
     session: &Session,
     output: File,
     header: &Header,
-    origin: u64,
+    (origin, calibration): (u64, Calibration),
     ended: &OnceLock<Outcome>,
 ) -> (u64, Vec<String>) {
     let _stop = StopOnDrop(session);
@@ -30,7 +30,7 @@ pub fn collect(
     // A pipe or a device has no length to cut.
     _ = output.set_len(0);
     let mut collector = match Writer::new(output, header) {
-        Ok(writer) => Collector { session, sources: BTreeMap::new(), sink: Sink::new(writer, origin) },
+        Ok(writer) => Collector { session, sources: BTreeMap::new(), sink: Sink::new(writer, calibration, origin) },
         Err(error) => return (0, vec![unwritable(error)]),
     };
     let failure = collector.run(ended).err().map(unwritable);
@@ -72,7 +72,7 @@ impl Collector<'_> {
     /// Writes every message stamped before now. The time is read before the rings are, so a message that caused one of
     /// these is among them too. One that was stamped but not yet sent caused nothing, and can come later.
     fn round(&mut self) -> Result<u64> {
-        let horizon = now();
+        let horizon = self.sink.calibration.update();
         let mut queue = BinaryHeap::new();
         let mut bytes = 0;
         for slot in self.session.slots() {
@@ -83,10 +83,12 @@ impl Collector<'_> {
             bytes += source.receiver.refresh();
             queue.push(Reverse((0, slot.index)));
         }
+        // No message can be stamped after it was read, so one that is has nothing to wait for.
+        let impossible = self.session.clock().ticks();
         while let Some(Reverse((_, index))) = queue.pop() {
             let until = queue.peek().map_or(horizon, |Reverse((time, _))| *time);
             let source = self.sources.get_mut(&index).expect("queued above");
-            let next = source.drain(until, &mut self.sink)?;
+            let next = source.drain(until + 1..impossible + 1, &mut self.sink)?;
             queue.extend(next.filter(|&time| time <= horizon).map(|time| Reverse((time, index))));
         }
         Ok(bytes)
@@ -106,7 +108,7 @@ impl Collector<'_> {
             self.sink.gap(format!("{lost} threads could not reach the collector, and their calls were not recorded"));
         }
         self.sink.settle_spans(true)?;
-        let time_ns = self.sink.stamp(now());
+        let time_ns = self.sink.stamp(self.session.clock().ticks());
         self.sink.writer.fact(Fact::End(End { time_ns, outcome }));
         self.sink.writer.flush()
     }

@@ -9,7 +9,7 @@ mod supervisor;
 pub use hiptape_channel::Options;
 
 use anyhow::{Context, Result};
-use hiptape_channel::{SESSION_VARIABLE, Session};
+use hiptape_channel::{Calibration, SESSION_VARIABLE, Session};
 use hiptape_formats::api::Declarations;
 use hiptape_formats::trace::{Header, Outcome};
 use std::ffi::OsString;
@@ -50,13 +50,14 @@ pub fn record(command: &[OsString], output: File, options: Options) -> Result<Re
     let (mut library, library_path) = Session::anonymous_file(c"libhiptape.so")?;
     library.write_all(INJECTED_LIBRARY)?;
     let (header, origin) = (header(command, options)?, hiptape_channel::now());
+    let calibration = Calibration::new(session.clock());
     let child = supervisor
         .spawn(injected(command, &library_path, &session))
         .map_err(NotStarted)
         .with_context(|| format!("cannot run {}", command[0].display()))?;
     let ended = OnceLock::new();
     Ok(std::thread::scope(|scope| {
-        let collecting = scope.spawn(|| collector::collect(&session, output, &header, origin, &ended));
+        let collecting = scope.spawn(|| collector::collect(&session, output, &header, (origin, calibration), &ended));
         let outcome = *ended.get_or_init(|| supervisor.wait(child));
         session.wake();
         let (calls, gaps) = collecting.join().unwrap_or_else(|_| (0, vec!["the collector failed".into()]));

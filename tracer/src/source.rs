@@ -2,7 +2,7 @@
 
 use crate::secrets;
 use crate::spans::{Issued, Plan, Spans};
-use hiptape_channel::{Enter, Leave, Message, Notice, Queued, Receiver};
+use hiptape_channel::{Calibration, Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, ThreadId};
 use hiptape_formats::trace::{BLOB_SIZE, Blocks, BlocksBuf, Entry, Exit, Fact, Storage, SymbolKind, Thread, Writer};
@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::hash::Hash;
 use std::io::Result;
+use std::ops::Range;
 use std::rc::Rc;
 
 /// The trace, and the ids that it has given out.
@@ -18,6 +19,7 @@ pub struct Sink {
     pub calls: u64,
     pub gaps: Vec<String>,
     spans: Spans,
+    pub calibration: Calibration,
     origin: u64,
     last_time: u64,
     processes: HashMap<u32, u32>,
@@ -27,13 +29,14 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(writer: Writer<File>, origin: u64) -> Self {
+    pub fn new(writer: Writer<File>, calibration: Calibration, origin: u64) -> Self {
         let (processes, threads, callers, undeclared) = Default::default();
         Self {
             writer,
             calls: 0,
             gaps: Vec::new(),
             spans: Spans::new(origin),
+            calibration,
             origin,
             last_time: 0,
             processes,
@@ -44,9 +47,13 @@ impl Sink {
     }
 
     /// The trace's time for a message: later than every one before it, so that times alone give the order.
-    pub fn stamp(&mut self, time: u64) -> u64 {
-        self.last_time = time.saturating_sub(self.origin).max(self.last_time + 1);
+    pub fn stamp(&mut self, ticks: u64) -> u64 {
+        self.last_time = self.time_ns(ticks).max(self.last_time + 1);
         self.last_time
+    }
+
+    fn time_ns(&self, ticks: u64) -> u64 {
+        self.calibration.ns(ticks).saturating_sub(self.origin)
     }
 
     pub fn gap(&mut self, reason: String) {
@@ -107,20 +114,18 @@ impl Source {
         Self { receiver, thread: ThreadState::default() }
     }
 
-    /// Writes messages up to the first that is stamped after `until`, and returns that one's time.
-    pub fn drain(&mut self, until: u64, sink: &mut Sink) -> Result<Option<u64>> {
+    /// Writes messages up to the first whose time is in `later`, and returns that time.
+    pub fn drain(&mut self, later: Range<u64>, sink: &mut Sink) -> Result<Option<u64>> {
         while let Some(message) = self.receiver.peek() {
+            if let Some(time) = message.time().filter(|time| later.contains(time)) {
+                return Ok(Some(time));
+            }
             match message {
-                Message::Enter(Enter { time, .. }) | Message::Leave(Leave { time, .. }) | Message::Ran(time, _)
-                    if time > until =>
-                {
-                    return Ok(Some(time));
-                }
                 Message::Enter(enter) => self.thread.enter(enter, sink)?,
                 Message::Leave(leave) => self.thread.leave(leave, sink),
                 Message::Queued(queued) => self.thread.queued(queued, sink),
                 Message::Ran(time, ran) => {
-                    sink.spans.ran(&ran, time.saturating_sub(sink.origin));
+                    sink.spans.ran(&ran, sink.time_ns(time));
                     sink.write_spans()?;
                 }
                 Message::Blob(bytes) => self.thread.blobs.push(sink.writer.blob(bytes)?),
@@ -139,12 +144,12 @@ impl ThreadState {
             let key = (thread.process, thread.tid);
             self.id = ThreadId(intern(&mut sink.threads, key, &mut sink.writer, Fact::Thread(thread)));
         }
-        self.last_entry_ns = sink.stamp(enter.time);
+        self.last_entry_ns = sink.stamp(enter.head.time);
         let entry = Entry {
-            function: enter.function.map_or(self.undeclared, FunctionId),
+            function: enter.head.function.map_or(self.undeclared, FunctionId),
             thread: self.id,
             depth: self.open_calls.len() as u16,
-            caller: self.callers.get(enter.caller as usize).copied().unwrap_or_default(),
+            caller: self.callers.get(enter.head.caller as usize).copied().unwrap_or_default(),
             start_ns: self.last_entry_ns,
             args: enter.args,
             inputs: self.with_blob_ids(enter.inputs),
@@ -174,10 +179,13 @@ impl ThreadState {
         sink.spans.queued(Issued { ticket, seq, process, start_ns, device, plan, is_reported: false });
     }
 
+    #[inline]
     fn with_blob_ids<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
-        if self.blobs.is_empty() {
-            return blocks;
-        }
+        if self.blobs.is_empty() { blocks } else { self.rewrite(blocks) }
+    }
+
+    #[cold]
+    fn rewrite<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
         let ids: Vec<u8> = self.blobs.drain(..).flat_map(|id| id.0.to_le_bytes()).collect();
         let mut ids = ids.as_slice();
         self.rewritten.clear();

@@ -24,10 +24,10 @@ enum Home {
     Stack(usize),
 }
 
-/// Eight bytes of the arguments, of which `len` are not padding.
+/// Eight bytes of the arguments, of which those in `mask` are not padding.
 struct Word {
     home: Home,
-    len: usize,
+    mask: u64,
 }
 
 /// Where one function's arguments and result travel.
@@ -37,6 +37,31 @@ pub struct Convention {
     /// Indices into [`Registers::results`]; `None` where the caller passes a buffer for the result in rdi.
     result: Option<Vec<usize>>,
     result_size: usize,
+}
+
+/// A call's arguments where they lie, seen in the model's layout with padding zeroed.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a> {
+    words: &'a [Word],
+    registers: &'a Registers,
+    stack: &'a [u64],
+}
+
+impl Arguments<'_> {
+    #[inline]
+    pub fn word(self, index: usize) -> u64 {
+        let word = &self.words[index];
+        word.mask
+            & match word.home {
+                Home::Register(index) => self.registers.args[index],
+                Home::Stack(index) => self.stack[index],
+            }
+    }
+
+    #[inline]
+    pub fn words(self) -> impl Iterator<Item = u64> {
+        (0..self.words.len()).map(move |index| self.word(index))
+    }
 }
 
 impl Convention {
@@ -53,7 +78,7 @@ impl Convention {
             for i in 0..param.size.div_ceil(8) {
                 let home = registers.as_ref().map_or(Home::Stack(convention.stack_words), |r| Home::Register(r[i]));
                 convention.stack_words += usize::from(registers.is_none());
-                convention.words.push(Word { home, len: (param.size - 8 * i).min(8) });
+                convention.words.push(Word { home, mask: u64::MAX >> (64 - 8 * (param.size - 8 * i).min(8)) });
             }
             if registers.is_some() {
                 next = after;
@@ -65,15 +90,9 @@ impl Convention {
         convention
     }
 
-    /// Appends a call's arguments in the model's layout, with padding zeroed.
-    pub fn read_args(&self, registers: &Registers, stack: &[u64], args: &mut Vec<u8>) {
-        for word in &self.words {
-            let raw = match word.home {
-                Home::Register(index) => registers.args[index],
-                Home::Stack(index) => stack[index],
-            };
-            args.extend_from_slice(&(raw & u64::MAX >> (64 - 8 * word.len)).to_le_bytes());
-        }
+    #[inline]
+    pub fn arguments<'a>(&'a self, registers: &'a Registers, stack: &'a [u64]) -> Arguments<'a> {
+        Arguments { words: &self.words, registers, stack }
     }
 
     /// Puts arguments in the model's layout where the function expects them.

@@ -166,6 +166,7 @@ impl Function {
     }
 
     /// The status in `result`, where 0 is success. A function that returns no status always succeeds.
+    #[inline]
     pub fn status(&self, result: &[u8]) -> u64 {
         if self.returns_status { word(result) } else { 0 }
     }
@@ -252,6 +253,7 @@ impl Model {
         self.types.get(name)
     }
 
+    #[inline]
     pub fn size_of(&self, ty: &Type) -> usize {
         match ty {
             Type::Void => 0,
@@ -265,6 +267,7 @@ impl Model {
     }
 
     /// Whether a type holds no pointer or handle.
+    #[inline]
     pub fn is_plain(&self, ty: &Type) -> bool {
         match ty {
             Type::Callback | Type::Pointer { .. } | Type::Handle(_) => false,

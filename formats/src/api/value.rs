@@ -24,6 +24,7 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    #[inline]
     pub(super) fn of_field(model: &'a Model, field: &'a Field, scope: &'a [u8]) -> Self {
         Self {
             model,
@@ -39,6 +40,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    #[inline]
     pub fn role(&self) -> &'a Role {
         &self.meaning.role
     }
@@ -53,6 +55,7 @@ impl<'a> Value<'a> {
     }
 
     /// A scalar's bits, zero-extended.
+    #[inline]
     pub fn word(&self) -> u64 {
         match self.bits {
             Some((first, width)) => word(self.bytes) >> first & u64::MAX >> (64 - width),

@@ -21,6 +21,7 @@ pub struct KernelArg {
 }
 
 impl KernelArg {
+    #[inline]
     pub fn range(&self) -> std::ops::Range<usize> {
         self.offset as usize..self.offset as usize + self.size as usize
     }

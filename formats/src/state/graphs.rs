@@ -4,7 +4,7 @@ use super::streams::capture_is_over;
 use super::{CaptureId, Destination, Step, Stream, Streams};
 use crate::api::{Action, Memory, NodeTarget, Nodes};
 use crate::ids::Seq;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::mem::discriminant;
 use std::sync::Arc;
 
@@ -72,20 +72,20 @@ enum Key {
 #[derive(Clone, Debug, Default)]
 struct Capture {
     /// The nodes that each stream's next work will follow, and that each recorded event stands for.
-    tails: HashMap<Stream, Vec<usize>>,
-    events: HashMap<u64, Vec<usize>>,
+    tails: FxHashMap<Stream, Vec<usize>>,
+    events: FxHashMap<u64, Vec<usize>>,
     /// The graph's handle, once the program knows it.
     handle: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Graphs {
-    graphs: HashMap<Key, Arc<Graph>>,
-    captures: HashMap<CaptureId, Capture>,
+    graphs: FxHashMap<Key, Arc<Graph>>,
+    captures: FxHashMap<CaptureId, Capture>,
     /// The graph and the index of each node whose handle the program has seen.
-    nodes: Arc<HashMap<u64, (u64, usize)>>,
+    nodes: Arc<FxHashMap<u64, (u64, usize)>>,
     /// The graph that holds each child graph whose handle the program has seen, and the node's index there.
-    parents: HashMap<u64, (u64, usize)>,
+    parents: FxHashMap<u64, (u64, usize)>,
 }
 
 impl Graphs {
@@ -111,7 +111,7 @@ impl Graphs {
                 (Action::Node(target), _) => self.set_node(target, self.node(seq, steps), memory),
                 (_, Destination::Capture(id)) => self.capture(id, seq, step, memory),
                 (Action::BeginsCapture { graph, after }, _) => {
-                    let tails = [(step.stream, self.indices(after, graph, memory))].into();
+                    let tails = FxHashMap::from_iter([(step.stream, self.indices(after, graph, memory))]);
                     let handle = (graph != 0).then_some(graph);
                     self.captures.insert(streams.next_capture(), Capture { tails, handle, ..Capture::default() });
                 }

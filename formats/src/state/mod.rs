@@ -11,7 +11,7 @@ pub use streams::{CaptureId, Stream, Streams};
 
 use crate::api::{Action, Function, Memory, MemoryKind, Model, NodeTarget, Wait};
 use crate::ids::{Seq, ThreadId};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// Where a call's work goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +41,7 @@ pub struct State {
     pub allocations: Allocations,
     pub streams: Streams,
     pub graphs: Graphs,
-    element_sizes: HashMap<u64, u64>,
+    element_sizes: FxHashMap<u64, u64>,
 }
 
 impl State {

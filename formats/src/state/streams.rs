@@ -3,7 +3,7 @@
 use super::Step;
 use crate::api::Action;
 use crate::ids::ThreadId;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 const STREAM_LEGACY: u64 = 1;
 const STREAM_PER_THREAD: u64 = 2;
@@ -41,19 +41,21 @@ struct Thread {
 
 #[derive(Clone, Debug, Default)]
 pub struct Streams {
-    threads: HashMap<ThreadId, Thread>,
-    contexts: HashMap<u64, u32>,
-    created: HashMap<u64, Created>,
-    capturing: HashMap<Stream, CaptureId>,
-    captured_events: HashMap<u64, CaptureId>,
+    threads: FxHashMap<ThreadId, Thread>,
+    contexts: FxHashMap<u64, u32>,
+    created: FxHashMap<u64, Created>,
+    capturing: FxHashMap<Stream, CaptureId>,
+    captured_events: FxHashMap<u64, CaptureId>,
     captures: u32,
 }
 
 impl Streams {
+    #[inline]
     pub fn current_device(&self, thread: ThreadId) -> u32 {
         self.threads.get(&thread).map_or(0, |thread| thread.device)
     }
 
+    #[inline]
     pub fn resolve(&self, thread: ThreadId, handle: u64, per_thread: bool) -> Stream {
         match handle {
             STREAM_PER_THREAD => Stream::PerThread { thread, device: self.current_device(thread) },
@@ -72,6 +74,7 @@ impl Streams {
         self.threads.get(&thread)?.configured
     }
 
+    #[inline]
     pub fn device_of(&self, stream: Stream) -> u32 {
         match stream {
             Stream::Null { device } | Stream::PerThread { device, .. } => device,
@@ -87,6 +90,7 @@ impl Streams {
         }
     }
 
+    #[inline]
     pub fn capture_of(&self, stream: Stream) -> Option<CaptureId> {
         self.capturing.get(&stream).copied()
     }

@@ -4,24 +4,30 @@ use super::frame::Frame;
 use super::{Code, Data, Storage};
 use crate::ids::BlobId;
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
 use serde_bytes::ByteBuf;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs::File;
+use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_128;
 
 /// Contents are cut into blobs of this size, and a shorter last one.
 pub const BLOB_SIZE: usize = 256 << 10;
 const PACK_SIZE: usize = 1 << 20;
 /// The table of hashes starts afresh at this size, which keeps a long recording's memory flat.
-const MAX_REMEMBERED: usize = 1 << 20;
+const MAX_REMEMBERED: usize = 7 << 17;
 const CACHED_PACKS: usize = 8;
+
+/// MessagePack's marks for an array and for bytes, each followed by a length of four bytes.
+const ARRAY: u8 = 0xdd;
+const BYTES: u8 = 0xc6;
 
 #[derive(Default)]
 pub(super) struct BlobPacker {
-    known: HashMap<u128, BlobId>,
-    first: u64,
-    pack: Vec<ByteBuf>,
-    pack_size: usize,
+    known: FxHashMap<u128, BlobId>,
+    waiting: Range<u64>,
+    /// The waiting blobs, already as their frame holds them, which saves a copy.
+    pack: Vec<u8>,
 }
 
 impl BlobPacker {
@@ -30,22 +36,26 @@ impl BlobPacker {
             self.known.clear();
         }
         *self.known.entry(xxh3_128(bytes)).or_insert_with(|| {
-            self.pack.push(bytes.to_vec().into());
-            self.pack_size += bytes.len();
-            BlobId(self.first + self.pack.len() as u64 - 1)
+            if self.waiting.is_empty() {
+                self.pack.splice(.., [ARRAY, 0, 0, 0, 0]);
+            }
+            self.waiting.end += 1;
+            self.pack[1..5].copy_from_slice(&((self.waiting.end - self.waiting.start) as u32).to_be_bytes());
+            self.pack.push(BYTES);
+            self.pack.extend((bytes.len() as u32).to_be_bytes());
+            self.pack.extend_from_slice(bytes);
+            BlobId(self.waiting.end - 1)
         })
     }
 
     pub fn is_full(&self) -> bool {
-        self.pack_size >= PACK_SIZE
+        !self.waiting.is_empty() && self.pack.len() >= PACK_SIZE
     }
 
-    /// The waiting blobs, and the first one's id.
-    pub fn take(&mut self) -> (u64, Vec<ByteBuf>) {
-        let first = self.first;
-        self.first += self.pack.len() as u64;
-        self.pack_size = 0;
-        (first, std::mem::take(&mut self.pack))
+    /// The ids of the waiting blobs, and their pack.
+    pub fn take(&mut self) -> (Range<u64>, &[u8]) {
+        let next = self.waiting.end;
+        (std::mem::replace(&mut self.waiting, next..next), &self.pack)
     }
 }
 

@@ -2,9 +2,12 @@
 
 use super::BLOB_SIZE;
 use crate::api::Memory;
-use crate::bytes::{Cursor, put_varint, word};
+use crate::bytes::{Cursor, Put, put_varint, word};
 use crate::ids::{BlobId, CodeId, SymbolId};
 use std::ops::Range;
+
+/// An encoded block that holds no buffer contents is at most this much longer than its bytes.
+pub const MAX_BLOCK_OVERHEAD: usize = 19;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Block<'a> {
@@ -66,15 +69,15 @@ impl<'a> Data<'a> {
         ids.chunks_exact(8).map(|id| BlobId(word(id)))
     }
 
-    fn encode(&self, out: &mut Vec<u8>) {
+    fn encode(&self, out: &mut impl Put) {
         let (tag, bytes) = match self.storage {
             Storage::Omitted => (0, [].as_slice()),
             Storage::Inline(bytes) => (1, bytes),
             Storage::Blobs(ids) => (2, ids),
         };
         put_varint(out, self.len);
-        out.push(tag);
-        out.extend_from_slice(bytes);
+        out.put(&[tag]);
+        out.put(bytes);
     }
 
     fn decode(cursor: &mut Cursor<'a>, address: u64) -> Option<Self> {
@@ -91,10 +94,12 @@ impl<'a> Data<'a> {
 
 impl<'a> Content<'a> {
     /// The buffer contents that it holds, if it is of such a kind.
+    #[inline]
     pub fn data(mut self) -> Option<Data<'a>> {
         self.data_mut().copied()
     }
 
+    #[inline]
     pub fn data_mut(&mut self) -> Option<&mut Data<'a>> {
         match self {
             Self::Upload(data) | Self::ReadBack(data) | Self::Changed(data) => Some(data),
@@ -109,6 +114,30 @@ impl<'a> Block<'a> {
         self.address..self.address + self.content.data().map_or(0, |data| data.len)
     }
 
+    #[inline(always)]
+    pub fn encode(self, out: &mut impl Put) {
+        let (kind, number, bytes) = match self.content {
+            Content::Pointee(bytes) => (0, Some(bytes.len() as u64), bytes),
+            Content::KernelArgs(bytes) => (1, Some(bytes.len() as u64), bytes),
+            Content::Symbol(id) => (2, Some(id.0.into()), [].as_slice()),
+            Content::Code(id) => (3, Some(id.0.into()), [].as_slice()),
+            Content::FoundSize(size) => (4, Some(size), [].as_slice()),
+            Content::HostFunction(id) => (5, Some(id), [].as_slice()),
+            Content::Upload(_) => (6, None, [].as_slice()),
+            Content::ReadBack(_) => (7, None, [].as_slice()),
+            Content::Watched(len) => (8, Some(len), [].as_slice()),
+            Content::Changed(_) => (9, None, [].as_slice()),
+            Content::Settled => (10, None, [].as_slice()),
+            Content::Given => (11, None, [].as_slice()),
+        };
+        out.put(&[kind]);
+        out.put(&self.address.to_le_bytes());
+        number.into_iter().for_each(|number| put_varint(out, number));
+        out.put(bytes);
+        self.content.data().inspect(|data| data.encode(out));
+    }
+
+    #[inline]
     fn decode(cursor: &mut Cursor<'a>) -> Option<Self> {
         let (kind, address) = (cursor.int(1)?, cursor.int(8)?);
         let content = match kind {
@@ -205,32 +234,17 @@ impl BlocksBuf {
         Self(Vec::new())
     }
 
+    #[inline]
     pub fn push(&mut self, address: u64, content: Content) {
-        let (kind, number, bytes) = match content {
-            Content::Pointee(bytes) => (0, Some(bytes.len() as u64), bytes),
-            Content::KernelArgs(bytes) => (1, Some(bytes.len() as u64), bytes),
-            Content::Symbol(id) => (2, Some(id.0.into()), [].as_slice()),
-            Content::Code(id) => (3, Some(id.0.into()), [].as_slice()),
-            Content::FoundSize(size) => (4, Some(size), [].as_slice()),
-            Content::HostFunction(id) => (5, Some(id), [].as_slice()),
-            Content::Upload(_) => (6, None, [].as_slice()),
-            Content::ReadBack(_) => (7, None, [].as_slice()),
-            Content::Watched(len) => (8, Some(len), [].as_slice()),
-            Content::Changed(_) => (9, None, [].as_slice()),
-            Content::Settled => (10, None, [].as_slice()),
-            Content::Given => (11, None, [].as_slice()),
-        };
-        self.0.push(kind);
-        self.0.extend_from_slice(&address.to_le_bytes());
-        number.into_iter().for_each(|number| put_varint(&mut self.0, number));
-        self.0.extend_from_slice(bytes);
-        content.data().inspect(|data| data.encode(&mut self.0));
+        Block { address, content }.encode(&mut self.0);
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.0.clear();
     }
 
+    #[inline]
     pub fn blocks(&self) -> Blocks<'_> {
         Blocks(&self.0)
     }

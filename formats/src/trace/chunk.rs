@@ -2,10 +2,9 @@
 
 use super::{Blocks, Call, Entry, Exit, Facts};
 use crate::api::Model;
-use crate::bytes::{Cursor, put_counted, put_varint};
+use crate::bytes::{Cursor, put_counted, put_difference, put_varint};
 use crate::ids::{CallerId, FunctionId, Seq, ThreadId};
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 use std::ops::Range;
 
 /// Where a payload lies in [`Chunk::payloads`]: the arguments or the result, then the blocks.
@@ -16,6 +15,7 @@ struct Payload {
 }
 
 impl Payload {
+    #[inline]
     fn range(self) -> Range<usize> {
         self.start as usize..self.start as usize + self.len as usize
     }
@@ -43,25 +43,31 @@ pub struct Chunk {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Columns {
-    functions: ByteBuf,
-    threads: ByteBuf,
-    callers: ByteBuf,
-    depths: ByteBuf,
-    gaps: ByteBuf,
-    durations: ByteBuf,
-    lengths: ByteBuf,
-    payloads: ByteBuf,
+    #[serde(with = "serde_bytes")]
+    functions: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    threads: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    callers: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    depths: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    gaps: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    durations: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    lengths: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    payloads: Vec<u8>,
 }
 
 impl Chunk {
-    pub(super) fn starting_at(first: Seq) -> Self {
-        Self { first, ..Self::default() }
-    }
-
+    #[inline]
     pub fn seqs(&self) -> Range<Seq> {
         self.first..Seq(self.first.0 + self.rows.len() as u64)
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.rows.len()
     }
@@ -70,6 +76,7 @@ impl Chunk {
         self.rows.is_empty()
     }
 
+    #[inline]
     pub(super) fn payload_bytes(&self) -> usize {
         self.payloads.len()
     }
@@ -81,6 +88,7 @@ impl Chunk {
     }
 
     /// Panics unless `index` is below [`Self::len`].
+    #[inline]
     pub fn call(&self, index: usize) -> Call<'_> {
         let row = &self.rows[index];
         let (args, inputs) = self.split(row.entry).unwrap_or_default();
@@ -100,11 +108,13 @@ impl Chunk {
         (0..self.len()).map(|index| self.call(index))
     }
 
+    #[inline]
     fn split(&self, payload: Payload) -> Option<(&[u8], Blocks<'_>)> {
         let mut cursor = Cursor(&self.payloads[payload.range()]);
         Some((cursor.counted()?, Blocks(cursor.0)))
     }
 
+    #[inline]
     fn store(&mut self, head: &[u8], blocks: Blocks) -> Payload {
         let start = self.payloads.len();
         put_counted(&mut self.payloads, head);
@@ -112,6 +122,7 @@ impl Chunk {
         Payload { start: start as u32, len: (self.payloads.len() - start) as u32 }
     }
 
+    #[inline]
     pub(super) fn enter(&mut self, entry: &Entry) -> Seq {
         let Entry { function, thread, caller, depth, start_ns, args, inputs } = *entry;
         let (seq, entry) = (self.seqs().end, self.store(args, inputs));
@@ -120,39 +131,45 @@ impl Chunk {
     }
 
     /// Panics unless the call is in this chunk.
+    #[inline]
     pub(super) fn leave(&mut self, seq: Seq, exit: &Exit) {
         let payload = self.store(exit.result, exit.outputs);
         let row = &mut self.rows[(seq.0 - self.first.0) as usize];
         (row.end_ns, row.exit) = (exit.end_ns, payload);
     }
 
-    pub(super) fn encode(&self) -> Columns {
-        let mut columns = Columns::default();
+    /// Encodes its calls, and goes on from the next. Both keep their memory.
+    pub(super) fn drain_into(&mut self, columns: &mut Columns) {
+        let Columns { functions, threads, callers, depths, gaps, durations, lengths, payloads } = columns;
+        [&mut *functions, threads, callers, depths, gaps, durations, lengths].into_iter().for_each(Vec::clear);
+        payloads.resize(self.payloads.len(), 0);
+        let mut unwritten = payloads.as_mut_slice();
         let mut previous = Previous::default();
         let mut time = 0;
-        for row in &self.rows {
-            put_varint(&mut columns.functions, row.function.0);
-            put_varint(&mut columns.threads, row.thread.0);
-            put_varint(&mut columns.callers, row.caller.0);
-            put_varint(&mut columns.depths, row.depth);
-            put_varint(&mut columns.gaps, row.start_ns.wrapping_sub(time) as i64);
+        self.first = self.seqs().end;
+        for row in self.rows.drain(..) {
+            put_varint(functions, row.function.0);
+            put_varint(threads, row.thread.0);
+            put_varint(callers, row.caller.0);
+            put_varint(depths, row.depth);
+            put_difference(gaps, row.start_ns, time);
             time = row.start_ns.max(row.end_ns);
-            put_varint(&mut columns.durations, time - row.start_ns);
+            put_varint(durations, time - row.start_ns);
             for (payload, before) in [row.entry, row.exit].into_iter().zip(previous.of(row.function)) {
-                put_varint(&mut columns.lengths, payload.len);
-                let start = columns.payloads.len();
-                columns.payloads.extend_from_slice(&self.payloads[payload.range()]);
-                xor(&mut columns.payloads[start..], &self.payloads[std::mem::replace(before, payload).range()]);
+                put_varint(lengths, payload.len);
+                let encoded = unwritten.split_off_mut(..payload.len as usize).expect("each payload is stored once");
+                let before = std::mem::replace(before, payload);
+                xor_into(encoded, &self.payloads[payload.range()], &self.payloads[before.range()]);
             }
         }
-        columns
+        self.payloads.clear();
     }
 
     pub(super) fn decode(first: Seq, count: usize, columns: Columns, model: &Model) -> Option<Self> {
         let Columns { functions, threads, callers, depths, gaps, durations, lengths, payloads } = columns;
         let [mut functions, mut threads, mut callers, mut depths, mut gaps, mut durations, mut lengths] =
             [&functions, &threads, &callers, &depths, &gaps, &durations, &lengths].map(|column| Cursor(column));
-        let mut chunk = Self { first, rows: Vec::with_capacity(count), payloads: payloads.into_vec() };
+        let mut chunk = Self { first, rows: Vec::with_capacity(count), payloads };
         let mut previous = Previous::default();
         let (mut time, mut start) = (0u64, 0u32);
         for _ in 0..count {
@@ -205,12 +222,41 @@ impl Chunk {
 struct Previous(Vec<[Payload; 2]>);
 
 impl Previous {
+    #[inline]
     fn of(&mut self, function: FunctionId) -> &mut [Payload; 2] {
-        self.0.resize(self.0.len().max(function.index() + 1), Default::default());
+        if function.index() >= self.0.len() {
+            self.0.resize(function.index() + 1, Default::default());
+        }
         &mut self.0[function.index()]
     }
 }
 
+/// Payloads are too short for the compiler's wide loops to start, so this goes by words.
+#[inline]
 fn xor(bytes: &mut [u8], with: &[u8]) {
-    bytes.iter_mut().zip(with).for_each(|(byte, other)| *byte ^= other);
+    let len = bytes.len().min(with.len());
+    let ((words, rest), (other_words, other_rest)) = (bytes[..len].as_chunks_mut(), with[..len].as_chunks());
+    words.iter_mut().zip(other_words).for_each(|(word, other)| *word = xor_word(word, other));
+    rest.iter_mut().zip(other_rest).for_each(|(byte, other)| *byte ^= other);
+}
+
+/// `bytes` are as long as `out`.
+#[inline]
+fn xor_into(out: &mut [u8], bytes: &[u8], with: &[u8]) {
+    match (bytes.last_chunk(), with.last_chunk()) {
+        (Some(last), Some(other_last)) if bytes.len() == with.len() => {
+            let words = bytes.as_chunks().0.iter().zip(with.as_chunks().0);
+            out.as_chunks_mut().0.iter_mut().zip(words).for_each(|(out, (word, other))| *out = xor_word(word, other));
+            out[bytes.len() - 8..].copy_from_slice(&xor_word(last, other_last));
+        }
+        _ => {
+            out.copy_from_slice(bytes);
+            xor(out, with);
+        }
+    }
+}
+
+#[inline]
+fn xor_word(a: &[u8; 8], b: &[u8; 8]) -> [u8; 8] {
+    (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)).to_ne_bytes()
 }

@@ -49,6 +49,9 @@ pub struct Frame {
 pub struct FrameWriter<W> {
     out: W,
     compressor: Compressor<'static>,
+    /// Kept from frame to frame, since fresh memory costs more than filling it.
+    raw: Vec<u8>,
+    stored: Vec<u8>,
 }
 
 impl<W: Write> FrameWriter<W> {
@@ -56,15 +59,27 @@ impl<W: Write> FrameWriter<W> {
         out.write_all(&[SIGNATURE.as_slice(), &version.to_le_bytes()].concat())?;
         let mut compressor = Compressor::new(1)?;
         compressor.include_checksum(true)?;
-        Ok(Self { out, compressor })
+        Ok(Self { out, compressor, raw: Vec::new(), stored: Vec::new() })
     }
 
     pub fn write(&mut self, label: Label, content: &impl serde::Serialize) -> io::Result<()> {
-        let raw = rmp_serde::to_vec_named(content).map_err(io::Error::other)?;
+        let mut raw = std::mem::take(&mut self.raw);
+        raw.clear();
+        rmp_serde::encode::write_named(&mut raw, content).map_err(io::Error::other)?;
+        self.write_encoded(label, &raw)?;
+        self.raw = raw;
+        Ok(())
+    }
+
+    /// `raw` is MessagePack.
+    pub fn write_encoded(&mut self, label: Label, raw: &[u8]) -> io::Result<()> {
         if raw.len() > MAX_FRAME_SIZE {
             return Err(io::Error::other("one call has more than 256 MiB of arguments"));
         }
-        let stored = self.compressor.compress(&raw)?;
+        let stored = &mut self.stored;
+        stored.clear();
+        stored.reserve(zstd::zstd_safe::compress_bound(raw.len()));
+        self.compressor.compress_to_buffer(raw, stored)?;
         let mut bytes = LABEL_START.to_vec();
         bytes.extend(
             [label.kind, stored.len() as u32, raw.len() as u32, label.count].map(u32::to_le_bytes).as_flattened(),
@@ -72,7 +87,7 @@ impl<W: Write> FrameWriter<W> {
         bytes.extend([label.first, label.time_ns.start, label.time_ns.end].map(u64::to_le_bytes).as_flattened());
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         self.out.write_all(&bytes)?;
-        self.out.write_all(&stored)
+        self.out.write_all(stored)
     }
 }
 

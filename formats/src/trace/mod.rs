@@ -11,7 +11,7 @@ mod spans;
 mod writer;
 
 pub use blobs::{BLOB_SIZE, BlobReader};
-pub use block::{Block, Blocks, BlocksBuf, Content, Data, Storage};
+pub use block::{Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Storage};
 pub use call::{Call, CallMemory, Entry, Exit};
 pub use chunk::Chunk;
 pub use facts::*;

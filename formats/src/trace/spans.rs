@@ -1,9 +1,8 @@
 //! Spans: when each kernel, copy and fill ran on its device.
 
-use crate::bytes::{Cursor, put_varint};
+use crate::bytes::{Cursor, put_difference, put_varint};
 use crate::ids::Seq;
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SpanKind {
@@ -36,12 +35,18 @@ pub struct DeviceSpan {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SpanColumns {
-    seqs: ByteBuf,
-    nodes: ByteBuf,
-    kinds: ByteBuf,
-    devices: ByteBuf,
-    gaps: ByteBuf,
-    durations: ByteBuf,
+    #[serde(with = "serde_bytes")]
+    seqs: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    nodes: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    kinds: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    devices: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    gaps: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    durations: Vec<u8>,
 }
 
 impl SpanColumns {
@@ -49,11 +54,11 @@ impl SpanColumns {
         let mut columns = Self::default();
         let (mut seq, mut time) = (0, 0);
         for span in spans {
-            put_varint(&mut columns.seqs, span.seq.0.wrapping_sub(seq) as i64);
+            put_difference(&mut columns.seqs, span.seq.0, seq);
             put_varint(&mut columns.nodes, span.node.map_or(0, |node| u64::from(node) + 1));
             columns.kinds.push(span.kind as u8);
             put_varint(&mut columns.devices, span.device);
-            put_varint(&mut columns.gaps, span.start_ns.wrapping_sub(time) as i64);
+            put_difference(&mut columns.gaps, span.start_ns, time);
             (seq, time) = (span.seq.0, span.end_ns.max(span.start_ns));
             put_varint(&mut columns.durations, time - span.start_ns);
         }

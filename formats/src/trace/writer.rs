@@ -1,6 +1,7 @@
 //! Writes a trace as its calls arrive. Whatever a frame refers to is written before it, so any prefix of the file is sound.
 
 use super::blobs::BlobPacker;
+use super::chunk::Columns;
 use super::frame::{FrameWriter, Label, kind};
 use super::spans::SpanColumns;
 use super::{Chunk, DeviceSpan, Entry, Exit, FORMAT_VERSION, Fact, Header};
@@ -27,6 +28,7 @@ pub struct Writer<W: Write> {
     blobs: BlobPacker,
     facts: Vec<Fact>,
     chunk: Chunk,
+    columns: Columns,
     late_exits: Vec<LateExit>,
     spans: Vec<DeviceSpan>,
 }
@@ -40,6 +42,7 @@ impl<W: Write> Writer<W> {
             blobs: BlobPacker::default(),
             facts: Vec::new(),
             chunk: Chunk::default(),
+            columns: Columns::default(),
             late_exits: Vec::new(),
             spans: Vec::new(),
         })
@@ -59,6 +62,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Entries and exits must arrive in the order of their times.
+    #[inline]
     pub fn enter(&mut self, entry: &Entry) -> Result<Seq> {
         if self.chunk.len() == MAX_CHUNK_CALLS || self.chunk.payload_bytes() >= CHUNK_BYTES {
             self.flush()?;
@@ -66,6 +70,7 @@ impl<W: Write> Writer<W> {
         Ok(self.chunk.enter(entry))
     }
 
+    #[inline]
     pub fn leave(&mut self, seq: Seq, exit: &Exit) {
         if self.chunk.seqs().contains(&seq) {
             self.chunk.leave(seq, exit);
@@ -92,9 +97,8 @@ impl<W: Write> Writer<W> {
         if !self.chunk.is_empty() {
             let seqs = self.chunk.seqs();
             let (count, time_ns) = (self.chunk.len() as u32, self.chunk.time_span());
-            self.frames
-                .write(Label { kind: kind::CALLS, first: seqs.start.0, count, time_ns }, &self.chunk.encode())?;
-            self.chunk = Chunk::starting_at(seqs.end);
+            self.chunk.drain_into(&mut self.columns);
+            self.frames.write(Label { kind: kind::CALLS, first: seqs.start.0, count, time_ns }, &self.columns)?;
         }
         self.flush_spans()?;
         self.write_list(kind::FACTS, &end)
@@ -115,10 +119,9 @@ impl<W: Write> Writer<W> {
     }
 
     fn flush_blobs(&mut self) -> Result<()> {
-        let (first, pack) = self.blobs.take();
-        if pack.is_empty() {
-            return Ok(());
-        }
-        self.frames.write(Label { kind: kind::BLOBS, first, count: pack.len() as u32, ..Label::default() }, &pack)
+        let (ids, pack) = self.blobs.take();
+        let label =
+            Label { kind: kind::BLOBS, first: ids.start, count: (ids.end - ids.start) as u32, ..Label::default() };
+        if ids.is_empty() { Ok(()) } else { self.frames.write_encoded(label, pack) }
     }
 }

@@ -1,8 +1,8 @@
 //! What a thread sends. Those that every call needs are raw bytes; the rare ones are MessagePack.
 
-use crate::{Receiver, Sender, now};
+use crate::{Draft, Receiver, Sender};
 use hiptape_formats::api::Library;
-use hiptape_formats::bytes::Cursor;
+use hiptape_formats::bytes::{Cursor, Put};
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::trace::{Blocks, Fact, SpanKind};
 use serde::{Deserialize, Serialize};
@@ -14,12 +14,17 @@ const NOTICE: u32 = 3;
 const QUEUED: u32 = 4;
 const RAN: u32 = 5;
 
-pub struct Enter<'a> {
+pub struct EnterHead {
+    /// In the ticks of the session's [`crate::Clock`], as all times of messages are.
     pub time: u64,
     /// An id in the built-in model, or `None` after a [`Notice::Undeclared`].
     pub function: Option<u32>,
     /// Counts this thread's [`Notice::Caller`]s, from 0.
     pub caller: u32,
+}
+
+pub struct Enter<'a> {
+    pub head: EnterHead,
     pub args: &'a [u8],
     pub inputs: Blocks<'a>,
 }
@@ -113,10 +118,31 @@ pub enum Message<'a> {
     Garbled,
 }
 
+impl EnterHead {
+    const SIZE: usize = 20;
+
+    #[inline]
+    fn encode(&self, args_size: usize, out: &mut impl Put) {
+        out.put(&self.time.to_le_bytes());
+        [self.function.unwrap_or(u32::MAX), self.caller, args_size as u32]
+            .iter()
+            .for_each(|n| out.put(&n.to_le_bytes()));
+    }
+}
+
 impl Sender {
     pub fn enter(&mut self, enter: Enter) {
-        let sizes = [enter.function.unwrap_or(u32::MAX), enter.caller, enter.args.len() as u32].map(u32::to_le_bytes);
-        self.send(ENTER, &[&enter.time.to_le_bytes(), sizes.as_flattened(), enter.args, enter.inputs.0]);
+        let mut head = [0; EnterHead::SIZE];
+        enter.head.encode(enter.args.len(), &mut head.as_mut_slice());
+        self.send(ENTER, &[&head, enter.args, enter.inputs.0]);
+    }
+
+    /// An entry that is written in place: the caller adds the arguments, and up to `room` bytes of blocks.
+    #[inline(always)]
+    pub fn draft_enter(&mut self, head: EnterHead, args_size: usize, room: usize) -> Option<Draft<'_>> {
+        let mut draft = self.draft(ENTER, EnterHead::SIZE + args_size + room)?;
+        head.encode(args_size, &mut draft);
+        Some(draft)
     }
 
     pub fn leave(&mut self, leave: Leave) {
@@ -124,13 +150,23 @@ impl Sender {
         self.send(LEAVE, &[&leave.time.to_le_bytes(), &size, leave.result, leave.outputs.0]);
     }
 
+    /// The same for the exit of a function that returns a status.
+    #[inline(always)]
+    pub fn draft_leave(&mut self, time: u64, status: u32, room: usize) -> Option<Draft<'_>> {
+        let mut draft = self.draft(LEAVE, 16 + room)?;
+        draft.put([time, u64::from(status) << 32 | size_of_val(&status) as u64].map(u64::to_le_bytes).as_flattened());
+        Some(draft)
+    }
+
+    #[inline]
     pub fn queued(&mut self, queued: Queued) {
         let numbers = [queued.device, queued.graph].map(|number| number.unwrap_or(u32::MAX).to_le_bytes());
         self.send(QUEUED, &[&queued.ticket.0.to_le_bytes(), numbers.as_flattened()]);
     }
 
-    pub fn ran(&mut self, ran: Ran) {
-        let words = [now(), ran.ticket.0, ran.begin_ns, ran.end_ns, u64::from(ran.agent) << 32 | ran.kind as u64];
+    #[inline]
+    pub fn ran(&mut self, time: u64, ran: Ran) {
+        let words = [time, ran.ticket.0, ran.begin_ns, ran.end_ns, u64::from(ran.agent) << 32 | ran.kind as u64];
         self.send(RAN, &[words.map(u64::to_le_bytes).as_flattened(), ran.name]);
     }
 
@@ -145,12 +181,25 @@ impl Sender {
 
 impl Receiver {
     /// The first message, which stays until [`Self::pop`].
+    #[inline]
     pub fn peek(&mut self) -> Option<Message<'_>> {
         self.peek_raw().map(|(kind, bytes)| Message::decode(kind, bytes).unwrap_or(Message::Garbled))
     }
 }
 
 impl<'a> Message<'a> {
+    /// `None` for one that belongs with the next or the last that has a time.
+    #[inline]
+    pub fn time(&self) -> Option<u64> {
+        match self {
+            Self::Enter(Enter { head: EnterHead { time, .. }, .. })
+            | Self::Leave(Leave { time, .. })
+            | Self::Ran(time, _) => Some(*time),
+            _ => None,
+        }
+    }
+
+    #[inline]
     fn decode(kind: u32, bytes: &'a [u8]) -> Option<Self> {
         let mut cursor = Cursor(bytes);
         Some(match kind {
@@ -158,7 +207,11 @@ impl<'a> Message<'a> {
                 let (time, function, caller, len) =
                     (cursor.int(8)?, cursor.int(4)? as u32, cursor.int(4)?, cursor.int(4)?);
                 let (function, args) = ((function != u32::MAX).then_some(function), cursor.take(len as usize)?);
-                Self::Enter(Enter { time, function, caller: caller as u32, args, inputs: Blocks(cursor.0) })
+                Self::Enter(Enter {
+                    head: EnterHead { time, function, caller: caller as u32 },
+                    args,
+                    inputs: Blocks(cursor.0),
+                })
             }
             LEAVE => {
                 let (time, len) = (cursor.int(8)?, cursor.int(4)?);

@@ -1,6 +1,8 @@
 //! One thread's ring of records. A record becomes visible with one release store, so none is ever seen torn.
 
 use crate::Session;
+use crate::bell::Bell;
+use hiptape_formats::bytes::Put;
 use memmap2::MmapRaw;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,9 +12,13 @@ const CAPACITY: usize = 2 << 20;
 const CONTROL_SIZE: usize = 4096;
 pub const SLOT_SIZE: usize = CONTROL_SIZE + CAPACITY;
 /// A longer message is sent as several records.
-const MAX_RECORD: usize = CAPACITY / 4;
+pub const MAX_DRAFT: usize = CAPACITY / 4;
 /// A record starts with its length and its kind, and ends on a multiple of this size.
 const RECORD_HEADER: usize = 8;
+/// The receiver tells the sender of new room each time that it has read this much.
+const ROOM_STEP: u64 = MAX_DRAFT as u64;
+/// A sender that waits for room looks this often whether the collector is still there.
+const PATIENCE: Duration = Duration::from_millis(20);
 const KIND_PADDING: u32 = u32::MAX;
 const KIND_PART: u32 = u32::MAX - 1;
 
@@ -20,21 +26,30 @@ struct Ring(MmapRaw);
 
 impl Ring {
     /// How many bytes have been written, and how many read: each on a cache line of its own.
+    #[inline]
     fn head(&self) -> &AtomicU64 {
         // SAFETY: the control page is mapped and aligned, and is only accessed atomically.
         unsafe { &*self.0.as_ptr().cast() }
     }
 
+    #[inline]
     fn tail(&self) -> &AtomicU64 {
         // SAFETY: as for `head`.
         unsafe { &*self.0.as_ptr().add(128).cast() }
     }
 
+    fn room_bell(&self) -> &Bell {
+        // SAFETY: as for `head`.
+        unsafe { &*self.0.as_ptr().add(256).cast() }
+    }
+
+    #[inline]
     fn at(&self, position: u64) -> *mut u8 {
         self.0.as_mut_ptr().wrapping_add(CONTROL_SIZE + position as usize % CAPACITY)
     }
 }
 
+#[inline]
 fn record_size(len: usize) -> usize {
     RECORD_HEADER + len.next_multiple_of(RECORD_HEADER)
 }
@@ -55,6 +70,7 @@ impl Sender {
     }
 
     /// Whether the collector has gone, so that sending does nothing.
+    #[inline]
     pub fn is_abandoned(&self) -> bool {
         self.abandoned
     }
@@ -64,44 +80,57 @@ impl Sender {
         self.session.close(self.slot);
     }
 
-    /// Waits while the ring is full.
+    #[inline(always)]
     pub(crate) fn send(&mut self, kind: u32, parts: &[&[u8]]) {
         let len = parts.iter().map(|part| part.len()).sum();
-        if len <= MAX_RECORD {
-            return self.write(kind, len, parts);
+        if len > MAX_DRAFT {
+            self.send_in_parts(kind, parts);
+        } else if let Some(mut draft) = self.draft(kind, len) {
+            parts.iter().for_each(|part| draft.put(part));
+            draft.send();
         }
-        parts
-            .iter()
-            .flat_map(|part| part.chunks(MAX_RECORD))
-            .for_each(|part| self.write(KIND_PART, part.len(), &[part]));
-        self.write(kind, 0, &[]);
-    }
-
-    fn write(&mut self, kind: u32, len: usize, parts: &[&[u8]]) {
-        let before_wrap = CAPACITY - self.head as usize % CAPACITY;
-        let padding = if record_size(len) > before_wrap { before_wrap } else { 0 };
-        let end = self.head + (padding + record_size(len)) as u64;
-        if end > self.limit && !self.wait_for_room(end) {
-            return;
-        }
-        let record = self.ring.at(self.head + padding as u64);
-        // SAFETY: the bytes up to `end` are free, and padding has moved the record clear of the wrap.
-        unsafe {
-            if padding > 0 {
-                self.ring.at(self.head).cast::<[u32; 2]>().write([(padding - RECORD_HEADER) as u32, KIND_PADDING]);
-            }
-            record.cast::<[u32; 2]>().write([len as u32, kind]);
-            parts.iter().fold(record.add(RECORD_HEADER), |to, part| {
-                to.copy_from_nonoverlapping(part.as_ptr(), part.len());
-                to.add(part.len())
-            });
-        }
-        self.head = end;
-        self.ring.head().store(end, Release);
     }
 
     #[cold]
-    fn wait_for_room(&mut self, end: u64) -> bool {
+    fn send_in_parts(&mut self, kind: u32, parts: &[&[u8]]) {
+        parts.iter().flat_map(|part| part.chunks(MAX_DRAFT)).for_each(|part| self.send(KIND_PART, &[part]));
+        self.send(kind, &[]);
+    }
+
+    /// Waits while the ring is full. `None` if the collector has gone.
+    #[inline(always)]
+    pub(crate) fn draft(&mut self, kind: u32, room: usize) -> Option<Draft<'_>> {
+        if self.head + record_size(room) as u64 > self.limit {
+            self.make_room(room)?;
+        }
+        // SAFETY: the bytes below the limit are free, and do not wrap.
+        let rest = unsafe { std::slice::from_raw_parts_mut(self.ring.at(self.head).add(RECORD_HEADER), room) };
+        Some(Draft { sender: self, kind, room, rest })
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, kind: u32, len: usize) {
+        // SAFETY: the head is aligned, and room has been made for this record.
+        unsafe { self.ring.at(self.head).cast::<[u32; 2]>().write([len as u32, kind]) };
+        self.head += record_size(len) as u64;
+        self.ring.head().store(self.head, Release);
+    }
+
+    #[cold]
+    fn make_room(&mut self, len: usize) -> Option<()> {
+        assert!(len <= MAX_DRAFT);
+        let wrap = |head: u64| (head + 1).next_multiple_of(CAPACITY as u64);
+        if self.head + record_size(len) as u64 > wrap(self.head) {
+            self.wait_for_room(wrap(self.head))?;
+            self.publish(KIND_PADDING, (wrap(self.head) - self.head) as usize - RECORD_HEADER);
+        }
+        self.limit = self.wait_for_room(self.head + record_size(len) as u64)?.min(wrap(self.head));
+        Some(())
+    }
+
+    /// Returns how far the sender may write before it asks again.
+    fn wait_for_room(&mut self, end: u64) -> Option<u64> {
+        self.limit = 0;
         while !self.abandoned {
             let free_up_to = self.ring.tail().load(Acquire) + CAPACITY as u64;
             if end + CAPACITY as u64 / 2 > free_up_to {
@@ -109,14 +138,34 @@ impl Sender {
             }
             if end <= free_up_to {
                 // Looking again soon wakes the collector well before the ring is full.
-                self.limit = free_up_to.min(end + CAPACITY as u64 / 8);
-                return true;
+                return Some(free_up_to.min(end + CAPACITY as u64 / 8));
             }
-            std::thread::sleep(Duration::from_micros(20));
+            self.ring.room_bell().wait(PATIENCE);
             self.abandoned = self.session.is_stopped();
         }
-        self.limit = 0;
-        false
+        None
+    }
+}
+
+/// A record that is being written, in place.
+pub struct Draft<'a> {
+    sender: &'a mut Sender,
+    kind: u32,
+    room: usize,
+    rest: &'a mut [u8],
+}
+
+impl Draft<'_> {
+    #[inline(always)]
+    pub fn send(self) {
+        self.sender.publish(self.kind, self.room - self.rest.len());
+    }
+}
+
+impl Put for Draft<'_> {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.rest.put(bytes);
     }
 }
 
@@ -145,6 +194,7 @@ impl Receiver {
     }
 
     /// The first record's kind and bytes. A program that overwrites its ring can garble them, but never leads outside it.
+    #[inline]
     fn record(&self) -> Option<(u32, &[u8])> {
         if self.tail >= self.head {
             return None;
@@ -158,7 +208,16 @@ impl Receiver {
         }
     }
 
+    #[inline]
     pub(crate) fn peek_raw(&mut self) -> Option<(u32, &[u8])> {
+        if self.record()?.0 >= KIND_PART {
+            self.join_parts()?;
+        }
+        self.record().map(|(kind, bytes)| (kind, if self.parts.is_empty() { bytes } else { &self.parts }))
+    }
+
+    #[cold]
+    fn join_parts(&mut self) -> Option<()> {
         while let (kind @ (KIND_PART | KIND_PADDING), bytes) = self.record()? {
             if kind == KIND_PART {
                 let part = bytes.to_vec();
@@ -166,18 +225,26 @@ impl Receiver {
             }
             self.skip_record();
         }
-        self.record().map(|(kind, bytes)| (kind, if self.parts.is_empty() { bytes } else { &self.parts }))
+        Some(())
     }
 
     /// Drops the message that [`Self::peek`] gave.
+    #[inline]
     pub fn pop(&mut self) {
-        self.parts = Vec::new();
+        if !self.parts.is_empty() {
+            self.parts = Vec::new();
+        }
         self.skip_record();
     }
 
+    #[inline]
     fn skip_record(&mut self) {
+        let before = self.tail;
         self.tail += self.record().map_or(0, |(_, bytes)| record_size(bytes.len())) as u64;
         self.ring.tail().store(self.tail, Release);
+        if before / ROOM_STEP != self.tail / ROOM_STEP {
+            self.ring.room_bell().ring();
+        }
     }
 }
 
@@ -189,7 +256,7 @@ mod tests {
     #[test]
     fn messages_of_any_length_arrive_whole_and_in_order() {
         let session: &Session = Box::leak(Box::new(Session::create(Options::default()).unwrap()));
-        let message = |index: usize| vec![index as u8; [0, 1, 4093, MAX_RECORD, 3 * CAPACITY + 5][index % 5]];
+        let message = |index: usize| vec![index as u8; [0, 1, 4093, MAX_DRAFT, 3 * CAPACITY + 5][index % 5]];
         let mut sender = session.claim().unwrap();
         let sending =
             std::thread::spawn(move || (0..20).for_each(|index| sender.send(index as u32, &[&message(index)])));

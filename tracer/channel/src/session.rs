@@ -1,6 +1,8 @@
 //! The shared memory of one recording: a header, and a slot for each thread's ring. It has no name in any file system,
 //! so it is private to the user, counts against no /dev/shm limit, and is gone with its last user.
 
+use crate::Clock;
+use crate::bell::Bell;
 use crate::ring::{Receiver, SLOT_SIZE, Sender};
 use memmap2::{MmapOptions, MmapRaw};
 use std::ffi::CStr;
@@ -31,11 +33,12 @@ pub struct Options {
 struct Header {
     light: AtomicBool,
     device_times: AtomicBool,
+    clock_is_counter: AtomicBool,
     stopped: AtomicBool,
     next_id: AtomicU32,
     last_ticket: AtomicU64,
     lost_threads: AtomicU32,
-    doorbell: AtomicU32,
+    doorbell: Bell,
     slots_used: AtomicU32,
     /// 0 for a free slot, else the pid of its sender, with `CLOSED` once that has finished.
     slots: [AtomicU32; MAX_SLOTS],
@@ -76,6 +79,7 @@ impl Session {
         let session = Self { _owner: Some(file), ..Self::open(path)? };
         session.header().light.store(options.light, Relaxed);
         session.header().device_times.store(options.device_times, Relaxed);
+        session.header().clock_is_counter.store(Clock::of_this_machine().is_counter, Relaxed);
         Ok(session)
     }
 
@@ -105,6 +109,10 @@ impl Session {
 
     pub fn options(&self) -> Options {
         Options { light: self.header().light.load(Relaxed), device_times: self.header().device_times.load(Relaxed) }
+    }
+
+    pub fn clock(&self) -> Clock {
+        Clock { is_counter: self.header().clock_is_counter.load(Relaxed) }
     }
 
     /// A number that no other caller in any recorded process gets.
@@ -174,18 +182,10 @@ impl Session {
 
     /// Sleeps until the time is up or a ring is filling.
     pub fn sleep(&self, time: Duration) {
-        let doorbell = &self.header().doorbell;
-        let timeout = libc::timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() };
-        // SAFETY: the futex word and the timeout are valid for the call.
-        unsafe { libc::syscall(libc::SYS_futex, doorbell.as_ptr(), libc::FUTEX_WAIT, 0, &timeout) };
-        doorbell.store(0, Relaxed);
+        self.header().doorbell.wait(time);
     }
 
     pub fn wake(&self) {
-        let doorbell = &self.header().doorbell;
-        if doorbell.swap(1, Release) == 0 {
-            // SAFETY: the futex word is valid for the call.
-            unsafe { libc::syscall(libc::SYS_futex, doorbell.as_ptr(), libc::FUTEX_WAKE, 1) };
-        }
+        self.header().doorbell.ring();
     }
 }

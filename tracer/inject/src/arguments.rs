@@ -5,6 +5,8 @@ use crate::outbox::Outbox;
 use crate::process::shared;
 use crate::symbols::{self, Code, Symbol};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
+use hiptape_formats::bytes::word;
+use hiptape_formats::code::KernelArg;
 use hiptape_formats::trace::{CodeOrigin, Content, SymbolKind};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -99,32 +101,12 @@ impl<'a> Capture<'a> {
             }
             Role::KernelParams { kernel } => {
                 let symbol = self.kernel(kernel, value)?;
-                let args = symbol.kernel_args()?;
-                let pointers = live.read(address, 8 * args.len())?.chunks_exact(8).map(hiptape_formats::bytes::word);
-                self.buffer.clear();
-                self.buffer.resize(args.iter().map(|arg| arg.range().end).max().unwrap_or(0), 0);
-                for (arg, pointer) in args.iter().zip(pointers) {
-                    self.buffer[arg.range()].copy_from_slice(live.read(pointer, arg.size as usize)?);
-                }
-                self.outbox.blocks.push(address, Content::KernelArgs(self.buffer));
+                let bytes = gather_kernel_args(address, &symbol, live, self.buffer)?;
+                self.outbox.blocks.push(address, Content::KernelArgs(bytes));
             }
             Role::KernelExtra { kernel } => {
-                let entry = |key| {
-                    (0..2)
-                        .map(|pair| address + 16 * pair)
-                        .find(|&at| live.word(at) == Some(key))
-                        .and_then(|at| live.word(at + 8))
-                };
-                let (start, stated) =
-                    (entry(LAUNCH_PARAM_BUFFER_POINTER)?, entry(LAUNCH_PARAM_BUFFER_SIZE).and_then(|at| live.word(at)));
-                // HIP reads what the kernel takes, whatever size is stated.
-                let symbol = self.kernel(kernel, value);
-                let needed = symbol
-                    .as_ref()
-                    .and_then(|symbol| symbol.kernel_args())
-                    .map(|args| args.iter().map(|arg| arg.range().end).max().unwrap_or(0));
-                let len = needed.or(stated.map(|size| size as usize)).filter(|&len| len <= MAX_POINTEE)?;
-                self.outbox.blocks.push(address, Content::KernelArgs(live.read(start, len)?));
+                let bytes = extra_kernel_args(address, self.kernel(kernel, value).as_deref(), live)?;
+                self.outbox.blocks.push(address, Content::KernelArgs(bytes));
             }
             Role::KernelBytes { size } => {
                 let len = size.eval(value.scope, live).filter(|&len| len <= MAX_POINTEE as u64)?;
@@ -153,4 +135,34 @@ impl<'a> Capture<'a> {
         self.outbox.blocks.push(address, Content::Code(code.id));
         self.found.code = Some(code);
     }
+}
+
+/// Lays out the arguments that the pointers at `address` lead to, as the kernel takes them.
+#[inline]
+pub fn gather_kernel_args<'a>(address: u64, kernel: &Symbol, live: &Live, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    let args = kernel.kernel_args()?;
+    let pointers = live.read(address, 8 * args.len())?.chunks_exact(8).map(word);
+    buffer.clear();
+    buffer.resize(size_of_args(args), 0);
+    for (arg, pointer) in args.iter().zip(pointers) {
+        buffer[arg.range()].copy_from_slice(live.read(pointer, arg.size as usize)?);
+    }
+    Some(buffer)
+}
+
+/// The buffer of arguments that the `HIP_LAUNCH_PARAM_*` list at `address` names.
+pub fn extra_kernel_args<'a>(address: u64, kernel: Option<&Symbol>, live: &'a Live) -> Option<&'a [u8]> {
+    let entry = |key| {
+        (0..2).map(|pair| address + 16 * pair).find(|&at| live.word(at) == Some(key)).and_then(|at| live.word(at + 8))
+    };
+    // HIP reads what the kernel takes, whatever size is stated.
+    let stated = || Some(live.word(entry(LAUNCH_PARAM_BUFFER_SIZE)?)? as usize);
+    let len =
+        kernel.and_then(Symbol::kernel_args).map(size_of_args).or_else(stated).filter(|&len| len <= MAX_POINTEE)?;
+    live.read(entry(LAUNCH_PARAM_BUFFER_POINTER)?, len)
+}
+
+#[inline]
+fn size_of_args(args: &[KernelArg]) -> usize {
+    args.iter().map(|arg| arg.range().end).max().unwrap_or(0)
 }

@@ -9,7 +9,7 @@ use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::{Thread, with_thread};
 use crate::{host_functions, machine};
-use hiptape_channel::{Notice, now};
+use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
 use hiptape_formats::ids::Seq;
@@ -64,7 +64,7 @@ impl OpenCall {
             };
             let Scratch { args, buffer } = &mut call.scratch;
             args.clear();
-            hook.convention.read_args(registers, stack, args);
+            args.extend(hook.convention.arguments(registers, stack).words().flat_map(u64::to_le_bytes));
             machine::before_call(hook, &mut thread.outbox);
             thread.outbox.blocks.clear();
             let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
@@ -117,8 +117,8 @@ impl OpenCall {
     }
 
     pub fn leave(mut self, registers: &Registers) {
-        let mut time = now();
         with_thread(|thread| {
+            let mut time = thread.outbox.clock.ticks();
             let (model, function, live) = (Model::builtin(), self.hook.function, thread.live());
             let mut result = std::mem::take(&mut self.scratch.buffer);
             result.clear();
@@ -146,7 +146,7 @@ impl OpenCall {
             let arguments_end = thread.outbox.blocks.blocks().0.len();
             let _lock = self.acting.take().map(|acting| self.end_acting(acting, thread, status, &live));
             if thread.outbox.blocks.blocks().0.len() > arguments_end {
-                time = now();
+                time = thread.outbox.clock.ticks();
             }
             self.close(thread, time, &result);
             thread.spare.push(Scratch { args: std::mem::take(&mut self.scratch.args), buffer: result });
@@ -217,7 +217,7 @@ impl Drop for OpenCall {
         if self.is_open {
             with_thread(|thread| {
                 thread.outbox.blocks.clear();
-                self.close(thread, now(), &[]);
+                self.close(thread, thread.outbox.clock.ticks(), &[]);
             });
         }
     }

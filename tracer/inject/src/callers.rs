@@ -17,6 +17,7 @@ pub struct Callers {
 
 impl Callers {
     /// The number by which this thread's messages name the code at `address`.
+    #[inline]
     pub fn find(&mut self, address: u64, sender: &mut Sender) -> u32 {
         if std::mem::replace(&mut self.generation, GENERATION.load(Relaxed)) != self.generation {
             self.known.clear();

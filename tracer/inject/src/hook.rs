@@ -3,6 +3,7 @@
 use crate::call::OpenCall;
 use crate::device::Activity;
 use crate::machine::Introduction;
+use crate::shortcut::{ShortCall, Shortcut};
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Function, Library, Model};
 use std::arch::naked_asm;
@@ -44,6 +45,7 @@ pub struct Hook {
     /// In the built-in model; `None` for a function that it lacks.
     pub id: Option<u32>,
     pub convention: Convention,
+    pub shortcut: Option<Shortcut>,
     pub original: usize,
     pub copy: &'static LibraryCopy,
     /// It is the function by which a profiler registers its callback.
@@ -99,6 +101,17 @@ unsafe extern "C-unwind" fn on_call(
 ) {
     // SAFETY: these are the function's arguments on its caller's stack, which the ABI lets a callee change.
     let stack = unsafe { std::slice::from_raw_parts_mut(stack, hook.convention.stack_words) };
+    let Some(mut call) = ShortCall::enter(hook, hook.convention.arguments(registers, stack), return_address) else {
+        // SAFETY: these are the program's own arguments.
+        return unsafe { record_in_full(hook, registers, return_address, stack) };
+    };
+    // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
+    unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
+    call.leave(hook.convention.arguments(registers, stack), registers);
+}
+
+#[inline(never)]
+unsafe fn record_in_full(hook: &'static Hook, registers: &mut Registers, return_address: u64, stack: &mut [u64]) {
     let call = OpenCall::enter(hook, registers, stack, return_address);
     if let Some(activity) = hook.copy.activity.filter(|_| hook.registers_profiler) {
         activity.set_profiler(std::mem::replace(&mut registers.args[0], activity.callback()));

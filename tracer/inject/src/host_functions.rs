@@ -4,7 +4,6 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::with_thread;
-use hiptape_channel::now;
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Value};
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_formats::state::Step;
@@ -126,7 +125,7 @@ fn run(id: u64, call: impl FnOnce(HostFunction)) {
     with_thread(|thread| {
         let Shared { state, host, .. } = &mut *shared();
         host.end_host_function(id, state, &thread.live(), &mut thread.outbox);
-        thread.outbox.leave(now(), &[]);
+        thread.outbox.leave(thread.outbox.clock.ticks(), &[]);
         thread.inside_hip = was_inside_hip;
     });
 }

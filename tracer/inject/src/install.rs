@@ -4,6 +4,7 @@ use crate::device::{Activity, REGISTER_CALLBACK};
 use crate::hook::{self, Hook, LibraryCopy};
 use crate::loaded::{Object, for_each_object};
 use crate::patch::{Patch, Patcher};
+use crate::shortcut::Shortcut;
 use crate::{process, thread};
 use anyhow::Result;
 use hiptape_formats::api::abi::Convention;
@@ -96,6 +97,7 @@ fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &m
             function,
             id: id.map(|id| id as u32),
             convention: Convention::of(model, function),
+            shortcut: Shortcut::of(model, function),
             original,
             copy,
             registers_profiler: export.name == REGISTER_CALLBACK,

@@ -15,6 +15,7 @@ mod machine;
 mod outbox;
 mod patch;
 mod process;
+mod shortcut;
 mod symbols;
 mod thread;
 

@@ -16,6 +16,7 @@ pub struct Live {
 
 impl Live {
     /// `stack` is the part of the thread's stack that is in use, where most arguments lie.
+    #[inline]
     pub fn new(stack: Range<u64>) -> Self {
         Self { stack, readable: Cell::new((0, 0)), found_size: Cell::new(None) }
     }
@@ -42,9 +43,15 @@ impl Live {
         None
     }
 
+    #[inline]
     fn is_readable(&self, start: u64, end: u64) -> bool {
+        self.stack.start <= start && end <= self.stack.end || self.is_mapped(start, end)
+    }
+
+    #[inline(never)]
+    fn is_mapped(&self, start: u64, end: u64) -> bool {
         let (known_start, known_end) = self.readable.get();
-        if self.stack.start <= start && end <= self.stack.end || known_start <= start && end <= known_end {
+        if known_start <= start && end <= known_end {
             return true;
         }
         let first = start - start % PAGE;
@@ -57,6 +64,7 @@ impl Live {
 }
 
 impl Memory for Live {
+    #[inline]
     fn read(&self, address: u64, len: usize) -> Option<&[u8]> {
         let readable = self.is_readable(address, address.checked_add(len as u64)?);
         // SAFETY: every page is readable, and the call that was handed this memory relies on it staying so.

@@ -22,6 +22,14 @@ pub struct Introduction {
     version: AtomicU32,
 }
 
+impl Introduction {
+    /// Whether no call has any more to add.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.version.load(Relaxed) == process::key()
+    }
+}
+
 fn is_first(sent_by: &AtomicU32) -> bool {
     sent_by.load(Relaxed) != process::key() && sent_by.swap(process::key(), Relaxed) != process::key()
 }

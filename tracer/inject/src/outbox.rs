@@ -1,6 +1,6 @@
 //! Gathers the blocks of the entry or exit that a thread is about to send.
 
-use hiptape_channel::{Enter, Leave, Notice, Options, Sender, Session, now};
+use hiptape_channel::{Clock, Enter, EnterHead, Leave, Notice, Options, Sender, Session};
 use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Content, Data, Fact, Storage};
 
 /// Shorter contents cost less in the call itself than as a blob.
@@ -27,6 +27,7 @@ impl Buffer {
 pub struct Outbox {
     pub sender: Sender,
     pub session: &'static Session,
+    pub clock: Clock,
     pub light: bool,
     pub device_times: bool,
     pub blocks: BlocksBuf,
@@ -35,7 +36,7 @@ pub struct Outbox {
 impl Outbox {
     pub fn new(sender: Sender, session: &'static Session) -> Self {
         let Options { light, device_times } = session.options();
-        Self { sender, session, light, device_times, blocks: BlocksBuf::new() }
+        Self { sender, session, clock: session.clock(), light, device_times, blocks: BlocksBuf::new() }
     }
 
     /// Adds a block of buffer contents.
@@ -63,7 +64,8 @@ impl Outbox {
     }
 
     pub fn enter(&mut self, function: Option<u32>, caller: u32, args: &[u8]) {
-        self.sender.enter(Enter { time: now(), function, caller, args, inputs: self.blocks.blocks() });
+        let head = EnterHead { time: self.clock.ticks(), function, caller };
+        self.sender.enter(Enter { head, args, inputs: self.blocks.blocks() });
         self.blocks.clear();
     }
 

@@ -26,6 +26,7 @@ thread_local! {
 }
 
 /// Never held across a call of the program's, or while asking the dynamic loader anything.
+#[inline]
 pub fn shared() -> MutexGuard<'static, Shared> {
     SHARED.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -51,6 +52,7 @@ pub fn has_joined() -> bool {
 }
 
 /// Tells this program image from every other in the recording. Never 0.
+#[inline]
 pub fn key() -> u32 {
     KEY.load(Relaxed)
 }

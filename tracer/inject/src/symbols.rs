@@ -8,6 +8,7 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::code::{Contents, KernelArg, image_size};
 use hiptape_formats::ids::{BlobId, CodeId, SymbolId};
 use hiptape_formats::trace::{self, CodeOrigin, Fact, ManagedVariable, SymbolKind};
+use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -61,7 +62,7 @@ pub struct Symbols {
     wrappers: HashMap<u64, u64>,
     registered: HashMap<u64, Registered>,
     modules: HashMap<u64, Module>,
-    known: HashMap<u64, Arc<Symbol>>,
+    known: FxHashMap<u64, Arc<Symbol>>,
 }
 
 impl Symbols {
@@ -97,6 +98,12 @@ impl Symbols {
         // A template that several files instantiate has one stub, and HIP keeps its first registration.
         self.registered.entry(address).or_insert(Registered { bundle, name, kind });
         None
+    }
+
+    /// As [`Self::find`], for one that the trace has been told of.
+    #[inline]
+    pub fn known(&self, address: u64) -> Option<&Symbol> {
+        self.known.get(&address).map(Arc::as_ref)
     }
 
     /// The symbol behind a host address or a kernel's handle.

@@ -9,10 +9,12 @@ use crate::process;
 use hiptape_channel::Notice;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::trace::Fact;
+use std::any::Any;
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 pub struct Thread {
@@ -24,51 +26,82 @@ pub struct Thread {
     pub inside_hip: bool,
     /// Buffers of finished calls, kept so that the next ones allocate nothing.
     pub spare: Vec<Scratch>,
+    pub kernel_args: Vec<u8>,
     stack: Range<u64>,
 }
 
-// Neither has a destructor, so both work in exit handlers and while a thread ends.
+/// One thread-local, since finding each costs a call.
+struct Local {
+    thread: Cell<*mut Thread>,
+    is_shielded: Cell<bool>,
+    errno: Cell<*const Cell<c_int>>,
+}
+
+// It has no destructor, so it works in exit handlers and while a thread ends.
 thread_local! {
-    static CURRENT: Cell<*mut Thread> = const { Cell::new(std::ptr::null_mut()) };
-    static SHIELDED: Cell<bool> = const { Cell::new(false) };
+    static LOCAL: Local =
+        const { Local { thread: Cell::new(null_mut()), is_shielded: Cell::new(false), errno: Cell::new(null()) } };
+}
+
+impl Local {
+    #[inline(always)]
+    fn get() -> &'static Self {
+        // SAFETY: it lasts as long as the thread, which the reference cannot leave.
+        unsafe { &*LOCAL.with(std::ptr::from_ref) }
+    }
+
+    #[inline(always)]
+    fn shielded<T>(&self, ours: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.is_shielded.replace(true) {
+            return None;
+        }
+        // SAFETY: errno's place is valid for as long as the thread runs.
+        let errno = unsafe {
+            if self.errno.get().is_null() {
+                self.errno.set(libc::__errno_location().cast());
+            }
+            &*self.errno.get()
+        };
+        let saved = errno.get();
+        let result = catch_unwind(AssertUnwindSafe(ours)).unwrap_or_else(|panic| self.report(panic).and(None));
+        errno.set(saved);
+        self.is_shielded.set(false);
+        result
+    }
+
+    #[cold]
+    fn report(&self, panic: Box<dyn Any + Send>) -> Option<()> {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        // SAFETY: the code that had borrowed the thread has been unwound.
+        let thread = unsafe { self.thread.get().as_mut() }?;
+        thread.outbox.gap(format!("the recorder failed: {}", text.unwrap_or_default()));
+        Some(())
+    }
 }
 
 /// Runs our own code. It leaves errno alone, lets no panic out, and records none of the calls that it makes.
 /// Inside our own code, as in a signal handler that interrupted it, nothing runs.
 pub fn shielded<T>(ours: impl FnOnce() -> T) -> Option<T> {
-    if SHIELDED.replace(true) {
-        return None;
-    }
-    // SAFETY: errno's place is valid for as long as the thread runs.
-    let errno = unsafe { Cell::from_mut(&mut *libc::__errno_location()) };
-    let saved = errno.get();
-    let result = catch_unwind(AssertUnwindSafe(ours)).inspect_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        // SAFETY: the code that had borrowed the thread has been unwound.
-        if let Some(thread) = unsafe { CURRENT.get().as_mut() } {
-            thread.outbox.gap(format!("the recorder failed: {}", text.unwrap_or_default()));
-        }
-    });
-    errno.set(saved);
-    SHIELDED.set(false);
-    result.ok()
+    Local::get().shielded(|| Some(ours()))
 }
 
 /// Whether our own code is running, so that a call of HIP's is not the program's.
 pub fn is_shielded() -> bool {
-    SHIELDED.get()
+    Local::get().is_shielded.get()
 }
 
 /// Runs our own code with the thread's recorder, if it is being recorded.
+#[inline(always)]
 pub fn with_thread<T>(ours: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    shielded(|| {
-        if CURRENT.get().is_null() {
-            CURRENT.set(Thread::start()?);
+    let local = Local::get();
+    local.shielded(|| {
+        if local.thread.get().is_null() {
+            local.thread.set(Thread::start()?);
         }
         // SAFETY: only this thread has the pointer, and the shield keeps it from being borrowed twice.
-        let thread = unsafe { &mut *CURRENT.get() };
-        (!thread.outbox.sender.is_abandoned()).then(|| ours(thread))
-    })?
+        let thread = unsafe { &mut *local.thread.get() };
+        if thread.outbox.sender.is_abandoned() { None } else { Some(ours(thread)) }
+    })
 }
 
 pub fn report_gap(reason: String) {
@@ -76,9 +109,9 @@ pub fn report_gap(reason: String) {
 }
 
 pub fn forget_parents_ring() {
-    let inherited = CURRENT.replace(std::ptr::null_mut());
+    let inherited = Local::get().thread.replace(null_mut());
     // If the fork interrupted our own code, that code still holds the thread.
-    if !inherited.is_null() && !SHIELDED.get() {
+    if !inherited.is_null() && !is_shielded() {
         // SAFETY: it came from a box, and nothing else refers to it.
         drop(unsafe { Box::from_raw(inherited) });
     }
@@ -108,10 +141,12 @@ impl Thread {
             device_times: DeviceTimes::default(),
             inside_hip: false,
             spare: Vec::new(),
+            kernel_args: Vec::new(),
             stack: stack_bounds(),
         })))
     }
 
+    #[inline]
     pub fn live(&self) -> Live {
         let here = (&raw const self) as u64;
         // A coroutine runs on a stack of its own.
@@ -121,7 +156,7 @@ impl Thread {
 
 fn close_at_thread_exit() {
     extern "C" fn close(_: *mut c_void) {
-        let thread = CURRENT.replace(std::ptr::null_mut());
+        let thread = Local::get().thread.replace(null_mut());
         if !thread.is_null() {
             // SAFETY: it came from a box, and no call is running on the thread.
             unsafe { Box::from_raw(thread) }.outbox.sender.close();
@@ -138,7 +173,7 @@ fn close_at_thread_exit() {
 }
 
 fn stack_bounds() -> Range<u64> {
-    let (mut start, mut size) = (std::ptr::null_mut(), 0);
+    let (mut start, mut size) = (null_mut(), 0);
     // SAFETY: the attributes are read only once they are filled in, and then destroyed.
     unsafe {
         let mut attributes = std::mem::zeroed();

@@ -131,6 +131,7 @@ impl Activity {
     }
 
     /// HIP asks just before it copies the id into a new command.
+    #[inline(never)]
     fn answer(&self, op: u32) -> i32 {
         let profilers_answer = self.pass_on(DOMAIN_COMMANDS, op, std::ptr::null_mut());
         if !self.can_tag() {
@@ -145,6 +146,7 @@ impl Activity {
         YES
     }
 
+    #[inline(never)]
     fn report(&self, op: u32, record: &mut Record) -> i32 {
         let id = record.correlation_id;
         let own = Tag::from_id(id);
@@ -186,7 +188,12 @@ fn send(tag: Tag, record: &Record) -> Option<()> {
     // SAFETY: the records of these commands hold the kernel's name, which lasts until the callback returns.
     let name = if has_name { unsafe { CStr::from_ptr(record.name) }.to_bytes() } else { &[] };
     let Record { agent, begin_ns, end_ns, .. } = *record;
-    with_thread(|thread| thread.outbox.sender.ran(Ran { ticket, kind, agent, begin_ns, end_ns, name }))
+    with_thread(|thread| {
+        thread
+            .outbox
+            .sender
+            .ran(thread.outbox.clock.unordered_ticks(), Ran { ticket, kind, agent, begin_ns, end_ns, name })
+    })
 }
 
 #[unsafe(naked)]

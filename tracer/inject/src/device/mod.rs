@@ -53,13 +53,30 @@ impl DeviceTimes {
             Action::LaunchesGraph { exec } => (true, self.describe(exec, shared, live, outbox)),
             _ => (false, None),
         };
+        Some(self.issue(copy, is_graph, device, graph, outbox))
+    }
+
+    /// The same for a call that only launches a kernel.
+    pub fn begin_kernel(&mut self, copy: &LibraryCopy, device: u32, outbox: &mut Outbox) -> Tagging {
+        self.issue(copy, false, Some(device), None, outbox)
+    }
+
+    fn issue(
+        &mut self,
+        copy: &LibraryCopy,
+        is_graph: bool,
+        device: Option<u32>,
+        graph: Option<u32>,
+        outbox: &mut Outbox,
+    ) -> Tagging {
         if self.unused_tickets.is_empty() {
             self.unused_tickets = outbox.session.new_tickets();
         }
-        let ticket = Ticket(self.unused_tickets.next()?);
+        let ticket = Ticket(self.unused_tickets.start);
+        self.unused_tickets.start += 1;
         outbox.sender.queued(Queued { ticket, device, graph });
         copy.activity.inspect(|activity| activity.tag_commands(Tag::new(ticket, is_graph)));
-        Some(Tagging(copy.activity))
+        Tagging(copy.activity)
     }
 
     /// The slot in which the collector has the graph as it is now.

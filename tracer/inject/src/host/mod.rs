@@ -93,6 +93,15 @@ impl HostMemory {
         call
     }
 
+    /// Whether [`Self::enter`] and [`Self::leave`] would do nothing for a lone launch with these arguments and no managed
+    /// variables, so that they can be skipped.
+    #[inline]
+    pub fn ignores_launch(&self, args: &[u8], state: &State) -> bool {
+        self.watch.is_empty()
+            && self.outstanding.is_empty()
+            && self.watch.pointers_in(args, 1, &state.allocations).is_empty()
+    }
+
     /// Watches the host memory that the call hands to kernels. Returns the start of each piece that is in its arguments.
     fn expose(
         &mut self,
