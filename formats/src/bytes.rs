@@ -59,7 +59,23 @@ impl Put for Vec<u8> {
 impl Put for &mut [u8] {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
-        self.split_off_mut(..bytes.len()).expect("there is room").copy_from_slice(bytes);
+        copy_short(self.split_off_mut(..bytes.len()).expect("there is room"), bytes);
+    }
+}
+
+/// As `copy_from_slice`, with no call of memcpy for the sizes that most values have.
+#[inline(always)]
+pub fn copy_short(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..].copy_from_slice(&from[last..][..N]);
+    }
+    match from.len() {
+        8..=16 => copy_ends::<8>(to, from),
+        4..8 => copy_ends::<4>(to, from),
+        _ => to.copy_from_slice(from),
     }
 }
 

@@ -84,9 +84,10 @@ fn pieces() -> impl Strategy<Value = Pieces> {
 
 fn events() -> impl Strategy<Value = Vec<Event>> {
     let wait = || prop_oneof![1..100u64, 1..1u64 << 50];
-    let enter = (0..THREADS, 0..SHAPES.len(), wait(), vec(any::<u8>(), 24), pieces())
+    let often_equal = |len| prop_oneof![vec(any::<u8>(), len), (0..2u8).prop_map(move |byte| vec![byte; len])];
+    let enter = (0..THREADS, 0..SHAPES.len(), wait(), often_equal(24), pieces())
         .prop_map(|(thread, function, wait, args, inputs)| Event::Enter { thread, function, wait, args, inputs });
-    let leave = (0..THREADS, wait(), vec(any::<u8>(), 8), pieces())
+    let leave = (0..THREADS, wait(), often_equal(8), pieces())
         .prop_map(|(thread, wait, result, outputs)| Event::Leave { thread, wait, result, outputs });
     let span = (any::<(prop::sample::Index, Option<u32>, u32)>(), 0..3usize, any::<u64>(), wait()).prop_map(
         |((call, node, device), kind, start_ns, duration)| {

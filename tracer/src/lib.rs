@@ -49,7 +49,7 @@ pub fn record(command: &[OsString], output: File, options: Options) -> Result<Re
     let session = Session::create(options).context("cannot create shared memory")?;
     let (mut library, library_path) = Session::anonymous_file(c"libhiptape.so")?;
     library.write_all(INJECTED_LIBRARY)?;
-    let (header, origin) = (header(command, options)?, hiptape_channel::now());
+    let (started, origin) = (SystemTime::now(), hiptape_channel::now());
     let calibration = Calibration::new(session.clock());
     let child = supervisor
         .spawn(injected(command, &library_path, &session))
@@ -57,7 +57,10 @@ pub fn record(command: &[OsString], output: File, options: Options) -> Result<Re
         .with_context(|| format!("cannot run {}", command[0].display()))?;
     let ended = OnceLock::new();
     Ok(std::thread::scope(|scope| {
-        let collecting = scope.spawn(|| collector::collect(&session, output, &header, (origin, calibration), &ended));
+        // The command does not wait for the header.
+        let collect =
+            || collector::collect(&session, output, &header(command, options, started), (origin, calibration), &ended);
+        let collecting = scope.spawn(collect);
         let outcome = *ended.get_or_init(|| supervisor.wait(child));
         session.wake();
         let (calls, gaps) = collecting.join().unwrap_or_else(|_| (0, vec!["the collector failed".into()]));
@@ -65,15 +68,15 @@ pub fn record(command: &[OsString], output: File, options: Options) -> Result<Re
     }))
 }
 
-fn header(command: &[OsString], options: Options) -> Result<Header> {
-    Ok(Header {
+fn header(command: &[OsString], options: Options, started: SystemTime) -> Header {
+    Header {
         recorder: env!("CARGO_PKG_VERSION").into(),
         command: secrets::mask(command.iter().map(|word| word.to_string_lossy().into_owned())),
         host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
-        started_unix_ns: SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?.as_nanos() as u64,
+        started_unix_ns: started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
         light: options.light,
         schema: Declarations::builtin(),
-    })
+    }
 }
 
 fn injected(words: &[OsString], library: &Path, session: &Session) -> Command {

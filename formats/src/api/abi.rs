@@ -19,7 +19,8 @@ pub struct Registers {
 }
 
 #[derive(Clone, Copy)]
-enum Home {
+pub enum Home {
+    /// An index into [`Registers::args`].
     Register(usize),
     Stack(usize),
 }
@@ -37,31 +38,6 @@ pub struct Convention {
     /// Indices into [`Registers::results`]; `None` where the caller passes a buffer for the result in rdi.
     result: Option<Vec<usize>>,
     result_size: usize,
-}
-
-/// A call's arguments where they lie, seen in the model's layout with padding zeroed.
-#[derive(Clone, Copy)]
-pub struct Arguments<'a> {
-    words: &'a [Word],
-    registers: &'a Registers,
-    stack: &'a [u64],
-}
-
-impl Arguments<'_> {
-    #[inline]
-    pub fn word(self, index: usize) -> u64 {
-        let word = &self.words[index];
-        word.mask
-            & match word.home {
-                Home::Register(index) => self.registers.args[index],
-                Home::Stack(index) => self.stack[index],
-            }
-    }
-
-    #[inline]
-    pub fn words(self) -> impl Iterator<Item = u64> {
-        (0..self.words.len()).map(move |index| self.word(index))
-    }
 }
 
 impl Convention {
@@ -90,9 +66,20 @@ impl Convention {
         convention
     }
 
-    #[inline]
-    pub fn arguments<'a>(&'a self, registers: &'a Registers, stack: &'a [u64]) -> Arguments<'a> {
-        Arguments { words: &self.words, registers, stack }
+    /// Where each eight bytes of the model's layout travel, and which of them are not padding.
+    pub fn homes(&self) -> impl Iterator<Item = (Home, u64)> {
+        self.words.iter().map(|word| (word.home, word.mask))
+    }
+
+    /// Appends a call's arguments in the model's layout, with padding zeroed.
+    pub fn read_args(&self, registers: &Registers, stack: &[u64], args: &mut Vec<u8>) {
+        for word in &self.words {
+            let raw = match word.home {
+                Home::Register(index) => registers.args[index],
+                Home::Stack(index) => stack[index],
+            };
+            args.extend_from_slice(&(raw & word.mask).to_le_bytes());
+        }
     }
 
     /// Puts arguments in the model's layout where the function expects them.

@@ -7,8 +7,14 @@ use crate::ids::{CallerId, FunctionId, Seq, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
+pub(super) const MAX_CHUNK_CALLS: usize = 1 << 16;
+/// A larger chunk compresses no better, and falls out of the cache.
+const HELD_BYTES: usize = 2 << 20;
+/// Bounds the frame, however few repeats are left once exits are in the order of their calls.
+const PAYLOAD_BYTES: usize = 32 << 20;
+
 /// Where a payload lies in [`Chunk::payloads`]: the arguments or the result, then the blocks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Payload {
     start: u32,
     len: u32,
@@ -38,7 +44,11 @@ struct Row {
 pub struct Chunk {
     first: Seq,
     rows: Vec<Row>,
+    /// A payload that repeats its function's last one is held once.
     payloads: Vec<u8>,
+    last_stored: Previous,
+    /// With the repeats.
+    payload_bytes: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -55,6 +65,9 @@ pub(super) struct Columns {
     gaps: Vec<u8>,
     #[serde(with = "serde_bytes")]
     durations: Vec<u8>,
+    /// For each call, a bit for its entry and one for its exit, set where the payload is the same as the previous.
+    #[serde(with = "serde_bytes", default)]
+    repeats: Vec<u8>,
     #[serde(with = "serde_bytes")]
     lengths: Vec<u8>,
     #[serde(with = "serde_bytes")]
@@ -77,8 +90,8 @@ impl Chunk {
     }
 
     #[inline]
-    pub(super) fn payload_bytes(&self) -> usize {
-        self.payloads.len()
+    pub(super) fn is_full(&self) -> bool {
+        self.len() == MAX_CHUNK_CALLS || self.payloads.len() >= HELD_BYTES || self.payload_bytes >= PAYLOAD_BYTES
     }
 
     /// From the first entry to the last entry or exit.
@@ -115,17 +128,23 @@ impl Chunk {
     }
 
     #[inline]
-    fn store(&mut self, head: &[u8], blocks: Blocks) -> Payload {
-        let start = self.payloads.len();
-        put_counted(&mut self.payloads, head);
-        self.payloads.extend_from_slice(blocks.0);
-        Payload { start: start as u32, len: (self.payloads.len() - start) as u32 }
+    fn store(&mut self, function: FunctionId, is_exit: bool, head: &[u8], blocks: Blocks) -> Payload {
+        self.payload_bytes += head.len() + blocks.0.len();
+        let last = &mut self.last_stored.of(function)[usize::from(is_exit)];
+        let mut cursor = Cursor(&self.payloads[last.range()]);
+        if !cursor.counted().is_some_and(|last_head| is_same(last_head, head) && is_same(cursor.0, blocks.0)) {
+            let start = self.payloads.len();
+            put_counted(&mut self.payloads, head);
+            self.payloads.extend_from_slice(blocks.0);
+            *last = Payload { start: start as u32, len: (self.payloads.len() - start) as u32 };
+        }
+        *last
     }
 
     #[inline]
     pub(super) fn enter(&mut self, entry: &Entry) -> Seq {
         let Entry { function, thread, caller, depth, start_ns, args, inputs } = *entry;
-        let (seq, entry) = (self.seqs().end, self.store(args, inputs));
+        let (seq, entry) = (self.seqs().end, self.store(function, false, args, inputs));
         self.rows.push(Row { function, thread, caller, depth, start_ns, end_ns: 0, entry, exit: Payload::default() });
         seq
     }
@@ -133,17 +152,18 @@ impl Chunk {
     /// Panics unless the call is in this chunk.
     #[inline]
     pub(super) fn leave(&mut self, seq: Seq, exit: &Exit) {
-        let payload = self.store(exit.result, exit.outputs);
-        let row = &mut self.rows[(seq.0 - self.first.0) as usize];
+        let index = (seq.0 - self.first.0) as usize;
+        let payload = self.store(self.rows[index].function, true, exit.result, exit.outputs);
+        let row = &mut self.rows[index];
         (row.end_ns, row.exit) = (exit.end_ns, payload);
     }
 
     /// Encodes its calls, and goes on from the next. Both keep their memory.
     pub(super) fn drain_into(&mut self, columns: &mut Columns) {
-        let Columns { functions, threads, callers, depths, gaps, durations, lengths, payloads } = columns;
-        [&mut *functions, threads, callers, depths, gaps, durations, lengths].into_iter().for_each(Vec::clear);
-        payloads.resize(self.payloads.len(), 0);
-        let mut unwritten = payloads.as_mut_slice();
+        let Columns { functions, threads, callers, depths, gaps, durations, repeats, lengths, payloads } = columns;
+        [&mut *functions, threads, callers, depths, gaps, durations, repeats, lengths, payloads]
+            .into_iter()
+            .for_each(Vec::clear);
         let mut previous = Previous::default();
         let mut time = 0;
         self.first = self.seqs().end;
@@ -155,30 +175,36 @@ impl Chunk {
             put_difference(gaps, row.start_ns, time);
             time = row.start_ns.max(row.end_ns);
             put_varint(durations, time - row.start_ns);
-            for (payload, before) in [row.entry, row.exit].into_iter().zip(previous.of(row.function)) {
-                put_varint(lengths, payload.len);
-                let encoded = unwritten.split_off_mut(..payload.len as usize).expect("each payload is stored once");
-                let before = std::mem::replace(before, payload);
-                xor_into(encoded, &self.payloads[payload.range()], &self.payloads[before.range()]);
+            let [entry, exit] = std::mem::replace(previous.of(row.function), [row.entry, row.exit]);
+            repeats.push(u8::from(row.entry == entry) | u8::from(row.exit == exit) << 1);
+            for (payload, before) in [(row.entry, entry), (row.exit, exit)] {
+                if payload != before {
+                    put_varint(lengths, payload.len);
+                    let start = payloads.len();
+                    payloads.extend_from_slice(&self.payloads[payload.range()]);
+                    xor(&mut payloads[start..], &self.payloads[before.range()]);
+                }
             }
         }
         self.payloads.clear();
+        (self.last_stored, self.payload_bytes) = Default::default();
     }
 
     pub(super) fn decode(first: Seq, count: usize, columns: Columns, model: &Model) -> Option<Self> {
-        let Columns { functions, threads, callers, depths, gaps, durations, lengths, payloads } = columns;
+        let Columns { functions, threads, callers, depths, gaps, durations, repeats, lengths, payloads } = columns;
         let [mut functions, mut threads, mut callers, mut depths, mut gaps, mut durations, mut lengths] =
             [&functions, &threads, &callers, &depths, &gaps, &durations, &lengths].map(|column| Cursor(column));
-        let mut chunk = Self { first, rows: Vec::with_capacity(count), payloads };
+        let mut chunk = Self { first, rows: Vec::with_capacity(count), payloads, ..Self::default() };
         let mut previous = Previous::default();
         let (mut time, mut start) = (0u64, 0u32);
-        for _ in 0..count {
+        for index in 0..count {
             let function = FunctionId(functions.varint()?);
             model.functions.get(function.index())?;
             let start_ns = time.wrapping_add(gaps.varint::<i64>()? as u64);
             time = start_ns.checked_add(durations.varint()?)?;
             let last = previous.of(function);
-            for before in last.iter_mut() {
+            let repeated = repeats.get(index).unwrap_or(&0);
+            for (_, before) in last.iter_mut().enumerate().filter(|(bit, _)| repeated >> bit & 1 == 0) {
                 let len: u32 = lengths.varint()?;
                 let (done, rest) = chunk.payloads.split_at_mut(start as usize);
                 xor(rest.get_mut(..len as usize)?, &done[before.range()]);
@@ -203,22 +229,25 @@ impl Chunk {
 
     /// Whether every call fits the model and the facts, so that readers can index them freely.
     pub(super) fn is_sound(&self, model: &Model, facts: &Facts) -> bool {
+        let mut checked = vec![None; model.functions.len()];
         self.rows.iter().all(|row| {
             let function = &model[row.function];
             let sound_entry = |(args, inputs): (&[u8], Blocks)| args.len() == function.args_size && inputs.are_whole();
             let sound_exit = |(result, outputs): (&[u8], Blocks)| {
-                [0, function.result.size].contains(&result.len()) && outputs.are_whole() && row.end_ns >= row.start_ns
+                [0, function.result.size].contains(&result.len()) && outputs.are_whole()
             };
+            let (entry, exit) = checked[row.function.index()].replace((row.entry, row.exit)).unzip();
             row.thread.index() < facts.threads.len()
                 && row.caller.index() < facts.callers.len()
-                && self.split(row.entry).is_some_and(sound_entry)
-                && (row.exit.len == 0 || self.split(row.exit).is_some_and(sound_exit))
+                && row.end_ns >= row.start_ns
+                && (entry == Some(row.entry) || self.split(row.entry).is_some_and(sound_entry))
+                && (exit == Some(row.exit) || row.exit.len == 0 || self.split(row.exit).is_some_and(sound_exit))
         })
     }
 }
 
 /// The payloads of each function's last call. The next are stored as their difference from these, which is mostly zeros.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 struct Previous(Vec<[Payload; 2]>);
 
 impl Previous {
@@ -231,32 +260,22 @@ impl Previous {
     }
 }
 
-/// Payloads are too short for the compiler's wide loops to start, so this goes by words.
+// Payloads are so short that a call of memcmp, or a loop of vector instructions, costs more than going by words.
+
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let ((words, rest), (other_words, other_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    a.len() == b.len()
+        && words.iter().zip(other_words).all(|(a, b)| a == b)
+        && rest.iter().zip(other_rest).all(|(a, b)| a == b)
+}
+
 #[inline]
 fn xor(bytes: &mut [u8], with: &[u8]) {
     let len = bytes.len().min(with.len());
     let ((words, rest), (other_words, other_rest)) = (bytes[..len].as_chunks_mut(), with[..len].as_chunks());
-    words.iter_mut().zip(other_words).for_each(|(word, other)| *word = xor_word(word, other));
-    rest.iter_mut().zip(other_rest).for_each(|(byte, other)| *byte ^= other);
-}
-
-/// `bytes` are as long as `out`.
-#[inline]
-fn xor_into(out: &mut [u8], bytes: &[u8], with: &[u8]) {
-    match (bytes.last_chunk(), with.last_chunk()) {
-        (Some(last), Some(other_last)) if bytes.len() == with.len() => {
-            let words = bytes.as_chunks().0.iter().zip(with.as_chunks().0);
-            out.as_chunks_mut().0.iter_mut().zip(words).for_each(|(out, (word, other))| *out = xor_word(word, other));
-            out[bytes.len() - 8..].copy_from_slice(&xor_word(last, other_last));
-        }
-        _ => {
-            out.copy_from_slice(bytes);
-            xor(out, with);
-        }
+    for (word, other) in words.iter_mut().zip(other_words) {
+        *word = (u64::from_ne_bytes(*word) ^ u64::from_ne_bytes(*other)).to_ne_bytes();
     }
-}
-
-#[inline]
-fn xor_word(a: &[u8; 8], b: &[u8; 8]) -> [u8; 8] {
-    (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)).to_ne_bytes()
+    rest.iter_mut().zip(other_rest).for_each(|(byte, other)| *byte ^= other);
 }

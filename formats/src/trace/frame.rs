@@ -19,6 +19,12 @@ pub const LABEL_SIZE: usize = LABEL_START.len() + 48;
 /// No frame is larger once decompressed, so a small file cannot claim much memory.
 pub const MAX_FRAME_SIZE: usize = 256 << 20;
 
+const LEVEL: i32 = 1;
+/// At this level zstd does little more than copy.
+const STORING_LEVEL: i32 = -1000;
+/// Random data is told by this many bytes from each stretch of this length.
+const SAMPLE: (usize, usize) = (512, 32 << 10);
+
 pub mod kind {
     pub const HEADER: u32 = 1;
     pub const FACTS: u32 = 2;
@@ -57,7 +63,7 @@ pub struct FrameWriter<W> {
 impl<W: Write> FrameWriter<W> {
     pub fn new(mut out: W, version: u32) -> io::Result<Self> {
         out.write_all(&[SIGNATURE.as_slice(), &version.to_le_bytes()].concat())?;
-        let mut compressor = Compressor::new(1)?;
+        let mut compressor = Compressor::new(LEVEL)?;
         compressor.include_checksum(true)?;
         Ok(Self { out, compressor, raw: Vec::new(), stored: Vec::new() })
     }
@@ -76,6 +82,8 @@ impl<W: Write> FrameWriter<W> {
         if raw.len() > MAX_FRAME_SIZE {
             return Err(io::Error::other("one call has more than 256 MiB of arguments"));
         }
+        let level = if label.kind == kind::BLOBS && self.looks_random(raw)? { STORING_LEVEL } else { LEVEL };
+        self.compressor.set_compression_level(level)?;
         let stored = &mut self.stored;
         stored.clear();
         stored.reserve(zstd::zstd_safe::compress_bound(raw.len()));
@@ -88,6 +96,12 @@ impl<W: Write> FrameWriter<W> {
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         self.out.write_all(&bytes)?;
         self.out.write_all(stored)
+    }
+
+    fn looks_random(&mut self, raw: &[u8]) -> io::Result<bool> {
+        let sample = raw.chunks_exact(SAMPLE.1).map(|stretch| &stretch[..SAMPLE.0]).collect::<Vec<_>>().concat();
+        self.compressor.set_compression_level(LEVEL)?;
+        Ok(sample.len() >= 8 * SAMPLE.0 && self.compressor.compress(&sample)?.len() >= sample.len())
     }
 }
 

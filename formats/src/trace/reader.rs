@@ -1,8 +1,9 @@
 //! Opens a trace: reads its facts, and indexes its chunks and blobs by their labels.
 
+use super::chunk::MAX_CHUNK_CALLS;
 use super::frame::{Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE, kind};
 use super::spans::SpanColumns;
-use super::writer::{LateExit, MAX_CHUNK_CALLS, MAX_CHUNK_SPANS};
+use super::writer::{LateExit, MAX_CHUNK_SPANS};
 use super::{BlobReader, Blocks, Call, Chunk, DeviceSpan, Exit, FORMAT_VERSION, Fact, Facts, Header};
 use crate::api::Model;
 use crate::bytes::word;

@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::io::{Result, Write};
 
-pub(super) const MAX_CHUNK_CALLS: usize = 1 << 16;
 pub(super) const MAX_CHUNK_SPANS: usize = 1 << 16;
-const CHUNK_BYTES: usize = 8 << 20;
 
 /// The end of a call whose chunk had been written by then.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,7 +62,7 @@ impl<W: Write> Writer<W> {
     /// Entries and exits must arrive in the order of their times.
     #[inline]
     pub fn enter(&mut self, entry: &Entry) -> Result<Seq> {
-        if self.chunk.len() == MAX_CHUNK_CALLS || self.chunk.payload_bytes() >= CHUNK_BYTES {
+        if self.chunk.is_full() {
             self.flush()?;
         }
         Ok(self.chunk.enter(entry))

@@ -9,7 +9,7 @@ mod session;
 
 pub use clock::{Calibration, Clock, now, read_clock};
 pub use message::{Enter, EnterHead, GraphNode, Leave, Message, Notice, Queued, Ran, Ticket, Work};
-pub use ring::{Draft, MAX_DRAFT, Receiver, Sender};
+pub use ring::{Draft, Receiver, Sender};
 pub use session::{Options, Session, Slot};
 
 /// The variable that holds the session's path in a recorded process.

@@ -2,7 +2,7 @@
 
 use crate::Session;
 use crate::bell::Bell;
-use hiptape_formats::bytes::Put;
+use hiptape_formats::bytes::{Put, copy_short};
 use memmap2::MmapRaw;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,7 +12,7 @@ const CAPACITY: usize = 2 << 20;
 const CONTROL_SIZE: usize = 4096;
 pub const SLOT_SIZE: usize = CONTROL_SIZE + CAPACITY;
 /// A longer message is sent as several records.
-pub const MAX_DRAFT: usize = CAPACITY / 4;
+const MAX_DRAFT: usize = CAPACITY / 4;
 /// A record starts with its length and its kind, and ends on a multiple of this size.
 const RECORD_HEADER: usize = 8;
 /// The receiver tells the sender of new room each time that it has read this much.
@@ -104,8 +104,8 @@ impl Sender {
             self.make_room(room)?;
         }
         // SAFETY: the bytes below the limit are free, and do not wrap.
-        let rest = unsafe { std::slice::from_raw_parts_mut(self.ring.at(self.head).add(RECORD_HEADER), room) };
-        Some(Draft { sender: self, kind, room, rest })
+        let room = unsafe { std::slice::from_raw_parts_mut(self.ring.at(self.head).add(RECORD_HEADER), room) };
+        Some(Draft { sender: self, kind, room, len: 0 })
     }
 
     #[inline(always)]
@@ -151,21 +151,30 @@ impl Sender {
 pub struct Draft<'a> {
     sender: &'a mut Sender,
     kind: u32,
-    room: usize,
-    rest: &'a mut [u8],
+    room: &'a mut [u8],
+    len: usize,
 }
 
 impl Draft<'_> {
+    /// The last bytes that were put.
+    #[inline(always)]
+    pub fn last_mut(&mut self, len: usize) -> &mut [u8] {
+        &mut self.room[self.len - len..self.len]
+    }
+
+    /// A draft that is dropped instead leaves no trace.
     #[inline(always)]
     pub fn send(self) {
-        self.sender.publish(self.kind, self.room - self.rest.len());
+        self.sender.publish(self.kind, self.len);
     }
 }
 
 impl Put for Draft<'_> {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
-        self.rest.put(bytes);
+        let end = self.len + bytes.len();
+        copy_short(&mut self.room[self.len..end], bytes);
+        self.len = end;
     }
 }
 

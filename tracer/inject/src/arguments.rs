@@ -5,7 +5,7 @@ use crate::outbox::Outbox;
 use crate::process::shared;
 use crate::symbols::{self, Code, Symbol};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
-use hiptape_formats::bytes::word;
+use hiptape_formats::bytes::copy_short;
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::trace::{CodeOrigin, Content, SymbolKind};
 use std::ffi::OsStr;
@@ -101,8 +101,11 @@ impl<'a> Capture<'a> {
             }
             Role::KernelParams { kernel } => {
                 let symbol = self.kernel(kernel, value)?;
-                let bytes = gather_kernel_args(address, &symbol, live, self.buffer)?;
-                self.outbox.blocks.push(address, Content::KernelArgs(bytes));
+                let layout = symbol.kernel_args()?;
+                self.buffer.clear();
+                self.buffer.resize(size_of_args(layout), 0);
+                gather_kernel_args(address, layout, live, self.buffer)?;
+                self.outbox.blocks.push(address, Content::KernelArgs(self.buffer));
             }
             Role::KernelExtra { kernel } => {
                 let bytes = extra_kernel_args(address, self.kernel(kernel, value).as_deref(), live)?;
@@ -138,16 +141,12 @@ impl<'a> Capture<'a> {
 }
 
 /// Lays out the arguments that the pointers at `address` lead to, as the kernel takes them.
-#[inline]
-pub fn gather_kernel_args<'a>(address: u64, kernel: &Symbol, live: &Live, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let args = kernel.kernel_args()?;
-    let pointers = live.read(address, 8 * args.len())?.chunks_exact(8).map(word);
-    buffer.clear();
-    buffer.resize(size_of_args(args), 0);
-    for (arg, pointer) in args.iter().zip(pointers) {
-        buffer[arg.range()].copy_from_slice(live.read(pointer, arg.size as usize)?);
+#[inline(always)]
+pub fn gather_kernel_args(address: u64, layout: &[KernelArg], live: &Live, out: &mut [u8]) -> Option<()> {
+    for (arg, pointer) in layout.iter().zip(live.read(address, 8 * layout.len())?.as_chunks().0) {
+        copy_short(&mut out[arg.range()], live.read(u64::from_le_bytes(*pointer), arg.size as usize)?);
     }
-    Some(buffer)
+    Some(())
 }
 
 /// The buffer of arguments that the `HIP_LAUNCH_PARAM_*` list at `address` names.
@@ -163,6 +162,6 @@ pub fn extra_kernel_args<'a>(address: u64, kernel: Option<&Symbol>, live: &'a Li
 }
 
 #[inline]
-fn size_of_args(args: &[KernelArg]) -> usize {
+pub fn size_of_args(args: &[KernelArg]) -> usize {
     args.iter().map(|arg| arg.range().end).max().unwrap_or(0)
 }

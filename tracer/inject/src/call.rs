@@ -15,6 +15,7 @@ use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::state::{Allocation, Step};
 use hiptape_formats::trace::Content;
+use std::ops::Range;
 use std::sync::MutexGuard;
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct OpenCall {
     hook: &'static Hook,
     scratch: Scratch,
     found: Found,
+    /// The caller's own, which stay mapped while it waits for the call.
+    constants: Range<u64>,
     /// A HIP call that no other encloses. Only these change what we know of the runtime.
     is_outer_hip: bool,
     acting: Option<Acting>,
@@ -51,12 +54,14 @@ impl OpenCall {
         return_address: u64,
     ) -> Option<Self> {
         with_thread(|thread| {
-            let (function, live) = (hook.function, thread.live());
             let caller = thread.callers.find(return_address, &mut thread.outbox.sender);
+            let constants = thread.callers.constants(return_address);
+            let (function, live) = (hook.function, thread.live().knowing(&constants));
             let mut call = Self {
                 hook,
                 scratch: thread.spare.pop().unwrap_or_default(),
                 found: Found::default(),
+                constants,
                 is_outer_hip: function.library == Library::Hip && !thread.inside_hip,
                 acting: None,
                 tagging: None,
@@ -64,7 +69,7 @@ impl OpenCall {
             };
             let Scratch { args, buffer } = &mut call.scratch;
             args.clear();
-            args.extend(hook.convention.arguments(registers, stack).words().flat_map(u64::to_le_bytes));
+            hook.convention.read_args(registers, stack, args);
             machine::before_call(hook, &mut thread.outbox);
             thread.outbox.blocks.clear();
             let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
@@ -119,7 +124,8 @@ impl OpenCall {
     pub fn leave(mut self, registers: &Registers) {
         with_thread(|thread| {
             let mut time = thread.outbox.clock.ticks();
-            let (model, function, live) = (Model::builtin(), self.hook.function, thread.live());
+            let (model, function, live) =
+                (Model::builtin(), self.hook.function, thread.live().knowing(&self.constants));
             let mut result = std::mem::take(&mut self.scratch.buffer);
             result.clear();
             // SAFETY: the function has just returned to us.

@@ -8,9 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const PAGE: u64 = 4096;
 
+struct Caller {
+    code: Range<u64>,
+    constants: Range<u64>,
+    number: u32,
+}
+
 #[derive(Default)]
 pub struct Callers {
-    known: Vec<(Range<u64>, u32)>,
+    known: Vec<Caller>,
     generation: u64,
     announced: u32,
 }
@@ -19,29 +25,42 @@ impl Callers {
     /// The number by which this thread's messages name the code at `address`.
     #[inline]
     pub fn find(&mut self, address: u64, sender: &mut Sender) -> u32 {
-        if std::mem::replace(&mut self.generation, GENERATION.load(Relaxed)) != self.generation {
-            self.known.clear();
-        }
-        match self.known.iter().find(|(code, _)| code.contains(&address)) {
-            Some(&(_, number)) => number,
+        match self.at(address) {
+            Some(caller) => caller.number,
             None => self.announce(address, sender),
         }
     }
 
+    /// Memory that is readable as long as the code at `address` is loaded.
+    pub fn constants(&self, address: u64) -> Range<u64> {
+        self.at(address).map_or(0..0, |caller| caller.constants.clone())
+    }
+
+    #[inline]
+    fn at(&self, address: u64) -> Option<&Caller> {
+        self.known
+            .iter()
+            .find(|caller| caller.code.contains(&address))
+            .filter(|_| self.generation == GENERATION.load(Relaxed))
+    }
+
     #[cold]
     fn announce(&mut self, address: u64, sender: &mut Sender) -> u32 {
+        if std::mem::replace(&mut self.generation, GENERATION.load(Relaxed)) != self.generation {
+            self.known.clear();
+        }
         let page = address - address % PAGE;
-        let (mut code, mut path) = (page..page + PAGE, "generated code".to_string());
+        let (mut code, mut constants, mut path) = (page..page + PAGE, 0..0, "generated code".to_string());
         for_each_object(|object| {
             if let Some(found) = object.code().find(|code| code.contains(&address)) {
-                (code, path) = (found, object.path());
+                (code, constants, path) = (found, object.constants(), object.path());
             }
         });
         if path.is_empty() {
             path = std::env::current_exe().unwrap_or_default().display().to_string();
         }
         sender.notice(&Notice::Caller { path });
-        self.known.push((code, self.announced));
+        self.known.push(Caller { code, constants, number: self.announced });
         self.announced += 1;
         self.announced - 1
     }

@@ -1,9 +1,9 @@
-//! The one routine that every hooked function jumps to.
+//! The routine that a hooked function jumps to, unless it has a shortcut.
 
 use crate::call::OpenCall;
 use crate::device::Activity;
 use crate::machine::Introduction;
-use crate::shortcut::{ShortCall, Shortcut};
+use crate::shortcut::Shortcut;
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Function, Library, Model};
 use std::arch::naked_asm;
@@ -52,7 +52,7 @@ pub struct Hook {
     pub registers_profiler: bool,
 }
 
-/// Saves the argument registers as [`Registers`], and calls [`on_call`] with the [`Hook`] in r11.
+/// Saves the argument registers as [`Registers`], and calls [`record_in_full`] with the [`Hook`] in r11.
 #[unsafe(naked)]
 pub unsafe extern "C-unwind" fn entry() {
     naked_asm!(
@@ -79,7 +79,7 @@ pub unsafe extern "C-unwind" fn entry() {
         "mov rsi, rsp",
         "mov rdx, [rbp + 8]",
         "lea rcx, [rbp + 16]",
-        "call {on_call}",
+        "call {record}",
         "mov rax, [rsp + 112]",
         "mov rdx, [rsp + 120]",
         "movq xmm0, qword ptr [rsp + 128]",
@@ -89,11 +89,13 @@ pub unsafe extern "C-unwind" fn entry() {
         "ret",
         ".cfi_endproc",
         size = const size_of::<Registers>(),
-        on_call = sym on_call,
+        record = sym record_in_full,
     )
 }
 
-unsafe extern "C-unwind" fn on_call(
+/// # Safety
+/// The arguments must be those of a call of the hook's function.
+pub unsafe extern "C-unwind" fn record_in_full(
     hook: &'static Hook,
     registers: &mut Registers,
     return_address: u64,
@@ -101,17 +103,6 @@ unsafe extern "C-unwind" fn on_call(
 ) {
     // SAFETY: these are the function's arguments on its caller's stack, which the ABI lets a callee change.
     let stack = unsafe { std::slice::from_raw_parts_mut(stack, hook.convention.stack_words) };
-    let Some(mut call) = ShortCall::enter(hook, hook.convention.arguments(registers, stack), return_address) else {
-        // SAFETY: these are the program's own arguments.
-        return unsafe { record_in_full(hook, registers, return_address, stack) };
-    };
-    // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
-    unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
-    call.leave(hook.convention.arguments(registers, stack), registers);
-}
-
-#[inline(never)]
-unsafe fn record_in_full(hook: &'static Hook, registers: &mut Registers, return_address: u64, stack: &mut [u64]) {
     let call = OpenCall::enter(hook, registers, stack, return_address);
     if let Some(activity) = hook.copy.activity.filter(|_| hook.registers_profiler) {
         activity.set_profiler(std::mem::replace(&mut registers.args[0], activity.callback()));

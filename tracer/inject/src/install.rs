@@ -4,11 +4,12 @@ use crate::device::{Activity, REGISTER_CALLBACK};
 use crate::hook::{self, Hook, LibraryCopy};
 use crate::loaded::{Object, for_each_object};
 use crate::patch::{Patch, Patcher};
-use crate::shortcut::Shortcut;
+use crate::shortcut::{self, Shortcut};
 use crate::{process, thread};
 use anyhow::Result;
 use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
+use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -72,7 +73,7 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
 
 fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &mut Vec<String>) -> Result<Patch> {
     let (model, library) = (Model::builtin(), copy.library);
-    let declared: HashMap<_, _> =
+    let declared: FxHashMap<_, _> =
         model.functions.iter().enumerate().map(|(id, function)| (function.symbol.as_str(), id)).collect();
     let mut exports: Vec<_> = object.exports().filter(|export| library.names_entry_point(export.name)).collect();
     // Names that share their code get one hook, under the best-known name.
@@ -93,16 +94,19 @@ fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &m
             }
         };
         let original = patcher.next_trampoline() as usize;
+        let convention = Convention::of(model, function);
+        let shortcut = Shortcut::of(model, function, &convention);
+        let entry = if shortcut.is_some() { shortcut::entry } else { hook::entry };
         let hook = Hook {
             function,
             id: id.map(|id| id as u32),
-            convention: Convention::of(model, function),
-            shortcut: Shortcut::of(model, function),
+            convention,
+            shortcut,
             original,
             copy,
             registers_profiler: export.name == REGISTER_CALLBACK,
         };
-        match patcher.add(&export.code, hook::entry as *const () as u64, Box::into_raw(Box::new(hook)) as u64) {
+        match patcher.add(&export.code, entry as *const () as u64, Box::into_raw(Box::new(hook)) as u64) {
             Ok(()) => _ = originals.insert(function.name.as_str(), original),
             Err(error) => gaps.push(format!("{} could not be hooked: {error}", export.name)),
         }

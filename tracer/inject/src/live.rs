@@ -2,6 +2,7 @@
 
 use hiptape_formats::api::Memory;
 use std::cell::Cell;
+use std::ffi::CStr;
 use std::ops::Range;
 
 const PAGE: u64 = 4096;
@@ -21,6 +22,12 @@ impl Live {
         Self { stack, readable: Cell::new((0, 0)), found_size: Cell::new(None) }
     }
 
+    /// `readable` need not be probed.
+    pub fn knowing(self, readable: &Range<u64>) -> Self {
+        self.readable.set((readable.start, readable.end));
+        self
+    }
+
     pub fn range(&self, range: &Range<u64>) -> Option<&[u8]> {
         self.read(range.start, (range.end - range.start) as usize)
     }
@@ -35,9 +42,9 @@ impl Live {
         while len < MAX_TEXT {
             let start = address.checked_add(len as u64)?;
             let rest_of_page = self.read(start, (PAGE - start % PAGE) as usize)?;
-            match rest_of_page.iter().position(|&byte| byte == 0) {
-                Some(end) => return self.read(address, len + end),
-                None => len += rest_of_page.len(),
+            match CStr::from_bytes_until_nul(rest_of_page) {
+                Ok(end) => return self.read(address, len + end.count_bytes()),
+                Err(_) => len += rest_of_page.len(),
             }
         }
         None

@@ -4,6 +4,7 @@ use libc::{Elf64_Phdr, Elf64_Sym, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
 
+const PAGE: u64 = 4096;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
@@ -53,6 +54,19 @@ impl<'a> Object<'a> {
 
     pub fn code(&self) -> impl Iterator<Item = Range<u64>> + use<'a> {
         self.segments(libc::PT_LOAD).filter(|(header, _)| header.p_flags & libc::PF_X != 0).map(|(_, range)| range)
+    }
+
+    /// The pages at its start that are mapped, and never written: code, strings and bundles.
+    pub fn constants(&self) -> Range<u64> {
+        let mut pages = 0..0;
+        for (header, range) in self.segments(libc::PT_LOAD) {
+            let start = range.start - range.start % PAGE;
+            if header.p_flags & (libc::PF_R | libc::PF_W) != libc::PF_R || !pages.is_empty() && start > pages.end {
+                break;
+            }
+            pages = if pages.is_empty() { start } else { pages.start }..range.end.next_multiple_of(PAGE);
+        }
+        pages
     }
 
     fn table<T>(&self, tag: u64) -> Option<*const T> {

@@ -58,9 +58,9 @@ struct Module {
 #[derive(Default)]
 pub struct Symbols {
     /// By the address of its wrapper, since all that HIP rejects have one handle.
-    bundles: HashMap<u64, Bundle>,
-    wrappers: HashMap<u64, u64>,
-    registered: HashMap<u64, Registered>,
+    bundles: FxHashMap<u64, Bundle>,
+    wrappers: FxHashMap<u64, u64>,
+    registered: FxHashMap<u64, Registered>,
     modules: HashMap<u64, Module>,
     known: FxHashMap<u64, Arc<Symbol>>,
 }
@@ -69,7 +69,7 @@ impl Symbols {
     /// Follows one of the `__hipRegister*` family.
     pub fn register(&mut self, function: &Function, args: &[u8], result: &[u8], live: &Live) -> Option<()> {
         let arg = |name| function.word(name, args);
-        let text = |name| Some(String::from_utf8_lossy(live.text(arg(name)?)?).into_owned());
+        let text = |name| Some(lossy(live.text(arg(name)?)?));
         let (address, name, kind) = match function.name.as_str() {
             "__hipRegisterFatBinary" => {
                 let origin = if word(result) == 0 { CodeOrigin::Rejected } else { CodeOrigin::Registered };
@@ -148,6 +148,11 @@ impl Symbols {
             self.known.retain(|_, symbol| symbol.code.id != module.code.id);
         }
     }
+}
+
+/// As `from_utf8_lossy`, which is several times slower on valid text.
+fn lossy(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from)
 }
 
 impl Code {

@@ -26,7 +26,6 @@ pub struct Thread {
     pub inside_hip: bool,
     /// Buffers of finished calls, kept so that the next ones allocate nothing.
     pub spare: Vec<Scratch>,
-    pub kernel_args: Vec<u8>,
     stack: Range<u64>,
 }
 
@@ -141,7 +140,6 @@ impl Thread {
             device_times: DeviceTimes::default(),
             inside_hip: false,
             spare: Vec::new(),
-            kernel_args: Vec::new(),
             stack: stack_bounds(),
         })))
     }

@@ -1,115 +1,121 @@
 //! Records the commonest calls by a plan that is made once from the model. The messages are those that
 //! [`crate::call`] would send, and it takes over whenever a call is more than its plan covers.
 
+mod frame;
 mod launch;
-mod pointers;
+mod outputs;
 
-use crate::device::Tagging;
+pub use frame::entry;
+
 use crate::hook::Hook;
 use crate::thread::{Thread, with_thread};
-use hiptape_channel::{Draft, EnterHead};
-use hiptape_formats::api::abi::{Arguments, Registers};
-use hiptape_formats::api::{Field, Function, Library, Model, Role, Type};
+use frame::{Frame, Place};
+use hiptape_channel::{Draft, EnterHead, Sender};
+use hiptape_formats::api::abi::Convention;
+use hiptape_formats::api::{Function, Library, Model};
 use hiptape_formats::bytes::Put;
 use launch::Launch;
-use pointers::Pointers;
+use outputs::Outputs;
 
-pub enum Shortcut {
-    Pointers(Pointers),
+pub struct Shortcut {
+    places: Vec<Place>,
+    plan: Plan,
+}
+
+enum Plan {
+    Outputs(Outputs),
     Launch(Launch),
 }
 
 impl Shortcut {
-    pub fn of(model: &Model, function: &Function) -> Option<Self> {
+    pub fn of(model: &Model, function: &Function, convention: &Convention) -> Option<Self> {
         let is_ordinary = function.library == Library::Hip && function.declared && !function.traits.registers;
-        if !is_ordinary || !function.returns_status {
-            None
-        } else if function.acts {
-            Launch::of(model, function).map(Self::Launch)
-        } else {
-            Pointers::of(model, function).map(Self::Pointers)
+        let places = Place::all(convention).filter(|_| is_ordinary && function.returns_status)?;
+        let plan = match function.acts {
+            true => Plan::Launch(Launch::of(model, function, &places)?),
+            false => Plan::Outputs(Outputs::of(model, function, &places)?),
+        };
+        Some(Self { places, plan })
+    }
+
+    /// Returns the function's result; or `None`, with nothing sent and the function not called.
+    #[inline(always)]
+    fn record(&self, hook: &Hook, frame: Frame) -> Option<u64> {
+        let entry = Entry { hook, places: &self.places, frame };
+        match &self.plan {
+            Plan::Outputs(outputs) => entry.record(
+                |thread| outputs.enter(entry, thread),
+                |(), time, status, thread| outputs.leave(frame, time, status, thread),
+            ),
+            Plan::Launch(launch) => entry.record(
+                |thread| launch.enter(entry, thread),
+                |tagging, time, status, thread| {
+                    thread.outbox.sender.draft_leave(time, status, 0).into_iter().for_each(Draft::send);
+                    tagging.into_iter().for_each(|tagging| tagging.end(&mut thread.outbox));
+                },
+            ),
         }
     }
 }
 
-/// Whether its own bytes are all that there is to record.
-fn is_self_contained(model: &Model, ty: &Type, role: &Role) -> bool {
-    model.is_plain(ty) || matches!((ty, role), (Type::Handle(_), Role::Plain) | (Type::Pointer { .. }, Role::Address))
+/// A call that is beginning.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    hook: &'a Hook,
+    places: &'a [Place],
+    frame: Frame,
 }
 
-/// Which eight bytes of the arguments hold a pointer or a handle.
-fn word_of(param: &Field) -> usize {
-    param.offset / 8
-}
-
-pub struct ShortCall {
-    hook: &'static Hook,
-    was_inside_hip: bool,
-    tagging: Option<Tagging>,
-    is_open: bool,
-}
-
-impl ShortCall {
-    #[inline]
-    pub fn enter(hook: &'static Hook, args: Arguments, return_address: u64) -> Option<Self> {
-        let shortcut = hook.shortcut.as_ref().filter(|_| hook.copy.introduction.is_complete())?;
+impl Entry<'_> {
+    #[inline(always)]
+    fn record<T>(
+        self,
+        enter: impl FnOnce(&mut Thread) -> Option<T>,
+        leave: impl FnOnce(T, u64, u32, &mut Thread),
+    ) -> Option<u64> {
+        // HIP's calls of itself take the full way.
+        let entered = with_thread(|thread| {
+            let entered = if thread.inside_hip { None } else { enter(thread) }?;
+            thread.inside_hip = true;
+            Some(entered)
+        })??;
+        let unwinding = Unwinding;
+        let result = self.frame.call_original(self.hook);
+        std::mem::forget(unwinding);
         with_thread(|thread| {
-            let caller = thread.callers.find(return_address, &mut thread.outbox.sender);
-            let tagging = match shortcut {
-                Shortcut::Pointers(pointers) => pointers.enter(hook, args, caller, thread).map(|()| None)?,
-                Shortcut::Launch(launch) => launch.enter(hook, args, caller, thread)?,
-            };
-            Some(Self { hook, was_inside_hip: std::mem::replace(&mut thread.inside_hip, true), tagging, is_open: true })
-        })?
+            thread.inside_hip = false;
+            // These calls create nothing and wait for nothing, so no other thread's call must come before their end.
+            leave(entered, thread.outbox.clock.unordered_ticks(), result as u32, thread);
+        });
+        Some(result)
     }
 
-    #[inline]
-    pub fn leave(&mut self, args: Arguments, registers: &Registers) {
-        let status = registers.results[0] as u32;
+    #[inline(always)]
+    fn caller(self, thread: &mut Thread) -> u32 {
+        thread.callers.find(self.frame.return_address(), &mut thread.outbox.sender)
+    }
+
+    /// The message up to its blocks, with room for them.
+    #[inline(always)]
+    fn draft(self, time: u64, caller: u32, room: usize, sender: &mut Sender) -> Option<Draft<'_>> {
+        let head = EnterHead { time, function: self.hook.id, caller };
+        let mut draft = sender.draft_enter(head, 8 * self.places.len(), room)?;
+        for &place in self.places {
+            draft.put(&self.frame.get(place).to_le_bytes());
+        }
+        Some(draft)
+    }
+}
+
+/// Dropped only if an exception is passing through, or the thread is being cancelled.
+struct Unwinding;
+
+impl Drop for Unwinding {
+    fn drop(&mut self) {
         with_thread(|thread| {
-            (self.is_open, thread.inside_hip) = (false, self.was_inside_hip);
-            let time = thread.outbox.clock.unordered_ticks();
-            let live = thread.live();
-            let pointers =
-                if let Some(Shortcut::Pointers(pointers)) = &self.hook.shortcut { Some(pointers) } else { None };
-            if let Some(mut draft) =
-                thread.outbox.sender.draft_leave(time, status, pointers.map_or(0, |plan| plan.room))
-            {
-                pointers.inspect(|pointers| pointers.put_outputs(args, status == 0, &live, &mut draft));
-                draft.send();
-            }
-            self.tagging.take().into_iter().for_each(|tagging| tagging.end(&mut thread.outbox));
+            thread.inside_hip = false;
+            thread.outbox.blocks.clear();
+            thread.outbox.leave(thread.outbox.clock.ticks(), &[]);
         });
     }
-}
-
-/// An exception is passing through, or the thread is being cancelled.
-impl Drop for ShortCall {
-    #[inline]
-    fn drop(&mut self) {
-        if self.is_open {
-            with_thread(|thread| {
-                thread.inside_hip = self.was_inside_hip;
-                thread.outbox.blocks.clear();
-                thread.outbox.leave(thread.outbox.clock.ticks(), &[]);
-            });
-        }
-    }
-}
-
-/// An entry up to its blocks, with room for them.
-#[inline(always)]
-fn draft_entry<'a>(
-    hook: &Hook,
-    args: Arguments,
-    (time, caller): (u64, u32),
-    room: usize,
-    thread: &'a mut Thread,
-) -> Option<Draft<'a>> {
-    let head = EnterHead { time, function: hook.id, caller };
-    let mut draft = thread.outbox.sender.draft_enter(head, hook.function.args_size, room)?;
-    for word in args.words() {
-        draft.put(&word.to_le_bytes());
-    }
-    Some(draft)
 }
