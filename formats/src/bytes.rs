@@ -1,7 +1,5 @@
 //! Bounds-checked reading of byte strings that came from someone else.
 
-use integer_encoding::VarInt;
-
 pub struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {
@@ -16,10 +14,24 @@ impl<'a> Cursor<'a> {
         self.take(size).map(word)
     }
 
-    #[inline]
-    pub fn varint<T: VarInt>(&mut self) -> Option<T> {
-        let (value, len) = T::decode_var(self.0)?;
-        self.take(len).map(|_| value)
+    /// Seven bits to a byte, the lowest first.
+    #[inline(always)]
+    pub fn varint<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let byte = *self.0.split_off_first()?;
+            value |= u64::from(byte & 0x7f).checked_shl(shift)?;
+            if byte < 0x80 {
+                return value.try_into().ok();
+            }
+            shift += 7;
+        }
+    }
+
+    /// The number that [`put_difference`] was given with `before`.
+    #[inline(always)]
+    pub fn difference(&mut self, before: u64) -> Option<u64> {
+        self.varint().map(|folded: u64| before.wrapping_add(folded >> 1 ^ (folded & 1).wrapping_neg()))
     }
 
     /// A byte string that follows its length.

@@ -134,7 +134,9 @@ impl<'a> Block<'a> {
         out.put(&self.address.to_le_bytes());
         number.into_iter().for_each(|number| put_varint(out, number));
         out.put(bytes);
-        self.content.data().inspect(|data| data.encode(out));
+        if let Some(data) = self.content.data() {
+            data.encode(out);
+        }
     }
 
     #[inline]

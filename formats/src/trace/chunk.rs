@@ -127,7 +127,7 @@ impl Chunk {
         Some((cursor.counted()?, Blocks(cursor.0)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, function: FunctionId, is_exit: bool, head: &[u8], blocks: Blocks) -> Payload {
         self.payload_bytes += head.len() + blocks.0.len();
         let last = &mut self.last_stored.of(function)[usize::from(is_exit)];
@@ -200,7 +200,7 @@ impl Chunk {
         for index in 0..count {
             let function = FunctionId(functions.varint()?);
             model.functions.get(function.index())?;
-            let start_ns = time.wrapping_add(gaps.varint::<i64>()? as u64);
+            let start_ns = gaps.difference(time)?;
             time = start_ns.checked_add(durations.varint()?)?;
             let last = previous.of(function);
             let repeated = repeats.get(index).unwrap_or(&0);

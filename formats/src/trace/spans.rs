@@ -72,8 +72,8 @@ impl SpanColumns {
         let mut spans = Vec::with_capacity(count);
         let (mut seq, mut time) = (0u64, 0u64);
         for _ in 0..count {
-            seq = seq.wrapping_add(seqs.varint::<i64>()? as u64);
-            let start_ns = time.wrapping_add(gaps.varint::<i64>()? as u64);
+            seq = seqs.difference(seq)?;
+            let start_ns = gaps.difference(time)?;
             time = start_ns.checked_add(durations.varint()?)?;
             spans.push(DeviceSpan {
                 seq: Seq(seq),

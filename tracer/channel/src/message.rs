@@ -181,7 +181,7 @@ impl Sender {
 
 impl Receiver {
     /// The first message, which stays until [`Self::pop`].
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<Message<'_>> {
         self.peek_raw().map(|(kind, bytes)| Message::decode(kind, bytes).unwrap_or(Message::Garbled))
     }
@@ -199,7 +199,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(kind: u32, bytes: &'a [u8]) -> Option<Self> {
         let mut cursor = Cursor(bytes);
         Some(match kind {

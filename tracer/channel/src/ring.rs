@@ -4,6 +4,7 @@ use crate::Session;
 use crate::bell::Bell;
 use hiptape_formats::bytes::{Put, copy_short};
 use memmap2::MmapRaw;
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
@@ -19,6 +20,7 @@ const RECORD_HEADER: usize = 8;
 const ROOM_STEP: u64 = MAX_DRAFT as u64;
 /// A sender that waits for room looks this often whether the collector is still there.
 const PATIENCE: Duration = Duration::from_millis(20);
+const READ_AHEAD: u64 = 1024;
 const KIND_PADDING: u32 = u32::MAX;
 const KIND_PART: u32 = u32::MAX - 1;
 
@@ -251,6 +253,8 @@ impl Receiver {
         let before = self.tail;
         self.tail += self.record().map_or(0, |(_, bytes)| record_size(bytes.len())) as u64;
         self.ring.tail().store(self.tail, Release);
+        // SAFETY: a prefetch reads nothing. The bytes are in another core's cache, and slow to come.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.ring.at((self.tail + READ_AHEAD).min(self.head)).cast()) };
         if before / ROOM_STEP != self.tail / ROOM_STEP {
             self.ring.room_bell().ring();
         }

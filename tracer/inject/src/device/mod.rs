@@ -57,10 +57,12 @@ impl DeviceTimes {
     }
 
     /// The same for a call that only launches a kernel.
+    #[inline]
     pub fn begin_kernel(&mut self, copy: &LibraryCopy, device: u32, outbox: &mut Outbox) -> Tagging {
         self.issue(copy, false, Some(device), None, outbox)
     }
 
+    #[inline]
     fn issue(
         &mut self,
         copy: &LibraryCopy,
@@ -93,6 +95,7 @@ impl DeviceTimes {
 }
 
 impl Tagging {
+    #[inline]
     pub fn end(self, outbox: &mut Outbox) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         if !self.0.is_some_and(Activity::can_tag) && !HAS_WARNED.swap(true, Relaxed) {
@@ -103,6 +106,7 @@ impl Tagging {
 }
 
 impl Drop for Tagging {
+    #[inline]
     fn drop(&mut self) {
         self.0.inspect(|activity| activity.tag_commands(Tag::NONE));
     }
