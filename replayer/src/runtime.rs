@@ -108,6 +108,12 @@ impl Runtime {
         }
     }
 
+    /// Waits until a device has done all its work.
+    pub fn wait_for(&'static self, device: u32) -> Result<(), Refused> {
+        // SAFETY: the call has no arguments.
+        self.aside(device, move || unsafe { self.check("hipDeviceSynchronize", &[]) })
+    }
+
     /// Runs the replayer's own calls on a thread of their own, with `device` current. There they cannot change a
     /// replayed thread's last error or current device, or break its capture.
     pub fn aside<T: Send + 'static>(&'static self, device: u32, errand: impl FnOnce() -> T + Send + 'static) -> T {

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+const PERSONALITY_DEFAULT: u64 = 0;
 const POLL: Duration = Duration::from_millis(50);
 /// A call that returned in the recording gets at least this long: starting HIP on a busy machine is slow.
 const MIN_TIMEOUT_OF_FINISHED: Duration = Duration::from_secs(60);
@@ -40,6 +41,8 @@ pub fn supervise(
     start: &dyn Fn(&Job) -> Command,
     show_progress: &mut dyn FnMut(Seq),
 ) -> Result<Vec<Outcome>> {
+    // SAFETY: it takes a number. Workers inherit it, so their layouts differ even where that has been turned off.
+    unsafe { libc::personality(PERSONALITY_DEFAULT) };
     let file = tempfile::tempfile()?;
     let board = Board::map(&file)?;
     let (sender, receiver) = mpsc::channel();

@@ -22,6 +22,7 @@ macro_rules! programs {
 programs! {
     capture_undisturbed
     children
+    churn
     clock_in_managed_memory
     compiled_at_run_time
     copies
@@ -164,6 +165,7 @@ impl Program {
         self.all("report").for_each(|part| assert_contains(&report.text, part));
         self.all("checked")
             .for_each(|bytes| assert_eq!(report.json["checked_bytes"].to_string(), bytes, "{}", report.text));
+        self.all("not in report").for_each(|part| assert!(!report.text.contains(part), "{}", report.text));
         if verdict == "match" {
             self.check_mutations(&recording);
             self.check_other_machines(&recording);

@@ -1,8 +1,9 @@
 //! A replay's verdict, when the machine, the options or the trace are not the plain ones.
 
-use crate::harness::{checkout, replay};
+use crate::harness::{Recording, checkout, replay};
 use crate::mutate::{Mutation, mutate};
 use crate::programs::Program;
+use std::process::Command;
 
 #[test]
 #[ignore = "needs ROCm"]
@@ -146,4 +147,18 @@ fn a_program_that_polls_for_ever_hangs_too() {
 fn a_fault_beside_a_live_allocation_is_reproduced() {
     let unpacked = [("SMALL", "1"), ("HSA_DISABLE_FRAGMENT_ALLOCATOR", "1")];
     Program::named("gpu_fault").record(&unpacked).replay(&[], &[]).is("reproduced");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn memory_is_placed_even_without_address_randomisation() {
+    let program = Program::named("shared_memory").build().remove(0);
+    let recording = Recording::of(&["setarch".into(), "-R".into(), program], &[]);
+    let replayer = Command::new("setarch")
+        .args(["-R", env!("CARGO_BIN_EXE_hiptape"), "replay"])
+        .arg(&recording.path)
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&replayer.stdout);
+    assert!(report.starts_with("match") && !report.contains("translated"), "{report}");
 }

@@ -9,7 +9,7 @@ use crate::outputs::{Checker, Mismatch, OwnMemory};
 use crate::report::Difference;
 use crate::status::Judgement;
 use anyhow::Result;
-use hiptape_formats::api::{Action, MemoryKind, Model, Variation};
+use hiptape_formats::api::{Action, Model, Variation};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Content;
 use std::sync::atomic::Ordering::Relaxed;
@@ -127,14 +127,7 @@ impl Engine {
                         .next()
                         .map_or(Ok(()), |(request, result)| self.memory.allocated(request, result, stream))?;
                 }
-                Action::Frees { .. } => {
-                    for freed in issued.freed.drain(..) {
-                        if let (MemoryKind::Pool, Some(stream)) = (freed.kind, self.live_stream(step)) {
-                            self.memory.filler.freed_in_order(freed.recorded.clone(), stream);
-                        }
-                        self.memory.release(freed);
-                    }
-                }
+                Action::Frees { .. } => self.memory.end_free(call.seq, self.live_stream(step)),
                 Action::Aliases { alias: alias @ 1.., address } => {
                     if let Some(Mapping { recorded, on_device, .. }) = self.memory.addresses.find(address).cloned() {
                         let start = alias.wrapping_sub(address - recorded.start);
@@ -153,7 +146,6 @@ impl Engine {
                     self.memory.filler.granted(range, device);
                 }
                 Action::EnablesPeer { device } => self.memory.enable_peer(self.device(step), device as u32),
-                Action::ResetsDevice => self.memory.reset(self.device(step)),
                 Action::LoadsModule { module } => {
                     let ids = call
                         .inputs

@@ -8,7 +8,7 @@ use crate::code::CodeStore;
 use crate::failure::NOT_READY;
 use crate::fences::{Fences, LiveStream};
 use crate::host_bytes::{HostBytes, Moment, Setting};
-use crate::memory::{Mapping, Memory, Request};
+use crate::memory::{Memory, Request};
 use crate::runtime::{Callable, Runtime};
 use crate::schedule::{Entry, Follower};
 use crate::status::Statuses;
@@ -51,7 +51,6 @@ pub struct Issued {
     steps: Vec<Step>,
     arguments: Arguments,
     requests: Vec<Request>,
-    freed: Vec<Mapping>,
     result: Vec<u8>,
     took: Duration,
 }
@@ -145,7 +144,6 @@ impl Engine {
             self.code.connect_managed(kernel, device, &mut self.memory)?;
         }
         self.host_blocks(entry, Moment::Entry);
-        let mut freed = Vec::new();
         for step in steps.iter().filter(|_| entry.status() == Some(0)) {
             match step.action {
                 Action::Frees { address }
@@ -153,8 +151,10 @@ impl Engine {
                         && !self.follower.state.allocations.find(address).is_some_and(|found| found.in_graph) =>
                 {
                     self.host_bytes.forget(Some(address));
-                    freed.extend(self.memory.addresses.remove(address));
+                    self.memory.begin_free(call.seq, address);
                 }
+                Action::Allocates { address, .. } => self.host_bytes.forget(Some(address)),
+                Action::ResetsDevice => self.memory.reset(self.device(step)),
                 Action::Copies(transfer) => {
                     self.in_graphs
                         .extend([transfer.dst.span(), transfer.src.span()].into_iter().filter(|_| !step.runs()));
@@ -169,7 +169,6 @@ impl Engine {
             steps: Vec::new(),
             arguments,
             requests,
-            freed,
             result: Vec::new(),
             took: Duration::ZERO,
         })
@@ -238,9 +237,7 @@ impl Engine {
 
     /// Waits for every device that the program used. Returns the first status that is not success.
     pub fn drain(runtime: &'static Runtime, devices: &BTreeSet<u32>) -> u64 {
-        // SAFETY: the call has no arguments.
-        let wait = |&device| runtime.aside(device, move || unsafe { runtime.check("hipDeviceSynchronize", &[]) }).err();
-        devices.iter().find_map(wait).map_or(0, |refused| refused.status)
+        devices.iter().find_map(|&device| runtime.wait_for(device).err()).map_or(0, |refused| refused.status)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::runtime::{Runtime, place};
 use blocks::{Blocks, Misplaced};
 use fill::Filler;
 use hiptape_formats::api::MemoryKind;
+use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use space::{PAGE, round_out};
 use std::ops::Range;
@@ -33,6 +34,7 @@ pub struct Memory {
     blocks: Blocks,
     /// Host memory that has been opened at its recorded address.
     opened: Ranges,
+    being_freed: Vec<(Seq, Mapping)>,
     /// ROCm packs small allocations into blocks and keeps some idle ones, so that a stray access need not fault.
     /// Without this, each allocation has only its own pages, for as long as it lives.
     in_blocks: bool,
@@ -69,7 +71,18 @@ impl Memory {
             Blocks::new(runtime, if in_blocks { plan::BLOCK } else { PAGE }),
             Filler::new(runtime, fill),
         );
-        Self { addresses, filler, runtime, reporter, plan, space, blocks, opened: Ranges::default(), in_blocks }
+        Self {
+            addresses,
+            filler,
+            runtime,
+            reporter,
+            plan,
+            space,
+            blocks,
+            opened: Ranges::default(),
+            being_freed: Vec::new(),
+            in_blocks,
+        }
     }
 
     pub fn map_early_blocks(&mut self) {
@@ -85,6 +98,7 @@ impl Memory {
         // Whatever still lies there went away with its owner: a module, a graph, a pool.
         let stale: Vec<_> = self.addresses.overlapping(&recorded).map(|old| old.recorded.start).collect();
         stale.into_iter().for_each(|start| self.discard(start));
+        self.hasten_frees(&recorded);
         let placed = match kind {
             MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
                 return Request { kind, recorded, device, placed: None };
@@ -108,6 +122,35 @@ impl Memory {
             self.addresses.insert(self.host_mapping(kind, &recorded, placed.unwrap_or(self.addresses.guard), device));
         }
         Request { kind, recorded, device, placed }
+    }
+
+    /// The recorded runtime handed out memory that another thread was still freeing, so that call's wait was over.
+    fn hasten_frees(&mut self, wanted: &Range<u64>) {
+        let is_in_the_way = |(_, old): &mut (Seq, Mapping)| {
+            let is_large = |range: &Range<u64>| range.end - range.start >= plan::BLOCK;
+            let taken =
+                round_out(&old.recorded, if is_large(&old.recorded) || is_large(wanted) { plan::BLOCK } else { 1 });
+            old.kind != MemoryKind::Pool && taken.start < wanted.end && wanted.start < taken.end
+        };
+        for (_, old) in self.being_freed.extract_if(.., is_in_the_way).collect::<Vec<_>>() {
+            _ = self.runtime.wait_for(old.device);
+            self.release(old);
+        }
+    }
+
+    /// Before the call that frees. No later call can name the memory, but queued work may still use it.
+    pub fn begin_free(&mut self, call: Seq, address: u64) {
+        self.being_freed.extend(self.addresses.remove(address).map(|mapping| (call, mapping)));
+    }
+
+    /// After that call. `stream` is the one that it ran on.
+    pub fn end_free(&mut self, call: Seq, stream: Option<LiveStream>) {
+        for (_, freed) in self.being_freed.extract_if(.., |(by, _)| *by == call).collect::<Vec<_>>() {
+            if let (MemoryKind::Pool, Some(stream)) = (freed.kind, stream) {
+                self.filler.freed_in_order(freed.recorded.clone(), stream);
+            }
+            self.release(freed);
+        }
     }
 
     fn open(&mut self, range: &Range<u64>) -> Result<(), Misplaced> {
@@ -205,7 +248,7 @@ impl Memory {
     }
 
     /// Gives up the memory of a mapping that has been taken out of [`Self::addresses`], once its call has freed it.
-    pub fn release(&mut self, mapping: Mapping) {
+    fn release(&mut self, mapping: Mapping) {
         let Mapping { kind, recorded, device, .. } = mapping;
         match kind {
             _ if !mapping.is_placed => {}
@@ -231,8 +274,9 @@ impl Memory {
         }
     }
 
-    /// hipDeviceReset has destroyed the device's twins, and the replayer's own streams and events.
+    /// Before hipDeviceReset, after which HIP no longer knows our mappings, streams and events.
     pub fn reset(&mut self, device: u32) {
+        _ = self.runtime.wait_for(device);
         let is_gone = |mapping: &&Mapping| mapping.device == device && !mapping.kind.is_shared();
         let gone: Vec<_> =
             self.addresses.overlapping(&(0..u64::MAX)).filter(is_gone).map(|mapping| mapping.recorded.start).collect();

@@ -200,6 +200,8 @@ impl HostMemory {
         for step in steps {
             match step.action {
                 Action::Allocates { kind, address, size } if kind.is_shared() => {
+                    // What lay here may have gone without a call to free it, as in hipDeviceReset.
+                    self.watch.forget(address);
                     self.watch.note_shared(address..address + size)
                 }
                 Action::Aliases { alias, .. } if alias != 0 => {
