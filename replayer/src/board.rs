@@ -24,6 +24,8 @@ pub enum Event {
     Note(String),
     /// The replay is not faithful.
     Doubt(String),
+    /// A reason why finding no difference proves too little.
+    Unproven(String),
     /// A reason why a difference, if there is one, may be the replay's own doing.
     Caveat(String),
     /// Bytes differ that still hold what new memory was filled with.

@@ -205,7 +205,7 @@ impl HostBytes {
 
     /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
     fn changed(&mut self, block: &Block, new: &[u8], memory: &mut [u8], is_guess: bool, setting: &Setting) {
-        let (seq, reporter) = (setting.seq, self.reporter);
+        let (seq, reporter, tolerance) = (setting.seq, self.reporter, self.tolerance);
         let Some((start, watched)) = self.find(&block.range()) else {
             return match *memory == *new {
                 true => self.count(new.len() as u64),
@@ -217,16 +217,25 @@ impl HostBytes {
             };
         };
         let (mut checked, mut put_back) = (0, false);
-        for ((byte, expected), &new) in
-            memory.iter_mut().zip(&mut watched.expected[(block.address - start) as usize..]).zip(new)
-        {
-            match std::mem::replace(expected, new) {
-                old if old == new => {}
-                _ if *byte == new => checked += 1,
-                old if *byte == old => (*byte, put_back) = (new, true),
-                _ => _ = watched.unsettled_at.get_or_insert(seq),
+        let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
+        // Numbers are judged whole: a wrong one can share some bytes with the old one.
+        let unit = tolerance.map_or(8, |tolerance| tolerance.size());
+        for ((live, old), new) in memory.chunks_mut(unit).zip(expected.chunks(unit)).zip(new.chunks(unit)) {
+            let changed = (0..new.len()).filter(|&at| old[at] != new[at]);
+            if live != old && tolerance.is_some_and(|tolerance| tolerance.allows(new, live)) {
+                checked += changed.count() as u64;
+            } else if changed.clone().any(|at| live[at] != old[at] && live[at] != new[at]) {
+                watched.unsettled_at.get_or_insert(seq);
+            } else {
+                for at in changed {
+                    match live[at] == new[at] {
+                        true => checked += 1,
+                        false => (live[at], put_back) = (new[at], true),
+                    }
+                }
             }
         }
+        expected.copy_from_slice(new);
         if put_back && is_guess {
             watched.guessed_at.get_or_insert(seq);
             if setting.moment == Moment::Exit || !watched.is_busy {
@@ -279,6 +288,6 @@ impl HostBytes {
 
 fn report_missing(reporter: &Reporter, seq: Seq) {
     reporter.send_once("missing", || {
-        Event::Doubt(format!("host memory had changed by call {seq} and did not here: either the CPU wrote it while a kernel ran, or the kernel did nothing here"))
+        Event::Unproven(format!("host memory had changed by call {seq} and did not here: either the CPU wrote it while a kernel ran, or the kernel did nothing here"))
     });
 }

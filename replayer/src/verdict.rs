@@ -3,7 +3,7 @@
 use crate::board::{Event, MAX_WORKERS};
 use crate::explain::{excuse_fault, explain};
 use crate::options::Options;
-use crate::report::{Report, Verdict};
+use crate::report::{Difference, Report, Verdict};
 use crate::supervisor::{Outcome, supervise};
 use crate::worker::Job;
 use anyhow::Result;
@@ -155,11 +155,12 @@ struct Tally {
     calls: u64,
     checked_bytes: u64,
     doubts: Vec<String>,
+    unproven: Vec<String>,
     caveats: Vec<String>,
     fault_excuses: Vec<String>,
     notes: Vec<String>,
-    difference: Option<crate::Difference>,
-    unwritten: Option<crate::Difference>,
+    difference: Option<Difference>,
+    unwritten: Option<Difference>,
     failure: Option<String>,
 }
 
@@ -168,34 +169,23 @@ impl Tally {
         self.calls += outcome.calls;
         self.checked_bytes += outcome.checked_bytes;
         let add_new = |list: &mut Vec<String>, text| list.extend((!list.contains(&text)).then_some(text));
+        let keep_first = |first: &mut Option<Difference>, found: Difference| {
+            if first.as_ref().is_none_or(|first| found.seq < first.seq) {
+                *first = Some(explain(trace, process, found)?);
+            }
+            anyhow::Ok(())
+        };
         for event in outcome.events {
-            let (slot, difference) = match event {
-                Event::Differs(difference) => (&mut self.difference, difference),
-                Event::Faulted(seq) => {
-                    self.fault_excuses.extend(excuse_fault(trace, process, seq)?);
-                    continue;
-                }
-                Event::Unwritten(difference) => (&mut self.unwritten, difference),
-                Event::Note(text) => {
-                    add_new(&mut self.notes, text);
-                    continue;
-                }
-                Event::Doubt(text) => {
-                    add_new(&mut self.doubts, text);
-                    continue;
-                }
-                Event::Caveat(text) => {
-                    add_new(&mut self.caveats, text);
-                    continue;
-                }
-                Event::Reproduced(text) => {
-                    self.failure.get_or_insert(text);
-                    continue;
-                }
-                Event::Expects(_) | Event::AddressTaken | Event::Finished => continue,
-            };
-            if slot.as_ref().is_none_or(|first| difference.seq < first.seq) {
-                *slot = Some(explain(trace, process, difference)?);
+            match event {
+                Event::Differs(difference) => keep_first(&mut self.difference, difference)?,
+                Event::Unwritten(difference) => keep_first(&mut self.unwritten, difference)?,
+                Event::Faulted(seq) => self.fault_excuses.extend(excuse_fault(trace, process, seq)?),
+                Event::Note(text) => add_new(&mut self.notes, text),
+                Event::Doubt(text) => add_new(&mut self.doubts, text),
+                Event::Unproven(text) => add_new(&mut self.unproven, text),
+                Event::Caveat(text) => add_new(&mut self.caveats, text),
+                Event::Reproduced(text) => _ = self.failure.get_or_insert(text),
+                Event::Expects(_) | Event::AddressTaken | Event::Finished => {}
             }
         }
         Ok(())
@@ -206,6 +196,7 @@ impl Tally {
             calls,
             checked_bytes,
             doubts: mut causes,
+            unproven,
             caveats,
             fault_excuses,
             mut notes,
@@ -216,6 +207,7 @@ impl Tally {
         if difference.is_some() {
             causes.extend(caveats.into_iter().chain(fault_excuses))
         } else {
+            causes.extend(unproven);
             notes.extend(caveats)
         }
         let unwritten = unwritten.filter(|_| difference.is_none());

@@ -3,12 +3,15 @@
 // report: "buffer":"managed1"
 #include "common.h"
 
-__global__ void stamp(long long* out) { *out = wall_clock64(); }
+__global__ void stamp(long long* out) {
+    // Some of its bytes keep their old value in one run and not in the other.
+    out[threadIdx.x] = wall_clock64() * (threadIdx.x + 1) & 0x010101010101ff;
+}
 
 int main() {
     long long* managed;
-    CHECK(hipMallocManaged(&managed, sizeof *managed));
-    stamp<<<1, 1>>>(managed);
+    CHECK(hipMallocManaged(&managed, N * sizeof *managed));
+    stamp<<<1, N>>>(managed);
     CHECK(hipDeviceSynchronize());
     show("an unrelated buffer, which does match", upload(1));
 }

@@ -8,5 +8,8 @@ int main() {
     float *device = (float*)device_ints(), host[N];
     noisy<<<1, N>>>(device);
     CHECK(hipMemcpy(host, device, BYTES, hipMemcpyDeviceToHost));
-    printf("%.1f\n", host[1]);
+    float* pinned = (float*)pinned_ints(16 * N);
+    for (int i = 0; i < 16; i++) noisy<<<1, N>>>(pinned + i * N);
+    CHECK(hipDeviceSynchronize());
+    printf("%.1f %.1f\n", host[1], pinned[1]);
 }
