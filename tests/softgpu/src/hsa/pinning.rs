@@ -13,6 +13,8 @@ struct Pin {
     size: u64,
     /// The device addresses, where they are not the host's.
     moved: Option<Mapping>,
+    /// Those of other pins at this host address. Unlocking does not say which it means, so they last until the last.
+    inherited: Vec<Mapping>,
 }
 
 impl Pin {
@@ -41,7 +43,7 @@ extern "C" fn hsa_amd_memory_lock_to_pool(
     if host == 0 || size == 0 || host.saturating_add(size) >= 1 << 47 {
         return INVALID_ARGUMENT;
     }
-    let mut pin = Pin { host, size, moved: None };
+    let mut pin = Pin { host, size, moved: None, inherited: Vec::new() };
     let Range { start, end } = pin.pages();
     // SAFETY: this only faults pages in. As pinning does, it fails on those that are unmapped or inaccessible.
     if unsafe { libc::madvise(start as _, (end - start) as usize, libc::MADV_POPULATE_READ) } != 0 {
@@ -64,9 +66,13 @@ extern "C" fn hsa_amd_memory_unlock(address: u64) -> Status {
     let Some(index) = pins.iter().rposition(|pin| pin.host == address || pin.device_address() == address) else {
         return ERROR;
     };
-    let pin = pins.remove(index);
-    if let Some(moved) = pin.moved {
-        page_table::unmap(moved.address, moved.size);
+    let mut pin = pins.remove(index);
+    if let Some(moved) = pin.moved.take() {
+        pin.inherited.push(moved);
+        match pins.iter_mut().find(|other| other.host == pin.host) {
+            Some(other) => other.inherited.append(&mut pin.inherited),
+            None => pin.inherited.iter().for_each(|moved| page_table::unmap(moved.address, moved.size)),
+        }
     } else if HEAP.lock().unwrap().find(pin.host).is_none() {
         let mut others: Vec<_> = pins.iter().map(Pin::pages).collect();
         others.sort_by_key(|other| other.start);
