@@ -16,6 +16,10 @@ const LAST_CONSTANT_HANDLE: u64 = 2;
 const MAX_BUFFER: usize = 64 << 20;
 /// Some outputs have a size that depends on another argument, and the model gives only their least.
 const SLACK_WORDS: usize = 32;
+/// Nothing is mapped below this, so an option's value there is a number.
+const MAX_OPTION_NUMBER: u64 = 1 << 16;
+const OVERREAD_WORDS: usize = 512;
+const KERNEL_HANDLES: [&str; 2] = ["hipFunction_t", "hipKernel_t"];
 const LAUNCH_PARAMS: [u64; 3] = [1, 2, 3];
 
 /// From each recorded handle to the one that stands for it.
@@ -25,6 +29,14 @@ pub struct Handles(HashMap<(HandleTypeId, u64), u64>);
 impl Handles {
     pub fn bind(&mut self, ty: HandleTypeId, recorded: u64, live: u64) {
         self.0.insert((ty, recorded), live);
+        // Either is passed for the other, and one can get the address that the other had in an unloaded module.
+        if KERNEL_HANDLES.contains(&Model::builtin()[ty].as_str()) {
+            for name in KERNEL_HANDLES {
+                if let Some(&Type::Handle(either)) = Model::builtin().type_named(name) {
+                    self.0.insert((either, recorded), live);
+                }
+            }
+        }
     }
 
     pub fn get(&self, ty: HandleTypeId, recorded: u64) -> Option<u64> {
@@ -74,6 +86,9 @@ impl Builder<'_> {
             if let (Role::Destroyed, &Type::Handle(ty), true) = (value.role(), value.ty, self.succeeded) {
                 self.handles.0.remove(&(ty, value.word()));
             }
+        }
+        if function.traits.lends_arguments {
+            std::mem::forget(std::mem::take(&mut self.arguments.buffers));
         }
         Ok(Arguments { bytes, ..self.arguments })
     }
@@ -157,7 +172,13 @@ impl Builder<'_> {
             },
             (Role::OutputPath, _) => Ok(self.keep(if self.succeeded { b"/dev/null" } else { b"/" })),
             (Role::Destructor, _) => Ok(host_functions::do_nothing as *const () as u64),
-            (Role::Code, _) => match inputs.code(recorded) {
+            (Role::OptionValue, _) if recorded < MAX_OPTION_NUMBER => Ok(recorded),
+            (Role::OptionValue, _) => {
+                // It serves as a log of any size that gets through, and as a list of empty strings.
+                let empty = self.zeros();
+                Ok(self.keep_words((0..MAX_OPTION_NUMBER / 8).map(|_| empty)))
+            }
+            (Role::Code | Role::LinkInput { .. }, _) => match inputs.code(recorded) {
                 Some(code) => self.code.image(code, self.blobs),
                 None => {
                     self.or_if_failed((), "its code is in a form that could not be recorded").map(|()| self.zeros())
@@ -194,7 +215,7 @@ impl Builder<'_> {
     }
 
     fn symbol(&mut self, recorded: u64) -> Result<u64> {
-        let handle = ["hipFunction_t", "hipKernel_t"].iter().find_map(|ty| self.handles.named(ty, recorded));
+        let handle = self.handles.named("hipFunction_t", recorded);
         match (handle, self.call.inputs.symbol(recorded)) {
             (Some(live), _) => Ok(live),
             (None, Some(id)) => self.code.shadow(id, self.blobs),
@@ -213,7 +234,20 @@ impl Builder<'_> {
         recorded.resize(size.unwrap_or(recorded.len()), 0);
         let mut block = recorded.clone();
         pointer.pointees(&recorded).try_for_each(|element| self.bind(element, &mut block, direction))?;
-        Ok(self.keep(&block))
+        let Role::Points { element, .. } = pointer.role() else { bail!("it is not described") };
+        match element.role {
+            Role::Texture => {
+                let symbol = self.call.inputs.symbol(pointer.word());
+                let home = self.code.set_texture(pointer.word(), symbol, &block, self.blobs)?;
+                Ok(home.unwrap_or_else(|| self.keep(&block)))
+            }
+            // hipMemRangeGetAttributes looks past the end of its array of pointers, and fails if it finds null there.
+            Role::Points { count: Expr::SameIndex(_), .. } => {
+                block.extend(self.addresses.guard.to_le_bytes().repeat(OVERREAD_WORDS));
+                Ok(self.keep(&block))
+            }
+            _ => Ok(self.keep(&block)),
+        }
     }
 
     fn kernel_arguments(&mut self, value: Value) -> Result<u64> {

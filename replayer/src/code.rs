@@ -35,6 +35,8 @@ pub struct CodeStore {
     bundles: HashMap<CodeId, Bundle>,
     shadows: HashMap<SymbolId, u64>,
     managed_on: HashSet<(CodeId, u32)>,
+    /// The texture references of modules: the recorded address, then the module and the live address.
+    textures: HashMap<u64, (u64, u64)>,
 }
 
 /// HIP keeps what it is given at registration.
@@ -48,8 +50,8 @@ fn leak_text(text: &str) -> Result<u64> {
 
 impl CodeStore {
     pub fn new(runtime: &'static Runtime, trace: &'static Trace) -> Self {
-        let (images, files, modules, bundles, shadows, managed_on) = Default::default();
-        Self { runtime, trace, images, files, modules, bundles, shadows, managed_on }
+        let (images, files, modules, bundles, shadows, managed_on, textures) = Default::default();
+        Self { runtime, trace, images, files, modules, bundles, shadows, managed_on, textures }
     }
 
     fn bytes(&self, id: CodeId, blobs: &mut BlobReader) -> Result<Vec<u8>> {
@@ -81,7 +83,26 @@ impl CodeStore {
         self.modules.insert(module, id);
     }
 
+    pub fn found_texture(&mut self, module: u64, recorded: u64, live: u64) {
+        self.textures.insert(recorded, (module, live));
+    }
+
+    /// Puts a `textureReference` at the address by which HIP knows it, if it has one.
+    pub fn set_texture(
+        &mut self,
+        recorded: u64,
+        symbol: Option<SymbolId>,
+        reference: &[u8],
+        blobs: &mut BlobReader,
+    ) -> Result<Option<u64>> {
+        let registered = symbol.map(|id| self.shadow(id, blobs)).transpose()?;
+        let home = registered.or(self.textures.get(&recorded).map(|&(_, live)| live));
+        // SAFETY: a shadow has room for one, and HIP's own lives until its module is unloaded.
+        Ok(home.inspect(|&home| unsafe { (home as *mut u8).copy_from(reference.as_ptr(), reference.len()) }))
+    }
+
     pub fn unloaded(&mut self, module: u64) {
+        self.textures.retain(|_, (owner, _)| *owner != module);
         if let Some(id) = self.modules.remove(&module) {
             self.images.remove(&id);
             self.files.remove(&id);
@@ -139,6 +160,16 @@ impl CodeStore {
             self.bundles.insert(id, Bundle { handle, managed });
         }
         Ok(&self.bundles[&id])
+    }
+
+    /// Makes memory for the managed variables of a symbol's code.
+    pub fn place_managed(&self, symbol: SymbolId, memory: &mut Memory) -> Result<()> {
+        let facts = &self.trace.facts;
+        let code = facts.symbols.get(&symbol).and_then(|symbol| facts.codes.get(&symbol.code));
+        for variable in code.iter().flat_map(|code| &code.managed) {
+            memory.place_variable(variable.address..variable.address.saturating_add(variable.size))?;
+        }
+        Ok(())
     }
 
     /// Points the managed variables of a kernel's code at their recorded memory, before it first runs on a device.

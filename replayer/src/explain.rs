@@ -23,6 +23,10 @@ pub fn explain(trace: &Trace, process: ProcessId, mut difference: Difference) ->
 /// reach any host memory, and other APIs allocate device memory too.
 pub fn excuse_fault(trace: &Trace, process: ProcessId, fault: Seq) -> Result<Option<String>> {
     let mut excuse = None;
+    let is_variable = |pointer: u64| {
+        let mut managed = trace.facts.codes.values().flat_map(|code| &code.managed);
+        managed.any(|variable| pointer.wrapping_sub(variable.address) < variable.size)
+    };
     walk(trace, process, |follower, entry, _| {
         let (call, allocations) = (entry.call(), &follower.state.allocations);
         let symbol = call.inputs.any_symbol().and_then(|id| trace.facts.symbols.get(&id));
@@ -34,9 +38,9 @@ pub fn excuse_fault(trace: &Trace, process: ProcessId, fault: Seq) -> Result<Opt
             {
                 let mut pointers =
                     args.iter().filter(|arg| arg.is_pointer()).filter_map(|arg| bytes.get(arg.range())).map(word);
-                if let Some(pointer) =
-                    pointers.find(|&pointer| pointer != 0 && allocations.find(allocations.unalias(pointer)).is_none())
-                {
+                if let Some(pointer) = pointers.find(|&pointer| {
+                    pointer != 0 && allocations.find(allocations.unalias(pointer)).is_none() && !is_variable(pointer)
+                }) {
                     excuse = Some(format!(
                         "{} (call {}) was handed {pointer:#x}, which lies in no allocation that the trace holds",
                         demangle(name),

@@ -147,6 +147,17 @@ pub enum Action {
     NamesKernel {
         handle: u64,
     },
+    /// Fills an array, which has room for `capacity`, with the handles of a library's kernels.
+    ListsKernels {
+        module: u64,
+        address: u64,
+        capacity: u64,
+    },
+    /// Gives the address of a module's texture reference, which HIP owns.
+    NamesTexture {
+        module: u64,
+        address: u64,
+    },
 
     // Work for a stream, a capture or a graph node.
     Copies(Transfer),

@@ -79,6 +79,8 @@ verbs! {
     loads(module) => Action::LoadsModule { module },
     unloads(module) => Action::UnloadsModule { module },
     names_kernel(handle) => Action::NamesKernel { handle },
+    lists_kernels(module, address, capacity) => Action::ListsKernels { module, address, capacity },
+    names_texture(module, address) => Action::NamesTexture { module, address },
 
     copies(dst, src, len) => Action::Copies(Transfer::linear(dst, src, len)),
     copies(dst, dst_pitch, src, src_pitch, width, rows) => Action::Copies(Transfer {

@@ -32,6 +32,8 @@ pub enum Expr {
         signed: bool,
     },
     FoundSize,
+    /// `sizes[]`: for each pointer in an array, the word at the same index in another. Only a [`super::Value`] knows the index.
+    SameIndex(Box<Expr>),
     Product(Vec<Expr>),
     Sum(Vec<Expr>),
 }
@@ -44,6 +46,8 @@ impl Expr {
             Ok(Self::Sum(parts(" + ")?))
         } else if text.contains(" * ") {
             Ok(Self::Product(parts(" * ")?))
+        } else if let Some(array) = text.strip_suffix("[]") {
+            Ok(Self::SameIndex(Box::new(Self::parse(array, scope, model)?)))
         } else if text == "found_size" {
             Ok(Self::FoundSize)
         } else if let Some(number) = text.parse().ok().or_else(|| model.constants.get(text).copied()) {
@@ -82,6 +86,7 @@ impl Expr {
         match self {
             Self::Number(number) => Some(*number),
             Self::FoundSize => memory.found_size(),
+            Self::SameIndex(_) => None,
             Self::Sum(parts) => parts.iter().try_fold(0u64, |sum, part| sum.checked_add(part.eval(scope, memory)?)),
             Self::Product(parts) => {
                 parts.iter().try_fold(1u64, |product, part| product.checked_mul(part.eval(scope, memory)?))

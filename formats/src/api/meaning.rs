@@ -49,10 +49,16 @@ pub enum Role {
     Kernel,
     /// A device variable, by its host shadow's address.
     Variable,
+    /// A texture reference that HIP binds. It finds the device's copy by this one's address.
+    Texture,
+    /// The value of a linker option: a number, or a pointer to a log or to a list of strings.
+    OptionValue,
     /// The name of a kernel or a variable in a module.
     SymbolName { module: Expr },
     /// Points at a code object or a bundle.
     Code,
+    /// Points at `size` bytes of code in any form, for the linker.
+    LinkInput { size: Expr },
     /// The path of a code object or a bundle.
     CodeFile,
     /// Points at one pointer for each argument of a kernel.

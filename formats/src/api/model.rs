@@ -118,8 +118,8 @@ pub struct Traits {
     pub describes_machine: bool,
     /// It registers code or symbols. A replay registers each on its first use instead.
     pub registers: bool,
-    /// It changes nothing that later calls depend on, so a replay need not issue it.
-    pub inert: bool,
+    /// HIP goes on reading what its pointers lead to after it has returned.
+    pub lends_arguments: bool,
     /// Its stream is the one that the thread's last `hipConfigureCall` chose.
     pub as_configured: bool,
 }

@@ -56,7 +56,7 @@ fn note_function(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> 
             "reports_last_error" => noted.traits.reports_last_error = true,
             "describes_machine" => noted.traits.describes_machine = true,
             "registers" => noted.traits.registers = true,
-            "inert" => noted.traits.inert = true,
+            "lends_arguments" => noted.traits.lends_arguments = true,
             "as_configured" => noted.traits.as_configured = true,
             "no_replay" => noted.no_replay = Some(operands.into()),
             "on" => noted.stream = Some(Expr::parse(operands, &noted.params, model)?),
@@ -170,6 +170,7 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
             "symbol_name" => noted.role = Role::SymbolName { module: expr()? },
             "kernel_params" => noted.role = Role::KernelParams { kernel: expr()? },
             "kernel_extra" => noted.role = Role::KernelExtra { kernel: expr()? },
+            "link_input" => noted.role = Role::LinkInput { size: expr()? },
             "kernel_bytes" => noted.role = Role::KernelBytes { size: expr()? },
             "host_function" | "stream_callback" => {
                 let data = scope.iter().find(|field| field.name == operands).context("no such user data")?;
@@ -196,6 +197,8 @@ fn bare_role(word: &str) -> Result<Role> {
         "ignored" => Role::Ignored,
         "kernel" => Role::Kernel,
         "variable" => Role::Variable,
+        "texture" => Role::Texture,
+        "option_value" => Role::OptionValue,
         "code" => Role::Code,
         "code_file" => Role::CodeFile,
         _ => bail!("`{word}` means nothing"),

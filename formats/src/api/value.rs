@@ -1,6 +1,6 @@
 //! A typed view of raw argument bytes, which every consumer of the model walks.
 
-use super::{Field, Meaning, Memory, Model, Role, Type, Variation};
+use super::{Expr, Field, Meaning, Memory, Model, Role, Type, Variation};
 use crate::bytes::word;
 
 /// No API nests pointers this deep; a trace's own declarations could do so without end.
@@ -101,7 +101,13 @@ impl<'a> Value<'a> {
     /// The size of the elements that a [`Role::Points`] points at. Behind a `void*` they are bytes.
     pub fn pointee_size(&self, memory: &dyn Memory) -> Option<usize> {
         let (Role::Points { count, .. }, Type::Pointer { to, .. }) = (self.role(), self.ty) else { return None };
-        usize::try_from(count.eval(self.scope, memory)?).ok()?.checked_mul(self.model.size_of(to).max(1))
+        let count = match count {
+            Expr::SameIndex(array) => {
+                word(memory.read(array.eval(self.scope, memory)?.checked_add(self.offset as u64)?, 8)?)
+            }
+            _ => count.eval(self.scope, memory)?,
+        };
+        usize::try_from(count).ok()?.checked_mul(self.model.size_of(to).max(1))
     }
 
     /// The elements that a [`Role::Points`] points at, given the bytes that lie there.

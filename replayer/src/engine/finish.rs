@@ -9,7 +9,7 @@ use crate::outputs::{Checker, Mismatch, OwnMemory};
 use crate::report::Difference;
 use crate::status::Judgement;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Model, Variation};
+use hiptape_formats::api::{Action, Memory as _, Model, Variation};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Content;
 use std::sync::atomic::Ordering::Relaxed;
@@ -44,10 +44,14 @@ impl Engine {
 
     pub fn finish(&mut self, mut issued: Issued) {
         self.reporter.progress().seq.store(issued.entry.call().seq.0, Relaxed);
-        if !self.check_status(&issued) || issued.entry.status() != Some(0) {
+        if !self.check_status(&issued) {
             return;
         }
+        // A call that fails can say why, as hipMemcpyBatchAsync does with an index.
         self.check_outputs(&issued);
+        if issued.entry.status() != Some(0) {
+            return;
+        }
         if let Err(error) = self.follow_up(&mut issued) {
             // The replayer's own calls fail too once a kernel has faulted.
             let fault = error
@@ -152,6 +156,11 @@ impl Engine {
                         .iter()
                         .filter_map(|block| if let Content::Code(id) = block.content { Some(id) } else { None });
                     ids.for_each(|id| self.code.loaded(module, id));
+                }
+                Action::NamesTexture { module, address } => {
+                    let place = issued.function.word("texRef", &issued.arguments.bytes);
+                    let live = place.and_then(|place| OwnMemory.read(place, 8)).map(word).filter(|&live| live != 0);
+                    live.into_iter().for_each(|live| self.code.found_texture(module, address, live));
                 }
                 Action::UnloadsModule { module } => self.code.unloaded(module),
                 action if action.is_work() && step.runs() && self.needs_fences => {

@@ -89,7 +89,7 @@ impl Engine {
     pub fn start(&mut self, entry: Entry) -> Option<Issued> {
         let (call, progress) = (entry.call(), self.reporter.progress());
         progress.seq.store(call.seq.0, Relaxed);
-        if entry.function().is_some_and(|function| function.traits.registers || function.traits.inert) {
+        if entry.function().is_some_and(|function| function.traits.registers) {
             progress.calls.fetch_add(1, Relaxed);
             return None;
         }
@@ -123,6 +123,8 @@ impl Engine {
             && (requests.iter().any(Request::wants_twin)
                 || Model::builtin().arguments(function, call.args).any(names_twin));
         let overrun = if succeeded { Vec::new() } else { self.overrun(steps) };
+        // The call's arguments may point at them.
+        call.inputs.any_symbol().map_or(Ok(()), |symbol| self.code.place_managed(symbol, &mut self.memory))?;
         let builder = Builder {
             call,
             succeeded,

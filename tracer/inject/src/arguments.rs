@@ -77,23 +77,26 @@ impl<'a> Capture<'a> {
         let (address, live) = (Some(value.word()).filter(|&address| address != 0)?, self.live);
         match value.role() {
             Role::Text | Role::OutputPath => _ = self.text(address),
-            Role::Points { direction, .. } if direction.is_read() => {
+            Role::Points { direction, element, .. } if direction.is_read() => {
+                if matches!(element.role, Role::Texture) {
+                    self.registered_symbol(address);
+                }
                 let block = live.read(address, value.pointee_size(live).filter(|&size| size <= MAX_POINTEE)?)?;
                 self.push_pointee(value, block);
                 if self.has_references(value) {
                     value.pointees(block).for_each(|element| self.input(element));
                 }
             }
-            Role::Kernel | Role::Variable => {
-                let symbol = shared().symbols.find(address, live, self.outbox)?;
-                self.name_symbol(address, symbol);
-            }
+            Role::Kernel | Role::Variable => self.registered_symbol(address),
             Role::SymbolName { module } => {
                 let name = String::from_utf8_lossy(self.text(address)?);
                 let symbol = shared().symbols.find_in_module(module.eval(value.scope, live)?, &name, self.outbox)?;
                 self.name_symbol(address, symbol);
             }
             Role::Code => self.name_code(address, symbols::image_at(address, live)?),
+            Role::LinkInput { size } => {
+                self.name_code(address, live.read(address, size.eval(value.scope, live)? as usize)?)
+            }
             Role::CodeFile => {
                 let path = std::path::Path::new(OsStr::from_bytes(self.text(address)?));
                 // Reading a pipe would take the bytes away from HIP.
@@ -122,6 +125,11 @@ impl<'a> Capture<'a> {
 
     fn kernel(&mut self, kernel: &Expr, sibling: Value) -> Option<Arc<Symbol>> {
         shared().symbols.find(kernel.eval(sibling.scope, self.live)?, self.live, self.outbox)
+    }
+
+    fn registered_symbol(&mut self, address: u64) {
+        let symbol = shared().symbols.find(address, self.live, self.outbox);
+        symbol.into_iter().for_each(|symbol| self.name_symbol(address, symbol));
     }
 
     fn name_symbol(&mut self, address: u64, symbol: Arc<Symbol>) {

@@ -181,6 +181,7 @@ impl OpenCall {
         }
         if status == 0 {
             self.measure_imports(&mut steps, &mut thread.outbox);
+            self.name_listed_kernels(&steps, live, &mut thread.outbox);
         }
         let mut lock = shared();
         let Shared { state, symbols, host, .. } = &mut *lock;
@@ -204,6 +205,20 @@ impl OpenCall {
             }
         }
         lock
+    }
+
+    /// No argument says which kernel each of these handles is.
+    fn name_listed_kernels(&self, steps: &[Step], live: &Live, outbox: &mut Outbox) {
+        let [Step { action: Action::ListsKernels { module, address, capacity }, .. }] = *steps else { return };
+        let count = machine::kernel_count(self.hook.copy, module).min(capacity);
+        for handle in (0..count).filter_map(|index| live.word(address + 8 * index)) {
+            let Some(name) = machine::kernel_name(self.hook.copy, handle) else { continue };
+            let symbols = &mut shared().symbols;
+            if let Some(symbol) = symbols.find_in_module(module, &name, outbox) {
+                outbox.blocks.push(handle, Content::Symbol(symbol.id));
+                symbols.name_kernel(handle, symbol);
+            }
+        }
     }
 
     /// No argument gives the size of another process's memory.

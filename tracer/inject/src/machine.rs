@@ -91,3 +91,21 @@ pub fn size_at(copy: &LibraryCopy, address: u64) -> Option<u64> {
         unsafe { copy.probe("hipMemGetAddressRange", &[(&raw mut base) as u64, (&raw mut size) as u64, address]) };
     found.then(|| (base + size).saturating_sub(address))
 }
+
+/// How many kernels a library has, which HIP has just listed.
+pub fn kernel_count(copy: &LibraryCopy, library: u64) -> u64 {
+    let mut count = 0u32;
+    // SAFETY: the place takes the count.
+    unsafe { copy.probe("hipLibraryGetKernelCount", &[(&raw mut count) as u64, library]) };
+    count.into()
+}
+
+/// The name of one of those kernels.
+pub fn kernel_name(copy: &LibraryCopy, kernel: u64) -> Option<String> {
+    let mut name: *const c_char = std::ptr::null();
+    // SAFETY: the place takes a pointer, to a string that lives as long as the library.
+    unsafe {
+        (copy.probe("hipKernelGetName", &[(&raw mut name) as u64, kernel]) && !name.is_null())
+            .then(|| CStr::from_ptr(name).to_string_lossy().into())
+    }
+}

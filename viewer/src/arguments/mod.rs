@@ -94,7 +94,7 @@ impl Decoder<'_> {
             Role::SymbolName { .. } => self.symbol(address).or_else(|| self.text(address)),
             Role::Text | Role::OutputPath => self.text(address),
             Role::CodeFile => self.text(address).or_else(|| self.code(address)),
-            Role::Code => self.code(address),
+            Role::Code | Role::LinkInput { .. } => self.code(address),
             Role::KernelParams { kernel } | Role::KernelExtra { kernel } => kernel_args(kernel),
             Role::KernelBytes { .. } => inputs.kernel_args(address).map(|bytes| self.untyped(bytes)),
             Role::Address | Role::Allocation if value.bytes.len() == 8 => Some(self.pointer(address, written)),
