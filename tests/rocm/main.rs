@@ -8,5 +8,7 @@ mod harness;
 mod model;
 mod mutate;
 mod programs;
+mod real_clients;
 mod recording;
 mod replaying;
+mod whole_api;

@@ -10,6 +10,8 @@ use std::path::Path;
 pub enum Mutation {
     DropFirstLaunch,
     ChangeFirstUpload,
+    /// What a call that failed wrote through a pointer.
+    ChangeOutputOfFailure,
     DropExport,
     MoveToAnotherGpu,
     CallFromRccl,
@@ -56,10 +58,11 @@ pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
             (entry.function, entry.args) = (trace.model.function_named("hipInit").unwrap(), &[0; 8]);
         }
         leave_before(call.start_ns, &mut exits, &mut copy.writer);
-        let inputs = copy.blocks(call.inputs, succeeded);
+        let inputs = copy.blocks(call.inputs, succeeded, false);
         let seq = copy.writer.enter(&Entry { inputs: inputs.blocks(), ..entry })?;
         exits.extend(
-            call.exit.map(|exit| (exit.end_ns, (seq, exit.result.to_vec(), copy.blocks(exit.outputs, succeeded)))),
+            call.exit
+                .map(|exit| (exit.end_ns, (seq, exit.result.to_vec(), copy.blocks(exit.outputs, succeeded, true)))),
         );
         Ok(())
     };
@@ -96,13 +99,19 @@ impl Copy<'_> {
         }
     }
 
-    fn blocks(&mut self, blocks: Blocks, may_change: bool) -> BlocksBuf {
+    fn blocks(&mut self, blocks: Blocks, succeeded: bool, are_outputs: bool) -> BlocksBuf {
         let mut copied = BlocksBuf::new();
         for Block { address, mut content } in blocks.iter() {
-            let changes = may_change
+            let changes = succeeded
                 && matches!(content, Content::Upload(_))
                 && self.to_do.take_if(|to_do| *to_do == Mutation::ChangeFirstUpload).is_some();
-            let mut ids = Vec::new();
+            let (mut ids, mut changed) = (Vec::new(), Vec::new());
+            if let (Content::Pointee(bytes), false, true) = (content, succeeded, are_outputs)
+                && self.to_do.take_if(|to_do| *to_do == Mutation::ChangeOutputOfFailure).is_some()
+            {
+                changed.extend(bytes.iter().map(|byte| byte ^ 1));
+                content = Content::Pointee(&changed);
+            }
             if let Some(data) = content.data_mut() {
                 let bytes: Vec<_> =
                     self.blobs.read(*data).unwrap().iter().map(|byte| byte.wrapping_add(changes.into())).collect();

@@ -1,10 +1,13 @@
 //! Puts each program in tests/programs through one harness: run plain, run recorded, compare, replay, and check the dump.
 
 use crate::build::{NATIVE_TARGET, compile};
-use crate::harness::{Env, Ran, Recording, assert_contains, checkout, replay};
+use crate::harness::{Env, Ran, Recording, Report, assert_contains, checkout, replay};
 use crate::mutate::{Mutation, mutate};
+use serde_json::Value;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 macro_rules! programs {
     ($($name:ident)*) => {
@@ -20,6 +23,16 @@ macro_rules! programs {
 }
 
 programs! {
+    api_arrays
+    api_copies
+    api_devices
+    api_graph_nodes
+    api_graphs
+    api_libraries
+    api_memory
+    api_per_thread
+    api_streams
+    api_texture_references
     capture_undisturbed
     children
     churn
@@ -89,6 +102,9 @@ fn every_program_is_listed() {
     assert_eq!(found, NAMES);
 }
 
+/// By program, from the tests that have run, so that counting them need not record everything again.
+static MATCHED_CALLS: Mutex<BTreeMap<String, Vec<Value>>> = Mutex::new(BTreeMap::new());
+
 pub struct Program {
     path: String,
     source: String,
@@ -127,7 +143,32 @@ impl Program {
         let modules = self
             .all("module")
             .map(|flags| build("tests/programs/clients/kernel.hip", &format!("--cuda-device-only {flags}")));
-        [build(&self.path, self.get("flags", ""))].into_iter().chain(modules).collect()
+        let others = self
+            .all("module of")
+            .map(|name| build(&format!("tests/programs/clients/{name}.hip"), "--cuda-device-only"));
+        [build(&self.path, self.get("flags", ""))].into_iter().chain(modules).chain(others).collect()
+    }
+
+    fn must_match(&self) -> bool {
+        self.get("verdict", "match") == "match"
+    }
+
+    /// The calls of a recording that replayed as `match`. None for a program that must have another verdict.
+    pub fn matched_calls(&self) -> Vec<Value> {
+        let known = MATCHED_CALLS.lock().unwrap().get(&self.path).cloned();
+        match known {
+            Some(calls) => calls,
+            None if self.must_match() => {
+                let recording = self.record(&[]);
+                self.replay(&recording).is("match");
+                recording.calls()
+            }
+            None => Vec::new(),
+        }
+    }
+
+    fn replay(&self, recording: &Recording) -> Report {
+        recording.replay(&self.get("replay", "").split_whitespace().collect::<Vec<_>>(), &self.env())
     }
 
     /// Records a copy, which is gone afterwards: a replay must need nothing of the program.
@@ -159,14 +200,14 @@ impl Program {
         let everything = recording.decompressed();
         self.all("absent").for_each(|secret| assert!(!everything.contains(secret), "the trace holds {secret:?}"));
 
-        let (verdict, options) =
-            (self.get("verdict", "match"), self.get("replay", "").split_whitespace().collect::<Vec<_>>());
-        let report = recording.replay(&options, &env).is(verdict);
+        let report = self.replay(&recording).is(self.get("verdict", "match"));
         self.all("report").for_each(|part| assert_contains(&report.text, part));
         self.all("checked")
             .for_each(|bytes| assert_eq!(report.json["checked_bytes"].to_string(), bytes, "{}", report.text));
         self.all("not in report").for_each(|part| assert!(!report.text.contains(part), "{}", report.text));
-        if verdict == "match" {
+        if self.must_match() {
+            let calls = recording.calls();
+            MATCHED_CALLS.lock().unwrap().insert(self.path.clone(), calls);
             self.check_mutations(&recording);
             self.check_other_machines(&recording);
         }
