@@ -9,7 +9,7 @@ use hiptape_formats::api::{Direction, Expr, Function, Model, Role, Type, Value};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::HandleTypeId;
 use hiptape_formats::trace::{BlobReader, Call, Facts, SymbolKind};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// Stream handles up to this one are constants.
 const LAST_CONSTANT_HANDLE: u64 = 2;
@@ -24,7 +24,7 @@ const LAUNCH_PARAMS: [u64; 3] = [1, 2, 3];
 
 /// From each recorded handle to the one that stands for it.
 #[derive(Default)]
-pub struct Handles(HashMap<(HandleTypeId, u64), u64>);
+pub struct Handles(FxHashMap<(HandleTypeId, u64), u64>);
 
 impl Handles {
     pub fn bind(&mut self, ty: HandleTypeId, recorded: u64, live: u64) {

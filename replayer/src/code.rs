@@ -7,7 +7,8 @@ use hiptape_formats::code::runs_on;
 use hiptape_formats::ids::{CodeId, SymbolId};
 use hiptape_formats::trace::{BlobReader, CodeOrigin, Device, ManagedVariable, SymbolKind, Trace};
 use memmap2::MmapMut;
-use std::collections::{HashMap, HashSet};
+use rustc_hash::FxHashMap;
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
@@ -29,11 +30,11 @@ pub struct CodeStore {
     runtime: &'static Runtime,
     trace: &'static Trace,
     /// HIP may read an image at any time while it is loaded.
-    images: HashMap<CodeId, MmapMut>,
-    files: HashMap<CodeId, File>,
-    modules: HashMap<u64, CodeId>,
-    bundles: HashMap<CodeId, Bundle>,
-    shadows: HashMap<SymbolId, u64>,
+    images: FxHashMap<CodeId, MmapMut>,
+    files: FxHashMap<CodeId, File>,
+    modules: FxHashMap<u64, CodeId>,
+    bundles: FxHashMap<CodeId, Bundle>,
+    shadows: FxHashMap<SymbolId, u64>,
     managed_on: HashSet<(CodeId, u32)>,
     /// The texture references of modules: the recorded address, then the module and the live address.
     textures: HashMap<u64, (u64, u64)>,

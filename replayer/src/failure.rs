@@ -5,8 +5,8 @@ use hiptape_formats::api::{Action, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::state::{Step, Stream};
 use hiptape_formats::trace::{Content, Outcome, Trace};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 pub const OUT_OF_MEMORY: u64 = 2;
 pub const NOT_READY: u64 = 600;
@@ -78,7 +78,7 @@ impl Failure {
 pub struct FailureFinder {
     failure: Failure,
     /// The first work on each stream since its last successful wait.
-    unproven: HashMap<Stream, Seq>,
+    unproven: FxHashMap<Stream, Seq>,
     last_wait_end: Option<u64>,
     polling_since: Option<u64>,
 }

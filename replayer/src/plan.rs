@@ -7,13 +7,14 @@ use anyhow::Result;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};
 use hiptape_formats::trace::{Content, Trace};
-use std::collections::{BTreeSet, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub struct Plan {
     pub memory: MemoryPlan,
     pub failure: Failure,
-    pub last_calls: HashMap<ThreadId, Seq>,
+    pub last_calls: FxHashMap<ThreadId, Seq>,
     pub devices: BTreeSet<u32>,
     /// The code that was used with success on each device.
     pub code: BTreeSet<(CodeId, u32)>,

@@ -5,7 +5,8 @@ use hiptape_formats::api::{Action, Function, Library, Model, Role, Type};
 use hiptape_formats::ids::{FunctionId, ProcessId, ThreadId};
 use hiptape_formats::state::{State, Step};
 use hiptape_formats::trace::{Call, Chunk, Trace};
-use std::collections::{BTreeMap, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -16,9 +17,12 @@ pub struct Entry {
     index: usize,
     /// In our own model, since nothing in a trace is trusted. `None` if that has no such function.
     pub id: Option<FunctionId>,
+    status: Option<u64>,
 }
 
 impl Entry {
+    /// Inlined, it decodes only what its caller uses.
+    #[inline(always)]
     pub fn call(&self) -> Call<'_> {
         self.chunk.call(self.index)
     }
@@ -29,7 +33,7 @@ impl Entry {
 
     /// `None` if it never returned.
     pub fn status(&self) -> Option<u64> {
-        self.call().status(self.function()?)
+        self.status
     }
 
     pub fn is_host_function(&self) -> bool {
@@ -60,9 +64,9 @@ pub struct Schedule<'a> {
     next_chunk: usize,
     next_index: usize,
     /// For each thread, the depth of the replayed call that it is in. Calls inside that one are its own doing.
-    enclosing: HashMap<ThreadId, u16>,
+    enclosing: FxHashMap<ThreadId, u16>,
     /// Turns that are known, by time. The next call's start is always among them.
-    turns: BTreeMap<(u64, bool), Turn>,
+    turns: VecDeque<Turn>,
     horizon: u64,
 }
 
@@ -77,11 +81,11 @@ impl<'a> Schedule<'a> {
     }
 
     pub fn peek(&self) -> Option<&Turn> {
-        self.turns.values().next()
+        self.turns.front()
     }
 
     pub fn take(&mut self) -> Result<Option<Turn>> {
-        let turn = self.turns.pop_first().map(|(_, turn)| turn);
+        let turn = self.turns.pop_front();
         self.refill()?;
         Ok(turn)
     }
@@ -115,7 +119,8 @@ impl<'a> Schedule<'a> {
             return;
         }
         let Known { id, creates } = self.functions[call.function.index()];
-        let entry = Entry { chunk: self.chunk.clone(), index, id };
+        let status = id.and_then(|id| call.status(&Model::builtin()[id]));
+        let entry = Entry { chunk: self.chunk.clone(), index, id, status };
         let enclosing = self.enclosing.entry(call.thread).or_insert(u16::MAX);
         if !entry.is_host_function() {
             if call.depth > *enclosing {
@@ -127,8 +132,13 @@ impl<'a> Schedule<'a> {
         }
         let end = call.exit.map(|exit| exit.end_ns);
         let start = end.filter(|_| creates).unwrap_or(call.start_ns);
-        self.turns.extend(end.map(|time| ((time, true), Turn { entry: entry.clone(), is_start: false, time })));
-        self.turns.insert((start, false), Turn { entry, is_start: true, time: start });
+        let finish = end.map(|time| Turn { entry: entry.clone(), is_start: false, time });
+        self.insert(Turn { entry, is_start: true, time: start });
+        finish.into_iter().for_each(|turn| self.insert(turn));
+    }
+
+    fn insert(&mut self, turn: Turn) {
+        self.turns.insert(self.turns.partition_point(|other| other.time <= turn.time), turn);
     }
 }
 

@@ -36,7 +36,7 @@ impl Statuses {
     ) -> Judgement {
         // A fault shows at whichever call comes after it, so here it may be still to come.
         let replayed = if recorded.is_some_and(is_gpu_fault) && !is_gpu_fault(replayed) { drain() } else { replayed };
-        let call = format!("call {seq} ({})", function.name);
+        let call = format_args!("call {seq} ({})", function.name);
         let traits = function.traits;
         let differs = |recorded| {
             let (recorded, replayed) = (Option::map_or(recorded, "no return".into(), name), name(replayed));

@@ -7,7 +7,8 @@ use crate::schedule::{Entry, Schedule, Turn};
 use anyhow::Result;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{Seq, ThreadId};
-use std::collections::{HashMap, HashSet};
+use rustc_hash::FxHashMap;
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::Thread;
@@ -21,8 +22,8 @@ const HOST_FUNCTIONS: ThreadId = ThreadId(u32::MAX);
 pub struct Table {
     pub engine: Engine,
     schedule: Schedule<'static>,
-    last_calls: HashMap<ThreadId, Seq>,
-    threads: HashMap<ThreadId, Thread>,
+    last_calls: FxHashMap<ThreadId, Seq>,
+    threads: FxHashMap<ThreadId, Thread>,
     /// The last call that was issued, while it runs and until its head start is over.
     running: Option<(Seq, Instant)>,
     /// Runs of host functions that were replayed ahead of their turns.
@@ -43,7 +44,12 @@ fn owner(turn: &Turn) -> ThreadId {
 }
 
 /// Returns when every turn has been taken. Calls that never returned may still be running then.
-pub fn run(engine: Engine, schedule: Schedule<'static>, last_calls: HashMap<ThreadId, Seq>, workers: usize) -> Shared {
+pub fn run(
+    engine: Engine,
+    schedule: Schedule<'static>,
+    last_calls: FxHashMap<ThreadId, Seq>,
+    workers: usize,
+) -> Shared {
     let (threads, hurried) = Default::default();
     let table =
         Table { engine, schedule, last_calls, threads, running: None, hurried, workers, main: std::thread::current() };

@@ -186,6 +186,7 @@ pub struct Model {
 
 impl Model {
     /// The model that this release records and replays with.
+    #[inline]
     pub fn builtin() -> &'static Self {
         static MODEL: LazyLock<Model> =
             LazyLock::new(|| Model::new(&Declarations::builtin()).expect("the built-in declarations link"));

@@ -139,7 +139,7 @@ impl<'a> Block<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(cursor: &mut Cursor<'a>) -> Option<Self> {
         let (kind, address) = (cursor.int(1)?, cursor.int(8)?);
         let content = match kind {

@@ -48,21 +48,25 @@ impl<'a> Call<'a> {
         self.exit.map(|exit| exit.end_ns - self.start_ns)
     }
 
+    #[inline]
     pub fn outputs(&self) -> Blocks<'a> {
         self.exit.map(|exit| exit.outputs).unwrap_or_default()
     }
 
     /// `None` if the call never returned.
+    #[inline]
     pub fn result(&self, function: &Function) -> Option<&'a [u8]> {
         self.exit.map(|exit| exit.result).filter(|result| result.len() == function.result.size)
     }
 
     /// 0 for success; `None` if the call never returned.
+    #[inline]
     pub fn status(&self, function: &Function) -> Option<u64> {
         self.result(function).map(|result| function.status(result))
     }
 
     /// Argument memory as the call left it.
+    #[inline]
     pub fn memory(&self) -> CallMemory<'a> {
         CallMemory { inputs: self.inputs, outputs: self.outputs() }
     }

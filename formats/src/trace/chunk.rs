@@ -101,7 +101,7 @@ impl Chunk {
     }
 
     /// Panics unless `index` is below [`Self::len`].
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, index: usize) -> Call<'_> {
         let row = &self.rows[index];
         let (args, inputs) = self.split(row.entry).unwrap_or_default();
@@ -121,7 +121,7 @@ impl Chunk {
         (0..self.len()).map(|index| self.call(index))
     }
 
-    #[inline]
+    #[inline(always)]
     fn split(&self, payload: Payload) -> Option<(&[u8], Blocks<'_>)> {
         let mut cursor = Cursor(&self.payloads[payload.range()]);
         Some((cursor.counted()?, Blocks(cursor.0)))
