@@ -37,7 +37,7 @@ pub struct CodeStore {
     shadows: FxHashMap<SymbolId, u64>,
     managed_on: HashSet<(CodeId, u32)>,
     /// The texture references of modules: the recorded address, then the module and the live address.
-    textures: HashMap<u64, (u64, u64)>,
+    textures: FxHashMap<u64, (u64, u64)>,
 }
 
 /// HIP keeps what it is given at registration.
