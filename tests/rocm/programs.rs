@@ -60,6 +60,7 @@ programs! {
     killed_in_a_wait
     launch
     launch_forms
+    managed_in_a_module
     managed_variable
     miopen
     modules

@@ -129,6 +129,12 @@ impl Symbols {
     pub fn find_in_module(&mut self, module: u64, name: &str, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
         let Module { code, by_name } = self.modules.get_mut(&module)?;
         let symbol = by_name.entry(name.into()).or_insert_with(|| {
+            // The compiler keeps a managed variable's first value under this name.
+            if code.contents.variable_sizes.contains_key(&format!("{name}.managed")) {
+                outbox.gap(format!(
+                    "the CPU's reads and writes of a module's `__managed__` variable {name} are not recorded"
+                ));
+            }
             let variable = code.contents.variable_sizes.get(name).map(|&size| SymbolKind::Variable { size });
             announce(code, name, variable.unwrap_or_else(|| code.kernel(name)), outbox)
         });
