@@ -30,7 +30,7 @@ enum Piece {
     Code(u32),
     Settled,
     Inline(Vec<u8>),
-    Omitted(u64),
+    Watched(u64),
     /// A byte, repeated.
     Stored(u8, usize),
 }
@@ -76,7 +76,7 @@ fn pieces() -> impl Strategy<Value = Pieces> {
         2 => any::<u32>().prop_map(Piece::Code),
         2 => Just(Piece::Settled),
         4 => bytes().prop_map(Piece::Inline),
-        2 => (0..1u64 << 60).prop_map(Piece::Omitted),
+        2 => (0..1u64 << 60).prop_map(Piece::Watched),
         1 => (0..3u8, prop_oneof![1..99usize, BLOB_SIZE - 1..BLOB_SIZE + 2]).prop_map(|(byte, len)| Piece::Stored(byte, len)),
     ];
     vec((0..1u64 << 62, piece), 0..3)
@@ -109,7 +109,7 @@ fn encode(pieces: &Pieces, writer: &mut Writer<&mut Vec<u8>>) -> BlocksBuf {
             Piece::Code(id) => Content::Code(CodeId(*id)),
             Piece::Settled => Content::Settled,
             Piece::Inline(bytes) => Content::Changed(Data::inline(bytes)),
-            Piece::Omitted(len) => Content::ReadBack(Data { len: *len, storage: Storage::Omitted }),
+            Piece::Watched(len) => Content::Watched(*len),
             Piece::Stored(byte, len) => {
                 ids.extend(
                     vec![*byte; *len].chunks(BLOB_SIZE).flat_map(|blob| writer.blob(blob).unwrap().0.to_le_bytes()),
@@ -131,7 +131,7 @@ fn decode(blocks: Blocks, blobs: &mut BlobReader) -> anyhow::Result<Pieces> {
             Content::Code(id) => Piece::Code(id.0),
             Content::Settled => Piece::Settled,
             Content::Changed(data) => Piece::Inline(blobs.read(data)?),
-            Content::ReadBack(data) => Piece::Omitted(data.len),
+            Content::Watched(len) => Piece::Watched(len),
             Content::Upload(data) => {
                 let bytes = blobs.read(data)?;
                 assert!(bytes == vec![bytes[0]; bytes.len()]);

@@ -71,11 +71,6 @@ impl Allocations {
         if self.alive.get(start).is_some_and(|found| offset < found.size) { start + offset } else { address }
     }
 
-    /// The GPU's start for a host allocation, where that is another address.
-    pub fn alias_of(&self, allocation: &Allocation) -> Option<u64> {
-        self.aliases.iter().find(|(_, start)| **start == allocation.address).map(|(alias, _)| *alias)
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Allocation> {
         self.alive.values()
     }

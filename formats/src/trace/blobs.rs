@@ -3,7 +3,7 @@
 use super::frame::Frame;
 use super::{Code, Data, Storage};
 use crate::ids::BlobId;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use serde_bytes::ByteBuf;
 use std::collections::VecDeque;
@@ -88,7 +88,6 @@ impl<'a> BlobReader<'a> {
     /// Hands over the contents piece by piece, each with its offset.
     pub fn for_each_piece(&mut self, data: Data, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
         match data.storage {
-            Storage::Omitted => bail!("the trace holds no buffer contents: it was recorded with --light"),
             Storage::Inline(bytes) => visit(0, bytes),
             Storage::Blobs(_) => self.for_each_blob(data.len, data.blobs(), visit)?,
         }

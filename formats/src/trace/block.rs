@@ -52,8 +52,6 @@ pub struct Data<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Storage<'a> {
-    /// A `--light` trace has none.
-    Omitted,
     Inline(&'a [u8]),
     /// Eight bytes of id for each [`BLOB_SIZE`] of the contents.
     Blobs(&'a [u8]),
@@ -71,7 +69,6 @@ impl<'a> Data<'a> {
 
     fn encode(&self, out: &mut impl Put) {
         let (tag, bytes) = match self.storage {
-            Storage::Omitted => (0, [].as_slice()),
             Storage::Inline(bytes) => (1, bytes),
             Storage::Blobs(ids) => (2, ids),
         };
@@ -83,7 +80,6 @@ impl<'a> Data<'a> {
     fn decode(cursor: &mut Cursor<'a>, address: u64) -> Option<Self> {
         let len: u64 = cursor.varint().filter(|len| address.checked_add(*len).is_some())?;
         let storage = match cursor.int(1)? {
-            0 => Storage::Omitted,
             1 => Storage::Inline(cursor.take(len as usize)?),
             2 => Storage::Blobs(cursor.take((len as usize).div_ceil(BLOB_SIZE) * 8)?),
             _ => return None,

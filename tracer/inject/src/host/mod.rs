@@ -183,7 +183,7 @@ impl HostMemory {
             if call.is_synchronous {
                 call.lanes.iter().for_each(|(_, after)| call.proves.get_or_insert_default().join(after));
             }
-            self.link(&call, steps, now);
+            self.follow(&call, state, steps, now);
             if let Some(frontier) = call.proves {
                 arrived.extend(self.outstanding.finish(&frontier, |_| false));
                 self.read_back(arrived, live, outbox);
@@ -195,7 +195,8 @@ impl HostMemory {
         }
     }
 
-    fn link(&mut self, call: &InFlight, steps: &[Step], now: Tick) {
+    /// Takes in the order that a call has made, and the memory that it has shared.
+    fn follow(&mut self, call: &InFlight, state: &State, steps: &[Step], now: Tick) {
         call.lanes.iter().for_each(|(lane, after)| self.order.follow(*lane, after));
         for step in steps {
             match step.action {
@@ -204,8 +205,13 @@ impl HostMemory {
                     self.watch.forget(address);
                     self.watch.note_shared(address..address + size)
                 }
-                Action::Aliases { alias, .. } if alias != 0 => {
-                    self.watch.note_shared(alias.saturating_sub(MAX_ALIAS_REACH)..alias + MAX_ALIAS_REACH)
+                Action::Aliases { alias: alias @ 1.., address } => {
+                    if let Some(range) = shared_range(address, &state.allocations) {
+                        self.watch.note_shared(
+                            alias.saturating_sub(address.saturating_sub(range.start))
+                                ..alias + range.end.saturating_sub(address),
+                        );
+                    }
                 }
                 Action::RecordsEvent { event } if step.runs() => {
                     let (lane, mut frontier) = call
@@ -283,9 +289,6 @@ impl HostMemory {
         self.outstanding.writers().for_each(|given| self.watch.unsettle(given));
     }
 }
-
-/// The bounds need only be wide enough, and an alias can be of any address in its allocation.
-const MAX_ALIAS_REACH: u64 = 1 << 38;
 
 /// A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call
 /// is left to hold those bytes.
