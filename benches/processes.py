@@ -1,0 +1,153 @@
+"""Runs programs, plain or recorded, and measures them."""
+
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Setting:
+    hiptape: Path
+    folder: Path
+    scale: int
+
+    def compile(self, name: str, *flags: str) -> str:
+        program = self.folder / name
+        if not program.exists():
+            source = Path(__file__).parent / "programs" / f"{name}.hip"
+            subprocess.run(["hipcc", "-std=c++20", "-O2", source, "-o", program, *flags], check=True)
+        return str(program)
+
+    def new_trace(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder)) / "run.hiptape"
+
+    def recorded(self, trace: Path, flags: Sequence[str], command: Sequence[str]) -> list[str]:
+        return [str(self.hiptape), "record", "--force", "-o", str(trace), *flags, "--", *command]
+
+
+@dataclass(frozen=True)
+class Usage:
+    wall_s: float
+    cpu_s: float
+    """With its children's."""
+    own_cpu_s: float
+    peak_mb: float
+    stderr: str
+
+    @property
+    def calls(self) -> int:
+        found = re.search(r"wrote (\d+) calls", self.stderr)
+        if not found:
+            raise RuntimeError(f"nothing was recorded: {self.stderr}")
+        return int(found[1])
+
+
+class Process:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str], stdout: int, logs: bool = False) -> None:
+        self.command = command
+        self.stderr = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed by finish
+        self.started = time.monotonic()
+        self.child = subprocess.Popen(
+            command,
+            env={**os.environ, **variables},
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.DEVNULL if logs else self.stderr,
+            text=True,
+        )
+
+    def tell(self, line: str | None) -> None:
+        """None ends its input."""
+        assert self.child.stdin
+        if line is None:
+            self.child.stdin.close()
+        else:
+            print(line, file=self.child.stdin, flush=True)
+
+    def read_pair(self) -> tuple[float, float]:
+        assert self.child.stdout
+        line = self.child.stdout.readline()
+        if not line:
+            raise RuntimeError(f"{self.command} stopped early: {self.finish().stderr}")
+        first, second = map(float, line.split())
+        return first, second
+
+    def finish(self, statuses: Sequence[int] = (0,)) -> Usage:
+        self.tell(None)
+        os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOWAIT)
+        wall_s = time.monotonic() - self.started
+        # Linux's id for the CPU clock of another process, which lasts until that is reaped.
+        own_cpu_s = time.clock_gettime(~self.child.pid << 3 | 2)
+        _, status, used = os.wait4(self.child.pid, 0)
+        self.child.returncode = os.waitstatus_to_exitcode(status)
+        with self.stderr:
+            self.stderr.seek(0)
+            stderr = self.stderr.read()
+        if self.child.returncode not in statuses:
+            raise RuntimeError(f"{self.command} gave {self.child.returncode}: {stderr}")
+        return Usage(wall_s, used.ru_utime + used.ru_stime, own_cpu_s, used.ru_maxrss / 1024, stderr)
+
+
+def run(
+    command: Sequence[str], line: str = "", variables: Mapping[str, str] | None = None, statuses: Sequence[int] = (0,)
+) -> Usage:
+    process = Process(command, variables or {}, subprocess.DEVNULL)
+    if line:
+        process.tell(line)
+    return process.finish(statuses)
+
+
+@dataclass
+class Variant:
+    """One way to run the workload, and then what it cost."""
+
+    arguments: Sequence[str]
+    record_flags: Sequence[str] | None = None
+    logs: bool = False
+    cpu_ns: list[float] = field(default_factory=list)
+    wall_ns: list[float] = field(default_factory=list)
+    rounds: int = 0
+    collector_s: float = 0
+    calls: int = 0
+    trace_bytes: int = 0
+    program_mb: float = 0
+    collector_mb: float = 0
+
+
+def take_turns(setting: Setting, variants: Sequence[Variant], turns: int, rounds: int) -> None:
+    """All variants run side by side and take short turns, so that a busy machine slows them alike."""
+    running = []
+    for variant in variants:
+        command, trace = [setting.compile("workload"), *variant.arguments], setting.new_trace()
+        if variant.record_flags is not None:
+            command = setting.recorded(trace, variant.record_flags, command)
+        variables = {"AMD_LOG_LEVEL": "3"} if variant.logs else {}
+        running.append((variant, Process(command, variables, subprocess.PIPE, variant.logs), trace))
+    # The first turn warms up.
+    for turn in range(turns + 1):
+        for variant, process, _ in running[turn % len(running) :] + running[: turn % len(running)]:
+            count = rounds // 50 if variant.logs else rounds
+            process.tell(str(count))
+            cpu_ns, wall_ns = process.read_pair()
+            variant.rounds += count
+            if turn > 0:
+                variant.cpu_ns.append(cpu_ns)
+                variant.wall_ns.append(wall_ns)
+    for variant, process, trace in running:
+        process.tell(None)
+        variant.program_mb, variant.collector_mb = (kib / 1024 for kib in process.read_pair())
+        usage = process.finish()
+        if variant.record_flags is not None:
+            variant.collector_s, variant.calls, variant.trace_bytes = usage.own_cpu_s, usage.calls, trace.stat().st_size
+            trace.unlink()
+
+
+def paired(combine: Callable[..., float], *series: Sequence[float]) -> float:
+    """The median, over the turns, of a figure that compares variants."""
+    return statistics.median(combine(*values) for values in zip(*series, strict=True))

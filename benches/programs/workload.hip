@@ -1,0 +1,157 @@
+// The loops that the benchmark times: workload KIND [OPTION...]. For each count on stdin it runs that many rounds of
+// its loop and prints their cost, so that several copies can take turns. At the end it prints its and its parent's memory.
+#include <hip/hip_runtime.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+#include <algorithm>
+#include <atomic>
+#include <barrier>
+#include <cstdio>
+#include <fstream>
+#include <random>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+extern "C" void hipRegisterTracerCallback(int (*)(int domain, uint32_t op, void* data));
+
+std::set<std::string> options;
+
+void check(hipError_t status) {
+    if (status == hipSuccess) return;
+    fprintf(stderr, "workload: %s\n", hipGetErrorName(status));
+    exit(1);
+}
+
+struct Loop {
+    virtual ~Loop() = default;
+    virtual void prepare() {}
+    virtual void run(long count) = 0;
+};
+
+struct GetDevice : Loop {
+    void run(long count) override {
+        int device;
+        while (count--) check(hipGetDevice(&device));
+    }
+};
+
+// The least that any recorder does: two clock reads, and a record of 64 bytes in a ring.
+struct Floor : Loop {
+    struct alignas(64) Record { uint64_t begin, end, words[6]; } ring[1 << 15];
+    std::atomic<long> head;
+
+    void run(long count) override {
+        int device;
+        while (count--) {
+            uint64_t begin = __rdtsc();
+            check(hipGetDevice(&device));
+            ring[count % std::size(ring)] = {begin, __rdtsc(), {uint64_t(device)}};
+            head.store(count, std::memory_order_release);
+        }
+    }
+};
+
+__global__ void scale(float* to, const float* from, float factor, int count) {
+    if (int(threadIdx.x) < count) to[threadIdx.x] = from[threadIdx.x] * factor;
+}
+
+// Both pointers vary at random, and the count differs in every launch.
+struct Launch : Loop {
+    float* buffer;
+    hipStream_t stream;
+    std::minstd_rand random;
+    int launches = 0;
+
+    Launch() {
+        check(hipMalloc(&buffer, 1 << 20));
+        check(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
+        check(hipMemcpy(buffer, std::vector<float>(64, 1).data(), 256, hipMemcpyHostToDevice));
+    }
+
+    void run(long count) override {
+        while (count--) {
+            auto choice = random();
+            scale<<<1, 64, 0, stream>>>(buffer + 1024 * (1 + choice % 64), buffer + 1024 * (choice / 64 % 64), 0.5f, ++launches);
+            if (count % 2000 == 0) check(hipStreamSynchronize(stream));
+        }
+    }
+
+    // Gives a replay something to compare.
+    ~Launch() override {
+        float result;
+        check(hipMemcpy(&result, buffer, sizeof result, hipMemcpyDeviceToHost));
+    }
+};
+
+struct Upload : Loop {
+    void* buffer;
+    std::vector<uint64_t> words = std::vector<uint64_t>(8 << 20);
+    std::mt19937_64 random;
+
+    Upload() {
+        check(hipMalloc(&buffer, 8 * words.size()));
+        std::ranges::generate(words, std::ref(random));
+    }
+
+    void prepare() override {
+        uint64_t mask = options.contains("distinct") ? random() : 0;
+        for (auto& word : words) word ^= mask;
+    }
+
+    void run(long count) override {
+        while (count--) check(hipMemcpy(buffer, words.data(), 8 * words.size(), hipMemcpyHostToDevice));
+    }
+};
+
+std::unique_ptr<Loop> make_loop(const std::string& kind) {
+    if (kind == "launch") return std::make_unique<Launch>();
+    if (kind == "upload") return std::make_unique<Upload>();
+    if (kind == "floor") return std::make_unique<Floor>();
+    return std::make_unique<GetDevice>();
+}
+
+double read_clock(clockid_t clock) {
+    timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+long peak_kib(pid_t pid) {
+    std::ifstream status("/proc/" + std::to_string(pid) + "/status");
+    std::string word;
+    while (status >> word && word != "VmHWM:") {}
+    long kib = 0;
+    status >> kib;
+    return kib;
+}
+
+int main(int argc, char** argv) {
+    options = {argv + 2, argv + argc};
+    // Asks HIP for device times and drops them, which shows what HIP itself spends on them.
+    if (options.contains("timed"))
+        hipRegisterTracerCallback([](int domain, uint32_t op, void*) { return domain == 2 && op < 2 ? 0 : -1; });
+    void* unrelated;
+    if (options.contains("pinned")) check(hipHostMalloc(&unrelated, 1 << 30));
+
+    long count = 0;
+    std::barrier together(options.contains("two-threads") ? 2 : 1);
+    std::jthread second([&] {
+        if (!options.contains("two-threads")) return;
+        for (auto loop = make_loop(argv[1]); together.arrive_and_wait(), count; together.arrive_and_wait()) loop->run(count);
+    });
+    for (auto loop = make_loop(argv[1]); scanf("%ld", &count) == 1; together.arrive_and_wait()) {
+        loop->prepare();
+        long rounds = count;
+        together.arrive_and_wait();
+        double cpu = read_clock(CLOCK_THREAD_CPUTIME_ID), wall = read_clock(CLOCK_MONOTONIC);
+        loop->run(rounds);
+        printf("%f %f\n", (read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu) / rounds, (read_clock(CLOCK_MONOTONIC) - wall) / rounds);
+        fflush(stdout);
+    }
+    count = 0;
+    together.arrive_and_wait();
+    printf("%ld %ld\n", peak_kib(getpid()), peak_kib(getppid()));
+}
