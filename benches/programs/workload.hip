@@ -58,8 +58,7 @@ __global__ void scale(float* to, const float* from, float factor, int count) {
     if (int(threadIdx.x) < count) to[threadIdx.x] = from[threadIdx.x] * factor;
 }
 
-// Both pointers vary at random, and the count differs in every launch. A larger count, with the factor before it,
-// can spell an address in the pinned memory, which is then watched.
+// Both pointers vary at random, and the count differs in every launch.
 struct Launch : Loop {
     float* buffer;
     hipStream_t stream;
@@ -75,7 +74,7 @@ struct Launch : Loop {
     void run(long count) override {
         while (count--) {
             auto choice = random();
-            scale<<<1, 64, 0, stream>>>(buffer + 1024 * (1 + choice % 64), buffer + 1024 * (choice / 64 % 64), 0.5f, ++launches % 16384);
+            scale<<<1, 64, 0, stream>>>(buffer + 1024 * (1 + choice % 64), buffer + 1024 * (choice / 64 % 64), 0.5f, ++launches);
             if (count % 2000 == 0) check(hipStreamSynchronize(stream));
         }
     }

@@ -1,5 +1,6 @@
 // HIP reads its variables when it starts, which can be long after the process did.
 // info: GPU_MAX_HW_QUEUES=3
+// report: GPU_MAX_HW_QUEUES was \"3\", and is unset
 // absent: hunter2
 // absent: set too late
 #include "common.h"

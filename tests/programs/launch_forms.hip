@@ -1,13 +1,14 @@
-// Every way to launch a kernel, and arguments of nearly the largest size.
+// Every way to launch a kernel, and arguments whose size does not fit in 16 bits.
 #include <hip/hip_ext.h>
 
 #include "common.h"
 
 struct Large {
-    int values[1000];
+    static constexpr int COUNT = 17000;
+    int values[COUNT];
 };
 
-__global__ void add_large(int* data, Large large) { data[threadIdx.x] += large.values[999 - threadIdx.x]; }
+__global__ void add_large(int* data, Large large) { data[threadIdx.x] += large.values[Large::COUNT - 1] * threadIdx.x; }
 
 int main() {
     int *data = upload(1), salt = 0;
@@ -40,7 +41,8 @@ int main() {
     CHECK(hipDrvLaunchKernelEx(&driver_config, function, args, nullptr));
 #endif
     Large large;
-    fill(large.values, 2, 1000);
+    fill(large.values, 2, Large::COUNT);
     add_large<<<1, N>>>(data, large);
+    CHECK(hipGetLastError());
     show("data", data);
 }

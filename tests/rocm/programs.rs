@@ -66,6 +66,7 @@ programs! {
     modules
     never_waited
     nothing_read_back
+    numbers_side_by_side
     peers
     pitched_copies
     pointers_in_memory

@@ -109,8 +109,8 @@ impl OpenCall {
         {
             self.hook.convention.write_args(&substituted, registers, stack);
         }
-        let managed = self.found.symbol.as_ref().map_or(&[][..], |symbol| &symbol.code.managed);
-        let in_flight = (!outbox.light).then(|| shared.host.enter(&shared.state, &steps, managed, live, outbox));
+        let kernel = self.found.symbol.as_deref();
+        let in_flight = (!outbox.light).then(|| shared.host.enter(&shared.state, &steps, kernel, live, outbox));
         // Another thread can be given the same address before this call returns.
         let mut freed = None;
         if let Some(step @ &Step { action: Action::Frees { address }, .. }) = steps.last().filter(|step| step.runs()) {

@@ -10,10 +10,12 @@ mod watch;
 use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use crate::process::{self, shared};
+use crate::symbols::Symbol;
 use crate::thread::with_thread;
 use hiptape_formats::api::{Action, Wait};
+use hiptape_formats::code::KernelArg;
 use hiptape_formats::state::{State, Step};
-use hiptape_formats::trace::{Content, ManagedVariable};
+use hiptape_formats::trace::Content;
 use order::{Frontier, Lane, Order, Tick};
 use outstanding::{Outstanding, Running, Work, Write};
 use queue::Queuing;
@@ -67,7 +69,7 @@ impl HostMemory {
         &mut self,
         state: &State,
         steps: &[Step],
-        managed: &[ManagedVariable],
+        kernel: Option<&Symbol>,
         live: &Live,
         outbox: &mut Outbox,
     ) -> InFlight {
@@ -78,7 +80,7 @@ impl HostMemory {
         if steps.iter().any(|step| step.runs() && matters(step)) {
             self.look(state, live, outbox);
         }
-        let given = self.expose(state, steps, managed, live, outbox);
+        let given = self.expose(state, steps, kernel, live, outbox);
         for step in steps.iter().filter(|step| step.runs() && step.action.is_work()) {
             Queuing::new(self, &mut call, state, live, outbox).add(step, &given);
         }
@@ -96,10 +98,10 @@ impl HostMemory {
     /// Whether [`Self::enter`] and [`Self::leave`] would do nothing for a lone launch with these arguments and no managed
     /// variables, so that they can be skipped.
     #[inline]
-    pub fn ignores_launch(&self, args: &[u8], state: &State) -> bool {
+    pub fn ignores_launch(&self, args: &[u8], layout: &[KernelArg], state: &State) -> bool {
         self.watch.is_empty()
             && self.outstanding.is_empty()
-            && self.watch.pointers_in(args, 1, &state.allocations).is_empty()
+            && self.watch.pointers_in_arguments(args, layout, &state.allocations).is_empty()
     }
 
     /// Watches the host memory that the call hands to kernels. Returns the start of each piece that is in its arguments.
@@ -107,14 +109,16 @@ impl HostMemory {
         &mut self,
         state: &State,
         steps: &[Step],
-        managed: &[ManagedVariable],
+        kernel: Option<&Symbol>,
         live: &Live,
         outbox: &mut Outbox,
     ) -> Vec<u64> {
+        let layout = kernel.and_then(Symbol::kernel_args).unwrap_or_default();
+        let managed = kernel.map_or(&[][..], |kernel| &kernel.code.managed);
         let mut in_arguments = Vec::new();
         for block in outbox.blocks.blocks().iter() {
             if let Content::KernelArgs(args) = block.content {
-                in_arguments.extend(self.watch.pointers_in(args, 1, &state.allocations));
+                in_arguments.extend(self.watch.pointers_in_arguments(args, layout, &state.allocations));
             }
         }
         let mut escaped: Vec<_> =

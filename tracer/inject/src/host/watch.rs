@@ -5,6 +5,7 @@ use super::shadow::Shadow;
 use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::bytes::word;
+use hiptape_formats::code::KernelArg;
 use hiptape_formats::state::Allocations;
 use hiptape_formats::trace::Content;
 use std::collections::BTreeMap;
@@ -55,13 +56,39 @@ impl Watch {
         };
     }
 
-    /// The shared allocations that `bytes` point into. Arguments can be packed, so their `step` is 1.
-    pub fn pointers_in(&self, bytes: &[u8], step: usize, allocations: &Allocations) -> Vec<Range<u64>> {
+    /// The shared allocations that the whole words in `bytes` point into.
+    fn pointers_in(&self, bytes: &[u8], allocations: &Allocations) -> Vec<Range<u64>> {
+        self.pointed_at(bytes, 8, allocations, |_, _| true)
+    }
+
+    /// The same for a kernel's arguments, which can be packed. Two numbers side by side spell some address now and then,
+    /// as a float and a loop counter will, so they count only if they spell an allocation's very start.
+    pub fn pointers_in_arguments(
+        &self,
+        bytes: &[u8],
+        layout: &[KernelArg],
+        allocations: &Allocations,
+    ) -> Vec<Range<u64>> {
+        let is_one_argument =
+            |at: usize| layout.iter().any(|arg| arg.range().contains(&at) && arg.range().contains(&(at + 7)));
+        self.pointed_at(bytes, 1, allocations, |at, is_start| is_start || layout.is_empty() || is_one_argument(at))
+    }
+
+    /// `counts` is given a pointer's offset, and whether it points at its allocation's start.
+    fn pointed_at(
+        &self,
+        bytes: &[u8],
+        step: usize,
+        allocations: &Allocations,
+        counts: impl Fn(usize, bool) -> bool,
+    ) -> Vec<Range<u64>> {
         if self.bounds.is_empty() {
             return Vec::new();
         }
-        let candidates = bytes.windows(8).step_by(step).map(word).filter(|address| self.bounds.contains(address));
-        let mut found: Vec<_> = candidates.filter_map(|address| shared_range(address, allocations)).collect();
+        let words = bytes.windows(8).enumerate().step_by(step).map(|(at, bytes)| (at, word(bytes)));
+        let target =
+            |(at, address)| shared_range(address, allocations).filter(|range| counts(at, range.start == address));
+        let mut found: Vec<_> = words.filter(|(_, address)| self.bounds.contains(address)).filter_map(target).collect();
         found.sort_by_key(|range| range.start);
         found.dedup();
         found
@@ -70,7 +97,7 @@ impl Watch {
     /// Watches all that `bytes`, which lie at `address`, point into.
     pub fn follow_pointers(&mut self, address: u64, bytes: &[u8], scene: &mut Scene) {
         let aligned = bytes.get((address.wrapping_neg() % 8) as usize..).unwrap_or_default();
-        let found = self.pointers_in(aligned, 8, scene.allocations);
+        let found = self.pointers_in(aligned, scene.allocations);
         self.expose(found, true, scene);
     }
 
@@ -81,9 +108,7 @@ impl Watch {
             if let Some(watched) = self.watched.get_mut(&range.start) {
                 watched.escaped |= escaped;
             } else if let Some(shadow) = Shadow::of(&range, scene.live) {
-                queue.extend(
-                    self.pointers_in(&shadow.bytes, 8, scene.allocations).into_iter().map(|range| (range, true)),
-                );
+                queue.extend(self.pointers_in(&shadow.bytes, scene.allocations).into_iter().map(|range| (range, true)));
                 let unsettled = announce(&shadow, scene);
                 self.watched.insert(range.start, Watched { shadow, escaped, unsettled });
             }
@@ -117,7 +142,7 @@ impl Watch {
             for range in &changed {
                 let bytes = self.watched[&start].shadow.slice(range);
                 scene.outbox.buffer(range.start, bytes, if was_busy { Buffer::Changed } else { Buffer::Upload });
-                pointed_at.extend(self.pointers_in(bytes, 8, scene.allocations));
+                pointed_at.extend(self.pointers_in(bytes, scene.allocations));
             }
             if settles {
                 scene.outbox.blocks.push(start, Content::Settled);

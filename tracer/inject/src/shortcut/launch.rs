@@ -70,7 +70,7 @@ impl Launch {
             (0, 1..) => args.copy_from_slice(extra_kernel_args(extra, Some(symbol), &live)?),
             _ => return None,
         }
-        if !outbox.light && !shared.host.ignores_launch(args, &shared.state) {
+        if !outbox.light && !shared.host.ignores_launch(args, layout, &shared.state) {
             return None;
         }
         draft.send();
