@@ -25,7 +25,7 @@ fn bytes_of(trace: &Trace, function: &str) -> Vec<[Vec<u8>; 4]> {
 /// A process's first call, and a kernel's first launch, take the full way.
 #[test]
 #[ignore = "needs ROCm"]
-fn a_shortcut_records_the_same_bytes_as_the_full_way() {
+fn a_shortcut_records_the_same_bytes_as_the_long_way() {
     let (_, trace) = record("repeated_calls", &[], "0");
     for function in ["hipGetDevice", "hipLaunchKernel"] {
         let [full, short] = &bytes_of(&trace, function)[..] else { panic!("{function} is not there twice") };

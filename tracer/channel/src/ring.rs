@@ -285,7 +285,7 @@ mod tests {
     }
 
     #[test]
-    fn a_full_ring_lets_go_once_the_collector_stops() {
+    fn a_ring_with_no_room_lets_go_once_the_collector_stops() {
         let session: &Session = Box::leak(Box::new(Session::create(Options::default()).unwrap()));
         let mut sender = session.claim().unwrap();
         session.stop();
