@@ -51,6 +51,15 @@ pub fn word(bytes: &[u8]) -> u64 {
     }
 }
 
+pub fn from_words(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// The text in a C array of characters, which has no NUL if it is full.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 pub fn put_word(bytes: &mut [u8], offset: usize, word: u64) {
     bytes[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
 }

@@ -1,6 +1,7 @@
 //! How a machine is described, so that the recorded one and the replaying one can be compared.
 
 use crate::api::{Model, Type};
+use crate::bytes::{from_words, until_nul};
 use crate::trace::Device;
 
 const VARIABLE_PREFIXES: [&str; 15] = [
@@ -49,12 +50,12 @@ fn properties(function: &str, device: u32, ask: &dyn Fn(&str, &[u64]) -> bool) -
     let Type::Pointer { to, .. } = &declared.params[0].ty else { return None };
     let mut words = vec![0u64; model.size_of(to).div_ceil(8)];
     ask(function, &[words.as_mut_ptr() as u64, device.into()]).then_some(())?;
-    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let bytes = from_words(&words);
     let (_, pointer) = model.arguments(declared, &[0; 16]).next()?;
     let properties = pointer.pointees(&bytes).next()?;
     let member = |name| properties.members().find(|(field, _)| field.name == name).map(|(_, value)| value);
     let number = |name| member(name).map(|value| value.word());
-    let text = |name| Some(String::from_utf8_lossy(member(name)?.bytes.split(|&byte| byte == 0).next()?).into_owned());
+    let text = |name| Some(String::from_utf8_lossy(until_nul(member(name)?.bytes)).into_owned());
     Some(Device {
         name: text("name")?,
         target: text("gcnArchName")?,

@@ -3,6 +3,7 @@
 use crate::arguments::Handles;
 use crate::board::Board;
 use hiptape_formats::api::{Direction, Memory, Role, Type, Value, Variation};
+use hiptape_formats::bytes::until_nul;
 use hiptape_formats::trace::Blocks;
 use std::ffi::CStr;
 
@@ -85,8 +86,7 @@ impl Checker<'_> {
     }
 
     fn text(&mut self, path: &dyn Fn() -> String, recorded: &[u8], live: &[u8], variation: Variation) {
-        let [recorded, live] = [recorded, live]
-            .map(|bytes| bytes.split(|&byte| byte == 0).next().unwrap_or_default().escape_ascii().to_string());
+        let [recorded, live] = [recorded, live].map(|bytes| until_nul(bytes).escape_ascii().to_string());
         self.mismatch(path, recorded, live, variation);
     }
 

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
+use hiptape_formats::bytes::{from_words, word};
 use hiptape_formats::ids::FunctionId;
 use libloading::os::unix;
 use std::path::{Path, PathBuf};
@@ -90,9 +91,9 @@ impl Runtime {
     /// Every pointer in `args` must be valid for the function.
     pub unsafe fn call(&self, name: &str, args: &[u64]) -> Option<u64> {
         let function = self.function(Model::builtin().function_named(name)?)?;
-        let args: Vec<u8> = args.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let args = from_words(args);
         // SAFETY: the caller vouches for the arguments.
-        Some(hiptape_formats::bytes::word(&unsafe { function.call(&args) }))
+        Some(word(&unsafe { function.call(&args) }))
     }
 
     /// As [`Self::call`], for a function that returns a status.

@@ -6,6 +6,7 @@ use crate::machine::Introduction;
 use crate::shortcut::Shortcut;
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Function, Library, Model};
+use hiptape_formats::bytes::from_words;
 use std::arch::naked_asm;
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -33,7 +34,7 @@ impl LibraryCopy {
         let model = Model::builtin();
         let original = self.originals.get().and_then(|originals| originals.get(name));
         original.zip(model.function_named(name)).is_some_and(|(&original, id)| {
-            let args: Vec<u8> = args.iter().flat_map(|word| word.to_le_bytes()).collect();
+            let args = from_words(args);
             // SAFETY: the trampoline has this function's signature, and the caller vouches for the arguments.
             model[id].status(&unsafe { Convention::of(model, &model[id]).call(original, &args) }) == 0
         })

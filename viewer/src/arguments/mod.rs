@@ -9,7 +9,7 @@ use crate::follow::{Ending, Made, Process, Seen, handles};
 use crate::phrase::{Phrase, Tone};
 use crate::units;
 use hiptape_formats::api::{Direction, Expr, Role, Type, Value};
-use hiptape_formats::bytes::word;
+use hiptape_formats::bytes::{until_nul, word};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Blocks;
 use std::cell::Cell;
@@ -226,7 +226,7 @@ fn hex(bytes: &[u8]) -> Shown {
 }
 
 fn characters(bytes: &[u8]) -> Shown {
-    let text = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+    let text = until_nul(bytes);
     str::from_utf8(text).map_or_else(|_| hex(bytes), |text| Shown::Text(text.into()))
 }
 
