@@ -39,4 +39,6 @@ ids! {
     /// A kernel or a device variable.
     SymbolId(u32);
     BlobId(u64);
+    /// A native call stack.
+    StackId(u32);
 }

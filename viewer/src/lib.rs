@@ -3,6 +3,8 @@
 pub mod arguments;
 pub mod cuda;
 pub mod diagram;
+pub mod diff;
+pub mod doctor;
 pub mod explain;
 pub mod export;
 pub mod filter;

@@ -3,7 +3,7 @@
 use super::BLOB_SIZE;
 use crate::api::Memory;
 use crate::bytes::{Cursor, Put, put_varint, word};
-use crate::ids::{BlobId, CodeId, SymbolId};
+use crate::ids::{BlobId, CodeId, StackId, SymbolId};
 use std::ops::Range;
 
 /// An encoded block that holds no buffer contents is at most this much longer than its bytes.
@@ -41,6 +41,10 @@ pub enum Content<'a> {
     Given,
     /// All GPU work that was given this watched memory has finished.
     Settled,
+    /// Where the program made the call. Its address is 0.
+    Stack(StackId),
+    /// The XXH3-64 of the allocation that starts here, once the call's work had finished in a replay.
+    Checksum(u64),
 }
 
 /// The contents of a buffer.
@@ -125,6 +129,8 @@ impl<'a> Block<'a> {
             Content::Changed(_) => (9, None, [].as_slice()),
             Content::Settled => (10, None, [].as_slice()),
             Content::Given => (11, None, [].as_slice()),
+            Content::Stack(id) => (12, Some(id.0.into()), [].as_slice()),
+            Content::Checksum(hash) => (13, Some(hash), [].as_slice()),
         };
         out.put(&[kind]);
         out.put(&self.address.to_le_bytes());
@@ -151,6 +157,8 @@ impl<'a> Block<'a> {
             9 => Content::Changed(Data::decode(cursor, address)?),
             10 => Content::Settled,
             11 => Content::Given,
+            12 => Content::Stack(StackId(cursor.varint()?)),
+            13 => Content::Checksum(cursor.varint()?),
             _ => return None,
         };
         Some(Self { address, content })
@@ -204,6 +212,10 @@ impl<'a> Blocks<'a> {
 
     pub fn code(self, address: u64) -> Option<CodeId> {
         self.at(address).find_map(|content| if let Content::Code(id) = content { Some(id) } else { None })
+    }
+
+    pub fn stack(self) -> Option<StackId> {
+        self.iter().find_map(|block| if let Content::Stack(id) = block.content { Some(id) } else { None })
     }
 
     pub fn host_function(self, address: u64) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use super::Blocks;
 use crate::api::{Function, Memory};
-use crate::ids::{CallerId, FunctionId, Seq, ThreadId};
+use crate::ids::{CallerId, FunctionId, Seq, StackId, ThreadId};
 
 /// What is known when a call begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +63,11 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn status(&self, function: &Function) -> Option<u64> {
         self.result(function).map(|result| function.status(result))
+    }
+
+    /// It is among the inputs if it was asked for, and among the outputs if only the call's failure called for it.
+    pub fn stack(&self) -> Option<StackId> {
+        self.inputs.stack().or_else(|| self.outputs().stack())
     }
 
     /// Argument memory as the call left it.

@@ -2,7 +2,7 @@
 
 use crate::api::{Declarations, Library};
 use crate::code::KernelArg;
-use crate::ids::{BlobId, CodeId, ProcessId, SymbolId, ThreadId};
+use crate::ids::{BlobId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -63,6 +63,11 @@ pub enum Fact {
         id: SymbolId,
         symbol: Symbol,
     },
+    Stack {
+        id: StackId,
+        frames: Vec<StackFrame>,
+    },
+    Fault(GpuFault),
     /// Something happened that the trace does not hold.
     Gap {
         reason: String,
@@ -151,6 +156,30 @@ pub enum SymbolKind {
     Texture,
 }
 
+/// One function on a native stack, which starts with the caller of the recorded call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StackFrame {
+    /// The path of the executable or library, and the address in it as `addr2line` takes it.
+    pub object: String,
+    pub offset: u64,
+    /// Demangled.
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// A kernel touched memory that it may not, as the HSA runtime reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuFault {
+    pub process: ProcessId,
+    pub time_ns: u64,
+    /// Hardware gives the page, not the byte.
+    pub address: u64,
+    /// The bits of `hsa_amd_memory_fault_reason_t`.
+    pub reasons: u32,
+    pub device: Option<u32>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub time_ns: u64,
@@ -174,6 +203,8 @@ pub struct Facts {
     pub undeclared_functions: Vec<(String, Library)>,
     pub codes: BTreeMap<CodeId, Code>,
     pub symbols: BTreeMap<SymbolId, Symbol>,
+    pub stacks: BTreeMap<StackId, Vec<StackFrame>>,
+    pub faults: Vec<GpuFault>,
     pub gaps: Vec<String>,
     /// `None` while it is being recorded, or if it was cut off.
     pub end: Option<End>,
@@ -198,6 +229,11 @@ impl Facts {
             Fact::Devices { process, devices } => self.process(process)?.devices = devices,
             Fact::Code { id, code } => _ = self.codes.insert(id, code),
             Fact::Symbol { id, symbol } => _ = self.symbols.insert(id, symbol),
+            Fact::Stack { id, frames } => _ = self.stacks.insert(id, frames),
+            Fact::Fault(fault) => {
+                self.process(fault.process)?;
+                self.faults.push(fault);
+            }
             Fact::Gap { reason } => self.gaps.push(reason),
             Fact::End(end) => self.end = Some(end),
         }

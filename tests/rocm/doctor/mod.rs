@@ -1,0 +1,1 @@
+//! Buggy programs, and what `doctor` finds in their traces.

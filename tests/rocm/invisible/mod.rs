@@ -1,0 +1,1 @@
+//! The program cannot tell that it is being recorded.

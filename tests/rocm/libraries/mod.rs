@@ -1,0 +1,1 @@
+//! MIOpen and hipDNN, recorded and replayed at their own level.

@@ -1,0 +1,1 @@
+//! What survives a crash, a kill or a full disk.

@@ -1,0 +1,1 @@
+//! Operation graphs, ranges and compilations.

@@ -1,0 +1,1 @@
+//! `diff`, `trim`, `strip` and the reproducer.
