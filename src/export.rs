@@ -1,11 +1,10 @@
+use crate::output::Output;
 use crate::reading::{FilterOption, print, write_to};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use hiptape_viewer::export;
 use hiptape_viewer::source::Source;
-use std::fs::File;
-use std::io::{ErrorKind, IsTerminal};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -51,16 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(!is_unreadable, "Perfetto's format is binary; give -o FILE, or redirect the output");
         return print(|out| export::write(out, source, filter, format));
     };
-    let file = create(path, &args).with_context(|| format!("cannot write {}", path.display()))?;
-    write_to(file, |out| export::write(out, source, filter, format))
-}
-
-fn create(path: &Path, args: &Args) -> Result<File> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    ensure!(identity(path) != identity(&args.file), "it is the trace itself");
-    // As private as the trace that it comes from.
-    match File::options().write(true).create(true).truncate(true).create_new(!args.force).mode(0o600).open(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("it exists; --force overwrites it"),
-        opened => Ok(opened?),
-    }
+    let output = Output::create(path, args.force, &args.file)?;
+    let status = write_to(output.file(), |out| export::write(out, source, filter, format))?;
+    output.keep().map(|()| status)
 }

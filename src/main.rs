@@ -5,6 +5,7 @@ mod dump;
 mod explain;
 mod export;
 mod info;
+mod output;
 mod reading;
 mod record;
 mod replay;

@@ -6,6 +6,7 @@ pub mod code;
 pub mod ids;
 pub mod machine;
 pub mod ranges;
+pub mod rewrite;
 pub mod state;
 pub mod text;
 pub mod trace;

@@ -1,0 +1,28 @@
+//! Turns gathered facts back into the list that a file holds.
+
+use crate::ids::ProcessId;
+use crate::trace::{Fact, Facts, Process};
+
+/// All but the end, which is written last. The patterns name every field, so that no new one is lost unnoticed.
+pub(super) fn listed(facts: Facts) -> Vec<Fact> {
+    let Facts { processes, threads, callers, undeclared_functions, codes, symbols, stacks, faults, gaps, end: _ } =
+        facts;
+    let mut list = Vec::new();
+    for (process, Process { pid, parent_pid, command, libraries, versions, environment, devices }) in
+        (0..).map(ProcessId).zip(processes)
+    {
+        list.push(Fact::Process { pid, parent_pid, command });
+        list.extend(libraries.into_iter().map(|(library, path)| Fact::Library { process, library, path }));
+        list.extend(versions.into_iter().map(|(library, version)| Fact::Version { process, library, version }));
+        list.extend([Fact::Environment { process, variables: environment }, Fact::Devices { process, devices }]);
+    }
+    list.extend(threads.into_iter().map(Fact::Thread));
+    list.extend(callers.into_iter().map(|path| Fact::Caller { path }));
+    list.extend(undeclared_functions.into_iter().map(|(name, library)| Fact::Function { name, library }));
+    list.extend(codes.into_iter().map(|(id, code)| Fact::Code { id, code }));
+    list.extend(symbols.into_iter().map(|(id, symbol)| Fact::Symbol { id, symbol }));
+    list.extend(stacks.into_iter().map(|(id, frames)| Fact::Stack { id, frames }));
+    list.extend(faults.into_iter().map(Fact::Fault));
+    list.extend(gaps.into_iter().map(|reason| Fact::Gap { reason }));
+    list
+}
