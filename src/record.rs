@@ -28,6 +28,9 @@ pub struct Args {
     /// Do not ask HIP when each kernel, copy and fill ran
     #[arg(long)]
     no_device_time: bool,
+    /// Store where each launch, allocation and free was called from, as is always done for a call that fails
+    #[arg(long)]
+    stacks: bool,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -35,7 +38,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.output.unwrap_or_else(|| default_name(&args.command[0]));
     let (file, is_new) = create(&path, args.force).with_context(|| format!("cannot write {}", path.display()))?;
-    let options = Options { light: args.light, device_times: !args.no_device_time };
+    let options = Options { light: args.light, device_times: !args.no_device_time, stacks: args.stacks };
     let recording = match hiptape_tracer::record(&args.command, file, options) {
         Ok(recording) => recording,
         Err(error) => {

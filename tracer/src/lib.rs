@@ -4,6 +4,7 @@ mod collector;
 mod secrets;
 mod source;
 mod spans;
+mod stacks;
 mod supervisor;
 
 pub use hiptape_channel::Options;

@@ -2,10 +2,13 @@
 
 use crate::secrets;
 use crate::spans::{Issued, Plan, Spans};
+use crate::stacks::Stacks;
 use hiptape_channel::{Calibration, Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::api::{Library, Model};
-use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, ThreadId};
-use hiptape_formats::trace::{BLOB_SIZE, Blocks, BlocksBuf, Entry, Exit, Fact, Storage, SymbolKind, Thread, Writer};
+use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, StackId, ThreadId};
+use hiptape_formats::trace::{
+    BLOB_SIZE, Blocks, BlocksBuf, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread, Writer,
+};
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::Hash;
@@ -19,6 +22,9 @@ pub struct Sink {
     pub calls: u64,
     pub gaps: Vec<String>,
     spans: Spans,
+    stacks: Stacks,
+    /// The PCI address of each device of each process.
+    devices: HashMap<ProcessId, Vec<String>>,
     pub calibration: Calibration,
     origin: u64,
     last_time: u64,
@@ -30,12 +36,14 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(writer: Writer<File>, calibration: Calibration, origin: u64) -> Self {
-        let (processes, threads, callers, undeclared) = Default::default();
+        let (stacks, devices, processes, threads, callers, undeclared) = Default::default();
         Self {
             writer,
             calls: 0,
             gaps: Vec::new(),
             spans: Spans::new(origin),
+            stacks,
+            devices,
             calibration,
             origin,
             last_time: 0,
@@ -67,6 +75,12 @@ impl Sink {
         let is_news = !self.gaps.contains(warning);
         self.gaps.extend(is_news.then(|| warning.clone()));
         is_news
+    }
+
+    /// `None` for the partitions of one GPU, which share an address.
+    fn device_at(&self, process: ProcessId, pci: &str) -> Option<u32> {
+        let mut found = (0..).zip(self.devices.get(&process)?).filter(|(_, known)| *known == pci);
+        found.next().filter(|_| found.next().is_none()).map(|(device, _)| device)
     }
 
     pub fn settle_spans(&mut self, is_end: bool) -> Result<()> {
@@ -106,6 +120,9 @@ struct ThreadState {
     graphs: HashMap<u32, Option<Rc<Plan>>>,
     /// Stored, and waiting for the message that holds them.
     blobs: Vec<BlobId>,
+    stacks: HashMap<u32, StackId>,
+    /// Waits likewise.
+    stack: Option<StackId>,
     rewritten: BlocksBuf,
 }
 
@@ -129,6 +146,7 @@ impl Source {
                     sink.write_spans()?;
                 }
                 Message::Blob(bytes) => self.thread.blobs.push(sink.writer.blob(bytes)?),
+                Message::Stack(slot) => self.thread.stack = self.thread.stacks.get(&slot).copied(),
                 Message::Notice(notice) => self.thread.notice(*notice, sink),
                 Message::Garbled => sink.gap("the program overwrote the recorder's memory".into()),
             }
@@ -152,7 +170,7 @@ impl ThreadState {
             caller: self.callers.get(enter.head.caller as usize).copied().unwrap_or_default(),
             start_ns: self.last_entry_ns,
             args: enter.args,
-            inputs: self.with_blob_ids(enter.inputs),
+            inputs: self.completed(enter.inputs),
         };
         let seq = sink.writer.enter(&entry)?;
         self.open_calls.push(seq);
@@ -163,11 +181,8 @@ impl ThreadState {
     fn leave(&mut self, leave: Leave, sink: &mut Sink) {
         // A child that was forked inside a call leaves it without having entered it.
         if let Some(seq) = self.open_calls.pop() {
-            let exit = Exit {
-                end_ns: sink.stamp(leave.time),
-                result: leave.result,
-                outputs: self.with_blob_ids(leave.outputs),
-            };
+            let exit =
+                Exit { end_ns: sink.stamp(leave.time), result: leave.result, outputs: self.completed(leave.outputs) };
             sink.writer.leave(seq, &exit);
         }
     }
@@ -179,9 +194,10 @@ impl ThreadState {
         sink.spans.queued(Issued { ticket, seq, process, start_ns, device, plan, is_reported: false });
     }
 
+    /// With the blobs and the stack that were sent ahead of them.
     #[inline]
-    fn with_blob_ids<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
-        if self.blobs.is_empty() { blocks } else { self.rewrite(blocks) }
+    fn completed<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
+        if self.blobs.is_empty() && self.stack.is_none() { blocks } else { self.rewrite(blocks) }
     }
 
     #[cold]
@@ -195,6 +211,7 @@ impl ThreadState {
             }
             self.rewritten.push(block.address, block.content);
         }
+        self.stack.take().into_iter().for_each(|id| self.rewritten.push(0, Content::Stack(id)));
         self.rewritten.blocks()
     }
 
@@ -215,14 +232,27 @@ impl ThreadState {
                 self.undeclared = FunctionId(Model::builtin().functions.len() as u32 + index);
             }
             Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.plan(&nodes).map(Rc::new)),
+            Notice::Stack { slot, files, frames } => {
+                let (id, fact) = sink.stacks.intern(&files, &frames);
+                fact.into_iter().for_each(|fact| writer.fact(fact));
+                self.stacks.insert(slot, id);
+            }
+            Notice::Fault { time, address, reasons, pci } => {
+                let (process, time_ns) = (self.process, sink.stamp(time));
+                let device = pci.and_then(|pci| sink.device_at(process, &pci));
+                sink.writer.fact(Fact::Fault(GpuFault { process, time_ns, address, reasons, device }));
+            }
             Notice::Warning(warning) => _ = sink.warn(&warning),
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {
                 match &mut fact {
                     Fact::Library { process, .. }
                     | Fact::Version { process, .. }
-                    | Fact::Environment { process, .. }
-                    | Fact::Devices { process, .. } => *process = self.process,
+                    | Fact::Environment { process, .. } => *process = self.process,
+                    Fact::Devices { process, devices } => {
+                        *process = self.process;
+                        sink.devices.insert(*process, devices.iter().map(|device| device.pci.clone()).collect());
+                    }
                     Fact::Code { code, .. } if !code.blobs.is_empty() => {
                         let count = (code.size as usize).div_ceil(BLOB_SIZE);
                         code.blobs = self.blobs.split_off(self.blobs.len().saturating_sub(count));

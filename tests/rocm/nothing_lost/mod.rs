@@ -1,1 +1,3 @@
-//! What survives a crash, a kill or a full disk.
+//! What happened reaches the trace, however the program or the recording ends.
+
+mod failures;

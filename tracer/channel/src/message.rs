@@ -13,6 +13,7 @@ const BLOB: u32 = 2;
 const NOTICE: u32 = 3;
 const QUEUED: u32 = 4;
 const RAN: u32 = 5;
+const STACK: u32 = 6;
 
 pub struct EnterHead {
     /// In the ticks of the session's [`crate::Clock`], as all times of messages are.
@@ -75,6 +76,14 @@ pub enum Work {
     Fill,
 }
 
+/// An executable or library, as a process has it in memory.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LoadedFile {
+    pub path: String,
+    /// Its notes, each with its place in the file. They hold the build id, which tells whether the file is still the same.
+    pub notes: Vec<(u64, Vec<u8>)>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
     /// A ring's first message. `process` is the same for the threads of one program image.
@@ -101,6 +110,19 @@ pub enum Notice {
         slot: u32,
         nodes: Vec<GraphNode>,
     },
+    /// Replaces the stack in one of this thread's slots. Each frame is an index into `files`, and an address in that file.
+    Stack {
+        slot: u32,
+        files: Vec<LoadedFile>,
+        frames: Vec<(usize, u64)>,
+    },
+    /// The HSA runtime reports a memory fault.
+    Fault {
+        time: u64,
+        address: u64,
+        reasons: u32,
+        pci: Option<String>,
+    },
     /// For the user. Unlike a gap, it does not make a replay incomplete.
     Warning(String),
 }
@@ -113,6 +135,8 @@ pub enum Message<'a> {
     Ran(u64, Ran<'a>),
     /// Sent ahead of the call or fact that holds it, in which its id is a placeholder.
     Blob(&'a [u8]),
+    /// The slot of the [`Notice::Stack`] that belongs to the next entry or exit.
+    Stack(u32),
     Notice(Box<Notice>),
     /// The program wrote over its ring.
     Garbled,
@@ -174,6 +198,10 @@ impl Sender {
         self.send(BLOB, &[bytes]);
     }
 
+    pub fn stack(&mut self, slot: u32) {
+        self.send(STACK, &[&slot.to_le_bytes()]);
+    }
+
     pub fn notice(&mut self, notice: &Notice) {
         self.send(NOTICE, &[&rmp_serde::to_vec(notice).expect("a notice is plain data")]);
     }
@@ -195,6 +223,7 @@ impl<'a> Message<'a> {
             Self::Enter(Enter { head: EnterHead { time, .. }, .. })
             | Self::Leave(Leave { time, .. })
             | Self::Ran(time, _) => Some(*time),
+            Self::Notice(notice) if let Notice::Fault { time, .. } = **notice => Some(time),
             _ => None,
         }
     }
@@ -230,6 +259,7 @@ impl<'a> Message<'a> {
                 Self::Ran(time, Ran { ticket, kind, agent, begin_ns, end_ns, name: cursor.0 })
             }
             BLOB => Self::Blob(bytes),
+            STACK => Self::Stack(cursor.int(4)? as u32),
             NOTICE => Self::Notice(rmp_serde::from_slice(bytes).ok()?),
             _ => return None,
         })

@@ -27,12 +27,15 @@ const CLOSED: u32 = 1 << 31;
 pub struct Options {
     pub light: bool,
     pub device_times: bool,
+    /// Launches, allocations and frees get a stack, as failed calls always do.
+    pub stacks: bool,
 }
 
 #[repr(C)]
 struct Header {
     light: AtomicBool,
     device_times: AtomicBool,
+    stacks: AtomicBool,
     clock_is_counter: AtomicBool,
     stopped: AtomicBool,
     next_id: AtomicU32,
@@ -79,6 +82,7 @@ impl Session {
         let session = Self { _owner: Some(file), ..Self::open(path)? };
         session.header().light.store(options.light, Relaxed);
         session.header().device_times.store(options.device_times, Relaxed);
+        session.header().stacks.store(options.stacks, Relaxed);
         session.header().clock_is_counter.store(Clock::of_this_machine().is_counter, Relaxed);
         Ok(session)
     }
@@ -108,7 +112,8 @@ impl Session {
     }
 
     pub fn options(&self) -> Options {
-        Options { light: self.header().light.load(Relaxed), device_times: self.header().device_times.load(Relaxed) }
+        let Header { light, device_times, stacks, .. } = self.header();
+        Options { light: light.load(Relaxed), device_times: device_times.load(Relaxed), stacks: stacks.load(Relaxed) }
     }
 
     pub fn clock(&self) -> Clock {

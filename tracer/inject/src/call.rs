@@ -8,7 +8,7 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::{Thread, with_thread};
-use crate::{host_functions, machine};
+use crate::{host_functions, machine, stacks};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
@@ -26,6 +26,7 @@ pub struct Scratch {
 
 pub struct OpenCall {
     hook: &'static Hook,
+    return_address: u64,
     scratch: Scratch,
     found: Found,
     /// The caller's own, which stay mapped while it waits for the call.
@@ -59,6 +60,7 @@ impl OpenCall {
             let (function, live) = (hook.function, thread.live().knowing(&constants));
             let mut call = Self {
                 hook,
+                return_address,
                 scratch: thread.spare.pop().unwrap_or_default(),
                 found: Found::default(),
                 constants,
@@ -79,6 +81,9 @@ impl OpenCall {
                     .outbox
                     .sender
                     .notice(&Notice::Undeclared { name: function.name.clone(), library: function.library });
+            }
+            if thread.outbox.stacks && call.is_outer_hip && stacks::is_wanted(function, args, &live) {
+                stacks::send(thread, return_address);
             }
             // Sending under the lock puts changes to host memory in the trace in the order in which they were seen.
             let mut lock = (call.is_outer_hip && function.acts).then(shared);
@@ -134,6 +139,8 @@ impl OpenCall {
             self.tagging.take().into_iter().for_each(|tagging| tagging.end(&mut thread.outbox));
             if status == 0 && (self.is_outer_hip || function.library != Library::Hip) {
                 machine::after_success(self.hook, &mut thread.outbox);
+            } else if self.is_outer_hip || function.library != Library::Hip {
+                stacks::send_if_failed(function, status, thread, self.return_address);
             }
             let mut capture =
                 Capture { live: &live, outbox: &mut thread.outbox, found: &mut self.found, buffer: &mut Vec::new() };

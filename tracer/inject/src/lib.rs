@@ -5,6 +5,7 @@ mod arguments;
 mod call;
 mod callers;
 mod device;
+mod faults;
 mod hook;
 mod host;
 mod host_functions;
@@ -16,6 +17,7 @@ mod outbox;
 mod patch;
 mod process;
 mod shortcut;
+mod stacks;
 mod symbols;
 mod thread;
 
@@ -23,6 +25,7 @@ mod thread;
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
     install::hook_new_libraries(true);
+    faults::hook_new_runtimes();
 }
 
 #[used]

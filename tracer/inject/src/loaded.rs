@@ -37,6 +37,28 @@ impl<'a> Object<'a> {
         unsafe { CStr::from_ptr(self.0.dlpi_name) }.to_string_lossy().into()
     }
 
+    /// The file's path, from any folder.
+    pub fn full_path(&self) -> String {
+        let path = self.path();
+        let full = if path.is_empty() { std::env::current_exe() } else { std::path::absolute(&path) };
+        full.map_or(path, |full| full.display().to_string())
+    }
+
+    /// What has been added to the file's addresses.
+    pub fn base(&self) -> u64 {
+        self.0.dlpi_addr
+    }
+
+    /// The bytes of its notes, each with its place in the file.
+    pub fn notes(&self) -> Vec<(u64, Vec<u8>)> {
+        let constants = self.constants();
+        let mapped =
+            self.segments(libc::PT_NOTE).filter(|(_, at)| constants.contains(&at.start) && at.end <= constants.end);
+        // SAFETY: these segments lie in readable pages.
+        let bytes = |at: Range<u64>| unsafe { std::slice::from_raw_parts(at.start as _, (at.end - at.start) as usize) };
+        mapped.map(|(header, at)| (header.p_offset, bytes(at).to_vec())).collect()
+    }
+
     /// Counts every load and unload in the process so far.
     pub fn generation(&self) -> u64 {
         self.0.dlpi_adds + self.0.dlpi_subs

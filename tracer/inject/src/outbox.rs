@@ -30,13 +30,14 @@ pub struct Outbox {
     pub clock: Clock,
     pub light: bool,
     pub device_times: bool,
+    pub stacks: bool,
     pub blocks: BlocksBuf,
 }
 
 impl Outbox {
     pub fn new(sender: Sender, session: &'static Session) -> Self {
-        let Options { light, device_times } = session.options();
-        Self { sender, session, clock: session.clock(), light, device_times, blocks: BlocksBuf::new() }
+        let Options { light, device_times, stacks } = session.options();
+        Self { sender, session, clock: session.clock(), light, device_times, stacks, blocks: BlocksBuf::new() }
     }
 
     /// Adds a block of buffer contents.

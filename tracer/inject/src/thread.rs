@@ -6,6 +6,7 @@ use crate::device::DeviceTimes;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process;
+use crate::stacks::Stacks;
 use hiptape_channel::Notice;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::trace::Fact;
@@ -21,6 +22,7 @@ pub struct Thread {
     pub id: ThreadId,
     pub outbox: Outbox,
     pub callers: Callers,
+    pub stacks: Stacks,
     pub device_times: DeviceTimes,
     /// Whether a HIP call is running on it, so that another is HIP's own doing.
     pub inside_hip: bool,
@@ -137,6 +139,7 @@ impl Thread {
             id: ThreadId(session.new_id()),
             outbox: Outbox::new(sender, session),
             callers: Callers::default(),
+            stacks: Stacks::default(),
             device_times: DeviceTimes::default(),
             inside_hip: false,
             spare: Vec::new(),
@@ -146,9 +149,14 @@ impl Thread {
 
     #[inline]
     pub fn live(&self) -> Live {
+        Live::new(self.stack_in_use())
+    }
+
+    /// Empty in a coroutine, which runs on a stack of its own.
+    #[inline]
+    pub fn stack_in_use(&self) -> Range<u64> {
         let here = (&raw const self) as u64;
-        // A coroutine runs on a stack of its own.
-        Live::new(if self.stack.contains(&here) { here..self.stack.end } else { 0..0 })
+        if self.stack.contains(&here) { here..self.stack.end } else { 0..0 }
     }
 }
 

@@ -47,7 +47,7 @@ impl Launch {
     #[inline(always)]
     pub(super) fn enter(&self, entry: Entry, thread: &mut Thread) -> Option<Option<Tagging>> {
         let Entry { hook, frame, .. } = entry;
-        if self.events.iter().any(|&event| frame.get(event) != 0) {
+        if thread.outbox.stacks || self.events.iter().any(|&event| frame.get(event) != 0) {
             return None;
         }
         let (caller, live, outbox) = (entry.caller(thread), thread.live(), &mut thread.outbox);

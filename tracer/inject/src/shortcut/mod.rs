@@ -8,6 +8,7 @@ mod outputs;
 pub use frame::entry;
 
 use crate::hook::Hook;
+use crate::stacks;
 use crate::thread::{Thread, with_thread};
 use frame::{Frame, Place};
 use hiptape_channel::{Draft, EnterHead, Sender};
@@ -85,7 +86,11 @@ impl Entry<'_> {
         with_thread(|thread| {
             thread.inside_hip = false;
             // These calls create nothing and wait for nothing, so no other thread's call must come before their end.
-            leave(entered, thread.outbox.clock.unordered_ticks(), result as u32, thread);
+            let (time, status) = (thread.outbox.clock.unordered_ticks(), result as u32);
+            if status != 0 {
+                stacks::send_if_failed(self.hook.function, status.into(), thread, self.frame.return_address());
+            }
+            leave(entered, time, status, thread);
         });
         Some(result)
     }
