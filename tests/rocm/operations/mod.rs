@@ -1,1 +1,3 @@
 //! Operation graphs, ranges and compilations.
+
+pub mod stand_in;
