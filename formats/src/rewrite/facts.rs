@@ -5,8 +5,19 @@ use crate::trace::{Fact, Facts, Process};
 
 /// All but the end, which is written last. The patterns name every field, so that no new one is lost unnoticed.
 pub(super) fn listed(facts: Facts) -> Vec<Fact> {
-    let Facts { processes, threads, callers, undeclared_functions, codes, symbols, stacks, faults, gaps, end: _ } =
-        facts;
+    let Facts {
+        processes,
+        threads,
+        callers,
+        undeclared_functions,
+        codes,
+        symbols,
+        stacks,
+        faults,
+        gaps,
+        edits,
+        end: _,
+    } = facts;
     let mut list = Vec::new();
     for (process, Process { pid, parent_pid, command, libraries, versions, environment, devices }) in
         (0..).map(ProcessId).zip(processes)
@@ -24,5 +35,6 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
     list.extend(stacks.into_iter().map(|(id, frames)| Fact::Stack { id, frames }));
     list.extend(faults.into_iter().map(Fact::Fault));
     list.extend(gaps.into_iter().map(|reason| Fact::Gap { reason }));
+    list.extend(edits.into_iter().map(|description| Fact::Edit { description }));
     list
 }

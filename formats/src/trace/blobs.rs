@@ -101,7 +101,7 @@ impl<'a> BlobReader<'a> {
     }
 
     pub fn code(&mut self, code: &Code) -> Result<Vec<u8>> {
-        ensure!(!code.blobs.is_empty(), "the trace holds no code: it was recorded with --light");
+        ensure!(!code.blobs.is_empty(), "the trace holds no code: it was recorded with --light, or stripped");
         let mut bytes = Vec::new();
         self.for_each_blob(code.size, code.blobs.iter().copied(), |_, piece| bytes.extend_from_slice(piece))?;
         Ok(bytes)

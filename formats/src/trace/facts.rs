@@ -72,6 +72,10 @@ pub enum Fact {
     Gap {
         reason: String,
     },
+    /// How the trace was made from another, as by trimming. Unlike a gap, it does not make a replay incomplete.
+    Edit {
+        description: String,
+    },
     End(End),
 }
 
@@ -206,6 +210,7 @@ pub struct Facts {
     pub stacks: BTreeMap<StackId, Vec<StackFrame>>,
     pub faults: Vec<GpuFault>,
     pub gaps: Vec<String>,
+    pub edits: Vec<String>,
     /// `None` while it is being recorded, or if it was cut off.
     pub end: Option<End>,
 }
@@ -235,6 +240,7 @@ impl Facts {
                 self.faults.push(fault);
             }
             Fact::Gap { reason } => self.gaps.push(reason),
+            Fact::Edit { description } => self.edits.push(description),
             Fact::End(end) => self.end = Some(end),
         }
         Some(())
