@@ -51,6 +51,14 @@ pub fn word(bytes: &[u8]) -> u64 {
     }
 }
 
+/// A number of four or eight bytes. The shorter goes by way of its decimal form, so that 0.1f is not 0.10000000149.
+pub fn float(bytes: &[u8]) -> f64 {
+    match bytes.len() {
+        4 => f32::from_bits(word(bytes) as u32).to_string().parse().unwrap_or(f64::NAN),
+        _ => f64::from_bits(word(bytes)),
+    }
+}
+
 pub fn from_words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }

@@ -166,7 +166,7 @@ impl Builder<'_> {
             (Role::Address, _) if self.overrun.contains(&recorded) => Ok(self.twin(recorded, true).unwrap_or(guard)),
             (Role::Address, _) => Ok(self.addresses.live(recorded).unwrap_or(guard)),
             (Role::Allocation, _) => Ok(self.twin(recorded, false).unwrap_or(guard)),
-            (Role::Text | Role::SymbolName { .. }, _) => match inputs.pointee(recorded) {
+            (Role::Text | Role::SymbolName { .. } | Role::Scalar { .. }, _) => match inputs.pointee(recorded) {
                 Some(text) => Ok(self.keep(text)),
                 None => self.or_if_failed(guard, unrecorded),
             },

@@ -58,6 +58,7 @@ impl Declarations {
             include_str!("../../api/miopen.json"),
             include_str!("../../api/hipdnn.json"),
             include_str!("../../api/callbacks.json"),
+            include_str!("../../api/miopen-callbacks.json"),
         ]
         .iter()
         .map(|json| serde_json::from_str(json).expect("the built-in declarations parse"))

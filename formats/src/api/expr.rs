@@ -1,8 +1,10 @@
 //! The small expressions in notes: `size`, `*count`, `params.width * 4`.
 
+use super::descriptor::members;
 use super::{Field, Model, Type};
 use crate::bytes::word;
 use anyhow::{Context, Result, bail, ensure};
+use std::ops::Range;
 
 /// Host memory as a call saw it: the live process, or the blocks recorded with the call.
 pub trait Memory {
@@ -10,6 +12,11 @@ pub trait Memory {
 
     /// The size of the variable or the imported memory that the call found, which no argument carries.
     fn found_size(&self) -> Option<u64> {
+        None
+    }
+
+    /// What a descriptor held.
+    fn description(&self, _handle: u64) -> Option<&[u8]> {
         None
     }
 }
@@ -34,6 +41,16 @@ pub enum Expr {
     FoundSize,
     /// `sizes[]`: for each pointer in an array, the word at the same index in another. Only a [`super::Value`] knows the index.
     SameIndex(Box<Expr>),
+    /// One element of a member of the descriptor whose handle is at `offset`.
+    Described {
+        offset: usize,
+        member: usize,
+        bytes: Range<usize>,
+    },
+    /// The sum of the first elements of an array of `int`: the array, and how many.
+    Summed(Box<[Expr; 2]>),
+    /// The least of those that have a value.
+    Min(Vec<Expr>),
     Product(Vec<Expr>),
     Sum(Vec<Expr>),
 }
@@ -42,7 +59,11 @@ impl Expr {
     /// Operators have a space on each side, which tells a product from a `*` that follows a pointer.
     pub(super) fn parse(text: &str, scope: &[Field], model: &Model) -> Result<Self> {
         let parts = |operator| text.split(operator).map(|part| Self::parse(part, scope, model)).collect::<Result<_>>();
-        if text.contains(" + ") {
+        if let Some((array, count)) = text.split_once(" summed ") {
+            Ok(Self::Summed(Box::new([Self::parse(array, scope, model)?, Self::parse(count, scope, model)?])))
+        } else if text.contains(" min ") {
+            Ok(Self::Min(parts(" min ")?))
+        } else if text.contains(" + ") {
             Ok(Self::Sum(parts(" + ")?))
         } else if text.contains(" * ") {
             Ok(Self::Product(parts(" * ")?))
@@ -60,6 +81,12 @@ impl Expr {
     fn parse_place(text: &str, scope: &[Field], model: &Model) -> Result<Self> {
         let mut names = text.trim_start_matches('*').split('.');
         let (offset, mut ty) = member(scope, names.next().unwrap_or_default(), model)?;
+        if let (Type::Handle(handle), Some(name)) = (ty, names.clone().next()) {
+            let descriptor = model.descriptors.get(handle).context("its contents are not described")?;
+            let member = descriptor.position(name).with_context(|| format!("nothing is named {name}"))?;
+            let (index, size) = (names.nth(1).map_or(Ok(0), str::parse::<usize>)?, descriptor.members[member].size);
+            return Ok(Self::Described { offset, member, bytes: index * size..(index + 1) * size });
+        }
         let mut offsets = vec![offset];
         // `None` stands for the leading `*`, which applies last.
         for name in names.map(Some).chain(text.starts_with('*').then_some(None)) {
@@ -87,6 +114,14 @@ impl Expr {
             Self::Number(number) => Some(*number),
             Self::FoundSize => memory.found_size(),
             Self::SameIndex(_) => None,
+            Self::Described { offset, member, bytes } => {
+                members(memory.description(word(scope.get(*offset..)?))?).nth(*member)?.get(bytes.clone()).map(word)
+            }
+            Self::Summed(parts) => {
+                let (array, count) = (parts[0].eval(scope, memory)?, parts[1].eval(scope, memory)?);
+                Some(memory.read(array, count.checked_mul(4)? as usize)?.chunks(4).map(word).sum())
+            }
+            Self::Min(parts) => parts.iter().filter_map(|part| part.eval(scope, memory)).min(),
             Self::Sum(parts) => parts.iter().try_fold(0u64, |sum, part| sum.checked_add(part.eval(scope, memory)?)),
             Self::Product(parts) => {
                 parts.iter().try_fold(1u64, |product, part| product.checked_mul(part.eval(scope, memory)?))

@@ -88,7 +88,7 @@ fn signature(model: &Model, declared: &declarations::Function) -> Result<(Type, 
     Ok((parse_type(model, &declared.returns)?, params))
 }
 
-fn parse_type(model: &Model, text: &str) -> Result<Type> {
+pub(super) fn parse_type(model: &Model, text: &str) -> Result<Type> {
     ensure!(text.len() <= MAX_TYPE_TEXT, "a type's name is longer than {MAX_TYPE_TEXT} bytes");
     let inner = |text| parse_type(model, text).map(Box::new);
     let int = |size, signed| Type::Int { size, signed };

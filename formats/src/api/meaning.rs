@@ -1,6 +1,6 @@
 //! What a parameter or member means, beyond its C type.
 
-use super::Expr;
+use super::{Expr, Type};
 
 #[derive(Clone, Debug, Default)]
 pub struct Meaning {
@@ -10,6 +10,16 @@ pub struct Meaning {
     pub tag: Option<Expr>,
     /// The tags for which it is in use; `None` for always.
     pub when: Option<Vec<u64>>,
+    /// What it is instead for some values of a sibling. The first that applies counts.
+    pub cases: Vec<Case>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub tag: Expr,
+    pub values: Vec<u64>,
+    pub ty: Type,
+    pub meaning: Meaning,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +33,11 @@ pub enum Role {
     New,
     /// A handle that the call destroys.
     Destroyed,
+    /// A handle whose object the call changes.
+    Changed,
+    /// Points at one number on the host. It has the type of a tensor's elements if that is among `own`, or if `own` is
+    /// empty, and is otherwise a float.
+    Scalar { data_type: Expr, own: Vec<u64> },
     /// Opaque bytes by which another process finds an object.
     Token,
     /// The size of an allocation, or of a range in one that is given as [`Role::Allocation`].

@@ -3,21 +3,28 @@
 
 pub mod abi;
 mod action;
+pub mod backend;
 mod declarations;
+mod descriptor;
 mod effect;
 mod expr;
 mod link;
 mod meaning;
 mod model;
+mod need;
 mod notes;
+mod tensor;
 mod transfer;
 mod value;
 
 pub use action::{Action, MemoryKind, NodeTarget, Nodes, Wait};
 pub use declarations::Declarations;
+pub use descriptor::{Caller, Description, Descriptor, Member};
 pub use effect::Effect;
 pub use expr::{Expr, Memory};
-pub use meaning::{Direction, Meaning, Role, Variation};
+pub use meaning::{Case, Direction, Meaning, Role, Variation};
 pub use model::{Enum, Field, Function, Library, Model, Struct, Traits, Type};
+pub use need::{Need, QueryOperand};
+pub use tensor::{ElementType, Layout, Tensor};
 pub use transfer::{Region, Transfer};
 pub use value::Value;

@@ -1,6 +1,6 @@
 //! The linked model: types and functions, each with its meaning.
 
-use super::{Declarations, Effect, Expr, Meaning, Role, Value, link, notes};
+use super::{Declarations, Descriptor, Direction, Effect, Expr, Meaning, Memory, Need, Role, Value, link, notes};
 use crate::bytes::word;
 use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
 use anyhow::Result;
@@ -122,6 +122,8 @@ pub struct Traits {
     pub lends_arguments: bool,
     /// Its stream is the one that the thread's last `hipConfigureCall` chose.
     pub as_configured: bool,
+    /// It is not replayed, and no result depends on it.
+    pub dispensable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -144,6 +146,7 @@ pub struct Function {
     /// The stream that its effects apply to. Without one, they apply to the default stream.
     pub stream: Option<Expr>,
     pub traits: Traits,
+    pub needs: Vec<Need>,
     /// An `_spt` function, whose default stream is the thread's own.
     pub per_thread: bool,
     /// Why it does not replay.
@@ -151,7 +154,7 @@ pub struct Function {
 }
 
 impl Function {
-    /// False for `hostFunction`, which stands for a run of the program's own callback.
+    /// False for `hostFunction` and its like, which stand for runs of the program's own callbacks.
     pub fn is_entry_point(&self) -> bool {
         !self.symbol.is_empty()
     }
@@ -178,6 +181,7 @@ pub struct Model {
     pub enums: Vec<Enum>,
     pub structs: Vec<Struct>,
     pub handle_types: Vec<String>,
+    pub descriptors: HashMap<HandleTypeId, Descriptor>,
     /// Macros and enum values.
     pub constants: HashMap<String, u64>,
     pub(super) types: HashMap<String, Type>,
@@ -225,11 +229,9 @@ impl Model {
             acts: false,
             stream: None,
             traits: Traits::default(),
+            needs: Vec::new(),
             per_thread: name.ends_with("_spt"),
-            no_replay: Some(match library {
-                Library::Hip => "what its arguments mean is not described".into(),
-                _ => "the HIP calls that it made are replayed in its place".into(),
-            }),
+            no_replay: Some("what its arguments mean is not described".into()),
         }
     }
 
@@ -285,6 +287,17 @@ impl Model {
         args: &'a [u8],
     ) -> impl Iterator<Item = (&'a Field, Value<'a>)> + use<'a> {
         function.params.iter().map(move |param| (param, Value::of_field(self, param, args)))
+    }
+
+    /// Visits each pointer, handle and callback that a call is given, or that it writes, as far as `memory` leads.
+    pub fn for_each_reference(
+        &self,
+        function: &Function,
+        args: &[u8],
+        memory: &dyn Memory,
+        visit: &mut dyn FnMut(Value, Direction),
+    ) {
+        self.arguments(function, args).for_each(|(_, value)| value.follow(memory, Direction::In, visit));
     }
 
     pub fn result<'a>(&'a self, function: &'a Function, result: &'a [u8]) -> Value<'a> {

@@ -1,9 +1,15 @@
 //! Applies the notes in `formats/api/*.notes` to a model. docs/api-model.md has their grammar.
 
-use super::{Direction, Effect, Expr, Field, Function, Meaning, Model, Role, Type, Variation};
+use super::link::parse_type;
+use super::{Case, Descriptor, Direction, Effect, Expr, Field, Function, Meaning, Model, Need, Role, Type, Variation};
 use anyhow::{Context, Result, bail, ensure};
+use std::borrow::Cow;
 
-pub const BUILTIN: &[&str] = &[include_str!("../../api/hip.notes")];
+pub const BUILTIN: &[&str] = &[
+    include_str!("../../api/hip.notes"),
+    include_str!("../../api/miopen.notes"),
+    include_str!("../../api/hipdnn.notes"),
+];
 
 /// Returns the notes that did not fit the model, each with its reason.
 pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
@@ -11,14 +17,22 @@ pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
     for file in files {
         // An indented line continues the one before it.
         let joined = file.replace("\n    ", " ");
+        let mut types = Vec::new();
         for line in joined.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             let (subjects, clauses) = line.split_once(':').unwrap_or((line, ""));
-            let clauses = split(clauses, ';');
-            let is_struct = subjects.starts_with("struct ");
-            for name in subjects.trim_start_matches("struct ").split_whitespace() {
-                let noted =
-                    if is_struct { note_struct(model, name, &clauses) } else { note_function(model, name, &clauses) };
-                misfits.extend(noted.err().map(|error| format!("{name}: {error:#}")));
+            let (note, subjects): (fn(&mut Model, &str, &[&str]) -> _, _) = match subjects.split_once(' ') {
+                Some(("struct", names)) => (note_struct, names),
+                Some(("handle", names)) => (note_handle, names),
+                _ if subjects == "types" => {
+                    types = split(clauses, ';');
+                    continue;
+                }
+                _ => (note_function, subjects),
+            };
+            let expanded = expand_types(clauses, &types);
+            let clauses = split(&expanded, ';');
+            for name in subjects.split_whitespace() {
+                misfits.extend(note(model, name, &clauses).err().map(|error| format!("{name}: {error:#}")));
             }
         }
     }
@@ -26,6 +40,28 @@ pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
         finish(model, index);
     }
     misfits
+}
+
+/// Writes out a last clause with `typed(TAG)` as one case for each of the file's types.
+fn expand_types<'a>(clauses: &'a str, types: &[&str]) -> Cow<'a, str> {
+    let Some((before, (tag, after))) = clauses.split_once(" typed(").and_then(|(a, b)| Some((a, b.split_once(')')?)))
+    else {
+        return clauses.into();
+    };
+    let (earlier, subject) = before.rsplit_once(';').unwrap_or(("", before));
+    let case = |entry: &&str| {
+        let words = split(entry, ' ');
+        format!("; {subject} if({tag} {}) as(*{}) {after} {}", words[0], words[1], words[2..].join(" "))
+    };
+    [earlier.into()].into_iter().chain(types.iter().map(case)).collect::<String>().into()
+}
+
+fn note_handle(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
+    let Some(&Type::Handle(id)) = model.type_named(name) else { bail!("no such handle") };
+    let mut descriptor = Descriptor::default();
+    clauses.iter().try_for_each(|clause| descriptor.note(clause, model))?;
+    model.descriptors.insert(id, descriptor);
+    Ok(())
 }
 
 fn note_struct(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
@@ -59,6 +95,8 @@ fn note_function(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> 
             "lends_arguments" => noted.traits.lends_arguments = true,
             "as_configured" => noted.traits.as_configured = true,
             "no_replay" => noted.no_replay = Some(operands.into()),
+            "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
+            "needs" | "keeps" => noted.needs.push(Need::parse(operands, word == "keeps", &noted, model)?),
             "on" => noted.stream = Some(Expr::parse(operands, &noted.params, model)?),
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
@@ -102,7 +140,10 @@ pub(super) fn reach(model: &Model, ty: &Type, meaning: &Meaning, depth: usize, v
     if meaning.when.as_ref().is_some_and(Vec::is_empty) || model.is_plain(ty) || depth > 12 {
         return;
     }
+    meaning.cases.iter().for_each(|case| reach(model, &case.ty, &case.meaning, depth + 1, visit));
     match (ty, &meaning.role) {
+        // Whether one of its cases applies shows only in a call.
+        (_, Role::Plain) if !meaning.cases.is_empty() => return,
         (Type::Array { of, .. }, _) => return reach(model, of, meaning, depth + 1, visit),
         (Type::Struct(id), _) => {
             model[*id].fields.iter().for_each(|f| reach(model, &f.ty, &f.meaning, depth + 1, visit))
@@ -130,15 +171,41 @@ fn effect(clause: &str, scope: &[Field], stream: Option<Expr>, model: &Model) ->
 fn note_field(fields: &mut [Field], clause: &str, model: &Model) -> Result<bool> {
     let words = split(clause, ' ');
     let position = |name: &str| fields.iter().position(|field| field.name == name.trim_start_matches('~'));
-    let Some(indices) = words[0].split(',').map(position).collect::<Option<Vec<_>>>().filter(|_| words.len() > 1)
-    else {
-        return Ok(false);
+    let is_undescribed = |&index: &usize| {
+        matches!(&fields[index], Field { ty: Type::Pointer { .. }, meaning: Meaning { role: Role::Plain, .. }, .. })
     };
+    let indices = match words[0] {
+        "others" => Some((0..fields.len()).filter(is_undescribed).collect()),
+        names => names.split(',').map(position).collect::<Option<Vec<_>>>(),
+    };
+    let Some(indices) = indices.filter(|_| words.len() > 1) else { return Ok(false) };
     for index in indices {
-        let ty = &fields[index].ty;
-        fields[index].meaning = meaning(&words[1..], ty, fields, model).with_context(|| format!("in `{clause}`"))?;
+        describe(index, &words[1..], fields, model).with_context(|| format!("in `{clause}`"))?;
     }
     Ok(true)
+}
+
+/// The words can start with `if(TAG VALUES)`, and then with `as(TYPE)` for a pointer.
+fn describe(index: usize, mut words: &[&str], fields: &mut [Field], model: &Model) -> Result<()> {
+    if words == ["float"] {
+        words = &["as(*f32)", "in"];
+    }
+    let mut leading = |name| {
+        let (word, operands) = call_form(words.first()?);
+        (word == name).then(|| words = &words[1..]).map(|()| operands)
+    };
+    let (condition, retyped) = (leading("if"), leading("as"));
+    ensure!(retyped.is_none() || matches!(fields[index].ty, Type::Pointer { .. }), "it is no pointer");
+    let ty = retyped.map_or(Ok(fields[index].ty.clone()), |text| parse_type(model, text))?;
+    let meaning = meaning(words, &ty, fields, model)?;
+    match condition.and_then(|condition| condition.split_once(' ')) {
+        Some((tag, names)) => {
+            let case = Case { tag: Expr::parse(tag, fields, model)?, values: values(names, model)?, ty, meaning };
+            fields[index].meaning.cases.push(case);
+        }
+        None => (fields[index].ty, fields[index].meaning) = (ty, meaning),
+    }
+    Ok(())
 }
 
 /// Words after `in`, `out` or `inout` describe what the pointer points at.
@@ -161,10 +228,15 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
                 let element = Box::new(meaning(&words[position + 1..], to, scope, model)?);
                 return Ok(Meaning { role: Role::Points { direction, count, element }, ..noted });
             }
+            "scalar" => {
+                let (data_type, own) = operands.split_once(' ').unwrap_or((operands, ""));
+                noted.role =
+                    Role::Scalar { data_type: Expr::parse(data_type, scope, model)?, own: values(own, model)? };
+            }
             "varies" => noted.variation = Variation::Free,
             "machine" => noted.variation = Variation::Machine,
             "by" => noted.tag = Some(expr()?),
-            "when" => noted.when = Some(constants()?.into_iter().map(|(_, value)| value).collect()),
+            "when" => noted.when = Some(values(operands, model)?),
             "unused" => noted.when = Some(Vec::new()),
             "flags" => noted.role = Role::Flags(constants()?),
             "symbol_name" => noted.role = Role::SymbolName { module: expr()? },
@@ -186,6 +258,7 @@ fn bare_role(word: &str) -> Result<Role> {
     Ok(match word {
         "new" => Role::New,
         "destroyed" => Role::Destroyed,
+        "changed" => Role::Changed,
         "token" => Role::Token,
         "extent" => Role::Extent,
         "text" => Role::Text,
@@ -209,13 +282,17 @@ fn constant(name: &str, model: &Model) -> Result<(String, u64)> {
     Ok((name.into(), *model.constants.get(name).with_context(|| format!("no constant is named {name}"))?))
 }
 
+fn values(names: &str, model: &Model) -> Result<Vec<u64>> {
+    names.split_whitespace().map(|name| Ok(constant(name, model)?.1)).collect()
+}
+
 /// `word(operands)` or `word`.
-fn call_form(text: &str) -> (&str, &str) {
+pub(super) fn call_form(text: &str) -> (&str, &str) {
     text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((text, ""))
 }
 
 /// Splits outside brackets, and drops what is blank.
-fn split(text: &str, separator: char) -> Vec<&str> {
+pub(super) fn split(text: &str, separator: char) -> Vec<&str> {
     let mut depth = 0;
     let parts = text.split(|c| {
         depth += i32::from(c == '(') - i32::from(c == ')');
@@ -226,7 +303,7 @@ fn split(text: &str, separator: char) -> Vec<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Declarations, Library, link::link};
+    use super::super::{Declarations, link::link};
     use super::*;
 
     fn misfits(files: &[&str]) -> Vec<String> {
@@ -244,10 +321,10 @@ mod tests {
     }
 
     #[test]
-    fn every_pointer_that_hip_is_given_has_a_meaning() {
+    fn every_pointer_has_a_meaning() {
         let model = Model::builtin();
         let mut undescribed = Vec::new();
-        for function in model.functions.iter().filter(|function| function.library == Library::Hip) {
+        for function in &model.functions {
             for param in &function.params {
                 reach(model, &param.ty, &param.meaning, 0, &mut |ty, meaning| {
                     if matches!((ty, &meaning.role), (Type::Pointer { .. } | Type::Callback, Role::Plain)) {

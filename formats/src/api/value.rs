@@ -1,6 +1,6 @@
 //! A typed view of raw argument bytes, which every consumer of the model walks.
 
-use super::{Expr, Field, Meaning, Memory, Model, Role, Type, Variation};
+use super::{Direction, ElementType, Expr, Field, Meaning, Memory, Model, Role, Type, Variation};
 use crate::bytes::word;
 
 /// No API nests pointers this deep; a trace's own declarations could do so without end.
@@ -26,14 +26,17 @@ pub struct Value<'a> {
 impl<'a> Value<'a> {
     #[inline]
     pub(super) fn of_field(model: &'a Model, field: &'a Field, scope: &'a [u8]) -> Self {
+        let mut cases = field.meaning.cases.iter();
+        let case = cases.find(|case| case.tag.eval(scope, &()).is_some_and(|tag| case.values.contains(&tag)));
+        let (ty, meaning) = case.map_or((&field.ty, &field.meaning), |case| (&case.ty, &case.meaning));
         Self {
             model,
-            ty: &field.ty,
-            meaning: &field.meaning,
+            ty,
+            meaning,
             bytes: &scope[field.offset..][..field.size],
             offset: field.offset,
             scope,
-            variation: field.meaning.variation,
+            variation: meaning.variation,
             bits: field.bits,
             tag: field.meaning.tag.as_ref().and_then(|tag| tag.eval(scope, &())),
             pointer_depth: 0,
@@ -110,6 +113,13 @@ impl<'a> Value<'a> {
         usize::try_from(count).ok()?.checked_mul(self.model.size_of(to).max(1))
     }
 
+    /// The type of the number that a [`Role::Scalar`] points at.
+    pub fn scalar_type(&self, memory: &dyn Memory) -> Option<ElementType> {
+        let Role::Scalar { data_type, own } = self.role() else { return None };
+        let data_type = data_type.eval(self.scope, memory).filter(|ty| own.is_empty() || own.contains(ty));
+        Some(data_type.and_then(ElementType::of).unwrap_or(ElementType::FLOAT))
+    }
+
     /// The elements that a [`Role::Points`] points at, given the bytes that lie there.
     pub fn pointees(self, block: &'a [u8]) -> impl Iterator<Item = Value<'a>> {
         const BYTE: &Type = &Type::Int { size: 1, signed: false };
@@ -136,6 +146,18 @@ impl<'a> Value<'a> {
             offset: self.offset + i * size,
             ..self
         })
+    }
+
+    pub(super) fn follow(self, memory: &dyn Memory, direction: Direction, visit: &mut dyn FnMut(Value, Direction)) {
+        self.for_each_reference(&mut |reference| {
+            visit(reference, direction);
+            if let (&Role::Points { direction, .. }, Type::Pointer { to, .. }) = (reference.role(), reference.ty)
+                && !self.model.is_plain(to)
+                && let Some(block) = reference.pointee_size(memory).and_then(|size| memory.read(reference.word(), size))
+            {
+                reference.pointees(block).for_each(|element| element.follow(memory, direction, visit));
+            }
+        });
     }
 
     /// Visits each pointer, handle and callback in this value, without following any.

@@ -45,6 +45,10 @@ pub enum Content<'a> {
     Stack(StackId),
     /// The XXH3-64 of the allocation that starts here, once the call's work had finished in a replay.
     Checksum(u64),
+    /// What the descriptor with this handle held.
+    Description(&'a [u8]),
+    /// The id of the engine in the hipDNN configuration with this handle.
+    Engine(u64),
 }
 
 /// The contents of a buffer.
@@ -131,6 +135,8 @@ impl<'a> Block<'a> {
             Content::Given => (11, None, [].as_slice()),
             Content::Stack(id) => (12, Some(id.0.into()), [].as_slice()),
             Content::Checksum(hash) => (13, Some(hash), [].as_slice()),
+            Content::Description(bytes) => (14, Some(bytes.len() as u64), bytes),
+            Content::Engine(id) => (15, Some(id), [].as_slice()),
         };
         out.put(&[kind]);
         out.put(&self.address.to_le_bytes());
@@ -159,6 +165,8 @@ impl<'a> Block<'a> {
             11 => Content::Given,
             12 => Content::Stack(StackId(cursor.varint()?)),
             13 => Content::Checksum(cursor.varint()?),
+            14 => Content::Description(cursor.counted()?),
+            15 => Content::Engine(cursor.varint()?),
             _ => return None,
         };
         Some(Self { address, content })
@@ -218,6 +226,14 @@ impl<'a> Blocks<'a> {
         self.iter().find_map(|block| if let Content::Stack(id) = block.content { Some(id) } else { None })
     }
 
+    pub fn description_of(self, handle: u64) -> Option<&'a [u8]> {
+        self.at(handle).find_map(|content| if let Content::Description(bytes) = content { Some(bytes) } else { None })
+    }
+
+    pub fn engine(self, handle: u64) -> Option<u64> {
+        self.at(handle).find_map(|content| if let Content::Engine(id) = content { Some(id) } else { None })
+    }
+
     pub fn host_function(self, address: u64) -> Option<u64> {
         self.at(address).find_map(|content| if let Content::HostFunction(id) = content { Some(id) } else { None })
     }
@@ -234,6 +250,10 @@ impl Memory for Blocks<'_> {
     fn found_size(&self) -> Option<u64> {
         self.iter().find_map(|block| if let Content::FoundSize(size) = block.content { Some(size) } else { None })
     }
+
+    fn description(&self, handle: u64) -> Option<&[u8]> {
+        self.description_of(handle)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -247,6 +267,10 @@ impl BlocksBuf {
     #[inline]
     pub fn push(&mut self, address: u64, content: Content) {
         Block { address, content }.encode(&mut self.0);
+    }
+
+    pub fn extend(&mut self, blocks: Blocks) {
+        self.0.extend_from_slice(blocks.0);
     }
 
     #[inline]

@@ -92,4 +92,8 @@ impl Memory for CallMemory<'_> {
     fn found_size(&self) -> Option<u64> {
         self.outputs.found_size().or_else(|| self.inputs.found_size())
     }
+
+    fn description(&self, handle: u64) -> Option<&[u8]> {
+        self.outputs.description(handle).or_else(|| self.inputs.description(handle))
+    }
 }

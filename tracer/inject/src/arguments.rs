@@ -1,5 +1,6 @@
 //! Copies what a call's pointers lead to, as their meanings direct.
 
+use crate::library::Informed;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::shared;
@@ -7,7 +8,7 @@ use crate::symbols::{self, Code, Symbol};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
 use hiptape_formats::bytes::copy_short;
 use hiptape_formats::code::KernelArg;
-use hiptape_formats::trace::{CodeOrigin, Content, SymbolKind};
+use hiptape_formats::trace::{BlocksBuf, CodeOrigin, Content, SymbolKind};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -23,6 +24,8 @@ pub struct Found {
     pub code: Option<Arc<Code>>,
     pub symbol: Option<Arc<Symbol>>,
     pub size: Option<u64>,
+    /// What MIOpen or hipDNN said of them.
+    pub described: BlocksBuf,
 }
 
 pub struct Capture<'a> {
@@ -42,7 +45,8 @@ impl<'a> Capture<'a> {
     pub fn output(&mut self, value: Value, succeeded: bool) {
         let Role::Points { direction, .. } = value.role() else { return };
         let wanted = *direction == Direction::InOut || *direction == Direction::Out && succeeded;
-        let Some(block) = value.pointee_size(self.live).and_then(|size| self.live.read(value.word(), size)) else {
+        let Some(block) = value.pointee_size(&self.informed()).and_then(|size| self.live.read(value.word(), size))
+        else {
             return;
         };
         if wanted && block.len() <= MAX_POINTEE {
@@ -52,10 +56,15 @@ impl<'a> Capture<'a> {
             for element in value.pointees(block).filter(|_| succeeded) {
                 element.for_each_reference(&mut |inner| match inner.role() {
                     Role::Text if wanted => _ = self.text(inner.word()),
+                    Role::Points { direction: Direction::In, .. } if wanted => _ = self.read_reference(inner),
                     _ => self.output(inner, succeeded),
                 });
             }
         }
+    }
+
+    fn informed(&self) -> Informed<'_> {
+        Informed { live: self.live, found: &self.found.described }
     }
 
     fn has_references(&self, pointer: Value) -> bool {
@@ -81,11 +90,16 @@ impl<'a> Capture<'a> {
                 if matches!(element.role, Role::Texture) {
                     self.registered_symbol(address);
                 }
-                let block = live.read(address, value.pointee_size(live).filter(|&size| size <= MAX_POINTEE)?)?;
+                let block =
+                    live.read(address, value.pointee_size(&self.informed()).filter(|&size| size <= MAX_POINTEE)?)?;
                 self.push_pointee(value, block);
                 if self.has_references(value) {
                     value.pointees(block).for_each(|element| self.input(element));
                 }
+            }
+            Role::Scalar { .. } => {
+                let size = value.scalar_type(&self.informed())?.size;
+                self.outbox.blocks.push(address, Content::Pointee(live.read(address, size)?));
             }
             Role::Kernel | Role::Variable => self.registered_symbol(address),
             Role::SymbolName { module } => {

@@ -8,7 +8,7 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::{Thread, with_thread};
-use crate::{host_functions, machine, stacks};
+use crate::{host_functions, library, machine, stacks};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
@@ -74,6 +74,12 @@ impl OpenCall {
             hook.convention.read_args(registers, stack, args);
             machine::before_call(hook, &mut thread.outbox);
             thread.outbox.blocks.clear();
+            if matches!(function.library, Library::Miopen | Library::Hipdnn) {
+                call.found.described = library::before_call(hook, args, &live);
+                thread.outbox.blocks.extend(call.found.described.blocks());
+                library::wrap_allocator(function, args)
+                    .inspect(|args| hook.convention.write_args(args, registers, stack));
+            }
             let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
             Model::builtin().arguments(function, args).for_each(|(_, value)| capture.input(value));
             if hook.id.is_none() {
@@ -152,6 +158,9 @@ impl OpenCall {
             }
             if matches!(function.result.meaning.role, Role::Text) {
                 capture.text(model.result(function, &result).word());
+            }
+            if status == 0 && matches!(function.library, Library::Miopen | Library::Hipdnn) {
+                library::after_success(self.hook, &self.scratch.args, &live, &mut thread.outbox.blocks);
             }
             if function.traits.registers {
                 shared().symbols.register(function, &self.scratch.args, &result, &live);

@@ -10,6 +10,7 @@ mod hook;
 mod host;
 mod host_functions;
 mod install;
+mod library;
 mod live;
 mod loaded;
 mod machine;

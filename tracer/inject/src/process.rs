@@ -2,6 +2,7 @@
 
 use crate::host::HostMemory;
 use crate::host_functions::HostFunctions;
+use crate::library::Objects;
 use crate::symbols::Symbols;
 use hiptape_channel::{SESSION_VARIABLE, Session};
 use hiptape_formats::state::State;
@@ -16,6 +17,7 @@ pub struct Shared {
     pub symbols: Symbols,
     pub host: HostMemory,
     pub host_functions: HostFunctions,
+    pub objects: Objects,
 }
 
 static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(Mutex::default);

@@ -1,7 +1,7 @@
 //! A kernel's arguments: laid out by its metadata, and typed by its demangled name.
 
-use super::{Decoder, Shown, float, hex};
-use hiptape_formats::bytes::word;
+use super::{Decoder, Shown, hex};
+use hiptape_formats::bytes::{float, word};
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::trace::SymbolKind;
 
@@ -46,9 +46,11 @@ fn scalar(ty: &str, bytes: &[u8]) -> Option<Shown> {
     let value = word(bytes);
     Some(match ty {
         "bool" => Shown::Bool(value != 0),
-        "float" | "double" => float(bytes),
-        "__half" | "_Float16" | "half" | "c10::Half" => float(&half_to_f32(value as u16).to_le_bytes()),
-        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => float(&((value as u32) << 16).to_le_bytes()),
+        "float" | "double" => Shown::Float(float(bytes)),
+        "__half" | "_Float16" | "half" | "c10::Half" => Shown::Float(float(&half_to_f32(value as u16).to_le_bytes())),
+        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => {
+            Shown::Float(float(&((value as u32) << 16).to_le_bytes()))
+        }
         "char" | "signed char" | "short" | "int" | "long" | "long long" => {
             Shown::Signed((value as i64) << unused >> unused)
         }

@@ -1,5 +1,6 @@
 //! Decodes a call's arguments and result. A new kind of value is one more arm in [`Decoder::value`].
 
+mod descriptor;
 mod kernel;
 mod shown;
 
@@ -9,7 +10,7 @@ use crate::follow::{Ending, Made, Process, Seen, handles};
 use crate::phrase::{Phrase, Tone};
 use crate::units;
 use hiptape_formats::api::{Direction, Expr, Role, Type, Value};
-use hiptape_formats::bytes::{until_nul, word};
+use hiptape_formats::bytes::{float, until_nul, word};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Blocks;
 use std::cell::Cell;
@@ -89,6 +90,10 @@ impl Decoder<'_> {
         let by_role = match value.role() {
             _ if !self.spend(1) => Some(Shown::Raw("...".into())),
             Role::Flags(names) => Some(flags(names, address)),
+            Role::Scalar { .. } => {
+                let scalar = value.scalar_type(&inputs).zip(inputs.pointee(address));
+                scalar.and_then(|(ty, bytes)| Some(Shown::Float(ty.value(bytes.get(..ty.size)?))))
+            }
             Role::Token => Some(hex(value.bytes)),
             Role::Kernel | Role::Variable => self.symbol(address),
             Role::SymbolName { .. } => self.symbol(address).or_else(|| self.text(address)),
@@ -110,7 +115,7 @@ impl Decoder<'_> {
             Type::Bool => Shown::Bool(value.word() != 0),
             Type::Char | Type::Int { signed: true, .. } => Shown::Signed(value.signed()),
             Type::Int { .. } => Shown::Unsigned(value.word()),
-            Type::Float { .. } => float(value.bytes),
+            Type::Float { .. } => Shown::Float(float(value.bytes)),
             Type::Callback | Type::Pointer { .. } => self.pointer(value.word(), written),
             Type::Array { of, .. } if **of == Type::Char => characters(value.bytes),
             Type::Array { .. } => Shown::List(value.elements().map(|element| self.value(element, written)).collect()),
@@ -131,7 +136,7 @@ impl Decoder<'_> {
                 }
                 Shown::Struct(members)
             }
-            Type::Handle(ty) => self.handle(*ty, value.word(), written),
+            Type::Handle(ty) => self.with_contents(self.handle(*ty, value.word(), written), *ty, value.word()),
         }
     }
 
@@ -192,6 +197,7 @@ impl Decoder<'_> {
         let shown = match value.ty {
             _ if !self.spend(block.len() / 8) => return None,
             Type::Pointer { to, .. } if **to == Type::Char => characters(block),
+            Type::Pointer { to, .. } if **to == (Type::Int { size: 1, signed: false }) => text_or_bytes(block),
             Type::Pointer { to, .. } if **to == Type::Void => self.untyped(block),
             _ => {
                 let mut items: Vec<_> = value.pointees(block).map(|item| self.value(item, outputs.is_some())).collect();
@@ -212,14 +218,6 @@ pub fn pointer(process: &Process, address: u64, at_ns: u64) -> Shown {
     Shown::Object { name, created_by: by, offset, gone: freed.then_some("freed") }
 }
 
-fn float(bytes: &[u8]) -> Shown {
-    Shown::Float(match bytes.len() {
-        // By way of its shortest decimal form, so that 0.1f does not show as 0.10000000149.
-        4 => f32::from_bits(word(bytes) as u32).to_string().parse().unwrap_or(f64::NAN),
-        _ => f64::from_bits(word(bytes)),
-    })
-}
-
 fn hex(bytes: &[u8]) -> Shown {
     let digits: String = bytes.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
     Shown::Raw(format!("<{digits}{}>", if bytes.len() > 64 { "..." } else { "" }))
@@ -228,6 +226,12 @@ fn hex(bytes: &[u8]) -> Shown {
 fn characters(bytes: &[u8]) -> Shown {
     let text = until_nul(bytes);
     str::from_utf8(text).map_or_else(|_| hex(bytes), |text| Shown::Text(text.into()))
+}
+
+/// hipDNN passes names and serialized graphs alike.
+fn text_or_bytes(bytes: &[u8]) -> Shown {
+    let text = str::from_utf8(bytes.strip_suffix(&[0]).unwrap_or(bytes)).ok();
+    text.filter(|text| !text.contains(char::is_control)).map_or_else(|| hex(bytes), |text| Shown::Text(text.into()))
 }
 
 fn flags(names: &[(String, u64)], value: u64) -> Shown {

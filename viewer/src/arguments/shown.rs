@@ -30,6 +30,11 @@ pub enum Shown {
     Symbol(String),
     List(Vec<Shown>),
     Struct(Vec<(String, Shown)>),
+    /// Its handle, and then what it held. On one line, a tensor is just its shape.
+    Descriptor {
+        shape: Option<String>,
+        members: Vec<(String, Shown)>,
+    },
     /// A `dim3`, which is short enough without its members' names.
     Dimensions([u64; 3]),
     /// A kernel's arguments, each with its name or type where that is known.
@@ -69,6 +74,11 @@ impl Shown {
             Self::Symbol(name) => out.push(Tone::Kernel, name),
             Self::List(items) => write_items(out, ["[", "]"], items.iter().map(|item| ("", item))),
             Self::Struct(members) => write_members(out, ["{", "}"], members),
+            Self::Descriptor { shape: Some(shape), .. } => out.push(Tone::Object, shape),
+            Self::Descriptor { members, .. } => {
+                members[0].1.write(out);
+                write_members(out, ["{", "}"], &members[1..]);
+            }
             Self::Dimensions([x, y, z]) => out.push(Tone::Number, format!("{{{x},{y},{z}}}")),
             Self::KernelArgs(args) => write_items(out, ["(", ")"], args.iter().map(|(_, value)| ("", value))),
             Self::Written(value) => {
@@ -82,7 +92,7 @@ impl Shown {
     pub fn children(&self) -> Vec<(String, &Self)> {
         match self {
             Self::List(items) => items.iter().enumerate().map(|(index, item)| (format!("[{index}]"), item)).collect(),
-            Self::Struct(members) | Self::KernelArgs(members) => {
+            Self::Struct(members) | Self::KernelArgs(members) | Self::Descriptor { members, .. } => {
                 members.iter().map(|(name, value)| (name.clone(), value)).collect()
             }
             Self::Written(value) => value.children(),
@@ -94,7 +104,9 @@ impl Shown {
         match self {
             Self::Object { name, created_by, .. } => test(name, *created_by),
             Self::List(items) => items.iter().any(|item| item.mentions(test)),
-            Self::Struct(members) | Self::KernelArgs(members) => members.iter().any(|(_, value)| value.mentions(test)),
+            Self::Struct(members) | Self::KernelArgs(members) | Self::Descriptor { members, .. } => {
+                members.iter().any(|(_, value)| value.mentions(test))
+            }
             Self::Written(value) => value.mentions(test),
             _ => false,
         }
@@ -111,7 +123,7 @@ impl Shown {
             Self::Constant(text) | Self::Text(text) | Self::Raw(text) | Self::Symbol(text) => json!(text),
             Self::Object { .. } => json!(self.phrase().to_string()),
             Self::List(items) => items.iter().map(Self::json).collect(),
-            Self::Struct(members) => json_object(members),
+            Self::Struct(members) | Self::Descriptor { members, .. } => json_object(members),
             Self::Dimensions([x, y, z]) => json!({"x": x, "y": y, "z": z}),
             Self::KernelArgs(args) => args.iter().map(|(_, value)| value.json()).collect(),
             Self::Written(value) => value.json(),

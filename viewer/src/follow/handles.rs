@@ -1,6 +1,6 @@
 //! Short names for handles, such as `stream1`, which are the same in every run of a program.
 
-use hiptape_formats::api::{Model, Role, Type, Value};
+use hiptape_formats::api::{Meaning, Model, Role, Type, Value};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Call;
 use rustc_hash::FxHashMap;
@@ -92,11 +92,11 @@ impl Handles {
 }
 
 /// Whether a value of this type can hand out or destroy a handle.
-pub(super) fn changes_handles(model: &Model, ty: &Type, role: &Role) -> bool {
-    match (ty, role) {
+pub(super) fn changes_handles(model: &Model, ty: &Type, meaning: &Meaning) -> bool {
+    match (ty, &meaning.role) {
         (_, Role::Destroyed) => true,
         (Type::Pointer { to, .. }, Role::Points { direction, .. }) => direction.is_written() && !model.is_plain(to),
-        _ => false,
+        _ => meaning.cases.iter().any(|case| changes_handles(model, &case.ty, &case.meaning)),
     }
 }
 

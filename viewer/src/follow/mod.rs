@@ -143,10 +143,7 @@ impl Follower {
             }
             let changes_handles = self.changes_handles[call.function.index()].get_or_insert_with(|| {
                 matches!(function.result.ty, Type::Handle(_))
-                    || function
-                        .params
-                        .iter()
-                        .any(|param| handles::changes_handles(model, &param.ty, &param.meaning.role))
+                    || function.params.iter().any(|param| handles::changes_handles(model, &param.ty, &param.meaning))
             });
             if *changes_handles && status == Some(0) {
                 process.handles.follow(model, &call);

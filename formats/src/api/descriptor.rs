@@ -1,0 +1,190 @@
+//! The contents of an opaque descriptor: read through its getters, and put back through its setters.
+
+use super::notes::{call_form, split};
+use super::{Memory, Model, Type};
+use crate::bytes::{Cursor, from_words, put_counted, word};
+use crate::ids::{FunctionId, HandleTypeId};
+use anyhow::{Context, Result, bail};
+
+/// No tensor has more dimensions than this.
+const MAX_COUNT: usize = 16;
+
+/// Room for one member.
+type Place = [u64; MAX_COUNT];
+
+/// Calls a function with one word for each parameter, and says whether it succeeded.
+pub type Caller<'a> = &'a dyn Fn(FunctionId, &[u64]) -> bool;
+
+/// What one type of handle holds. Traces store members by position, so a new one goes last.
+#[derive(Clone, Debug, Default)]
+pub struct Descriptor {
+    pub members: Vec<Member>,
+    getters: Vec<Accessor>,
+    setters: Vec<Accessor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    /// Of an element, for an array.
+    pub ty: Type,
+    pub size: usize,
+    /// For an array, the member that holds its length.
+    pub count: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+struct Accessor {
+    function: FunctionId,
+    operands: Vec<Operand>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Operand {
+    Handle,
+    Number(u64),
+    Value(usize),
+    Place(usize),
+    Scratch,
+}
+
+impl Accessor {
+    fn members(&self) -> impl Iterator<Item = usize> {
+        self.operands.iter().filter_map(|operand| match *operand {
+            Operand::Value(member) | Operand::Place(member) => Some(member),
+            _ => None,
+        })
+    }
+
+    fn call(&self, handle: u64, places: &mut [Place], call: Caller) -> bool {
+        let mut scratch = Place::default();
+        let args = self.operands.iter().map(|operand| match *operand {
+            Operand::Handle => handle,
+            Operand::Number(number) => number,
+            Operand::Value(member) => places[member][0],
+            Operand::Place(member) => places[member].as_mut_ptr() as u64,
+            Operand::Scratch => scratch.as_mut_ptr() as u64,
+        });
+        call(self.function, &args.collect::<Vec<_>>())
+    }
+}
+
+impl Descriptor {
+    /// Takes a clause of the form `gets FUNCTION(OPERANDS)` or `sets FUNCTION(OPERANDS)`.
+    pub(super) fn note(&mut self, clause: &str, model: &Model) -> Result<()> {
+        let (verb, (name, operands)) =
+            clause.split_once(' ').map(|(verb, call)| (verb, call_form(call))).unwrap_or_default();
+        let function = model.function_named(name).with_context(|| format!("no function is named {name}"))?;
+        let (params, operands) = (&model[function].params, split(operands, ','));
+        anyhow::ensure!(params.len() == operands.len(), "{name} has {} parameters", params.len());
+        let operands = params.iter().zip(operands).map(|(param, text)| self.operand(text, &param.ty, model));
+        let accessor = Accessor { function, operands: operands.collect::<Result<_>>()? };
+        match verb {
+            "gets" => self.getters.push(accessor),
+            "sets" => self.setters.push(accessor),
+            _ => bail!("`{verb}` means nothing"),
+        }
+        Ok(())
+    }
+
+    fn operand(&mut self, text: &str, ty: &Type, model: &Model) -> Result<Operand> {
+        let (name, count) = text.strip_suffix(']').and_then(|text| text.split_once('[')).unwrap_or((text, ""));
+        Ok(match (name, self.position(name), ty) {
+            ("this", ..) => Operand::Handle,
+            ("_", ..) => Operand::Scratch,
+            (_, Some(member), Type::Pointer { .. }) => Operand::Place(member),
+            (_, Some(member), _) => Operand::Value(member),
+            _ if let Ok(number) = name.parse() => Operand::Number(number),
+            (_, None, Type::Pointer { to, .. }) if model.size_of(to) <= 8 => {
+                let count = self.position(count);
+                self.members.push(Member { name: name.into(), ty: (**to).clone(), size: model.size_of(to), count });
+                Operand::Place(self.members.len() - 1)
+            }
+            _ => bail!("no getter gives {name}"),
+        })
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.members.iter().position(|member| member.name == name)
+    }
+
+    /// Whether a call can put it right. If not, it is as it was made.
+    pub fn has_setters(&self) -> bool {
+        !self.setters.is_empty()
+    }
+
+    fn len_of(&self, member: usize, places: &[Place]) -> Option<usize> {
+        let count = self.members[member].count.map_or(1, |count| places[count][0] as usize);
+        (count <= MAX_COUNT).then(|| count * self.members[member].size)
+    }
+
+    fn fits(&self, accessor: &Accessor, places: &[Place]) -> bool {
+        accessor.members().all(|member| self.len_of(member, places).is_some())
+    }
+
+    /// The bytes of a [`Description`] of a live object.
+    pub fn read(&self, handle: u64, call: Caller) -> Option<Vec<u8>> {
+        let mut places = vec![Place::default(); self.members.len()];
+        for getter in &self.getters {
+            (self.fits(getter, &places) && getter.call(handle, &mut places, call)).then_some(())?;
+        }
+        let mut bytes = Vec::new();
+        for (member, place) in places.iter().enumerate() {
+            put_counted(&mut bytes, &from_words(place)[..self.len_of(member, &places)?]);
+        }
+        Some(bytes)
+    }
+
+    /// Makes a live object, which now holds `present`, hold `wanted`. A setter resets more than its members, so only
+    /// those from the first that has something to change are called.
+    pub fn write(&self, handle: u64, present: &[u8], wanted: &[u8], call: Caller) -> bool {
+        let mut places = vec![Place::default(); self.members.len()];
+        for (place, bytes) in places.iter_mut().zip(members(wanted)) {
+            place.iter_mut().zip(bytes.chunks(8)).for_each(|(slot, bytes)| *slot = word(bytes));
+        }
+        let is_right = |member| members(present).nth(member) == members(wanted).nth(member);
+        let mut needed = self.setters.iter().skip_while(|setter| setter.members().all(is_right));
+        needed.all(|setter| self.fits(setter, &places) && setter.call(handle, &mut places, call))
+    }
+}
+
+pub(super) fn members(description: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut cursor = Cursor(description);
+    std::iter::from_fn(move || cursor.counted())
+}
+
+/// What a descriptor held when a call was given it.
+#[derive(Clone, Copy)]
+pub struct Description<'a> {
+    pub descriptor: &'a Descriptor,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Description<'a> {
+    pub fn of(model: &'a Model, ty: HandleTypeId, handle: u64, memory: &'a dyn Memory) -> Option<Self> {
+        Some(Self { descriptor: model.descriptors.get(&ty)?, bytes: memory.description(handle)? })
+    }
+
+    pub fn members(self) -> impl Iterator<Item = (&'a Member, &'a [u8])> {
+        self.descriptor.members.iter().zip(members(self.bytes))
+    }
+
+    fn member(self, name: &str) -> Option<(&'a Member, &'a [u8])> {
+        self.members().find(|(member, _)| member.name == name)
+    }
+
+    /// A member that is a whole number or an enum's value, or the elements of an array of such.
+    pub fn numbers(self, name: &str) -> Vec<u64> {
+        self.member(name)
+            .map(|(member, bytes)| bytes.chunks(member.size.max(1)).map(word).collect())
+            .unwrap_or_default()
+    }
+
+    pub fn number(self, name: &str) -> Option<u64> {
+        self.member(name).map(|(_, bytes)| word(bytes))
+    }
+
+    pub fn float(self, name: &str) -> Option<f64> {
+        self.member(name).map(|(_, bytes)| crate::bytes::float(bytes))
+    }
+}

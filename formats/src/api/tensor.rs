@@ -1,0 +1,124 @@
+//! MIOpen's element types, and its tensors as people write them.
+
+use super::Description;
+use crate::bytes::{float, word};
+
+/// Each `miopenDataType_t`, with its short name and its size.
+const TYPES: [(u64, &str, usize); 9] = [
+    (0, "f16", 2),
+    (1, "f32", 4),
+    (2, "i32", 4),
+    (3, "i8", 1),
+    (5, "bf16", 2),
+    (6, "f64", 8),
+    (7, "f8", 1),
+    (8, "bf8", 1),
+    (9, "i64", 8),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ElementType {
+    pub name: &'static str,
+    pub size: usize,
+}
+
+impl ElementType {
+    pub(super) const FLOAT: Self = Self { name: "f32", size: 4 };
+
+    pub fn of(data_type: u64) -> Option<Self> {
+        TYPES.iter().find(|(number, ..)| *number == data_type).map(|&(_, name, size)| Self { name, size })
+    }
+
+    /// The 8-bit floats give their bits.
+    pub fn value(self, bytes: &[u8]) -> f64 {
+        let (bits, unused) = (word(bytes), 64 - 8 * self.size);
+        match self.name {
+            "f16" => half::f16::from_bits(bits as u16).into(),
+            "bf16" => half::bf16::from_bits(bits as u16).into(),
+            "f32" | "f64" => float(bytes),
+            "f8" | "bf8" => bits as f64,
+            _ => ((bits as i64) << unused >> unused) as f64,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub element: ElementType,
+    pub dims: Vec<u64>,
+    pub strides: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Layout {
+    /// With no gaps, and the last dimension innermost, as NCHW is.
+    Packed,
+    /// With no gaps, and the second dimension innermost, as NHWC is.
+    ChannelsLast,
+    Other,
+}
+
+impl Tensor {
+    /// `None` for another kind of descriptor.
+    pub fn of(description: Description) -> Option<Self> {
+        description.descriptor.position("dims")?;
+        let element = ElementType::of(description.number("dataType")?)?;
+        Some(Self { element, dims: description.numbers("dims"), strides: description.numbers("strides") })
+    }
+
+    pub fn layout(&self) -> Layout {
+        let rank = self.dims.len();
+        let is_packed_in = |order: Vec<usize>| {
+            let mut stride = 1u64;
+            order.into_iter().all(|axis| {
+                let fits = self.dims[axis] == 1 || self.strides.get(axis) == Some(&stride);
+                stride = stride.saturating_mul(self.dims[axis]);
+                fits
+            })
+        };
+        match rank {
+            _ if is_packed_in((0..rank).rev().collect()) => Layout::Packed,
+            4 | 5 if is_packed_in([1].into_iter().chain((2..rank).rev()).chain([0]).collect()) => Layout::ChannelsLast,
+            _ => Layout::Other,
+        }
+    }
+
+    /// MIOpen's name for a layout of four or five dimensions.
+    pub fn layout_name(&self) -> Option<&'static str> {
+        match (self.layout(), self.dims.len()) {
+            (Layout::Packed, 4) => Some("NCHW"),
+            (Layout::Packed, 5) => Some("NCDHW"),
+            (Layout::ChannelsLast, 4) => Some("NHWC"),
+            (Layout::ChannelsLast, _) => Some("NDHWC"),
+            _ => None,
+        }
+    }
+}
+
+/// `f16[32,64,56,56]`, and then its layout or its strides unless it is packed.
+impl std::fmt::Display for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let list = |numbers: &[u64]| numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        write!(f, "{}[{}]", self.element.name, list(&self.dims))?;
+        match (self.layout(), self.layout_name()) {
+            (Layout::Packed, _) => Ok(()),
+            (_, Some(name)) => write!(f, ":{name}"),
+            _ => write!(f, ":strides[{}]", list(&self.strides)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tensor_shows_its_layout_unless_it_is_packed() {
+        let shown = |strides: [u64; 4]| {
+            Tensor { element: ElementType::of(0).unwrap(), dims: vec![2, 3, 4, 5], strides: strides.into() }.to_string()
+        };
+        assert_eq!(shown([60, 20, 5, 1]), "f16[2,3,4,5]");
+        assert_eq!(shown([60, 1, 15, 3]), "f16[2,3,4,5]:NHWC");
+        assert_eq!(shown([96, 32, 8, 1]), "f16[2,3,4,5]:strides[96,32,8,1]");
+    }
+}

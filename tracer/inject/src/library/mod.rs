@@ -1,0 +1,124 @@
+//! What a call of MIOpen or hipDNN needs recorded beyond its arguments.
+
+mod allocator;
+mod scalars;
+
+pub use allocator::wrap_allocator;
+
+use crate::hook::{Hook, LibraryCopy};
+use crate::live::Live;
+use crate::process::shared;
+use hiptape_formats::api::backend::{Attribute, Backend};
+use hiptape_formats::api::{Direction, Library, Memory, Model, Role, Type, Value};
+use hiptape_formats::ids::{FunctionId, HandleTypeId};
+use hiptape_formats::trace::{BlocksBuf, Content};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::LazyLock;
+
+#[derive(Default)]
+pub struct Objects {
+    /// Only these are looked into. A call may be given garbage for a descriptor that it does not use.
+    descriptors: FxHashSet<(HandleTypeId, u64)>,
+    scalars: scalars::Scalars,
+    allocators: FxHashMap<allocator::Callbacks, &'static allocator::Callbacks>,
+}
+
+/// The program's memory, with what has been found out for one call.
+pub struct Informed<'a> {
+    pub live: &'a Live,
+    pub found: &'a BlocksBuf,
+}
+
+impl Memory for Informed<'_> {
+    fn read(&self, address: u64, len: usize) -> Option<&[u8]> {
+        self.live.read(address, len)
+    }
+
+    fn found_size(&self) -> Option<u64> {
+        self.found.blocks().found_size()
+    }
+
+    fn description(&self, handle: u64) -> Option<&[u8]> {
+        self.found.blocks().description_of(handle)
+    }
+}
+
+/// A library that logs its calls would log ours too, in the program's output.
+fn is_logging(library: Library) -> bool {
+    fn is_on(variable: &str) -> bool {
+        let off = ["", "0", "no", "off", "false", "disable", "disabled", "error", "fatal", "warn"];
+        std::env::var(variable).is_ok_and(|value| !off.contains(&value.to_lowercase().as_str()))
+    }
+    static LOGGING: LazyLock<[bool; 2]> = LazyLock::new(|| ["MIOPEN_ENABLE_LOGGING", "HIPDNN_LOG_LEVEL"].map(is_on));
+    LOGGING[usize::from(library == Library::Hipdnn)]
+}
+
+fn ask(copy: &LibraryCopy, function: FunctionId, args: &[u64]) -> bool {
+    // SAFETY: each of our questions is about a live object, and has places for all that the answer writes.
+    !is_logging(copy.library) && unsafe { copy.probe(&Model::builtin()[function].name, args) }
+}
+
+fn descriptor(value: Value) -> Option<(HandleTypeId, u64)> {
+    let &Type::Handle(ty) = value.ty else { return None };
+    value.model.descriptors.contains_key(&ty).then_some((ty, value.word()))
+}
+
+fn describe(copy: &LibraryCopy, key @ (ty, handle): (HandleTypeId, u64), blocks: &mut BlocksBuf) {
+    let is_alive = shared().objects.descriptors.contains(&key);
+    if is_alive && let Some(bytes) = Model::builtin().descriptors[&ty].read(handle, &|id, args| ask(copy, id, args)) {
+        blocks.push(handle, Content::Description(&bytes));
+    }
+}
+
+/// The blocks for a call's entry, which the counts of its arrays may depend on.
+pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
+    let (function, mut blocks, mut seen) = (hook.function, BlocksBuf::new(), FxHashSet::default());
+    Model::builtin().for_each_reference(function, args, live, &mut |value, direction| match (
+        descriptor(value),
+        value.role(),
+    ) {
+        (Some(key), Role::Plain) if direction.is_read() && seen.insert(key) => describe(hook.copy, key, &mut blocks),
+        (Some(key), Role::Destroyed) => _ = shared().objects.descriptors.remove(&key),
+        _ => {}
+    });
+    if function.name == "miopenSaveSolution" {
+        let solution = function.word("solution", args).filter(|&handle| blocks.blocks().description(handle).is_some());
+        let (query, mut size) = (Model::builtin().function_named("miopenGetSolutionSize"), 0u64);
+        if query.zip(solution).is_some_and(|(id, solution)| ask(hook.copy, id, &[solution, (&raw mut size) as u64])) {
+            blocks.push(0, Content::FoundSize(size));
+        }
+    }
+    if function.name == "hipdnnBackendExecute" {
+        scalars::capture(function.word("variantPack", args).unwrap_or(0), live, &mut blocks);
+    }
+    blocks
+}
+
+/// Adds to the blocks for the exit of a call that succeeded.
+pub fn after_success(hook: &Hook, args: &[u8], live: &Live, blocks: &mut BlocksBuf) {
+    let (model, function) = (Model::builtin(), hook.function);
+    model.for_each_reference(function, args, live, &mut |value, direction| match (descriptor(value), value.role()) {
+        (Some(key), Role::New) if direction == Direction::Out => {
+            shared().objects.descriptors.insert(key);
+            // The others are still empty. Without a count, there is no telling which solutions were found.
+            if model[key.0] == "miopenSolution_t" && function.word("numSolutions", args) != Some(0) {
+                describe(hook.copy, key, blocks);
+            }
+        }
+        (Some(key), Role::Changed) => describe(hook.copy, key, blocks),
+        _ => {}
+    });
+    if function.library != Library::Hipdnn {
+        return;
+    }
+    scalars::follow(function, args, live);
+    // Heuristics choose the engine, and the program need not ask which.
+    if function.name == "hipdnnBackendSetAttribute"
+        && let Some(set) = Attribute::of(function, args).filter(|set| set.is("ATTR_EXECUTION_PLAN_ENGINE_CONFIG"))
+        && let Some(config) = live.word(set.elements)
+        && let Some(engine) =
+            (Backend { library: Library::Hipdnn, call: &|id, args| ask(hook.copy, id, args) }).engine_of(config)
+    {
+        blocks.push(config, Content::Engine(engine));
+    }
+}
