@@ -23,6 +23,8 @@ pub struct ElementType {
 }
 
 impl ElementType {
+    pub const HALF: Self = Self { name: "f16", size: 2 };
+    pub const BFLOAT: Self = Self { name: "bf16", size: 2 };
     pub(super) const FLOAT: Self = Self { name: "f32", size: 4 };
 
     pub fn of(data_type: u64) -> Option<Self> {
@@ -33,8 +35,8 @@ impl ElementType {
     pub fn value(self, bytes: &[u8]) -> f64 {
         let (bits, unused) = (word(bytes), 64 - 8 * self.size);
         match self.name {
-            "f16" => half::f16::from_bits(bits as u16).into(),
-            "bf16" => half::bf16::from_bits(bits as u16).into(),
+            "f16" => float(&half::f16::from_bits(bits as u16).to_f32().to_le_bytes()),
+            "bf16" => float(&half::bf16::from_bits(bits as u16).to_f32().to_le_bytes()),
             "f32" | "f64" => float(bytes),
             "f8" | "bf8" => bits as f64,
             _ => ((bits as i64) << unused >> unused) as f64,

@@ -1,6 +1,7 @@
 //! A kernel's arguments: laid out by its metadata, and typed by its demangled name.
 
 use super::{Decoder, Shown, hex};
+use hiptape_formats::api::ElementType;
 use hiptape_formats::bytes::{float, word};
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::trace::SymbolKind;
@@ -47,25 +48,14 @@ fn scalar(ty: &str, bytes: &[u8]) -> Option<Shown> {
     Some(match ty {
         "bool" => Shown::Bool(value != 0),
         "float" | "double" => Shown::Float(float(bytes)),
-        "__half" | "_Float16" | "half" | "c10::Half" => Shown::Float(float(&half_to_f32(value as u16).to_le_bytes())),
-        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => {
-            Shown::Float(float(&((value as u32) << 16).to_le_bytes()))
-        }
+        "__half" | "_Float16" | "half" | "c10::Half" => Shown::Float(ElementType::HALF.value(bytes)),
+        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => Shown::Float(ElementType::BFLOAT.value(bytes)),
         "char" | "signed char" | "short" | "int" | "long" | "long long" => {
             Shown::Signed((value as i64) << unused >> unused)
         }
         _ if ty.starts_with("unsigned ") => Shown::Unsigned(value),
         _ => return None,
     })
-}
-
-fn half_to_f32(bits: u16) -> f32 {
-    let (sign, rest) = (u32::from(bits >> 15) << 31, u32::from(bits & 0x7fff) << 13);
-    if bits & 0x7c00 == 0x7c00 {
-        f32::from_bits(sign | 0x7f80_0000 | rest)
-    } else {
-        f32::from_bits(sign | rest) * 2f32.powi(127 - 15)
-    }
 }
 
 #[cfg(test)]
