@@ -1,6 +1,7 @@
 //! The command line: one file for each verb.
 
 mod api;
+mod doctor;
 mod dump;
 mod explain;
 mod export;
@@ -34,6 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     Record(record::Args),
+    Doctor(doctor::Args),
     View(view::Args),
     Replay(replay::Args),
     #[command(name = replay::WORKER_VERB, hide = true)]
@@ -51,6 +53,7 @@ enum Verb {
 fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Record(args) => record::run(args),
+        Verb::Doctor(args) => doctor::run(args),
         Verb::View(args) => view::run(args),
         Verb::Replay(args) => replay::run(args),
         Verb::ReplayWorker { job } => match hiptape_replayer::work(&job)? {},

@@ -94,6 +94,11 @@ impl Graphs {
         self.graphs.get(&Key::Handle(handle))
     }
 
+    /// Every graph and executable graph, and those being captured.
+    pub fn all(&self) -> impl Iterator<Item = &Graph> {
+        self.graphs.values().map(Arc::as_ref)
+    }
+
     /// The graph that a node handle belongs to, and its index there and in that graph's executables.
     pub fn locate(&self, node: u64) -> Option<(u64, usize)> {
         self.nodes.get(&node).copied()

@@ -1,1 +1,131 @@
-//! Findings from a trace alone.
+//! Finds a program's mistakes from its trace alone. docs/debugging.md lists what it looks for.
+//!
+//! `buffers`, `touches`, `nodes` and `queues` follow what the checks share. Each file in `checks` is one kind of finding.
+
+mod buffers;
+mod checks;
+mod finding;
+mod nodes;
+mod patient;
+mod queues;
+pub mod report;
+mod site;
+mod touches;
+
+pub use finding::{Finding, Kind, Mention, Severity};
+pub use site::Site;
+
+use crate::follow::Seen;
+use crate::source::Source;
+use finding::Findings;
+use hiptape_formats::ids::{CallerId, FunctionId, ProcessId};
+use hiptape_formats::trace::Outcome;
+use patient::Patient;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// An unfinished call is a hang once nothing has made progress for this long.
+pub const HANG_AFTER_NS: u64 = 10_000_000_000;
+
+/// Takes a trace's calls in order, and can be asked for its findings at any point.
+/// Its memory grows with what the program keeps alive, not with the trace.
+#[derive(Clone)]
+pub struct Doctor {
+    hang_after_ns: u64,
+    patients: Vec<Patient>,
+    /// For each thread, its last call of depth 0.
+    outermost: Vec<Option<(FunctionId, CallerId)>>,
+    found: Findings,
+}
+
+impl Default for Doctor {
+    fn default() -> Self {
+        Self::new(HANG_AFTER_NS)
+    }
+}
+
+impl Doctor {
+    pub fn new(hang_after_ns: u64) -> Self {
+        Self { hang_after_ns, patients: Vec::new(), outermost: Vec::new(), found: Findings::default() }
+    }
+
+    /// It must get every call, whatever filter is in force.
+    pub fn add(&mut self, seen: &Seen) {
+        let (call, facts) = (&seen.call, &seen.source.trace.facts);
+        if self.outermost.len() < facts.threads.len() || self.patients.len() < facts.processes.len() {
+            self.outermost.resize(facts.threads.len(), None);
+            self.patients.resize_with(facts.processes.len(), Patient::default);
+        }
+        let outermost = &mut self.outermost[call.thread.index()];
+        if call.depth == 0 {
+            *outermost = Some((call.function, call.caller));
+        }
+        let site = Site::of(call, outermost.filter(|_| call.depth > 0));
+        let visit = Visit { seen, site, status: call.status(seen.function) };
+        self.patients[seen.process_id.index()].examine(&visit, &mut self.found);
+    }
+
+    /// The gravest first, as if the trace ended after the calls so far. Ask once they have all been added.
+    pub fn findings(&self, source: &Source) -> Vec<Finding> {
+        let (mut found, is_live) = (self.found.clone(), source.is_live());
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let running_ns = if is_live { now.saturating_sub(source.trace.header.started_unix_ns) } else { 0 };
+        let end_ns = source.trace.duration_ns().max(running_ns);
+        let outcome = source.trace.facts.end.map(|end| end.outcome);
+        for (patient, process) in self.patients.iter().zip((0..).map(ProcessId)) {
+            patient.conclude(&End { source, process, outcome, end_ns, hang_after_ns: self.hang_after_ns }, &mut found);
+        }
+        found.sorted()
+    }
+}
+
+/// A call, as each check is shown it.
+struct Visit<'a> {
+    seen: &'a Seen<'a>,
+    site: Site,
+    /// `None` if it never returned.
+    status: Option<u64>,
+}
+
+impl Visit<'_> {
+    fn source(&self) -> &Source {
+        self.seen.source
+    }
+
+    fn succeeded(&self) -> bool {
+        self.status == Some(0)
+    }
+
+    fn end_ns(&self) -> u64 {
+        self.seen.call.exit.map_or(u64::MAX, |exit| exit.end_ns)
+    }
+
+    fn word(&self, param: &str) -> Option<u64> {
+        self.seen.function.word(param, self.seen.call.args)
+    }
+
+    /// `It returned hipErrorInvalidValue.`
+    fn outcome(&self) -> String {
+        match self.status {
+            Some(status) => {
+                format!("It returned {}.", self.seen.model().status_name(self.seen.function.library, status))
+            }
+            None => "It never returned.".into(),
+        }
+    }
+}
+
+/// How the trace ends, for the findings that depend on it.
+struct End<'a> {
+    source: &'a Source,
+    process: ProcessId,
+    /// The recorded command's. `None` while it runs, or if the trace is cut off.
+    outcome: Option<Outcome>,
+    end_ns: u64,
+    hang_after_ns: u64,
+}
+
+impl End<'_> {
+    fn has_failed(&self) -> bool {
+        self.outcome.is_some_and(|outcome| outcome != Outcome::Exited(0))
+    }
+}

@@ -1,0 +1,41 @@
+use crate::reading::{FormOption, print};
+use hiptape_viewer::doctor::{HANG_AFTER_NS, report::Diagnosis};
+use hiptape_viewer::{source::Source, units};
+use std::{path::PathBuf, process::ExitCode};
+
+const AFTER_HELP: &str = "\
+It needs no GPU, and also reads a trace that is still being recorded.
+It exits with 1 if it finds an error, and with 0 if it finds only warnings and notes.
+
+Example:
+  hiptape doctor run.hiptape";
+
+/// Find the program's mistakes: faults, uses after free, races, hangs and more
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// The trace
+    file: PathBuf,
+    /// An unfinished call is an error after this long without progress [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    hang_after: Option<u64>,
+    #[command(flatten)]
+    form: FormOption,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let source = Source::open(&args.file)?;
+    let diagnosis = Diagnosis::of(&source, args.hang_after.unwrap_or(HANG_AFTER_NS))?;
+    let printed = print(|out| {
+        diagnosis.write(out, &source, args.form.form())?;
+        Ok(diagnosis.shortfall.clone())
+    });
+    let is_closed_pipe = |error: &anyhow::Error| {
+        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    };
+    match printed {
+        Err(error) if !is_closed_pipe(&error) => Err(error),
+        // `hiptape doctor | head` must still say whether there was an error.
+        _ => Ok(u8::from(diagnosis.has_error()).into()),
+    }
+}

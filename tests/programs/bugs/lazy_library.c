@@ -1,0 +1,8 @@
+// A library that allocates its scratch memory when it is first used.
+#include <stddef.h>
+
+int hipMalloc(void** pointer, size_t size);
+
+static void* scratch;
+
+int first_use(void) { return scratch ? 0 : hipMalloc(&scratch, 4096); }

@@ -1,0 +1,114 @@
+//! A kernel or a module has no code for the GPU.
+
+use crate::doctor::finding::Findings;
+use crate::doctor::{End, Finding, Kind, Severity, Visit};
+use hiptape_formats::api::Action;
+use hiptape_formats::code::runs_on;
+use hiptape_formats::ids::CodeId;
+use hiptape_formats::trace::{Content, Device};
+use std::collections::BTreeMap;
+
+const MAX_CODES: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Architectures {
+    /// By code and device. A warning here becomes an error if the program fails.
+    misfits: BTreeMap<(CodeId, usize), Finding>,
+    /// The program may have been trying modules until one fitted.
+    has_launched_since: bool,
+}
+
+/// What HIP says when it finds no code: an invalid function, symbol or image, or no binary for the GPU.
+fn blames_code(status: u64) -> bool {
+    matches!(status, 13 | 98 | 200 | 209 | 218)
+}
+
+impl Architectures {
+    pub fn examine(&mut self, visit: &Visit) {
+        let launches = || visit.seen.steps.iter().any(|step| matches!(step.action, Action::Launches { .. }));
+        if visit.succeeded() {
+            self.has_launched_since |= !self.misfits.is_empty() && launches();
+        } else if !visit.status.is_some_and(super::is_sticky) {
+            self.examine_failure(visit, launches());
+        }
+    }
+
+    fn examine_failure(&mut self, visit: &Visit, launches: bool) -> Option<()> {
+        let (seen, source) = (visit.seen, visit.source());
+        let (facts, streams) = (&source.trace.facts, &seen.process.state.streams);
+        let id = seen.call.inputs.iter().find_map(|block| match block.content {
+            Content::Code(id) => Some(id),
+            Content::Symbol(symbol) => facts.symbols.get(&symbol).map(|symbol| symbol.code),
+            _ => None,
+        })?;
+        let targets = &facts.codes.get(&id).filter(|code| !code.targets.is_empty())?.targets;
+        let process = facts.process_of(seen.call.thread);
+        let lacks_code = |device: &Device| {
+            !device.target.is_empty() && !targets.iter().any(|target| runs_on(target, &device.target))
+        };
+        let used =
+            seen.steps.first().map_or(streams.current_device(seen.call.thread), |step| streams.device_of(step.stream));
+        let index = match lacks_code(process.devices.get(used as usize)?) {
+            true => used as usize,
+            // HIP loads a bundle for all devices at once, and fails if one has no code in it.
+            false => process.devices.iter().position(lacks_code).filter(|_| visit.status.is_some_and(blames_code))?,
+        };
+        let severity = Severity::error_if(launches || visit.status.is_none());
+        self.has_launched_since = false;
+        if let Some(known) = self.misfits.get_mut(&(id, index)).filter(|known| known.severity <= severity) {
+            known.count += 1;
+            return None;
+        }
+        let (target, built_for) = (&process.devices[index].target, targets.join(", "));
+        let chip = target.split(':').next().unwrap_or_default();
+        let subject = if visit.site.symbol.is_some() {
+            visit.site.name(source)
+        } else {
+            format!("The module of {}", visit.site.call(source))
+        };
+        let message = format!("{subject} has code for {built_for}, but device {index} is {target}.");
+        let devices = process.devices.iter().enumerate().map(|(index, device)| {
+            format!(
+                "device {index}: {}, {}: {}",
+                device.name,
+                device.target,
+                if lacks_code(device) { "no code" } else { "has code" }
+            )
+        });
+        let fitting: Vec<_> = (0..)
+            .zip(&process.devices)
+            .filter(|(_, device)| !lacks_code(device))
+            .map(|(index, _): (u32, _)| index.to_string())
+            .collect();
+        let or_hide =
+            match fitting.is_empty() || process.environment.keys().any(|name| name.ends_with("VISIBLE_DEVICES")) {
+                true => String::new(),
+                false => format!(", or run with HIP_VISIBLE_DEVICES={}", fitting.join(",")),
+            };
+        let overridden = process.environment.get("HSA_OVERRIDE_GFX_VERSION");
+        let finding = Finding::new(Kind::WrongArchitecture, severity, visit.site.seq, message)
+            .and(if index == used as usize {
+                ""
+            } else {
+                "HIP wants code for every visible device, even one that the call does not use."
+            })
+            .details([visit.outcome()].into_iter().chain(devices))
+            .details(
+                overridden
+                    .map(|version| format!("HSA_OVERRIDE_GFX_VERSION={version} decides what the devices claim to be.")),
+            )
+            .call("needed by", visit.site)
+            .next(format!("Build it with --offload-arch={chip}{or_hide}."))
+            .command("info");
+        (self.misfits.len() < MAX_CODES).then(|| _ = self.misfits.insert((id, index), finding))
+    }
+
+    pub fn conclude(&self, end: &End, found: &mut Findings) {
+        for finding in self.misfits.values().cloned() {
+            found.push(match finding.severity == Severity::Error || end.has_failed() && !self.has_launched_since {
+                true => Finding { severity: Severity::Error, ..finding },
+                false => finding.and("The program went on, so it may have other code to fall back on."),
+            });
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A stream capture was invalidated. The call that does it gets one error, and the capturing thread a different one, later.
+
+use super::{listed, status_name};
+use crate::doctor::finding::Findings;
+use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::follow::StreamId;
+use crate::source::Source;
+use hiptape_formats::api::Action;
+use hiptape_formats::state::{CaptureId, Destination, Step};
+use rustc_hash::FxHashMap;
+
+const UNSUPPORTED: u64 = 900;
+const INVALIDATED: u64 = 901;
+const UNMATCHED: u64 = 903;
+const UNJOINED: u64 = 904;
+const IMPLICIT: u64 = 906;
+const WRONG_THREAD: u64 = 908;
+/// More captures than this are never open at once, unless their streams were destroyed.
+const MAX_OPEN: usize = 1024;
+
+#[derive(Clone, Copy)]
+struct Failure {
+    site: Site,
+    status: u64,
+    end_ns: u64,
+}
+
+#[derive(Clone)]
+struct Capture {
+    begun: Site,
+    stream: StreamId,
+    /// The first call that HIP refused because of a capture.
+    refused: Option<Failure>,
+    /// The last call that failed for another reason.
+    failed: Option<Failure>,
+    /// The other streams whose work nothing waits for yet: the last call in each, and the event if it recorded one.
+    forks: FxHashMap<StreamId, (Site, Option<u64>)>,
+    is_reported: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Captures {
+    open: FxHashMap<CaptureId, Capture>,
+    /// Another thread's call may begin before a capture does, and be refused after.
+    last_refused: Option<Failure>,
+}
+
+impl Captures {
+    pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+        let function = visit.seen.function;
+        if let Some(status) = visit.status.filter(|status| *status != 0 && !function.traits.reports_last_error) {
+            let failure = Failure { site: visit.site, status, end_ns: visit.end_ns() };
+            // Asking about the null stream gets an error that is only an answer.
+            let is_question = function.name.starts_with("hipStreamIsCapturing")
+                || function.name.starts_with("hipStreamGetCaptureInfo");
+            match status {
+                INVALIDATED | UNJOINED => {}
+                _ if is_question => {}
+                UNSUPPORTED..=WRONG_THREAD => {
+                    self.last_refused = Some(failure);
+                    self.open.values_mut().for_each(|capture| _ = capture.refused.get_or_insert(failure));
+                }
+                _ => self.open.values_mut().for_each(|capture| capture.failed = Some(failure)),
+            }
+        }
+        visit.seen.steps.iter().for_each(|step| self.follow(visit, step, found));
+    }
+
+    fn follow(&mut self, visit: &Visit, step: &Step, found: &mut Findings) {
+        let (process, source) = (visit.seen.process, visit.source());
+        let stream = || process.stream_id(visit.seen.model(), step.stream);
+        if let (Action::BeginsCapture { .. }, true) = (step.action, visit.succeeded() && self.open.len() < MAX_OPEN) {
+            let refused = self.last_refused.filter(|refused| refused.end_ns > visit.seen.call.start_ns);
+            let capture = Capture {
+                begun: visit.site,
+                stream: stream(),
+                refused,
+                failed: None,
+                forks: FxHashMap::default(),
+                is_reported: false,
+            };
+            return self.open.extend(process.state.streams.capture_of(step.stream).map(|id| (id, capture)));
+        }
+        let id = match (step.destination, step.action) {
+            (Destination::Capture(id), _) => Some(id),
+            (_, Action::WaitsForEvent { .. }) => process.state.streams.capture_of(step.stream),
+            _ => None,
+        };
+        let Some((id, capture)) = id.and_then(|id| Some((id, self.open.get_mut(&id)?))) else { return };
+        match (visit.status, step.action) {
+            (Some(status @ (INVALIDATED | UNJOINED)), _) if !capture.is_reported => {
+                capture.is_reported = true;
+                let culprit = capture.refused.or(capture.failed).map_or(visit.site, |failure| failure.site);
+                found.add((Kind::CaptureBroken, Severity::Error), (&culprit, Some(&capture.begun)), |_| {
+                    let finding =
+                        if status == UNJOINED { capture.unjoined(visit) } else { capture.broken(source, visit.site) };
+                    finding.call("noticed by", visit.site)
+                });
+            }
+            (Some(0), action) if action.is_work() => {
+                if let Action::WaitsForEvent { event } = action {
+                    capture.forks.retain(|_, (_, recorded)| *recorded != Some(event));
+                }
+                let recorded = if let Action::RecordsEvent { event } = action { Some(event) } else { None };
+                if stream() != capture.stream {
+                    capture.forks.insert(stream(), (visit.site, recorded));
+                }
+            }
+            _ => {}
+        }
+        let has_ended = process.state.streams.capture_of(step.stream).is_none();
+        if has_ended && matches!(step.action, Action::EndsCapture { .. }) {
+            self.open.remove(&id);
+        }
+    }
+
+    /// A program that gives up at the first error never ends its capture.
+    pub fn conclude(&self, end: &End, found: &mut Findings) {
+        for capture in self.open.values().filter(|capture| !capture.is_reported) {
+            let Some(refused) = capture.refused else { continue };
+            found.push(capture.broken(end.source, refused.site));
+        }
+    }
+}
+
+impl Capture {
+    fn name(&self, source: &Source) -> String {
+        let begun = self.begun;
+        format!("the capture of {} that {} began on {}", self.stream, begun.call(source), begun.whereabouts(source))
+    }
+
+    fn broken(&self, source: &Source, noticed: Site) -> Finding {
+        let new = |seq, message| Finding::new(Kind::CaptureBroken, Severity::Error, seq, message);
+        let Some(Failure { site, status, .. }) = self.refused.or(self.failed) else {
+            return new(
+                noticed.seq,
+                format!("Something invalidated {}, though no call failed meanwhile.", self.name(source)),
+            )
+            .call("begun by", self.begun)
+            .next("Look among the calls of every thread for a wait, a query or work in the null stream.")
+            .command(format!("dump --filter seq:{}..{}", self.begun.seq, noticed.seq));
+        };
+        let advice = match status {
+            WRONG_THREAD => {
+                "End the capture on the thread that began it, or begin it with hipStreamCaptureModeRelaxed."
+            }
+            UNMATCHED => "End the capture in the stream that began it.",
+            IMPLICIT => {
+                "Nothing may use the null stream during a capture. Use the asynchronous form, in a stream of its own."
+            }
+            UNSUPPORTED if site.thread != self.begun.thread => {
+                "Hold that thread back during the capture. An allocation there is also allowed if the capture begins with hipStreamCaptureModeThreadLocal."
+            }
+            _ => "Move the call out of the capture. A library that allocates on first use needs one run beforehand.",
+        };
+        let verb = if self.refused.is_some() { "invalidated" } else { "was the last call to fail during" };
+        new(site.seq, format!("{} on {}, {verb} {}.", site.call(source), site.whereabouts(source), self.name(source)))
+            .and(format!("It returned {}.", status_name(source, status)))
+            .call("broken by", site)
+            .call("begun by", self.begun)
+            .next(advice)
+            .command(format!("dump --filter seq:{}..{}", self.begun.seq.min(site.seq), noticed.seq.max(site.seq)))
+    }
+
+    fn unjoined(&self, visit: &Visit) -> Finding {
+        let source = visit.source();
+        let mut forks: Vec<_> = self.forks.iter().map(|(stream, (site, _))| (stream, *site)).collect();
+        forks.sort_by_key(|(_, site)| site.seq);
+        let names = listed(forks.iter().map(|(stream, site)| format!("{} in {stream}", site.name(source))));
+        let names = if forks.is_empty() { "some of its work".into() } else { names };
+        let message =
+            format!("{} ended {}, but nothing waits for {names}.", visit.site.call(source), self.name(source));
+        Finding::new(Kind::CaptureBroken, Severity::Error, visit.site.seq, message)
+            .call("left open by", forks.first().map(|(_, site)| *site))
+            .call("begun by", self.begun)
+            .next("Record an event at the end of each stream that joined the capture, and have the first stream wait for it.")
+            .command(format!("dump --filter seq:{}..{}", self.begun.seq, visit.site.seq))
+    }
+}

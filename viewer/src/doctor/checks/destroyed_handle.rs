@@ -1,0 +1,146 @@
+//! A stream, an event, a graph or another object was used after it had been destroyed.
+
+use super::is_sticky;
+use crate::doctor::finding::Findings;
+use crate::doctor::{Kind, Severity, Site, Visit};
+use crate::follow::handles::prefix;
+use hiptape_formats::api::{Action, Library, Role, Type, Value};
+use hiptape_formats::ids::HandleTypeId;
+use rustc_hash::FxHashMap;
+
+/// Beyond this many, the older half is forgotten.
+const MAX_DESTROYED: usize = 1 << 14;
+
+type Key = (HandleTypeId, u64);
+
+#[derive(Clone, Default)]
+pub struct Handles {
+    /// The call that created each handle that a program should destroy.
+    alive: FxHashMap<Key, Site>,
+    /// The call that destroyed each, and the one that had created it.
+    destroyed: FxHashMap<Key, (Site, Option<Site>)>,
+    /// The module of each kernel handle, and the calls that unloaded those that are gone.
+    modules: FxHashMap<u64, u64>,
+    unloaded: FxHashMap<u64, Site>,
+}
+
+impl Handles {
+    pub fn alive(&self) -> impl Iterator<Item = (HandleTypeId, &Site)> {
+        self.alive.iter().map(|((ty, _), site)| (*ty, site))
+    }
+
+    pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+        let (seen, model) = (visit.seen, visit.seen.model());
+        let matters = |ty: &Type, role: &Role| match (ty, role) {
+            (Type::Handle(_), _) => !self.destroyed.is_empty() || matches!(role, Role::Destroyed),
+            (Type::Pointer { to, .. }, Role::Points { .. }) => {
+                matches!(**to, Type::Handle(_)) && seen.function.name != "__hipPopCallConfiguration"
+                    || !self.destroyed.is_empty() && matches!(**to, Type::Struct(_)) && !model.is_plain(to)
+            }
+            _ => false,
+        };
+        if seen.function.params.iter().any(|param| matters(&param.ty, &param.meaning.role)) {
+            model.arguments(seen.function, seen.call.args).for_each(|(_, value)| self.follow(visit, value, found));
+        }
+        seen.steps.iter().for_each(|step| self.follow_modules(visit, &step.action, found));
+    }
+
+    fn follow(&mut self, visit: &Visit, value: Value, found: &mut Findings) {
+        let call = &visit.seen.call;
+        value.for_each_reference(&mut |value| match (value.ty, value.role()) {
+            _ if value.word() == 0 => {}
+            (Type::Handle(ty), Role::New) if visit.succeeded() => {
+                _ = self.alive.insert((*ty, value.word()), visit.site)
+            }
+            (Type::Handle(_), Role::New) => {}
+            (Type::Handle(ty), role) => {
+                self.check(visit, (*ty, value.word()), matches!(role, Role::Destroyed), found);
+                if matches!(role, Role::Destroyed) && visit.succeeded() {
+                    self.destroy(visit, (*ty, value.word()));
+                }
+            }
+            (_, Role::Points { direction, element, .. }) => {
+                let blocks = match direction.is_written() {
+                    true if matches!(element.role, Role::New) => call.outputs(),
+                    true => return,
+                    false => call.inputs,
+                };
+                let block = blocks.pointee(value.word()).unwrap_or_default();
+                value.pointees(block).for_each(|element| self.follow(visit, element, found));
+            }
+            _ => {}
+        });
+    }
+
+    /// The follower knows whether the value has been handed out again, by whichever call.
+    fn is_destroyed(visit: &Visit, (ty, value): Key) -> Option<u32> {
+        let start_ns = visit.seen.call.start_ns;
+        let handle = visit.seen.process.handles.get(ty, value, start_ns)?;
+        handle.destroyed_ns.filter(|destroyed_ns| *destroyed_ns < start_ns).map(|_| handle.number)
+    }
+
+    fn destroy(&mut self, visit: &Visit, key: Key) {
+        // Another thread's call, which began earlier and ends later, may have been given the same value.
+        let handle = visit.seen.process.handles.get(key.0, key.1, u64::MAX);
+        if handle.is_some_and(|handle| handle.destroyed_ns.is_none()) || Self::is_destroyed(visit, key).is_some() {
+            return;
+        }
+        if self.destroyed.len() >= MAX_DESTROYED {
+            let mut seqs: Vec<_> = self.destroyed.values().map(|(site, _)| site.seq).collect();
+            let median = *seqs.select_nth_unstable(MAX_DESTROYED / 2).1;
+            self.destroyed.retain(|_, (site, _)| site.seq > median);
+        }
+        self.destroyed.insert(key, (visit.site, self.alive.remove(&key)));
+    }
+
+    fn check(&self, visit: &Visit, key: Key, destroys: bool, found: &mut Findings) {
+        let Some((destroyer, creator)) = self.destroyed.get(&key) else { return };
+        let Some(number) = Self::is_destroyed(visit, key).filter(|_| !visit.status.is_some_and(is_sticky)) else {
+            return;
+        };
+        // The other libraries also hand out handles through untyped pointers.
+        let is_sure = !visit.succeeded() || visit.seen.function.library == Library::Hip;
+        found.add((Kind::DestroyedHandle, Severity::error_if(is_sure)), (&visit.site, Some(destroyer)), |new| {
+            let (source, name) = (visit.source(), format!("{}{number}", prefix(&visit.seen.model()[key.0])));
+            let (call, verb) = (visit.site.call(source), if destroys { "destroys" } else { "uses" });
+            new(format!("{call} {verb} {name}, which {} had destroyed.", destroyer.call(source)))
+                .and(if is_sure { "" } else { "It succeeded, so the value may have been handed out again unseen." })
+                .details([visit.outcome()])
+                .call("used by", visit.site)
+                .call("destroyed by", *destroyer)
+                .call("created by", *creator)
+                .next("Destroy it once, after its last use.")
+                .command(format!("dump --filter uses:{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "")))
+        });
+    }
+
+    fn follow_modules(&mut self, visit: &Visit, action: &Action, found: &mut Findings) {
+        match *action {
+            Action::Launches { kernel } => {
+                let Some(unloader) = self.unloaded.get(&kernel) else { return };
+                found.add((Kind::DestroyedHandle, Severity::Error), (&visit.site, Some(unloader)), |new| {
+                    let (call, unload) = (visit.site.call(visit.source()), unloader.call(visit.source()));
+                    new(format!("{call} launches a kernel of a module that {unload} had unloaded."))
+                        .details([visit.outcome()])
+                        .call("used by", visit.site)
+                        .call("unloaded by", *unloader)
+                        .next("Keep the module loaded, or get the kernel again from the module that replaced it.")
+                });
+            }
+            _ if !visit.succeeded() => {}
+            Action::NamesKernel { handle } => {
+                self.unloaded.remove(&handle);
+                self.modules.extend(visit.word("module").map(|module| (handle, module)));
+            }
+            Action::ListsKernels { .. } => self.unloaded.clear(),
+            Action::UnloadsModule { module } => {
+                if self.unloaded.len() >= MAX_DESTROYED {
+                    self.unloaded.clear();
+                }
+                let gone = self.modules.extract_if(|_, owner| *owner == module);
+                self.unloaded.extend(gone.map(|(kernel, _)| (kernel, visit.site)));
+            }
+            _ => {}
+        }
+    }
+}

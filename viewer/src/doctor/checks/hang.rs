@@ -1,0 +1,177 @@
+//! Calls that never returned, and threads that were still polling at the end.
+
+use super::listed;
+use crate::arguments::Decoded;
+use crate::doctor::finding::Findings;
+use crate::doctor::queues::{Job, Pending, Queues};
+use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::follow::Ending;
+use crate::units;
+use hiptape_formats::api::Action;
+use hiptape_formats::ids::ThreadId;
+use hiptape_formats::trace::Outcome;
+use std::collections::BTreeMap;
+
+const NOT_READY: u64 = 600;
+/// A thread that has asked for less than this is only looking in, which allocators do all the time.
+const MIN_POLLING_NS: u64 = 50_000_000;
+const MAX_AWAITED: usize = 8;
+const MAX_OTHERS: usize = 8;
+/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+const CRASHES: [i32; 5] = [4, 6, 7, 8, 11];
+
+#[derive(Clone)]
+struct Stuck {
+    site: Site,
+    start_ns: u64,
+    /// When it last asked, if it polls.
+    polled_ns: Option<u64>,
+    invocation: String,
+    /// What it polls, as the call's arguments.
+    args: Vec<u8>,
+    event: Option<u32>,
+    /// The first few, and how many there are. `None` if it is no wait.
+    awaited: Option<(Vec<Pending>, usize)>,
+}
+
+#[derive(Clone, Default)]
+pub struct Hangs {
+    /// For each thread, its innermost unfinished call.
+    unfinished: BTreeMap<ThreadId, Stuck>,
+    polling: BTreeMap<ThreadId, Stuck>,
+    /// When a call last got something done, or a device finished some work. A watchdog's questions do not count.
+    progress_ns: u64,
+}
+
+impl Hangs {
+    pub fn examine(&mut self, visit: &Visit, queues: &Queues) {
+        let (seen, thread) = (visit.seen, visit.site.thread);
+        let polls = seen.function.traits.polls;
+        if seen.ending == Ending::Unfinished {
+            self.polling.remove(&thread);
+            self.unfinished.entry(thread).insert_entry(Stuck::of(visit)).get_mut().describe(visit, queues);
+        } else if polls && visit.status == Some(NOT_READY) {
+            let stuck = self.polling.entry(thread).or_insert_with(|| Stuck::of(visit));
+            if stuck.polled_ns.is_some() || seen.call.start_ns.saturating_sub(stuck.start_ns) >= MIN_POLLING_NS {
+                if stuck.polled_ns.replace(visit.end_ns()).is_none() {
+                    stuck.describe(visit, queues);
+                }
+            }
+        } else if polls {
+            if self.polling.get(&thread).is_some_and(|stuck| stuck.args == seen.call.args) {
+                self.polling.remove(&thread);
+                self.progress_ns = self.progress_ns.max(visit.end_ns());
+            }
+        } else if seen.steps.iter().any(|step| !matches!(step.action, Action::SetsDevice { .. })) {
+            self.polling.remove(&thread);
+            let ran = seen.work.iter().filter_map(|work| work.ran_ns.as_ref()).map(|ran| ran.end);
+            self.progress_ns = ran.fold(self.progress_ns.max(visit.end_ns()), u64::max);
+        }
+    }
+
+    pub fn conclude(&self, end: &End, found: &mut Findings) {
+        let is_still_asking = |stuck: &&Stuck| {
+            let polled_ns = stuck.polled_ns.unwrap_or(0);
+            end.end_ns.saturating_sub(polled_ns) < polled_ns.saturating_sub(stuck.start_ns)
+                && end.outcome != Some(Outcome::Exited(0))
+        };
+        let all: Vec<_> = self.unfinished.values().chain(self.polling.values().filter(is_still_asking)).collect();
+        for stuck in &all {
+            let others = all.iter().filter(|other| other.site.thread != stuck.site.thread).take(MAX_OTHERS);
+            found.push(others.fold(self.finding(end, stuck), |finding, other| finding.call("also stuck", other.site)));
+        }
+    }
+
+    fn finding(&self, end: &End, stuck: &Stuck) -> Finding {
+        let (source, limit) = (end.source, units::duration(end.hang_after_ns));
+        let waited_ns = end.end_ns.saturating_sub(stuck.start_ns);
+        let idle_ns = end.end_ns.saturating_sub(self.progress_ns).min(waited_ns);
+        let idle = units::duration(idle_ns);
+        let crash = match end.outcome {
+            Some(Outcome::Killed(signal)) if CRASHES.contains(&signal) => signal_hook::low_level::signal_name(signal),
+            _ => None,
+        };
+        let (severity, verdict) = match (idle_ns >= end.hang_after_ns, crash) {
+            (true, _) if end.outcome == Some(Outcome::Exited(0)) => (
+                Severity::Warning,
+                format!("Nothing made progress for {idle}, but the program succeeded, so it may not have needed this."),
+            ),
+            (true, _) => (Severity::Error, format!("Nothing made progress for {idle}, and the limit is {limit}.")),
+            (false, Some(signal)) => {
+                (Severity::Note, format!("The program was killed by {signal} meanwhile, perhaps inside this call."))
+            }
+            _ if waited_ns >= end.hang_after_ns => (
+                Severity::Warning,
+                format!("Other work made progress until {idle} before the end, so it may only be waiting its turn."),
+            ),
+            _ => (Severity::Note, format!("It counts as a hang after {limit} without progress.")),
+        };
+        let state = if stuck.polled_ns.is_some() {
+            "had been answered with hipErrorNotReady for"
+        } else {
+            "had not returned after"
+        };
+        let name = match source.trace.model[stuck.site.function].is_entry_point() {
+            true => stuck.site.call(source),
+            false => format!("A host function (#{})", stuck.site.seq),
+        };
+        let message = format!("{name} on {}, {state} {}.", stuck.site.whereabouts(source), units::duration(waited_ns));
+        let mut finding = Finding::new(Kind::Hang, severity, stuck.site.seq, message)
+            .and(stuck.awaits(end))
+            .and(verdict)
+            .details([stuck.invocation.clone()])
+            .call("stuck in", stuck.site);
+        let awaited = stuck.awaited.iter().flat_map(|(awaited, _)| awaited);
+        finding = awaited.clone().fold(finding, |finding, pending| finding.call("waits for", pending.site));
+        let is_in_callback =
+            stuck.site.within.is_some_and(|(function, _)| !source.trace.model[function].is_entry_point());
+        match awaited.map(|pending| &pending.job).next() {
+            _ if is_in_callback => {
+                finding.next("A host function must not call HIP: its stream is waiting for it to return.")
+            }
+            Some(Job::WaitForValue) => {
+                finding.next("Check that something writes the value, and is not itself queued behind this wait.")
+            }
+            Some(Job::HostFunction) => {
+                finding.next("Check what the host function waits for. Its stream goes on only when it returns.")
+            }
+            Some(_) if !source.trace.header.light => finding
+                .next("Replay with a wait after each operation, to find the one that never ends.")
+                .command("replay --sync"),
+            _ => finding
+                .next("See what each thread was doing. Attach a debugger to a live process for their native stacks.")
+                .command("dump --filter unfinished"),
+        }
+    }
+}
+
+impl Stuck {
+    fn of(visit: &Visit) -> Self {
+        let (site, start_ns, args) = (visit.site, visit.seen.call.start_ns, visit.seen.call.args.into());
+        Self { site, start_ns, polled_ns: None, invocation: String::new(), args, event: None, awaited: None }
+    }
+
+    fn describe(&mut self, visit: &Visit, queues: &Queues) {
+        let seen = visit.seen;
+        self.invocation = Decoded::of(seen).invocation().to_string();
+        self.event = seen.awaited.iter().find_map(|awaited| awaited.event).filter(|_| seen.work.is_empty());
+        self.awaited = queues.awaited_by(visit).map(|clock| {
+            let mut pending = queues.pending(Some(&clock));
+            // A blocking copy is queued too, behind what holds it up.
+            pending.retain(|pending| pending.site.seq != visit.site.seq);
+            (pending.iter().take(MAX_AWAITED).copied().cloned().collect(), pending.len())
+        });
+    }
+
+    fn awaits(&self, end: &End) -> String {
+        let Some((first, count)) = &self.awaited else { return String::new() };
+        let event = self.event.map(|number| format!("event{number}, and so for ")).unwrap_or_default();
+        let names = listed(
+            (0..*count).map(|index| first.get(index).map(|pending| pending.name(end.source)).unwrap_or_default()),
+        );
+        match count {
+            0 => "All the work that it waits for has finished.".into(),
+            _ => format!("It waits for {event}{names}."),
+        }
+    }
+}

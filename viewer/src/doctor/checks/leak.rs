@@ -1,0 +1,72 @@
+//! What was never freed. It is only ever a note, since the end of a process frees everything.
+
+use super::destroyed_handle::Handles;
+use super::listed;
+use crate::doctor::buffers::{Buffer, Buffers, Group, grouped};
+use crate::doctor::finding::Findings;
+use crate::doctor::{End, Finding, Kind, Severity, Site};
+use crate::follow::handles::prefix;
+use crate::source::Source;
+use crate::units;
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::trace::Outcome;
+use std::collections::BTreeMap;
+
+const MAX_GROUPS: usize = 5;
+/// These go with their owner, or are counted by reference.
+const OWNED: [&str; 5] =
+    ["hipGraphNode_t", "hipUserObject_t", "hipMemGenericAllocationHandle_t", "hipFunction_t", "hipKernel_t"];
+
+pub fn conclude(end: &End, buffers: &Buffers, handles: &Handles, found: &mut Findings) {
+    // A program that was killed, or still runs, has not had the chance.
+    if matches!(end.outcome, Some(Outcome::Exited(_))) {
+        memory(end, buffers).into_iter().chain(objects(end, handles)).for_each(|finding| found.push(finding));
+    }
+}
+
+fn memory(end: &End, buffers: &Buffers) -> Option<Finding> {
+    let is_owned = |buffer: &&Buffer| {
+        !buffer.allocation.in_graph && !matches!(buffer.allocation.kind, MemoryKind::Variable | MemoryKind::Descriptor)
+    };
+    let groups = grouped(buffers.alive().filter(is_owned).filter(|buffer| buffer.held > 0));
+    let (count, bytes) =
+        groups.iter().fold((0, 0u64), |sum, group| (sum.0 + group.count, sum.1.saturating_add(group.bytes)));
+    let message = format!("Never freed: {} in {}.", units::size(bytes), units::counted(count, "allocation"));
+    let mut finding = Finding::new(Kind::Leak, Severity::Note, groups.first()?.first.made.seq, message);
+    for group in groups.iter().take(MAX_GROUPS) {
+        finding = finding.details([describe(end.source, group)]).call("allocated by", group.first.made);
+    }
+    let more = groups.len().saturating_sub(MAX_GROUPS);
+    Some(
+        finding
+            .details((more > 0).then(|| format!("and {}", units::counted(more as u64, "smaller group"))))
+            .next("It matters if the count grows with the length of the run. `record --stacks` groups them by line."),
+    )
+}
+
+/// `3 MiB in 2 allocations from libfoo.so, the first being dev1 by hipMalloc (#4)`
+pub fn describe(source: &Source, group: &Group) -> String {
+    let (size, first) = (units::size(group.bytes), group.first);
+    let (count, caller) = (units::counted(group.count, "allocation"), source.caller(first.made.caller));
+    let lead = if group.count > 1 { ", starting with" } else { ":" };
+    format!("{size} in {count} from {caller}{lead} {} by {}", first.allocation, first.made.call(source))
+}
+
+fn objects(end: &End, handles: &Handles) -> Option<Finding> {
+    let model = &end.source.trace.model;
+    let mut types: BTreeMap<&str, (u64, Site)> = BTreeMap::new();
+    // The levels of a mipmapped array go with it.
+    let is_level = |site: &Site| model[site.function].name.contains("Level");
+    for (ty, site) in handles.alive().filter(|(ty, site)| !OWNED.contains(&model[*ty].as_str()) && !is_level(site)) {
+        let (count, first) = types.entry(&model[ty]).or_insert((0, *site));
+        (*count, *first) = (*count + 1, std::cmp::min_by_key(*first, *site, |site| site.seq));
+    }
+    let mut types: Vec<_> = types.into_iter().collect();
+    types.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
+    let counts = listed(types.iter().map(|(name, (count, _))| units::counted(*count, &prefix(name))));
+    let finding =
+        Finding::new(Kind::Leak, Severity::Note, types.first()?.1.1.seq, format!("Never destroyed: {counts}."));
+    let finding =
+        types.iter().take(MAX_GROUPS).fold(finding, |finding, (_, (_, first))| finding.call("created by", *first));
+    Some(finding.next("It matters if the count grows with the length of the run."))
+}

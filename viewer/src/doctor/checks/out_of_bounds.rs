@@ -1,0 +1,94 @@
+//! A copy or a fill reaches past the end of its allocation or variable.
+
+use super::use_after_free::is_meant_for_device;
+use super::{INVALID_VALUE, is_sticky};
+use crate::doctor::buffers::{Buffer, Buffers};
+use crate::doctor::finding::Findings;
+use crate::doctor::touches::How;
+use crate::doctor::{Kind, Severity, Visit};
+use crate::units::count;
+use hiptape_formats::api::{Action, MemoryKind, Region};
+use hiptape_formats::state::Step;
+use hiptape_formats::trace::SymbolKind;
+
+/// A pointer that HIP refused, and that lies at most this far past an allocation, is taken to mean it.
+const MAX_OVERSHOOT: u64 = 4096;
+const ADVICE: &str = "Check the size and the offset. Both count bytes, while pointer arithmetic counts elements.";
+
+pub fn examine(visit: &Visit, step: &Step, buffers: &Buffers, found: &mut Findings) {
+    let sides = match &step.action {
+        Action::Copies(copy) => [Some((How::Reads, &copy.src)), Some((How::Writes, &copy.dst))],
+        Action::Fills(region) => [Some((How::Fills, region)), None],
+        _ => return,
+    };
+    for (how, region) in sides.into_iter().flatten().filter(|_| !visit.status.is_some_and(is_sticky)) {
+        match region.base {
+            _ if region.bytes() == 0 => {}
+            0 => _ = of_variable(visit, how, region, found),
+            _ => _ = of_allocation(visit, how, region, buffers, found),
+        }
+    }
+}
+
+fn verb(how: How) -> &'static str {
+    if how == How::Reads { "reads" } else { "writes" }
+}
+
+fn of_allocation(visit: &Visit, how: How, region: &Region, buffers: &Buffers, found: &mut Findings) -> Option<()> {
+    let region = Region { base: visit.seen.process.state.allocations.unalias(region.base), ..*region };
+    let inside = buffers.find(region.base, visit.seen.call.start_ns).map(|(_, buffer)| buffer);
+    let buffer =
+        inside.or_else(|| just_below(visit, how, region.base, buffers)).filter(|found| found.freed.is_none())?;
+    let (span, allocation) = (region.span(), buffer.allocation);
+    let excess = span.end.checked_sub(allocation.range().end).filter(|excess| *excess > 0)?;
+    let (severity, doubt) = match allocation.kind {
+        _ if inside.is_none() => (Severity::Warning, "It starts outside any allocation, and this is the nearest."),
+        // The memory that follows may be the program's too.
+        MemoryKind::Registered | MemoryKind::Reserved if visit.succeeded() => return None,
+        kind if visit.succeeded()
+            && (allocation.in_graph
+                || matches!(kind, MemoryKind::Variable | MemoryKind::Imported | MemoryKind::Descriptor)) =>
+        {
+            (Severity::Warning, "HIP allowed it, so the address may have another owner by now.")
+        }
+        _ => (Severity::Error, ""),
+    };
+    found.add((Kind::OutOfBoundsCopy, severity), (&visit.site, Some(&buffer.made)), |new| {
+        let (call, verb) = (visit.site.call(visit.source()), verb(how));
+        let [from, to] = [span.start, span.end].map(|address| count(address.saturating_sub(allocation.address)));
+        let (size, excess) = (count(allocation.size), count(excess));
+        new(format!("{call} {verb} bytes {from} to {to} of {allocation}, which has {size}: {excess} too many."))
+            .and(doubt)
+            .details([visit.outcome()])
+            .call("made by", visit.site)
+            .call("allocated by", buffer.made)
+            .next(ADVICE)
+            .command(format!("dump --filter uses:{allocation}"))
+    });
+    Some(())
+}
+
+fn just_below<'a>(visit: &Visit, how: How, address: u64, buffers: &'a Buffers) -> Option<&'a Buffer> {
+    if visit.status != Some(INVALID_VALUE) || is_meant_for_device(visit, how) != Some(true) {
+        return None;
+    }
+    let (place, _, buffer) = buffers.around(address..address).into_iter().rfind(|(place, ..)| place.end <= address)?;
+    (address - place.end < MAX_OVERSHOOT).then_some(buffer)
+}
+
+fn of_variable(visit: &Visit, how: How, region: &Region, found: &mut Findings) -> Option<()> {
+    let (source, id) = (visit.source(), visit.site.symbol?);
+    let SymbolKind::Variable { size } = source.trace.facts.symbols.get(&id)?.kind else { return None };
+    let is_variables_side = visit.seen.function.name.contains("FromSymbol") == (how == How::Reads);
+    let offset = visit.word("offset").filter(|_| is_variables_side && size > 0 && !visit.succeeded())?;
+    let end = Some(offset.saturating_add(region.bytes())).filter(|end| *end > size)?;
+    found.add((Kind::OutOfBoundsCopy, Severity::Error), (&visit.site, None), |new| {
+        let (call, verb, name) = (visit.site.call(source), verb(how), &source.signature(id).name);
+        let [from, to, size, excess] = [offset, end, size, end - size].map(count);
+        new(format!("{call} {verb} bytes {from} to {to} of the variable {name}, which has {size}: {excess} too many."))
+            .details([visit.outcome()])
+            .call("made by", visit.site)
+            .next(ADVICE)
+    });
+    Some(())
+}

@@ -1,0 +1,108 @@
+//! An allocation failed. How much that matters depends on whether the program got over it.
+
+use super::leak::describe;
+use crate::arguments::Decoded;
+use crate::doctor::buffers::{Buffer, Buffers, grouped};
+use crate::doctor::finding::Findings;
+use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::units;
+use hiptape_formats::api::{Action, MemoryKind};
+
+const OUT_OF_MEMORY: u64 = 2;
+const MAX_GROUPS: usize = 5;
+/// So many failures get the list of what was alive, however close together they come.
+const FREE_LISTS: u64 = 64;
+
+#[derive(Clone, Default)]
+pub struct Shortages {
+    /// The last failure, unless an allocation has succeeded since.
+    open: Option<(Site, Finding)>,
+    failures: u64,
+    /// Listing takes as long as there are allocations, so a program that fails all the time gets a list only now and then.
+    next_list: u64,
+}
+
+impl Shortages {
+    pub fn examine(&mut self, visit: &Visit, buffers: &Buffers, found: &mut Findings) {
+        if visit.status == Some(OUT_OF_MEMORY) && !visit.seen.function.traits.reports_last_error {
+            self.failures += 1;
+            let is_listed = self.failures <= FREE_LISTS || visit.site.seq.0 >= self.next_list;
+            if is_listed {
+                self.next_list = visit.site.seq.0 + buffers.len() as u64;
+            }
+            let count = self.open.as_ref().map_or(0, |(_, earlier)| earlier.count) + 1;
+            self.open = Some((visit.site, Finding { count, ..shortage(visit, is_listed.then_some(buffers)) }));
+        } else if let Some((site, finding)) = self.open.take_if(|_| visit.succeeded() && allocates(visit)) {
+            found.add((Kind::OutOfMemory, Severity::Note), (&site, None), |_| {
+                let finding =
+                    finding.and(format!("The program went on, and {} succeeded.", visit.site.call(visit.source())));
+                Finding { severity: Severity::Note, ..finding }
+            });
+        }
+    }
+
+    pub fn conclude(&self, end: &End, found: &mut Findings) {
+        let Some((_, finding)) = self.open.clone() else { return };
+        found.push(match end.has_failed() {
+            true => Finding { severity: Severity::Error, ..finding },
+            false => finding.and("The program has not failed, so it may have expected this."),
+        });
+    }
+}
+
+fn allocates(visit: &Visit) -> bool {
+    visit.seen.steps.iter().any(|step| match step.action {
+        Action::Allocates { kind, .. } => !matches!(kind, MemoryKind::Variable | MemoryKind::Descriptor),
+        action => matches!(action, Action::CreatesMemory { .. } | Action::CreatesArray { .. }),
+    })
+}
+
+fn shortage(visit: &Visit, buffers: Option<&Buffers>) -> Finding {
+    let (seen, source) = (visit.seen, visit.source());
+    let asked = seen.steps.iter().find_map(|step| match step.action {
+        Action::Allocates { kind, size, .. } => Some((kind, size, seen.process.state.streams.device_of(step.stream))),
+        _ => None,
+    });
+    let current = seen.process.state.streams.current_device(seen.call.thread);
+    let (kind, size, device) = asked.unwrap_or((MemoryKind::Device, visit.word("size").unwrap_or(0), current));
+    let is_host = |kind| matches!(kind, MemoryKind::Pinned | MemoryKind::Registered);
+    let total =
+        source.trace.facts.process_of(seen.call.thread).devices.get(device as usize).map(|device| device.memory);
+    let total = total.filter(|total| *total > 0 && !is_host(kind));
+    let place = match total {
+        _ if is_host(kind) => "of pinned host memory".into(),
+        Some(total) => format!("on device {device}, which has {}", units::size(total)),
+        None => format!("on device {device}"),
+    };
+    let request = if size > 0 { units::size(size) } else { "memory".into() };
+    let message = format!("{} could not get {request} {place}.", visit.site.call(source));
+    let mut finding = Finding::new(Kind::OutOfMemory, Severity::Warning, visit.site.seq, message)
+        .details((size == 0).then(|| Decoded::of(seen).invocation().to_string()))
+        .call("asked by", visit.site)
+        .next("Free or shrink the largest groups. The viewer's memory screen shows how they grew.")
+        .command("view");
+    if let Some(buffers) = buffers {
+        let competes = |buffer: &&Buffer| {
+            let own = buffer.allocation;
+            buffer.held > 0 && is_host(own.kind) == is_host(kind) && (is_host(kind) || own.device == device)
+        };
+        let groups = grouped(buffers.alive().filter(competes));
+        let held = groups.iter().fold(0u64, |sum, group| sum.saturating_add(group.bytes));
+        let count = units::counted(groups.iter().map(|group| group.count).sum(), "allocation");
+        finding = finding.and(format!("The process held {} in {count}.", units::size(held)));
+        for group in groups.iter().take(MAX_GROUPS) {
+            finding = finding.details([describe(source, group)]).call("held by", group.first.made);
+        }
+        if total.is_some_and(|total| held.saturating_add(size) < total / 2) {
+            finding = finding.next(
+                "This process used little of the device. Look for others that use it, as with rocm-smi --showpids.",
+            );
+        }
+    }
+    match total.is_some_and(|total| size > total) {
+        true => {
+            finding.next("No such request can succeed. Check how its size was computed: a negative one becomes huge.")
+        }
+        false => finding,
+    }
+}

@@ -1,0 +1,259 @@
+//! Two operations touch the same bytes with no order between them, and one is known to write.
+//!
+//! A kernel counts as touching only the bytes that its pointers point at, since one allocation may hold many tensors.
+
+use crate::doctor::buffers::{BufferId, Buffers};
+use crate::doctor::finding::Findings;
+use crate::doctor::nodes::{Given, Nodes};
+use crate::doctor::queues::{Lane, Queues};
+use crate::doctor::touches::{How, Touch};
+use crate::doctor::{Kind, Severity, Site, Visit};
+use crate::follow::StreamId;
+use hiptape_formats::api::{Action, MemoryKind, Wait};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::Graph;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
+
+/// Each allocation remembers this many unfinished writes, and as many other uses.
+const MAX_USES: usize = 64;
+/// With more allocations in use and no wait, all start afresh.
+const MAX_BUFFERS: usize = 1 << 12;
+/// Bounds the work of comparing one graph's nodes with each other.
+const GRAPH_BUDGET: usize = 1 << 22;
+
+#[derive(Clone)]
+struct Use {
+    touch: Touch,
+    /// The call that queued it, and for a graph the call that made the node.
+    site: Site,
+    node: Option<Seq>,
+    lane: Lane,
+    /// HIP may finish it before its call returns, though it need not.
+    may_be_done: bool,
+}
+
+#[derive(Clone, Default)]
+struct History {
+    writes: VecDeque<Use>,
+    others: VecDeque<Use>,
+}
+
+#[derive(Clone, Default)]
+pub struct Races {
+    histories: FxHashMap<BufferId, History>,
+    /// The graphs whose nodes have been compared, by a digest of the calls that made them.
+    compared: FxHashSet<u64>,
+}
+
+impl Races {
+    pub fn examine(
+        &mut self,
+        visit: &Visit,
+        lane: Lane,
+        touches: &[Touch],
+        buffers: &Buffers,
+        queues: &Queues,
+        found: &mut Findings,
+    ) {
+        let blocks = visit.seen.steps.iter().any(|step| step.action == Action::Waits(Wait::StreamIfHostMemory));
+        for &touch in touches {
+            let is_from_pageable = touch.how == How::Writes && touches.len() == 1;
+            let new = Use { touch, site: visit.site, node: None, lane, may_be_done: blocks || is_from_pageable };
+            self.add(visit, new, buffers, queues, found);
+        }
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "a check is handed each thing that it reads")]
+    pub fn examine_graph(
+        &mut self,
+        visit: &Visit,
+        lane: Lane,
+        graph: &Graph,
+        nodes: &Nodes,
+        buffers: &Buffers,
+        queues: &Queues,
+        found: &mut Findings,
+    ) {
+        nodes.for_each(graph, |given| {
+            for &touch in &given.touches {
+                let new = Use { touch, site: visit.site, node: Some(given.site.seq), lane, may_be_done: false };
+                self.add(visit, new, buffers, queues, found);
+            }
+        });
+        let digest = graph.nodes.iter().fold(0u64, |digest, node| {
+            (digest ^ node.set_by.0 ^ (node.after.len() as u64) << 48 ^ u64::from(node.disabled) << 47)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(29)
+        });
+        if self.compared.len() >= MAX_BUFFERS {
+            self.compared.clear();
+        }
+        if self.compared.insert(digest) {
+            compare_nodes(visit, graph, nodes, buffers, found);
+        }
+    }
+
+    fn add(&mut self, visit: &Visit, new: Use, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
+        if self.histories.len() >= MAX_BUFFERS {
+            self.forget_finished(queues);
+        }
+        let history = self.histories.entry(new.touch.buffer).or_default();
+        let is_write = new.touch.how.is_write();
+        while history.writes.pop_front_if(|old| queues.is_awaited(old.site.seq, old.lane)).is_some() {}
+        let rivals =
+            history.writes.iter().rev().chain(history.others.iter().rev().take(if is_write { MAX_USES } else { 0 }));
+        let mut rivals = rivals.filter(|old| {
+            old.site.seq != new.site.seq
+                && !queues.precedes(old.site.seq, old.lane, new.lane)
+                && old.touch.overlaps(&new.touch)
+        });
+        if let Some(old) = rivals.next() {
+            report(visit, old, &new, buffers, queues, found);
+        }
+        let uses = if is_write { &mut history.writes } else { &mut history.others };
+        uses.pop_back_if(|last| last.lane == new.lane && last.touch == new.touch);
+        if uses.len() == MAX_USES || uses.front().is_some_and(|old| queues.is_awaited(old.site.seq, old.lane)) {
+            uses.pop_front();
+        }
+        uses.push_back(new);
+    }
+
+    fn forget_finished(&mut self, queues: &Queues) {
+        self.histories.retain(|_, history| {
+            history.writes.iter().chain(&history.others).any(|old| !queues.is_awaited(old.site.seq, old.lane))
+        });
+        if self.histories.len() >= MAX_BUFFERS / 2 {
+            self.histories.clear();
+        }
+    }
+}
+
+/// Why two touches of the same bytes may be no mistake, whatever their order.
+fn doubt_about(a: &Touch, b: &Touch) -> Option<&'static str> {
+    match (a.how, b.how) {
+        (How::Inside(..), _) | (_, How::Inside(..)) => {
+            Some("The kernel may not use that pointer, or it may be padding.")
+        }
+        (How::Pointer(_), _) | (_, How::Pointer(_)) => {
+            Some("The trace does not show whether the kernel touches those bytes.")
+        }
+        (How::Fills, How::Fills) => Some("It does no harm if both write the same value."),
+        _ => None,
+    }
+}
+
+fn report(visit: &Visit, old: &Use, new: &Use, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
+    let Some(buffer) = buffers.get(new.touch.buffer) else { return };
+    // Each launch of a graph makes its own memory anew.
+    if buffer.allocation.in_graph && old.node.is_some() && new.node.is_some()
+        || buffer.allocation.kind == MemoryKind::Descriptor
+    {
+        return;
+    }
+    let doubt = doubt_about(&old.touch, &new.touch)
+        .or(old.may_be_done.then_some("HIP may finish the first before its call returns, but does not promise to."))
+        .or(queues
+            .may_hide_order_since(old.site.seq)
+            .then_some("A flag in memory or a host function could order them unseen."));
+    found.add((Kind::StreamRace, Severity::error_if(doubt.is_none())), (&new.site, Some(&old.site)), |finding| {
+        let source = visit.source();
+        let [first, second] = [old, new].map(|one| {
+            let node = one.node.map(|seq| format!("the node from #{seq} of ")).unwrap_or_default();
+            let stream = queues.stream(one.lane);
+            let the = if matches!(stream, StreamId::Null { .. }) { "the " } else { "" };
+            format!(
+                "{node}{} in {the}{stream} {}",
+                one.site.name(source),
+                one.touch.phrase(&buffer.at(one.touch.start))
+            )
+        });
+        finding(format!("{first}, and {second}. No event or wait orders them."))
+            .and(doubt.unwrap_or_default())
+            .call("first", old.site)
+            .call("second", new.site)
+            .call("allocated by", buffer.made)
+            .next(
+                "Put both in one stream, or record an event after the first and have the second's stream wait for it.",
+            )
+            .command(format!("dump --filter uses:{}", buffer.allocation))
+    });
+}
+
+/// Nodes with no path between them may run at once.
+fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &Nodes, buffers: &Buffers, found: &mut Findings) {
+    if graph.nodes.iter().skip(1).zip(0..).all(|(node, before)| node.after.contains(&before)) {
+        return;
+    }
+    let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, &Touch)>> = FxHashMap::default();
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.disabled && !node.removed) {
+        for given in nodes.get(node).into_iter().filter(|_| node.child.is_none()) {
+            given
+                .touches
+                .iter()
+                .for_each(|touch| by_buffer.entry(touch.buffer).or_default().push((index, given, touch)));
+        }
+    }
+    let mut lists: Vec<_> = by_buffer.into_values().collect();
+    lists.sort_by_key(|list| list[0].2.buffer);
+    // Event nodes and value waits can order two branches without an edge.
+    let is_gate = |action: &Action| {
+        matches!(
+            action,
+            Action::WaitsForEvent { .. } | Action::WaitsForValue(_) | Action::Queues | Action::CallsHost { .. }
+        )
+    };
+    let has_gates = graph.nodes.iter().any(|node| node.work.iter().any(is_gate));
+    let (mut ancestors, mut spent) = (FxHashMap::default(), 0);
+    for list in &lists {
+        for (position, &(writer, ..)) in list.iter().enumerate().filter(|(_, (.., touch))| touch.how.is_write()) {
+            for (other_position, &(other, given, touch)) in list.iter().enumerate() {
+                spent += 1;
+                if spent > GRAPH_BUDGET {
+                    return;
+                }
+                let is_repeat = touch.how.is_write() && other_position < position;
+                if is_repeat || given.site.seq == list[position].1.site.seq || !touch.overlaps(list[position].2) {
+                    continue;
+                }
+                let mut follows = |later: usize, earlier: usize| {
+                    ancestors.entry(later).or_insert_with(|| {
+                        spent += graph.nodes.len();
+                        graph.ancestors(later)
+                    })[earlier]
+                };
+                if !follows(writer.max(other), writer.min(other)) && !follows(writer.min(other), writer.max(other)) {
+                    report_nodes(
+                        visit,
+                        [(list[position].1, list[position].2), (given, touch)],
+                        has_gates,
+                        buffers,
+                        found,
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn report_nodes(visit: &Visit, pair: [(&Given, &Touch); 2], has_gates: bool, buffers: &Buffers, found: &mut Findings) {
+    let [(writer, written), (other, touch)] = pair;
+    let Some(buffer) = buffers.get(written.buffer) else { return };
+    let doubt =
+        doubt_about(written, touch).or(has_gates.then_some("An event or a host function could order them unseen."));
+    found.add((Kind::StreamRace, Severity::error_if(doubt.is_none())), (&visit.site, Some(&writer.site)), |finding| {
+        let source = visit.source();
+        let [first, second] =
+            pair.map(|(given, touch)| format!("{} {}", given.site.name(source), touch.phrase(&buffer.at(touch.start))));
+        finding(format!(
+            "In the graph of {}, {first}, and {second}. No edge orders the two nodes.",
+            visit.site.call(source)
+        ))
+        .and(doubt.unwrap_or_default())
+        .call("launched by", visit.site)
+        .call("node set by", writer.site)
+        .call("node set by", other.site)
+        .next("Add the missing dependency. Running the nodes one by one shows whether the results depend on it.")
+        .command("replay --graphs-as-launches")
+    });
+}

@@ -1,0 +1,153 @@
+//! A kernel, a copy or a graph node was handed memory that had been freed.
+
+use super::is_sticky;
+use crate::doctor::buffers::{Buffer, Buffers};
+use crate::doctor::finding::Findings;
+use crate::doctor::nodes::{Given, Nodes};
+use crate::doctor::touches::{How, Touch};
+use crate::doctor::{Kind, Severity, Visit};
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::state::{Graph, Step};
+
+const PAGE: u64 = 4096;
+
+enum Evidence {
+    Proved,
+    Doubted(&'static str),
+    /// There is a likelier explanation.
+    None,
+}
+
+pub fn examine(visit: &Visit, step: &Step, touches: &[Touch], buffers: &Buffers, found: &mut Findings) {
+    for touch in touches {
+        let Some(buffer) = buffers.get(touch.buffer).filter(|buffer| buffer.freed.is_some()) else { continue };
+        let evidence = match touch.how {
+            // A node may get other arguments before its graph is launched.
+            how if how.is_kernels() && !step.runs() => continue,
+            how if how.is_kernels() => of_kernel(visit, touch, touches, buffer, buffers),
+            _ => of_copy(visit, touch, buffer),
+        };
+        let Some((severity, doubt)) = evidence.weigh() else { continue };
+        found.add((Kind::UseAfterFree, severity), (&visit.site, buffer.freed.as_ref()), |new| {
+            let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
+            new(format!("{} {what}, which {}.", visit.site.name(source), buffer.fate(source)))
+                .and(doubt)
+                .details((!visit.succeeded()).then(|| visit.outcome()))
+                .call("used by", visit.site)
+                .call("freed by", buffer.freed)
+                .call("allocated by", buffer.made)
+                .next("Free it only after its last use, or pass the allocation that replaced it.")
+                .command(format!("dump --filter uses:{}", buffer.allocation))
+        });
+    }
+}
+
+/// A graph keeps the addresses that its nodes were given, whatever has become of the allocations.
+pub fn examine_graph(visit: &Visit, graph: &Graph, nodes: &Nodes, buffers: &Buffers, found: &mut Findings) {
+    nodes.for_each(graph, |given| {
+        for touch in &given.touches {
+            let Some(mut buffer) = buffers.get(touch.buffer) else { continue };
+            if buffer.allocation.kind == MemoryKind::Reserved && (buffer.freed.is_none() || buffer.hole.is_some()) {
+                // Mapping other memory there is how a program moves a graph's buffers.
+                buffer = buffers.find(touch.start, u64::MAX).map_or(buffer, |(_, now)| now);
+            }
+            if buffer.freed.is_some() {
+                examine_node(visit, given, touch, buffer, buffers, found);
+            }
+        }
+    });
+}
+
+fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, buffers: &Buffers, found: &mut Findings) {
+    let evidence = match touch.how.is_kernels() {
+        true => of_kernel(visit, touch, &given.touches, buffer, buffers),
+        // That was judged when the node was made, where it was known which side is the host's.
+        false if buffer.freed.is_some_and(|freed| freed.seq < given.site.seq) => Evidence::None,
+        false if buffer.allocation.kind == MemoryKind::Registered => Evidence::Doubted(STILL_THE_PROGRAMS),
+        false => Evidence::Proved,
+    };
+    let Some((severity, doubt)) = evidence.weigh() else { return };
+    found.add((Kind::UseAfterFree, severity), (&visit.site, Some(&given.site)), |new| {
+        let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
+        let heir = buffers.find(touch.start, u64::MAX).map(|(_, heir)| heir).filter(|heir| heir.freed.is_none());
+        let (launch, node) = (visit.site.call(source), given.site.name(source));
+        new(format!("{launch} runs a graph in which {node} {what}, which {}.", buffer.fate(source)))
+            .and(heir.map(|heir| format!("The address now belongs to {}.", heir.label())).unwrap_or_default())
+            .and(doubt)
+            .call("launched by", visit.site)
+            .call("node set by", given.site)
+            .call("freed by", buffer.freed)
+            .call("allocated by", buffer.made)
+            .call("reused by", heir.map(|heir| heir.made))
+            .next("Keep the memory for as long as the graph, or update the graph after reallocating it.")
+            .command(format!("dump --filter uses:{}", buffer.allocation))
+    });
+}
+
+const STILL_THE_PROGRAMS: &str = "The memory is still the program's own, and some systems let a GPU reach it.";
+
+fn of_kernel(visit: &Visit, touch: &Touch, siblings: &[Touch], buffer: &Buffer, buffers: &Buffers) -> Evidence {
+    let pages = buffer.allocation.address / PAGE..buffer.allocation.range().end.div_ceil(PAGE);
+    let has_faulted = visit.source().trace.facts.faults.iter().any(|fault| {
+        fault.process == visit.seen.process_id
+            && fault.time_ns > visit.seen.call.start_ns
+            && pages.contains(&(fault.address / PAGE))
+    });
+    let ends_here = |below: &Buffer| below.freed.is_none() && below.allocation.range().end == touch.start;
+    let below = buffers.find(touch.start.wrapping_sub(1), u64::MAX).filter(|(_, below)| ends_here(below));
+    match touch.how {
+        // It is the end of a range whose start the kernel has too.
+        _ if below.is_some_and(|(id, _)| siblings.iter().any(|sibling| sibling.buffer == id)) => Evidence::None,
+        _ if has_faulted => Evidence::Proved,
+        How::Inside(..) => Evidence::Doubted("Those bytes may be padding, or a member that the kernel does not use."),
+        _ if below.is_some() => Evidence::Doubted("It may be meant as the end of the allocation just below."),
+        _ if buffer.hole.is_some() => Evidence::Doubted("The kernel may use only parts that are still mapped."),
+        _ if buffer.allocation.kind == MemoryKind::Registered => Evidence::Doubted(STILL_THE_PROGRAMS),
+        _ if is_doubled(visit, touch) => Evidence::Doubted("A `__managed__` variable has been seen there since."),
+        _ => Evidence::Proved,
+    }
+}
+
+/// No call announces the memory of these variables.
+fn is_doubled(visit: &Visit, touch: &Touch) -> bool {
+    let mut variables = visit.source().trace.facts.codes.values().flat_map(|code| &code.managed);
+    variables.any(|variable| touch.start.wrapping_sub(variable.address) < variable.size)
+}
+
+/// The system hands a freed range out again as ordinary host memory, which no call announces.
+fn of_copy(visit: &Visit, touch: &Touch, buffer: &Buffer) -> Evidence {
+    match (is_meant_for_device(visit, touch.how), buffer.allocation.kind) {
+        _ if visit.status.is_some_and(is_sticky) => Evidence::None,
+        (_, MemoryKind::Registered | MemoryKind::Descriptor) => Evidence::None,
+        _ if buffer.hole.is_some() => Evidence::Proved,
+        (Some(true), _) => Evidence::Proved,
+        (Some(false), kind) if !kind.is_shared() => Evidence::None,
+        _ if visit.status.is_none() && touch.start == buffer.allocation.address => Evidence::Proved,
+        _ if !visit.succeeded() || touch.start == buffer.allocation.address => {
+            Evidence::Doubted("The address may be ordinary host memory by now.")
+        }
+        _ => Evidence::None,
+    }
+}
+
+/// What the call itself says of one side, by its `kind` or its name.
+pub fn is_meant_for_device(visit: &Visit, how: How) -> Option<bool> {
+    let name = &visit.seen.function.name;
+    let named = ["HtoH", "HtoD", "DtoH", "DtoD"].iter().position(|direction| name.contains(direction));
+    let direction = visit.word("kind").or(named.map(|index| index as u64)).or(name.contains("Peer").then_some(3));
+    match how {
+        How::Reads => direction.filter(|kind| *kind < 4).map(|kind| kind & 2 != 0),
+        How::Writes => direction.filter(|kind| *kind < 4).map(|kind| kind & 1 != 0),
+        _ => Some(true),
+    }
+}
+
+impl Evidence {
+    fn weigh(self) -> Option<(Severity, &'static str)> {
+        match self {
+            Self::Proved => Some((Severity::Error, "")),
+            Self::Doubted(why) => Some((Severity::Warning, why)),
+            Self::None => None,
+        }
+    }
+}

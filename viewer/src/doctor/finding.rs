@@ -1,0 +1,236 @@
+//! What the doctor has to say, with repeats folded together.
+
+use super::site::{Origin, Site, frame_text};
+use crate::phrase::{Phrase, Tone};
+use crate::source::Source;
+use crate::units;
+use hiptape_formats::ids::Seq;
+use hiptape_formats::text::printable;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// For each kind and severity. Further ones are only counted.
+const MAX_FINDINGS: usize = 50;
+const MAX_FRAMES: usize = 8;
+
+/// Among findings of one severity, the likeliest reason for a program's failure comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    GpuFault,
+    WrongArchitecture,
+    Hang,
+    UseAfterFree,
+    DestroyedHandle,
+    DoubleFree,
+    OutOfBoundsCopy,
+    CaptureBroken,
+    WorkspaceTooSmall,
+    OutOfMemory,
+    StaleError,
+    StreamRace,
+    Leak,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::GpuFault => "gpu-fault",
+            Self::WrongArchitecture => "wrong-architecture",
+            Self::Hang => "hang",
+            Self::UseAfterFree => "use-after-free",
+            Self::DestroyedHandle => "destroyed-handle",
+            Self::DoubleFree => "double-free",
+            Self::OutOfBoundsCopy => "out-of-bounds-copy",
+            Self::CaptureBroken => "capture-broken",
+            Self::WorkspaceTooSmall => "workspace-too-small",
+            Self::OutOfMemory => "out-of-memory",
+            Self::StaleError => "stale-error",
+            Self::StreamRace => "stream-race",
+            Self::Leak => "leak",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Severity {
+    /// The trace proves it.
+    Error,
+    /// It is only suspected, and the finding says why.
+    Warning,
+    Note,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        }
+    }
+
+    pub fn tone(self) -> Tone {
+        match self {
+            Self::Error => Tone::Error,
+            Self::Warning => Tone::Warning,
+            Self::Note => Tone::Faint,
+        }
+    }
+
+    pub(super) fn error_if(is_proved: bool) -> Self {
+        if is_proved { Self::Error } else { Self::Warning }
+    }
+}
+
+/// A call that has a part in a finding.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mention {
+    /// Such as `freed by`.
+    pub role: &'static str,
+    pub site: Site,
+}
+
+/// All of its text is safe to print.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    /// The call that it is about.
+    pub seq: Seq,
+    /// One line that stands alone.
+    pub message: String,
+    pub details: Vec<String>,
+    pub calls: Vec<Mention>,
+    /// What to do about it.
+    pub next: String,
+    /// The arguments of a hiptape command that helps with that, all but the trace.
+    pub command: Option<String>,
+    /// How often it happened. The rest describes the first time.
+    pub count: u64,
+}
+
+impl Finding {
+    pub(super) fn new(kind: Kind, severity: Severity, seq: Seq, message: impl AsRef<str>) -> Self {
+        let (message, details, calls) = (printable(message.as_ref()).into(), Vec::new(), Vec::new());
+        Self { kind, severity, seq, message, details, calls, next: String::new(), command: None, count: 1 }
+    }
+
+    /// Adds a sentence to the message.
+    pub(super) fn and(mut self, sentence: impl AsRef<str>) -> Self {
+        if !sentence.as_ref().is_empty() {
+            self.message = format!("{} {}", self.message, printable(sentence.as_ref()));
+        }
+        self
+    }
+
+    pub(super) fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.details.extend(lines.into_iter().map(|line| printable(&line).into()));
+        self
+    }
+
+    pub(super) fn call(mut self, role: &'static str, site: impl Into<Option<Site>>) -> Self {
+        self.calls.extend(site.into().map(|site| Mention { role, site }));
+        self
+    }
+
+    pub(super) fn next(self, advice: impl AsRef<str>) -> Self {
+        Self { next: printable(advice.as_ref()).into(), ..self }
+    }
+
+    pub(super) fn command(self, arguments: impl Into<String>) -> Self {
+        Self { command: Some(arguments.into()), ..self }
+    }
+
+    /// `error: use-after-free: ...`
+    pub fn headline(&self) -> Phrase {
+        let times = if self.count > 1 { format!(" ({} times)", units::count(self.count)) } else { String::new() };
+        let label = format!("{}: {}: ", self.severity.name(), self.kind.name());
+        Phrase::of(self.severity.tone(), label).and(Tone::Plain, &self.message).and(Tone::Faint, times)
+    }
+
+    /// The whole command to run next.
+    pub fn command_line(&self, source: &Source) -> Option<String> {
+        self.command.as_deref().map(|arguments| super::report::command_line(source.path.as_path(), arguments))
+    }
+
+    /// What goes below the headline: details, each call with its stack, and the next step.
+    pub fn body(&self, source: &Source) -> Vec<Phrase> {
+        let mut lines: Vec<Phrase> = self.details.iter().map(Phrase::from).collect();
+        let width = self.calls.iter().map(|call| call.role.len()).max().unwrap_or(0);
+        for Mention { role, site } in &self.calls {
+            lines.push(Phrase::of(Tone::Faint, format!("{role:width$}  ")).and(Tone::Plain, site.describe(source)));
+            let frames = site.frames(source);
+            // Below `main` lies only the C library's start-up.
+            let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main"));
+            let frames = &frames[..main.map_or(frames.len(), |main| main + 1)];
+            let more = frames.len().checked_sub(MAX_FRAMES).filter(|more| *more > 0);
+            let texts = frames.iter().take(MAX_FRAMES).map(frame_text);
+            let texts = texts.chain(more.map(|more| format!("and {more} more, which --json lists")));
+            lines.extend(texts.map(|text| Phrase::of(Tone::Text, format!("{:width$}    {text}", ""))));
+        }
+        lines.push(Phrase::of(Tone::Good, "next: ").and(Tone::Plain, &self.next));
+        lines.extend(self.command_line(source).map(|command| Phrase::of(Tone::Strong, format!("      {command}"))));
+        lines
+    }
+}
+
+/// Findings with the same key are repeats of one mistake.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key(Kind, Severity, Origin, Option<Origin>);
+
+#[derive(Clone, Default)]
+pub(super) struct Findings {
+    /// With their counts, so that a copy of the doctor need not copy their text.
+    list: Vec<(Arc<Finding>, u64)>,
+    places: FxHashMap<Key, usize>,
+    /// For each kind and severity: how many are listed, where the last is, and how many did not fit.
+    tallies: FxHashMap<(Kind, Severity), (usize, usize, u64)>,
+}
+
+impl Findings {
+    /// `describe` gets a finding that lacks only its text, and runs only if this is no repeat.
+    pub fn add(
+        &mut self,
+        (kind, severity): (Kind, Severity),
+        (site, other): (&Site, Option<&Site>),
+        describe: impl FnOnce(&dyn Fn(String) -> Finding) -> Finding,
+    ) {
+        let key = Key(kind, severity, site.origin(), other.map(Site::origin));
+        match self.places.get(&key).copied() {
+            Some(place) => self.list[place].1 += 1,
+            None if self.make_room(kind, severity) => {
+                self.places.insert(key, self.list.len());
+                self.list.push((describe(&|message| Finding::new(kind, severity, site.seq, message)).into(), 1));
+            }
+            None => {}
+        }
+    }
+
+    /// Adds one that has no repeats, or that its check has counted itself.
+    pub fn push(&mut self, finding: Finding) {
+        if self.make_room(finding.kind, finding.severity) {
+            let count = finding.count;
+            self.list.push((finding.into(), count));
+        }
+    }
+
+    fn make_room(&mut self, kind: Kind, severity: Severity) -> bool {
+        let (listed, last, left_out) = self.tallies.entry((kind, severity)).or_default();
+        let has_room = *listed < MAX_FINDINGS;
+        match has_room {
+            true => (*listed, *last) = (*listed + 1, self.list.len()),
+            false => *left_out += 1,
+        }
+        has_room
+    }
+
+    pub fn sorted(self) -> Vec<Finding> {
+        let counted = |(finding, count)| Finding { count, ..Arc::unwrap_or_clone(finding) };
+        let mut list: Vec<_> = self.list.into_iter().map(counted).collect();
+        for (_, last, left_out) in self.tallies.into_values().filter(|tally| tally.2 > 0) {
+            list[last].details.push(format!("{} more of this kind are not listed.", units::count(left_out)));
+        }
+        list.sort_by_key(|finding| (finding.severity, finding.kind, finding.seq));
+        list
+    }
+}

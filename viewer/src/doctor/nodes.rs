@@ -1,0 +1,73 @@
+//! The memory that each graph node was given, as it was when the node got its parameters.
+
+use super::buffers::Buffers;
+use super::touches::Touch;
+use super::{Site, Visit};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::{Graph, Node};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+const MIN_SWEEP: usize = 1 << 12;
+
+/// What one call put into a graph.
+#[derive(Clone)]
+pub struct Given {
+    pub site: Site,
+    pub touches: Vec<Touch>,
+}
+
+#[derive(Clone, Default)]
+pub struct Nodes {
+    /// By [`Node::set_by`].
+    given: FxHashMap<Seq, Arc<Given>>,
+    /// At this many, those of graphs that are gone are dropped.
+    sweep_at: usize,
+}
+
+impl Nodes {
+    pub fn remember(&mut self, visit: &Visit, touches: &[Touch], buffers: &mut Buffers) {
+        if touches.is_empty() && visit.site.symbol.is_none() {
+            return;
+        }
+        touches.iter().for_each(|touch| buffers.keep_for_node(touch.buffer));
+        let new = || Arc::new(Given { site: visit.site, touches: Vec::new() });
+        Arc::make_mut(self.given.entry(visit.site.seq).or_insert_with(new)).touches.extend(touches);
+        if self.given.len() >= self.sweep_at.max(MIN_SWEEP) {
+            let mut alive = FxHashSet::default();
+            for_each_node(visit.seen.process.state.graphs.all(), |_| true, |node| _ = alive.insert(node.set_by));
+            self.given.retain(|seq, _| alive.contains(seq));
+            self.sweep_at = 2 * alive.len();
+            let needed = self.given.values().flat_map(|given| &given.touches).map(|touch| touch.buffer);
+            buffers.release_from_nodes(&needed.collect());
+        }
+    }
+
+    pub fn get(&self, node: &Node) -> Option<&Given> {
+        self.given.get(&node.set_by).map(Arc::as_ref)
+    }
+
+    /// For each node that a launch of the graph runs.
+    pub fn for_each(&self, graph: &Graph, mut visit: impl FnMut(&Given)) {
+        for_each_running(graph, |node| self.get(node).into_iter().for_each(&mut visit));
+    }
+}
+
+pub fn for_each_running(graph: &Graph, visit: impl FnMut(&Node)) {
+    for_each_node([graph], |node| !node.disabled && !node.removed, visit);
+}
+
+/// Enters each child graph once: graphs that embed each other twice at each level multiply out to any size.
+fn for_each_node<'a>(
+    graphs: impl IntoIterator<Item = &'a Graph>,
+    is_wanted: impl Fn(&Node) -> bool,
+    mut visit: impl FnMut(&Node),
+) {
+    let (mut pending, mut entered) = (Vec::from_iter(graphs), FxHashSet::default());
+    while let Some(graph) = pending.pop() {
+        for node in graph.nodes.iter().filter(|node| is_wanted(node)) {
+            visit(node);
+            pending.extend(node.child.as_deref().filter(|child| entered.insert(std::ptr::from_ref(*child))));
+        }
+    }
+}

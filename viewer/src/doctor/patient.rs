@@ -1,0 +1,91 @@
+//! One process: what is known of it, and the order in which the checks see each call.
+
+use super::buffers::Buffers;
+use super::checks::*;
+use super::finding::Findings;
+use super::nodes::Nodes;
+use super::queues::Queues;
+use super::touches::Touches;
+use super::{End, Visit};
+use crate::follow::Ending;
+use hiptape_formats::api::{Action, Library};
+
+#[derive(Clone, Default)]
+pub struct Patient {
+    buffers: Buffers,
+    touches: Touches,
+    nodes: Nodes,
+    queues: Queues,
+    architectures: architecture::Architectures,
+    captures: capture::Captures,
+    faults: gpu_fault::Faults,
+    handles: destroyed_handle::Handles,
+    hangs: hang::Hangs,
+    last_errors: stale_error::LastErrors,
+    races: race::Races,
+    shortages: out_of_memory::Shortages,
+}
+
+impl Patient {
+    pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+        self.handles.examine(visit, found);
+        if visit.seen.function.library == Library::Hip {
+            self.faults.examine(visit, &self.buffers, &self.nodes, &self.queues);
+            self.last_errors.examine(visit, found);
+            self.captures.examine(visit, found);
+            self.architectures.examine(visit);
+            self.shortages.examine(visit, &self.buffers, found);
+            self.touches.note_setup(visit);
+            self.queues.note_sharing(visit);
+            if !visit.seen.steps.is_empty() {
+                self.examine_steps(visit, found);
+            }
+        }
+        self.hangs.examine(visit, &self.queues);
+    }
+
+    fn examine_steps(&mut self, visit: &Visit, found: &mut Findings) {
+        let seen = visit.seen;
+        let fault_ns = self.faults.time_ns(visit);
+        let takes_effect = visit.succeeded() || seen.ending == Ending::Unfinished;
+        for (index, step) in seen.steps.iter().enumerate() {
+            out_of_bounds::examine(visit, step, &self.buffers, found);
+            double_free::examine(visit, step, &self.buffers, found);
+            let touches = self.touches.of(visit, index, &self.buffers);
+            use_after_free::examine(visit, step, touches, &self.buffers, found);
+            if !takes_effect {
+                continue;
+            }
+            if !step.runs() {
+                self.nodes.remember(visit, touches, &mut self.buffers);
+                continue;
+            }
+            let Some(lane) = self.queues.enqueue(visit, step, touches, fault_ns) else { continue };
+            self.races.examine(visit, lane, touches, &self.buffers, &self.queues, found);
+            if let Action::LaunchesGraph { exec } = step.action
+                && let Some(graph) = seen.process.state.graphs.get(exec)
+            {
+                use_after_free::examine_graph(visit, graph, &self.nodes, &self.buffers, found);
+                self.races.examine_graph(visit, lane, graph, &self.nodes, &self.buffers, &self.queues, found);
+            }
+        }
+        // A wait that outlasted a fault does not show that the work finished well.
+        if visit.succeeded() && visit.end_ns() < fault_ns {
+            self.queues.wait(visit);
+        }
+        self.buffers.follow(visit);
+    }
+
+    pub fn conclude(&self, end: &End, found: &mut Findings) {
+        let has_faulted = self.faults.conclude(end, &self.buffers, &self.nodes, &self.queues, found);
+        self.architectures.conclude(end, found);
+        self.captures.conclude(end, found);
+        self.hangs.conclude(end, found);
+        self.last_errors.conclude(end, found);
+        self.shortages.conclude(end, found);
+        // After a fault HIP refuses to free anything.
+        if !has_faulted {
+            leak::conclude(end, &self.buffers, &self.handles, found);
+        }
+    }
+}
