@@ -15,7 +15,12 @@ fn is_not_api(symbol: &str) -> bool {
 #[test]
 #[ignore = "needs ROCm"]
 fn the_model_has_every_export_and_nothing_else() {
-    for (library, file, prefix) in [(Library::Hip, "libamdhip64.so", ""), (Library::Miopen, "libMIOpen.so", "miopen")] {
+    let libraries = [
+        (Library::Hip, "libamdhip64.so", "", 500),
+        (Library::Miopen, "libMIOpen.so", "miopen", 270),
+        (Library::Hiprtc, "libhiprtc.so", "hiprtc", 18),
+    ];
+    for (library, file, prefix, count) in libraries {
         let table =
             Ran::of(Command::new("nm").args(["-D", "--defined-only"]).arg(rocm_library(file))).succeeded().stdout;
         let functions = table.lines().filter_map(|line| line.split_once(" T ")?.1.split('@').next());
@@ -27,7 +32,7 @@ fn the_model_has_every_export_and_nothing_else() {
             .filter(|function| function.library == library && function.is_entry_point());
         let modelled: BTreeSet<_> = own.map(|function| function.symbol.as_str()).collect();
         assert_eq!(exported.symmetric_difference(&modelled).collect::<Vec<_>>(), [&""; 0], "{file}");
-        assert!(exported.len() >= 270 && exported.iter().all(|symbol| library.names_entry_point(symbol)));
+        assert!(exported.len() >= count && exported.iter().all(|symbol| library.names_entry_point(symbol)));
     }
 }
 
@@ -35,7 +40,7 @@ fn the_model_has_every_export_and_nothing_else() {
 #[ignore = "needs ROCm"]
 fn layouts_and_enums_are_the_compilers() {
     let mut source = String::from(
-        "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n",
+        "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include <hip/hiprtc.h>\n#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n",
     );
     for declarations in Declarations::builtin().iter().filter(|declarations| declarations.name != Library::Hipdnn) {
         for declared in &declarations.structs {

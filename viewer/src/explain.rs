@@ -6,10 +6,11 @@ use anyhow::{Result, bail};
 use std::sync::LazyLock;
 
 /// How each library's names start, once they are reduced to lower-case letters and digits. Longer ones come first.
-const PREFIXES: [(&str, &[&str]); 5] = [
+const PREFIXES: [(&str, &[&str]); 6] = [
     ("hipBLAS", &["hipblas", "cublas"]),
     ("hipSOLVER", &["hipsolver", "cusolver"]),
     ("hipDNN", &["hipdnn", "cudnn"]),
+    ("hiprtc", &["hiprtc", "nvrtc"]),
     ("MIOpen", &["miopen"]),
     ("HIP", &["hip", "cuda"]),
 ];
@@ -81,7 +82,7 @@ pub fn find(query: &str) -> Result<Vec<&'static Status>> {
     let scored = names.map(|(own, name)| (strsim::normalized_damerau_levenshtein(&name, &sought), own));
     match scored.filter(|(score, _)| *score >= MIN_SIMILARITY).min_by(|a, b| b.0.total_cmp(&a.0)) {
         Some((_, nearest)) => bail!("no status is named `{query}`; did you mean {nearest}?"),
-        None => bail!("`{query}` is no status of HIP, MIOpen, hipDNN, hipBLAS or hipSOLVER"),
+        None => bail!("`{query}` is no status of HIP, MIOpen, hipDNN, hiprtc, hipBLAS or hipSOLVER"),
     }
 }
 
@@ -102,7 +103,7 @@ mod tests {
     #[test]
     fn every_status_in_the_model_is_explained_under_its_number() {
         let model = Model::builtin();
-        for library in Library::ALL {
+        for library in Library::ALL.into_iter().filter(|library| !library.status_type().is_empty()) {
             let Some(Type::Enum(id)) = model.type_named(library.status_type()) else { panic!("{library:?}") };
             for (name, number) in &model[*id].values {
                 let found: Vec<_> = find(name).unwrap().iter().map(|status| (status.library, status.number)).collect();
@@ -121,8 +122,10 @@ mod tests {
             "cudaErrorMemoryAllocation",
             "hip error 2",
         ];
-        spellings.into_iter().for_each(|spelling| assert_eq!(names(spelling), ["hipErrorOutOfMemory"], "{spelling}"));
+        spellings.into_iter().for_each(|spelling| assert_eq!(names(spelling)[0], "hipErrorOutOfMemory", "{spelling}"));
+        assert_eq!(names("hipErrorOutOfMemory").len(), 1);
         assert_eq!(names("CUBLAS_STATUS_ALLOC_FAILED"), ["HIPBLAS_STATUS_ALLOC_FAILED"]);
+        assert_eq!(names("NVRTC_ERROR_COMPILATION"), ["HIPRTC_ERROR_COMPILATION"]);
         assert_eq!(names("0x2bc"), ["hipErrorIllegalAddress"]);
     }
 

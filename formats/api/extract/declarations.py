@@ -50,7 +50,7 @@ class Declarations:
             elif node["kind"] == "FunctionDecl" and "mangledName" in node:
                 self.functions.setdefault(node["mangledName"], node)
         for node in nodes:
-            if _is_tag(node) and folder_of(node) in ("hip", "miopen"):
+            if _is_tag(node) and folder_of(node) in ("hip", "hiprtc", "miopen"):
                 self._add_tag(node, self._typedef_names.get(node["id"]) or node.get("name", ""), is_nested=False)
         self._find_handles()
 
@@ -116,6 +116,8 @@ def folder_of(node: Node) -> str:
 
 def include_folder(file: str) -> str:
     """The library that a header belongs to: `hip` for hip/amd_detail/host_defines.h."""
+    if PurePath(file).name == "hiprtc.h":
+        return "hiprtc"
     return next((part for part in reversed(PurePath(file).parent.parts) if part != "amd_detail"), "")
 
 

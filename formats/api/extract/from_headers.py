@@ -1,4 +1,4 @@
-"""Writes hip.json and miopen.json from the installed ROCm's headers and libraries.
+"""Writes hip.json, hiprtc.json and miopen.json from the installed ROCm's headers and libraries.
 
     tests/with-rocm python3 formats/api/extract/from_headers.py 7.2.4
 
@@ -20,6 +20,7 @@ HEADERS = (
     "hip/hip_runtime_api.h",
     "hip/hip_ext.h",
     "hip/hip_gl_interop.h",
+    "hip/hiprtc.h",
     "hip/library_types.h",
     "undeclared_hip.h",
     "undeclared_miopen.h",
@@ -29,6 +30,7 @@ FLAGS = ("-D__HIP_PLATFORM_AMD__", "-DMIOPEN_BETA_API", f"-I{Path(__file__).reso
 # Name, file, and the exports that are API. HIP comes first, so that it owns the types that both use.
 LIBRARIES = (
     ("hip", "libamdhip64.so", re.compile(r"(?!__gnu_|amd_dbgapi_)")),
+    ("hiprtc", "libhiprtc.so", re.compile(r"hiprtc")),
     ("miopen", "libMIOpen.so", re.compile(r"miopen(?!_sqlite)")),
 )
 

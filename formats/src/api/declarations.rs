@@ -59,6 +59,8 @@ impl Declarations {
             include_str!("../../api/hipdnn.json"),
             include_str!("../../api/callbacks.json"),
             include_str!("../../api/miopen-callbacks.json"),
+            include_str!("../../api/hiprtc.json"),
+            include_str!("../../api/roctx.json"),
         ]
         .iter()
         .map(|json| serde_json::from_str(json).expect("the built-in declarations parse"))

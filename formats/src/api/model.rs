@@ -15,25 +15,40 @@ pub enum Library {
     Hip,
     Miopen,
     Hipdnn,
+    Hiprtc,
+    Roctx,
 }
 
 impl Library {
-    pub const ALL: [Self; 3] = [Self::Hip, Self::Miopen, Self::Hipdnn];
+    pub const ALL: [Self; 5] = [Self::Hip, Self::Miopen, Self::Hipdnn, Self::Hiprtc, Self::Roctx];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Hip => "HIP",
             Self::Miopen => "MIOpen",
             Self::Hipdnn => "hipDNN",
+            Self::Hiprtc => "hiprtc",
+            Self::Roctx => "roctx",
         }
     }
 
-    /// The enum that its functions return, in which 0 is success.
+    /// For a library that gives the GPU no work, why a replay loses nothing by leaving its calls out.
+    pub fn needs_no_replay(self) -> Option<&'static str> {
+        match self {
+            Self::Hip | Self::Miopen | Self::Hipdnn => None,
+            Self::Hiprtc => Some("a replay loads the code that was compiled, and needs no compiler"),
+            Self::Roctx => Some("it only labels what the program does"),
+        }
+    }
+
+    /// The enum that its functions return, in which 0 is success. Empty if they cannot fail.
     pub fn status_type(self) -> &'static str {
         match self {
             Self::Hip => "hipError_t",
             Self::Miopen => "miopenStatus_t",
             Self::Hipdnn => "hipdnnStatus_t",
+            Self::Hiprtc => "hiprtcResult",
+            Self::Roctx => "",
         }
     }
 
@@ -43,6 +58,8 @@ impl Library {
             Self::Hip => "hip",
             Self::Miopen => "miopen",
             Self::Hipdnn => "hipdnn",
+            Self::Hiprtc => "hiprtc",
+            Self::Roctx => "roctx",
         };
         let name = match symbol.strip_prefix("_Z") {
             Some(mangled) if self == Self::Hip => mangled.trim_start_matches(|c: char| c.is_ascii_digit()),
@@ -163,6 +180,11 @@ impl Function {
         self.params.iter().find(|param| param.name == name)
     }
 
+    /// Whether a parameter leads to the program's source code, or to a compiler's log, which quotes it.
+    pub fn holds_source(&self, param: &Field) -> bool {
+        self.library == Library::Hiprtc && matches!(param.name.as_str(), "src" | "headers" | "log")
+    }
+
     /// A parameter that is a number, a handle or a pointer.
     pub fn word(&self, name: &str, args: &[u8]) -> Option<u64> {
         self.param(name).map(|param| word(&args[param.offset..][..param.size]))
@@ -202,6 +224,9 @@ impl Model {
     pub fn new(declarations: &[Declarations]) -> Result<Self> {
         let mut model = link::link(declarations)?;
         notes::apply(&mut model, notes::BUILTIN);
+        for function in &mut model.functions {
+            function.no_replay = function.library.needs_no_replay().map(String::from).or(function.no_replay.take());
+        }
         Ok(model)
     }
 

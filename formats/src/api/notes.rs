@@ -9,6 +9,8 @@ pub const BUILTIN: &[&str] = &[
     include_str!("../../api/hip.notes"),
     include_str!("../../api/miopen.notes"),
     include_str!("../../api/hipdnn.notes"),
+    include_str!("../../api/hiprtc.notes"),
+    include_str!("../../api/roctx.notes"),
 ];
 
 /// Returns the notes that did not fit the model, each with its reason.

@@ -1,4 +1,4 @@
-//! Finds HIP, MIOpen and hipDNN among the loaded objects, by the symbols that they define, and hooks them.
+//! Finds the model's libraries among the loaded objects, by the symbols that they define, and hooks them.
 
 use crate::device::{Activity, REGISTER_CALLBACK};
 use crate::hook::{self, Hook, LibraryCopy};
@@ -16,7 +16,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 struct Installed {
-    patches: Vec<Patch>,
+    /// One object can hold two libraries: HIP 6 has a copy of hiprtc in it.
+    patches: Vec<(Library, Patch)>,
     /// Code that could not be patched, which is not tried again.
     refused: Vec<Range<u64>>,
 }
@@ -32,6 +33,8 @@ fn markers(library: Library) -> [&'static str; 2] {
         Library::Hip => ["hipGetDeviceCount", "__hipRegisterFatBinary"],
         Library::Miopen => ["miopenCreate", "miopenGetErrorString"],
         Library::Hipdnn => ["hipdnnCreate", "hipdnnBackendExecute"],
+        Library::Hiprtc => ["hiprtcCreateProgram", "hiprtcGetErrorString"],
+        Library::Roctx => ["roctxRangePushA", "roctxRangeStartA"],
     }
 }
 
@@ -54,15 +57,16 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
     for library in Library::ALL {
         let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
         let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), process::session()) else { return };
-        let is_patched = |patch: &Patch| object.code().any(|code| patch.is_in(&code));
+        let is_patched =
+            |(of, patch): &(Library, Patch)| *of == library && object.code().any(|code| patch.is_in(&code));
         if installed.refused.contains(&marker.code) || installed.patches.iter().any(is_patched) {
-            return;
+            continue;
         }
         // A profiler that has registered unseen must keep HIP's one callback.
         let is_timed = library == Library::Hip && session.options().device_times && is_early;
         let copy = LibraryCopy::new(library, object.path(), is_timed.then(Activity::claim).flatten());
         match hook_library(object, Box::leak(Box::new(copy)), marker.code.start, gaps) {
-            Ok(patch) => installed.patches.push(patch),
+            Ok(patch) => installed.patches.push((library, patch)),
             Err(error) => {
                 gaps.push(format!("hooks could not be installed in {}: {error}", object.path()));
                 installed.refused.push(marker.code);

@@ -2,17 +2,21 @@
 
 use crate::device::REGISTER_CALLBACK;
 use crate::hook::{Hook, LibraryCopy};
+use crate::loaded::for_each_object;
 use crate::outbox::Outbox;
 use crate::process;
-use hiptape_formats::api::Library;
+use hiptape_formats::api::{Field, Function, Library};
+use hiptape_formats::bytes::until_nul;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::machine::{describe_devices, hip_version, is_rocm_variable};
-use hiptape_formats::trace::Fact;
+use hiptape_formats::trace::{Content, Fact};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// The collector fills it in.
 const THIS_PROCESS: ProcessId = ProcessId(0);
+/// The first errors are the ones that matter.
+const MAX_LOG: usize = 1 << 20;
 
 /// For each fact about a library, the key of the process that has sent it: a forked child must send them again.
 #[derive(Default)]
@@ -79,6 +83,8 @@ fn version(copy: &LibraryCopy) -> Option<String> {
             }
             Library::Hipdnn => (copy.probe("hipdnnGetVersion_ext", &places[..1]) && parts[0] != 0)
                 .then(|| CStr::from_ptr(parts[0] as *const c_char).to_string_lossy().into()),
+            Library::Hiprtc => copy.probe("hiprtcVersion", &places[..2]).then(|| format!("{}.{}", parts[0], parts[1])),
+            Library::Roctx => None,
         }
     }
 }
@@ -108,4 +114,39 @@ pub fn kernel_name(copy: &LibraryCopy, kernel: u64) -> Option<String> {
         (copy.probe("hipKernelGetName", &[(&raw mut name) as u64, kernel]) && !name.is_null())
             .then(|| CStr::from_ptr(name).to_string_lossy().into())
     }
+}
+
+/// Whether what a parameter leads to is stored as the call begins. A log's buffer holds nothing yet.
+#[inline]
+pub fn is_input_kept(function: &Function, param: &Field, light: bool, return_address: u64) -> bool {
+    match param.name.as_str() {
+        _ if !function.holds_source(param) => true,
+        // MIOpen passes the same megabytes of its own headers to every compilation.
+        "headers" => !light && !is_in_miopen(return_address),
+        name => !light && name != "log",
+    }
+}
+
+fn is_in_miopen(address: u64) -> bool {
+    let mut found = false;
+    for_each_object(|object| {
+        found |= object.code().any(|code| code.contains(&address)) && object.export("miopenCreate").is_some();
+    });
+    found
+}
+
+/// Stores hiprtc's log, whether or not the program asks for it. A compilation has it at the program's handle.
+pub fn compiler_log(hook: &Hook, args: &[u8], outbox: &mut Outbox) -> Option<()> {
+    let function = Some(hook.function).filter(|function| function.library == Library::Hiprtc && !outbox.light)?;
+    let program = function.word("prog", args).filter(|&program| program != 0)?;
+    let place = if function.name == "hiprtcCompileProgram" { program } else { function.word("log", args)? };
+    let mut size = 0usize;
+    // SAFETY: hiprtc has just used this program, and the place takes a size.
+    unsafe { hook.copy.probe("hiprtcGetProgramLogSize", &[program, (&raw mut size) as u64]) }.then_some(())?;
+    let mut log = vec![0; size + 1];
+    // SAFETY: the buffer has room for the log, and for a NUL that its size may leave out.
+    unsafe { hook.copy.probe("hiprtcGetProgramLog", &[program, log.as_mut_ptr() as u64]) }.then_some(())?;
+    let log = until_nul(&log);
+    outbox.blocks.push(place, Content::Pointee(&log[..log.len().min(MAX_LOG)]));
+    Some(())
 }

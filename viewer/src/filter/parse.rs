@@ -125,7 +125,8 @@ fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test>
             None => {
                 return Err((
                     value,
-                    "the libraries are HIP, MIOpen and hipDNN; for one that calls them, use caller:".into(),
+                    "the libraries are HIP, MIOpen, hipDNN, hiprtc and roctx; for one that calls them, use caller:"
+                        .into(),
                 ));
             }
         },

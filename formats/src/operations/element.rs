@@ -1,0 +1,53 @@
+//! The types of tensors' elements, which each library and each form of a graph numbers differently.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Element {
+    pub name: &'static str,
+    pub bits: u8,
+}
+
+/// The libraries' names, reduced to lower-case letters and digits. The first 15 are in the order of hipDNN's schema.
+const ELEMENTS: [(&str, &str, u8); 20] = [
+    ("float", "f32", 32),
+    ("half", "f16", 16),
+    ("bfloat16", "bf16", 16),
+    ("double", "f64", 64),
+    ("uint8", "u8", 8),
+    ("int32", "i32", 32),
+    ("int8", "i8", 8),
+    ("fp8e4m3", "f8e4m3", 8),
+    ("fp8e5m2", "f8e5m2", 8),
+    ("fp8e8m0", "f8e8m0", 8),
+    ("fp4e2m1", "f4e2m1", 4),
+    ("fp6e2m3", "f6e2m3", 6),
+    ("fp6e3m2", "f6e3m2", 6),
+    ("int4", "i4", 4),
+    ("int64", "i64", 64),
+    ("boolean", "bool", 8),
+    ("fp8e4m3fnuz", "f8e4m3fnuz", 8),
+    ("fp8e5m2fnuz", "f8e5m2fnuz", 8),
+    ("float8fnuz", "f8", 8),
+    ("bfloat8fnuz", "bf8", 8),
+];
+const IN_SCHEMA: usize = 15;
+
+impl Element {
+    /// Takes `HIPDNN_DATA_HALF`, `miopenHalf`, `half` or `f16`.
+    pub fn named(name: &str) -> Option<Self> {
+        let bare = name.trim_start_matches("HIPDNN_DATA_").trim_start_matches("miopen").trim_end_matches("_EXT");
+        let reduced = bare.replace('_', "").to_ascii_lowercase();
+        let &(_, name, bits) = ELEMENTS.iter().find(|(long, short, _)| [*long, *short].contains(&reduced.as_str()))?;
+        Some(Self { name, bits })
+    }
+
+    /// By its number in a serialized graph, where 0 is not set.
+    pub(super) fn numbered(number: u64) -> Option<Self> {
+        let &(_, name, bits) = ELEMENTS[..IN_SCHEMA].get(number.checked_sub(1)? as usize)?;
+        Some(Self { name, bits })
+    }
+
+    /// The bytes that one alone takes.
+    pub fn size(self) -> usize {
+        self.bits.div_ceil(8).into()
+    }
+}

@@ -1,0 +1,123 @@
+//! The descriptors of hipDNN, and of MIOpen's graph API, whose functions have the same shape.
+
+use super::from_descriptors::{self, Attribute, Object};
+use super::{Defined, Made, Use};
+use hiptape_formats::api::Library;
+use hiptape_formats::bytes::word;
+use hiptape_formats::operations::Graph;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+const MAX_SAVED_PLANS: usize = 1 << 12;
+
+#[derive(Clone, Debug, Default)]
+pub struct Descriptors {
+    /// An object outlives its handle while another refers to it.
+    alive: FxHashMap<u64, Arc<Object>>,
+    /// A plan's bytes are opaque, so its graph is known only if this process serialized it. By their hash.
+    saved_plans: FxHashMap<u64, Arc<Defined>>,
+}
+
+impl Descriptors {
+    pub fn len(&self) -> usize {
+        self.alive.len() + self.saved_plans.len()
+    }
+}
+
+fn defined(made: Made, graph: anyhow::Result<Graph>) -> Arc<Defined> {
+    let kind = if made.function.library == Library::Hipdnn { "hipDNN graph" } else { "MIOpen graph" };
+    Arc::new(Defined { graph: graph.map_err(|error| error.to_string()), kind, by: made.call.seq })
+}
+
+/// `verb` is what follows `Backend` in the function's name. A graph that the library refuses is shown all the same.
+pub fn follow(all: &mut Arc<Descriptors>, verb: &str, made: Made) -> Option<Use> {
+    let object = |param| all.alive.get(&made.word(param)?).cloned();
+    match verb {
+        "Execute" => return object("executionPlan")?.defined.clone().map(Use::Executes),
+        "Finalize" => return finalize(all, object("descriptor")?, made),
+        "CreateAndDeserializeGraph_ext" => {
+            return deserialized(all, made, Graph::from_flatbuffer(made.read("serializedGraph")?));
+        }
+        "CreateAndDeserializeJsonGraph_ext" => {
+            return deserialized(all, made, Graph::from_json(made.read("jsonGraph")?));
+        }
+        _ if !made.succeeded() => {}
+        "CreateDescriptor" => {
+            let kind = from_descriptors::kind_of(&made.constant("descriptorType")?);
+            // One is made for each execution, and none has a part in a graph.
+            if kind != "variant pack" {
+                keep(all, made.new_handle("descriptor")?, Object { kind, ..Object::default() });
+            }
+        }
+        "DestroyDescriptor" => _ = object("descriptor").and(made.word("descriptor")).map(|key| forget(all, key)),
+        "SetAttribute" => {
+            let mut changed = Arc::unwrap_or_clone(object("descriptor")?);
+            let array = made.value("arrayOfElements")?;
+            let attribute =
+                Attribute::of(array, made.read("arrayOfElements")?, &|handle| all.alive.get(&handle).cloned());
+            changed.set(made.constant("attributeName")?, attribute);
+            keep(all, made.word("descriptor")?, changed);
+        }
+        "GetAttribute" if made.constant("attributeType")?.ends_with("_BACKEND_DESCRIPTOR") => {
+            let (parent, name) = (object("descriptor")?, made.constant("attributeName")?);
+            // The results of heuristics go into descriptors that the caller made.
+            let handles = made.written("arrayOfElements").or_else(|| made.read("arrayOfElements"))?;
+            for (index, handle) in handles.chunks_exact(8).map(word).enumerate() {
+                let blank = || Object { defined: parent.defined.clone(), ..Object::default() };
+                keep(all, handle, parent.children(&name).get(index).map_or_else(blank, |child| (**child).clone()));
+            }
+        }
+        "GetSerializedExecutionPlan_ext" => {
+            let (graph, key) = (object("descriptor")?.defined.clone()?, hash(made.written("serializedPlan")?));
+            if all.saved_plans.len() < MAX_SAVED_PLANS {
+                Arc::make_mut(all).saved_plans.insert(key, graph);
+            }
+        }
+        "CreateAndDeserializeExecutionPlan_ext" => {
+            let bytes = made.read("serializedPlan")?;
+            if bytes.get(4..8) == Some(b"HDGP") {
+                return deserialized(all, made, Graph::from_flatbuffer(bytes));
+            }
+            let defined = all.saved_plans.get(&hash(bytes)).cloned();
+            keep(all, made.new_handle("descriptor")?, Object { defined, ..Object::default() });
+        }
+        _ => {}
+    }
+    None
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    FxBuildHasher.hash_one(bytes)
+}
+
+fn keep(all: &mut Arc<Descriptors>, handle: u64, object: Object) {
+    Arc::make_mut(all).alive.insert(handle, Arc::new(object));
+}
+
+fn forget(all: &mut Arc<Descriptors>, handle: u64) {
+    Arc::make_mut(all).alive.remove(&handle);
+}
+
+fn deserialized(all: &mut Arc<Descriptors>, made: Made, graph: anyhow::Result<Graph>) -> Option<Use> {
+    let defined = defined(made, graph);
+    if let Some(handle) = made.new_handle("descriptor") {
+        let kind = from_descriptors::GRAPH.into();
+        keep(all, handle, Object { kind, defined: Some(defined.clone()), ..Object::default() });
+    }
+    Some(Use::Defines(defined))
+}
+
+fn finalize(all: &mut Arc<Descriptors>, object: Arc<Object>, made: Made) -> Option<Use> {
+    if object.kind != from_descriptors::GRAPH {
+        return None;
+    }
+    if let Some(deserialized) = &object.defined {
+        return Some(Use::Finalizes(deserialized.clone()));
+    }
+    let defined = defined(made, object.graph());
+    if made.succeeded() {
+        keep(all, made.word("descriptor")?, Object { defined: Some(defined.clone()), ..Arc::unwrap_or_clone(object) });
+    }
+    Some(Use::Defines(defined))
+}

@@ -1,0 +1,125 @@
+//! Follows the calls that build operation graphs, and ties each execution to the graph that it runs.
+
+mod backend;
+mod from_descriptors;
+mod fusion;
+pub mod text;
+
+use crate::arguments::Shown;
+use crate::follow::Seen;
+use hiptape_formats::api::{Function, Library, Model};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::operations::Graph;
+use hiptape_formats::trace::Call;
+use std::sync::Arc;
+
+/// A graph as the program gave it.
+#[derive(Debug)]
+pub struct Defined {
+    /// Or why it could not be decoded.
+    pub graph: Result<Graph, String>,
+    /// As `hipDNN graph`.
+    pub kind: &'static str,
+    pub by: Seq,
+}
+
+/// What a call does with a graph.
+#[derive(Clone, Debug)]
+pub enum Use {
+    Defines(Arc<Defined>),
+    /// It finalizes a graph that an earlier call deserialized.
+    Finalizes(Arc<Defined>),
+    Executes(Arc<Defined>),
+}
+
+impl Use {
+    pub fn defined(&self) -> &Arc<Defined> {
+        let (Self::Defines(defined) | Self::Finalizes(defined) | Self::Executes(defined)) = self;
+        defined
+    }
+}
+
+/// Those of one process. Copies share the maps until they change.
+#[derive(Clone, Debug, Default)]
+pub struct Operations {
+    backend: Arc<backend::Descriptors>,
+    fusion: Arc<fusion::Plans>,
+    last: Option<(Seq, Use)>,
+}
+
+impl Operations {
+    /// What this call, the last one followed, did.
+    #[inline]
+    pub fn used_by(&self, seq: Seq) -> Option<&Use> {
+        self.last.as_ref().filter(|(by, _)| *by == seq).map(|(_, used)| used)
+    }
+
+    /// What the trace knows of a call beyond its arguments: the graph that it defines, or the log of its compilation.
+    pub fn beside_arguments(&self, seen: &Seen) -> Option<(String, Shown)> {
+        if seen.function.library == Library::Hiprtc && seen.function.name == "hiprtcCompileProgram" {
+            let log = seen.call.outputs().pointee(seen.function.word("prog", seen.call.args)?)?;
+            return Some(("log".into(), Shown::Text(String::from_utf8_lossy(log).into())));
+        }
+        match self.used_by(seen.call.seq)? {
+            Use::Defines(defined) | Use::Finalizes(defined) => Some(("graph".into(), text::shown(defined))),
+            Use::Executes(_) => None,
+        }
+    }
+
+    /// This copy's share, in entries of about 50 bytes.
+    pub fn weight(&self) -> usize {
+        self.backend.len() / Arc::strong_count(&self.backend) + self.fusion.len() / Arc::strong_count(&self.fusion)
+    }
+
+    #[inline]
+    pub fn follow(&mut self, model: &Model, function: &Function, call: &Call) {
+        if matches!(function.library, Library::Hipdnn | Library::Miopen) {
+            let call = Made { model, function, call };
+            let used = match function.name.split_once("Backend") {
+                Some((_, verb)) => backend::follow(&mut self.backend, verb, call),
+                None => fusion::follow(&mut self.fusion, call),
+            };
+            self.last = used.map(|used| (call.call.seq, used));
+        }
+    }
+}
+
+/// A call, with what it takes to read its arguments by name.
+#[derive(Clone, Copy)]
+struct Made<'a> {
+    model: &'a Model,
+    function: &'a Function,
+    call: &'a Call<'a>,
+}
+
+impl<'a> Made<'a> {
+    fn succeeded(self) -> bool {
+        self.call.status(self.function) == Some(0)
+    }
+
+    fn word(self, param: &str) -> Option<u64> {
+        self.function.word(param, self.call.args)
+    }
+
+    fn value(self, param: &str) -> Option<hiptape_formats::api::Value<'a>> {
+        let mut arguments = self.model.arguments(self.function, self.call.args);
+        arguments.find(|(field, _)| field.name == param).map(|(_, value)| value)
+    }
+
+    /// The name of an enum's value, or its number.
+    fn constant(self, param: &str) -> Option<String> {
+        self.value(param).map(from_descriptors::scalar_text)
+    }
+
+    fn read(self, param: &str) -> Option<&'a [u8]> {
+        self.call.inputs.pointee(self.word(param)?)
+    }
+
+    fn written(self, param: &str) -> Option<&'a [u8]> {
+        self.call.outputs().pointee(self.word(param)?)
+    }
+
+    fn new_handle(self, param: &str) -> Option<u64> {
+        self.written(param).filter(|_| self.succeeded()).map(hiptape_formats::bytes::word)
+    }
+}
