@@ -1,9 +1,14 @@
-use anyhow::Result;
+use crate::output::Output;
+use anyhow::{Context, Result, bail, ensure};
+use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
-use hiptape_replayer::{DeviceMap, Options, Tolerance};
+use hiptape_replayer::{
+    Destination, DeviceMap, Experiments, Float, NanSearch, Options, Replacement, Replay, Report, Save, Stop, Tolerance,
+};
+use hiptape_viewer::{arguments::Decoded, follow::each_call, source::Source};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -17,8 +22,12 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 /// The exit status is 0 for `match` and `reproduced`, 1 for `diverged`, 2 for an unreadable file, and 3 for
 /// `incomplete`. A replay runs the trace's kernels, which is like running the sender's program.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hiptape replay run.hiptape --tolerance f16:1e-3")]
+#[command(after_help = "Example:
+  hiptape replay run.hiptape --tolerance f16:1e-3
+  hiptape replay run.hiptape --find-nan f32
+  hiptape replay run.hiptape --until 120 --save dev3:f32:64x32=weights.npy")]
 pub struct Args {
+    /// The trace
     file: PathBuf,
     /// Print the report as one line of JSON
     #[arg(long)]
@@ -38,21 +47,78 @@ pub struct Args {
     /// The libamdhip64.so to use [default: the system's, or the one under ROCM_PATH]
     #[arg(long, value_name = "FILE")]
     hip_library: Option<PathBuf>,
+    #[command(flatten)]
+    experiments: ExperimentArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Experiments")]
+struct ExperimentArgs {
+    /// Wait after each operation, to pin a fault or a hang on one launch
+    #[arg(long)]
+    sync: bool,
+    /// Find the first kernel after which a buffer that it was handed holds a new NaN: f16, bf16, f32 or f64
+    #[arg(long, value_name = "TYPE")]
+    find_nan: Option<Float>,
+    /// With --find-nan, count infinities too
+    #[arg(long, requires = "find_nan")]
+    infinities: bool,
+    /// Fill new device memory with this byte, as in 0xff, to expose reads of memory that nothing wrote
+    #[arg(long, value_name = "BYTE", value_parser = byte)]
+    fill: Option<u8>,
+    /// Find the first kernel that writes past the end of an allocation that it was handed
+    #[arg(long)]
+    guard: bool,
+    /// Run each graph's nodes one by one, on the stream that it is launched on
+    #[arg(long)]
+    graphs_as_launches: bool,
+    /// Replay N times, and find the first result that varies
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    repeat: Option<u32>,
+    /// Run the kernel in FILE, from `hipcc --cuda-device-only`, in place of the recorded NAME
+    #[arg(long, value_name = "NAME=FILE")]
+    replace_kernel: Vec<Replacement>,
+    /// Stop after this call, once the GPU has finished
+    #[arg(long, value_name = "SEQ", group = "stop")]
+    until: Option<u64>,
+    /// Stop just before this call
+    #[arg(long, value_name = "SEQ", group = "stop")]
+    before: Option<u64>,
+    /// At the stop, write a buffer for NumPy. BUFFER is dev3, an address, a device variable, or arg0 of that launch;
+    /// +BYTES starts further in
+    #[arg(long, value_name = "BUFFER[:TYPE[:SHAPE]]=FILE.npy", requires = "stop")]
+    save: Vec<Save>,
+    /// Write a copy of the trace with a checksum of each kernel's buffers, for `hiptape diff`
+    #[arg(long, requires = "output")]
+    checksums: bool,
+    /// Where --checksums writes
+    #[arg(short, long, value_name = "FILE", requires = "checksums")]
+    output: Option<PathBuf>,
+    /// Overwrite the files of --save and --output
+    #[arg(long)]
+    force: bool,
+    /// Show each kernel's time beside the recorded one
+    #[arg(long)]
+    timing: bool,
+}
+
+fn byte(text: &str) -> Result<u8> {
+    let text = text.trim().to_lowercase();
+    let parsed = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16));
+    parsed.ok().context("give a byte from 0 to 255, or from 0x00 to 0xff")
 }
 
 fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.trim_end_matches(['s', 'S']).trim().parse()?)?)
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let trace = Trace::open(&args.file)?;
-    let options = Options {
-        tolerance: args.tolerance,
-        ignore_unwritten: args.ignore_unwritten,
-        device_map: args.device_map.unwrap_or_default(),
-        hang_timeout: args.timeout,
-        hip_library: args.hip_library,
-    };
+/// Gives `work` a replay whose workers are this binary, with a progress bar.
+pub fn with_replay<T>(
+    trace: &Trace,
+    path: &Path,
+    options: Options,
+    work: impl FnOnce(&mut Replay) -> Result<T>,
+) -> Result<T> {
     let this = std::env::current_exe()?;
     let worker = || {
         let mut command = Command::new(&this);
@@ -61,13 +127,73 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let bar = ProgressBar::new(trace.call_count())
         .with_style(ProgressStyle::with_template("replaying {wide_bar} call {pos} of {len}")?);
-    let report = hiptape_replayer::replay(&trace, &args.file, &options, &worker, &mut |seq| {
+    let mut show_progress = |seq: Seq| {
         if bar.elapsed() > QUIET_TIME {
             bar.set_position(seq.0);
         }
-    });
+    };
+    let result = work(&mut Replay { trace, path, options, worker: &worker, show_progress: &mut show_progress });
     bar.finish_and_clear();
-    let report = report?;
+    result
+}
+
+/// Opens the files first, so that a bad name costs no replay, and keeps those that were written.
+fn experiment(replay: &mut Replay, args: &ExperimentArgs) -> Result<Report> {
+    let paths: Vec<_> = args.save.iter().map(|save| &save.file).chain(&args.output).collect();
+    for (index, path) in paths.iter().enumerate() {
+        let is_same = |other: &&PathBuf| std::path::absolute(other).ok() == std::path::absolute(path).ok();
+        ensure!(!paths[..index].iter().any(is_same), "{} is given twice", path.display());
+    }
+    let outputs = paths.iter().map(|path| Output::create(path, args.force, replay.path)).collect::<Result<Vec<_>>>()?;
+    let mut destinations = paths.iter().zip(&outputs).map(|(path, output)| Destination { path, file: output.file() });
+    let report = replay.experiment(&Experiments {
+        sync: args.sync,
+        find_nan: args.find_nan.map(|float| NanSearch { float, infinities: args.infinities }),
+        guard: args.guard,
+        graphs_as_launches: args.graphs_as_launches,
+        repeat: args.repeat,
+        replacements: &args.replace_kernel,
+        stop: args.until.map(Seq).map(Stop::After).or(args.before.map(Seq).map(Stop::Before)),
+        saves: args.save.iter().zip(&mut destinations).collect(),
+        checksums: destinations.next(),
+        timing: args.timing,
+    })?;
+    let was_written = |path: &PathBuf| report.written.contains(&path.display().to_string());
+    paths.into_iter().zip(outputs).filter(|(path, _)| was_written(path)).try_for_each(|(_, output)| output.keep())?;
+    Ok(report)
+}
+
+/// A call with its arguments, as `dump` shows it.
+fn invocation(source: &Source, seq: Seq) -> Option<String> {
+    let mut text = None;
+    // The error only ends the search.
+    _ = each_call(source, |seen| {
+        if seen.call.seq == seq {
+            text = Some(Decoded::of(seen).invocation().to_string());
+            bail!("found");
+        }
+        Ok(())
+    });
+    text
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let source = Source::open(&args.file)?;
+    let options = Options {
+        tolerance: args.tolerance,
+        ignore_unwritten: args.ignore_unwritten,
+        device_map: args.device_map.unwrap_or_default(),
+        hang_timeout: args.timeout,
+        hip_library: args.hip_library,
+        fill: args.experiments.fill,
+        ..Options::default()
+    };
+    let mut report = with_replay(&source.trace, &args.file, options, |replay| experiment(replay, &args.experiments))?;
+    if let Some(culprit) = &mut report.culprit
+        && let Some(text) = invocation(&source, culprit.described_by)
+    {
+        culprit.call = text;
+    }
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     // The status is the verdict, even if nobody reads the report.
     _ = std::io::stdout().write_all(text.as_bytes());

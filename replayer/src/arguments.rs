@@ -56,6 +56,18 @@ pub struct Arguments {
     buffers: Vec<Vec<u64>>,
 }
 
+impl Arguments {
+    /// Changes the word at an address among the arguments, or in the memory that they point at.
+    pub fn put_word_at(&mut self, address: u64, word: u64) {
+        if self.bytes.as_ptr_range().contains(&(address as *const u8)) {
+            let offset = address as usize - self.bytes.as_ptr().addr();
+            put_word(&mut self.bytes, offset, word);
+        }
+        let is_there = |slot: &&mut u64| std::ptr::from_ref(*slot) as u64 == address;
+        self.buffers.iter_mut().flatten().find(is_there).into_iter().for_each(|slot| *slot = word);
+    }
+}
+
 pub struct Builder<'a> {
     pub call: Call<'a>,
     pub succeeded: bool,
@@ -216,7 +228,11 @@ impl Builder<'_> {
 
     fn symbol(&mut self, recorded: u64) -> Result<u64> {
         let handle = self.handles.named("hipFunction_t", recorded);
-        match (handle, self.call.inputs.symbol(recorded)) {
+        let id = self.call.inputs.symbol(recorded);
+        if let Some(replacement) = id.and_then(|id| self.code.replacement(id, handle.is_some())) {
+            return replacement;
+        }
+        match (handle, id) {
             (Some(live), _) => Ok(live),
             (None, Some(id)) => self.code.shadow(id, self.blobs),
             (None, None) => self.or_if_failed((), "no recorded call registered or loaded it").map(|()| self.zeros()),

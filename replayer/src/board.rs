@@ -1,5 +1,6 @@
 //! What the supervisor and its workers share: counters in memory, which outlive a worker's crash, and a stream of events.
 
+use crate::experiments::{Gauges, Yield};
 use crate::report::Difference;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
@@ -38,6 +39,8 @@ pub enum Event {
     Expects(crate::failure::Failure),
     /// A recorded address is taken in this process, so another layout is worth a try.
     AddressTaken,
+    /// What an experiment has found or made.
+    Yields(Yield),
     Finished,
 }
 
@@ -52,6 +55,7 @@ pub struct Progress {
     pub stuck_calls: AtomicU64,
     /// The recorded time of its next turn, which workers that share memory wait for.
     pub next_time: AtomicU64,
+    pub gauges: Gauges,
 }
 
 impl Progress {

@@ -1,5 +1,6 @@
 //! The recorded code. Registered bundles, kernels and variables are registered again when they are first used.
 
+use crate::arguments::Handles;
 use crate::memory::Memory;
 use crate::runtime::{Runtime, place};
 use anyhow::{Context, Result, ensure};
@@ -35,6 +36,8 @@ pub struct CodeStore {
     modules: FxHashMap<u64, CodeId>,
     bundles: FxHashMap<CodeId, Bundle>,
     shadows: FxHashMap<SymbolId, u64>,
+    /// The shadows of the kernels that run in place of recorded ones.
+    replacements: FxHashMap<SymbolId, u64>,
     managed_on: HashSet<(CodeId, u32)>,
     /// The texture references of modules: the recorded address, then the module and the live address.
     textures: FxHashMap<u64, (u64, u64)>,
@@ -49,10 +52,17 @@ fn leak_text(text: &str) -> Result<u64> {
     Ok(CString::new(text)?.into_raw() as u64)
 }
 
+/// A copy on a page boundary, as a loader would have it.
+fn on_pages(bytes: &[u8]) -> Result<MmapMut> {
+    let mut image = MmapMut::map_anon(bytes.len())?;
+    image.copy_from_slice(bytes);
+    Ok(image)
+}
+
 impl CodeStore {
     pub fn new(runtime: &'static Runtime, trace: &'static Trace) -> Self {
-        let (images, files, modules, bundles, shadows, managed_on, textures) = Default::default();
-        Self { runtime, trace, images, files, modules, bundles, shadows, managed_on, textures }
+        let (images, files, modules, bundles, shadows, replacements, managed_on, textures) = Default::default();
+        Self { runtime, trace, images, files, modules, bundles, shadows, replacements, managed_on, textures }
     }
 
     fn bytes(&self, id: CodeId, blobs: &mut BlobReader) -> Result<Vec<u8>> {
@@ -60,13 +70,9 @@ impl CodeStore {
         blobs.code(code.context("its code is in a form that could not be recorded")?)
     }
 
-    /// The image, on a page boundary as a loader would have it.
     pub fn image(&mut self, id: CodeId, blobs: &mut BlobReader) -> Result<u64> {
         if !self.images.contains_key(&id) {
-            let bytes = self.bytes(id, blobs)?;
-            let mut image = MmapMut::map_anon(bytes.len())?;
-            image.copy_from_slice(&bytes);
-            self.images.insert(id, image);
+            self.images.insert(id, on_pages(&self.bytes(id, blobs)?)?);
         }
         Ok(self.images[&id].as_ptr() as u64)
     }
@@ -145,11 +151,70 @@ impl CodeStore {
         Ok(shadow)
     }
 
+    /// The image must live for ever. Returns null if HIP does not take it.
+    fn register_image(&self, image: u64) -> u64 {
+        // SAFETY: the wrapper and its image live for ever.
+        unsafe { self.runtime.call("__hipRegisterFatBinary", &[leak_words(vec![WRAPPER_HEAD, image, 0])]) }.unwrap_or(0)
+    }
+
+    /// From now on, the kernel `name` in `image` stands for a recorded one.
+    pub fn replace(&mut self, recorded: SymbolId, image: &[u8], name: &str) -> Result<()> {
+        let bundle = self.register_image(Box::leak(Box::new(on_pages(image)?)).as_ptr() as u64);
+        ensure!(bundle != 0, "it holds no code for this machine's GPUs");
+        self.replacements.insert(recorded, self.register(bundle, name, &SymbolKind::Kernel { args: None })?);
+        Ok(())
+    }
+
+    /// The kernel that replaces a recorded one, if any: its shadow, or its handle on the calling thread's device.
+    pub fn replacement(&self, id: SymbolId, as_handle: bool) -> Option<Result<u64>> {
+        self.replacements.get(&id).map(|&shadow| if as_handle { self.function_of(shadow) } else { Ok(shadow) })
+    }
+
+    pub fn function_of(&self, shadow: u64) -> Result<u64> {
+        let mut function = 0u64;
+        // SAFETY: the handle's place is valid, and HIP only looks the shadow up.
+        unsafe { self.runtime.check("hipGetFuncBySymbol", &[place(&mut function), shadow]) }?;
+        Ok(function)
+    }
+
+    /// Has HIP load a registered kernel now, and not at its first launch.
+    pub fn load(&self, id: SymbolId) {
+        // If that fails, so will the launch.
+        _ = self.replacements.get(&id).or(self.shadows.get(&id)).map(|&shadow| self.function_of(shadow));
+    }
+
+    /// Where a variable lies on a device, whether or not the program ever named it.
+    pub fn variable(
+        &mut self,
+        id: CodeId,
+        name: &str,
+        size: u64,
+        device: u32,
+        handles: &Handles,
+        blobs: &mut BlobReader,
+    ) -> Result<u64> {
+        let (function, mut args) = if self.trace.facts.codes[&id].origin == CodeOrigin::Loaded {
+            let mut modules = self.modules.iter().filter(|(_, code)| **code == id);
+            let module = modules.find_map(|(&module, _)| handles.named("hipModule_t", module));
+            let module = module.context("its code is not loaded as a module")?;
+            ("hipModuleGetGlobal", vec![0, leak_words(vec![0]), module, leak_text(name)?])
+        } else {
+            let bundle = self.bundle(id, blobs)?.handle;
+            ("hipGetSymbolAddress", vec![0, self.register(bundle, name, &SymbolKind::Variable { size })?])
+        };
+        let runtime = self.runtime;
+        Ok(runtime.aside(device, move || {
+            let mut address = 0u64;
+            args[0] = place(&mut address);
+            // SAFETY: the address's place is valid, and the rest lives for ever.
+            unsafe { runtime.check(function, &args) }.map(|()| address)
+        })?)
+    }
+
     fn bundle(&mut self, id: CodeId, blobs: &mut BlobReader) -> Result<&Bundle> {
         if !self.bundles.contains_key(&id) {
-            let wrapper = leak_words(vec![WRAPPER_HEAD, self.image(id, blobs)?, 0]);
-            // SAFETY: the wrapper and its image live for ever.
-            let handle = unsafe { self.runtime.call("__hipRegisterFatBinary", &[wrapper]) }.unwrap_or(0);
+            let image = self.image(id, blobs)?;
+            let handle = self.register_image(image);
             ensure!(
                 handle != 0 || self.trace.facts.codes[&id].origin == CodeOrigin::Rejected,
                 "HIP does not take its code"

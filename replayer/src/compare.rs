@@ -46,7 +46,11 @@ impl<'a> Comparison<'a> {
 
     /// How many bytes were compared to some purpose. Unwritten ones prove nothing, even where they are equal by chance.
     pub fn checked(&self) -> u64 {
-        self.total - if self.unwritten.count > 0 { self.holding_fill } else { 0 }
+        if self.unwritten.count > 0 { self.beside_fill() } else { self.total }
+    }
+
+    pub fn beside_fill(&self) -> u64 {
+        self.total - self.holding_fill
     }
 
     pub fn feed(&mut self, address: u64, recorded: &[u8], replayed: &[u8]) {

@@ -54,12 +54,12 @@ pub fn excuse_fault(trace: &Trace, process: ProcessId, fault: Seq) -> Result<Opt
     Ok(excuse)
 }
 
-fn with_call<T>(trace: &Trace, seq: Seq, read: impl FnOnce(Call) -> T) -> Result<T> {
+pub fn with_call<T>(trace: &Trace, seq: Seq, read: impl FnOnce(Call) -> T) -> Result<T> {
     let chunk = trace.read_chunk(trace.chunk_of(seq).context("the trace has changed")?)?;
     chunk.get(seq).map(read).context("the trace has changed")
 }
 
-fn symbol_name(trace: &Trace, call: &Call) -> Option<String> {
+pub fn symbol_name(trace: &Trace, call: &Call) -> Option<String> {
     Some(demangle(&trace.facts.symbols.get(&call.inputs.any_symbol()?)?.name).into())
 }
 

@@ -1,7 +1,7 @@
 //! Events of the replayer's own, which mark how far each stream has been given work.
 
-use crate::failure::NOT_READY;
-use crate::runtime::{Refused, Runtime, place};
+use crate::failure::{NOT_READY, is_gpu_fault};
+use crate::runtime::{Runtime, place};
 use hiptape_formats::state::Stream;
 use std::collections::HashMap;
 
@@ -45,12 +45,17 @@ impl Fences {
 
     /// Whether all work before the fences has finished.
     pub fn are_passed(&self) -> bool {
+        self.status() != NOT_READY
+    }
+
+    /// 0 if it has, `NOT_READY`, or the status of a GPU fault.
+    pub fn status(&self) -> u64 {
         let (runtime, events) = (self.runtime, self.events.values().copied().collect::<Vec<_>>());
-        let is_pending = move |&event: &u64| {
+        let trouble = move |&event: &u64| {
             // SAFETY: the events are HIP's own.
-            let answer = unsafe { runtime.check("hipEventQuery", &[event]) };
-            matches!(answer, Err(Refused { status: NOT_READY, .. }))
+            let status = unsafe { runtime.check("hipEventQuery", &[event]) }.err()?.status;
+            (status == NOT_READY || is_gpu_fault(status)).then_some(status)
         };
-        runtime.aside(0, move || !events.iter().any(is_pending))
+        if events.is_empty() { 0 } else { runtime.aside(0, move || events.iter().find_map(trouble).unwrap_or(0)) }
     }
 }

@@ -4,7 +4,7 @@ use crate::board::{Event, Reporter};
 use crate::compare::{Comparison, Tally};
 use crate::fences::Fences;
 use crate::memory::Addresses;
-use crate::options::Tolerance;
+use crate::options::{Options, Tolerance};
 use crate::report::{ByteDifference, Difference};
 use anyhow::{Context, Result};
 use hiptape_formats::ids::Seq;
@@ -43,6 +43,10 @@ pub struct HostBytes {
     reporter: &'static Reporter,
     tolerance: Option<Tolerance>,
     fill: u8,
+    /// The user chose the fill, perhaps zero, which results often are: bytes that hold it never count as checked.
+    is_fill_chosen: bool,
+    /// An experiment goes on past bytes that differ.
+    goes_on: bool,
     watched: BTreeMap<u64, Watched>,
     /// The recorded time at which the replay was last level with the recording.
     level_at: u64,
@@ -75,8 +79,10 @@ impl Setting<'_> {
 }
 
 impl HostBytes {
-    pub fn new(reporter: &'static Reporter, tolerance: Option<Tolerance>, fill: u8) -> Self {
-        Self { reporter, tolerance, fill, watched: BTreeMap::new(), level_at: 0 }
+    pub fn new(reporter: &'static Reporter, options: &Options, fill: u8) -> Self {
+        let (tolerance, is_fill_chosen, goes_on) =
+            (options.tolerance, options.fill.is_some(), options.setup.is_active());
+        Self { reporter, tolerance, fill, is_fill_chosen, goes_on, watched: BTreeMap::new(), level_at: 0 }
     }
 
     fn find(&mut self, range: &Range<u64>) -> Option<(u64, &mut Watched)> {
@@ -154,7 +160,7 @@ impl HostBytes {
         setting.blobs.for_each_piece(data, |offset, piece| {
             comparison.feed(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
         })?;
-        self.count(comparison.checked());
+        self.count(if self.is_fill_chosen { comparison.beside_fill() } else { comparison.checked() });
         self.judge(comparison, setting.seq);
         Ok(())
     }
@@ -182,7 +188,10 @@ impl HostBytes {
             })
         };
         if let Some(difference) = difference(comparison.different) {
-            self.reporter.stop([Event::Differs(difference)]);
+            match self.goes_on {
+                true => self.reporter.send_once("differs", || Event::Differs(difference)),
+                false => self.reporter.stop([Event::Differs(difference)]),
+            }
         }
         if let Some(difference) = difference(comparison.unwritten) {
             self.reporter.send_once("unwritten", || Event::Unwritten(difference));

@@ -7,6 +7,7 @@ mod board;
 mod code;
 mod compare;
 mod engine;
+mod experiments;
 mod explain;
 mod failure;
 mod fences;
@@ -26,7 +27,10 @@ mod threads;
 mod verdict;
 mod worker;
 
-pub use options::{DeviceMap, Options, Tolerance};
+pub use experiments::{
+    Buffer, Culprit, Destination, Experiments, KernelTime, NanSearch, Origin, Replacement, Replay, Save, Snapshot,
+    Stop, Wanted, snapshot,
+};
+pub use options::{DeviceMap, Float, Options, Tolerance};
 pub use report::{Difference, Report, Verdict};
-pub use verdict::replay;
 pub use worker::work;

@@ -1,5 +1,6 @@
 //! What the user can choose about a replay.
 
+use crate::experiments::Setup;
 use anyhow::{Context, Error, Result, bail, ensure};
 use half::{bf16, f16};
 use hiptape_formats::bytes::word;
@@ -18,14 +19,79 @@ pub struct Options {
     /// How long a call that never returned must make no progress here to count as the same hang.
     pub hang_timeout: Duration,
     pub hip_library: Option<PathBuf>,
+    /// What new device memory holds, if the user has chosen that.
+    pub fill: Option<u8>,
+    /// Replay only the process with this pid.
+    pub pid: Option<u32>,
+    /// [`crate::Replay`] fills this in.
+    pub setup: Setup,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Float {
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tolerance: None,
+            ignore_unwritten: false,
+            device_map: DeviceMap::default(),
+            hang_timeout: Duration::from_secs(10),
+            hip_library: None,
+            fill: None,
+            pid: None,
+            setup: Setup::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Float {
     F16,
     Bf16,
     F32,
     F64,
+}
+
+impl Float {
+    pub fn size(self) -> usize {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    pub fn value(self, bytes: &[u8]) -> f64 {
+        let bits = word(bytes);
+        match self {
+            Self::F16 => f16::from_bits(bits as u16).into(),
+            Self::Bf16 => bf16::from_bits(bits as u16).into(),
+            Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F64 => f64::from_bits(bits),
+        }
+    }
+
+    /// The bits of infinity. All higher ones, but for the sign, are NaNs.
+    pub fn infinity(self) -> u64 {
+        match self {
+            Self::F16 => f16::INFINITY.to_bits().into(),
+            Self::Bf16 => bf16::INFINITY.to_bits().into(),
+            Self::F32 => f32::INFINITY.to_bits().into(),
+            Self::F64 => f64::INFINITY.to_bits(),
+        }
+    }
+}
+
+impl FromStr for Float {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.trim().to_lowercase().as_str() {
+            "f16" | "fp16" | "float16" | "half" => Self::F16,
+            "bf16" | "bfloat16" => Self::Bf16,
+            "f32" | "fp32" | "float32" | "float" => Self::F32,
+            "f64" | "fp64" | "float64" | "double" => Self::F64,
+            other => bail!("{other} is not one of f16, bf16, f32 and f64"),
+        })
+    }
 }
 
 /// Reads every buffer as one type of float, and lets each number differ a little.
@@ -37,21 +103,11 @@ pub struct Tolerance {
 
 impl Tolerance {
     pub fn size(&self) -> usize {
-        match self.float {
-            Float::F16 | Float::Bf16 => 2,
-            Float::F32 => 4,
-            Float::F64 => 8,
-        }
+        self.float.size()
     }
 
     pub fn value(&self, bytes: &[u8]) -> f64 {
-        let bits = word(bytes);
-        match self.float {
-            Float::F16 => f16::from_bits(bits as u16).into(),
-            Float::Bf16 => bf16::from_bits(bits as u16).into(),
-            Float::F32 => f32::from_bits(bits as u32).into(),
-            Float::F64 => f64::from_bits(bits),
-        }
+        self.float.value(bytes)
     }
 
     /// The limit is absolute below 1, and relative above.
@@ -67,13 +123,7 @@ impl FromStr for Tolerance {
 
     fn from_str(text: &str) -> Result<Self> {
         let (float, limit) = text.split_once([':', '=']).context("give a type and a limit, as in f16:1e-3")?;
-        let float = match float.trim().to_lowercase().as_str() {
-            "f16" | "fp16" | "float16" | "half" => Float::F16,
-            "bf16" | "bfloat16" => Float::Bf16,
-            "f32" | "fp32" | "float32" | "float" => Float::F32,
-            "f64" | "fp64" | "float64" | "double" => Float::F64,
-            other => bail!("{other} is not one of f16, bf16, f32 and f64"),
-        };
+        let float = float.parse()?;
         let limit: f64 = limit.trim().parse().with_context(|| format!("{limit} is not a number"))?;
         ensure!(limit.is_finite() && limit >= 0.0, "the limit must be finite, and not negative");
         Ok(Self { float, limit })

@@ -101,11 +101,19 @@ impl Machine {
     }
 }
 
+fn all_variables() -> BTreeMap<String, String> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+}
+
+/// Those of this process that a trace may hold.
+pub fn rocm_variables() -> BTreeMap<String, String> {
+    all_variables().into_iter().filter(|(name, _)| is_rocm_variable(name)).collect()
+}
+
 /// A trace's variables are never set for the user: some name libraries to load.
 fn changed_variables(recorded: &BTreeMap<String, String>) -> Option<String> {
-    let here: BTreeMap<_, _> = std::env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
-        .collect();
+    let here = all_variables();
     let names: BTreeSet<_> = recorded.keys().chain(here.keys().filter(|name| is_rocm_variable(name))).collect();
     let show = |value: Option<&String>| value.map_or("unset".into(), |value| format!("{value:?}"));
     let differing =

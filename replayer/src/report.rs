@@ -1,5 +1,6 @@
 //! What a replay found.
 
+use crate::experiments::{Culprit, KernelTime};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub struct Difference {
     pub what: String,
     pub recorded: String,
     pub replayed: String,
+    /// What an experiment found, if this is its finding and no difference from the recording.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     #[serde(flatten)]
     pub bytes: Option<ByteDifference>,
 }
@@ -63,9 +67,16 @@ pub struct Report {
     /// The recorded failure that happened again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub culprit: Option<Culprit>,
     /// Why it is incomplete.
     pub causes: Vec<String>,
     pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timing: Vec<KernelTime>,
+    /// The files that experiments wrote.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub written: Vec<String>,
 }
 
 impl fmt::Display for Report {
@@ -75,7 +86,9 @@ impl fmt::Display for Report {
         let mut line = |label: &str, text: &str| writeln!(f, "  {label}{}", printable(text));
         self.failure.iter().try_for_each(|failure| line("", failure))?;
         self.causes.iter().try_for_each(|cause| line("cause: ", cause))?;
-        if let Some(Difference { seq, call, what, recorded, replayed, bytes }) = &self.first_difference {
+        if let Some(Difference { seq, call, message: Some(message), .. }) = &self.first_difference {
+            line("found: ", &format!("call {seq} ({call}): {message}"))?;
+        } else if let Some(Difference { seq, call, what, recorded, replayed, bytes, .. }) = &self.first_difference {
             let place = bytes.as_ref().map_or(what.clone(), |bytes| {
                 let ByteDifference { offset, buffer, buffer_offset, differing_bytes, .. } = bytes;
                 format!("offset {offset}, which is {buffer}+{buffer_offset:#x}; {differing_bytes} bytes differ")
@@ -87,6 +100,27 @@ impl fmt::Display for Report {
                 line("  last kernel that was handed the buffer: ", &format!("{kernel}, call {seq}"))?;
             }
         }
-        self.notes.iter().try_for_each(|note| line("note: ", note))
+        if let Some(Culprit { seq, described_by, or_up_to, call, .. }) = &self.culprit {
+            let node =
+                if described_by == seq { String::new() } else { format!(", in the node of call {described_by}") };
+            line("culprit: ", &format!("call {seq}{node}: {call}"))?;
+            or_up_to.iter().try_for_each(|last| {
+                line("  ", &format!("or a later one up to call {last}: it could not be waited for by itself"))
+            })?;
+        }
+        self.written.iter().try_for_each(|file| line("wrote ", file))?;
+        self.notes.iter().try_for_each(|note| line("note: ", note))?;
+        if !self.timing.is_empty() {
+            line("", &format!("{:>8} {:>10} {:>10} {:>7}  kernel", "launches", "recorded", "replayed", "ratio"))?;
+        }
+        for KernelTime { kernel, launches, recorded_ns, replayed_ns } in &self.timing {
+            let show = |ns: u64| format!("{:.1?}", std::time::Duration::from_nanos(ns));
+            let (recorded, replayed) = (recorded_ns.map_or("-".into(), show), show(*replayed_ns));
+            let ratio = recorded_ns
+                .filter(|&ns| ns > 0)
+                .map_or("-".into(), |ns| format!("{:.2}x", *replayed_ns as f64 / ns as f64));
+            line("", &format!("{launches:>8} {recorded:>10} {replayed:>10} {ratio:>7}  {kernel}"))?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Runs workers to their end, and accounts for those that crash or hang.
 
 use crate::board::{Board, Event, Progress};
+use crate::experiments::Gauges;
 use crate::failure::Failure;
 use crate::report::Difference;
 use crate::worker::Job;
@@ -25,6 +26,7 @@ pub struct Outcome {
     pub checked_bytes: u64,
     /// The recorded process ended in a GPU fault.
     pub expected_fault: bool,
+    pub gauges: Gauges<u64>,
 }
 
 struct Worker {
@@ -85,6 +87,7 @@ pub fn supervise(
         calls: board.progress(index).calls.load(Relaxed),
         checked_bytes: board.progress(index).checked_bytes.load(Relaxed),
         expected_fault: worker.failure.is_some_and(|failure| failure.involves_gpu()),
+        gauges: board.progress(index).gauges.read(),
     };
     Ok(workers.into_iter().enumerate().map(outcome).collect())
 }

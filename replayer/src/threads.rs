@@ -22,6 +22,8 @@ const HOST_FUNCTIONS: ThreadId = ThreadId(u32::MAX);
 pub struct Table {
     pub engine: Engine,
     schedule: Schedule<'static>,
+    /// The recorded time from which on no turn is taken.
+    end_ns: Option<u64>,
     last_calls: FxHashMap<ThreadId, Seq>,
     threads: FxHashMap<ThreadId, Thread>,
     /// The last call that was issued, while it runs and until its head start is over.
@@ -47,16 +49,26 @@ fn owner(turn: &Turn) -> ThreadId {
 pub fn run(
     engine: Engine,
     schedule: Schedule<'static>,
+    end_ns: Option<u64>,
     last_calls: FxHashMap<ThreadId, Seq>,
     workers: usize,
 ) -> Shared {
     let (threads, hurried) = Default::default();
-    let table =
-        Table { engine, schedule, last_calls, threads, running: None, hurried, workers, main: std::thread::current() };
+    let table = Table {
+        engine,
+        schedule,
+        end_ns,
+        last_calls,
+        threads,
+        running: None,
+        hurried,
+        workers,
+        main: std::thread::current(),
+    };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
     _ = host_functions::ON_IMPATIENCE.set(Box::new(move |id, turns| lock(table).hurry(id, turns)));
     lock(table).pass_on(table);
-    while lock(table).schedule.peek().is_some() {
+    while lock(table).next().is_some() {
         std::thread::park();
     }
     table
@@ -67,9 +79,18 @@ impl Table {
         result.unwrap_or_else(|error| self.engine.give_up(&error))
     }
 
+    fn next(&self) -> Option<&Turn> {
+        self.schedule.peek().filter(|turn| self.end_ns.is_none_or(|end| turn.time < end))
+    }
+
+    /// The call that would start next, were there no end.
+    pub fn next_entry(&self) -> Option<Entry> {
+        self.schedule.peek().filter(|turn| turn.is_start).map(|turn| turn.entry.clone())
+    }
+
     /// Wakes the thread whose turn is next.
     fn pass_on(&mut self, table: Shared) {
-        let next = self.schedule.peek();
+        let next = self.next();
         self.engine.reporter.progress().next_time.store(next.map_or(u64::MAX, |turn| turn.time), Release);
         match next.map(owner) {
             Some(id) => self
@@ -83,7 +104,7 @@ impl Table {
 
     /// How long the thread must wait before it looks again, unless its turn has come.
     fn delay(&self, id: ThreadId) -> Option<Duration> {
-        let Some(turn) = self.schedule.peek().filter(|turn| owner(turn) == id) else { return Some(Duration::MAX) };
+        let Some(turn) = self.next().filter(|turn| owner(turn) == id) else { return Some(Duration::MAX) };
         let reporter = self.engine.reporter;
         let head_start = self.running.and_then(|(_, until)| until.checked_duration_since(Instant::now()));
         head_start.or((!reporter.board.has_reached(turn.time, reporter.worker, self.workers))
@@ -147,15 +168,21 @@ fn serve(table: Shared, id: ThreadId) {
         } else {
             issued.take().into_iter().for_each(|issued| guard.engine.finish(issued));
         }
-        let is_overlapped = guard.schedule.peek().is_none_or(|turn| owner(turn) != id);
+        let is_overlapped = guard.next().is_none_or(|turn| owner(turn) != id);
         if let Some(call) = issued.as_mut().filter(|_| is_start) {
             if is_overlapped {
                 guard.running = (!call.is_wait()).then(|| (seq, Instant::now() + HEAD_START));
             }
             guard.pass_on(table);
-            drop(guard);
-            call.invoke();
-            guard = lock(table);
+            loop {
+                drop(guard);
+                call.invoke();
+                guard = lock(table);
+                // An experiment can put several calls in the place of one.
+                if !guard.engine.in_lab(|lab, engine| lab.after(engine, call)) {
+                    break;
+                }
+            }
             guard.running.take_if(|(running, _)| *running == seq);
             guard.engine.returned(call);
         }

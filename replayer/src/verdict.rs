@@ -1,6 +1,7 @@
 //! Replays every process of a trace, and weighs what was found.
 
 use crate::board::{Event, MAX_WORKERS};
+use crate::experiments::{Results, Yield, fills, weigh_fills};
 use crate::explain::{excuse_fault, explain};
 use crate::options::Options;
 use crate::report::{Difference, Report, Verdict};
@@ -14,8 +15,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-/// What new memory is filled with. A wrong byte can equal one of them by chance, but not both.
-const FILLS: [u8; 2] = [0xa5, 0x5a];
 /// Each new process has its libraries at other addresses.
 const LAYOUTS: usize = 6;
 /// These move data to and from other machines, past HIP.
@@ -23,14 +22,15 @@ const NETWORK_LIBRARIES: [&str; 2] = ["librccl", "librocshmem"];
 
 /// `worker` makes the command that runs [`crate::work`] on its next argument. `show_progress` is told the call that
 /// has been reached. An error means that the trace is unreadable.
-pub fn replay(
+pub fn gather(
     trace: &Trace,
     path: &Path,
     options: &Options,
     worker: &dyn Fn() -> Command,
     show_progress: &mut dyn FnMut(Seq),
-) -> Result<Report> {
-    let survey = Survey::of(trace)?;
+) -> Result<Tally> {
+    let (mut survey, [fill, _]) = (Survey::of(trace)?, fills(options.fill));
+    survey.choose(trace, options);
     let mut tally = Tally { doubts: survey.doubts, notes: survey.notes, ..Tally::default() };
     let start = |job: &Job| {
         let mut command = worker();
@@ -56,23 +56,24 @@ pub fn replay(
             anyhow::Ok(outcomes)
         };
         let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
-        let (mut outcomes, mut in_blocks) = (attempt(FILLS[0], true)?, true);
+        let (mut outcomes, mut in_blocks) = (attempt(fill, true)?, true);
         // The trace cannot say which of the memory around live allocations ROCm had mapped.
-        if outcomes.iter().any(|outcome| outcome.expected_fault) && !is_reproduced(&outcomes) {
-            let again = attempt(FILLS[0], false)?;
+        let has_ended_early = |event: &Event| matches!(event, Event::Yields(Yield::Finding(_) | Yield::Buffers(_)));
+        if outcomes.iter().any(|outcome| outcome.expected_fault)
+            && !is_reproduced(&outcomes)
+            && !any(&outcomes, has_ended_early)
+        {
+            let again = attempt(fill, false)?;
             if is_reproduced(&again) {
                 (outcomes, in_blocks) = (again, false);
             }
         }
-        let differs = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Differs(_)));
-        if any(&outcomes, |event| matches!(event, Event::Unwritten(_))) && !differs(&outcomes) {
-            outcomes = Some(attempt(FILLS[1], in_blocks)?).filter(|again| differs(again)).unwrap_or(outcomes);
-        }
+        weigh_fills(options.fill, &mut outcomes, |other| attempt(other, in_blocks))?;
         for (&process, outcome) in group.iter().zip(outcomes) {
             tally.add(trace, process, outcome)?;
         }
     }
-    Ok(tally.report(options))
+    Ok(tally)
 }
 
 fn any(outcomes: &[Outcome], is_it: impl Fn(&Event) -> bool) -> bool {
@@ -148,27 +149,45 @@ impl Survey {
         }
         Ok(survey)
     }
+
+    /// Keeps the processes that the user, or an experiment, is after.
+    fn choose(&mut self, trace: &Trace, options: &Options) {
+        if let Some(pid) = options.pid {
+            let all = self.processes.len();
+            self.processes.retain(|process| trace.facts.processes[process.index()].pid == pid);
+            self.notes.extend((self.processes.len() < all).then(|| format!("only process {pid} was replayed")));
+            self.doubts.extend(self.processes.is_empty().then(|| format!("process {pid} did not use the GPU")));
+        }
+        if let Some(chosen) = options.setup.process().filter(|_| !self.shares_memory) {
+            self.processes.retain(|&process| process == chosen);
+        }
+    }
 }
 
 #[derive(Default)]
-struct Tally {
-    calls: u64,
-    checked_bytes: u64,
+pub struct Tally {
+    pub calls: u64,
+    pub checked_bytes: u64,
     doubts: Vec<String>,
-    unproven: Vec<String>,
+    pub unproven: Vec<String>,
     caveats: Vec<String>,
     fault_excuses: Vec<String>,
-    notes: Vec<String>,
-    difference: Option<Difference>,
+    pub notes: Vec<String>,
+    pub difference: Option<Difference>,
     unwritten: Option<Difference>,
-    failure: Option<String>,
+    pub failure: Option<String>,
+    pub results: Results,
+}
+
+fn add_new(list: &mut Vec<String>, text: String) {
+    list.extend((!list.contains(&text)).then_some(text));
 }
 
 impl Tally {
     fn add(&mut self, trace: &Trace, process: ProcessId, outcome: Outcome) -> Result<()> {
         self.calls += outcome.calls;
         self.checked_bytes += outcome.checked_bytes;
-        let add_new = |list: &mut Vec<String>, text| list.extend((!list.contains(&text)).then_some(text));
+        self.results.note_end(&outcome);
         let keep_first = |first: &mut Option<Difference>, found: Difference| {
             if first.as_ref().is_none_or(|first| found.seq < first.seq) {
                 *first = Some(explain(trace, process, found)?);
@@ -185,13 +204,24 @@ impl Tally {
                 Event::Unproven(text) => add_new(&mut self.unproven, text),
                 Event::Caveat(text) => add_new(&mut self.caveats, text),
                 Event::Reproduced(text) => _ = self.failure.get_or_insert(text),
+                Event::Yields(yielded) => self.results.add(yielded),
                 Event::Expects(_) | Event::AddressTaken | Event::Finished => {}
             }
         }
         Ok(())
     }
 
-    fn report(self, options: &Options) -> Report {
+    /// Takes in whatever speaks against a match in another replay of the same trace.
+    pub fn absorb(&mut self, other: Self) {
+        other.doubts.into_iter().for_each(|text| add_new(&mut self.doubts, text));
+        other.unproven.into_iter().for_each(|text| add_new(&mut self.unproven, text));
+        other.caveats.into_iter().for_each(|text| add_new(&mut self.caveats, text));
+        other.fault_excuses.into_iter().for_each(|text| add_new(&mut self.fault_excuses, text));
+        self.difference = self.difference.take().or(other.difference);
+        self.unwritten = self.unwritten.take().or(other.unwritten);
+    }
+
+    pub fn report(self, options: &Options) -> Report {
         let Self {
             calls,
             checked_bytes,
@@ -203,6 +233,7 @@ impl Tally {
             difference,
             unwritten,
             failure,
+            results: _,
         } = self;
         if difference.is_some() {
             causes.extend(caveats.into_iter().chain(fault_excuses))
@@ -230,6 +261,7 @@ impl Tally {
             (None, None) => Verdict::Match,
         };
         let first_difference = difference.or(unwritten.filter(|_| !options.ignore_unwritten));
-        Report { verdict, calls, checked_bytes, first_difference, failure, causes, notes }
+        let (culprit, timing, written) = Default::default();
+        Report { verdict, calls, checked_bytes, first_difference, failure, culprit, causes, notes, timing, written }
     }
 }

@@ -4,6 +4,7 @@ use crate::arguments::Handles;
 use crate::board::{Board, Event, Reporter};
 use crate::code::CodeStore;
 use crate::engine::Engine;
+use crate::experiments::lab;
 use crate::failure::{Failure, is_gpu_fault};
 use crate::fences::Fences;
 use crate::host_bytes::HostBytes;
@@ -80,14 +81,15 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
     }
     machine.remarks(recorded, &plan).into_iter().for_each(|event| reporter.send(event));
 
-    let Plan { memory, failure, last_calls, devices, needs_fences, .. } = plan;
+    let Plan { mut memory, failure, last_calls, devices, needs_fences, .. } = plan;
+    memory.moves_all = job.options.setup.moves_memory();
     let mut memory = Memory::new(runtime, reporter, memory, space, job.fill, job.in_blocks);
     if !failure.involves_gpu() {
         memory.map_early_blocks();
     }
     let is_sticky = |version| major(version).map(|major| major >= STICKY_LAST_ERROR);
     let rules_differ = is_sticky(&recorded_version).is_some_and(|there| Some(there) != is_sticky(&machine.hip_version));
-    let engine = Engine {
+    let mut engine = Engine {
         reporter,
         runtime,
         trace,
@@ -96,15 +98,24 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
         handles: Handles::default(),
         memory,
         code,
-        host_bytes: HostBytes::new(reporter, job.options.tolerance, job.fill),
+        host_bytes: HostBytes::new(reporter, &job.options, job.fill),
         fences: Fences::new(runtime),
         needs_fences,
-        statuses: Statuses { failure, other_rules: rules_differ.then_some((recorded_version, machine.hip_version)) },
+        statuses: Statuses {
+            failure,
+            other_rules: rules_differ.then_some((recorded_version, machine.hip_version.clone())),
+        },
         devices,
         in_graphs: Default::default(),
         returned_after: Vec::new(),
+        lab: None,
     };
-    let table = threads::run(engine, Schedule::new(trace, job.process)?, last_calls, job.workers);
+    lab::install(&mut engine, job, machine)?;
+    let end_ns = job.options.setup.end_ns();
+    let table = threads::run(engine, Schedule::new(trace, job.process)?, end_ns, last_calls, job.workers);
+    if end_ns.is_some() {
+        return lab::stop(table);
+    }
     // If they never do return, the supervisor ends this process.
     while reporter.progress().stuck_calls.load(Relaxed) > 0 {
         std::thread::sleep(Duration::from_millis(1));

@@ -2,7 +2,6 @@
 
 use super::{Engine, Issued, regions};
 use crate::board::Event;
-use crate::failure::is_gpu_fault;
 use crate::host_bytes::Moment;
 use crate::memory::Mapping;
 use crate::outputs::{Checker, Mismatch, OwnMemory};
@@ -53,17 +52,10 @@ impl Engine {
             return;
         }
         if let Err(error) = self.follow_up(&mut issued) {
-            // The replayer's own calls fail too once a kernel has faulted.
-            let fault = error
-                .downcast_ref()
-                .map(|refused: &crate::runtime::Refused| refused.status)
-                .filter(|&status| is_gpu_fault(status));
-            match fault.and_then(|status| self.statuses.fault(issued.entry.call().seq, status)) {
-                Some(event) => self.reporter.stop([event]),
-                None => self.give_up(&error),
-            }
+            self.fail(&error);
         }
         self.host_blocks(&issued.entry, Moment::Exit);
+        self.in_lab(|lab, engine| lab.log_read_backs(engine, issued.entry.call().seq, issued.entry.call().outputs()));
         for span in issued.steps.iter().filter(|step| step.runs()).flat_map(regions).map(|side| side.span()) {
             if span.end - span.start >= DISCARD_SIZE && self.in_graphs.within(span.clone()).next().is_none() {
                 self.memory.addresses.discard(&span);

@@ -5,18 +5,19 @@ mod finish;
 use crate::arguments::{Arguments, Builder, Handles};
 use crate::board::{Event, Reporter};
 use crate::code::CodeStore;
-use crate::failure::NOT_READY;
+use crate::experiments::lab::{Lab, Trial};
+use crate::failure::{NOT_READY, is_gpu_fault};
 use crate::fences::{Fences, LiveStream};
 use crate::host_bytes::{HostBytes, Moment, Setting};
 use crate::memory::{Memory, Request};
-use crate::runtime::{Callable, Runtime};
+use crate::runtime::{Callable, Refused, Runtime};
 use crate::schedule::{Entry, Follower};
 use crate::status::Statuses;
 use anyhow::{Context, Error, Result, anyhow};
 use hiptape_formats::api::{Action, Function, Model, Region, Role};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::state::{Step, Stream};
-use hiptape_formats::trace::{BlobReader, Trace};
+use hiptape_formats::trace::{BlobReader, Call, Trace};
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -41,18 +42,21 @@ pub struct Engine {
     pub in_graphs: Ranges,
     /// How long it took for each call that had not returned in the recording to return here.
     pub returned_after: Vec<(hiptape_formats::ids::Seq, Duration)>,
+    /// Only with experiments.
+    pub lab: Option<Box<Lab>>,
 }
 
 /// A call between its two turns.
 pub struct Issued {
-    entry: Entry,
-    function: &'static Function,
+    pub entry: Entry,
+    pub function: &'static Function,
     callable: &'static Callable,
-    steps: Vec<Step>,
-    arguments: Arguments,
-    requests: Vec<Request>,
-    result: Vec<u8>,
+    pub steps: Vec<Step>,
+    pub arguments: Arguments,
+    pub requests: Vec<Request>,
+    pub result: Vec<u8>,
     took: Duration,
+    pub trial: Option<Box<Trial>>,
 }
 
 impl Issued {
@@ -64,6 +68,10 @@ impl Issued {
 
     /// A poll that succeeded in the recording is a wait here.
     pub fn invoke(&mut self) {
+        if let Some(status) = self.trial.as_mut().and_then(|trial| trial.issue_part()) {
+            self.result = status.to_le_bytes()[..self.function.result.size].into();
+            return;
+        }
         let started = self.entry.call().exit.is_none().then(Instant::now);
         let waits = self.function.traits.polls && self.entry.status() != Some(NOT_READY);
         loop {
@@ -85,6 +93,15 @@ impl Engine {
             .stop([Event::Doubt(format!("the replay stopped at call {}: {error:#}", self.reporter.progress().seq()))])
     }
 
+    /// As [`Self::give_up`], for an error of the replayer's own calls, which fail too once a kernel has faulted.
+    pub fn fail(&self, error: &Error) -> ! {
+        let fault = error.downcast_ref().map(|refused: &Refused| refused.status).filter(|&status| is_gpu_fault(status));
+        match fault.and_then(|status| self.statuses.fault(self.reporter.progress().seq(), status)) {
+            Some(event) => self.reporter.stop([event]),
+            None => self.give_up(error),
+        }
+    }
+
     /// Everything up to the call itself. `None` if it is not issued.
     pub fn start(&mut self, entry: Entry) -> Option<Issued> {
         let (call, progress) = (entry.call(), self.reporter.progress());
@@ -102,7 +119,31 @@ impl Engine {
         self.follower.apply(&entry, &steps);
         progress.calls.fetch_add(issued.is_ok().into(), Relaxed);
         progress.stuck_calls.fetch_add((issued.is_ok() && call.exit.is_none()).into(), Relaxed);
-        issued.ok().map(|issued| Issued { steps, ..issued })
+        let mut issued = Issued { steps, ..issued.ok()? };
+        self.in_lab(|lab, engine| lab.before(engine, &mut issued));
+        Some(issued)
+    }
+
+    /// The arguments of an earlier call, as they are now. What has been destroyed since gets a harmless stand-in.
+    pub fn arguments_again(&mut self, call: Call, function: &Function) -> Result<Arguments> {
+        self.builder(call).build(function)
+    }
+
+    fn builder<'a>(&'a mut self, call: Call<'a>) -> Builder<'a> {
+        Builder {
+            call,
+            succeeded: false,
+            for_twin: false,
+            overrun: &[],
+            hint: 0,
+            facts: &self.trace.facts,
+            addresses: &self.memory.addresses,
+            handles: &mut self.handles,
+            code: &mut self.code,
+            blobs: &mut self.blobs,
+            board: &self.reporter.board,
+            arguments: Arguments::default(),
+        }
     }
 
     fn prepare(&mut self, entry: &Entry, steps: &[Step]) -> Result<Issued> {
@@ -125,21 +166,9 @@ impl Engine {
         let overrun = if succeeded { Vec::new() } else { self.overrun(steps) };
         // The call's arguments may point at them.
         call.inputs.any_symbol().map_or(Ok(()), |symbol| self.code.place_managed(symbol, &mut self.memory))?;
-        let builder = Builder {
-            call,
-            succeeded,
-            for_twin,
-            overrun: &overrun,
-            hint: requests.first().map_or(0, |request| request.recorded.start),
-            facts: &self.trace.facts,
-            addresses: &self.memory.addresses,
-            handles: &mut self.handles,
-            code: &mut self.code,
-            blobs: &mut self.blobs,
-            board: &self.reporter.board,
-            arguments: Arguments::default(),
-        };
-        let arguments = builder.build(function)?;
+        let hint = requests.first().map_or(0, |request| request.recorded.start);
+        let arguments =
+            Builder { succeeded, for_twin, overrun: &overrun, hint, ..self.builder(call) }.build(function)?;
         if let Some(kernel) = call.inputs.any_symbol() {
             let device =
                 steps.first().map_or(self.follower.state.streams.current_device(call.thread), |step| self.device(step));
@@ -173,6 +202,7 @@ impl Engine {
             requests,
             result: Vec::new(),
             took: Duration::ZERO,
+            trial: None,
         })
     }
 
@@ -180,7 +210,7 @@ impl Engine {
         self.follower.state.streams.device_of(step.stream)
     }
 
-    fn live_stream(&self, step: &Step) -> Option<LiveStream> {
+    pub fn live_stream(&self, step: &Step) -> Option<LiveStream> {
         let handle = match step.stream {
             Stream::Null { .. } => 0,
             Stream::PerThread { .. } => STREAM_PER_THREAD,
@@ -207,7 +237,7 @@ impl Engine {
         steps.iter().flat_map(regions).filter(overruns).map(|side| side.base).collect()
     }
 
-    fn host_blocks(&mut self, entry: &Entry, moment: Moment) {
+    pub fn host_blocks(&mut self, entry: &Entry, moment: Moment) {
         let call = entry.call();
         let (blocks, time) = match call.exit {
             Some(exit) if moment != Moment::Entry => (exit.outputs, exit.end_ns),

@@ -119,6 +119,13 @@ impl Addresses {
         }
     }
 
+    /// For [`Self::translate`] only: it turns the pointers that kernels have here into the recorded ones.
+    pub fn moved_back(&self) -> Self {
+        let back = |(&start, &(end, live)): (&u64, &(u64, u64))| (live, (live.saturating_add(end - start), start));
+        let (mappings, stand_ins) = Default::default();
+        Self { mappings, moved: self.moved.iter().map(back).collect(), stand_ins, guard: self.guard }
+    }
+
     pub fn anything_moved(&self) -> bool {
         !self.moved.is_empty()
     }

@@ -61,6 +61,10 @@ impl Blocks {
             .filter(|block| block.range.contains(&address))
     }
 
+    pub fn end_around(&mut self, address: u64) -> Option<u64> {
+        self.find(address).map(|block| block.range.end)
+    }
+
     /// Makes sure that `range` is memory of `device`, until [`Self::release`].
     pub fn acquire(
         &mut self,

@@ -103,7 +103,9 @@ impl Memory {
             MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
                 return Request { kind, recorded, device, placed: None };
             }
-            MemoryKind::Device | MemoryKind::Pool if self.plan.shared.contains(&recorded.start) => {
+            MemoryKind::Device | MemoryKind::Pool
+                if self.plan.moves_all || self.plan.shared.contains(&recorded.start) =>
+            {
                 Err(Misplaced::Shared)
             }
             MemoryKind::Device | MemoryKind::Pool => {
@@ -151,6 +153,24 @@ impl Memory {
             }
             self.release(freed);
         }
+    }
+
+    /// How many bytes behind the allocation that starts here are mapped and belong to none, up to `limit`.
+    pub fn room_behind(&mut self, start: u64, limit: u64) -> u64 {
+        let Some(found) = self.addresses.find(start).filter(|found| found.is_placed) else { return 0 };
+        let end = found.recorded.end;
+        let mapped_end = match found.kind {
+            MemoryKind::Device | MemoryKind::Pool => self.blocks.end_around(start).unwrap_or(end),
+            MemoryKind::Pinned | MemoryKind::Managed if found.twin.is_some() => end.next_multiple_of(PAGE),
+            _ => end,
+        };
+        let behind = end..mapped_end.min(end.saturating_add(limit));
+        let neighbours = self.addresses.overlapping(&behind).chain(self.being_freed.iter().map(|(_, old)| old));
+        neighbours
+            .map(|other| other.recorded.start)
+            .filter(|&start| start >= end)
+            .fold(behind.end, u64::min)
+            .saturating_sub(end)
     }
 
     fn open(&mut self, range: &Range<u64>) -> Result<(), Misplaced> {

@@ -30,6 +30,8 @@ pub struct MemoryPlan {
     /// up with host functions or flags may not expect, so such a program gets these before it starts.
     pub early_blocks: Vec<(Range<u64>, u32)>,
     pub holds_streams_up: bool,
+    /// An experiment has the runtime choose every device address.
+    pub moves_all: bool,
     early_bytes: u64,
     /// For each device, the bytes in use, and the most that were.
     usage: BTreeMap<u32, (u64, u64)>,

@@ -1,0 +1,40 @@
+//! `--checksums`: a copy of the trace that says what each kernel's buffers held after it on this machine.
+
+use super::log::{self, Measure};
+use super::results::Results;
+use anyhow::Result;
+use hiptape_formats::api::Library;
+use hiptape_formats::rewrite::{Draft, Rewriter};
+use hiptape_formats::trace::{Content, Header, Trace};
+use std::collections::HashMap;
+use std::fs::File;
+
+pub(super) fn write(trace: &Trace, results: &Results, out: &File) -> Result<()> {
+    // The machine is this one, so that `diff` shows how two of them differ.
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into();
+    let (header, mut facts) = (Header { host, ..trace.header.clone() }, trace.facts.clone());
+    let mut logs = HashMap::new();
+    for log in &results.logs {
+        let process = &mut facts.processes[log.process.index()];
+        process.devices = log.devices.clone();
+        process.versions.insert(Library::Hip, log.hip_version.clone());
+        process.environment = crate::preflight::rocm_variables();
+        logs.insert(log.process, log::read(&log.path)?.peekable());
+    }
+    let mut rewriter = Rewriter::new(trace, out, &header, &facts)?;
+    trace.for_each_call(|call| {
+        let mut draft = Draft::from(call);
+        draft.retain_blocks(|block| !matches!(block.content, Content::Checksum(_)));
+        if let Some(log) = logs.get_mut(&trace.facts.threads[call.thread.index()].process) {
+            while let Some(record) = log.next_if(|record| record.seq <= call.seq) {
+                if let (Measure::Checksum { address, hash, .. }, Some(exit), true) =
+                    (record.measure, &mut draft.exit, record.seq == call.seq)
+                {
+                    exit.outputs.push(address, Content::Checksum(hash));
+                }
+            }
+        }
+        rewriter.copy(draft.view()).map(drop)
+    })?;
+    rewriter.finish()
+}

@@ -1,0 +1,151 @@
+//! What one run's workers are to do beyond replaying.
+
+use crate::explain::with_call;
+use crate::options::Float;
+use anyhow::{Result, ensure};
+use hiptape_formats::ids::{CodeId, ProcessId, Seq, SymbolId};
+use hiptape_formats::trace::Trace;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    pub(super) sync: bool,
+    pub(super) nan: Option<NanSearch>,
+    pub(super) guard: Option<Guard>,
+    pub(super) graphs_as_launches: bool,
+    pub(super) substitutes: Vec<Substitute>,
+    pub(super) until: Option<Until>,
+    /// What to log: a checksum of each kernel's buffers, one of each read-back, each kernel's time.
+    pub(super) checksums: bool,
+    pub(super) read_backs: bool,
+    pub(super) timing: bool,
+    /// Where workers leave their files.
+    pub(super) folder: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct NanSearch {
+    pub float: Float,
+    pub infinities: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Guard {
+    /// In the room that the recorded layout leaves.
+    InPlace,
+    /// Each allocation is made larger, so it cannot be at its recorded address.
+    Apart,
+}
+
+/// A kernel in a file of the user's, which runs in place of a recorded one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Substitute {
+    pub recorded: SymbolId,
+    pub file: PathBuf,
+    pub name: String,
+    /// A device variable that both pieces of code define.
+    pub own_variable: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stop {
+    Before(Seq),
+    After(Seq),
+}
+
+impl Stop {
+    pub(super) fn seq(self) -> Seq {
+        let (Self::Before(seq) | Self::After(seq)) = self;
+        seq
+    }
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} call {}", if let Self::Before(_) = self { "before" } else { "after" }, self.seq())
+    }
+}
+
+/// Memory to hand over at the stop.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Source {
+    /// The allocation that this address lies in, if any.
+    Around(u64),
+    /// From an address on, to its allocation's end at most.
+    From {
+        address: u64,
+        limit: Option<u64>,
+    },
+    Variable {
+        code: CodeId,
+        name: String,
+        size: u64,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Until {
+    pub stop: Stop,
+    pub process: ProcessId,
+    /// The recorded time of the first turn that is not taken.
+    pub end_ns: u64,
+    pub sources: Vec<Source>,
+    pub follows_pointers: bool,
+}
+
+impl Until {
+    pub fn new(trace: &Trace, stop: Stop) -> Result<Self> {
+        let (seq, count) = (stop.seq(), trace.call_count());
+        ensure!(seq.0 < count, "there is no call {seq}: the trace has {count}, which count from 0");
+        with_call(trace, seq, |call| {
+            let end_ns = match stop {
+                Stop::Before(_) => call.start_ns,
+                Stop::After(_) => call.exit.map_or(call.start_ns, |exit| exit.end_ns).saturating_add(1),
+            };
+            let process = trace.facts.threads[call.thread.index()].process;
+            Self { stop, process, end_ns, sources: Vec::new(), follows_pointers: false }
+        })
+    }
+}
+
+impl Setup {
+    /// The same calls and the same code, with nothing looked at.
+    pub(super) fn changes_only(&self) -> Self {
+        Self {
+            graphs_as_launches: self.graphs_as_launches,
+            substitutes: self.substitutes.clone(),
+            until: self.until.clone().map(|until| Until { sources: Vec::new(), ..until }),
+            folder: self.folder.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether each operation is waited for.
+    pub(super) fn waits(&self) -> bool {
+        self.sync || self.nan.is_some() || self.guard.is_some() || self.checksums || self.timing
+    }
+
+    /// Whether there is any experiment. It goes on past bytes that differ, since what it looks for may come later.
+    pub(crate) fn is_active(&self) -> bool {
+        self.waits()
+            || self.graphs_as_launches
+            || !self.substitutes.is_empty()
+            || self.until.is_some()
+            || self.read_backs
+    }
+
+    pub(crate) fn moves_memory(&self) -> bool {
+        self.guard == Some(Guard::Apart)
+    }
+
+    /// Turns from this recorded time on are not taken.
+    pub(crate) fn end_ns(&self) -> Option<u64> {
+        self.until.as_ref().map(|until| until.end_ns)
+    }
+
+    /// The one process that the experiment is about.
+    pub(crate) fn process(&self) -> Option<ProcessId> {
+        self.until.as_ref().map(|until| until.process)
+    }
+}
