@@ -68,8 +68,7 @@ int graph_of_released_memory(bool is_reused, bool is_updated) {
     hipGraphNode_t node;
     hipGraphExecUpdateResult result;
     if (is_updated) CHECK(hipGraphExecUpdate(exec, capture(stream, work), &node, &result));
-    CHECK(hipGraphLaunch(exec, stream));
-    return status_of(hipStreamSynchronize(stream));
+    return hipGraphLaunch(exec, stream) || hipStreamSynchronize(stream);
 }
 
 int memset_beside_a_kernel(bool is_ordered) {
@@ -144,6 +143,7 @@ const std::map<std::string, int (*)()> CASES = {
          return status_of(hipDeviceSynchronize());
      }},
     {"struct-after-free", [] {
+         upload(1);
          run_job<<<1, N>>>(Job{1, freed_ints(LARGE), nullptr});
          return status_of(hipDeviceSynchronize());
      }},
@@ -244,7 +244,7 @@ const std::map<std::string, int (*)()> CASES = {
      }},
     {"smaller-retry", [] {
          void* memory;
-         return hipMalloc(&memory, size_t(1) << 42) && hipMalloc(&memory, BYTES);
+         return hipMalloc(&memory, size_t(1) << 42) ? status_of(hipMalloc(&memory, BYTES)) : 0;
      }},
     {"bad-launch", [] {
          look_at<<<1, 5000>>>(nullptr);

@@ -159,10 +159,7 @@ impl Finding {
         let width = self.calls.iter().map(|call| call.role.len()).max().unwrap_or(0);
         for Mention { role, site } in &self.calls {
             lines.push(Phrase::of(Tone::Faint, format!("{role:width$}  ")).and(Tone::Plain, site.describe(source)));
-            let frames = site.frames(source);
-            // Below `main` lies only the C library's start-up.
-            let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main"));
-            let frames = &frames[..main.map_or(frames.len(), |main| main + 1)];
+            let frames = site.own_frames(source);
             let more = frames.len().checked_sub(MAX_FRAMES).filter(|more| *more > 0);
             let texts = frames.iter().take(MAX_FRAMES).map(frame_text);
             let texts = texts.chain(more.map(|more| format!("and {more} more, which --json lists")));

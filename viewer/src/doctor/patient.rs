@@ -24,6 +24,7 @@ pub struct Patient {
     last_errors: stale_error::LastErrors,
     races: race::Races,
     shortages: out_of_memory::Shortages,
+    workspaces: workspace::Workspaces,
 }
 
 impl Patient {
@@ -40,6 +41,8 @@ impl Patient {
             if !visit.seen.steps.is_empty() {
                 self.examine_steps(visit, found);
             }
+        } else {
+            self.workspaces.examine(visit, &self.buffers, found);
         }
         self.hangs.examine(visit, &self.queues);
     }
@@ -47,7 +50,11 @@ impl Patient {
     fn examine_steps(&mut self, visit: &Visit, found: &mut Findings) {
         let seen = visit.seen;
         let fault_ns = self.faults.time_ns(visit);
-        let takes_effect = visit.succeeded() || seen.ending == Ending::Unfinished;
+        // Work that faults at once fails the very call that queued it.
+        let takes_effect = match visit.status {
+            Some(status) => status == 0 || is_sticky(status) && seen.call.start_ns < fault_ns,
+            None => seen.ending == Ending::Unfinished,
+        };
         for (index, step) in seen.steps.iter().enumerate() {
             out_of_bounds::examine(visit, step, &self.buffers, found);
             double_free::examine(visit, step, &self.buffers, found);

@@ -19,7 +19,7 @@ use std::sync::Arc;
 const MAX_LANES: usize = 256;
 /// A lane keeps its oldest and its newest unfinished work, and drops what lies between.
 const MAX_PENDING: usize = 1024;
-const MIN_OLDEST: usize = 64;
+const MIN_KEPT: usize = 64;
 
 /// A stream's place in every [`Clock`]. A later stream takes it over once its work has finished.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +49,7 @@ impl Clock {
     }
 }
 
-/// Work that is not known to have finished.
+/// Work that the program has not waited for.
 #[derive(Clone)]
 pub struct Pending {
     pub site: Site,
@@ -125,7 +125,7 @@ impl Queues {
         self.queues[lane.0].id
     }
 
-    /// In the order of their calls. With a clock, only what it covers.
+    /// Work that has no device time either, in the order of its calls. With a clock, only what it covers.
     pub fn pending(&self, covered_by: Option<&Clock>) -> Vec<&Pending> {
         let mut all = Vec::new();
         for (lane, queue) in self.queues.iter().enumerate() {
@@ -133,6 +133,17 @@ impl Queues {
             all.extend(queue.pending.iter().filter(|pending| open.contains(&pending.site.seq.0)));
         }
         all.sort_by_key(|pending| pending.site.seq);
+        all
+    }
+
+    /// Work that has a device time, but that the program has not waited for. The latest first.
+    pub fn timed(&self) -> Vec<&Pending> {
+        let mut all = Vec::new();
+        for (lane, queue) in self.queues.iter().enumerate() {
+            let timed = self.awaited.get(lane)..self.finished.get(lane);
+            all.extend(queue.pending.iter().filter(|pending| timed.contains(&pending.site.seq.0)));
+        }
+        all.sort_by_key(|pending| std::cmp::Reverse(pending.site.seq));
         all
     }
 
@@ -156,10 +167,12 @@ impl Queues {
         if has_run {
             self.finished.join(&queue.clock);
         }
-        while queue.pending.pop_front_if(|oldest| oldest.site.seq.0 < self.finished.get(lane)).is_some() {}
-        if let Some(job) = job.filter(|_| !has_run) {
+        while queue.pending.pop_front_if(|oldest| oldest.site.seq.0 < self.awaited.get(lane)).is_some() {}
+        if let Some(job) = job {
             if queue.pending.len() == MAX_PENDING {
-                queue.pending.drain(MIN_OLDEST..MAX_PENDING / 2);
+                let running = queue.pending.partition_point(|old| old.site.seq.0 < self.finished.get(lane));
+                let timed = running.saturating_sub(MIN_KEPT);
+                queue.pending.drain(if timed > MIN_KEPT { 0..timed } else { 3 * MIN_KEPT..MAX_PENDING / 2 });
             }
             queue.pending.push_back(Pending { site: visit.site, stream: queue.id, job });
         }

@@ -85,7 +85,7 @@ impl Diagnosis {
     fn failure(&self, source: &Source) -> Option<String> {
         let (site, status) = self.last_failure?;
         let status = source.trace.model.status_name(source.trace.model[site.function].library, status);
-        let place = site.frames(source).first().map(|frame| format!(", from {}", super::site::frame_text(frame)));
+        let place = site.own_frames(source).first().map(|frame| format!(", from {}", super::site::frame_text(frame)));
         let count = units::counted(self.failed_calls, "call");
         let text =
             format!("{count} failed. The last was {}{}: {status}.", site.call(source), place.unwrap_or_default());

@@ -83,6 +83,18 @@ impl Site {
     pub fn frames<'a>(&self, source: &'a Source) -> &'a [StackFrame] {
         self.stack.and_then(|id| source.trace.facts.stacks.get(&id)).map_or(&[], Vec::as_slice)
     }
+
+    /// Without HIP's wrappers at the top, and the C library's start-up below `main`.
+    pub fn own_frames<'a>(&self, source: &'a Source) -> &'a [StackFrame] {
+        let is_wrapper = |frame: &StackFrame| {
+            frame.function.as_ref().is_some_and(|name| name.contains("__device_stub__"))
+                || frame.file.as_ref().is_some_and(|file| file.contains("/include/hip/"))
+        };
+        let frames = self.frames(source);
+        let frames = &frames[frames.iter().position(|frame| !is_wrapper(frame)).unwrap_or(0)..];
+        let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main"));
+        &frames[..main.map_or(frames.len(), |main| main + 1)]
+    }
 }
 
 /// `main at app.hip:12`, or what is known of that.

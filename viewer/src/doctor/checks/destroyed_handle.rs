@@ -33,9 +33,8 @@ impl Handles {
         let (seen, model) = (visit.seen, visit.seen.model());
         let matters = |ty: &Type, role: &Role| match (ty, role) {
             (Type::Handle(_), _) => !self.destroyed.is_empty() || matches!(role, Role::Destroyed),
-            (Type::Pointer { to, .. }, Role::Points { .. }) => {
-                matches!(**to, Type::Handle(_)) && seen.function.name != "__hipPopCallConfiguration"
-                    || !self.destroyed.is_empty() && matches!(**to, Type::Struct(_)) && !model.is_plain(to)
+            (Type::Pointer { to, .. }, Role::Points { direction, element, .. }) if !model.is_plain(to) => {
+                matches!(element.role, Role::New) || !direction.is_written() && !self.destroyed.is_empty()
             }
             _ => false,
         };

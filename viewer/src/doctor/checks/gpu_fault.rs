@@ -105,7 +105,7 @@ struct Suspect<'a> {
 
 impl Scene<'_> {
     fn diagnose(&self, fault: Option<&GpuFault>, noticed: Option<(Site, u64, u64)>) -> Finding {
-        let mut suspects = self.suspects(fault.and_then(|fault| fault.device));
+        let mut suspects = self.suspects(fault);
         let near = fault.and_then(|fault| self.nearest(fault.address, &suspects));
         let was_handed = |suspect: &Suspect| near.is_some_and(|(id, _)| suspect.handed.contains(&id));
         suspects.sort_by_key(|suspect| (!was_handed(suspect), !suspect.is_kernel));
@@ -142,11 +142,16 @@ impl Scene<'_> {
         }
     }
 
-    fn suspects(&self, device: Option<u32>) -> Vec<Suspect<'_>> {
+    fn suspects(&self, fault: Option<&GpuFault>) -> Vec<Suspect<'_>> {
         let mut suspects = Vec::new();
         let mut graphs = rustc_hash::FxHashSet::default();
-        let pending = self.queues.pending(None).into_iter();
-        for pending in pending.filter(|pending| device.is_none_or(|device| device == pending.stream.device())) {
+        let (mut pending, device) = (self.queues.pending(None), fault.and_then(|fault| fault.device));
+        // A kernel that traps can still get a device time, and so can one whose fault is reported late.
+        if fault.is_none() || pending.is_empty() {
+            let mut timed = self.queues.timed().into_iter();
+            pending = timed.next().into_iter().chain(pending).chain(timed).collect();
+        }
+        for pending in pending.into_iter().filter(|pending| device.is_none_or(|device| device == pending.stream.device())) {
             match &pending.job {
                 Job::Memory { is_kernel, buffers } => {
                     let handed = buffers.iter().flatten().copied().collect();

@@ -12,13 +12,14 @@ pub mod out_of_memory;
 pub mod race;
 pub mod stale_error;
 pub mod use_after_free;
+pub mod workspace;
 
 use hiptape_formats::api::Library;
 
 const INVALID_VALUE: u64 = 1;
 
 /// The statuses that every call returns once the GPU has faulted: a bad address, an assertion, a trap.
-fn is_sticky(status: u64) -> bool {
+pub fn is_sticky(status: u64) -> bool {
     matches!(status, 700 | 710 | 719)
 }
 
