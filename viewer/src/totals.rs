@@ -3,7 +3,7 @@
 use crate::filter::Filter;
 use crate::follow::{Seen, Subject};
 use crate::source::Source;
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{FunctionId, Seq};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -23,10 +23,52 @@ pub struct Total {
     pub longest: (Seq, Option<u32>),
     min_ns: u64,
     max_ns: u64,
-    buckets: FxHashMap<u16, u64>,
+    buckets: Buckets,
+}
+
+/// How many durations fell into each bucket from `first` on.
+#[derive(Clone, Debug, Default)]
+struct Buckets {
+    first: usize,
+    counts: Vec<u64>,
+}
+
+impl Buckets {
+    #[inline]
+    fn index_of(ns: u64) -> usize {
+        let shift = (ns | 1 << PRECISION).ilog2() - PRECISION;
+        ((shift << PRECISION) as u64 + (ns >> shift)) as usize
+    }
+
+    fn middle_of(index: usize) -> u64 {
+        let shift = (index >> PRECISION).saturating_sub(1);
+        (((index - (shift << PRECISION)) as u64) << shift) + (1 << shift) / 2
+    }
+
+    #[inline]
+    fn add(&mut self, index: usize, count: u64) {
+        match self.counts.get_mut(index.wrapping_sub(self.first)) {
+            Some(known) => *known += count,
+            None => self.add_outside(index, count),
+        }
+    }
+
+    #[cold]
+    fn add_outside(&mut self, index: usize, count: u64) {
+        let before = if self.counts.is_empty() { index } else { self.first };
+        self.first = before.min(index);
+        self.counts.splice(0..0, std::iter::repeat_n(0, before - self.first));
+        self.counts.resize(self.counts.len().max(index - self.first + 1), 0);
+        self.counts[index - self.first] = count;
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (usize, u64)> {
+        (self.first..).zip(self.counts.iter().copied())
+    }
 }
 
 impl Total {
+    #[inline]
     fn add(&mut self, place: (Seq, Option<u32>), duration_ns: Option<u64>, bytes: u64, is_error: bool) {
         if self.count == 0 || duration_ns > Some(self.max_ns) {
             self.longest = place;
@@ -36,8 +78,7 @@ impl Total {
         self.bytes = self.bytes.saturating_add(bytes);
         let Some(ns) = duration_ns else { return };
         self.time(1, ns, bytes, [ns, ns]);
-        let shift = ns.max(1).ilog2().saturating_sub(PRECISION);
-        *self.buckets.entry((shift << (PRECISION + 1)) as u16 | (ns >> shift) as u16).or_default() += 1;
+        self.buckets.add(Buckets::index_of(ns), 1);
     }
 
     fn time(&mut self, timed: u64, total_ns: u64, bytes: u64, [min_ns, max_ns]: [u64; 2]) {
@@ -58,21 +99,18 @@ impl Total {
         if other.timed > 0 {
             self.time(other.timed, other.total_ns, other.timed_bytes, [other.min_ns, other.max_ns]);
         }
-        other.buckets.iter().for_each(|(bucket, count)| *self.buckets.entry(*bucket).or_default() += count);
+        other.buckets.iter().for_each(|(index, count)| self.buckets.add(index, count));
     }
 
     fn times(&self) -> Option<Times> {
         let mean = self.total_ns.checked_div(self.timed)?;
-        let sorted: BTreeMap<_, _> = self.buckets.iter().collect();
         let percentile = |percent: u64| {
             let (rank, mut below) = ((self.timed * percent).div_ceil(100), 0);
-            let bucket = sorted.iter().find(|(_, count)| {
-                below += **count;
+            let bucket = self.buckets.iter().find(|(_, count)| {
+                below += count;
                 below >= rank
             });
-            let bucket = bucket.map_or(0, |(bucket, _)| u64::from(**bucket));
-            let (shift, leading) = (bucket >> (PRECISION + 1), bucket % (2 << PRECISION));
-            ((leading << shift) + (1 << shift) / 2).clamp(self.min_ns, self.max_ns)
+            bucket.map_or(0, |(index, _)| Buckets::middle_of(index)).clamp(self.min_ns, self.max_ns)
         };
         let [p50, p90, p99] = [50, 90, 99].map(percentile);
         Some(Times { total: self.total_ns, mean, min: self.min_ns, p50, p90, p99, max: self.max_ns })
@@ -109,16 +147,27 @@ pub struct Row {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Totals(FxHashMap<Subject, Total>);
+pub struct Totals {
+    /// By the function's id.
+    functions: Vec<Total>,
+    work: FxHashMap<Subject, Total>,
+}
 
 impl Totals {
+    #[inline]
     pub fn add(&mut self, seen: &Seen, filter: &Filter) {
-        if filter.passes_call(seen) {
-            let total = self.0.entry(Subject::Function(seen.call.function)).or_default();
+        if filter.is_empty() || filter.passes_call(seen) {
+            let index = seen.call.function.index();
+            if index >= self.functions.len() {
+                self.functions.resize_with(index + 1, Total::default);
+            }
+            let total = &mut self.functions[index];
             total.add((seen.call.seq, None), seen.call.duration_ns(), 0, seen.is_error());
         }
-        for (work, index) in seen.work.iter().zip(0..).filter(|(work, _)| filter.passes_work(seen, work)) {
-            self.0.entry(work.subject).or_default().add(
+        for (work, index) in
+            seen.work.iter().zip(0..).filter(|(work, _)| filter.is_empty() || filter.passes_work(seen, work))
+        {
+            self.work.entry(work.subject).or_default().add(
                 (seen.call.seq, Some(index)),
                 work.duration_ns(),
                 work.bytes,
@@ -130,7 +179,9 @@ impl Totals {
     /// By group, the longest first. Kernels of one name, from several processes or modules, make one row.
     pub fn rows(&self, source: &Source) -> Vec<Row> {
         let mut rows = BTreeMap::new();
-        for (&subject, total) in &self.0 {
+        let functions = (0..).map(|id| Subject::Function(FunctionId(id))).zip(&self.functions);
+        let work = self.work.iter().map(|(subject, total)| (*subject, total));
+        for (subject, total) in functions.filter(|(_, total)| total.count > 0).chain(work) {
             let group = match subject {
                 Subject::Function(_) => Group::Functions,
                 Subject::Kernel(_) => Group::Kernels,

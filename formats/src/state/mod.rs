@@ -67,17 +67,23 @@ impl State {
                 Action::RecordsEvent { event: 0 } => return,
                 _ => {}
             }
-            let configured = function.traits.as_configured.then(|| self.streams.configured(thread)).flatten();
-            let stream = configured.unwrap_or_else(|| self.streams.resolve(thread, stream, function.per_thread));
-            // A call with no stream, such as hipMalloc, is no part of a capture on the default stream.
-            let capture = self.streams.capture_of(stream).filter(|_| function.stream.is_some() || action.is_work());
-            steps.push(Step { action, stream, destination: capture.map_or(Destination::Stream, Destination::Capture) });
+            steps.push(self.step(thread, function, stream, action));
         });
         if let Some(target) = node {
             steps.iter_mut().for_each(|step| step.destination = Destination::Node(target));
         }
         self.narrow_wait_of_free(&mut steps);
         steps
+    }
+
+    /// Sets one action of a call that makes no graph node. `stream` is the handle as the call was given it.
+    #[inline]
+    pub fn step(&self, thread: ThreadId, function: &Function, stream: u64, action: Action) -> Step {
+        let configured = function.traits.as_configured.then(|| self.streams.configured(thread)).flatten();
+        let stream = configured.unwrap_or_else(|| self.streams.resolve(thread, stream, function.per_thread));
+        // A call with no stream, such as hipMalloc, is no part of a capture on the default stream.
+        let capture = self.streams.capture_of(stream).filter(|_| function.stream.is_some() || action.is_work());
+        Step { action, stream, destination: capture.map_or(Destination::Stream, Destination::Capture) }
     }
 
     /// Freeing waits for the device that owns the memory, and for none if a pool owns it or the pointer is null.

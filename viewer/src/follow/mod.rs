@@ -2,6 +2,7 @@
 
 pub mod handles;
 mod order;
+mod plan;
 mod process;
 mod timing;
 mod work;
@@ -14,10 +15,11 @@ pub use work::{StreamId, Subject, Work};
 
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Function, Library, Model, Type};
+use hiptape_formats::api::{Action, Function, Model};
 use hiptape_formats::ids::{ProcessId, SymbolId};
 use hiptape_formats::state::Step;
 use hiptape_formats::trace::Call;
+use plan::Plan;
 use std::ops::ControlFlow;
 
 const NOT_READY: u64 = 600;
@@ -83,7 +85,7 @@ pub struct Follower {
     /// For each thread and depth, whether a HIP call encloses the calls one deeper.
     inside_hip: Vec<Vec<bool>>,
     /// For each function, once it has been called.
-    changes_handles: Vec<Option<bool>>,
+    plans: Vec<Option<Plan>>,
     next_chunk: usize,
 }
 
@@ -112,40 +114,38 @@ impl Follower {
         let spans = trace.spans_of(chunk.seqs())?;
         let mut spans = spans.chunk_by(|a, b| a.seq == b.seq).peekable();
         self.next_chunk += 1;
-        self.processes.resize_with(trace.facts.processes.len(), Process::default);
+        self.processes.resize_with(trace.facts.processes.len(), || Process::new(model));
         self.inside_hip.resize_with(trace.facts.threads.len(), Vec::new);
-        self.changes_handles.resize(model.functions.len(), None);
-        let (mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+        self.plans.resize(model.functions.len(), None);
+        let (mut steps, mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         Ok(chunk.calls().try_for_each(|call| {
             let function = &model[call.function];
-            let (ending, enclosed) = (ending_of(&call, function), self.is_enclosed(&call, function));
+            let plan = *self.plans[call.function.index()].get_or_insert_with(|| Plan::of(model, function));
+            let (ending, enclosed) = (ending_of(&call, function), self.is_enclosed(&call, &plan));
             let process_id = trace.facts.threads[call.thread.index()].process;
             let process = &mut self.processes[process_id.index()];
-            let steps = match enclosed {
-                true => Vec::new(),
-                false => process.state.steps(call.thread, model, function, call.args, &call.memory()),
-            };
+            steps.clear();
             work.clear();
             awaited.clear();
             changes.clear();
-            let status = call.status(function);
-            if !steps.is_empty() {
-                process.apply(&call, &steps, status.unwrap_or(u64::MAX), &mut changes);
+            if !enclosed {
+                plan.steps(&process.state, model, function, &call, &mut steps);
             }
-            if matches!(ending, Ending::Succeeded | Ending::Unfinished) {
-                steps.iter().filter(|step| step.runs()).for_each(|step| process.queue(model, step, &mut work));
+            let spans = spans.next_if(|spans| spans[0].seq == call.seq);
+            if !steps.is_empty() || spans.is_some() {
+                let takes_effect = matches!(ending, Ending::Succeeded | Ending::Unfinished);
+                process.apply(&call, &steps, call.status(function).unwrap_or(u64::MAX), &mut changes);
+                for step in steps.iter().filter(|step| takes_effect && step.runs()) {
+                    process.queue(model, step, &mut work);
+                }
+                if let Some(spans) = spans {
+                    process.time(model, &steps, spans, &mut work);
+                }
+                if takes_effect {
+                    process.order(model, call.seq, &steps, &work, &mut awaited);
+                }
             }
-            if let Some(spans) = spans.next_if(|spans| spans[0].seq == call.seq) {
-                process.time(model, &steps, spans, &mut work);
-            }
-            if matches!(ending, Ending::Succeeded | Ending::Unfinished) {
-                process.order(model, call.seq, &steps, &work, &mut awaited);
-            }
-            let changes_handles = self.changes_handles[call.function.index()].get_or_insert_with(|| {
-                matches!(function.result.ty, Type::Handle(_))
-                    || function.params.iter().any(|param| handles::changes_handles(model, &param.ty, &param.meaning))
-            });
-            if *changes_handles && status == Some(0) {
+            if plan.changes_handles && call.status(function) == Some(0) {
                 process.handles.follow(model, &call);
             }
             visit(&Seen {
@@ -163,15 +163,17 @@ impl Follower {
         }))
     }
 
-    fn is_enclosed(&mut self, call: &Call, function: &Function) -> bool {
+    #[inline]
+    fn is_enclosed(&mut self, call: &Call, plan: &Plan) -> bool {
         let stack = &mut self.inside_hip[call.thread.index()];
         stack.truncate(call.depth.into());
         let enclosed = stack.last() == Some(&true);
-        stack.push(function.is_entry_point() && (enclosed || function.library == Library::Hip));
+        stack.push(plan.is_entry_point && (enclosed || plan.is_hip));
         enclosed
     }
 }
 
+#[inline]
 fn ending_of(call: &Call, function: &Function) -> Ending {
     match call.status(function) {
         None if call.exit.is_none() => Ending::Unfinished,

@@ -53,7 +53,9 @@ impl Order {
 impl Process {
     pub(super) fn order(&mut self, model: &Model, seq: Seq, steps: &[Step], work: &[Work], awaited: &mut Vec<Awaited>) {
         if let Some(last) = work.iter().max_by_key(|work| work.ran_ns.as_ref().map(|ran| ran.end)) {
-            awaited.extend(self.order.pending.remove(&last.stream).into_iter().flatten());
+            if !self.order.pending.is_empty() {
+                awaited.extend(self.order.pending.remove(&last.stream).into_iter().flatten());
+            }
             self.order.last.insert(last.stream, (seq, last.clone()));
         }
         for step in steps.iter().filter(|step| step.runs()) {

@@ -3,7 +3,7 @@
 use super::order::Order;
 use super::{Handles, StreamId};
 use hiptape_formats::api::{Action, Model, Type};
-use hiptape_formats::ids::{Seq, SymbolId};
+use hiptape_formats::ids::{HandleTypeId, Seq, SymbolId};
 use hiptape_formats::state::{Allocation, State, Step, Stream};
 use hiptape_formats::trace::{Call, Content};
 use rustc_hash::FxHashMap;
@@ -38,6 +38,7 @@ pub struct Process {
     freed: VecDeque<Freed>,
     /// Allocations that another thread is about to free, whose address a running call will hand out again.
     displaced: Vec<Freed>,
+    stream_type: Option<HandleTypeId>,
 }
 
 /// A change to the allocations that are alive.
@@ -48,6 +49,10 @@ pub enum Change {
 }
 
 impl Process {
+    pub(super) fn new(model: &Model) -> Self {
+        Self { stream_type: handle_type(model, "hipStream_t"), ..Self::default() }
+    }
+
     /// The allocation that an address lay in at some time, and whether it had been freed by then.
     pub fn allocation(&self, address: u64, at_ns: u64) -> Option<(Made, bool)> {
         let holds = |freed: &&Freed| freed.made.allocation.range().contains(&address);
@@ -64,8 +69,7 @@ impl Process {
 
     /// The number in the name of a handle of the type so named.
     pub fn number(&self, model: &Model, type_name: &str, value: u64) -> Option<u32> {
-        let Type::Handle(ty) = model.type_named(type_name)? else { return None };
-        self.handles.get(*ty, value, u64::MAX).map(|handle| handle.number)
+        self.handles.get(handle_type(model, type_name)?, value, u64::MAX).map(|handle| handle.number)
     }
 
     pub fn stream_id(&self, model: &Model, stream: Stream) -> StreamId {
@@ -74,7 +78,9 @@ impl Process {
             Stream::Null { .. } => StreamId::Null { device },
             Stream::PerThread { thread, .. } => StreamId::PerThread { device, thread },
             Stream::Created { handle } => {
-                StreamId::Created { device, number: self.number(model, "hipStream_t", handle).unwrap_or(0) }
+                let ty = self.stream_type.or_else(|| handle_type(model, "hipStream_t"));
+                let known = ty.and_then(|ty| self.handles.get(ty, handle, u64::MAX));
+                StreamId::Created { device, number: known.map_or(0, |handle| handle.number) }
             }
         }
     }
@@ -91,6 +97,12 @@ impl Process {
             }
         }
         self.displaced.retain(|old| call.start_ns < old.at_ns);
+        let only_computes = |step: &Step| {
+            step.runs() && matches!(step.action, Action::Launches { .. } | Action::Copies(_) | Action::Fills(_))
+        };
+        if steps.iter().all(only_computes) {
+            return;
+        }
         let is_displaced = |step: &Step| {
             let Action::Frees { address } = step.action else { return false };
             self.displaced.iter().any(|old| old.made.allocation.address == address)
@@ -138,4 +150,8 @@ impl Process {
         found.sort_unstable_by_key(|allocation: &Allocation| allocation.address);
         found
     }
+}
+
+fn handle_type(model: &Model, name: &str) -> Option<HandleTypeId> {
+    if let Type::Handle(ty) = model.type_named(name)? { Some(*ty) } else { None }
 }

@@ -151,7 +151,9 @@ impl Scene<'_> {
             let mut timed = self.queues.timed().into_iter();
             pending = timed.next().into_iter().chain(pending).chain(timed).collect();
         }
-        for pending in pending.into_iter().filter(|pending| device.is_none_or(|device| device == pending.stream.device())) {
+        for pending in
+            pending.into_iter().filter(|pending| device.is_none_or(|device| device == pending.stream.device()))
+        {
             match &pending.job {
                 Job::Memory { is_kernel, buffers } => {
                     let handed = buffers.iter().flatten().copied().collect();

@@ -95,7 +95,8 @@ impl Workspaces {
         if self.answers.len() >= MAX_ANSWERS {
             self.answers.clear();
         }
-        let mut answer = |question, bytes| _ = self.answers.insert(question, Required { bytes, told_by: Some(visit.site) });
+        let mut answer =
+            |question, bytes| _ = self.answers.insert(question, Required { bytes, told_by: Some(visit.site) });
         if seen.function.name.contains("Size") {
             let mut question = DefaultHasher::new();
             seen.call.function.hash(&mut question);
@@ -107,7 +108,8 @@ impl Workspaces {
                 outputs.pointee(place.word()).into_iter().for_each(|bytes| answer(question.finish(), word(bytes)));
             }
         }
-        for (param, list) in arguments().filter(|(param, _)| matches!(param.name.as_str(), "perfResults" | "solutions")) {
+        for (param, list) in arguments().filter(|(param, _)| matches!(param.name.as_str(), "perfResults" | "solutions"))
+        {
             // The algorithm is an anonymous union.
             let [by, member, size] = match param.name.as_str() {
                 "perfResults" => ["algo", "", "memory"],
@@ -131,7 +133,8 @@ impl Workspaces {
         let attribute = Attribute::of(function, call.args)?;
         if let Some(bytes) = call.outputs().pointee(attribute.elements).filter(|bytes| bytes.len() >= 8) {
             let required = Required { bytes: word(bytes), told_by: Some(visit.site) };
-            self.plans.extend(attribute.is("ATTR_EXECUTION_PLAN_WORKSPACE_SIZE").then_some((attribute.descriptor, required)));
+            self.plans
+                .extend(attribute.is("ATTR_EXECUTION_PLAN_WORKSPACE_SIZE").then_some((attribute.descriptor, required)));
         } else if attribute.is("ATTR_VARIANT_PACK_WORKSPACE") {
             self.packs.insert(attribute.descriptor, (word(call.inputs.pointee(attribute.elements)?), visit.site));
         }
@@ -180,9 +183,15 @@ fn judge(visit: &Visit, required: Option<Required>, supplied: Supplied, buffers:
     let is_short = |has: Option<u64>| needed.zip(has).is_some_and(|(needed, has)| has < needed);
     let is_overstated = stated.zip(room).is_some_and(|(stated, room)| room < stated);
     let (severity, remark) = match (is_short(stated), visit.succeeded()) {
-        (true, true) if is_search => (Severity::Note, "The search skips the algorithms that need more, which may be the fastest."),
-        (true, false) if is_search => (Severity::Warning, "The search skips the algorithms that need more, and may have had none left."),
-        (true, true) if supplied.bytes.is_some() => (Severity::Warning, "It succeeded, so the library may have made do with less."),
+        (true, true) if is_search => {
+            (Severity::Note, "The search skips the algorithms that need more, which may be the fastest.")
+        }
+        (true, false) if is_search => {
+            (Severity::Warning, "The search skips the algorithms that need more, and may have had none left.")
+        }
+        (true, true) if supplied.bytes.is_some() => {
+            (Severity::Warning, "It succeeded, so the library may have made do with less.")
+        }
         (true, _) => (Severity::Error, ""),
         _ if is_short(room) && !is_search => (Severity::Error, ""),
         _ if is_overstated => (Severity::Warning, "The library may use only as much as there is."),
@@ -191,7 +200,9 @@ fn judge(visit: &Visit, required: Option<Required>, supplied: Supplied, buffers:
     found.add((Kind::WorkspaceTooSmall, severity), (&visit.site, None), |new| {
         let bytes = |count| format!("{} bytes", units::count(count));
         let needs = needed.map(|needed| format!("needs {} of workspace, but ", bytes(needed))).unwrap_or_default();
-        let rest = buffer.zip(room).map(|(buffer, room)| format!("{}, which has {}", buffer.at(supplied.pointer), bytes(room)));
+        let rest = buffer
+            .zip(room)
+            .map(|(buffer, room)| format!("{}, which has {}", buffer.at(supplied.pointer), bytes(room)));
         let got = match (stated, rest) {
             _ if supplied.pointer == 0 => "a null pointer".into(),
             (Some(stated), Some(rest)) if is_overstated => format!("a size of {} for {rest}", bytes(stated)),
@@ -205,6 +216,8 @@ fn judge(visit: &Visit, required: Option<Required>, supplied: Supplied, buffers:
             .call("size told by", required.and_then(|required| required.told_by))
             .call("pointer set by", supplied.set_by)
             .call("allocated by", buffer.map(|buffer| buffer.made))
-            .next("Ask for the size again whenever the shapes, the algorithm or the plan change, and allocate that much.")
+            .next(
+                "Ask for the size again whenever the shapes, the algorithm or the plan change, and allocate that much.",
+            )
     });
 }
