@@ -110,6 +110,8 @@ pub fn prefix(type_name: &str) -> String {
         "hipMemGenericAllocationHandle_t" => "physical",
         "miopenHandle_t" => "miopen",
         "hipdnnHandle_t" => "hipdnn",
+        "hiprtcProgram" => "program",
+        "hiprtcLinkState" => "link",
         _ => {
             ["hipdnn", "hip", "miopen"].iter().find_map(|library| type_name.strip_prefix(library)).unwrap_or(type_name)
         }

@@ -148,6 +148,8 @@ impl Follower {
             if plan.changes_handles && call.status(function) == Some(0) {
                 process.handles.follow(model, &call);
             }
+            process.operations.follow(model, function, &call);
+            process.ranges.follow(function, &call);
             visit(&Seen {
                 source,
                 call,

@@ -2,6 +2,8 @@
 
 use super::order::Order;
 use super::{Handles, StreamId};
+use crate::operations::Operations;
+use crate::ranges::Ranges;
 use hiptape_formats::api::{Action, Model, Type};
 use hiptape_formats::ids::{HandleTypeId, Seq, SymbolId};
 use hiptape_formats::state::{Allocation, State, Step, Stream};
@@ -30,6 +32,8 @@ struct Freed {
 pub struct Process {
     pub state: State,
     pub handles: Handles,
+    pub operations: Operations,
+    pub ranges: Ranges,
     pub(super) order: Order,
     /// The kernel behind each host stub and function handle.
     pub kernels: FxHashMap<u64, SymbolId>,
@@ -87,7 +91,12 @@ impl Process {
 
     /// About how many entries a copy of it holds.
     pub(super) fn weight(&self) -> usize {
-        MAX_FREED + 3 * self.allocated_by.len() + self.handles.weight() + self.kernels.len() + 2 * self.order.len()
+        MAX_FREED
+            + 3 * self.allocated_by.len()
+            + self.handles.weight()
+            + self.operations.weight()
+            + self.kernels.len()
+            + 2 * self.order.len()
     }
 
     pub(super) fn apply(&mut self, call: &Call, steps: &[Step], status: u64, changes: &mut Vec<Change>) {
