@@ -13,7 +13,7 @@ mod site;
 mod touches;
 
 pub use finding::{Finding, Kind, Mention, Severity};
-pub use site::Site;
+pub use site::{Site, frame_text};
 
 use crate::follow::Seen;
 use crate::source::Source;

@@ -98,7 +98,7 @@ impl Site {
 }
 
 /// `main at app.hip:12`, or what is known of that.
-pub(super) fn frame_text(frame: &StackFrame) -> String {
+pub fn frame_text(frame: &StackFrame) -> String {
     let place = match (&frame.file, frame.line) {
         (Some(file), Some(line)) => format!("at {file}:{line}"),
         (Some(file), None) => format!("at {file}"),
