@@ -15,5 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    print(|out| dump::write(out, &Source::open(&args.file)?, &args.filter.joined()?, args.form.form()))
+    let source = Source::open(&args.file)?;
+    let filter = args.filter.joined(std::slice::from_ref(&source))?;
+    print(|out| dump::write(out, &source, &filter, args.form.form()))
 }

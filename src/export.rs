@@ -38,7 +38,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (source, filter) = (Source::open(&args.file)?, args.filter.joined()?);
+    let source = Source::open(&args.file)?;
+    let filter = args.filter.joined(std::slice::from_ref(&source))?;
     let format = match args.format {
         Format::Perfetto => export::Format::Perfetto,
         Format::Chrome => export::Format::Chrome,

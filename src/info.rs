@@ -1,4 +1,4 @@
-use crate::reading::{FormOption, print};
+use crate::reading::{FormOption, ProcessOption, print};
 use hiptape_viewer::{report::info, source::Source};
 use std::{path::PathBuf, process::ExitCode};
 
@@ -9,13 +9,19 @@ pub struct Args {
     /// The trace
     file: PathBuf,
     #[command(flatten)]
+    process: ProcessOption,
+    #[command(flatten)]
     form: FormOption,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = Source::open(&args.file)?;
+    let pid = args.process.pid(&source.trace)?;
     print(|out| {
-        info::write(out, &source, args.form.form())?;
+        match pid {
+            Some(pid) => info::write_process(out, &source, pid, args.form.form())?,
+            None => info::write(out, &source, args.form.form())?,
+        }
         Ok(source.trace.shortfall())
     })
 }

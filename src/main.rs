@@ -1,6 +1,7 @@
 //! The command line: one file for each verb.
 
 mod api;
+mod diff;
 mod doctor;
 mod dump;
 mod explain;
@@ -45,6 +46,7 @@ enum Verb {
     Info(info::Args),
     Stats(stats::Args),
     Dump(dump::Args),
+    Diff(diff::Args),
     Export(export::Args),
     Explain(explain::Args),
     Api(api::Args),
@@ -60,16 +62,21 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Info(args) => info::run(args),
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),
+        Verb::Diff(args) => diff::run(args),
         Verb::Export(args) => export::run(args),
         Verb::Explain(args) => explain::run(args),
         Verb::Api(args) => api::run(args),
     }
 }
 
+/// The reader has seen enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
 fn main() -> ExitCode {
     run(Cli::parse().verb).unwrap_or_else(|error| {
-        // The reader has seen enough, as `head` does.
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         eprintln!("hiptape: {}", printable(&format!("{error:#}")));

@@ -1,9 +1,11 @@
 //! What the verbs that read a trace share: their options, and their way of printing.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use hiptape_formats::text::printable;
+use hiptape_formats::trace::Trace;
 use hiptape_viewer::filter::Filter;
 use hiptape_viewer::report::Form;
+use hiptape_viewer::source::Source;
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
@@ -21,12 +23,54 @@ pub struct FilterOption {
     /// Keep only what passes, as in 'kernel:gemm duration>1ms'
     #[arg(short, long, value_name = "TERMS", allow_hyphen_values = true, long_help = FILTER_HELP)]
     filter: Vec<Filter>,
+    #[command(flatten)]
+    pub process: ProcessOption,
 }
 
 impl FilterOption {
-    pub fn joined(&self) -> Result<Filter> {
+    /// Without the choice of a process.
+    pub fn terms(&self) -> Result<Filter> {
         Ok(self.filter.iter().map(Filter::text).collect::<Vec<_>>().join(" ").parse()?)
     }
+
+    pub fn joined(&self, sources: &[Source]) -> Result<Filter> {
+        let pids = self.process.pids(&sources.iter().map(|source| &source.trace).collect::<Vec<_>>())?;
+        let pids: Vec<_> = pids.iter().flatten().map(u32::to_string).collect();
+        let terms = self.terms()?;
+        Ok(if pids.is_empty() { terms } else { format!("pid:{} {}", pids.join(","), terms.text()).parse()? })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ProcessOption {
+    /// Only this process: its pid, or its number in `hiptape info`. Several traces can each have their own, as in 1,2
+    #[arg(long, value_name = "PID", value_delimiter = ',')]
+    process: Vec<u32>,
+}
+
+impl ProcessOption {
+    /// `None` stands for all. A process keeps its pid through an exec, so several of the trace's may have it.
+    pub fn pid(&self, trace: &Trace) -> Result<Option<u32>> {
+        Ok(self.pids(&[trace])?[0])
+    }
+
+    pub fn pids(&self, traces: &[&Trace]) -> Result<Vec<Option<u32>>> {
+        ensure!([0, 1, traces.len()].contains(&self.process.len()), "--process takes one process for each trace");
+        let mut chosen = self.process.iter().cycle();
+        traces.iter().map(|trace| chosen.next().map(|&chosen| find_pid(trace, chosen)).transpose()).collect()
+    }
+}
+
+fn find_pid(trace: &Trace, chosen: u32) -> Result<u32> {
+    const LISTED: usize = 16;
+    let pids = || trace.facts.processes.iter().map(|process| process.pid);
+    let by_number = || pids().nth((chosen as usize).checked_sub(1)?);
+    pids().find(|&pid| pid == chosen).or_else(by_number).with_context(|| {
+        let listed: Vec<_> = pids().take(LISTED).map(|pid| pid.to_string()).collect();
+        let more = if pids().len() > LISTED { ", and more that `hiptape info` lists" } else { "" };
+        let listed = if listed.is_empty() { "none".into() } else { listed.join(", ") };
+        format!("the trace has no process {chosen}; it has {listed}{more}")
+    })
 }
 
 #[derive(clap::Args)]

@@ -23,7 +23,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let sources = args.files.iter().map(|file| Source::open(file)).collect::<anyhow::Result<Vec<_>>>()?;
-    let filter = args.filter.joined()?;
+    let filter = args.filter.joined(&sources)?;
     if std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
         let mut look = Look::from_environment();
         look.ascii |= args.ascii;

@@ -1,4 +1,4 @@
-//! What was recorded, where, how it ended, and what the file holds. Reads no calls, so it is instant at any size.
+//! What was recorded, where, how it ended, and what the file holds. It needs no calls, so it is instant at any size.
 
 use super::{Form, write_json};
 use crate::phrase::{Phrase, Tone};
@@ -10,9 +10,25 @@ use std::collections::BTreeSet;
 use std::io::{Result, Write};
 
 pub fn write(out: &mut dyn Write, source: &Source, form: Form) -> Result<()> {
+    write_of(out, &source.trace, source.trace.call_count(), form)
+}
+
+/// Reads the calls, to count those of the process.
+pub fn write_process(out: &mut dyn Write, source: &Source, pid: u32, form: Form) -> anyhow::Result<()> {
+    let (mut trace, mut calls) = (source.trace.clone(), 0);
+    source.trace.for_each_call(|call| {
+        calls += u64::from(trace.facts.process_of(call.thread).pid == pid);
+        Ok(())
+    })?;
+    trace.facts.threads.retain(|thread| source.trace.facts.processes[thread.process.index()].pid == pid);
+    trace.facts.processes.retain(|process| process.pid == pid);
+    Ok(write_of(out, &trace, calls, form)?)
+}
+
+fn write_of(out: &mut dyn Write, trace: &Trace, calls: u64, form: Form) -> Result<()> {
     match form {
-        Form::Json => write_json(out, &json_of(&source.trace)),
-        Form::Text => write_fields(out, &fields(&source.trace)),
+        Form::Json => write_json(out, &json_of(trace, calls)),
+        Form::Text => write_fields(out, &fields(trace, calls)),
     }
 }
 
@@ -41,14 +57,18 @@ fn signal_name(signal: i32) -> String {
     signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from)
 }
 
-pub fn ending(trace: &Trace) -> Phrase {
-    let (tone, text) = match trace.facts.end.map(|end| end.outcome) {
+pub fn outcome(trace: &Trace) -> (Tone, String) {
+    match trace.facts.end.map(|end| end.outcome) {
         Some(Outcome::Exited(0)) => (Tone::Good, "exited with status 0".into()),
         Some(Outcome::Exited(status)) => (Tone::Error, format!("exited with status {status}")),
         Some(Outcome::Killed(signal)) => (Tone::Error, format!("killed by {}", signal_name(signal))),
-        None => (Tone::Warning, "not yet, or the trace is cut off,".into()),
-    };
-    Phrase::of(tone, text).and(Tone::Plain, format!(" after {}", units::duration(trace.duration_ns())))
+        None => (Tone::Warning, "not yet, or the trace is cut off".into()),
+    }
+}
+
+pub fn ending(trace: &Trace) -> Phrase {
+    let ((tone, text), comma) = (outcome(trace), if trace.facts.end.is_none() { "," } else { "" });
+    Phrase::of(tone, text).and(Tone::Plain, format!("{comma} after {}", units::duration(trace.duration_ns())))
 }
 
 fn started(trace: &Trace) -> String {
@@ -71,12 +91,16 @@ pub fn devices(trace: &Trace) -> Vec<Phrase> {
 }
 
 pub fn extent(trace: &Trace) -> Phrase {
+    calls_on_threads(trace, trace.call_count())
+}
+
+fn calls_on_threads(trace: &Trace, calls: u64) -> Phrase {
     let processes = match trace.facts.processes.len() {
         1 => String::new(),
         count => format!(" of {count} processes"),
     };
     let threads = counted(trace.facts.threads.len() as u64, "thread");
-    format!("{} on {threads}{processes}", units::count(trace.call_count())).into()
+    format!("{} on {threads}{processes}", units::count(calls)).into()
 }
 
 pub fn gaps(trace: &Trace) -> Vec<Phrase> {
@@ -113,9 +137,12 @@ fn holds(trace: &Trace) -> Vec<Phrase> {
         .collect()
 }
 
-fn fields(trace: &Trace) -> Vec<Field> {
+fn fields(trace: &Trace, calls: u64) -> Vec<Field> {
     let (header, facts) = (&trace.header, &trace.facts);
-    let process = |process: &Process| format!("{} {}", process.pid, command_line(&process.command)).into();
+    let process = |(process, number): (&Process, u32)| {
+        let number = if facts.processes.len() > 1 { format!("{number}: pid ") } else { String::new() };
+        format!("{number}{} {}", process.pid, command_line(&process.command)).into()
+    };
     let libraries = distinct(trace, |process| {
         let line = |(library, path): &(_, String)| {
             let version = process.versions.get(library).map_or(String::new(), |version| format!(" {version}"));
@@ -128,8 +155,8 @@ fn fields(trace: &Trace) -> Vec<Field> {
         ("command", vec![command_line(&header.command).into()]),
         ("ended", vec![ending(trace)]),
         ("recorded", vec![format!("{} on {} by hiptape {}", started(trace), header.host, header.recorder).into()]),
-        ("calls", vec![extent(trace)]),
-        ("processes", facts.processes.iter().map(process).collect()),
+        ("calls", vec![calls_on_threads(trace, calls)]),
+        ("processes", facts.processes.iter().zip(1..).map(process).collect()),
         ("devices", devices(trace)),
         ("libraries", libraries),
         ("environment", distinct(trace, |process| process.environment.clone().into_iter().map(variable))),
@@ -139,7 +166,7 @@ fn fields(trace: &Trace) -> Vec<Field> {
     ]
 }
 
-fn json_of(trace: &Trace) -> Json {
+fn json_of(trace: &Trace, calls: u64) -> Json {
     let (header, facts) = (&trace.header, &trace.facts);
     let process = |process: &Process| {
         let libraries = process.libraries.iter().map(
@@ -166,7 +193,7 @@ fn json_of(trace: &Trace) -> Json {
         "host": header.host,
         "recorder": header.recorder,
         "light": header.light,
-        "calls": trace.call_count(),
+        "calls": calls,
         "threads": facts.threads.len(),
         "processes": facts.processes.iter().map(process).collect::<Json>(),
         "gaps": facts.gaps,

@@ -1,0 +1,79 @@
+//! Which threads of two traces stand for each other.
+
+use crate::source::Source;
+use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
+use hiptape_formats::trace::{Call, Content};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// A series of records whose order is the same in every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    /// A process and its thread, each by its rank in the order of creation, which ids follow and first calls do not.
+    Thread(usize, usize),
+    /// The runs of the host function that one call queued. HIP chooses their thread.
+    HostFunction(u64),
+    /// Bytes, by the call that fetched them or was handed them. Which call carries them, and with threads whether any
+    /// does, is a matter of timing, so one with no counterpart is no difference.
+    Data(u64),
+}
+
+#[derive(Default)]
+pub struct Threads {
+    /// The processes that do more than register code, by rank.
+    pub processes: Vec<ProcessId>,
+    lanes: FxHashMap<ThreadId, Lane>,
+    last_calls: FxHashMap<Lane, Seq>,
+    pub has_checksums: bool,
+    /// Threads looked at host memory that kernels can reach at the same time, so the order of its changes is unknown.
+    pub has_raced: bool,
+}
+
+impl Threads {
+    pub fn of(source: &Source, pid: Option<u32>) -> Self {
+        let (trace, mut this, mut last_calls) = (&source.trace, Self::default(), BTreeMap::new());
+        let (mut has_watched, mut looking) = (false, (ThreadId(0), 0));
+        let each_call = |call: Call| {
+            let (function, thread) = (&trace.model[call.function], &trace.facts.threads[call.thread.index()]);
+            let own_pid = trace.facts.process_of(call.thread).pid;
+            if function.is_entry_point() && !function.traits.registers && pid.is_none_or(|pid| pid == own_pid) {
+                last_calls.insert((own_pid, thread.process, thread.tid != own_pid, thread.tid, call.thread), call.seq);
+                this.has_checksums |= super::side::checksums(&call).next().is_some();
+            }
+            let blocks = || call.inputs.iter().chain(call.outputs().iter()).map(|block| block.content);
+            has_watched |= blocks().any(|content| matches!(content, Content::Watched(_)));
+            let looks = |content: Content| {
+                content.data().is_some() || matches!(content, Content::Settled | Content::KernelArgs(_))
+            };
+            if has_watched && blocks().any(looks) {
+                this.has_raced |= call.thread != looking.0 && call.start_ns < looking.1;
+                let end_ns = call.exit.map_or(0, |exit| exit.end_ns);
+                looking = if end_ns > looking.1 { (call.thread, end_ns) } else { looking };
+            }
+            Ok(())
+        };
+        // The comparison meets the same damage, and reports it.
+        _ = trace.for_each_call(each_call);
+        let mut rank = 0;
+        for ((_, process, _, _, thread), last_call) in last_calls {
+            if this.processes.last() != Some(&process) {
+                this.processes.push(process);
+                rank = 0;
+            }
+            let lane = Lane::Thread(this.processes.len() - 1, rank);
+            this.lanes.insert(thread, lane);
+            this.last_calls.insert(lane, last_call);
+            rank += 1;
+        }
+        this
+    }
+
+    pub fn lane(&self, thread: ThreadId) -> Option<Lane> {
+        self.lanes.get(&thread).copied()
+    }
+
+    /// Whether a lane can have records from this call on.
+    pub fn goes_on(&self, lane: Lane, next: Seq) -> bool {
+        !matches!(lane, Lane::Thread(..)) || self.last_calls.get(&lane).is_some_and(|last| *last >= next)
+    }
+}

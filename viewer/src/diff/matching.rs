@@ -1,0 +1,89 @@
+//! Reads two traces side by side, and pairs the records of each lane.
+
+use super::lanes::Lane;
+use super::side::{Record, Side};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+pub struct Mismatch {
+    /// One is `None` if its trace has nothing in the other's place.
+    pub records: [Option<Record>; 2],
+    pub token: usize,
+}
+
+#[derive(Default)]
+struct Matcher {
+    /// The records that wait for their counterparts, and the side that they are from.
+    waiting: FxHashMap<Lane, (usize, VecDeque<Record>)>,
+    counts: [usize; 2],
+    first: Option<Mismatch>,
+    calls: u64,
+}
+
+/// Returns how many pairs of calls were compared, too.
+pub fn first_mismatch(sides: &mut [Side; 2]) -> (u64, Option<Mismatch>) {
+    let mut matcher = Matcher::default();
+    while !matcher.is_settled() {
+        let unread = (0..2).filter(|&side| !sides[side].is_done());
+        let Some(side) = unread.min_by_key(|&side| matcher.counts[side]) else { break };
+        sides[side].read_chunk(|record| matcher.take(side, record));
+        matcher.give_up_on(sides);
+    }
+    (matcher.calls, matcher.first)
+}
+
+impl Matcher {
+    fn take(&mut self, side: usize, record: Record) {
+        let lane = record.lane;
+        let (waiting_side, queue) = self.waiting.entry(lane).or_insert((side, VecDeque::new()));
+        let Some(other) = (*waiting_side != side).then(|| queue.pop_front()).flatten() else {
+            self.counts[side] += 1;
+            return queue.push_back(record);
+        };
+        self.counts[1 - side] -= 1;
+        if queue.is_empty() {
+            self.waiting.remove(&lane);
+        }
+        self.calls += u64::from(record.index == 0 && matches!(lane, Lane::Thread(..) | Lane::HostFunction(_)));
+        let same = record.tokens.iter().zip(&other.tokens).take_while(|(a, b)| a.matches(b)).count();
+        if same < record.tokens.len().max(other.tokens.len()) {
+            let records = if side == 0 { [record, other] } else { [other, record] };
+            self.consider(Mismatch { records: records.map(Some), token: same });
+        }
+    }
+
+    /// Takes the records whose counterparts can no longer come.
+    fn give_up_on(&mut self, sides: &[Side; 2]) {
+        let can_come = |lane, side: &Side| !side.is_done() && side.threads.goes_on(lane, side.next);
+        let alone: Vec<_> = self.waiting.extract_if(|&lane, (side, _)| !can_come(lane, &sides[1 - *side])).collect();
+        for (lane, (side, mut queue)) in alone {
+            self.counts[side] -= queue.len();
+            let mut records = [None, None];
+            records[side] = queue.pop_front();
+            if !matches!(lane, Lane::Data(_)) {
+                self.consider(Mismatch { records, token: 0 });
+            }
+        }
+    }
+
+    /// Whether a record comes before the first mismatch so far. The two traces' numbers drift apart, so they are
+    /// compared across the traces only where that mismatch has no record on this side.
+    fn is_earlier(&self, side: usize, record: &Record) -> bool {
+        let first =
+            self.first.as_ref().and_then(|first| first.records[side].as_ref().or(first.records[1 - side].as_ref()));
+        first.is_none_or(|first| (record.seq, record.index) < (first.seq, first.index))
+    }
+
+    fn consider(&mut self, mismatch: Mismatch) {
+        let is_shared = |side: &usize| self.first.as_ref().is_some_and(|first| first.records[*side].is_some());
+        let own = (0..2).filter_map(|side| Some((side, mismatch.records[side].as_ref()?)));
+        let (side, record) = own.min_by_key(|(side, _)| !is_shared(side)).expect("one side has a record");
+        if self.is_earlier(side, record) {
+            self.first = Some(mismatch);
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.first.is_some() && self.waiting.values().all(|(side, queue)| !self.is_earlier(*side, &queue[0]))
+    }
+}
