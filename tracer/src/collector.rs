@@ -1,11 +1,13 @@
 //! Drains all rings into the trace, in the order of time.
 
-use crate::source::{Sink, Source};
+use crate::processes::is_running;
+use crate::sink::Sink;
+use crate::source::Source;
+use crate::trace_file::TraceFile;
 use hiptape_channel::{Calibration, Session, Slot, now};
 use hiptape_formats::trace::{End, Fact, Header, Outcome, Writer};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
-use std::fs::File;
 use std::io::Result;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -17,24 +19,36 @@ const IDLE_SLEEP: Duration = Duration::from_millis(20);
 /// After a round that drained fewer bytes, the next can wait.
 const BUSY_BYTES: u64 = 128 << 10;
 
-/// Collects until the command has ended. Returns the number of calls, and what the trace lacks.
+/// Collects until the command has ended, or the trace can take no more. `say` is told of that at once, since the
+/// command may run for hours yet. Returns the number of calls, and what the trace lacks.
 pub fn collect(
     session: &Session,
-    output: File,
+    output: TraceFile,
     header: &Header,
     (origin, calibration): (u64, Calibration),
     ended: &OnceLock<Outcome>,
+    say: fn(&str),
 ) -> (u64, Vec<String>) {
-    let _stop = StopOnDrop(session);
-    let unwritable = |error| format!("the trace stops early, because it could not be written: {error}");
-    // A pipe or a device has no length to cut.
-    _ = output.set_len(0);
+    let stop = StopOnDrop(session);
     let mut collector = match Writer::new(output, header) {
         Ok(writer) => Collector { session, sources: BTreeMap::new(), sink: Sink::new(writer, calibration, origin) },
-        Err(error) => return (0, vec![unwritable(error)]),
+        Err(error) => return (0, vec![format!("the trace is empty, because {error}")]),
     };
-    let failure = collector.run(ended).err().map(unwritable);
-    (collector.sink.calls, collector.sink.gaps.into_iter().chain(failure).collect())
+    let result = collector.run(ended);
+    drop(stop);
+    let Sink { mut writer, mut warnings, .. } = collector.sink;
+    let calls = writer.written_calls();
+    if let Err(error) = result {
+        let reason = format!("the trace stops after {calls} calls, because {error}");
+        writer.output().make_room_for_last_words();
+        // If even this fails, the trace still lacks its end, and so reads as cut off.
+        _ = writer.give_up(reason.clone());
+        if ended.get().is_none() {
+            say(&format!("recording has stopped, and the command carries on: {reason}"));
+        }
+        warnings.push(reason);
+    }
+    (calls, warnings)
 }
 
 struct Collector<'a> {
@@ -59,8 +73,7 @@ impl Collector<'_> {
                 return self.finish(outcome);
             }
             if is_due {
-                self.sink.settle_spans(false)?;
-                self.sink.writer.flush()?;
+                self.sink.flush()?;
                 flushed = now();
             }
             if drained < BUSY_BYTES {
@@ -105,7 +118,8 @@ impl Collector<'_> {
             self.sink.gap(format!("process {pid} outlived the command, and its later calls were not recorded"));
         }
         if let lost @ 1.. = self.session.lost_threads() {
-            self.sink.gap(format!("{lost} threads could not reach the collector, and their calls were not recorded"));
+            self.sink
+                .gap(format!("{lost} threads could not reach the collector, and their later calls were not recorded"));
         }
         self.sink.settle_spans(true)?;
         let time_ns = self.sink.stamp(self.session.clock().ticks());
@@ -121,11 +135,4 @@ impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.stop();
     }
-}
-
-fn is_running(pid: u32) -> bool {
-    // A zombie has no address space. Its threads are asked one by one, since the first may end before the others.
-    let has_memory =
-        |task: std::fs::DirEntry| std::fs::read(task.path().join("statm")).is_ok_and(|sizes| !sizes.starts_with(b"0 "));
-    std::fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|tasks| tasks.flatten().any(has_memory))
 }

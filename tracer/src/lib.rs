@@ -1,31 +1,36 @@
 //! Launches a program with the injected library, and writes what its threads send into a trace.
 
 mod collector;
+mod preload;
+mod processes;
 mod secrets;
+mod sink;
 mod source;
 mod spans;
 mod stacks;
 mod supervisor;
+mod trace_file;
 
+pub use bytesize::ByteSize;
 pub use hiptape_channel::Options;
+pub use supervisor::Interrupted;
+pub use trace_file::Limits;
 
 use anyhow::{Context, Result};
-use hiptape_channel::{Calibration, SESSION_VARIABLE, Session};
+use hiptape_channel::{Calibration, Session};
 use hiptape_formats::api::Declarations;
 use hiptape_formats::trace::{Header, Outcome};
+use preload::Library;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
-use std::path::Path;
-use std::process::Command;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 use supervisor::Supervisor;
-
-const INJECTED_LIBRARY: &[u8] = include_bytes!(env!("INJECTED_LIBRARY"));
+use trace_file::TraceFile;
 
 pub struct Recording {
     pub outcome: Outcome,
+    pub interrupted: Option<Interrupted>,
     pub calls: u64,
     /// What the trace lacks.
     pub gaps: Vec<String>,
@@ -43,51 +48,53 @@ impl std::fmt::Display for NotStarted {
 
 impl std::error::Error for NotStarted {}
 
-/// Runs `command` to its end. An error means that it never started, and `output` is untouched: nothing that goes wrong later disturbs it.
-/// This process must have one thread.
-pub fn record(command: &[OsString], output: File, options: Options) -> Result<Recording> {
-    let supervisor = Supervisor::new()?;
-    let session = Session::create(options).context("cannot create shared memory")?;
-    let (mut library, library_path) = Session::anonymous_file(c"libhiptape.so")?;
-    library.write_all(INJECTED_LIBRARY)?;
+/// Runs `command` to its end. An error means that it never started, and `output` is untouched: nothing that goes wrong
+/// later disturbs it. `say` gets what the user should hear before then. This process must have one thread.
+pub fn record(
+    command: &[OsString],
+    output: File,
+    options: Options,
+    limits: Limits,
+    say: fn(&str),
+) -> Result<Recording> {
+    let no_memory = "cannot create shared memory";
+    let library = Library::new().context(no_memory)?;
+    // The witness keeps the library, since it outlives a collector that is killed.
+    let supervisor = Supervisor::new(library.descriptor(), || library.outlive_its_users())?;
+    let session = Session::create(options).context(no_memory)?;
+    preload::tell_the_outer_recording();
     let (started, origin) = (SystemTime::now(), hiptape_channel::now());
     let calibration = Calibration::new(session.clock());
     let child = supervisor
-        .spawn(injected(command, &library_path, &session))
+        .spawn(library.command(command, supervisor.witness_pid(), &session))
         .map_err(NotStarted)
         .with_context(|| format!("cannot run {}", command[0].display()))?;
     let ended = OnceLock::new();
     Ok(std::thread::scope(|scope| {
         // The command does not wait for the header.
-        let collect =
-            || collector::collect(&session, output, &header(command, options, started), (origin, calibration), &ended);
-        let collecting = scope.spawn(collect);
-        let outcome = *ended.get_or_init(|| supervisor.wait(child));
+        let collecting = scope.spawn(|| {
+            let (output, header) = (TraceFile::new(output, limits), header(command, options, started));
+            collector::collect(&session, output, &header, (origin, calibration), &ended, say)
+        });
+        let (outcome, interrupted) = supervisor.wait(child);
+        _ = ended.set(outcome);
         session.wake();
         let (calls, gaps) = collecting.join().unwrap_or_else(|_| (0, vec!["the collector failed".into()]));
-        Recording { outcome, calls, gaps }
+        Recording { outcome, interrupted, calls, gaps }
     }))
+}
+
+pub fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
 }
 
 fn header(command: &[OsString], options: Options, started: SystemTime) -> Header {
     Header {
         recorder: env!("CARGO_PKG_VERSION").into(),
         command: secrets::mask(command.iter().map(|word| word.to_string_lossy().into_owned())),
-        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
+        host: host_name(),
         started_unix_ns: started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
         light: options.light,
         schema: Declarations::builtin(),
     }
-}
-
-fn injected(words: &[OsString], library: &Path, session: &Session) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env(SESSION_VARIABLE, session.path());
-    // AddressSanitizer refuses to start behind any preloaded library, though this one replaces nothing of its.
-    for (variable, ours) in [("LD_PRELOAD", library.as_os_str()), ("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref())]
-    {
-        let theirs = std::env::var_os(variable).filter(|value| !value.is_empty());
-        command.env(variable, theirs.into_iter().chain([ours.into()]).collect::<Vec<_>>().join(":".as_ref()));
-    }
-    command
 }

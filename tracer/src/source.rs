@@ -1,106 +1,17 @@
 //! Turns one ring's messages into the trace's calls and facts.
 
 use crate::secrets;
-use crate::spans::{Issued, Plan, Spans};
-use crate::stacks::Stacks;
-use hiptape_channel::{Calibration, Enter, Leave, Message, Notice, Queued, Receiver};
-use hiptape_formats::api::{Library, Model};
+use crate::sink::Sink;
+use crate::spans::{Issued, Plan};
+use hiptape_channel::{Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, StackId, ThreadId};
 use hiptape_formats::trace::{
-    BLOB_SIZE, Blocks, BlocksBuf, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread, Writer,
+    BLOB_SIZE, Blocks, BlocksBuf, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread,
 };
 use std::collections::HashMap;
-use std::fs::File;
-use std::hash::Hash;
 use std::io::Result;
 use std::ops::Range;
 use std::rc::Rc;
-
-/// The trace, and the ids that it has given out.
-pub struct Sink {
-    pub writer: Writer<File>,
-    pub calls: u64,
-    pub gaps: Vec<String>,
-    spans: Spans,
-    stacks: Stacks,
-    /// The PCI address of each device of each process.
-    devices: HashMap<ProcessId, Vec<String>>,
-    pub calibration: Calibration,
-    origin: u64,
-    last_time: u64,
-    processes: HashMap<u32, u32>,
-    threads: HashMap<(ProcessId, u32), u32>,
-    callers: HashMap<String, u32>,
-    undeclared: HashMap<(String, Library), u32>,
-}
-
-impl Sink {
-    pub fn new(writer: Writer<File>, calibration: Calibration, origin: u64) -> Self {
-        let (stacks, devices, processes, threads, callers, undeclared) = Default::default();
-        Self {
-            writer,
-            calls: 0,
-            gaps: Vec::new(),
-            spans: Spans::new(origin),
-            stacks,
-            devices,
-            calibration,
-            origin,
-            last_time: 0,
-            processes,
-            threads,
-            callers,
-            undeclared,
-        }
-    }
-
-    /// The trace's time for a message: later than every one before it, so that times alone give the order.
-    pub fn stamp(&mut self, ticks: u64) -> u64 {
-        self.last_time = self.time_ns(ticks).max(self.last_time + 1);
-        self.last_time
-    }
-
-    fn time_ns(&self, ticks: u64) -> u64 {
-        self.calibration.ns(ticks).saturating_sub(self.origin)
-    }
-
-    pub fn gap(&mut self, reason: String) {
-        if self.warn(&reason) {
-            self.writer.fact(Fact::Gap { reason });
-        }
-    }
-
-    /// Returns whether it is news.
-    fn warn(&mut self, warning: &String) -> bool {
-        let is_news = !self.gaps.contains(warning);
-        self.gaps.extend(is_news.then(|| warning.clone()));
-        is_news
-    }
-
-    /// `None` for the partitions of one GPU, which share an address.
-    fn device_at(&self, process: ProcessId, pci: &str) -> Option<u32> {
-        let mut found = (0..).zip(self.devices.get(&process)?).filter(|(_, known)| *known == pci);
-        found.next().filter(|_| found.next().is_none()).map(|(device, _)| device)
-    }
-
-    pub fn settle_spans(&mut self, is_end: bool) -> Result<()> {
-        self.spans.settle(is_end);
-        self.write_spans()
-    }
-
-    fn write_spans(&mut self) -> Result<()> {
-        self.spans.ready.drain(..).try_for_each(|span| self.writer.span(span))
-    }
-}
-
-/// The key's id. A new key gets the next one, and its fact is written.
-fn intern<K: Eq + Hash>(ids: &mut HashMap<K, u32>, key: K, writer: &mut Writer<File>, fact: Fact) -> u32 {
-    let next = ids.len() as u32;
-    *ids.entry(key).or_insert_with(|| {
-        writer.fact(fact);
-        next
-    })
-}
 
 pub struct Source {
     pub receiver: Receiver,
@@ -133,10 +44,11 @@ impl Source {
 
     /// Writes messages up to the first whose time is in `later`, and returns that time.
     pub fn drain(&mut self, later: Range<u64>, sink: &mut Sink) -> Result<Option<u64>> {
-        while let Some(message) = self.receiver.peek() {
+        while let Some((size, message)) = self.receiver.peek() {
             if let Some(time) = message.time().filter(|time| later.contains(time)) {
                 return Ok(Some(time));
             }
+            sink.admit(size)?;
             match message {
                 Message::Enter(enter) => self.thread.enter(enter, sink)?,
                 Message::Leave(leave) => self.thread.leave(leave, sink),
@@ -159,8 +71,7 @@ impl Source {
 impl ThreadState {
     fn enter(&mut self, enter: Enter, sink: &mut Sink) -> Result<()> {
         if let Some(thread) = self.unannounced.take() {
-            let key = (thread.process, thread.tid);
-            self.id = ThreadId(intern(&mut sink.threads, key, &mut sink.writer, Fact::Thread(thread)));
+            self.id = sink.thread(thread);
         }
         self.last_entry_ns = sink.stamp(enter.head.time);
         let entry = Entry {
@@ -174,7 +85,6 @@ impl ThreadState {
         };
         let seq = sink.writer.enter(&entry)?;
         self.open_calls.push(seq);
-        sink.calls += 1;
         Ok(())
     }
 
@@ -216,25 +126,18 @@ impl ThreadState {
     }
 
     fn notice(&mut self, notice: Notice, sink: &mut Sink) {
-        let writer = &mut sink.writer;
         match notice {
             Notice::Thread { process, pid, parent_pid, command, tid, name } => {
                 let fact = Fact::Process { pid, parent_pid, command: secrets::mask(command) };
-                let process = ProcessId(intern(&mut sink.processes, process, writer, fact));
+                let process = sink.process(process, fact);
                 (self.process, self.unannounced) = (process, Some(Thread { process, tid, name }));
             }
-            Notice::Caller { path } => {
-                self.callers.push(CallerId(intern(&mut sink.callers, path.clone(), writer, Fact::Caller { path })));
-            }
-            Notice::Undeclared { name, library } => {
-                let index =
-                    intern(&mut sink.undeclared, (name.clone(), library), writer, Fact::Function { name, library });
-                self.undeclared = FunctionId(Model::builtin().functions.len() as u32 + index);
-            }
+            Notice::Caller { path } => self.callers.push(sink.caller(path)),
+            Notice::Undeclared { name, library } => self.undeclared = sink.undeclared(name, library),
             Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.plan(&nodes).map(Rc::new)),
             Notice::Stack { slot, files, frames } => {
                 let (id, fact) = sink.stacks.intern(&files, &frames);
-                fact.into_iter().for_each(|fact| writer.fact(fact));
+                fact.into_iter().for_each(|fact| sink.writer.fact(fact));
                 self.stacks.insert(slot, id);
             }
             Notice::Fault { time, address, reasons, pci } => {
@@ -246,9 +149,11 @@ impl ThreadState {
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {
                 match &mut fact {
-                    Fact::Library { process, .. }
-                    | Fact::Version { process, .. }
-                    | Fact::Environment { process, .. } => *process = self.process,
+                    Fact::Library { process, .. } | Fact::Version { process, .. } => *process = self.process,
+                    Fact::Environment { process, variables } => {
+                        *process = self.process;
+                        variables.values_mut().for_each(|value| *value = secrets::mask_text(value));
+                    }
                     Fact::Devices { process, devices } => {
                         *process = self.process;
                         sink.devices.insert(*process, devices.iter().map(|device| device.pci.clone()).collect());
@@ -262,7 +167,7 @@ impl ThreadState {
                     }
                     _ => {}
                 }
-                writer.fact(fact);
+                sink.writer.fact(fact);
             }
         }
     }

@@ -43,6 +43,16 @@ pub struct Label {
     pub time_ns: Range<u64>,
 }
 
+impl Label {
+    fn encode(&self, stored_size: u32, raw_size: u32) -> Vec<u8> {
+        let mut bytes = LABEL_START.to_vec();
+        bytes.extend([self.kind, stored_size, raw_size, self.count].map(u32::to_le_bytes).as_flattened());
+        bytes.extend([self.first, self.time_ns.start, self.time_ns.end].map(u64::to_le_bytes).as_flattened());
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        bytes
+    }
+}
+
 /// A frame in a file.
 #[derive(Clone, Debug)]
 pub struct Frame {
@@ -52,6 +62,7 @@ pub struct Frame {
     pub raw_size: u32,
 }
 
+/// Hands each frame, with its label, to the output in one piece.
 pub struct FrameWriter<W> {
     out: W,
     compressor: Compressor<'static>,
@@ -84,18 +95,18 @@ impl<W: Write> FrameWriter<W> {
         }
         let level = if label.kind == kind::BLOBS && self.looks_random(raw)? { STORING_LEVEL } else { LEVEL };
         self.compressor.set_compression_level(level)?;
-        let stored = &mut self.stored;
-        stored.clear();
-        stored.reserve(zstd::zstd_safe::compress_bound(raw.len()));
-        self.compressor.compress_to_buffer(raw, stored)?;
-        let mut bytes = LABEL_START.to_vec();
-        bytes.extend(
-            [label.kind, stored.len() as u32, raw.len() as u32, label.count].map(u32::to_le_bytes).as_flattened(),
-        );
-        bytes.extend([label.first, label.time_ns.start, label.time_ns.end].map(u64::to_le_bytes).as_flattened());
-        bytes.extend(xxh3_64(&bytes).to_le_bytes());
-        self.out.write_all(&bytes)?;
-        self.out.write_all(stored)
+        self.stored.clear();
+        self.stored.reserve(LABEL_SIZE + zstd::zstd_safe::compress_bound(raw.len()));
+        self.stored.resize(LABEL_SIZE, 0);
+        let mut after_label = io::Cursor::new(&mut self.stored);
+        after_label.set_position(LABEL_SIZE as u64);
+        let stored_size = self.compressor.compress_to_buffer(raw, &mut after_label)?;
+        self.stored[..LABEL_SIZE].copy_from_slice(&label.encode(stored_size as u32, raw.len() as u32));
+        self.out.write_all(&self.stored)
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        &mut self.out
     }
 
     fn looks_random(&mut self, raw: &[u8]) -> io::Result<bool> {

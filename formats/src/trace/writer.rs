@@ -29,6 +29,7 @@ pub struct Writer<W: Write> {
     columns: Columns,
     late_exits: Vec<LateExit>,
     spans: Vec<DeviceSpan>,
+    written_calls: u64,
 }
 
 impl<W: Write> Writer<W> {
@@ -43,6 +44,7 @@ impl<W: Write> Writer<W> {
             columns: Columns::default(),
             late_exits: Vec::new(),
             spans: Vec::new(),
+            written_calls: 0,
         })
     }
 
@@ -97,9 +99,25 @@ impl<W: Write> Writer<W> {
             let (count, time_ns) = (self.chunk.len() as u32, self.chunk.time_span());
             self.chunk.drain_into(&mut self.columns);
             self.frames.write(Label { kind: kind::CALLS, first: seqs.start.0, count, time_ns }, &self.columns)?;
+            self.written_calls = seqs.end.0;
         }
         self.flush_spans()?;
         self.write_list(kind::FACTS, &end)
+    }
+
+    /// Ends the trace with a gap, and without whatever is waiting. This is sound after an error too, if the output
+    /// holds no part of the frame that failed.
+    pub fn give_up(mut self, reason: String) -> Result<()> {
+        self.write_list(kind::FACTS, &[Fact::Gap { reason }])
+    }
+
+    /// How many calls have reached the output.
+    pub fn written_calls(&self) -> u64 {
+        self.written_calls
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        self.frames.output()
     }
 
     fn flush_spans(&mut self) -> Result<()> {

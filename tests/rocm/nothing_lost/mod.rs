@@ -1,3 +1,5 @@
 //! What happened reaches the trace, however the program or the recording ends.
 
+mod endings;
 mod failures;
+mod limits;

@@ -208,10 +208,10 @@ impl Sender {
 }
 
 impl Receiver {
-    /// The first message, which stays until [`Self::pop`].
+    /// The first message and its size. It stays until [`Self::pop`].
     #[inline(always)]
-    pub fn peek(&mut self) -> Option<Message<'_>> {
-        self.peek_raw().map(|(kind, bytes)| Message::decode(kind, bytes).unwrap_or(Message::Garbled))
+    pub fn peek(&mut self) -> Option<(usize, Message<'_>)> {
+        self.peek_raw().map(|(kind, bytes)| (bytes.len(), Message::decode(kind, bytes).unwrap_or(Message::Garbled)))
     }
 }
 

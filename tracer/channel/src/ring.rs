@@ -143,7 +143,11 @@ impl Sender {
                 return Some(free_up_to.min(end + CAPACITY as u64 / 8));
             }
             self.ring.room_bell().wait(PATIENCE);
-            self.abandoned = self.session.is_stopped();
+            if self.ring.tail().load(Acquire) + CAPACITY as u64 == free_up_to && self.session.is_stopped() {
+                // A process that has changed its user or its root cannot see a collector that is still there.
+                self.session.lose_thread();
+                self.abandoned = true;
+            }
         }
         None
     }

@@ -6,11 +6,11 @@ use crate::bell::Bell;
 use crate::ring::{Receiver, SLOT_SIZE, Sender};
 use memmap2::{MmapOptions, MmapRaw};
 use std::ffi::CStr;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{Error, Result};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -21,6 +21,7 @@ const MAX_SLOTS: usize = 8192;
 const HEADER_SIZE: usize = size_of::<Header>().next_multiple_of(4096);
 /// A thread takes this many at a time, so that threads seldom touch the counter.
 const TICKET_BATCH: u64 = 64;
+const MAGIC: u64 = u64::from_le_bytes(*b"hiptape\0");
 const CLOSED: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,6 +34,7 @@ pub struct Options {
 
 #[repr(C)]
 struct Header {
+    magic: AtomicU64,
     light: AtomicBool,
     device_times: AtomicBool,
     stacks: AtomicBool,
@@ -58,6 +60,7 @@ pub struct Slot {
 pub struct Session {
     path: PathBuf,
     inode: u64,
+    slot_count: usize,
     header: MmapRaw,
     /// Only the collector keeps a descriptor: a program may close all of its own.
     _owner: Option<File>,
@@ -72,14 +75,16 @@ impl Session {
             // SAFETY: as above.
             fd => unsafe { File::from_raw_fd(fd) },
         };
+        file.set_permissions(Permissions::from_mode(0o600))?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         Ok((file, path.into()))
     }
 
     pub fn create(options: Options) -> Result<Self> {
         let (file, path) = Self::anonymous_file(c"hiptape-session")?;
-        file.set_len((HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64)?;
-        let session = Self { _owner: Some(file), ..Self::open(path)? };
+        file.set_len(file_size_limit().min((HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64))?;
+        let session = Self { _owner: Some(file), ..Self::map(path)? };
+        session.header().magic.store(MAGIC, Relaxed);
         session.header().light.store(options.light, Relaxed);
         session.header().device_times.store(options.device_times, Relaxed);
         session.header().stacks.store(options.stacks, Relaxed);
@@ -88,18 +93,20 @@ impl Session {
     }
 
     pub fn open(path: PathBuf) -> Result<Self> {
-        let file = File::options().read(true).write(true).open(&path)?;
-        let metadata = file.metadata()?;
         // The path may have outlived the collector, and lead to another process's file.
-        if metadata.len() != (HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64 {
-            return Err(Error::other("not a hiptape session"));
+        let is_session = |session: &Self| session.header().magic.load(Relaxed) == MAGIC;
+        Some(Self::map(path)?).filter(is_session).ok_or_else(|| Error::other("not a hiptape session"))
+    }
+
+    fn map(path: PathBuf) -> Result<Self> {
+        let metadata = path.metadata()?;
+        let slot_count = (metadata.len() as usize).saturating_sub(HEADER_SIZE) / SLOT_SIZE;
+        if slot_count == 0 {
+            return Err(Error::other("it has no room for a ring"));
         }
-        Ok(Self {
-            path,
-            inode: metadata.ino(),
-            header: MmapOptions::new().len(HEADER_SIZE).map_raw(&file)?,
-            _owner: None,
-        })
+        let header =
+            MmapOptions::new().len(HEADER_SIZE).map_raw(&File::options().read(true).write(true).open(&path)?)?;
+        Ok(Self { path, inode: metadata.ino(), slot_count, header, _owner: None })
     }
 
     pub fn path(&self) -> &PathBuf {
@@ -141,14 +148,20 @@ impl Session {
 
     /// A ring for the calling thread. A thread that gets none is counted, so that the trace can say so.
     pub fn claim(&'static self) -> Option<Sender> {
-        let header = self.header();
+        let header = Some(self.header()).filter(|header| !header.stopped.load(Acquire))?;
         let claim = |slot: &AtomicU32| slot.compare_exchange(0, std::process::id(), AcqRel, Relaxed).is_ok();
-        let sender = header.slots.iter().position(claim).and_then(|index| {
+        let sender = header.slots.iter().take(self.slot_count).position(claim).and_then(|index| {
             header.slots_used.fetch_max(index as u32 + 1, AcqRel);
             Some(Sender::new(self, index, self.map_slot(index).ok()?))
         });
-        header.lost_threads.fetch_add(sender.is_none().into(), Relaxed);
-        sender
+        sender.or_else(|| {
+            self.lose_thread();
+            None
+        })
+    }
+
+    pub(crate) fn lose_thread(&self) {
+        self.header().lost_threads.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn close(&self, index: usize) {
@@ -193,4 +206,12 @@ impl Session {
     pub fn wake(&self) {
         self.header().doorbell.ring();
     }
+}
+
+/// It holds for shared memory too.
+pub fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: 0 };
+    // SAFETY: `limit` takes the answer.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    limit.rlim_cur
 }

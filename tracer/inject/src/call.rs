@@ -81,7 +81,10 @@ impl OpenCall {
                     .inspect(|args| hook.convention.write_args(args, registers, stack));
             }
             let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
-            Model::builtin().arguments(function, args).for_each(|(_, value)| capture.input(value));
+            let (inputs, light) = (Model::builtin().arguments(function, args), capture.outbox.light);
+            inputs
+                .filter(|(param, _)| machine::is_input_kept(function, param, light, return_address))
+                .for_each(|(_, value)| capture.input(value));
             if hook.id.is_none() {
                 thread
                     .outbox
@@ -162,6 +165,7 @@ impl OpenCall {
             if status == 0 && matches!(function.library, Library::Miopen | Library::Hipdnn) {
                 library::after_success(self.hook, &self.scratch.args, &live, &mut thread.outbox.blocks);
             }
+            machine::compiler_log(self.hook, &self.scratch.args, &mut thread.outbox);
             if function.traits.registers {
                 shared().symbols.register(function, &self.scratch.args, &result, &live);
             }

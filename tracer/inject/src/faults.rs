@@ -3,16 +3,14 @@
 //! The HSA runtime shows each event to all its handlers, in the order of their registration, and aborts unless one
 //! takes it. Ours is registered as the runtime starts, so it has sent the fault before HIP knows of it. It takes none.
 
-use crate::loaded::{Object, for_each_object};
-use crate::patch::{Patch, Patcher};
-use crate::process;
-use crate::thread::{shielded, with_thread};
+use crate::loaded::Object;
+use crate::patch::{Patch, Patcher, keep};
+use crate::thread::with_thread;
 use anyhow::Result;
 use hiptape_channel::Notice;
 use std::arch::naked_asm;
 use std::cell::Cell;
 use std::mem::transmute;
-use std::sync::Mutex;
 
 const SUCCESS: u32 = 0;
 const ERROR: u32 = 0x1000;
@@ -41,25 +39,6 @@ struct Runtime {
     agent_info: AgentInfo,
 }
 
-pub fn hook_new_runtimes() {
-    static PATCHES: Mutex<Vec<Patch>> = Mutex::new(Vec::new());
-    static SEEN: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-    shielded(|| {
-        let mut is_news = None;
-        for_each_object(|object| {
-            let swap = || SEEN.swap(object.generation(), std::sync::atomic::Ordering::Relaxed) != object.generation();
-            if *is_news.get_or_insert_with(swap)
-                && is_runtime(&object)
-                && process::session().is_some()
-                && let Ok(mut patches) = PATCHES.lock()
-                && !patches.iter().any(|patch| object.code().any(|code| patch.is_in(&code)))
-            {
-                patches.extend(hook(&object));
-            }
-        });
-    });
-}
-
 const FUNCTIONS: [&str; 3] = ["hsa_init", "hsa_amd_register_system_event_handler", "hsa_agent_get_info"];
 
 pub fn is_runtime(object: &Object) -> bool {
@@ -77,7 +56,7 @@ pub fn hook(object: &Object) -> Result<Patch> {
             agent_info: transmute::<u64, AgentInfo>(agent_info.start),
         }
     };
-    patcher.add(&init, entry as *const () as u64, Box::into_raw(Box::new(runtime)) as u64)?;
+    patcher.add(&init, entry as *const () as u64, keep(runtime))?;
     patcher.commit()
 }
 

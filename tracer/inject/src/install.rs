@@ -3,9 +3,9 @@
 use crate::device::{Activity, REGISTER_CALLBACK};
 use crate::hook::{self, Hook, LibraryCopy};
 use crate::loaded::{Object, for_each_object};
-use crate::patch::{Patch, Patcher};
+use crate::patch::{Patch, Patcher, keep};
 use crate::shortcut::{self, Shortcut};
-use crate::{process, thread};
+use crate::{faults, process, thread};
 use anyhow::Result;
 use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
@@ -15,9 +15,15 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+/// What an object can hold. One can hold two: HIP 6 has a copy of hiprtc in it.
+#[derive(Clone, Copy, PartialEq)]
+enum Hooked {
+    Library(Library),
+    Hsa,
+}
+
 struct Installed {
-    /// One object can hold two libraries: HIP 6 has a copy of hiprtc in it.
-    patches: Vec<(Library, Patch)>,
+    patches: Vec<(Hooked, Patch, Option<&'static Activity>)>,
     /// Code that could not be patched, which is not tried again.
     refused: Vec<Range<u64>>,
 }
@@ -54,24 +60,43 @@ pub fn hook_new_libraries(is_early: bool) {
 }
 
 fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
+    if faults::is_runtime(object)
+        && process::session().is_some()
+        && let Ok(mut installed) = INSTALLED.lock()
+        && !installed.has(Hooked::Hsa, object)
+    {
+        // Without it, a trace lacks only the address of a fault.
+        installed.patches.extend(faults::hook(object).map(|patch| (Hooked::Hsa, patch, None)));
+    }
     for library in Library::ALL {
         let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
         let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), process::session()) else { return };
-        let is_patched =
-            |(of, patch): &(Library, Patch)| *of == library && object.code().any(|code| patch.is_in(&code));
-        if installed.refused.contains(&marker.code) || installed.patches.iter().any(is_patched) {
+        if installed.refused.contains(&marker.code) || installed.has(Hooked::Library(library), object) {
             continue;
         }
+        installed.forget_unloaded();
         // A profiler that has registered unseen must keep HIP's one callback.
         let is_timed = library == Library::Hip && session.options().device_times && is_early;
-        let copy = LibraryCopy::new(library, object.path(), is_timed.then(Activity::claim).flatten());
-        match hook_library(object, Box::leak(Box::new(copy)), marker.code.start, gaps) {
-            Ok(patch) => installed.patches.push((library, patch)),
+        let activity = is_timed.then(Activity::claim).flatten();
+        let copy = Box::leak(Box::new(LibraryCopy::new(library, object.path(), activity)));
+        match hook_library(object, copy, marker.code.start, gaps) {
+            Ok(patch) => installed.patches.push((Hooked::Library(library), patch, activity)),
             Err(error) => {
                 gaps.push(format!("hooks could not be installed in {}: {error}", object.path()));
                 installed.refused.push(marker.code);
             }
         }
+    }
+}
+
+impl Installed {
+    fn has(&self, hooked: Hooked, object: &Object) -> bool {
+        self.patches.iter().any(|(of, patch, _)| *of == hooked && object.code().any(|code| patch.is_in(&code)))
+    }
+
+    fn forget_unloaded(&mut self) {
+        let unloaded = self.patches.extract_if(.., |(_, patch, _)| !patch.is_loaded());
+        unloaded.filter_map(|(.., activity)| activity).for_each(Activity::release);
     }
 }
 
@@ -110,23 +135,11 @@ fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &m
             copy,
             registers_profiler: export.name == REGISTER_CALLBACK,
         };
-        match patcher.add(&export.code, entry as *const () as u64, Box::into_raw(Box::new(hook)) as u64) {
+        match patcher.add(&export.code, entry as *const () as u64, keep(hook)) {
             Ok(()) => _ = originals.insert(function.name.as_str(), original),
             Err(error) => gaps.push(format!("{} could not be hooked: {error}", export.name)),
         }
     }
     _ = copy.originals.set(originals);
     patcher.commit()
-}
-
-/// A program built with -pg has a `__gmon_start__` of its own, which libraries then call instead of ours.
-pub extern "C" fn check_trigger() {
-    if GENERATION.load(Relaxed) == 0 {
-        hook_new_libraries(false);
-        thread::report_gap(
-            "the program has its own __gmon_start__ (was it built with -pg?), so calls from libraries' constructors, \
-             and all calls to a runtime that is opened later, were not recorded"
-                .into(),
-        );
-    }
 }

@@ -21,17 +21,7 @@ mod shortcut;
 mod stacks;
 mod symbols;
 mod thread;
-
-/// Every ordinary shared object calls this from its init code, after relocation and before its constructors.
-#[unsafe(no_mangle)]
-pub extern "C" fn __gmon_start__() {
-    install::hook_new_libraries(true);
-    faults::hook_new_runtimes();
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = install::check_trigger;
+mod trigger;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]

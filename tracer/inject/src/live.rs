@@ -6,7 +6,8 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 const PAGE: u64 = 4096;
-const MAX_TEXT: usize = 1 << 20;
+/// The source of a kernel can be long.
+const MAX_TEXT: usize = 16 << 20;
 
 /// Valid for one moment of one call, since it remembers what it found readable.
 pub struct Live {

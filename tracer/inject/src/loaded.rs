@@ -3,6 +3,7 @@
 use libc::{Elf64_Phdr, Elf64_Sym, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
+use std::sync::RwLock;
 
 const PAGE: u64 = 4096;
 const DT_HASH: u64 = 4;
@@ -10,6 +11,9 @@ const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const STT_FUNC: u8 = 2;
+
+/// A child that was forked during a walk would find the loader's list locked for ever. So a fork waits for ours.
+pub static WALKS: RwLock<()> = RwLock::new(());
 
 pub struct Object<'a>(&'a dl_phdr_info);
 
@@ -26,6 +30,7 @@ pub fn for_each_object(mut visit: impl FnMut(Object)) {
         0
     }
     let mut visit: &mut dyn FnMut(Object) = &mut visit;
+    let _walking = WALKS.read();
     // SAFETY: `step` takes this very pointer.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
 }

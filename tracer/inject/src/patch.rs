@@ -1,12 +1,15 @@
 //! Redirects functions by a jump at their entry. The instructions that the jump displaces move to a trampoline.
 
+use crate::live::Live;
 use anyhow::{Context, Result, bail, ensure};
+use hiptape_formats::api::Memory;
 use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionBlock,
     MemoryOperand, Mnemonic, Register,
 };
 use std::io::Error;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 const PAGE: u64 = 4096;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -94,6 +97,19 @@ impl Patch {
         let holds = |&(site, stub): &(u64, u64)| unsafe { bytes(site..site + JUMP_SIZE) } == jump(site, stub);
         self.jumps.iter().filter(|(site, _)| code.contains(site) && site + JUMP_SIZE <= code.end).any(holds)
     }
+
+    pub fn is_loaded(&self) -> bool {
+        let live = Live::new(0..0);
+        self.jumps.iter().any(|&(site, stub)| live.read(site, JUMP_SIZE as usize) == Some(&jump(site, stub)))
+    }
+}
+
+/// An address for a stub's context. A leak checker does not look in our stubs, so the address is held here too.
+pub fn keep<T>(context: T) -> u64 {
+    static KEPT: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+    let address = Box::into_raw(Box::new(context)) as u64;
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner).push(address);
+    address
 }
 
 unsafe fn bytes(range: Range<u64>) -> &'static [u8] {

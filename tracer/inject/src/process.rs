@@ -3,13 +3,14 @@
 use crate::host::HostMemory;
 use crate::host_functions::HostFunctions;
 use crate::library::Objects;
+use crate::loaded::WALKS;
 use crate::symbols::Symbols;
 use hiptape_channel::{SESSION_VARIABLE, Session};
 use hiptape_formats::state::State;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{LazyLock, LockResult, Mutex, MutexGuard, OnceLock, PoisonError, RwLockWriteGuard};
 
 #[derive(Default)]
 pub struct Shared {
@@ -23,8 +24,10 @@ pub struct Shared {
 static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(Mutex::default);
 static KEY: AtomicU32 = AtomicU32::new(0);
 
+type Locks = (LockResult<RwLockWriteGuard<'static, ()>>, MutexGuard<'static, Shared>);
+
 thread_local! {
-    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<MutexGuard<'static, Shared>>>> = const { Cell::new(None) };
+    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
 }
 
 /// Never held across a call of the program's, or while asking the dynamic loader anything.
@@ -60,7 +63,7 @@ pub fn key() -> u32 {
 }
 
 extern "C" fn before_fork() {
-    crate::thread::shielded(|| HELD_OVER_FORK.set(Some(ManuallyDrop::new(shared()))));
+    crate::thread::shielded(|| HELD_OVER_FORK.set(Some(ManuallyDrop::new((WALKS.write(), shared())))));
 }
 
 extern "C" fn after_fork() {

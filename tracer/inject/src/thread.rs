@@ -34,6 +34,8 @@ pub struct Thread {
 /// One thread-local, since finding each costs a call.
 struct Local {
     thread: Cell<*mut Thread>,
+    /// It got no ring, and does not ask again.
+    is_lost: Cell<bool>,
     is_shielded: Cell<bool>,
     errno: Cell<*const Cell<c_int>>,
 }
@@ -41,7 +43,7 @@ struct Local {
 // It has no destructor, so it works in exit handlers and while a thread ends.
 thread_local! {
     static LOCAL: Local =
-        const { Local { thread: Cell::new(null_mut()), is_shielded: Cell::new(false), errno: Cell::new(null()) } };
+        const { Local { thread: Cell::new(null_mut()), is_lost: Cell::new(false), is_shielded: Cell::new(false), errno: Cell::new(null()) } };
 }
 
 impl Local {
@@ -71,6 +73,15 @@ impl Local {
     }
 
     #[cold]
+    fn start(&self) -> Option<()> {
+        if !self.is_lost.get() {
+            self.thread.set(uncancellable(Thread::start).unwrap_or_default());
+            self.is_lost.set(self.thread.get().is_null());
+        }
+        (!self.is_lost.get()).then_some(())
+    }
+
+    #[cold]
     fn report(&self, panic: Box<dyn Any + Send>) -> Option<()> {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         // SAFETY: the code that had borrowed the thread has been unwound.
@@ -97,7 +108,7 @@ pub fn with_thread<T>(ours: impl FnOnce(&mut Thread) -> T) -> Option<T> {
     let local = Local::get();
     local.shielded(|| {
         if local.thread.get().is_null() {
-            local.thread.set(Thread::start()?);
+            local.start()?;
         }
         // SAFETY: only this thread has the pointer, and the shield keeps it from being borrowed twice.
         let thread = unsafe { &mut *local.thread.get() };
@@ -110,6 +121,7 @@ pub fn report_gap(reason: String) {
 }
 
 pub fn forget_parents_ring() {
+    Local::get().is_lost.set(false);
     let inherited = Local::get().thread.replace(null_mut());
     // If the fork interrupted our own code, that code still holds the thread.
     if !inherited.is_null() && !is_shielded() {
@@ -158,6 +170,19 @@ impl Thread {
         let here = (&raw const self) as u64;
         if self.stack.contains(&here) { here..self.stack.end } else { 0..0 }
     }
+}
+
+/// Opening a file would act on a cancellation that the program has pending.
+fn uncancellable<T>(ours: fn() -> T) -> T {
+    const DISABLE: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, earlier: &mut c_int) -> c_int;
+    }
+    let mut earlier = 0;
+    pthread_setcancelstate(DISABLE, &mut earlier);
+    let result = ours();
+    pthread_setcancelstate(earlier, &mut 0);
+    result
 }
 
 fn close_at_thread_exit() {

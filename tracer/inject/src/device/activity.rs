@@ -12,7 +12,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const DOMAIN_COMMANDS: u32 = 2;
@@ -48,6 +48,7 @@ type Callback = unsafe extern "C-unwind" fn(u32, u32, *mut Record) -> i32;
 
 /// The callback's state for one copy of HIP.
 pub struct Activity {
+    is_claimed: AtomicBool,
     /// The program's own callback, or 0.
     profiler: AtomicU64,
     /// Of HIP's correlation id, from the thread pointer; 0 until it is found.
@@ -57,8 +58,14 @@ pub struct Activity {
 
 /// HIP passes its callback no context, so each copy of HIP needs a function of its own.
 const CALLBACKS: [Callback; 4] = [entry::<0>, entry::<1>, entry::<2>, entry::<3>];
-static ACTIVITIES: [Activity; CALLBACKS.len()] =
-    [const { Activity { profiler: AtomicU64::new(0), offset: AtomicI64::new(0), searches: AtomicU32::new(0) } }; _];
+static ACTIVITIES: [Activity; CALLBACKS.len()] = [const {
+    Activity {
+        is_claimed: AtomicBool::new(false),
+        profiler: AtomicU64::new(0),
+        offset: AtomicI64::new(0),
+        searches: AtomicU32::new(0),
+    }
+}; _];
 
 /// A profiler that follows calls gives their commands ids of its own. This holds the tag that each would have had.
 static PROFILER_IDS: Mutex<BTreeMap<u64, Tag>> = Mutex::new(BTreeMap::new());
@@ -69,8 +76,15 @@ thread_local! {
 
 impl Activity {
     pub fn claim() -> Option<&'static Self> {
-        static CLAIMED: AtomicUsize = AtomicUsize::new(0);
-        ACTIVITIES.get(CLAIMED.fetch_add(1, Relaxed))
+        ACTIVITIES.iter().find(|activity| !activity.is_claimed.swap(true, Relaxed))
+    }
+
+    /// Its copy of HIP has been unloaded.
+    pub fn release(&self) {
+        self.profiler.store(0, Relaxed);
+        self.offset.store(0, Relaxed);
+        self.searches.store(0, Relaxed);
+        self.is_claimed.store(false, Relaxed);
     }
 
     /// What to register with HIP.

@@ -1,7 +1,9 @@
 //! What `record` and `replay` do without ROCm: the command's input, output, signals and status are its own.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
+mod files;
+mod signals;
+
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
@@ -20,6 +22,15 @@ fn record_script(folder: &Path, script: &str) -> Command {
 fn parts(output: Output) -> (i32, String, String) {
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     (output.status.code().unwrap(), stdout, stderr)
+}
+
+#[track_caller]
+fn wait_until(mut holds: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !holds() {
+        assert!(began.elapsed().as_secs() < 120, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
 }
 
 #[test]
@@ -57,23 +68,17 @@ fn the_command_inherits_signal_masks_and_descriptors_unchanged() {
 }
 
 #[test]
-fn a_signal_reaches_the_command_once_whoever_it_was_sent_to() {
-    for to_group in [false, true] {
-        let folder = tempfile::tempdir().unwrap();
-        let script = "trap 'echo got it' TERM; trap exit USR2; echo ready; while :; do read -t 0.05; done";
-        let mut child = record_script(folder.path(), script).process_group(0).spawn().unwrap();
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let pid = child.id() as i32;
-        assert_eq!(lines.next().unwrap(), "ready");
-        // SAFETY: the child is ours, and leads its own group.
-        unsafe { libc::kill(if to_group { -pid } else { pid }, libc::SIGTERM) };
-        assert_eq!(lines.next().unwrap(), "got it");
-        // SAFETY: as above. It is handled after the first, so a second SIGTERM would show before it.
-        unsafe { libc::kill(pid, libc::SIGUSR2) };
-        assert_eq!(lines.next(), None);
-        child.wait().unwrap();
-        assert!(!parts(hiptape(folder.path()).args(["info", "t.hiptape"]).output().unwrap()).2.contains("cut off"));
-    }
+fn a_daemon_starts_programs_undisturbed_once_the_recording_is_over_and_then_nothing_is_left() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"stat -L -c %a "$HIPTAPE_SESSION"; echo "$HIPTAPE_SESSION"; echo "${LD_PRELOAD##*:}"
+        mkfifo go; setsid bash -c 'read <go; /bin/echo later; touch done' >log 2>&1 </dev/null &"#;
+    let (status, stdout, _) = parts(record_script(folder.path(), script).output().unwrap());
+    let [mode, shared_memory, library] = stdout.lines().collect::<Vec<_>>()[..] else { panic!("{stdout}") };
+    assert_eq!((status, mode, Path::new(shared_memory).exists()), (0, "600", false));
+    std::fs::write(folder.path().join("go"), "\n").unwrap();
+    wait_until(|| folder.path().join("done").exists());
+    assert_eq!(std::fs::read_to_string(folder.path().join("log")).unwrap(), "later\n");
+    wait_until(|| !Path::new(library).exists());
 }
 
 #[test]
@@ -85,30 +90,6 @@ fn a_command_that_does_not_exist_gets_one_message_and_leaves_no_file() {
         (127, "hiptape: cannot run ./absent: No such file or directory (os error 2)\n")
     );
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
-}
-
-#[test]
-fn a_file_is_replaced_only_when_forced_and_only_once_the_command_runs() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("t.hiptape");
-    std::fs::write(&path, "precious").unwrap();
-    let record = |words: &[&str]| {
-        parts(hiptape(folder.path()).args(["record", "-o", "t.hiptape"]).args(words).output().unwrap())
-    };
-    assert!(matches!(record(&["--", "true"]), (2, _, stderr) if stderr.contains("--force")));
-    assert_eq!(record(&["--force", "--", "./absent"]).0, 127);
-    assert_eq!(std::fs::read(&path).unwrap(), b"precious");
-    assert_eq!(record(&["--force", "--", "true"]).0, 0);
-    assert_ne!(std::fs::read(&path).unwrap(), b"precious");
-}
-
-#[test]
-fn a_trace_that_cannot_be_written_does_not_disturb_the_command() {
-    let folder = tempfile::tempdir().unwrap();
-    let (status, stdout, stderr) =
-        parts(hiptape(folder.path()).args(["record", "-o", "/dev/full", "--", "echo", "done"]).output().unwrap());
-    assert_eq!((status, stdout.as_str()), (0, "done\n"));
-    assert!(stderr.contains("No space left"), "{stderr}");
 }
 
 #[test]

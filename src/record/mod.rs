@@ -1,22 +1,28 @@
-use anyhow::{Context, Result, bail};
+mod destination;
+
+use anyhow::Result;
+use destination::Destination;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::Outcome;
-use hiptape_tracer::{NotStarted, Options};
+use hiptape_tracer::{ByteSize, Interrupted, Limits, NotStarted, Options};
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+/// The header takes about half of this.
+const SMALLEST_TRACE: ByteSize = ByteSize::kb(64);
 
 /// Run a command, and record its HIP, MIOpen and hipDNN calls and those of its children
 ///
 /// Input, output, signals and the exit status are the command's: 128 plus the signal if it was killed, 127 if it does
 /// not exist, and 126 if it cannot be run.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hiptape record -o run.hiptape -- python train.py --steps 10")]
+#[command(after_help = "Examples:\n  hiptape record -o run.hiptape -- python train.py --steps 10\n  \
+    mpirun -n 4 hiptape record -o run-%r.hiptape --max-size 2GiB -- ./solver")]
 pub struct Args {
-    /// The trace to write [default: COMMAND-PID.hiptape]
+    /// The trace to write. %r stands for the MPI or Slurm rank, %h for the host, %p for hiptape's pid and %% for %
+    /// [default: COMMAND-PID.hiptape]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace FILE if it exists
@@ -31,15 +37,33 @@ pub struct Args {
     /// Store where each launch, allocation and free was called from, as is always done for a call that fails
     #[arg(long)]
     stacks: bool,
+    /// Stop recording before the trace grows past SIZE, such as 500MB or 2GiB. The command carries on
+    #[arg(long, value_name = "SIZE", value_parser = max_size)]
+    max_size: Option<u64>,
+    /// Stop recording before the disk has less than SIZE free [default: half of what is free now, at most 64GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    reserve: Option<u64>,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    text.trim().parse().map(|ByteSize(bytes)| bytes).map_err(|_| "expected a size such as 500MB or 2GiB".into())
+}
+
+fn max_size(text: &str) -> Result<u64, String> {
+    let too_small = || format!("a trace needs at least {}", SMALLEST_TRACE.display().si());
+    Some(size(text)?).filter(|&bytes| bytes >= SMALLEST_TRACE.0).ok_or_else(too_small)
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
-    let path = args.output.unwrap_or_else(|| default_name(&args.command[0]));
-    let (file, is_new) = create(&path, args.force).with_context(|| format!("cannot write {}", path.display()))?;
+    let Destination { path, file, is_new } = match &args.output {
+        Some(pattern) => Destination::named(pattern, args.force)?,
+        None => Destination::after(&args.command[0])?,
+    };
+    let limits = Limits { max_size: args.max_size, reserve: args.reserve };
     let options = Options { light: args.light, device_times: !args.no_device_time, stacks: args.stacks };
-    let recording = match hiptape_tracer::record(&args.command, file, options) {
+    let recording = match hiptape_tracer::record(&args.command, file, options, limits, say) {
         Ok(recording) => recording,
         Err(error) => {
             if is_new {
@@ -52,9 +76,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     recording.gaps.iter().for_each(|gap| say(gap));
     if recording.calls == 0 && recording.gaps.is_empty() {
-        say("no HIP call was seen: the command made none, or was linked statically, or cleared LD_PRELOAD");
+        say(
+            "no HIP call was seen: the command made none before it ended, or was linked statically, or cleared LD_PRELOAD",
+        );
     }
     say(&format!("wrote {} calls to {}", recording.calls, path.display()));
+    if recording.outcome != Outcome::Exited(0) {
+        hiptape_viewer::doctor::report::last_words(&path).iter().for_each(|line| say(line));
+    }
+    recording.interrupted.into_iter().for_each(Interrupted::die_likewise);
     Ok(match recording.outcome {
         Outcome::Exited(status) => status as u8,
         Outcome::Killed(signal) => 128 + signal as u8,
@@ -65,29 +95,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// The exit status is the command's even if nobody reads stderr any more.
 fn say(message: &str) {
     _ = writeln!(std::io::stderr(), "hiptape: {}", printable(message));
-}
-
-fn default_name(program: &OsString) -> PathBuf {
-    let stem = format!("{}-{}", Path::new(program).file_stem().unwrap_or_default().display(), std::process::id());
-    let numbered = (2..).map(|number| format!("{stem}-{number}"));
-    let mut names = [stem.clone()].into_iter().chain(numbered).map(|stem| PathBuf::from(stem + ".hiptape"));
-    names.find(|name| !name.exists()).expect("the names never run out")
-}
-
-/// Returns the file, and whether it is new. An empty one, as from mktemp, has nothing to lose.
-fn create(path: &Path, force: bool) -> Result<(File, bool)> {
-    let mut options = File::options();
-    match options.write(true).mode(0o600).create_new(true).open(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        created => return Ok((created?, true)),
-    }
-    let file = options.create_new(false).open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_file() {
-        if metadata.len() > 0 && !force {
-            bail!("it exists; pass --force to replace it");
-        }
-        file.set_permissions(Permissions::from_mode(0o600))?;
-    }
-    Ok((file, false))
 }

@@ -1,0 +1,158 @@
+//! The trace that all rings are drained into, the ids that it has given out, and the room that it has left.
+
+use crate::spans::Spans;
+use crate::stacks::Stacks;
+use crate::trace_file::{Room, TraceFile};
+use hiptape_channel::Calibration;
+use hiptape_formats::api::{Library, Model};
+use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
+use hiptape_formats::trace::{Fact, Thread, Writer};
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::io::Result;
+
+/// The disk is asked again after this many bytes of messages.
+const MAX_ALLOWANCE: u64 = 16 << 20;
+/// With this much room, all that the writer can be holding fits as well.
+const AMPLE_ROOM: u64 = 256 << 20;
+/// No message adds more to the file than its own size and this, and no flush adds more than that for its frames.
+const MESSAGE_OVERHEAD: u64 = 32;
+const FLUSH_OVERHEAD: u64 = 2048;
+
+pub struct Sink {
+    pub writer: Writer<TraceFile>,
+    /// What the user is to be told.
+    pub warnings: Vec<String>,
+    pub spans: Spans,
+    pub stacks: Stacks,
+    pub calibration: Calibration,
+    /// The PCI address of each device of each process.
+    pub devices: HashMap<ProcessId, Vec<String>>,
+    /// How many more bytes of messages are known to fit, uncompressed.
+    allowance: u64,
+    origin: u64,
+    last_time: u64,
+    processes: HashMap<u32, u32>,
+    threads: HashMap<(ProcessId, u32), u32>,
+    callers: HashMap<String, u32>,
+    undeclared: HashMap<(String, Library), u32>,
+}
+
+impl Sink {
+    pub fn new(writer: Writer<TraceFile>, calibration: Calibration, origin: u64) -> Self {
+        let (warnings, stacks, devices, processes, threads, callers, undeclared) = Default::default();
+        Self {
+            writer,
+            warnings,
+            spans: Spans::new(origin),
+            stacks,
+            calibration,
+            devices,
+            allowance: 0,
+            origin,
+            last_time: 0,
+            processes,
+            threads,
+            callers,
+            undeclared,
+        }
+    }
+
+    /// Fails if a message of this size might not fit. All that came before it has been written then.
+    #[inline]
+    pub fn admit(&mut self, size: usize) -> Result<()> {
+        let cost = size as u64 + MESSAGE_OVERHEAD;
+        if cost > self.allowance {
+            self.renew_allowance(cost)?;
+        }
+        self.allowance -= cost;
+        Ok(())
+    }
+
+    #[cold]
+    fn renew_allowance(&mut self, cost: u64) -> Result<()> {
+        let mut room = self.writer.output().room();
+        if room.0 < AMPLE_ROOM + cost {
+            self.writer.flush()?;
+            room = self.writer.output().room();
+        }
+        let Room(bytes, too_much) = room;
+        self.allowance = bytes.saturating_sub(FLUSH_OVERHEAD).min(MAX_ALLOWANCE.max(cost));
+        if cost <= self.allowance { Ok(()) } else { Err(too_much) }
+    }
+
+    /// Writes all that is waiting. Time has passed, in which others may have filled the disk.
+    pub fn flush(&mut self) -> Result<()> {
+        self.settle_spans(false)?;
+        self.allowance = 0;
+        self.writer.flush()
+    }
+
+    /// The trace's time for a message: later than every one before it, so that times alone give the order.
+    #[inline]
+    pub fn stamp(&mut self, ticks: u64) -> u64 {
+        self.last_time = self.time_ns(ticks).max(self.last_time + 1);
+        self.last_time
+    }
+
+    #[inline]
+    pub fn time_ns(&self, ticks: u64) -> u64 {
+        self.calibration.ns(ticks).saturating_sub(self.origin)
+    }
+
+    pub fn gap(&mut self, reason: String) {
+        if self.warn(&reason) {
+            self.writer.fact(Fact::Gap { reason });
+        }
+    }
+
+    /// Returns whether it is news.
+    pub fn warn(&mut self, warning: &String) -> bool {
+        let is_news = !self.warnings.contains(warning);
+        self.warnings.extend(is_news.then(|| warning.clone()));
+        is_news
+    }
+
+    /// `None` for the partitions of one GPU, which share an address.
+    pub fn device_at(&self, process: ProcessId, pci: &str) -> Option<u32> {
+        let mut found = (0..).zip(self.devices.get(&process)?).filter(|(_, known)| *known == pci);
+        found.next().filter(|_| found.next().is_none()).map(|(device, _)| device)
+    }
+
+    pub fn settle_spans(&mut self, is_end: bool) -> Result<()> {
+        self.spans.settle(is_end);
+        self.write_spans()
+    }
+
+    #[inline]
+    pub fn write_spans(&mut self) -> Result<()> {
+        self.spans.ready.drain(..).try_for_each(|span| self.writer.span(span))
+    }
+
+    /// `key` is the same for all threads of one program image.
+    pub fn process(&mut self, key: u32, fact: Fact) -> ProcessId {
+        ProcessId(intern(&mut self.processes, key, &mut self.writer, fact))
+    }
+
+    pub fn thread(&mut self, thread: Thread) -> ThreadId {
+        ThreadId(intern(&mut self.threads, (thread.process, thread.tid), &mut self.writer, Fact::Thread(thread)))
+    }
+
+    pub fn caller(&mut self, path: String) -> CallerId {
+        CallerId(intern(&mut self.callers, path.clone(), &mut self.writer, Fact::Caller { path }))
+    }
+
+    pub fn undeclared(&mut self, name: String, library: Library) -> FunctionId {
+        let (key, fact) = ((name.clone(), library), Fact::Function { name, library });
+        FunctionId(Model::builtin().functions.len() as u32 + intern(&mut self.undeclared, key, &mut self.writer, fact))
+    }
+}
+
+/// The key's id. A new key gets the next one, and its fact is written.
+fn intern<K: Eq + Hash>(ids: &mut HashMap<K, u32>, key: K, writer: &mut Writer<TraceFile>, fact: Fact) -> u32 {
+    let next = ids.len() as u32;
+    *ids.entry(key).or_insert_with(|| {
+        writer.fact(fact);
+        next
+    })
+}
