@@ -54,6 +54,16 @@ fn perfettos_schema_reads_the_slices_tracks_and_flows() {
 }
 
 #[test]
+#[ignore = "needs Python's perfetto package"]
+fn perfettos_schema_reads_ranges_and_markers() {
+    let packets = consume(traces::labelled, "perfetto", &["python3", "-c", READ_PERFETTO], "packet");
+    let event = |name: &str| &packets.iter().find(|packet| packet["trackEvent"]["name"] == name).unwrap()["trackEvent"];
+    assert_eq!([&event("step 1")["type"], &event("loss fell")["type"]], ["TYPE_SLICE_BEGIN", "TYPE_INSTANT"]);
+    assert_eq!(event("step 1")["trackUuid"], event("epoch")["trackUuid"]);
+    assert_ne!(event("prefetch")["trackUuid"], event("save")["trackUuid"]);
+}
+
+#[test]
 #[ignore = "needs Graphviz"]
 fn graphviz_draws_the_nodes_and_edges() {
     let read = |write, key| consume(write, "dot", &["dot", "-Tjson"], key);
@@ -71,6 +81,11 @@ fn graphviz_draws_the_nodes_and_edges() {
         ["exec1, update 1", "gemm", "60.0 us", "changed"]
             .iter()
             .all(|text| texts(traces::training).contains(&(*text).into()))
+    );
+    assert_eq!(read(traces::operations, "edges").len(), 4);
+    let shown = texts(traces::operations);
+    assert!(
+        ["block, hipDNN graph 1", "relu_fwd", "f16[8,16,4,4]:NHWC"].iter().all(|text| shown.contains(&(*text).into()))
     );
     assert_eq!(texts(traces::hostile), ["graph1", "kernel", &printable(traces::HOSTILE_NAME)]);
 }

@@ -2,9 +2,9 @@
 
 use hiptape_formats::api::{Function, Library};
 use hiptape_formats::bytes::word;
-use hiptape_formats::ids::{Seq, ThreadId};
+use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
 use hiptape_formats::text::printable;
-use hiptape_formats::trace::Call;
+use hiptape_formats::trace::{Call, Entry};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -30,11 +30,16 @@ pub struct Range {
     pub thread: ThreadId,
     pub place: Place,
     pub began: Seq,
+    pub function: FunctionId,
     pub start_ns: u64,
     pub end_ns: Option<u64>,
 }
 
 impl Range {
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.end_ns.filter(|_| self.place != Place::Marker).map(|end_ns| end_ns - self.start_ns)
+    }
+
     pub fn kind(&self) -> &'static str {
         if self.place == Place::Marker { "marker" } else { "range" }
     }
@@ -84,7 +89,8 @@ impl Ranges {
             let text = function.word("message", call.args).and_then(|address| call.inputs.pointee(address));
             let text = String::from_utf8_lossy(text.unwrap_or_default());
             let name = printable(&text[..text.floor_char_boundary(MAX_NAME)]).into();
-            Range { name, thread: call.thread, place, began: call.seq, start_ns: call.start_ns, end_ns: None }
+            let Entry { thread, function, start_ns, .. } = call.entry;
+            Range { name, thread, place, began: call.seq, function, start_ns, end_ns: None }
         };
         let end_ns = call.exit.map_or(call.start_ns, |exit| exit.end_ns);
         let ended = |range: Range| Range { end_ns: Some(end_ns.max(range.start_ns)), ..range };

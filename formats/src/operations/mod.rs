@@ -5,6 +5,8 @@ mod flatbuffer;
 mod json;
 mod schema;
 mod serialized;
+#[cfg(test)]
+mod tests;
 
 pub use element::Element;
 

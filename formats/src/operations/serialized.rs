@@ -3,6 +3,7 @@
 use super::flatbuffer::{Buffer, Table, signed};
 use super::schema::{KINDS, value_names};
 use super::{Element, Graph, Node, Port, Tensor, list};
+use crate::bytes::float;
 use anyhow::{Result, ensure};
 
 const CONTAINER: &[u8] = b"HDGP";
@@ -25,7 +26,7 @@ impl Graph {
 fn tensor(table: Table, defaults: [Option<Element>; 2]) -> Result<Tensor> {
     let is_virtual = table.number(5, 1)? != 0;
     let value = match table.number(6, 1)? {
-        1..=3 => table.boxed(7, 4)?.map(|bits| shortest(f32::from_bits(bits as u32))),
+        1..=3 => table.boxed(7, 4)?.map(|bits| float(&bits.to_le_bytes()[..4])),
         5 => table.boxed(7, 4)?.map(|bits| signed(bits, 4) as f64),
         6 => table.boxed(7, 8)?.map(f64::from_bits),
         7 => table.boxed(7, 8)?.map(|bits| bits as i64 as f64),
@@ -45,11 +46,6 @@ fn tensor(table: Table, defaults: [Option<Element>; 2]) -> Result<Tensor> {
         by_value: table.number(8, 1)? != 0,
         value,
     })
-}
-
-/// So that 0.1f does not show as 0.10000000149.
-fn shortest(value: f32) -> f64 {
-    value.to_string().parse().unwrap_or(f64::NAN)
 }
 
 fn node(table: Table) -> Result<Node> {

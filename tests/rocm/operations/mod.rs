@@ -1,3 +1,6 @@
 //! Operation graphs, ranges and compilations.
 
+mod compilations;
+mod graphs;
+mod ranges;
 pub mod stand_in;

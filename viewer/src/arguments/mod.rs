@@ -38,7 +38,8 @@ impl Decoded {
                 false => decoder.value(model.result(function, result), true),
             }
         });
-        let args = args.map(|(param, value)| (param.name.clone(), decoder.value(value, false))).collect();
+        let args = args.map(|(param, value)| (param.name.clone(), decoder.value(value, false)));
+        let args = args.chain(seen.process.operations.beside_arguments(seen)).collect();
         Self { name: function.name.clone(), args, result, ending: seen.ending }
     }
 

@@ -3,7 +3,6 @@
 use super::{Diagram, Node};
 use crate::arguments::{Decoded, Shown, pointer};
 use crate::follow::{Seen, Subject, Work, is_chain, union};
-use crate::index::graphs::GraphAt;
 use crate::index::{Progress, Snapshot};
 use crate::phrase::{Phrase, Tone};
 use crate::units;
@@ -18,20 +17,17 @@ const MAX_CHILD_NODES: usize = 1 << 16;
 
 type Facts = Vec<(String, Phrase)>;
 
-/// With device times if `at` is a launch, and with what has changed since `previous`.
-pub fn read(snapshot: &Snapshot, at: GraphAt, previous: Option<GraphAt>, progress: &Progress) -> Diagram {
+/// As a call left it.
+pub fn read(snapshot: &Snapshot, handle: u64, seq: Seq, progress: &Progress) -> Diagram {
     let build = |seen: &Seen| {
         let mut builder = Builder { seen, work: [].iter(), budget: MAX_CHILD_NODES, calls: BTreeSet::new() };
-        let diagram = seen.process.state.graphs.get(at.handle).map(|graph| builder.diagram(graph, None));
+        let diagram = seen.process.state.graphs.get(handle).map(|graph| builder.diagram(graph, None));
         (diagram.unwrap_or_default(), builder.calls)
     };
-    let (mut diagram, calls) = snapshot.read_call(at.seq, progress, build).unwrap_or_default();
+    let (mut diagram, calls) = snapshot.read_call(seq, progress, build).unwrap_or_default();
     let mut parameters = BTreeMap::new();
     snapshot.read_calls(&calls, progress, |seen| _ = parameters.insert(seen.call.seq, parameters_of(seen)));
     add_parameters(&mut diagram, &parameters);
-    if let Some(previous) = previous {
-        diagram.compare_with(&read(snapshot, previous, None, progress));
-    }
     diagram
 }
 
@@ -68,7 +64,7 @@ impl Builder<'_> {
             let ran_ns = union(work.iter().filter_map(|work| work.ran_ns.clone()));
             Node { after, ran_ns, ..self.node(node, is_known && is_chain(node)) }
         });
-        Diagram { nodes: nodes.collect() }
+        Diagram { nodes: nodes.collect(), remark: None }
     }
 
     fn node(&mut self, node: &state::Node, is_timed: bool) -> Node {

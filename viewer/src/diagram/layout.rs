@@ -225,7 +225,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     fn diagram(after: impl Iterator<Item = Vec<usize>>) -> Diagram {
-        Diagram { nodes: after.map(|after| Node { after, ..Node::default() }).collect() }
+        Diagram { nodes: after.map(|after| Node { after, ..Node::default() }).collect(), remark: None }
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! A graph as something to draw. Layout, drawing and export know only this, and not where the nodes came from.
 
-pub mod hip;
+mod hip;
 pub mod layout;
+mod operations;
 
+use crate::index::graphs::{GraphAt, GraphId};
+use crate::index::{Progress, Snapshot};
 use crate::phrase::Phrase;
 use hiptape_formats::ids::Seq;
 use std::ops::Range;
@@ -14,6 +17,7 @@ pub struct Node {
     pub name: String,
     /// A tensor's shape, or the size of a copy.
     pub shape: Option<String>,
+    pub is_tensor: bool,
     pub runs_on_device: bool,
     /// When the device ran it.
     pub ran_ns: Option<Range<u64>>,
@@ -37,9 +41,23 @@ impl Node {
 #[derive(Clone, Debug, Default)]
 pub struct Diagram {
     pub nodes: Vec<Node>,
+    /// What is known of its execution, where no node has a time of its own.
+    pub remark: Option<Phrase>,
 }
 
 impl Diagram {
+    /// With device times if `at` is a launch, and with what has changed since `previous`.
+    pub fn read(snapshot: &Snapshot, at: GraphAt, previous: Option<GraphAt>, progress: &Progress) -> Self {
+        match at.graph {
+            GraphId::Hip(handle) => {
+                let mut diagram = hip::read(snapshot, handle, at.seq, progress);
+                previous.into_iter().for_each(|at| diagram.compare_with(&Self::read(snapshot, at, None, progress)));
+                diagram
+            }
+            GraphId::Operations(_) => operations::read(snapshot, at.seq, progress),
+        }
+    }
+
     /// For each node, those that wait for it.
     pub fn successors(&self) -> Vec<Vec<usize>> {
         let mut successors = vec![Vec::new(); self.nodes.len()];

@@ -1,10 +1,13 @@
-//! One row for each call, and one for each piece of work.
+//! One row for each call, and one for each piece of work, range and marker.
 
+use super::slices::Passing;
 use crate::arguments::Decoded;
 use crate::filter::Filter;
 use crate::follow::each_call;
+use crate::ranges::Range;
 use crate::source::Source;
 use anyhow::Result;
+use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::text::printable;
 use std::io::Write;
 
@@ -22,23 +25,24 @@ fn inert(text: &str) -> String {
 pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Option<String>> {
     writeln!(out, "{COLUMNS}")?;
     let number = |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
-    each_call(source, |seen| {
-        let (call, facts) = (&seen.call, &source.trace.facts);
-        let (pid, tid) = (facts.process_of(call.thread).pid, facts.threads[call.thread.index()].tid);
-        let mut row = |kind: &str, name: &str, rest: [String; 7]| {
-            let first = [
-                call.seq.to_string(),
-                kind.into(),
-                inert(name),
-                pid.to_string(),
-                tid.to_string(),
-                call.depth.to_string(),
-            ];
-            // Into memory, because the csv crate's errors would hide a closed pipe.
-            let mut record = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
-            record.write_record(first.iter().chain(&rest))?;
-            anyhow::Ok(out.write_all(&record.into_inner()?)?)
-        };
+    let facts = &source.trace.facts;
+    let mut row = |(seq, thread, depth): (Seq, ThreadId, Option<u16>), kind: &str, name: &str, rest: [String; 7]| {
+        let (pid, tid) = (facts.process_of(thread).pid.to_string(), facts.threads[thread.index()].tid.to_string());
+        let first = [seq.to_string(), kind.into(), inert(name), pid, tid, number(depth.map(u64::from))];
+        // Into memory, because the csv crate's errors would hide a closed pipe.
+        let mut record = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+        record.write_record(first.iter().chain(&rest))?;
+        anyhow::Ok(out.write_all(&record.into_inner()?)?)
+    };
+    let times = |range: &Range| {
+        let mut rest = <[String; 7]>::default();
+        (rest[0], rest[1]) = (range.start_ns.to_string(), number(range.duration_ns()));
+        rest
+    };
+    let mut ranges = Passing::default();
+    let shortfall = each_call(source, |seen| {
+        let call = &seen.call;
+        let place = (call.seq, call.thread, Some(call.depth));
         if filter.passes_call(seen) {
             let (decoded, stream) = (Decoded::of(seen), seen.streams().next());
             let args: Vec<_> = decoded.args.iter().map(|(name, value)| format!("{name}={}", value.phrase())).collect();
@@ -51,7 +55,7 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
                 inert(decoded.outcome().to_string().trim_start_matches([' ', '='])),
                 inert(&args.join(", ")),
             ];
-            row("call", &decoded.name, rest)?;
+            row(place, "call", &decoded.name, rest)?;
         }
         for work in seen.work.iter().filter(|work| filter.passes_work(seen, work)) {
             let rest = [
@@ -63,8 +67,14 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
                 String::new(),
                 String::new(),
             ];
-            row(work.subject.kind(), &work.subject.name(source), rest)?;
+            row(place, work.subject.kind(), &work.subject.name(source), rest)?;
         }
-        Ok(())
-    })
+        ranges
+            .ended(seen, filter)
+            .map_or(Ok(()), |range| row((range.began, range.thread, None), range.kind(), &range.name, times(range)))
+    })?;
+    ranges
+        .open()
+        .try_for_each(|range| row((range.began, range.thread, None), range.kind(), &range.name, times(range)))?;
+    Ok(shortfall)
 }

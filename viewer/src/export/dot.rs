@@ -1,6 +1,6 @@
 //! The trace's graphs for Graphviz, each as a cluster.
 
-use crate::diagram::{Diagram, hip};
+use crate::diagram::Diagram;
 use crate::filter::Filter;
 use crate::index::{Progress, Snapshot};
 use crate::source::Source;
@@ -26,7 +26,7 @@ pub fn write(out: &mut dyn Write, source: Source, filter: Filter) -> Result<Opti
     let graphs = &snapshot.index.graphs;
     writeln!(out, "digraph hiptape {{\nnode [shape=box, style=rounded]")?;
     for (index, entry) in graphs.iter().enumerate() {
-        let diagram = hip::read(&snapshot, entry.at, entry.previous, &Progress::default());
+        let diagram = Diagram::read(&snapshot, entry.at, entry.previous, &Progress::default());
         cluster(out, &format!("g{index}"), &entry.title(), &diagram)?;
     }
     writeln!(out, "}}")?;
@@ -46,7 +46,11 @@ fn cluster(out: &mut dyn Write, id: &str, title: &str, diagram: &Diagram) -> io:
         let changed = if node.was.is_empty() { "" } else { "changed" };
         let text = label(&[&node.kind, &node.name, node.shape.as_deref().unwrap_or_default(), &time, changed]);
         let width = if is_critical[index] { ", penwidth=3" } else { "" };
-        let style = if node.disabled { ", style=\"rounded,dashed\"" } else { "" };
+        let style = match node.disabled {
+            true => ", style=\"rounded,dashed\"",
+            false if node.is_tensor => ", style=solid",
+            false => "",
+        };
         writeln!(out, "{id}_{index} [{text}{width}{style}]")?;
         node.after.iter().try_for_each(|before| writeln!(out, "{id}_{before} -> {id}_{index}"))?;
         if let Some(child) = node.child.as_ref().filter(|child| !child.nodes.is_empty()) {

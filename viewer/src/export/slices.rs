@@ -3,13 +3,15 @@
 use crate::arguments::Decoded;
 use crate::filter::Filter;
 use crate::follow::{Seen, each_call};
-use crate::index::lanes::{LaneId, Level, OPEN, Owner, Span};
+use crate::index::lanes::{LaneId, Level, OPEN, Owner, Span, ended_range};
+use crate::ranges::{Place, Range};
 use crate::report::info::command_line;
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::ids::ProcessId;
+use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::text::printable;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::io;
 
 const MAX_LEVELS: usize = 64;
@@ -20,7 +22,7 @@ pub struct Slice {
     pub name: String,
     pub category: &'static str,
     pub start_ns: u64,
-    /// `None` for work with no device time, which is an instant.
+    /// `None` for an instant: a marker, or work with no device time.
     pub end_ns: Option<u64>,
     pub args: Vec<(String, String)>,
     /// The flows that lead from a call to each piece of its work.
@@ -42,7 +44,29 @@ pub enum Event {
     Slice(Slice),
 }
 
+/// The ranges that pass a filter. Each is known when it ends, or when the trace does.
+#[derive(Default)]
+pub struct Passing {
+    open: BTreeMap<Seq, Range>,
+}
+
+impl Passing {
+    pub fn ended<'a>(&mut self, seen: &Seen<'a>, filter: &Filter) -> Option<&'a Range> {
+        let range = seen.process.ranges.changed_by(seen.call.seq)?;
+        match range.end_ns {
+            None if filter.passes_range(seen, range) => self.open.insert(range.began, range.clone()),
+            _ => self.open.remove(&range.began),
+        };
+        ended_range(seen, filter)
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Range> {
+        self.open.values()
+    }
+}
+
 struct Slicer<'a> {
+    source: &'a Source,
     emit: &'a mut dyn FnMut(Event) -> io::Result<()>,
     lanes: FxHashMap<LaneId, u64>,
     /// When each level of each stream is free again. Slices of one lane may nest, but not overlap.
@@ -57,29 +81,54 @@ pub fn each_event(
     emit: &mut dyn FnMut(Event) -> io::Result<()>,
 ) -> Result<Option<String>> {
     // A process that execs keeps its pid, and is named after its last program.
-    let names: std::collections::BTreeMap<_, _> =
+    let names: BTreeMap<_, _> =
         source.trace.facts.processes.iter().map(|process| (process.pid, &process.command)).collect();
     for (pid, command) in names {
         emit(Event::Process { pid, name: printable(&command_line(command)).into() })?;
     }
     let (lanes, free_ns) = Default::default();
-    let mut slicer = Slicer { emit, lanes, free_ns, flows: 0, end_ns: source.trace.duration_ns() };
-    each_call(source, |seen| {
+    let mut slicer = Slicer { source, emit, lanes, free_ns, flows: 0, end_ns: source.trace.duration_ns() };
+    let mut ranges = Passing::default();
+    let shortfall = each_call(source, |seen| {
         let mut spans = Vec::new();
         Span::of_call(seen, filter, |id, span| spans.push((id, span)));
         spans.sort_by_key(|(_, span)| (span.work.is_some(), span.start_ns));
-        Ok(slicer.call(seen, &spans)?)
-    })
+        slicer.call(seen, &spans)?;
+        Ok(ranges.ended(seen, filter).map_or(Ok(()), |range| slicer.range(range))?)
+    })?;
+    ranges.open().try_for_each(|range| slicer.range(range))?;
+    Ok(shortfall)
 }
 
 impl Slicer<'_> {
+    fn range(&mut self, range: &Range) -> io::Result<()> {
+        let facts = &self.source.trace.facts;
+        let (id, span) = Span::of_range(facts.threads[range.thread.index()].process, range, range.began);
+        let (pid, end_ns) =
+            (facts.process_of(range.thread).pid, range.end_ns.unwrap_or(self.end_ns.max(range.start_ns)));
+        let mut args = vec![("seq".into(), range.began.to_string())];
+        args.extend(range.end_ns.is_none().then(|| ("result".into(), "<unfinished>".into())));
+        let slice = Slice {
+            pid,
+            lane: self.lane(pid, id, &span)?,
+            name: range.name.to_string(),
+            category: range.kind(),
+            start_ns: range.start_ns,
+            end_ns: Some(end_ns).filter(|_| range.place != Place::Marker),
+            args,
+            flows_out: Vec::new(),
+            flow_in: None,
+        };
+        (self.emit)(Event::Slice(slice))
+    }
+
     fn call(&mut self, seen: &Seen, spans: &[(LaneId, Span)]) -> io::Result<()> {
         let pid = seen.source.trace.facts.process_of(seen.call.thread).pid;
         let has_call = spans.first().is_some_and(|(_, span)| span.work.is_none());
         for ((id, span), place) in spans.iter().zip(0..) {
             let mut slice = Slice {
                 pid,
-                lane: self.lane(seen, pid, *id, span)?,
+                lane: self.lane(pid, *id, span)?,
                 name: printable(&span.subject.name(seen.source)).into(),
                 category: span.subject.kind(),
                 start_ns: span.start_ns,
@@ -106,8 +155,10 @@ impl Slicer<'_> {
         Ok(())
     }
 
-    fn lane(&mut self, seen: &Seen, pid: u32, mut id: LaneId, span: &Span) -> io::Result<u64> {
+    fn lane(&mut self, pid: u32, mut id: LaneId, span: &Span) -> io::Result<u64> {
         id.level = match (id.owner, id.level) {
+            (_, Level::Range(Place::Started(_))) => id.level,
+            (_, Level::Range(_)) => Level::Range(Place::Nested(0)),
             (Owner::Thread(_), _) => Level::Stacked(0),
             (_, Level::Queued) => Level::Queued,
             (owner, _) => {
@@ -122,18 +173,19 @@ impl Slicer<'_> {
         if let Some(known) = self.lanes.get(&id) {
             return Ok(*known);
         }
-        let name = match (id.owner, id.level) {
-            (Owner::Thread(thread), _) => {
-                let known = &seen.source.trace.facts.threads[thread.index()];
-                format!("{} {} ({})", seen.source.thread_label(thread), printable(&known.name), known.tid)
+        let owner = match id.owner {
+            Owner::Thread(thread) => {
+                let known = &self.source.trace.facts.threads[thread.index()];
+                format!("{} {} ({})", self.source.thread_label(thread), printable(&known.name), known.tid)
             }
-            (Owner::Stream(stream), Level::Queued) => {
-                format!("GPU {} {stream}, queued (no device time)", stream.device())
-            }
-            (Owner::Stream(stream), Level::Stacked(0)) => format!("GPU {} {stream}", stream.device()),
-            (Owner::Stream(stream), Level::Stacked(level)) => {
-                format!("GPU {} {stream}, branch {}", stream.device(), level + 1)
-            }
+            Owner::Stream(stream) => format!("GPU {} {stream}", stream.device()),
+        };
+        let name = match id.level {
+            Level::Range(Place::Started(level)) => format!("{owner}, started ranges {}", level + 1),
+            Level::Range(_) => format!("{owner}, ranges"),
+            Level::Queued => format!("{owner}, queued (no device time)"),
+            Level::Stacked(0) => owner,
+            Level::Stacked(level) => format!("{owner}, branch {}", level + 1),
         };
         let number = (1 << 30) + self.lanes.len() as u64;
         self.lanes.insert(id, number);

@@ -6,6 +6,7 @@ pub use parse::FilterError;
 
 use crate::arguments::Decoded;
 use crate::follow::{Ending, Seen, StreamId, Subject, Work};
+use crate::ranges::Range;
 use hiptape_formats::ids::SymbolId;
 use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
@@ -48,6 +49,8 @@ enum Test {
     Library(hiptape_formats::api::Library),
     Caller(Pattern),
     Uses(String),
+    /// The name of a roctx range around the call.
+    Range(Pattern),
     Errors,
     Unfinished,
     Duration(RangeInclusive<u64>),
@@ -87,23 +90,50 @@ impl Filter {
         self.passes(seen, Some(work))
     }
 
+    /// A range has its own name, thread and times, and is like the call that ended it in all else.
+    pub fn passes_range(&self, seen: &Seen, range: &Range) -> bool {
+        self.satisfies(|test| test.holds_for_range(seen, range))
+    }
+
     /// Whether the call passes, or any work that it queued.
     pub fn passes_either(&self, seen: &Seen) -> bool {
         self.passes_call(seen) || seen.work.iter().any(|work| self.passes_work(seen, work))
     }
 
     fn passes(&self, seen: &Seen, work: Option<&Work>) -> bool {
-        self.terms.iter().all(|term| term.alternatives.iter().any(|test| test.holds(seen, work)) != term.negated)
+        self.satisfies(|test| test.holds(seen, work))
+    }
+
+    fn satisfies(&self, holds: impl Fn(&Test) -> bool) -> bool {
+        self.terms.iter().all(|term| term.alternatives.iter().any(&holds) != term.negated)
     }
 }
 
 impl Test {
+    fn holds_for_range(&self, seen: &Seen, range: &Range) -> bool {
+        let thread = &seen.source.trace.facts.threads[range.thread.index()];
+        match self {
+            Self::AnyName(pattern) => pattern.matches(&range.name),
+            Self::Thread(number) => [u64::from(range.thread.0) + 1, thread.tid.into()].contains(number),
+            Self::ThreadName(pattern) => pattern.matches(&thread.name),
+            Self::Duration(sought) => range.duration_ns().is_some_and(|duration| sought.contains(&duration)),
+            Self::Time(sought) => {
+                range.start_ns <= *sought.end() && range.end_ns.unwrap_or(u64::MAX) >= *sought.start()
+            }
+            _ => self.holds(seen, None),
+        }
+    }
+
     fn holds(&self, seen: &Seen, work: Option<&Work>) -> bool {
         let (call, facts) = (&seen.call, &seen.source.trace.facts);
         let thread = &facts.threads[call.thread.index()];
         let ran = work.and_then(|work| work.ran_ns.as_ref());
         match self {
-            Self::AnyName(pattern) => pattern.matches(&seen.function.name) || has_kernel(pattern, seen, work),
+            Self::AnyName(pattern) => {
+                let names_range =
+                    || seen.process.ranges.changed_by(call.seq).is_some_and(|range| pattern.matches(&range.name));
+                pattern.matches(&seen.function.name) || has_kernel(pattern, seen, work) || names_range()
+            }
             Self::Name(pattern) => pattern.matches(&seen.function.name),
             Self::Kernel(pattern) => has_kernel(pattern, seen, work),
             Self::Thread(number) => [u64::from(call.thread.0) + 1, thread.tid.into()].contains(number),
@@ -120,6 +150,10 @@ impl Test {
             Self::Library(library) => seen.function.library == *library,
             Self::Caller(pattern) => pattern.matches(seen.source.caller(call.caller)),
             Self::Uses(sought) => Decoded::of(seen).mentions(|name, _| name.eq_ignore_ascii_case(sought)),
+            Self::Range(pattern) => {
+                let ranges = &seen.process.ranges;
+                ranges.around(call.thread).chain(ranges.changed_by(call.seq)).any(|range| pattern.matches(&range.name))
+            }
             Self::Errors => seen.is_error(),
             Self::Unfinished => seen.ending == Ending::Unfinished,
             Self::Duration(range) => {

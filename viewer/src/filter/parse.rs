@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use unicode_width::UnicodeWidthStr;
 
-const KEYS: &str = "name, kernel, thread, pid, stream, library, caller, uses, duration, time, seq and depth";
+const KEYS: &str = "name, kernel, thread, pid, stream, library, caller, uses, range, duration, time, seq and depth";
 const COMPARISONS: [char; 4] = [':', '=', '<', '>'];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -131,6 +131,7 @@ fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test>
             }
         },
         "caller" => Test::Caller(pattern),
+        "range" => Test::Range(pattern),
         "uses" => Test::Uses(value.into()),
         _ => return Err((key, format!("`{key}` is no key; the keys are {KEYS}"))),
     };

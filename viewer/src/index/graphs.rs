@@ -2,18 +2,43 @@
 
 use crate::filter::Filter;
 use crate::follow::{Ending, Seen};
+use crate::operations::{Defined, Use};
 use hiptape_formats::api::{Action, NodeTarget};
 use hiptape_formats::ids::{ProcessId, Seq};
 use rustc_hash::FxHashMap;
 
 /// A program that updates a graph before each launch has no end of versions.
 const MAX_ENTRIES: usize = 10_000;
+const MAX_NAME: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GraphId {
+    /// The handle of a graph or an executable.
+    Hip(u64),
+    /// The call that defined an operation graph.
+    Operations(Seq),
+}
 
 /// A graph as one call left it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GraphAt {
-    pub handle: u64,
+    pub graph: GraphId,
     pub seq: Seq,
+}
+
+impl GraphAt {
+    /// The graph that a call launches, executes or completes.
+    pub fn of(seen: &Seen) -> Option<Self> {
+        let hip = seen.steps.iter().find_map(|step| match step.action {
+            Action::LaunchesGraph { exec: handle }
+            | Action::Instantiates { exec: handle, .. }
+            | Action::Updates { exec: handle, .. }
+            | Action::EndsCapture { graph: handle } => Some(GraphId::Hip(handle)),
+            _ => None,
+        });
+        let operations = || Some(GraphId::Operations(seen.process.operations.used_by(seen.call.seq)?.defined().by));
+        Some(Self { graph: hip.or_else(operations)?, seq: seen.call.seq })
+    }
 }
 
 /// A graph, or one version of an executable graph.
@@ -37,6 +62,27 @@ pub struct GraphEntry {
 }
 
 impl GraphEntry {
+    fn new(process: ProcessId, name: String, at: GraphAt) -> Self {
+        Self {
+            process,
+            name,
+            origin: None,
+            version: 0,
+            nodes: 0,
+            launches: 0,
+            since: at.seq,
+            at,
+            previous: None,
+            copied: false,
+            passes_filter: false,
+        }
+    }
+
+    /// What a run of it is called.
+    pub fn launched(&self) -> &'static str {
+        if matches!(self.at.graph, GraphId::Hip(_)) { "launched" } else { "executed" }
+    }
+
     pub fn title(&self) -> String {
         match (&self.origin, self.version) {
             (Some(origin), 0) => format!("{} of {origin}", self.name),
@@ -49,7 +95,8 @@ impl GraphEntry {
 #[derive(Clone, Debug, Default)]
 pub struct Graphs {
     entries: Vec<GraphEntry>,
-    alive: FxHashMap<(ProcessId, u64), usize>,
+    alive: FxHashMap<(ProcessId, GraphId), usize>,
+    operation_graphs: u32,
     pub is_cut: bool,
 }
 
@@ -59,6 +106,9 @@ impl Graphs {
     }
 
     pub(super) fn add(&mut self, seen: &Seen, filter: &Filter) {
+        if let Some(used) = seen.process.operations.used_by(seen.call.seq) {
+            self.add_operations(seen, used, filter);
+        }
         for step in seen.steps.iter().filter(|_| seen.ending == Ending::Succeeded) {
             let owner = |node| seen.process.state.graphs.locate(node).map_or(0, |(graph, _)| graph);
             let touched = match step.action {
@@ -78,7 +128,7 @@ impl Graphs {
                     None
                 }
                 Action::DestroysGraph { graph } => {
-                    self.alive.remove(&(seen.process_id, graph));
+                    self.alive.remove(&(seen.process_id, GraphId::Hip(graph)));
                     None
                 }
                 Action::Node(NodeTarget::Changed { node, exec: 0 }) => self.changed(seen, owner(node)),
@@ -90,16 +140,38 @@ impl Graphs {
                 | Action::RemovesEdges { graph, .. } => self.changed(seen, graph),
                 _ => None,
             };
-            if let Some(entry) = touched {
+            if let Some(entry) = touched
+                && let GraphId::Hip(handle) = entry.at.graph
+            {
                 entry.at.seq = seen.call.seq;
-                entry.nodes = seen.process.state.graphs.get(entry.at.handle).map_or(0, |graph| graph.nodes.len());
+                entry.nodes = seen.process.state.graphs.get(handle).map_or(0, |graph| graph.nodes.len());
                 entry.passes_filter |= filter.passes_either(seen);
             }
         }
     }
 
+    fn add_operations(&mut self, seen: &Seen, used: &Use, filter: &Filter) {
+        let (Defined { graph, kind, by }, seq) = (used.defined().as_ref(), seen.call.seq);
+        let at = GraphAt { graph: GraphId::Operations(*by), seq };
+        if let Use::Defines(_) = used {
+            self.operation_graphs += 1;
+            let (number, graph) = (self.operation_graphs, graph.as_ref().ok());
+            let name = match graph.map_or("", |graph| &graph.name[..graph.name.floor_char_boundary(MAX_NAME)]) {
+                "" => format!("{kind} {number}"),
+                name => format!("{name}, {kind} {number}"),
+            };
+            let nodes = graph.map_or(0, |graph| graph.nodes.len());
+            self.push(GraphEntry { nodes, ..GraphEntry::new(seen.process_id, name, at) });
+        }
+        if let Some(entry) = self.alive.get(&(seen.process_id, at.graph)).map(|&index| &mut self.entries[index]) {
+            entry.at = at;
+            entry.launches += u64::from(matches!(used, Use::Executes(_)));
+            entry.passes_filter |= filter.passes_either(seen);
+        }
+    }
+
     fn entry(&mut self, seen: &Seen, handle: u64) -> Option<&mut GraphEntry> {
-        self.alive.get(&(seen.process_id, handle)).map(|&index| &mut self.entries[index])
+        self.alive.get(&(seen.process_id, GraphId::Hip(handle))).map(|&index| &mut self.entries[index])
     }
 
     fn mark_copied(&mut self, seen: &Seen, graph: u64) -> Option<String> {
@@ -123,28 +195,22 @@ impl Graphs {
             None => {
                 let named = |(ty, prefix)| Some(format!("{prefix}{}", seen.process.number(seen.model(), ty, handle)?));
                 let is_exec = seen.steps.iter().any(|step| matches!(step.action, Action::Instantiates { .. }));
-                GraphEntry {
-                    process,
-                    name: named(if is_exec { ("hipGraphExec_t", "exec") } else { ("hipGraph_t", "graph") })?,
-                    origin: None,
-                    version: 0,
-                    nodes: 0,
-                    launches: 0,
-                    since: seq,
-                    at: GraphAt { handle, seq },
-                    previous: None,
-                    copied: false,
-                    passes_filter: false,
-                }
+                let name = named(if is_exec { ("hipGraphExec_t", "exec") } else { ("hipGraph_t", "graph") })?;
+                GraphEntry::new(process, name, GraphAt { graph: GraphId::Hip(handle), seq })
             }
         };
+        self.push(new)
+    }
+
+    fn push(&mut self, entry: GraphEntry) -> Option<&mut GraphEntry> {
+        let key = (entry.process, entry.at.graph);
         if self.entries.len() == MAX_ENTRIES {
             self.is_cut = true;
-            self.alive.remove(&(process, handle));
+            self.alive.remove(&key);
             return None;
         }
-        self.alive.insert((process, handle), self.entries.len());
-        self.entries.push(new);
+        self.alive.insert(key, self.entries.len());
+        self.entries.push(entry);
         self.entries.last_mut()
     }
 }

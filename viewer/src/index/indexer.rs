@@ -1,6 +1,7 @@
 //! Builds the index on a thread of its own, and follows a trace that is still being recorded.
 
 use super::{Index, Snapshot};
+use crate::doctor::HANG_AFTER_NS;
 use crate::filter::Filter;
 use crate::source::Source;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -80,6 +81,8 @@ impl Worker {
 
     fn wait_for_more(&mut self) -> Option<()> {
         let was_live = self.slot.upgrade()?.lock().ok()?.is_live;
+        // Silence alone turns an unfinished call into a finding.
+        let hang_is_due = Instant::now() + Duration::from_nanos(HANG_AFTER_NS);
         loop {
             std::thread::sleep(PUBLISH_EVERY);
             self.slot.upgrade()?;
@@ -87,7 +90,7 @@ impl Worker {
                 self.source = Arc::new(source);
                 return Some(());
             }
-            if self.source.is_live() != was_live {
+            if self.source.is_live() != was_live || was_live && Instant::now() > hang_is_due {
                 return Some(());
             }
         }

@@ -2,9 +2,12 @@
 
 use crate::filter::Filter;
 use crate::follow::{Seen, StreamId, Subject};
+use crate::ranges::{self, Place};
 use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 const MAX_SPANS: usize = 200_000;
 const MAX_LEVELS: u8 = 16;
@@ -21,6 +24,8 @@ pub enum Owner {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
+    /// A thread's roctx ranges, which lie above its calls.
+    Range(Place),
     /// A call's depth, or how many other spans of the stream overlap it.
     Stacked(u8),
     /// Work with no device time, as an instant at the call that queued it.
@@ -60,7 +65,7 @@ pub struct Span {
     pub end_ns: u64,
     /// The first and the last call behind it.
     pub seqs: [Seq; 2],
-    /// Its place in its call's work.
+    /// Its place in its call's work. A range counts as the work of the call that ended it, or else began it.
     pub work: Option<u32>,
     /// That of a fold's longer members.
     pub subject: Subject,
@@ -79,6 +84,15 @@ impl Span {
         self.end_ns = self.end_ns.max(next.end_ns);
         self.seqs = [self.seqs[0].min(next.seqs[0]), self.seqs[1].max(next.seqs[1])];
         self.sums = self.sums.plus(next.sums);
+    }
+
+    /// `seq` is the last call that changed the range.
+    pub fn of_range(process: ProcessId, range: &ranges::Range, seq: Seq) -> (LaneId, Self) {
+        let sums = Sums { busy_ns: range.duration_ns().unwrap_or(0), count: 1, errors: 0 };
+        let (start_ns, subject) = (range.start_ns, Subject::Function(range.function));
+        let end_ns = range.end_ns.map_or(OPEN, |end_ns| end_ns.max(start_ns.saturating_add(1)));
+        let id = LaneId { process, owner: Owner::Thread(range.thread), level: Level::Range(range.place) };
+        (id, Self { start_ns, end_ns, seqs: [seq; 2], work: Some(0), subject, sums })
     }
 
     /// Gives the spans of a call and its work that pass the filter. All timed work is on level 0 still.
@@ -117,11 +131,22 @@ pub struct Lane {
     spans: Vec<Span>,
     /// The sums of all spans before each.
     before: Vec<Sums>,
+    /// In a lane of ranges, the name of each that is not folded, by its call.
+    names: FxHashMap<Seq, Arc<str>>,
 }
 
 impl Lane {
     pub fn spans(&self) -> &[Span] {
         &self.spans
+    }
+
+    pub fn name(&self, span: &Span) -> Option<&Arc<str>> {
+        self.names.get(&span.seqs[0]).filter(|_| !span.is_fold())
+    }
+
+    /// The span of a call, or the fold that holds it. Only a thread's spans are in the order of their calls.
+    pub fn of_call(&self, seq: Seq) -> Option<&Span> {
+        self.spans.get(self.spans.partition_point(|span| span.seqs[1] < seq)).filter(|span| span.seqs[0] <= seq)
     }
 
     /// The indices of the spans that overlap a time.
@@ -212,6 +237,20 @@ impl Lanes {
         self.lanes.iter().map(|(id, lane)| (*id, lane))
     }
 
+    pub fn add_named(&mut self, (id, span): (LaneId, Span), name: Option<&Arc<str>>) {
+        self.add(id, span);
+        let lane = self.lanes.get_mut(&id).filter(|lane| lane.spans.last() == Some(&span));
+        lane.zip(name).into_iter().for_each(|(lane, name)| _ = lane.names.insert(span.seqs[0], name.clone()));
+    }
+
+    /// Adds the range that a call ended, if it passes the filter and the test.
+    pub fn add_ended_range(&mut self, seen: &Seen, filter: &Filter, test: impl Fn(&Span) -> bool) {
+        if let Some(range) = ended_range(seen, filter) {
+            let (id, span) = Span::of_range(seen.process_id, range, seen.call.seq);
+            test(&span).then(|| self.add_named((id, span), Some(&range.name)));
+        }
+    }
+
     /// Timed work goes to the first level of its stream that has room.
     pub fn add(&mut self, mut id: LaneId, span: Span) {
         if let (Owner::Stream(_), Level::Stacked(_)) = (id.owner, id.level) {
@@ -232,8 +271,10 @@ impl Lanes {
             self.grain_ns = self.grain_ns.saturating_mul(2).max(1000);
             self.len = 0;
             for lane in self.lanes.values_mut() {
-                self.len +=
-                    std::mem::take(lane).spans.into_iter().map(|span| lane.insert(span, self.grain_ns)).sum::<usize>();
+                let Lane { spans, mut names, .. } = std::mem::take(lane);
+                self.len += spans.into_iter().map(|span| lane.insert(span, self.grain_ns)).sum::<usize>();
+                let single = lane.spans.iter().filter(|span| !span.is_fold());
+                lane.names = single.filter_map(|span| names.remove_entry(&span.seqs[0])).collect();
             }
         }
     }
@@ -243,6 +284,11 @@ impl Lanes {
         let end = |span: &Span| if span.end_ns == OPEN { span.start_ns } else { span.end_ns };
         self.lanes.values().filter_map(|lane| lane.spans.last()).map(end).max().unwrap_or(0)
     }
+}
+
+pub fn ended_range<'a>(seen: &Seen<'a>, filter: &Filter) -> Option<&'a ranges::Range> {
+    let range = seen.process.ranges.changed_by(seen.call.seq)?;
+    (range.end_ns.is_some() && filter.passes_range(seen, range)).then_some(range)
 }
 
 /// The first time from `from_ns` on, between two spans, in which all of these lanes are idle for at least `least_ns`.

@@ -1,5 +1,6 @@
 //! What one pass over a trace learns, in memory that does not grow with it. Exact calls are read again on demand.
 
+pub mod findings;
 pub mod graphs;
 mod indexer;
 pub mod lanes;
@@ -10,10 +11,12 @@ mod snapshot;
 pub use indexer::Indexer;
 pub use snapshot::{Direction, Progress, Snapshot};
 
+use crate::doctor::Doctor;
 use crate::filter::Filter;
 use crate::follow::{Ending, Follower};
 use crate::source::Source;
 use crate::totals::Totals;
+use hiptape_formats::ids::ProcessId;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -34,6 +37,7 @@ pub struct Index {
     /// Why it could go no further.
     pub damage: Option<String>,
     follower: Follower,
+    doctor: Doctor,
     checkpoints: Vec<Arc<Follower>>,
     checkpoint_calls: u64,
     thinnings: u32,
@@ -56,6 +60,8 @@ impl Index {
         let (mut passes, mut has_trouble) = (false, false);
         let read = self.follower.chunk(source, |seen| {
             lanes::Span::of_call(seen, filter, |id, span| self.lanes.add(id, span));
+            self.lanes.add_ended_range(seen, filter, |_| true);
+            self.doctor.add(seen);
             self.totals.add(seen, filter);
             self.memory.add(seen);
             self.graphs.add(seen, filter);
@@ -75,6 +81,15 @@ impl Index {
         self.chunk_has_trouble.push(has_trouble);
         self.keep_checkpoint();
         true
+    }
+
+    /// Gives spans to the ranges that have not ended. It can then take in no more calls.
+    fn add_open_ranges(&mut self) {
+        for (process, id) in self.follower.processes().iter().zip((0..).map(ProcessId)) {
+            for range in process.ranges.open() {
+                self.lanes.add_named(lanes::Span::of_range(id, range, range.began), Some(&range.name));
+            }
+        }
     }
 
     fn keep_checkpoint(&mut self) {

@@ -1,7 +1,8 @@
 //! A trace with its index at one moment, and the ways to read exact calls through it.
 
 use super::Index;
-use super::lanes::{Lanes, Span};
+use super::findings::Findings;
+use super::lanes::{Lanes, Level, OPEN, Span};
 use crate::filter::Filter;
 use crate::follow::{Ending, Follower, Seen};
 use crate::source::Source;
@@ -39,6 +40,8 @@ pub struct Snapshot {
     pub filter: Arc<Filter>,
     pub index: Index,
     pub totals: Vec<Row>,
+    /// None until every call is in, since some depend on how the trace ends. No filter applies to them.
+    pub findings: Findings,
     pub is_live: bool,
     /// Differs between any two snapshots.
     pub generation: u64,
@@ -48,9 +51,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(source: Arc<Source>, filter: Arc<Filter>, index: Index) -> Self {
+    pub fn new(source: Arc<Source>, filter: Arc<Filter>, mut index: Index) -> Self {
         static GENERATION: AtomicU64 = AtomicU64::new(0);
+        let (doctor, is_whole) = (std::mem::take(&mut index.doctor), index.calls == source.trace.call_count());
+        if is_whole {
+            index.add_open_ranges();
+        }
         Self {
+            findings: Findings::new(if is_whole { doctor.findings(&source) } else { Vec::new() }),
             totals: index.totals.rows(&source),
             is_live: source.is_live(),
             generation: GENERATION.fetch_add(1, Relaxed),
@@ -144,6 +152,22 @@ impl Snapshot {
         result
     }
 
+    /// Visits the calls that one call encloses.
+    pub fn read_nested(&self, seq: Seq, progress: &Progress, mut visit: impl FnMut(&Seen)) {
+        let trace = &self.source.trace;
+        let mut outer = None;
+        self.read(trace.chunk_of(seq).unwrap_or(trace.chunks.len())..trace.chunks.len(), progress, |seen| {
+            let call = &seen.call;
+            match outer {
+                _ if call.seq == seq => outer = Some((call.thread, call.exit.map_or(OPEN, |exit| exit.end_ns))),
+                Some((_, end_ns)) if call.start_ns > end_ns => return ControlFlow::Break(()),
+                Some((thread, _)) if call.thread == thread => visit(seen),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        });
+    }
+
     /// The state after the last call that had begun by then.
     pub fn follower_at(&self, time_ns: u64, progress: &Progress) -> Follower {
         let trace = &self.source.trace;
@@ -160,10 +184,12 @@ impl Snapshot {
         self.find_among(&self.index.chunk_passes, from, direction, limit, progress, test)
     }
 
-    /// The nearest call that failed or never returned.
+    /// The nearest call that failed, never returned, or has a finding.
     pub fn find_trouble(&self, from: Seq, direction: Direction, progress: &Progress) -> Option<Seq> {
         let test = |seen: &Seen| seen.ending != Ending::Succeeded;
-        self.find_among(&self.index.chunk_has_trouble, from, direction, 1, progress, &test).pop()
+        let failed = self.find_among(&self.index.chunk_has_trouble, from, direction, 1, progress, &test);
+        let found = self.findings.nearest(from, direction).filter(|_| self.filter.is_empty());
+        failed.into_iter().chain(found).min_by_key(|seq| seq.0.abs_diff(from.0))
     }
 
     fn find_among(
@@ -212,11 +238,12 @@ impl Snapshot {
     pub fn unfold(&self, time: &Range<u64>, progress: &Progress) -> Option<Lanes> {
         let trace = &self.source.trace;
         let visible = || {
-            let lanes = self.index.lanes.iter();
-            lanes.flat_map(|(id, lane)| lane.spans()[lane.overlapping(time)].iter().map(move |span| (id, *span)))
+            self.index.lanes.iter().flat_map(|(id, lane)| {
+                lane.spans()[lane.overlapping(time)].iter().map(move |span| ((id, *span), lane.name(span)))
+            })
         };
         let chunk_of = |seq| trace.chunk_of(seq).unwrap_or(0);
-        let folds = visible().filter(|(_, span)| span.is_fold());
+        let folds = visible().map(|(placed, _)| placed).filter(|(_, span)| span.is_fold());
         let chunks: BTreeSet<usize> =
             folds.flat_map(|(_, span)| chunk_of(span.seqs[0])..=chunk_of(span.seqs[1])).collect();
         let calls = chunks.iter().map(|chunk| &trace.chunks[*chunk].seqs).map(|seqs| seqs.end.0 - seqs.start.0);
@@ -224,21 +251,22 @@ impl Snapshot {
             return None;
         }
         // Long spans from other chunks join in the order of their calls.
-        let mut others: Vec<_> = visible().filter(|(_, span)| !chunks.contains(&chunk_of(span.seqs[0]))).collect();
-        others.sort_by_key(|(_, span)| span.seqs[0]);
+        let is_open_range = |level, span: &Span| matches!(level, Level::Range(_)) && span.end_ns == OPEN;
+        let mut others: Vec<_> = visible()
+            .filter(|((id, span), _)| !chunks.contains(&chunk_of(span.seqs[0])) || is_open_range(id.level, span))
+            .collect();
+        others.sort_by_key(|((_, span), _)| span.seqs[0]);
+        let shows = |span: &Span| span.start_ns < time.end && span.end_ns >= time.start;
         let (mut others, mut lanes) = (others.into_iter().peekable(), Lanes::default());
         self.read(chunks, progress, |seen| {
-            while let Some((id, span)) = others.next_if(|(_, span)| span.seqs[0] < seen.call.seq) {
-                lanes.add(id, span);
+            while let Some((placed, name)) = others.next_if(|((_, span), _)| span.seqs[0] < seen.call.seq) {
+                lanes.add_named(placed, name);
             }
-            Span::of_call(seen, &self.filter, |id, span| {
-                if span.start_ns < time.end && span.end_ns >= time.start {
-                    lanes.add(id, span);
-                }
-            });
+            Span::of_call(seen, &self.filter, |id, span| _ = shows(&span).then(|| lanes.add(id, span)));
+            lanes.add_ended_range(seen, &self.filter, shows);
             ControlFlow::<()>::Continue(())
         });
-        others.for_each(|(id, span)| lanes.add(id, span));
+        others.for_each(|(placed, name)| lanes.add_named(placed, name));
         Some(lanes)
     }
 }

@@ -2,8 +2,8 @@
 
 use super::Defined;
 use anyhow::{Result, ensure};
-use hiptape_formats::api::{Type, Value};
-use hiptape_formats::bytes::until_nul;
+use hiptape_formats::api::{ElementType, Type, Value};
+use hiptape_formats::bytes::{float, until_nul};
 use hiptape_formats::operations::{Element, Graph, Node, Port, Tensor, list};
 use std::sync::Arc;
 
@@ -46,8 +46,7 @@ impl Attribute {
 pub fn scalar_text(value: Value) -> String {
     match value.ty {
         Type::Bool => (value.word() != 0).to_string(),
-        Type::Float { size: 4 } => f32::from_bits(value.word() as u32).to_string(),
-        Type::Float { .. } => f64::from_bits(value.word()).to_string(),
+        Type::Float { .. } => float(value.bytes).to_string(),
         Type::Enum(id) if let Some(name) = value.model[*id].name_of(value.word()) => name.into(),
         _ => value.signed().to_string(),
     }
@@ -187,12 +186,9 @@ impl Object {
             |name_end| self.values(name_end).iter().filter_map(|text| text.parse().ok()).collect::<Vec<i64>>();
         let is_set = |name_end| self.values(name_end).iter().any(|text| text == "true");
         let element = self.values("_DATA_TYPE").first().and_then(|name| Element::named(name));
-        let value = match (self.bytes("_VALUE_EXT"), element.map(|element| element.name)) {
-            (&[a, b, c, d], Some("f32")) => f32::from_le_bytes([a, b, c, d]).to_string().parse().ok(),
-            (&[a, b, c, d], Some("i32")) => Some(i32::from_le_bytes([a, b, c, d]).into()),
-            (bytes, Some("f64")) => bytes.try_into().ok().map(f64::from_le_bytes),
-            _ => None,
-        };
+        let bytes = self.bytes("_VALUE_EXT");
+        let value = element.filter(|element| element.bits > 8 && element.size() == bytes.len());
+        let value = value.map(|element| ElementType { name: element.name, size: element.size() }.value(bytes));
         Tensor {
             uid: integers("_UNIQUE_ID").first().copied().unwrap_or(0),
             name: self.name(),

@@ -1,10 +1,121 @@
-//! MIOpen's fusion plans.
+//! MIOpen's fusion plans: chains of operations, each of which takes the result of the one before.
 
-use super::{Made, Use};
+use super::from_descriptors::plain_value;
+use super::{Defined, Made, Use};
+use hiptape_formats::api::{self, Description, Type};
+use hiptape_formats::operations::{Element, Graph, Node, Port, Tensor, list};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub type Plans = rustc_hash::FxHashMap<u64, ()>;
+/// MIOpen fuses a handful at most.
+const MAX_NODES: usize = 32;
 
-pub fn follow(_: &mut Arc<Plans>, _: Made) -> Option<Use> {
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Its last tensor is its result so far.
+    graph: Graph,
+    compiled: Option<Arc<Defined>>,
+}
+
+pub type Plans = FxHashMap<u64, Arc<Plan>>;
+
+/// A plan that MIOpen cannot compile is shown all the same.
+pub fn follow(plans: &mut Arc<Plans>, made: Made) -> Option<Use> {
+    let handle = made.word("fusePlanDesc")?;
+    let mut keep = |handle, plan| _ = Arc::make_mut(plans).insert(handle, Arc::new(plan));
+    let verb = made.function.name.strip_prefix("miopen")?;
+    if verb == "CreateFusionPlan" {
+        let graph = Graph { tensors: vec![tensor(made, "inputDesc", "input")], ..Graph::default() };
+        keep(made.new_handle("fusePlanDesc")?, Plan { graph, compiled: None });
+        return None;
+    }
+    let old = plans.get(&handle)?.clone();
+    let mut keep = |plan| _ = Arc::make_mut(plans).insert(handle, Arc::new(plan));
+    match verb {
+        "ExecuteFusionPlan" | "ExecuteFusionPlan_v2" => return old.compiled.clone().map(Use::Executes),
+        "CompileFusionPlan" => {
+            let mut graph = old.graph.clone();
+            if let [_, .., last] = &mut graph.tensors[..] {
+                (last.name, last.is_virtual) = ("output".into(), false);
+            }
+            let defined = Arc::new(Defined { graph: Ok(graph.sorted()), kind: "fusion plan", by: made.call.seq });
+            keep(Plan { compiled: Some(defined.clone()), graph: old.graph.clone() });
+            return Some(Use::Defines(defined));
+        }
+        _ if !made.succeeded() || old.graph.nodes.len() == MAX_NODES && verb.starts_with("CreateOp") => {}
+        "DestroyFusionPlan" => _ = Arc::make_mut(plans).remove(&handle),
+        _ => keep(Plan { graph: extended(old.graph.clone(), verb.strip_prefix("CreateOp")?, made)?, compiled: None }),
+    }
     None
+}
+
+fn with_description<T>(made: Made, param: &str, read: impl FnOnce(Description) -> Option<T>) -> Option<T> {
+    let value = made.value(param)?;
+    let Type::Handle(ty) = value.ty else { return None };
+    read(Description::of(made.model, *ty, value.word(), &made.call.memory())?)
+}
+
+fn tensor(made: Made, param: &str, name: &str) -> Tensor {
+    let signed = |numbers: Vec<u64>| numbers.into_iter().map(|number| number as i64).collect();
+    let known = with_description(made, param, api::Tensor::of).map(|known| Tensor {
+        element: Element::named(known.element.name),
+        dims: signed(known.dims),
+        strides: signed(known.strides),
+        ..Tensor::default()
+    });
+    Tensor { name: name.into(), ..known.unwrap_or_default() }
+}
+
+fn extended(mut graph: Graph, operation: &str, made: Made) -> Option<Graph> {
+    let input = graph.tensors.last()?.clone();
+    let mut result = Tensor { name: String::new(), strides: Vec::new(), is_virtual: true, ..input.clone() };
+    let (kind, param, roles): (_, _, &[&str]) = match operation {
+        "ConvForward" => ("convolution forward", "wDesc", &["w"]),
+        "BiasForward" => ("bias", "bDesc", &["bias"]),
+        "ActivationForward" => ("activation", "", &[]),
+        "ActivationBackward" => ("activation backward", "", &[]),
+        "BatchNormInference" => {
+            ("batchnorm inference", "bnScaleBiasMeanVarDesc", &["scale", "bias", "mean", "variance"])
+        }
+        "BatchNormForward" => ("batchnorm", "", &[]),
+        "BatchNormBackward" => ("batchnorm backward", "", &[]),
+        _ => return None,
+    };
+    let mut node =
+        Node { kind: kind.into(), inputs: vec![Port { role: "x".into(), uid: input.uid }], ..Node::default() };
+    let mut add = |role: &str, tensor| {
+        let uid = graph.tensors.len() as i64;
+        graph.tensors.push(Tensor { uid, ..tensor });
+        Port { role: role.into(), uid }
+    };
+    node.inputs.extend(roles.iter().map(|role| add(role, tensor(made, param, role))));
+    if let Some(mode) = made.constant("mode").or_else(|| made.constant("bn_mode")) {
+        node.set("mode", plain_value(&mode).trim_start_matches("bn").into());
+    }
+    let read = |found: Description| Some(["pads", "strides", "dilations", "groups"].map(|name| found.numbers(name)));
+    if let Some([pads, strides, dilations, groups]) = with_description(made, "convDesc", read) {
+        let weights = tensor(made, "wDesc", "");
+        result.dims = convolved(&input.dims, &weights.dims, [&pads, &strides, &dilations]).unwrap_or_default();
+        [("padding", pads), ("stride", strides), ("dilation", dilations)]
+            .into_iter()
+            .for_each(|(name, numbers)| node.set(name, list(numbers)));
+        groups.into_iter().filter(|&count| count > 1).for_each(|count| node.set("groups", count.to_string()));
+    }
+    node.outputs.push(add("y", result));
+    graph.nodes.push(node);
+    Some(graph)
+}
+
+/// The dimensions of a convolution's result.
+fn convolved(input: &[i64], weights: &[i64], [pads, strides, dilations]: [&[u64]; 3]) -> Option<Vec<i64>> {
+    let side = |axis: usize| {
+        let [pad, stride, dilation] =
+            [pads, strides, dilations].map(|numbers| Some(*numbers.get(axis)? as i32 as i128));
+        let reach = dilation? * (i128::from(*weights.get(axis + 2)?) - 1) + 1;
+        i64::try_from((i128::from(input[axis + 2]) + 2 * pad? - reach).checked_div(stride?)? + 1).ok()
+    };
+    [input.first().copied(), weights.first().copied()]
+        .into_iter()
+        .chain((0..input.len().checked_sub(2)?).map(side))
+        .collect()
 }

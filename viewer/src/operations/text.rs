@@ -2,8 +2,12 @@
 
 use super::Defined;
 use crate::arguments::Shown;
+use hiptape_formats::api::{self, ElementType};
 use hiptape_formats::operations::{Graph, Node, Port, Tensor, list};
 use rustc_hash::FxHashMap;
+
+/// A name is repeated at each use.
+const MAX_NAME: usize = 100;
 
 /// What each tensor is called: by its name where no other has that, else with its uid.
 pub struct Labels<'a> {
@@ -27,12 +31,16 @@ impl<'a> Labels<'a> {
     }
 }
 
-/// A name is repeated at each use.
-const MAX_NAME: usize = 100;
-
 /// `f16[32,64,56,56]`, and its layout or its strides unless it is packed.
 pub fn shape(tensor: &Tensor) -> String {
-    format!("{}{}", tensor.element.map_or("?", |element| element.name), list(&tensor.dims))
+    let name = tensor.element.map_or("?", |element| element.name);
+    let unsigned = |numbers: &[i64]| numbers.iter().map(|&number| number.try_into().ok()).collect::<Option<Vec<u64>>>();
+    match (unsigned(&tensor.dims), unsigned(&tensor.strides)) {
+        (Some(dims), Some(strides)) if strides.len() == dims.len() => {
+            api::Tensor { element: ElementType { name, size: 0 }, dims, strides }.to_string()
+        }
+        _ => format!("{name}{}", list(&tensor.dims)),
+    }
 }
 
 /// How it differs from a tensor in device memory.

@@ -7,6 +7,7 @@ use super::session::{ScreenId, Session, further};
 use super::task::Task;
 use super::{Screen, theme};
 use crate::arguments::Decoded;
+use crate::doctor::Severity;
 use crate::follow::{Change, Ending, Seen};
 use crate::index::{Direction, Progress, Snapshot};
 use crate::phrase::{Phrase, Tone};
@@ -145,6 +146,12 @@ impl Calls {
             canvas.text(x, y, &line.outcome);
             if Some(line.seq) == selected {
                 canvas.select_row(y);
+            }
+            let parts = session.files[session.file].snapshot.findings.parts_of(line.seq);
+            match parts.iter().filter(|part| part.severity != Severity::Note).min_by_key(|part| part.role.is_some()) {
+                Some(part) if part.role.is_none() => canvas.put(ends[3] + 1, y, '!', theme::severity(part.severity)),
+                Some(part) => canvas.put(ends[3] + 1, y, '*', theme::tone(part.severity.tone())),
+                None => {}
             }
         }
         (self.top, self.list_area) = (lines[top].seq, canvas.rows(1..i64::MAX).area);

@@ -2,17 +2,20 @@
 
 use super::canvas::wrap;
 use crate::arguments::{Decoded, Shown};
+use crate::doctor::{Finding, Severity, frame_text};
 use crate::explain;
 use crate::follow::{Awaited, Seen, Work};
+use crate::index::findings::{Findings, Part};
 use crate::index::graphs::GraphAt;
 use crate::index::lanes::{LaneId, Span};
 use crate::phrase::{Phrase, Tone};
+use crate::ranges::{Place, Range};
 use crate::source::Source;
 use crate::units;
-use hiptape_formats::api::Action;
 use hiptape_formats::ids::{ProcessId, Seq};
 
 const MAX_LINES: usize = 2000;
+const MAX_LINE: usize = 4000;
 const MAX_LISTED_WORK: usize = 200;
 const LABEL_WIDTH: usize = 10;
 
@@ -27,14 +30,20 @@ pub struct Details {
     pub seq: Seq,
     pub process: ProcessId,
     pub decoded: Decoded,
-    /// The call's own, and then one for each piece of its work.
+    /// The call's own, and then one for each piece of its work, or that of its range.
     pub spans: Vec<(LaneId, Span)>,
     pub work: Vec<Work>,
     pub awaited: Vec<Awaited>,
     pub objects: Vec<Object>,
     /// The graph that it launches or builds.
     pub graph: Option<GraphAt>,
+    /// The range that it begins or ends.
+    pub range: Option<Range>,
     setting: Phrase,
+    /// The ranges that it lies in.
+    around: String,
+    stack: Vec<String>,
+    findings: Vec<(Part, Finding)>,
 }
 
 fn labelled(label: &str, text: Phrase) -> Phrase {
@@ -47,7 +56,7 @@ fn interval(start_ns: u64, duration_ns: u64) -> Phrase {
 }
 
 impl Details {
-    pub fn of(seen: &Seen) -> Self {
+    pub fn of(seen: &Seen, findings: &Findings) -> Self {
         let (call, decoded) = (&seen.call, Decoded::of(seen));
         let (mut spans, mut objects) = (Vec::new(), Vec::new());
         Span::of_call(seen, &Default::default(), |id, span| spans.push((id, span)));
@@ -56,13 +65,10 @@ impl Details {
             objects.extend((!objects.contains(&object)).then_some(object));
             objects.len() == MAX_LISTED_WORK
         });
-        let graph = seen.steps.iter().find_map(|step| match step.action {
-            Action::LaunchesGraph { exec: handle }
-            | Action::Instantiates { exec: handle, .. }
-            | Action::Updates { exec: handle, .. }
-            | Action::EndsCapture { graph: handle } => Some(GraphAt { handle, seq: call.seq }),
-            _ => None,
-        });
+        let range = seen.process.ranges.changed_by(call.seq).cloned();
+        spans.extend(range.iter().map(|range| Span::of_range(seen.process_id, range, call.seq)));
+        let around = seen.process.ranges.around(call.thread).filter(|range| range.began != call.seq);
+        let stack = call.stack().and_then(|id| seen.source.trace.facts.stacks.get(&id));
         let time = match call.duration_ns() {
             Some(duration_ns) => interval(call.start_ns, duration_ns),
             None => Phrase::of(Tone::Warning, "has not returned")
@@ -71,8 +77,25 @@ impl Details {
         };
         let setting = time.and(Tone::Faint, " on ").and(Tone::Plain, seen.source.thread_label(call.thread));
         let setting = setting.and(Tone::Faint, " from ").and(Tone::Plain, seen.source.caller(call.caller));
-        let (work, awaited) = (seen.work.to_vec(), seen.awaited.to_vec());
-        Self { seq: call.seq, process: seen.process_id, decoded, spans, work, awaited, objects, graph, setting }
+        Self {
+            seq: call.seq,
+            process: seen.process_id,
+            decoded,
+            spans,
+            work: seen.work.to_vec(),
+            awaited: seen.awaited.to_vec(),
+            objects,
+            graph: GraphAt::of(seen),
+            range,
+            setting,
+            around: around.map(|range| &*range.name).collect::<Vec<_>>().join(" › "),
+            stack: stack.into_iter().flatten().map(frame_text).collect(),
+            findings: findings
+                .parts_of(call.seq)
+                .iter()
+                .map(|part| (*part, findings.list[part.finding].clone()))
+                .collect(),
+        }
     }
 
     pub fn span(&self, work: Option<u32>) -> &(LaneId, Span) {
@@ -80,6 +103,9 @@ impl Details {
     }
 
     pub fn title(&self, source: &Source, work: Option<u32>) -> Phrase {
+        if let Some(range) = work.and(self.range.as_ref()) {
+            return Phrase::of(Tone::Faint, format!("{} ", range.kind())).and(Tone::Strong, &*range.name);
+        }
         let call = Phrase::of(Tone::Faint, format!("#{} ", self.seq)).and(self.decoded.name_tone(), &self.decoded.name);
         match work.and_then(|index| self.work.get(index as usize)) {
             Some(work) => {
@@ -109,6 +135,7 @@ impl Details {
             .into_iter()
             .collect();
         lines.push(labelled("host", self.setting.clone()));
+        lines.extend(self.place_line());
         match work.and_then(|index| self.work.get(index as usize)) {
             Some(work) => {
                 let delay =
@@ -128,19 +155,64 @@ impl Details {
         lines
     }
 
+    fn place_line(&self) -> Option<Phrase> {
+        (!self.around.is_empty()).then(|| labelled("in range", Phrase::of(Tone::Text, &self.around)))
+    }
+
+    fn range_line(&self, source: &Source, range: &Range) -> Phrase {
+        let start = units::moment(range.start_ns, 1000);
+        let (time, calls) = match range.duration_ns() {
+            Some(duration_ns) => {
+                (interval(range.start_ns, duration_ns), format!("from #{} to #{}", range.began, self.seq))
+            }
+            None if range.place == Place::Marker => (format!("at {start}").into(), format!("by #{}", range.began)),
+            None => (
+                Phrase::of(Tone::Warning, "open").and(Tone::Plain, format!(" since {start}")),
+                format!("from #{}", range.began),
+            ),
+        };
+        let thread = source.thread_label(range.thread);
+        labelled("host", time.and(Tone::Faint, " on ").and(Tone::Plain, thread).and(Tone::Faint, format!(", {calls}")))
+    }
+
     pub fn summary(&self, source: &Source, work: Option<u32>, width: i64) -> Vec<Phrase> {
-        let mut lines = self.context(source, work, 2);
+        if let Some(range) = work.and(self.range.as_ref()) {
+            return [self.range_line(source, range)].into_iter().chain(self.place_line()).collect();
+        }
+        let grave = self.findings.first().filter(|(part, _)| part.severity != Severity::Note);
+        let mut lines: Vec<_> =
+            grave.iter().flat_map(|found| wrap(&headline(found), width, LABEL_WIDTH)).take(2).collect();
+        lines.extend(self.context(source, work, 2));
         lines.extend(wrap(&labelled("call", self.decoded.invocation()), width, LABEL_WIDTH));
         lines
     }
 
     pub fn full(&self, source: &Source, width: i64) -> Vec<Phrase> {
-        let context = self.context(source, None, MAX_LISTED_WORK);
-        let mut lines: Vec<_> = context.iter().flat_map(|line| wrap(line, width, LABEL_WIDTH)).collect();
+        let (mut lines, wrapped) = (Vec::new(), |line: Phrase| wrap(&line, width, LABEL_WIDTH));
+        let told = |found: &(Part, Finding)| {
+            let body = found.0.role.is_none().then(|| found.1.body(source)).into_iter().flatten();
+            let body = body.flat_map(|line| wrap(&Phrase::from("  ").then(line), width, 4));
+            wrap(&headline(found), width, 2).into_iter().chain(body).collect::<Vec<_>>()
+        };
+        let (notes, grave): (Vec<_>, Vec<_>) =
+            self.findings.iter().partition(|(part, _)| part.severity == Severity::Note);
+        lines.extend(grave.into_iter().flat_map(told));
+        lines.extend(self.context(source, None, MAX_LISTED_WORK).into_iter().flat_map(wrapped));
         let args = self.decoded.args.iter().map(|(name, value)| (name.clone(), value)).collect();
         add_members(&mut lines, args, 0, width);
+        for (frame, index) in self.stack.iter().zip(0..) {
+            lines.extend(wrapped(labelled(if index == 0 { "stack" } else { "" }, Phrase::of(Tone::Text, frame))));
+        }
+        lines.extend(notes.into_iter().flat_map(told));
         lines
     }
+}
+
+/// For a call that only has a part in a finding, it says which, and where the finding is.
+fn headline((part, finding): &(Part, Finding)) -> Phrase {
+    let Some(role) = part.role else { return finding.headline() };
+    let label = format!("{}: {}", finding.severity.name(), finding.kind.name());
+    Phrase::of(finding.severity.tone(), label).and(Tone::Plain, format!(" at #{}: {role} this call", finding.seq))
 }
 
 /// A value stays on one line if it fits, and is opened if not.
@@ -149,7 +221,16 @@ fn add_members(lines: &mut Vec<Phrase>, members: Vec<(String, &Shown)>, indent: 
     for (name, value) in members.into_iter().take(MAX_LINES.saturating_sub(lines.len())) {
         let label = Phrase::of(Tone::Faint, format!("{:indent$}{name:name_width$} ", ""));
         let (line, children) = (label.clone().then(value.phrase()), value.children());
-        if children.is_empty() || line.width() as i64 <= width && !matches!(value, Shown::KernelArgs(_)) {
+        if let Shown::Text(text) = value
+            && (text.contains('\n') || line.width() as i64 > width)
+        {
+            // Source code, or a compiler's log.
+            let room = MAX_LINES.saturating_sub(lines.len());
+            let shown = text.lines().map(|line| line[..line.floor_char_boundary(MAX_LINE)].replace('\t', "    "));
+            let indented = |line: String| Phrase::of(Tone::Text, format!("{:indent$}  {line}", ""));
+            lines.push(label);
+            lines.extend(shown.flat_map(|line| wrap(&indented(line), width, indent + 4)).take(room));
+        } else if children.is_empty() || line.width() as i64 <= width && !matches!(value, Shown::KernelArgs(_)) {
             lines.extend(wrap(&line, width, indent + name_width + 1));
         } else {
             lines.push(label);

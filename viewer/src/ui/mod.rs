@@ -237,8 +237,10 @@ impl App {
                 }
             }
             Action::NextError(direction) => {
-                let (from, sought) =
-                    (session.origin(direction), format!("{} call failed or is unfinished", further(direction)));
+                let (from, sought) = (
+                    session.origin(direction),
+                    format!("{} call failed, is unfinished or has a finding", further(direction)),
+                );
                 session.search(sought, move |snapshot, progress| snapshot.find_trouble(from, direction, progress));
             }
             Action::Back if screen.back() => {}

@@ -1,11 +1,12 @@
 //! The first screen: what ran, how it ended, what went wrong, and when each stream was busy.
 
 use super::axis::Axis;
-use super::canvas::{Canvas, Scroll, within};
+use super::canvas::{Canvas, Scroll, within, wrap};
 use super::keys::{self, Action, Binding};
 use super::session::{ScreenId, Session};
 use super::timeline::{self, Row};
 use super::{Screen, theme};
+use crate::doctor::{Finding, Severity};
 use crate::index::Snapshot;
 use crate::index::lanes::{Level, Owner};
 use crate::index::notices::Notice;
@@ -13,6 +14,7 @@ use crate::phrase::{Phrase, Tone};
 use crate::report::info::{self, Field};
 use crate::totals::Group;
 use crate::units;
+use hiptape_formats::ids::Seq;
 use ratatui::layout::{Position, Rect};
 use std::io::{self, Write};
 
@@ -70,6 +72,7 @@ pub fn write_summary(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()>
     let lanes = snapshot.index.lanes.iter().filter_map(|(id, lane)| {
         let (Owner::Stream(stream), sums) = (id.owner, lane.sums(&(0..u64::MAX))) else { return None };
         let time = match id.level {
+            Level::Range(_) => return None,
             Level::Queued => "queued, with no device time".into(),
             Level::Stacked(0) => format!("busy for {}", units::duration(sums.busy_ns)),
             Level::Stacked(_) => format!("beside those, busy for {}", units::duration(sums.busy_ns)),
@@ -79,9 +82,10 @@ pub fn write_summary(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()>
     fields.push(("streams", lanes.collect()));
     let graphs = snapshot.index.graphs.iter().take(20).map(|entry| {
         format!(
-            "{}: {}, launched {}",
+            "{}: {}, {} {}",
             entry.title(),
             units::counted(entry.nodes as u64, "node"),
+            entry.launched(),
             units::counted(entry.launches, "time")
         )
         .into()
@@ -90,44 +94,92 @@ pub fn write_summary(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()>
     let notices = snapshot.index.notices.list().into_iter().flat_map(|notice| notice_lines(snapshot, notice));
     let notices: Vec<_> = notices.filter(|line| line.width() > 0).collect();
     fields.push(("errors", if notices.is_empty() { vec!["none".into()] } else { notices }));
+    fields.push(("findings", snapshot.findings.list.iter().map(Finding::headline).collect()));
     info::write_fields(out, &fields)
 }
 
-fn notices(session: &Session) -> Vec<(usize, &Notice)> {
-    let files = session.files.iter().enumerate();
-    files
-        .flat_map(|(index, file)| file.snapshot.index.notices.list().into_iter().map(move |notice| (index, notice)))
-        .collect()
+/// What the list leads to.
+#[derive(Clone, Copy)]
+enum Trouble<'a> {
+    Finding(&'a Finding),
+    Notice(&'a Notice),
+}
+
+impl Trouble<'_> {
+    fn is_note(self) -> bool {
+        matches!(self, Self::Finding(finding) if finding.severity == Severity::Note)
+    }
+
+    fn destination(self) -> (ScreenId, Seq) {
+        match self {
+            // Only there is room for all that it says.
+            Self::Finding(finding) => (ScreenId::Calls, finding.seq),
+            Self::Notice(notice) => (ScreenId::Timeline, notice.seq),
+        }
+    }
+
+    fn lines(self, snapshot: &Snapshot, lead: Phrase, width: i64) -> [Phrase; 2] {
+        match self {
+            Self::Notice(notice) => {
+                let [line, remark] = notice_lines(snapshot, notice);
+                [lead.then(line), Phrase::from("    ").then(remark)]
+            }
+            Self::Finding(finding) => {
+                let mut lines = wrap(&lead.then(finding.headline()), width, 4).into_iter();
+                let (first, second) = (lines.next().unwrap_or_default(), lines.next());
+                let advice = || Phrase::of(Tone::Faint, format!("    {}", finding.next));
+                [
+                    first,
+                    second.map_or_else(advice, |line| line.and(Tone::Faint, if lines.len() > 0 { "…" } else { "" })),
+                ]
+            }
+        }
+    }
+}
+
+/// Each with its file: errors and warnings, then calls that never returned or failed, and last the notes.
+fn troubles(session: &Session) -> Vec<(usize, Trouble<'_>)> {
+    let mut list = Vec::new();
+    for (index, file) in session.files.iter().enumerate() {
+        list.extend(file.snapshot.findings.list.iter().map(|finding| (index, Trouble::Finding(finding))));
+        list.extend(file.snapshot.index.notices.list().into_iter().map(|notice| (index, Trouble::Notice(notice))));
+    }
+    list.sort_by_key(|(_, trouble)| (trouble.is_note(), matches!(trouble, Trouble::Notice(_))));
+    list
+}
+
+fn tally(session: &Session, troubles: &[(usize, Trouble)]) -> Phrase {
+    let count = |test: fn(Trouble) -> bool| troubles.iter().filter(|(_, trouble)| test(*trouble)).count() as u64;
+    let errors = session.files.iter().map(|file| file.snapshot.index.notices.errors).sum();
+    let counted = |count, noun, tone| (count > 0).then(|| Phrase::of(tone, units::counted(count, noun)));
+    let is_sure = session.files.iter().all(|file| file.snapshot.is_indexed() && file.snapshot.filter.is_empty());
+    let none = if is_sure { Phrase::of(Tone::Good, "No call failed") } else { "No failed call so far".into() };
+    let grave = [
+        counted(count(|trouble| matches!(trouble, Trouble::Finding(_)) && !trouble.is_note()), "finding", Tone::Error),
+        counted(errors, "error", Tone::Error),
+        counted(
+            count(|trouble| matches!(trouble, Trouble::Notice(notice) if notice.is_unfinished)),
+            "unfinished call",
+            Tone::Warning,
+        ),
+    ];
+    let join = |a: Phrase, b| a.and(Tone::Plain, ", ").then(b);
+    let notes = counted(count(|trouble| trouble.is_note()), "note", Tone::Faint);
+    notes.into_iter().fold(grave.into_iter().flatten().reduce(join).unwrap_or(none), join)
 }
 
 impl Overview {
-    fn draw_notices(&mut self, session: &Session, canvas: &mut Canvas) {
-        let notices = notices(session);
-        let errors: u64 = session.files.iter().map(|file| file.snapshot.index.notices.errors).sum();
-        let unfinished = notices.iter().filter(|(_, notice)| notice.is_unfinished).count() as u64;
-        let parts = [(errors, "error", Tone::Error), (unfinished, "unfinished call", Tone::Warning)];
-        let parts = parts
-            .into_iter()
-            .filter(|(count, ..)| *count > 0)
-            .map(|(count, noun, tone)| Phrase::of(tone, units::counted(count, noun)));
-        let is_sure = session.files.iter().all(|file| file.snapshot.is_indexed() && file.snapshot.filter.is_empty());
-        let none = if is_sure { Phrase::of(Tone::Good, "No call failed") } else { "No failed call so far".into() };
-        canvas.heading(0, parts.reduce(|a, b| a.and(Tone::Plain, ", ").then(b)).unwrap_or(none));
+    fn draw_troubles(&mut self, session: &Session, troubles: &[(usize, Trouble)], canvas: &mut Canvas) {
+        canvas.heading(0, tally(session, troubles));
         let mut list = canvas.rows(1..i64::MAX);
         self.notices_area = list.area;
-        for (index, y) in self.scroll.shown(notices.len(), list.height() / 2) {
-            let (file, notice) = notices[index];
+        for (index, y) in self.scroll.shown(troubles.len(), list.height() / 2) {
+            let (file, trouble) = troubles[index];
             let snapshot = &session.files[file].snapshot;
-            let [line, remark] = notice_lines(snapshot, notice);
             let file = if session.files.len() > 1 { format!("{}: ", snapshot.source.name()) } else { String::new() };
-            list.text(
-                1,
-                2 * y,
-                &Phrase::of(Tone::Object, if index == self.scroll.row { "▶ " } else { "  " })
-                    .and(Tone::Faint, file)
-                    .then(line),
-            );
-            list.text(5, 2 * y + 1, &remark);
+            let lead = Phrase::of(Tone::Object, if index == self.scroll.row { "▶ " } else { "  " });
+            let lines = trouble.lines(snapshot, lead.and(Tone::Faint, file), list.width() - 3);
+            lines.iter().zip(2 * y..).for_each(|(line, y)| _ = list.text(1, y, line));
         }
     }
 
@@ -185,7 +237,7 @@ fn draw_top_kernels(snapshot: &Snapshot, canvas: &mut Canvas) {
 impl Screen for Overview {
     fn bindings(&self) -> &'static [Binding] {
         const BINDINGS: &[Binding] =
-            &[keys::rows("choose", "choose an error"), keys::open("show", "show it on the timeline")];
+            &[keys::rows("choose", "choose a finding or an error"), keys::open("show", "go to its call")];
         BINDINGS
     }
 
@@ -206,10 +258,13 @@ impl Screen for Overview {
         }
         let gap = i64::from(canvas.height() > 26);
         let (rows, left) = (timeline::summary_rows(session), canvas.height() - y - 2 * gap);
-        let room = (left - rows.len() as i64 - 3).max(left / 2) / 2 * 2;
-        let notices_end = y + gap + 1 + room.min(2 * notices(session).len() as i64);
+        let troubles = troubles(session);
+        let room = (left - rows.len() as i64 - 3).max(left / 2) / 2;
+        // Nearly every program has notes, so they get one place, through which they scroll.
+        let wanted = troubles.len().min(troubles.iter().filter(|(_, trouble)| !trouble.is_note()).count() + 1);
+        let notices_end = y + gap + 1 + 2 * room.min(wanted as i64);
         let activity_end = notices_end + gap + 2 + rows.len() as i64;
-        self.draw_notices(session, &mut canvas.rows(y + gap..notices_end));
+        self.draw_troubles(session, &troubles, &mut canvas.rows(y + gap..notices_end));
         self.draw_activity(session, &rows, &mut canvas.rows(notices_end + gap..activity_end));
         draw_top_kernels(&snapshot, &mut canvas.rows(activity_end + gap..i64::MAX));
     }
@@ -218,9 +273,15 @@ impl Screen for Overview {
         match action {
             Action::Rows(rows) => self.scroll.step(rows),
             Action::Open => {
-                let chosen = notices(session).get(self.scroll.row).map(|(file, notice)| (*file, notice.seq));
-                chosen.into_iter().for_each(|(file, _)| session.choose_file(file));
-                session.go(ScreenId::Timeline, chosen.map(|(_, seq)| seq));
+                let chosen =
+                    troubles(session).get(self.scroll.row).map(|(file, trouble)| (*file, trouble.destination()));
+                match chosen {
+                    Some((file, (screen, seq))) => {
+                        session.choose_file(file);
+                        session.go(screen, Some(seq));
+                    }
+                    None => session.go(ScreenId::Timeline, None),
+                }
             }
             _ => {}
         }

@@ -1,5 +1,6 @@
 //! Colours that read on light and dark backgrounds, and the plainer looks for terminals that want them.
 
+use crate::doctor::Severity;
 use crate::follow::Subject;
 use crate::phrase::Tone;
 use ratatui::buffer::Buffer;
@@ -41,6 +42,17 @@ pub fn subject(subject: Subject) -> Color {
         Subject::Copy { to_host: true, .. } => 180,
         Subject::Fill => 144,
     })
+}
+
+/// Names that differ only in their numbers, as those of a loop's steps do, get one colour.
+pub fn range(name: &str) -> Color {
+    const PALETTE: [u8; 7] = [152, 187, 151, 181, 153, 182, 116];
+    let letters = name.bytes().filter(|byte| !byte.is_ascii_digit());
+    Color::Indexed(PALETTE[letters.fold(0, |index, byte| (3 * index + usize::from(byte)) % PALETTE.len())])
+}
+
+pub fn severity(severity: Severity) -> Style {
+    Style::new().fg(INK).bg(if severity == Severity::Error { ERROR } else { WARNING }).bold()
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,7 +105,7 @@ fn ascii(glyph: char, is_filled: bool) -> char {
         '▶' | '→' | '›' => '>',
         '◀' | '←' => '<',
         '◇' => 'q',
-        '●' => '*',
+        '●' | '◆' => '*',
         '…' => '~',
         '·' => '.',
         _ => '?',

@@ -8,11 +8,11 @@ use hiptape_viewer::report::{Form, dump, info, stats};
 use serde_json::{Value, json};
 use std::path::Path;
 
-fn exported(write: fn(&Path), filter: &str, format: Format) -> String {
+pub fn exported(write: fn(&Path), filter: &str, format: Format) -> String {
     text(|out| export::write(out, open(write).1, filter.parse().unwrap(), format).unwrap())
 }
 
-fn chrome_events(write: fn(&Path)) -> Vec<Value> {
+pub fn chrome_events(write: fn(&Path)) -> Vec<Value> {
     serde_json::from_str::<Value>(&exported(write, "", Format::Chrome)).unwrap()["traceEvents"]
         .as_array()
         .unwrap()

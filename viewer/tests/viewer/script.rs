@@ -138,6 +138,24 @@ impl Script {
         self.add_node("hipGraphAddKernelNode", graph, after, &[PARAMS])
     }
 
+    /// Calls a function of roctx's whose one parameter is a message.
+    pub fn label(&mut self, name: &str, message: &str, result: u64) -> Seq {
+        self.inputs.push(IN, Content::Pointee(message.as_bytes()));
+        let seq = self.enter(name, &[IN]);
+        self.returns(seq, name, result)
+    }
+
+    /// Ends a call whose result is no status.
+    pub fn returns(&mut self, seq: Seq, name: &str, result: u64) -> Seq {
+        let size = Model::builtin()[Model::builtin().function_named(name).expect(name)].result.size;
+        self.now_ns += 100;
+        self.writer.leave(
+            seq,
+            &Exit { end_ns: self.now_ns, result: &result.to_le_bytes()[..size], outputs: Blocks::default() },
+        );
+        seq
+    }
+
     pub fn end(mut self, outcome: Outcome) {
         self.writer.fact(Fact::End(End { time_ns: self.now_ns + 5000, outcome }));
         self.writer.flush().unwrap();

@@ -1,7 +1,8 @@
 //! The traces that the tests look at.
 
 use crate::script::*;
-use hiptape_formats::trace::{Outcome, SpanKind};
+use hiptape_formats::api::Model;
+use hiptape_formats::trace::{Content, Outcome, SpanKind};
 use hiptape_viewer::source::Source;
 use std::path::Path;
 use tempfile::TempDir;
@@ -88,6 +89,82 @@ pub fn training_at(path: &Path, started_unix_ns: u64) {
     script.fail("hipMalloc", &[OUT, 1 << 40], 2);
     script.call("hipEventDestroy", &[event], 9000);
     script.end(Outcome::Exited(1));
+}
+
+/// Nested ranges, two that overlap of which another thread ends one, a marker, and a range that never ends.
+pub fn labelled(path: &Path) {
+    let mut script = Script::new(path, &["./train"], STARTED_UNIX_NS);
+    let gemm = script.kernel("_Z4gemmPffi");
+    let stop = |script: &mut Script, id| {
+        let seq = script.enter("roctxRangeStop", &[id]);
+        script.returns(seq, "roctxRangeStop", 0);
+    };
+    script.label("roctxRangePushA", "epoch", 0);
+    script.label("roctxRangeStartA", "prefetch", 7);
+    for step in ["step 1", "step 2"] {
+        script.label("roctxRangePushA", step, 1);
+        let launch = script.launch(gemm, 0, 0);
+        script.ran(launch, None, SpanKind::Kernel, script.now_ns, 90_000);
+        script.call("hipDeviceSynchronize", &[], 93_000);
+        script.call("roctxRangePop", &[], 100);
+        if step == "step 1" {
+            script.label("roctxRangeStartA", "save", 8);
+            script.label("roctxMarkA", "loss fell", 0);
+            script.now_ns += 30_000;
+            script.thread = 1;
+            stop(&mut script, 7);
+            script.thread = 0;
+        }
+    }
+    stop(&mut script, 8);
+    script.end(Outcome::Killed(9));
+}
+
+const GRAPH: &str = r#"{"name": "block", "io_data_type": "half", "intermediate_data_type": "float", "tensors": [
+    {"uid": 1, "name": "x", "dims": [8, 16, 4, 4], "strides": [256, 1, 64, 16]},
+    {"uid": 2, "name": "w", "dims": [32, 16, 1, 1], "strides": [16, 1, 1, 1]},
+    {"uid": 3, "dims": [8, 32, 4, 4], "virtual": true}, {"uid": 4, "name": "y", "dims": [8, 32, 4, 4]}], "nodes": [
+    {"type": "ConvolutionFwdAttributes", "name": "conv", "inputs": {"x_tensor_uid": 1, "w_tensor_uid": 2},
+     "outputs": {"y_tensor_uid": 3}, "parameters": {"stride": [1, 1]}},
+    {"type": "PointwiseAttributes", "inputs": {"operation": "relu_fwd", "in_0_tensor_uid": 3, "in_1_tensor_uid": null},
+     "outputs": {"out_0_tensor_uid": 4}}]}"#;
+
+/// A hipDNN graph that is executed twice after its descriptor is gone, and one that is cut short.
+pub fn operations(path: &Path) {
+    let mut script = Script::new(path, &["./infer"], STARTED_UNIX_NS);
+    let constant = |name: &str| Model::builtin().constants[name];
+    let kernel = script.kernel("_Z4gemmPffi");
+    script.inputs.push(IN, Content::Pointee(GRAPH.as_bytes()));
+    let mut last =
+        script.create("hipdnnBackendCreateAndDeserializeJsonGraph_ext", &[OUT, IN, GRAPH.len() as u64], 0xa000);
+    for (kind, attribute) in
+        [("ENGINE", "OPERATION_GRAPH"), ("ENGINECFG", "ENGINE"), ("EXECUTION_PLAN", "ENGINE_CONFIG")]
+    {
+        let ty = constant(&format!("HIPDNN_BACKEND_{kind}_DESCRIPTOR"));
+        let (made, name) = (
+            script.create("hipdnnBackendCreateDescriptor", &[ty, OUT], last + 16),
+            format!("HIPDNN_ATTR_{kind}_{attribute}"),
+        );
+        script.inputs.push(IN, Content::Pointee(&last.to_le_bytes()));
+        script.call(
+            "hipdnnBackendSetAttribute",
+            &[made, constant(&name), constant("HIPDNN_TYPE_BACKEND_DESCRIPTOR"), 1, IN],
+            500,
+        );
+        script.call("hipdnnBackendDestroyDescriptor", &[std::mem::replace(&mut last, made)], 500);
+    }
+    for duration_ns in [70_000, 40_000] {
+        let execution = script.enter("hipdnnBackendExecute", &[0xb000, last]);
+        script.depth = 1;
+        let launch = script.launch(kernel, 0, 0);
+        script.depth = 0;
+        script.leave(execution, 1000, 0);
+        script.now_ns = script.ran(launch, None, SpanKind::Kernel, script.now_ns, duration_ns);
+        script.launch(kernel, 0, 0);
+    }
+    script.inputs.push(IN, Content::Pointee(&[0xff; 8]));
+    script.fail("hipdnnBackendCreateAndDeserializeGraph_ext", &[OUT, IN, 8], 2);
+    script.end(Outcome::Exited(0));
 }
 
 pub const HOSTILE_NAME: &str = "=cmd|'/C calc'!A0;@x\",\u{1b}]0;t\u{7}\u{9b}2J\n\\N&lt;\"]; evil [label=\"\u{202e}";

@@ -7,7 +7,7 @@ use super::keys::{self, Action, Binding, key};
 use super::session::{ScreenId, Session};
 use super::task::Task;
 use super::{Screen, next_named, theme};
-use crate::diagram::{Diagram, Node, hip};
+use crate::diagram::{Diagram, Node};
 use crate::index::graphs::{GraphAt, GraphEntry};
 use crate::index::{Direction, Snapshot};
 use crate::phrase::{Phrase, Tone};
@@ -65,13 +65,18 @@ pub fn show_selected(session: &mut Session) {
     session.wanted_graph = session.details().and_then(|details| details.graph);
     match session.wanted_graph {
         Some(_) => session.go(ScreenId::Graphs, None),
-        None => session.say("this call launches no graph"),
+        None => session.say("this call launches or builds no graph"),
     }
 }
 
 fn summary(entry: &GraphEntry, picture: &Picture, at: GraphAt) -> Phrase {
     let nodes = &picture.diagram.nodes;
-    let mut line = Phrase::from(units::counted(nodes.len() as u64, "node"));
+    let tensors = nodes.iter().filter(|node| node.is_tensor).count();
+    let mut line = Phrase::from(units::counted((nodes.len() - tensors) as u64, "node"));
+    line.push(
+        Tone::Plain,
+        if tensors > 0 { format!(", {}", units::counted(tensors as u64, "tensor")) } else { "".into() },
+    );
     let times = || nodes.iter().filter_map(|node| node.ran_ns.as_ref());
     if let Some((start, end)) = times().map(|ran| ran.start).min().zip(times().map(|ran| ran.end).max()) {
         let critical =
@@ -79,8 +84,12 @@ fn summary(entry: &GraphEntry, picture: &Picture, at: GraphAt) -> Phrase {
         line.push(Tone::Faint, format!(" · #{} took ", at.seq));
         line = line.and(Tone::Number, units::duration(end - start)).and(Tone::Faint, " · critical path ");
         line.push(Tone::Number, units::duration(critical));
+    } else if let Some(remark) = &picture.diagram.remark {
+        line = line.and(Tone::Faint, " · ").then(remark.clone());
+    } else if entry.launches == 0 {
+        line.push(Tone::Faint, format!(" · never {}", entry.launched()));
     } else {
-        line.push(Tone::Faint, if entry.launches == 0 { " · never launched" } else { " · no device times" });
+        line.push(Tone::Faint, " · no device times");
     }
     let lacks_time =
         |node: &&Node| node.runs_on_device && !node.disabled && node.ran_ns.is_none() && times().next().is_some();
@@ -124,9 +133,11 @@ fn node_lines(picture: &Picture, index: usize, width: i64) -> Vec<Phrase> {
     let set_by = node.call.map(|seq| format!("#{seq}").into());
     let facts =
         facts.chain([("after", names(&node.after)), ("before", names(&picture.successors[index])), ("set by", set_by)]);
-    let line =
-        |(label, value): (&str, Option<Phrase>)| Some(Phrase::of(Tone::Faint, format!("{label:7} ")).then(value?));
-    facts.filter_map(line).flat_map(|line| wrap(&line, width, 8)).collect()
+    let indent = node.facts.iter().map(|(label, _)| label.len()).fold(7, usize::max).min(12);
+    let line = |(label, value): (&str, Option<Phrase>)| {
+        Some(Phrase::of(Tone::Faint, format!("{label:indent$} ")).then(value?))
+    };
+    facts.filter_map(line).flat_map(|line| wrap(&line, width, indent + 1)).collect()
 }
 
 impl Graphs {
@@ -142,7 +153,7 @@ impl Graphs {
             let child = |diagram: Arc<Diagram>, &node: &usize| {
                 diagram.nodes.get(node).and_then(|node| node.child.clone()).unwrap_or_default()
             };
-            Arc::new(Picture::of(path.iter().fold(Arc::new(hip::read(snapshot, at, previous, progress)), child)))
+            Arc::new(Picture::of(path.iter().fold(Arc::new(Diagram::read(snapshot, at, previous, progress)), child)))
         });
         let place = (session.file, self.entry, self.path.clone());
         if self.opened.as_ref() == Some(&place) {
@@ -279,7 +290,7 @@ impl Screen for Graphs {
             let process = session.details().map(|details| details.process);
             let holds = |entry: &&GraphEntry| {
                 Some(entry.process) == process
-                    && entry.at.handle == at.handle
+                    && entry.at.graph == at.graph
                     && (entry.since..=entry.at.seq).contains(&at.seq)
             };
             match entries.iter().position(holds) {
@@ -308,7 +319,10 @@ impl Screen for Graphs {
         let title = Phrase::of(Tone::Strong, entry.title()).and(Tone::Object, " › child".repeat(self.path.len()));
         canvas.heading(
             0,
-            title.and(Tone::Faint, format!(" · launched {} ·{count}", units::counted(entry.launches, "time"))),
+            title.and(
+                Tone::Faint,
+                format!(" · {} {} ·{count}", entry.launched(), units::counted(entry.launches, "time")),
+            ),
         );
         let Some(picture) = self.load(session, &snapshot, entry) else { return canvas.notice("Reading...") };
         canvas.styled(2..right, 1, &summary(entry, &picture, self.launch.unwrap_or(entry.at)), Default::default());

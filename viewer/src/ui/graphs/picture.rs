@@ -54,7 +54,8 @@ fn texts(node: &Node) -> [Phrase; 3] {
 fn line(node: &Node) -> Phrase {
     let kind = if node.kind == "kernel" { String::new() } else { format!("{} ", node.kind) };
     let name: String = node.name.chars().take(MAX_NAME_WIDTH).collect();
-    let time = node.duration_ns().map(|ns| format!(" {}", units::duration(ns))).unwrap_or_default();
+    let figure = node.duration_ns().map(units::duration).or(node.shape.clone().filter(|_| !node.runs_on_device));
+    let figure = figure.map(|figure| format!(" {figure}")).unwrap_or_default();
     let mark = if node.disabled {
         " off"
     } else if node.was.is_empty() {
@@ -62,15 +63,16 @@ fn line(node: &Node) -> Phrase {
     } else {
         " *"
     };
-    format!(" {kind}{name}{time}{mark} ").into()
+    format!(" {kind}{name}{figure}{mark} ").into()
 }
 
 fn color(node: &Node) -> Color {
     Color::Indexed(match node.kind.as_str() {
         _ if node.disabled => return theme::GREY,
+        _ if node.is_tensor => 74,
         "kernel" => 71,
         "copy" | "fill" => 179,
-        "child graph" | "tensor" => 74,
+        "child graph" => 74,
         "empty" => 246,
         _ => 140,
     })

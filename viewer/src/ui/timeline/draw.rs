@@ -83,10 +83,11 @@ impl Timeline {
             if is_chosen {
                 canvas.put(0, y, '▶', Style::new().fg(theme::ACCENT));
             }
-            lanes
-                .get(id)
-                .into_iter()
-                .for_each(|lane| strip.draw(&mut canvas.part(gutter..i64::MAX, y..y + 1), id, lane));
+            if let Some(lane) = lanes.get(id) {
+                let mut row = canvas.part(gutter..i64::MAX, y..y + 1);
+                strip.draw(&mut row, id, lane);
+                strip.draw_findings(&mut row, id, lane);
+            }
         }
     }
 
@@ -99,7 +100,7 @@ impl Timeline {
             Some((strip.column(span.start_ns), y(*id, details.seq, span.start_ns)?))
         };
         let own = selection.work.map_or(0..details.work.len().min(MAX_LINKS) as u32, |work| work..work + 1);
-        for work in own.filter(|work| details.span(Some(*work)).0.level != Level::Queued) {
+        for work in own.filter(|work| matches!(details.span(Some(*work)).0.level, Level::Stacked(_))) {
             start(None)
                 .zip(start(Some(work)))
                 .into_iter()

@@ -250,6 +250,9 @@ impl Timeline {
         };
         let awaited = details.awaited.iter().find_map(|awaited| awaited.last.as_ref());
         match (action, awaited) {
+            (Action::FollowLink, _) if details.range.as_ref().is_some_and(|range| range.end_ns.is_some()) => {
+                session.select(selection.seq, selection.work.is_none().then_some(0))
+            }
             (Action::FollowLink, _) if details.work.is_empty() => session.say("this call queued no work"),
             (Action::FollowLink, _) => session.select(selection.seq, selection.work.is_none().then_some(0)),
             (Action::ShowAwaited, Some((seq, _))) => {
@@ -350,7 +353,12 @@ impl Screen for Timeline {
             Action::FollowLink | Action::ShowAwaited | Action::ShowGraph | Action::FitSelection => {
                 self.follow(session, action)
             }
-            Action::Open => session.go(ScreenId::Calls, None),
+            Action::Open => {
+                let is_span = session.selection.is_some_and(|selection| selection.work.is_some());
+                let began =
+                    session.details().filter(|_| is_span).and_then(|details| Some(details.range.as_ref()?.began));
+                session.go(ScreenId::Calls, began);
+            }
             _ => {}
         }
     }

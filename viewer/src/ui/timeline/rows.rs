@@ -2,6 +2,7 @@
 
 use crate::index::lanes::{LaneId, Level, Owner};
 use crate::phrase::{Phrase, Tone};
+use crate::ranges::Place;
 use crate::source::{Source, file_name};
 use crate::ui::session::Session;
 use hiptape_formats::ids::ProcessId;
@@ -26,7 +27,9 @@ fn device_heading(source: &Source, process: ProcessId, device: u32) -> Phrase {
         .and(Tone::Faint, known.map_or(String::new(), |known| format!(" {}", known.name)))
 }
 
-fn label(source: &Source, id: LaneId, is_first: bool) -> Phrase {
+/// `above` is the level of its owner's lane before it.
+fn label(source: &Source, id: LaneId, above: Option<Level>) -> Phrase {
+    let is_first = above.is_none();
     let name = match id.owner {
         _ if !is_first => Phrase::default(),
         Owner::Thread(thread) => source.thread_label(thread).into(),
@@ -37,6 +40,8 @@ fn label(source: &Source, id: LaneId, is_first: bool) -> Phrase {
         (Owner::Thread(thread), _) if is_first => {
             name.and(Tone::Faint, format!(" {}", source.trace.facts.threads[thread.index()].name))
         }
+        (_, Level::Stacked(_)) if matches!(above, Some(Level::Range(_))) => Phrase::of(Tone::Faint, " calls"),
+        (_, Level::Range(Place::Marker)) => Phrase::of(Tone::Faint, " markers"),
         _ => name,
     }
 }
@@ -77,7 +82,7 @@ pub fn all_rows(session: &Session, height: i64) -> Vec<Row> {
         if let Some(device) = device_of(id).filter(|device| before.and_then(device_of) != Some(*device)) {
             rows.push(Row { file, label: device_heading(source, id.process, device), lane: None });
         }
-        let label = label(source, id, before.is_none_or(|before| before.owner != id.owner));
+        let label = label(source, id, before.filter(|before| before.owner == id.owner).map(|before| before.level));
         rows.push(Row { file, label: Phrase::from(" ").then(label), lane: Some(id) });
     }
     if rows.len() as i64 > height {
@@ -88,7 +93,7 @@ pub fn all_rows(session: &Session, height: i64) -> Vec<Row> {
 
 /// The first lane of each stream, and then of each thread.
 pub fn summary_rows(session: &Session) -> Vec<Row> {
-    let mut lanes: Vec<_> = lanes(session).collect();
+    let mut lanes: Vec<_> = lanes(session).filter(|(.., id)| !matches!(id.level, Level::Range(_))).collect();
     lanes.dedup_by_key(|(file, _, id)| (*file, id.process, id.owner));
     lanes.sort_by_key(|(.., id)| device_of(*id).is_none());
     let has_other_gpus = lanes.iter().any(|(.., id)| device_of(*id) > Some(0));
@@ -100,7 +105,7 @@ pub fn summary_rows(session: &Session) -> Vec<Row> {
             device_of(id).filter(|_| has_other_gpus).map(|device| format!("GPU {device}")),
         ];
         let place: String = places.into_iter().flatten().map(|place| place + " ").collect();
-        Row { file, label: Phrase::of(Tone::Faint, place).then(label(source, id, true)), lane: Some(id) }
+        Row { file, label: Phrase::of(Tone::Faint, place).then(label(source, id, None)), lane: Some(id) }
     };
     lanes.into_iter().map(row).collect()
 }

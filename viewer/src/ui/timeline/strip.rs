@@ -1,8 +1,8 @@
 //! Draws one lane into one row. Wide spans are labelled bars with edges at an eighth of a cell, and a cell
 //! with several spans is a column as high as it was busy.
 
-use crate::index::lanes::{Lane, LaneId, Level, OPEN, Span};
-use crate::phrase::Phrase;
+use crate::index::lanes::{Lane, LaneId, Level, OPEN, Owner, Span};
+use crate::ranges::Place;
 use crate::ui::axis::Axis;
 use crate::ui::canvas::Canvas;
 use crate::ui::session::File;
@@ -27,8 +27,9 @@ pub struct Strip<'a> {
     end_ns: u64,
 }
 
-fn color(span: &Span) -> Color {
+fn color(id: LaneId, lane: &Lane, span: &Span) -> Color {
     match span.end_ns {
+        _ if matches!(id.level, Level::Range(_)) => theme::range(lane.name(span).map_or("", |name| name)),
         OPEN => theme::WARNING,
         _ if span.sums.errors > 0 && !span.is_fold() => theme::ERROR,
         _ => theme::subject(span.subject),
@@ -77,6 +78,10 @@ impl<'a> Strip<'a> {
     }
 
     pub fn draw(&self, canvas: &mut Canvas, id: LaneId, lane: &Lane) {
+        if id.level == Level::Range(Place::Marker) {
+            return self.draw_markers(canvas, lane);
+        }
+        let color = |span: &Span| color(id, lane, span);
         for x in 0..canvas.width() {
             let edges = |span: &Span| (self.eighth(span.start_ns) - 8 * x, self.eighth(span.end_ns) - 8 * x);
             let spans = &lane.spans()[lane.overlapping(&self.time(x))];
@@ -107,7 +112,34 @@ impl<'a> Strip<'a> {
                 _ => {}
             }
         }
-        self.draw_labels(canvas, lane);
+        self.draw_labels(canvas, id, lane);
+    }
+
+    /// Each has its name beside it, as far as the next one lets it.
+    fn draw_markers(&self, canvas: &mut Canvas, lane: &Lane) {
+        let mut next = canvas.width();
+        for x in (0..canvas.width()).rev() {
+            let spans = &lane.spans()[lane.overlapping(&self.time(x))];
+            if let [span] = spans
+                && let Some(name) = lane.name(span).filter(|_| next - x > 4)
+            {
+                canvas.styled(x + 1..next, 0, &format!(" {name}").into(), Style::new());
+            }
+            if !spans.is_empty() {
+                canvas.put(x, 0, '◆', Style::new().fg(theme::ACCENT));
+                next = x;
+            }
+        }
+    }
+
+    /// Marks the calls that the doctor's errors and warnings are about.
+    pub fn draw_findings(&self, canvas: &mut Canvas, id: LaneId, lane: &Lane) {
+        let (Owner::Thread(thread), Level::Stacked(_)) = (id.owner, id.level) else { return };
+        for part in self.file.snapshot.findings.troubled() {
+            if let Some(span) = lane.of_call(part.seq).filter(|span| !span.is_fold() || part.thread == Some(thread)) {
+                canvas.put(self.column(span.start_ns), 0, '!', theme::severity(part.severity));
+            }
+        }
     }
 
     fn draw_dense(&self, canvas: &mut Canvas, x: i64, id: LaneId, lane: &Lane) {
@@ -117,6 +149,7 @@ impl<'a> Strip<'a> {
         let samples = spans.iter().step_by(spans.len() / 8 + 1).chain(spans.last());
         let inside = |span: &&Span| span.end_ns.min(time.end).saturating_sub(span.start_ns.max(time.start));
         let Some(longest) = samples.max_by_key(inside) else { return };
+        let color = |span: &Span| color(id, lane, span);
         match id.level {
             Level::Queued => canvas.put(x, 0, '◇', Style::new().fg(color(longest))),
             _ if sums.errors > 0 => canvas.put(x, 0, '!', Style::new().fg(theme::INK).bg(theme::ERROR).bold()),
@@ -124,7 +157,7 @@ impl<'a> Strip<'a> {
         }
     }
 
-    fn draw_labels(&self, canvas: &mut Canvas, lane: &Lane) {
+    fn draw_labels(&self, canvas: &mut Canvas, id: LaneId, lane: &Lane) {
         let mut x = 0;
         while x < canvas.width() {
             let spans = &lane.spans()[lane.overlapping(&self.time(x))];
@@ -133,15 +166,24 @@ impl<'a> Strip<'a> {
             let full =
                 canvas.visible((self.eighth(span.start_ns) + 7).div_euclid(8)..self.eighth(span.end_ns).div_euclid(8));
             if full.end - full.start >= 3 && !span.is_fold() {
-                let name = span.subject.short_name(&self.file.snapshot.source);
-                let is_tight = name.len() as i64 > full.end - full.start;
-                let name = if is_tight { name.trim_start_matches('_').trim_start_matches("hip") } else { &name };
-                let label =
-                    Phrase::from(if span.end_ns == OPEN { format!("{name} (unfinished)") } else { name.into() });
-                canvas.styled(full.clone(), 0, &label, Style::new().fg(theme::INK).bg(color(span)));
+                let label = match (lane.name(span), span.end_ns) {
+                    (Some(name), OPEN) => format!("{name} (not ended)"),
+                    (Some(name), _) => name.to_string(),
+                    (None, _) => self.label(span, full.end - full.start),
+                };
+                canvas.styled(full.clone(), 0, &label.into(), Style::new().fg(theme::INK).bg(color(id, lane, span)));
                 x = x.max(full.end);
             }
         }
+    }
+
+    fn label(&self, span: &Span, width: i64) -> String {
+        let name = span.subject.short_name(&self.file.snapshot.source);
+        let bare = ["hipdnnBackend", "hipdnn", "hiprtc", "hip", "miopen", "roctx"]
+            .iter()
+            .find_map(|prefix| name.trim_start_matches('_').strip_prefix(prefix));
+        let name = bare.filter(|_| name.len() as i64 > width).unwrap_or(&name);
+        if span.end_ns == OPEN { format!("{name} (unfinished)") } else { name.into() }
     }
 }
 

@@ -1,0 +1,39 @@
+//! Operation graphs on the Graphs screen, and a compilation in a call's details.
+
+use crate::driver::Driver;
+use crate::exports::exported;
+use crate::script::*;
+use crate::traces::{self, STARTED_UNIX_NS};
+use hiptape_formats::trace::{Content, Outcome};
+use hiptape_viewer::export::Format;
+
+#[test]
+fn a_graph_shows_its_nodes_and_tensors_with_their_shapes() {
+    insta::assert_snapshot!("graph", Driver::new(traces::operations).resize(110, 26).keys("3↓").screen());
+}
+
+#[test]
+fn each_execution_leads_to_its_graph_with_its_own_kernels() {
+    let mut viewer = Driver::new(traces::operations);
+    viewer.keys("3").shows("executed 2 times").shows("#13 launched 1 kernel · device time 40.0 us");
+    viewer.keys("4/seq:10\nv").shows("#10 launched 1 kernel · device time 70.0 us");
+    viewer.keys("\n").shows("#0 hipdnnBackendCreateAndDeserializeJsonGraph_ext");
+}
+
+#[test]
+fn a_graph_that_cannot_be_decoded_says_why() {
+    Driver::new(traces::operations).keys("3]").shows("not decoded").shows("an offset leads past its end");
+    assert!(exported(traces::operations, "errors", Format::Csv).contains("graph=<not decoded: an offset"));
+}
+
+#[test]
+fn a_compilers_log_is_shown_line_by_line() {
+    let mut viewer = Driver::new(|path| {
+        let mut script = Script::new(path, &["./jit"], STARTED_UNIX_NS);
+        script.outputs.push(0xa000, Content::Pointee(b"k.hip:2:9: error: no `x`\n\ty = x;\x1b[2J\n"));
+        script.fail("hiprtcCompileProgram", &[0xa000], 6);
+        script.end(Outcome::Exited(1));
+    });
+    viewer.resize(80, 30).keys("4").shows("The source did not compile.");
+    viewer.shows("   k.hip:2:9: error: no `x`\n       y = x;\\u{1b}[2J\n");
+}
