@@ -8,9 +8,10 @@ pub mod text;
 use crate::arguments::Shown;
 use crate::follow::Seen;
 use hiptape_formats::api::{Function, Library, Model};
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::operations::Graph;
 use hiptape_formats::trace::Call;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// A graph as the program gave it.
@@ -45,6 +46,8 @@ pub struct Operations {
     backend: Arc<backend::Descriptors>,
     fusion: Arc<fusion::Plans>,
     last: Option<(Seq, Use)>,
+    /// For each thread, the call that defined the last graph it executed, and when that execution ended.
+    executions: FxHashMap<ThreadId, (Seq, u64)>,
 }
 
 impl Operations {
@@ -79,8 +82,15 @@ impl Operations {
                 Some((_, verb)) => backend::follow(&mut self.backend, verb, call),
                 None => fusion::follow(&mut self.fusion, call),
             };
-            self.last = used.map(|used| (call.call.seq, used));
+            self.last = used.filter(|used| !self.repeats(used, call.call)).map(|used| (call.call.seq, used));
         }
+    }
+
+    /// MIOpen executes a fusion plan by calling another of its own entry points.
+    fn repeats(&mut self, used: &Use, call: &Call) -> bool {
+        let Use::Executes(defined) = used else { return false };
+        let last = self.executions.insert(call.thread, (defined.by, call.exit.map_or(u64::MAX, |exit| exit.end_ns)));
+        last.is_some_and(|(by, end_ns)| by == defined.by && call.start_ns < end_ns)
     }
 }
 
