@@ -20,7 +20,7 @@ from PIL import Image, ImageDraw, ImageFont
 DOCS = Path(__file__).resolve().parent
 IMAGES = ["timeline.png=2/kernel:combine\\ro", "graph.png=3j"]
 FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, MARGIN = 20, 12, 24, 12
-QUIET_SECONDS = 0.4
+QUIET_SECONDS = 0.5
 FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
 
 

@@ -58,14 +58,14 @@ fn miopens_fusion_plans_and_graphs_are_decoded() {
     let [(_, refused), (_, executed), (call, graph)] = &graphs(&recording)[..] else {
         panic!("{:?}", graphs(&recording))
     };
-    assert_eq!(refused["tensors"]["output"], recording.ran.stdout.trim());
+    assert_eq!(refused["tensors"]["y"], recording.ran.stdout.trim());
     let nodes = [
-        "t2 = convolution forward(input, w, dilation=[1,2], padding=[1,0], stride=[2,1])",
+        "t2 = convolution forward(x, w, dilation=[1,2], padding=[1,0], stride=[2,1])",
         "t4 = bias(t2, bias)",
-        "output = activation(t4, mode=leakyrelu)",
+        "y = activation(t4, mode=leakyrelu)",
     ];
     assert_eq!(refused["nodes"], json!(nodes));
-    assert_eq!(executed["nodes"][0], "t5 = batchnorm inference(input, bias, mean, scale, variance, mode=spatial)");
+    assert_eq!(executed["nodes"][0], "t5 = batchnorm inference(x, bias, mean, scale, variance, mode=spatial)");
     assert_eq!((call.as_str(), &graph["tensors"]["t3"]), ("miopenBackendFinalize", &json!("f16[1,16,8] virtual")));
     assert_eq!(graph["nodes"], json!(["t3 = matmul(t1, t2, compute=f16)", "t4 = pointwise(t3, mode=tanh_fwd)"]));
     assert_contains(&recording.read(&["view"]), "fusion plan 2: 2 nodes, executed 2 times");

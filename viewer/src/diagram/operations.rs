@@ -81,11 +81,11 @@ fn operation(node: &operations::Node, graph: &Graph, labels: &Labels) -> Node {
     // For these kinds, the mode is what the node does.
     let mode =
         node.parameter("mode").filter(|_| ["pointwise", "reduction", "activation"].contains(&node.kind.as_str()));
-    let (family, variety) = node.kind.split_once(' ').unwrap_or((&node.kind, mode.unwrap_or(&node.kind)));
-    let (kind, name) = match mode {
-        _ if node.name.is_empty() => (family.into(), variety.into()),
-        Some(mode) => (format!("{} {mode}", node.kind), node.name.clone()),
-        None => (node.kind.clone(), node.name.clone()),
+    let (kind, name) = match (mode, node.name.is_empty()) {
+        (Some(mode), true) => (node.kind.clone(), mode.into()),
+        (Some(mode), false) => (format!("{} {mode}", node.kind), node.name.clone()),
+        (None, true) => ("operation".into(), node.kind.clone()),
+        (None, false) => (node.kind.clone(), node.name.clone()),
     };
     Node {
         kind,

@@ -65,6 +65,9 @@ fn notice(seen: &Seen) -> Notice {
         _ if is_unfinished => (decoded.invocation(), Phrase::default()),
         _ => {
             let text = Phrase::of(Tone::Strong, &decoded.name).then(decoded.outcome());
+            // Libraries probe for things and handle the failure themselves.
+            let nested = (call.depth > 0).then(|| format!(" inside {}", seen.source.caller(call.caller)));
+            let text = text.and(Tone::Faint, nested.unwrap_or_default());
             (text, Phrase::of(Tone::Faint, explain::of_call(&decoded).unwrap_or_default()))
         }
     };

@@ -168,6 +168,28 @@ impl Snapshot {
         });
     }
 
+    /// The call that ended the range which another began.
+    pub fn end_of_range(&self, began: Seq, progress: &Progress) -> Option<Seq> {
+        let trace = &self.source.trace;
+        let ends_it = |seen: &Seen| match seen.process.ranges.changed_by(seen.call.seq) {
+            Some(range) if range.began == began && range.end_ns.is_some() => ControlFlow::Break(seen.call.seq),
+            _ => ControlFlow::Continue(()),
+        };
+        let is_open = self
+            .index
+            .follower
+            .processes()
+            .iter()
+            .flat_map(|process| process.ranges.open())
+            .any(|range| range.began == began);
+        self.read(
+            trace.chunk_of(began).filter(|_| !is_open || !self.is_indexed())?..trace.chunks.len(),
+            progress,
+            ends_it,
+        )
+        .1
+    }
+
     /// The state after the last call that had begun by then.
     pub fn follower_at(&self, time_ns: u64, progress: &Progress) -> Follower {
         let trace = &self.source.trace;

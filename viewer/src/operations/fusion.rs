@@ -25,7 +25,7 @@ pub fn follow(plans: &mut Arc<Plans>, made: Made) -> Option<Use> {
     let mut keep = |handle, plan| _ = Arc::make_mut(plans).insert(handle, Arc::new(plan));
     let verb = made.function.name.strip_prefix("miopen")?;
     if verb == "CreateFusionPlan" {
-        let graph = Graph { tensors: vec![tensor(made, "inputDesc", "input")], ..Graph::default() };
+        let graph = Graph { tensors: vec![tensor(made, "inputDesc", "x")], ..Graph::default() };
         keep(made.new_handle("fusePlanDesc")?, Plan { graph, compiled: None });
         return None;
     }
@@ -36,7 +36,7 @@ pub fn follow(plans: &mut Arc<Plans>, made: Made) -> Option<Use> {
         "CompileFusionPlan" => {
             let mut graph = old.graph.clone();
             if let [_, .., last] = &mut graph.tensors[..] {
-                (last.name, last.is_virtual) = ("output".into(), false);
+                (last.name, last.is_virtual) = ("y".into(), false);
             }
             let defined = Arc::new(Defined { graph: Ok(graph.sorted()), kind: "fusion plan", by: made.call.seq });
             keep(Plan { compiled: Some(defined.clone()), graph: old.graph.clone() });

@@ -41,6 +41,8 @@ struct Search {
     /// Completes "no ...".
     sought: String,
     find: Find,
+    /// What to select of the call that is found.
+    work: Option<u32>,
     task: Task<(), Option<Seq>>,
 }
 
@@ -162,7 +164,15 @@ impl Session {
         sought: String,
         find: impl Fn(&Snapshot, &Progress) -> Option<Seq> + Send + Sync + 'static,
     ) {
-        self.search = Some(Search { sought, find: Arc::new(find), task: Task::default() });
+        self.search = Some(Search { sought, find: Arc::new(find), work: None, task: Task::default() });
+    }
+
+    /// Selects the range that a call began. Its span belongs to the call that ended it, if any did.
+    pub fn select_range(&mut self, began: Seq) {
+        self.search(String::new(), move |snapshot, progress| {
+            Some(snapshot.end_of_range(began, progress).unwrap_or(began))
+        });
+        self.search.iter_mut().for_each(|search| search.work = Some(0));
     }
 
     pub fn search_calls(
@@ -190,8 +200,9 @@ impl Session {
             search.task.want((), &snapshot, move |snapshot, progress| find(snapshot, progress));
             match search.task.get(&()).copied() {
                 Some(Some(seq)) => {
-                    let stays = matches!(self.screen, ScreenId::Timeline | ScreenId::Calls);
-                    self.go(if stays { self.screen } else { ScreenId::Calls }, Some(seq));
+                    let (stays, work) = (matches!(self.screen, ScreenId::Timeline | ScreenId::Calls), search.work);
+                    self.go(if stays { self.screen } else { ScreenId::Calls }, None);
+                    self.select(seq, work);
                 }
                 Some(None) => self.message = Some(Phrase::of(Tone::Warning, format!("no {}", search.sought))),
                 None => self.is_waiting = true,

@@ -9,7 +9,7 @@ use hiptape_viewer::export::Format;
 
 #[test]
 fn a_graph_shows_its_nodes_and_tensors_with_their_shapes() {
-    insta::assert_snapshot!("graph", Driver::new(traces::operations).resize(110, 26).keys("3↓").screen());
+    insta::assert_snapshot!("graph", Driver::new(traces::operations).resize(110, 26).keys("3").screen());
 }
 
 #[test]

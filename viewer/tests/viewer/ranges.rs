@@ -20,6 +20,7 @@ fn a_range_is_measured_and_leads_to_the_call_that_began_it() {
     viewer.keys("20↓→").shows("range step 2").shows("from #9 to #12").shows("in range  save › epoch");
     viewer.keys("m").shows("range     100 us; this lane has 1 span").keys("m\n").shows("#9 roctxRangePushA");
     viewer.keys("2g").shows("range epoch").shows("open since").shows("epoch (not ended)");
+    viewer.keys("/prefetch\n").shows("#1 roctxRangeStartA").keys("o").shows("range prefetch").shows("from #1 to #8");
 }
 
 #[test]

@@ -166,7 +166,8 @@ impl Graphs {
         self.view.is_compact = if self.keeps_form { self.view.is_compact } else { is_large };
         let parent = self.opened.replace(place).and_then(|(.., path)| path.get(self.path.len()).copied());
         let changed = picture.diagram.nodes.iter().position(|node| !node.was.is_empty());
-        let first = picture.layouts[0].layers.first().and_then(|layer| layer.slots.first().copied());
+        let mut in_order = picture.layouts[0].layers.iter().flat_map(|layer| layer.slots.iter().copied());
+        let first = in_order.find(|&slot| picture.diagram.nodes.get(slot).is_some_and(|node| !node.is_tensor));
         self.select(parent.or(changed).or(first).unwrap_or(0));
         self.view.origin = [picture.layout(&self.view).size[0] / 2 - i64::from(self.area.width) / 2, 0];
         Some(picture)

@@ -250,9 +250,10 @@ impl Timeline {
         };
         let awaited = details.awaited.iter().find_map(|awaited| awaited.last.as_ref());
         match (action, awaited) {
-            (Action::FollowLink, _) if details.range.as_ref().is_some_and(|range| range.end_ns.is_some()) => {
-                session.select(selection.seq, selection.work.is_none().then_some(0))
-            }
+            (Action::FollowLink, _) if let Some(range) = &details.range => match selection.work {
+                Some(_) => session.select(range.began, None),
+                None => session.select_range(range.began),
+            },
             (Action::FollowLink, _) if details.work.is_empty() => session.say("this call queued no work"),
             (Action::FollowLink, _) => session.select(selection.seq, selection.work.is_none().then_some(0)),
             (Action::ShowAwaited, Some((seq, _))) => {
@@ -299,7 +300,7 @@ impl Screen for Timeline {
             keys::PAN,
             key!('z', "fit", "zoom to the selection or range", Action::FitSelection),
             key!('0', "all", "the whole run; the GPU's work", Action::FitAll),
-            key!('o', "link", "from a call to its work, back", Action::FollowLink),
+            key!('o', "link", "call to its work or range, back", Action::FollowLink),
             key!('b', "awaited", "to the work that it waited for", Action::ShowAwaited),
             key!('m', "measure", "measure; or drag on the ruler", Action::Mark),
             key!('i' 'I', "idle", "next, previous idle gap", Action::NextGap),
