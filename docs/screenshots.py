@@ -1,16 +1,19 @@
 #!/usr/bin/env python3
 """Runs `hiptape view` in a terminal emulator, and saves its screens as images.
 
-Needs `pip install pillow pyte` and the DejaVu fonts. With no options it remakes the manual's images.
+Needs `pip install pillow pyte` and the DejaVu fonts. With no options it remakes the manual's images: from the sample
+trace, and from a recording of examples/network.cpp that it makes under tests/with-rocm.
 """
 
 import argparse
 import fcntl
 import os
 import pty
+import re
 import select
 import struct
 import subprocess
+import tempfile
 import termios
 from pathlib import Path
 
@@ -18,7 +21,8 @@ import pyte
 from PIL import Image, ImageDraw, ImageFont
 
 DOCS = Path(__file__).resolve().parent
-IMAGES = ["timeline.png=2/kernel:combine\\ro", "graph.png=3j"]
+SAMPLE_IMAGES = ["timeline.png=2/kernel:combine\\ro", "graph.png=3j"]
+NETWORK_IMAGES = ['ranges.png=2/"batch 3"\\roz', "operations.png=3"]
 FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, MARGIN = 20, 12, 24, 12
 QUIET_SECONDS = 0.5
 FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
@@ -42,8 +46,10 @@ def capture(command: list[str], keys: str, columns: int, rows: int) -> pyte.Scre
         if not select.select([terminal], [], [], 10)[0]:
             raise SystemExit("the viewer drew nothing")
         settle(terminal, stream)
-        os.write(terminal, keys.replace("\\r", "\r").encode())
-        settle(terminal, stream)
+        # A key can need what the one before it has yet to read. A search is typed at once.
+        for step in re.findall(r"/[^\r]*\r|.", keys.replace("\\r", "\r")):
+            os.write(terminal, step.encode())
+            settle(terminal, stream)
         viewer.terminate()
     return screen
 
@@ -79,19 +85,37 @@ def render(screen: pyte.Screen, light: bool) -> Image.Image:
     return image.quantize(128)
 
 
+def record_network(hiptape: Path, folder: Path) -> Path:
+    program, trace = folder / "network", folder / "network.hiptape"
+    commands: list[list[str | Path]] = [
+        ["hipcc", "-O2", DOCS.parent / "examples/network.cpp", "-o", program, "-lMIOpen", "-lroctx64"],
+        ["env", "MIOPEN_DEBUG_CONV_WINOGRAD=0", hiptape, "record", "-o", trace, "--", program],
+    ]
+    for command in commands:
+        subprocess.run([DOCS.parent / "tests/with-rocm", *command], check=True)
+    return trace
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", nargs="*", default=IMAGES, metavar="FILE=KEYS")
+    parser.add_argument("images", nargs="*", metavar="FILE=KEYS")
     parser.add_argument("--hiptape", default=DOCS.parent / "target/release/hiptape")
     parser.add_argument("--trace", default=DOCS.parent / "examples/sample.hiptape")
-    parser.add_argument("--size", default="110x24")
+    parser.add_argument("--size", default="120x26")
     parser.add_argument("--light", action="store_true")
     options = parser.parse_args()
     columns, rows = map(int, options.size.split("x"))
-    for image in options.images:
-        name, _, keys = image.partition("=")
-        screen = capture([str(options.hiptape), "view", str(options.trace)], keys, columns, rows)
-        render(screen, options.light).save(DOCS / name, optimize=True)
+
+    def save(trace: Path, images: list[str]) -> None:
+        for image in images:
+            name, _, keys = image.partition("=")
+            screen = capture([str(options.hiptape), "view", str(trace)], keys, columns, rows)
+            render(screen, options.light).save(DOCS / name, optimize=True)
+
+    save(options.trace, options.images or SAMPLE_IMAGES)
+    if not options.images:
+        with tempfile.TemporaryDirectory() as folder:
+            save(record_network(options.hiptape, Path(folder)), NETWORK_IMAGES)
 
 
 if __name__ == "__main__":

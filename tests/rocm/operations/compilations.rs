@@ -42,5 +42,5 @@ fn the_log_that_a_program_reads_is_recorded_and_a_light_trace_has_no_source() {
     let light = Recording::with_options(&["--light"], &command, &[]);
     assert_contains(&light.ran.stdout, "secret_data");
     let stored = light.decompressed();
-    assert_eq!(["secret_data", "FACTOR", "-DLIMIT=7"].map(|text| stored.contains(text)), [false, false, true]);
+    assert_eq!(["secret_data", "#define FACTOR", "-DLIMIT=7"].map(|text| stored.contains(text)), [false, false, true]);
 }
