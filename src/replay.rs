@@ -1,4 +1,5 @@
 use crate::output::Output;
+use crate::reading::ProcessOption;
 use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
@@ -47,6 +48,8 @@ pub struct Args {
     /// The libamdhip64.so to use [default: the system's, or the one under ROCM_PATH]
     #[arg(long, value_name = "FILE")]
     hip_library: Option<PathBuf>,
+    #[command(flatten)]
+    process: ProcessOption,
     #[command(flatten)]
     experiments: ExperimentArgs,
 }
@@ -186,6 +189,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         hang_timeout: args.timeout,
         hip_library: args.hip_library,
         fill: args.experiments.fill,
+        pid: args.process.pid(&source.trace)?,
         ..Options::default()
     };
     let mut report = with_replay(&source.trace, &args.file, options, |replay| experiment(replay, &args.experiments))?;

@@ -2,25 +2,27 @@
 
 use crate::board::Board;
 use crate::code::CodeStore;
+use crate::confinement::Bound;
 use crate::host_functions;
 use crate::memory::{Addresses, TWIN_EXTENT};
 use anyhow::{Context, Result, bail};
-use hiptape_formats::api::{Direction, Expr, Function, Model, Role, Type, Value};
+use hiptape_formats::api::{Direction, Expr, Field, Function, Memory, Model, Role, Type, Value};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::HandleTypeId;
 use hiptape_formats::trace::{BlobReader, Call, Facts, SymbolKind};
 use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
 
 /// Stream handles up to this one are constants.
 const LAST_CONSTANT_HANDLE: u64 = 2;
 const MAX_BUFFER: usize = 64 << 20;
 /// Some outputs have a size that depends on another argument, and the model gives only their least.
-const SLACK_WORDS: usize = 32;
+pub const SLACK_WORDS: usize = 32;
 /// Nothing is mapped below this, so an option's value there is a number.
 const MAX_OPTION_NUMBER: u64 = 1 << 16;
 const OVERREAD_WORDS: usize = 512;
 const KERNEL_HANDLES: [&str; 2] = ["hipFunction_t", "hipKernel_t"];
-const LAUNCH_PARAMS: [u64; 3] = [1, 2, 3];
+pub const LAUNCH_PARAMS: [u64; 3] = [1, 2, 3];
 
 /// From each recorded handle to the one that stands for it.
 #[derive(Default)]
@@ -39,8 +41,16 @@ impl Handles {
         }
     }
 
+    #[inline]
     pub fn get(&self, ty: HandleTypeId, recorded: u64) -> Option<u64> {
         if recorded <= LAST_CONSTANT_HANDLE { Some(recorded) } else { self.0.get(&(ty, recorded)).copied() }
+    }
+
+    /// A kernel's, of either type.
+    #[inline]
+    pub fn function(&self, recorded: u64) -> Option<u64> {
+        static TYPE: LazyLock<Option<&Type>> = LazyLock::new(|| Model::builtin().type_named(KERNEL_HANDLES[0]));
+        if let Some(&Type::Handle(ty)) = *TYPE { self.get(ty, recorded) } else { None }
     }
 
     pub fn named(&self, type_name: &str, recorded: u64) -> Option<u64> {
@@ -54,6 +64,26 @@ impl Handles {
 pub struct Arguments {
     pub bytes: Vec<u8>,
     buffers: Vec<Vec<u64>>,
+    pub bounds: Vec<Bound>,
+    /// HIP goes on reading the buffers, so they are never freed.
+    is_lent: bool,
+}
+
+impl Drop for Arguments {
+    fn drop(&mut self) {
+        if self.is_lent {
+            std::mem::forget(std::mem::take(&mut self.buffers));
+        }
+    }
+}
+
+impl Memory for Arguments {
+    fn read(&self, address: u64, len: usize) -> Option<&[u8]> {
+        let buffer = self.buffers.iter().find(|buffer| buffer.as_ptr_range().contains(&(address as *const u64)))?;
+        // SAFETY: these are the words' own bytes.
+        let bytes = unsafe { std::slice::from_raw_parts(buffer.as_ptr().cast::<u8>(), size_of_val(&buffer[..])) };
+        bytes[address as usize - bytes.as_ptr().addr()..].get(..len)
+    }
 }
 
 impl Arguments {
@@ -99,10 +129,8 @@ impl Builder<'_> {
                 self.handles.0.remove(&(ty, value.word()));
             }
         }
-        if function.traits.lends_arguments {
-            std::mem::forget(std::mem::take(&mut self.arguments.buffers));
-        }
-        Ok(Arguments { bytes, ..self.arguments })
+        (self.arguments.bytes, self.arguments.is_lent) = (bytes, function.traits.lends_arguments);
+        Ok(self.arguments)
     }
 
     /// Rewrites `value` in `block`, which starts as a copy of the recorded block that holds it.
@@ -119,6 +147,7 @@ impl Builder<'_> {
             (ty, _) if value.model.is_plain(ty) => {}
             (Type::Struct(_), _) => {
                 let members: Vec<_> = value.members().collect();
+                clear_unused_references(value, &members, block);
                 members.into_iter().rev().try_for_each(|(_, member)| self.bind(member, block, direction))?;
             }
             (Type::Array { .. }, _) => value.elements().try_for_each(|element| self.bind(element, block, direction))?,
@@ -175,10 +204,13 @@ impl Builder<'_> {
                     .or_if_failed((), "the handle is destroyed, or no replayed call created it")
                     .map(|()| self.zeros()),
             },
-            (Role::Address, _) if self.overrun.contains(&recorded) => Ok(self.twin(recorded, true).unwrap_or(guard)),
-            (Role::Address, _) => Ok(self.addresses.live(recorded).unwrap_or(guard)),
+            (Role::Address, _) => Ok(self.address(recorded)),
             (Role::Allocation, _) => Ok(self.twin(recorded, false).unwrap_or(guard)),
             (Role::Text | Role::SymbolName { .. } | Role::Scalar { .. }, _) => match inputs.pointee(recorded) {
+                // The linker writes each input to a file of the name that it is given.
+                Some(text) if matches!(value.role(), Role::Text) => {
+                    Ok(self.keep(&text.iter().map(|&byte| if byte == b'/' { b'_' } else { byte }).collect::<Vec<_>>()))
+                }
                 Some(text) => Ok(self.keep(text)),
                 None => self.or_if_failed(guard, unrecorded),
             },
@@ -211,6 +243,18 @@ impl Builder<'_> {
         }
     }
 
+    fn address(&mut self, recorded: u64) -> u64 {
+        let twin =
+            self.addresses.find(recorded).and_then(|found| found.twin).filter(|_| self.overrun.contains(&recorded));
+        let bound = match twin.zip(self.twin(recorded, true)) {
+            Some((start, pointer)) => Bound { pointer, range: start..pointer, kind: None, is_checked_by_hip: true },
+            None => self.addresses.bound(recorded).unwrap_or_else(|| self.addresses.guard_bound()),
+        };
+        let pointer = bound.pointer;
+        self.arguments.bounds.push(bound);
+        pointer
+    }
+
     /// The address in an allocation's twin that is as far from the start, or from the end, as the twin allows.
     fn twin(&self, recorded: u64, from_end: bool) -> Option<u64> {
         let Some((found, twin)) = self.addresses.find(recorded).and_then(|found| Some((found, found.twin?))) else {
@@ -227,7 +271,7 @@ impl Builder<'_> {
     }
 
     fn symbol(&mut self, recorded: u64) -> Result<u64> {
-        let handle = self.handles.named("hipFunction_t", recorded);
+        let handle = self.handles.function(recorded);
         let id = self.call.inputs.symbol(recorded);
         if let Some(replacement) = id.and_then(|id| self.code.replacement(id, handle.is_some())) {
             return replacement;
@@ -284,6 +328,9 @@ impl Builder<'_> {
                 let ([pointer_key, size_key, end], size) = (LAUNCH_PARAMS, self.keep_words([bytes.len() as u64]));
                 self.keep_words([pointer_key, start, size_key, size, end])
             }
+            Role::KernelBytes { size } if size.eval(value.scope, &()).is_none_or(|size| size > bytes.len() as u64) => {
+                self.or_if_failed(self.addresses.guard, "it holds less than its size says")?
+            }
             _ => start,
         })
     }
@@ -293,5 +340,18 @@ impl Builder<'_> {
             self.facts.symbols.get(&self.call.inputs.symbol(kernel.eval(sibling.scope, &self.call.inputs)?)?)?;
         let SymbolKind::Kernel { args: Some(args) } = &symbol.kind else { return None };
         args.iter().map(|arg| (arg.range().end <= len).then_some(arg.offset.into())).collect()
+    }
+}
+
+/// Zeroes the pointers of a struct that its tag says are not in use, lest HIP read the tag otherwise than the model does.
+fn clear_unused_references(value: Value, in_use: &[(&Field, Value)], block: &mut [u8]) {
+    let Type::Struct(id) = *value.ty else { return };
+    let is_used = |at: usize| in_use.iter().any(|(field, _)| (field.offset..field.offset + field.size).contains(&at));
+    for field in
+        value.model[id].fields.iter().filter(|field| field.meaning.when.is_some() && !value.model.is_plain(&field.ty))
+    {
+        (field.offset..field.offset + field.size)
+            .filter(|&at| !is_used(at))
+            .for_each(|at| block[value.offset + at] = 0);
     }
 }

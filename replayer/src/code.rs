@@ -127,6 +127,12 @@ impl CodeStore {
         }
     }
 
+    /// As [`Self::shadow`], for one that has been used before.
+    #[inline]
+    pub fn known_shadow(&self, id: SymbolId) -> Option<u64> {
+        self.shadows.get(&id).copied()
+    }
+
     /// The host address that stands for a registered kernel or variable.
     pub fn shadow(&mut self, id: SymbolId, blobs: &mut BlobReader) -> Result<u64> {
         if let Some(&shadow) = self.shadows.get(&id) {

@@ -6,7 +6,9 @@ use crate::fences::Fences;
 use crate::memory::Addresses;
 use crate::options::{Options, Tolerance};
 use crate::report::{ByteDifference, Difference};
+use crate::writers::{Reach, Writers};
 use anyhow::{Context, Result};
+use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
 use std::collections::BTreeMap;
@@ -32,8 +34,9 @@ struct Watched {
     expected: Vec<u8>,
     /// Work has been queued here since it last settled.
     is_busy: bool,
-    /// The first call at which it changed in the recording only, and was put right on the guess that the CPU had done it.
-    /// The guess holds if a later kernel is handed the bytes; else they may be a result that is missing here.
+    writers: Writers,
+    /// The first call at which it changed in the recording only, while kernels that promise not to write to it ran.
+    /// That is the CPU's input if a later kernel is handed the bytes; else they may be a result that is missing here.
     guessed_at: Option<Seq>,
     /// The first call at which it held other bytes here, while work was still running in the recording.
     unsettled_at: Option<Seq>,
@@ -47,6 +50,7 @@ pub struct HostBytes {
     is_fill_chosen: bool,
     /// An experiment goes on past bytes that differ.
     goes_on: bool,
+    ignore_unwritten: bool,
     watched: BTreeMap<u64, Watched>,
     /// The recorded time at which the replay was last level with the recording.
     level_at: u64,
@@ -82,7 +86,16 @@ impl HostBytes {
     pub fn new(reporter: &'static Reporter, options: &Options, fill: u8) -> Self {
         let (tolerance, is_fill_chosen, goes_on) =
             (options.tolerance, options.fill.is_some(), options.setup.is_active());
-        Self { reporter, tolerance, fill, is_fill_chosen, goes_on, watched: BTreeMap::new(), level_at: 0 }
+        Self {
+            reporter,
+            tolerance,
+            fill,
+            is_fill_chosen,
+            goes_on,
+            ignore_unwritten: options.ignore_unwritten,
+            watched: BTreeMap::new(),
+            level_at: 0,
+        }
     }
 
     fn find(&mut self, range: &Range<u64>) -> Option<(u64, &mut Watched)> {
@@ -100,9 +113,10 @@ impl HostBytes {
                 Content::ReadBack(data) => self.read_back(&block, data, setting)?,
                 Content::Watched(len) => {
                     let expected = setting.memory(&(block.address..block.address + len))?.to_vec();
+                    let writers = Writers::new(block.address..block.address + len, setting.seq);
                     self.watched.insert(
                         block.address,
-                        Watched { expected, is_busy: false, guessed_at: None, unsettled_at: None },
+                        Watched { expected, writers, is_busy: false, guessed_at: None, unsettled_at: None },
                     );
                 }
                 Content::Given => given = Some(block.address),
@@ -116,15 +130,31 @@ impl HostBytes {
                         is_stalled = !self.wait_for_gpu(&new, memory, setting);
                         has_waited = *memory != *new;
                     }
-                    // A GPU that waits for these bytes, or a host function's run, shows who wrote them.
-                    let is_guess = is_given && !is_stalled && setting.moment != Moment::HostFunctionExit;
-                    self.changed(&block, &new, memory, is_guess, setting);
+                    self.changed(&block, &new, memory, is_given, is_stalled, setting);
                 }
                 Content::Settled => self.settle(block.address, setting)?,
                 _ => continue,
             }
             self.level_at =
                 if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
+        }
+        self.find_escapes(blocks, setting)
+    }
+
+    /// Notes the watched memory whose address the blocks have put where any kernel may find it.
+    fn find_escapes(&mut self, blocks: Blocks, setting: &Setting) -> Result<()> {
+        for (&start, watched) in
+            self.watched.iter_mut().filter(|(_, watched)| watched.writers.can_escape_at(setting.seq))
+        {
+            let start = setting.addresses.moved(start).unwrap_or(start);
+            let range = start..start + watched.expected.len() as u64;
+            for block in blocks.iter().filter(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_)))
+            {
+                let aligned = setting.memory(&block.range())?.get(block.address.wrapping_neg() as usize % 8..);
+                if aligned.unwrap_or_default().chunks_exact(8).any(|bytes| range.contains(&word(bytes))) {
+                    watched.writers.escape();
+                }
+            }
         }
         Ok(())
     }
@@ -213,8 +243,17 @@ impl HostBytes {
     }
 
     /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
-    fn changed(&mut self, block: &Block, new: &[u8], memory: &mut [u8], is_guess: bool, setting: &Setting) {
-        let (seq, reporter, tolerance) = (setting.seq, self.reporter, self.tolerance);
+    fn changed(
+        &mut self,
+        block: &Block,
+        new: &[u8],
+        memory: &mut [u8],
+        is_given: bool,
+        is_stalled: bool,
+        setting: &Setting,
+    ) {
+        let (seq, reporter, tolerance, is_ignored) =
+            (setting.seq, self.reporter, self.tolerance, self.ignore_unwritten);
         let Some((start, watched)) = self.find(&block.range()) else {
             return match *memory == *new {
                 true => self.count(new.len() as u64),
@@ -245,14 +284,18 @@ impl HostBytes {
             }
         }
         expected.copy_from_slice(new);
-        if put_back && is_guess {
-            watched.guessed_at.get_or_insert(seq);
-            if setting.moment == Moment::Exit || !watched.is_busy {
-                report_missing(reporter, seq);
+        if put_back && is_given {
+            // A GPU that waits for these bytes, or a host function's run, shows that the CPU wrote at this time.
+            let is_shown = is_stalled || setting.moment == Moment::HostFunctionExit;
+            let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
+            if is_unlikely || !watched.writers.rule_out(block.range(), is_stalled) {
+                report_missing(reporter, seq, is_ignored);
+            } else if !is_shown {
+                watched.guessed_at.get_or_insert(seq);
+                reporter.send_once("guessed", || {
+                    Event::Note(format!("from call {seq} on, host memory changed while kernels ran that take it as const; that is the CPU's input, and was not compared"))
+                });
             }
-            reporter.send_once("guessed", || {
-                Event::Note(format!("from call {seq} on, host memory changed while kernels could write to it; what they did not write here was taken as the CPU's input, and not compared"))
-            });
         }
         self.count(checked);
     }
@@ -265,19 +308,22 @@ impl HostBytes {
         let mut comparison = Comparison::new(None, self.tolerance, &moved);
         comparison.feed(start, &watched.expected, memory);
         (watched.is_busy, watched.unsettled_at) = (false, None);
+        watched.writers.settle();
         self.judge(comparison, setting.seq);
         Ok(())
     }
 
-    /// Work has been queued. `was_handed` tells whether it can read a range.
-    pub fn queued(&mut self, time: u64, was_handed: impl Fn(Range<u64>) -> bool) {
+    /// A call is about to queue work.
+    pub fn queued(&mut self, seq: Seq, time: u64, reach: impl FnOnce() -> Reach) {
         if self.watched.values().all(|watched| !watched.is_busy) {
             self.level_at = time;
         }
-        for (&start, watched) in &mut self.watched {
+        let Some(reach) = (!self.watched.is_empty()).then(reach) else { return };
+        for watched in self.watched.values_mut() {
             watched.is_busy = true;
-            watched.guessed_at =
-                watched.guessed_at.filter(|_| !was_handed(start..start + watched.expected.len() as u64));
+            if watched.writers.queue(seq, &reach) {
+                watched.guessed_at = None;
+            }
         }
     }
 
@@ -285,7 +331,7 @@ impl HostBytes {
     pub fn forget(&mut self, start: Option<u64>) {
         let range = start.map_or(0..u64::MAX, |start| start..start.saturating_add(1));
         for (_, watched) in self.watched.extract_if(range, |_, _| true) {
-            watched.guessed_at.into_iter().for_each(|seq| report_missing(self.reporter, seq));
+            watched.guessed_at.into_iter().for_each(|seq| report_missing(self.reporter, seq, self.ignore_unwritten));
             if let Some(seq) = watched.unsettled_at {
                 self.reporter.send_once("unsettled", || {
                     Event::Doubt(format!("host memory held other bytes at call {seq}, and the program never waited for the kernels that write to it"))
@@ -295,8 +341,12 @@ impl HostBytes {
     }
 }
 
-fn report_missing(reporter: &Reporter, seq: Seq) {
-    reporter.send_once("missing", || {
-        Event::Unproven(format!("host memory had changed by call {seq} and did not here: either the CPU wrote it while a kernel ran, or the kernel did nothing here"))
+fn report_missing(reporter: &Reporter, seq: Seq, is_ignored: bool) {
+    let text = format!("host memory had changed by call {seq} and did not here");
+    reporter.send_once("missing", || match is_ignored {
+        true => Event::Note(text + ": it was taken as the CPU's input, and not compared"),
+        false => Event::Unproven(
+            text + ": either the CPU wrote it while a kernel ran, or the kernel did nothing here; --ignore-unwritten takes it as the CPU's",
+        ),
     });
 }

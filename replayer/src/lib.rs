@@ -6,6 +6,7 @@ mod arguments;
 mod board;
 mod code;
 mod compare;
+mod confinement;
 mod engine;
 mod experiments;
 mod explain;
@@ -14,6 +15,7 @@ mod fences;
 mod host_bytes;
 mod host_functions;
 mod memory;
+mod names;
 mod options;
 mod outputs;
 mod plan;
@@ -26,6 +28,7 @@ mod supervisor;
 mod threads;
 mod verdict;
 mod worker;
+mod writers;
 
 pub use experiments::{
     Buffer, Culprit, Destination, Experiments, KernelTime, NanSearch, Origin, Replacement, Replay, Save, Snapshot,

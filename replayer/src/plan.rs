@@ -1,13 +1,15 @@
 //! What a replay must know before its first call, from one pass over the trace.
 
+use crate::engine::Recipe;
 use crate::failure::{Failure, FailureFinder};
 use crate::memory::MemoryPlan;
-use crate::schedule::walk;
+use crate::schedule::{Entry, Follower, Schedule, Turn};
 use anyhow::Result;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};
+use hiptape_formats::state::Step;
 use hiptape_formats::trace::{Content, Trace};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
 #[derive(Default)]
@@ -25,33 +27,53 @@ pub struct Plan {
 impl Plan {
     pub fn new(trace: &Trace, process: ProcessId) -> Result<Self> {
         let (mut plan, mut finder) = (Self::default(), FailureFinder::default());
-        walk(trace, process, |follower, entry, steps| {
-            let (call, streams) = (entry.call(), &follower.state.streams);
-            finder.observe(trace, follower, entry, steps);
-            plan.memory.observe(follower, entry, steps);
-            if !entry.is_host_function() {
-                plan.last_calls.insert(call.thread, call.seq);
-            }
-            let device =
-                steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
-            let succeeded = entry.status() == Some(0);
-            plan.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {
-                Action::SetsDevice { device } => device as u32,
-                _ => device,
-            }));
-            for block in call.inputs.iter().chain(call.outputs().iter()) {
-                match block.content {
-                    Content::Symbol(id) if succeeded => {
-                        plan.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device)))
-                    }
-                    Content::Code(id) if succeeded => _ = plan.code.insert((id, device)),
-                    Content::Changed(_) => plan.needs_fences = true,
-                    _ => {}
+        let (mut schedule, mut follower) = (Schedule::new(trace, process)?, Follower::default());
+        // Since the last call that was no routine. To launch one of these again tells nothing new.
+        let mut launched = FxHashSet::default();
+        loop {
+            let mut last = None;
+            schedule.take_run(|call, id| {
+                let kernel = Recipe::of(id)?.read(call, &follower.state)?.kernel;
+                kernel.is_none_or(|kernel| launched.contains(&kernel)).then(|| last = Some((call.thread, call.seq)))
+            })?;
+            plan.last_calls.extend(last);
+            let Some(Turn { entry, is_start, .. }) = schedule.take()? else { break };
+            if is_start {
+                let steps = follower.steps(&entry);
+                match entry.id.and_then(Recipe::of).and_then(|recipe| recipe.read(&entry.call(), &follower.state)) {
+                    Some(routine) => launched.extend(routine.kernel),
+                    None => launched.clear(),
                 }
+                finder.observe(trace, &follower, &entry, &steps);
+                plan.observe(trace, &follower, &entry, &steps);
+                follower.apply(&entry, &steps);
             }
-            true
-        })?;
+        }
         plan.failure = finder.finish(trace);
         Ok(plan)
+    }
+
+    fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
+        let (call, streams) = (entry.call(), &follower.state.streams);
+        self.memory.observe(follower, entry, steps);
+        if !entry.is_host_function() {
+            self.last_calls.insert(call.thread, call.seq);
+        }
+        let device = steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
+        let succeeded = entry.status() == Some(0);
+        self.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {
+            Action::SetsDevice { device } => device as u32,
+            _ => device,
+        }));
+        for block in call.inputs.iter().chain(call.outputs().iter()) {
+            match block.content {
+                Content::Symbol(id) if succeeded => {
+                    self.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device)))
+                }
+                Content::Code(id) if succeeded => _ = self.code.insert((id, device)),
+                Content::Changed(_) => self.needs_fences = true,
+                _ => {}
+            }
+        }
     }
 }

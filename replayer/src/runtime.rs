@@ -38,6 +38,14 @@ impl Callable {
         // SAFETY: the address is that of the function whose convention this is.
         unsafe { self.convention.call(self.address, args) }
     }
+
+    /// # Safety
+    /// As for [`Self::call`].
+    #[inline]
+    pub unsafe fn call_into(&self, args: &[u8], result: &mut Vec<u8>) {
+        // SAFETY: the address is that of the function whose convention this is.
+        unsafe { self.convention.call_into(self.address, args, result) }
+    }
 }
 
 type Errand = Box<dyn FnOnce() + Send>;
@@ -75,9 +83,10 @@ impl Runtime {
     }
 
     /// `None` if this HIP lacks the function.
+    #[inline]
     pub fn function(&self, id: FunctionId) -> Option<&Callable> {
-        let (model, function) = (Model::builtin(), &Model::builtin()[id]);
         let resolve = || {
+            let (model, function) = (Model::builtin(), &Model::builtin()[id]);
             // SAFETY: the symbol is only taken as an address.
             let symbol = unsafe { self.library.get::<*const ()>(function.symbol.as_bytes()) }.ok()?;
             Some(Callable { address: *symbol as usize, convention: Convention::of(model, function) })

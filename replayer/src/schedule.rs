@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, Library, Model, Role, Type};
-use hiptape_formats::ids::{FunctionId, ProcessId, ThreadId};
+use hiptape_formats::ids::{FunctionId, ProcessId, Seq, ThreadId};
 use hiptape_formats::state::{State, Step};
 use hiptape_formats::trace::{Call, Chunk, Trace};
 use rustc_hash::FxHashMap;
@@ -90,6 +90,53 @@ impl<'a> Schedule<'a> {
         Ok(turn)
     }
 
+    /// Takes both turns of each next call that `take` accepts, while the calls are one thread's and overlap no others.
+    /// It is given each with its function in our own model. This is much quicker than [`Self::take`].
+    #[inline]
+    pub fn take_run(&mut self, mut take: impl FnMut(&Call, FunctionId) -> Option<()>) -> Result<()> {
+        let Some(Turn { entry: first, is_start: true, .. }) = self.peek().filter(|_| self.turns.len() == 2) else {
+            return Ok(());
+        };
+        if !Arc::ptr_eq(&first.chunk, &self.chunk) || first.index + 1 != self.next_index || first.call().exit.is_none()
+        {
+            return Ok(());
+        }
+        let (mut index, mut call) = (first.index, self.chunk.call(first.index));
+        let place = (call.thread, call.depth);
+        while index + 1 < self.chunk.len() && (call.thread, call.depth) == place {
+            let (next, id) = (self.chunk.call(index + 1), self.functions[call.function.index()].id);
+            let is_alone = call.exit.is_some_and(|exit| exit.end_ns < next.start_ns);
+            let is_hip = self.trace.model[call.function].library == Library::Hip;
+            if id.filter(|_| is_alone && is_hip).and_then(|id| take(&call, id)).is_none() {
+                break;
+            }
+            (index, call) = (index + 1, next);
+        }
+        if index >= self.next_index {
+            self.turns.clear();
+            self.next_index = index;
+            self.refill()?;
+        }
+        Ok(())
+    }
+
+    /// A call that [`Self::take_run`] has taken.
+    pub fn entry_at(&self, seq: Seq) -> Result<Entry> {
+        let chunk = match self.trace.chunk_of(seq) {
+            Some(index) if !self.chunk.seqs().contains(&seq) => Arc::new(self.trace.read_chunk(index)?),
+            _ => self.chunk.clone(),
+        };
+        let index = seq.index() - chunk.seqs().start.index();
+        Ok(self.entry(chunk, index))
+    }
+
+    fn entry(&self, chunk: Arc<Chunk>, index: usize) -> Entry {
+        let call = chunk.call(index);
+        let id = self.functions[call.function.index()].id;
+        let status = id.and_then(|id| call.status(&Model::builtin()[id]));
+        Entry { chunk, index, id, status }
+    }
+
     /// Reads on until no call that is still unread can come before the first known turn.
     fn refill(&mut self) -> Result<()> {
         while self.peek().is_none_or(|turn| turn.time > self.horizon) {
@@ -118,9 +165,7 @@ impl<'a> Schedule<'a> {
             }
             return;
         }
-        let Known { id, creates } = self.functions[call.function.index()];
-        let status = id.and_then(|id| call.status(&Model::builtin()[id]));
-        let entry = Entry { chunk: self.chunk.clone(), index, id, status };
+        let (entry, creates) = (self.entry(self.chunk.clone(), index), self.functions[call.function.index()].creates);
         let enclosing = self.enclosing.entry(call.thread).or_insert(u16::MAX);
         if !entry.is_host_function() {
             if call.depth > *enclosing {
@@ -189,7 +234,7 @@ impl Follower {
     }
 
     /// Visits the work that a step runs: its own, or a launched graph's, each with the call that described it.
-    pub fn for_each_running(&self, step: &Step, call: &Call, visit: &mut dyn FnMut(Action, hiptape_formats::ids::Seq)) {
+    pub fn for_each_running(&self, step: &Step, call: &Call, visit: &mut dyn FnMut(Action, Seq)) {
         match step.action {
             _ if !step.runs() => {}
             Action::LaunchesGraph { exec } => self.state.graphs.get(exec).into_iter().for_each(|graph| {

@@ -1,7 +1,7 @@
 //! Takes the turns in order, each on the thread that stands for its recorded one: HIP keeps the current device, the last
 //! error and a default stream for each thread.
 
-use crate::engine::{Engine, Issued};
+use crate::engine::{Engine, Issued, Workbench};
 use crate::host_functions;
 use crate::schedule::{Entry, Schedule, Turn};
 use anyhow::Result;
@@ -149,7 +149,7 @@ impl Table {
 }
 
 fn serve(table: Shared, id: ThreadId) {
-    let mut issued: Option<Issued> = None;
+    let (mut issued, mut bench) = (None::<Issued>, Workbench::default());
     let mut guard = lock(table);
     loop {
         while let Some(delay) = guard.delay(id) {
@@ -160,6 +160,15 @@ fn serve(table: Shared, id: ThreadId) {
         if id == HOST_FUNCTIONS {
             guard = serve_host_function(table, guard);
             continue;
+        }
+        if guard.engine.takes_shortcuts && issued.is_none() {
+            let Table { engine, schedule, last_calls, .. } = &mut *guard;
+            let ran = engine.run_routine(schedule, last_calls.get(&id).copied().unwrap_or_default(), &mut bench);
+            guard.or_stop(ran);
+            if guard.next().is_none_or(|turn| owner(turn) != id) {
+                guard.pass_on(table);
+                continue;
+            }
         }
         let Turn { entry, is_start, .. } = guard.take();
         let seq = entry.call().seq;

@@ -90,6 +90,13 @@ fn visible_devices(order: &[u32]) -> String {
     order.iter().map(name).collect::<Vec<String>>().join(",")
 }
 
+/// Reads the parts of the file that a replay may have no use for, so that no damaged file passes as whole.
+fn check_the_rest(trace: &Trace) -> Result<()> {
+    let mut blobs = trace.blobs();
+    trace.facts.codes.values().flat_map(|code| &code.blobs).try_for_each(|&id| blobs.blob(id).map(drop))?;
+    (0..trace.span_chunks.len()).try_for_each(|index| trace.read_spans(index).map(drop))
+}
+
 /// What the trace itself says of its replay.
 #[derive(Default)]
 struct Survey {
@@ -108,6 +115,7 @@ impl Survey {
             survey.doubts.push("the trace holds no buffer contents or code: record it again without --light".into());
             return Ok(survey);
         }
+        survey.doubts.extend(check_the_rest(trace).err().map(|damage| format!("{damage:#}")));
         let (mut threads, mut functions) =
             (vec![false; trace.facts.threads.len()], vec![false; trace.model.functions.len()]);
         trace.for_each_call(|call| {
@@ -127,6 +135,9 @@ impl Survey {
         survey.processes = processes.into_iter().collect();
         let mut libraries = BTreeSet::new();
         for (function, _) in trace.model.functions.iter().zip(functions).filter(|(_, used)| *used) {
+            if function.library.needs_no_replay().is_some() {
+                continue;
+            }
             survey.shares_memory |= function.name.starts_with("hipIpcOpen");
             libraries.extend((function.library != Library::Hip).then(|| function.library.name()));
             if !function.declared {

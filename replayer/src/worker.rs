@@ -83,6 +83,7 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
 
     let Plan { mut memory, failure, last_calls, devices, needs_fences, .. } = plan;
     memory.moves_all = job.options.setup.moves_memory();
+    let needs_turns = memory.holds_streams_up || needs_fences || job.workers > 1 || job.options.setup.is_active();
     let mut memory = Memory::new(runtime, reporter, memory, space, job.fill, job.in_blocks);
     if !failure.involves_gpu() {
         memory.map_early_blocks();
@@ -108,6 +109,8 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
         devices,
         in_graphs: Default::default(),
         returned_after: Vec::new(),
+        confinement: Default::default(),
+        takes_shortcuts: !needs_turns,
         lab: None,
     };
     lab::install(&mut engine, job, machine)?;

@@ -162,3 +162,13 @@ fn memory_is_placed_even_without_address_randomisation() {
     let report = String::from_utf8_lossy(&replayer.stdout);
     assert!(report.starts_with("match") && !report.contains("translated"), "{report}");
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn one_process_of_a_trace_can_be_picked() {
+    let recording = Program::named("children").record(&[]);
+    let calls = recording.calls();
+    let pid = calls.iter().find(|call| call["name"] == "hipLaunchKernel").unwrap()["pid"].to_string();
+    let report = recording.replay(&["--process", &pid], &[]).is("match").says(&format!("only process {pid} was"));
+    assert_eq!(report.json["checked_bytes"], 256);
+}

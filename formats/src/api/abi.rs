@@ -7,6 +7,8 @@ const INTEGER_REGISTERS: usize = 6;
 const FLOAT_REGISTERS: usize = 8;
 /// An undeclared function is passed this much of its caller's stack, twice what MIOpen's longest signature needs.
 const UNDECLARED_STACK_WORDS: usize = 64;
+/// No launch has more of its arguments on the stack.
+const SHORT_STACK_WORDS: usize = 8;
 
 /// The registers that carry arguments and results. Assembly code relies on this layout.
 #[repr(C)]
@@ -83,6 +85,7 @@ impl Convention {
     }
 
     /// Puts arguments in the model's layout where the function expects them.
+    #[inline]
     pub fn write_args(&self, args: &[u8], registers: &mut Registers, stack: &mut [u64]) {
         for (word, bytes) in self.words.iter().zip(args.chunks_exact(8)) {
             *match word.home {
@@ -96,8 +99,10 @@ impl Convention {
     ///
     /// # Safety
     /// `registers` must come from a call of this function whose result buffer, if it has one, is still alive.
+    #[inline]
     pub unsafe fn read_result(&self, registers: &Registers, result: &mut Vec<u8>) {
         match &self.result {
+            Some(homes) if self.result_size == 4 => result.extend((registers.results[homes[0]] as u32).to_le_bytes()),
             Some(homes) => result
                 .extend(homes.iter().flat_map(|&home| registers.results[home].to_le_bytes()).take(self.result_size)),
             // SAFETY: the callee filled the buffer, and returned its address in rax.
@@ -111,18 +116,32 @@ impl Convention {
     /// # Safety
     /// `target` must have this function's signature, and every pointer in `args` must be valid for it.
     pub unsafe fn call(&self, target: usize, args: &[u8]) -> Vec<u8> {
-        let mut registers = Registers::default();
-        let mut stack = vec![0; self.stack_words];
+        let mut result = Vec::new();
+        // SAFETY: the caller vouches for all of it.
+        unsafe { self.call_into(target, args, &mut result) };
+        result
+    }
+
+    /// As [`Self::call`], with the result in place of what `result` held. For most functions it allocates nothing.
+    ///
+    /// # Safety
+    /// As for [`Self::call`].
+    #[inline]
+    pub unsafe fn call_into(&self, target: usize, args: &[u8], result: &mut Vec<u8>) {
+        let (mut registers, mut short, mut long) = (Registers::default(), [0; SHORT_STACK_WORDS], Vec::new());
+        let stack = short.get_mut(..self.stack_words).unwrap_or_else(|| {
+            long.resize(self.stack_words, 0);
+            &mut long
+        });
         let mut result_buffer = vec![0u64; if self.result.is_none() { self.result_size.div_ceil(8) } else { 0 }];
         registers.args[0] = result_buffer.as_mut_ptr() as u64;
-        self.write_args(args, &mut registers, &mut stack);
-        let mut result = Vec::new();
+        self.write_args(args, &mut registers, stack);
+        result.clear();
         // SAFETY: the caller vouches for the target and the pointers; the result buffer outlives both calls.
         unsafe {
             invoke(target, &mut registers, stack.as_ptr(), stack.len());
-            self.read_result(&registers, &mut result);
+            self.read_result(&registers, result);
         }
-        result
     }
 }
 

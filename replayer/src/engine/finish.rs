@@ -100,16 +100,18 @@ impl Engine {
     fn follow_up(&mut self, issued: &mut Issued) -> Result<()> {
         let call = issued.entry.call();
         let mut results = Vec::new();
-        if !issued.requests.is_empty() {
-            Model::builtin().for_each_action(
-                issued.function,
-                &issued.arguments.bytes,
-                &OwnMemory,
-                &|_| 1,
-                &mut |_, action| {
-                    results.extend(if let Action::Allocates { address, .. } = action { Some(address) } else { None });
-                },
-            );
+        if !issued.requests.is_empty()
+            || issued.steps.iter().any(|step| matches!(step.action, Action::CreatesArray { .. }))
+        {
+            let actions = self.confinement.actions(issued.function, &issued.arguments);
+            self.confinement.observe(&actions);
+            for action in actions {
+                results.extend(if let Action::Allocates { address, size, .. } = action {
+                    Some((address, size))
+                } else {
+                    None
+                });
+            }
         }
         let mut allocations = issued.requests.drain(..).zip(results);
         for step in &issued.steps {
@@ -157,13 +159,6 @@ impl Engine {
                 Action::UnloadsModule { module } => self.code.unloaded(module),
                 action if action.is_work() && step.runs() && self.needs_fences => {
                     self.live_stream(step).into_iter().for_each(|stream| _ = self.fences.advance(stream));
-                    self.host_bytes.queued(call.start_ns, |range| match action {
-                        Action::Launches { .. } => call.inputs.iter().any(|block| {
-                            matches!(block.content, Content::KernelArgs(args) if args.windows(8).any(|bytes| range.contains(&word(bytes))))
-                        }),
-                        Action::Copies(transfer) => range.contains(&transfer.src.base),
-                        action => matches!(action, Action::LaunchesGraph { .. }),
-                    });
                 }
                 _ => {}
             }

@@ -1,10 +1,14 @@
 //! Replays one call: prepares it and issues it.
 
 mod finish;
+mod routine;
+
+pub use routine::{Recipe, Workbench};
 
 use crate::arguments::{Arguments, Builder, Handles};
 use crate::board::{Event, Reporter};
 use crate::code::CodeStore;
+use crate::confinement::Confinement;
 use crate::experiments::lab::{Lab, Trial};
 use crate::failure::{NOT_READY, is_gpu_fault};
 use crate::fences::{Fences, LiveStream};
@@ -13,6 +17,7 @@ use crate::memory::{Memory, Request};
 use crate::runtime::{Callable, Refused, Runtime};
 use crate::schedule::{Entry, Follower};
 use crate::status::Statuses;
+use crate::writers::Reach;
 use anyhow::{Context, Error, Result, anyhow};
 use hiptape_formats::api::{Action, Function, Model, Region, Role};
 use hiptape_formats::ranges::Ranges;
@@ -42,6 +47,9 @@ pub struct Engine {
     pub in_graphs: Ranges,
     /// How long it took for each call that had not returned in the recording to return here.
     pub returned_after: Vec<(hiptape_formats::ids::Seq, Duration)>,
+    pub confinement: Confinement,
+    /// Host functions, experiments and other workers all need a turn for each call.
+    pub takes_shortcuts: bool,
     /// Only with experiments.
     pub lab: Option<Box<Lab>>,
 }
@@ -60,6 +68,11 @@ pub struct Issued {
 }
 
 impl Issued {
+    fn new(entry: Entry, function: &'static Function, callable: &'static Callable, arguments: Arguments) -> Self {
+        let (steps, requests, result, took, trial) = Default::default();
+        Self { entry, function, callable, steps, arguments, requests, result, took, trial }
+    }
+
     pub fn is_wait(&self) -> bool {
         self.entry.call().exit.is_some()
             && self.steps.iter().all(|step| matches!(step.action, Action::Waits(_)))
@@ -126,7 +139,9 @@ impl Engine {
 
     /// The arguments of an earlier call, as they are now. What has been destroyed since gets a harmless stand-in.
     pub fn arguments_again(&mut self, call: Call, function: &Function) -> Result<Arguments> {
-        self.builder(call).build(function)
+        let arguments = self.builder(call).build(function)?;
+        self.confinement.check(function, &arguments, false)?;
+        Ok(arguments)
     }
 
     fn builder<'a>(&'a mut self, call: Call<'a>) -> Builder<'a> {
@@ -155,7 +170,7 @@ impl Engine {
         anyhow::ensure!(call.exit.is_none() || entry.status().is_some(), "an exception ended it");
         let callable = self.runtime.function(id).context("this machine's HIP lacks it")?;
 
-        let requests = if succeeded { self.request_memory(steps) } else { Vec::new() };
+        let requests = if succeeded { self.request_memory(steps)? } else { Vec::new() };
         let names_twin = |(_, value): (_, hiptape_formats::api::Value)| {
             matches!(value.role(), Role::Allocation)
                 && self.memory.addresses.find(value.word()).is_some_and(|found| found.twin.is_some())
@@ -169,23 +184,32 @@ impl Engine {
         let hint = requests.first().map_or(0, |request| request.recorded.start);
         let arguments =
             Builder { succeeded, for_twin, overrun: &overrun, hint, ..self.builder(call) }.build(function)?;
+        let has_failed = call.exit.is_some() && !succeeded;
+        self.confinement.check(function, &arguments, has_failed)?;
         if let Some(kernel) = call.inputs.any_symbol() {
             let device =
                 steps.first().map_or(self.follower.state.streams.current_device(call.thread), |step| self.device(step));
             self.code.connect_managed(kernel, device, &mut self.memory)?;
         }
         self.host_blocks(entry, Moment::Entry);
-        for step in steps.iter().filter(|_| entry.status() == Some(0)) {
+        for step in steps.iter().filter(|_| !has_failed) {
+            let allocations = &self.follower.state.allocations;
+            if step.runs() && step.action.is_work() && self.needs_fences {
+                let reach = || Reach::of(step.action, &call, function, &self.trace.facts, allocations);
+                self.host_bytes.queued(call.seq, call.start_ns, reach);
+            }
             match step.action {
                 Action::Frees { address }
                     if step.runs()
                         && !self.follower.state.allocations.find(address).is_some_and(|found| found.in_graph) =>
                 {
-                    self.host_bytes.forget(Some(address));
-                    self.memory.begin_free(call.seq, address);
+                    // HIP may free an allocation by any address in it.
+                    let start = self.memory.addresses.find(address).map_or(address, |found| found.recorded.start);
+                    self.host_bytes.forget(Some(start));
+                    self.memory.begin_free(call.seq, start);
                 }
                 Action::Allocates { address, .. } => self.host_bytes.forget(Some(address)),
-                Action::ResetsDevice => self.memory.reset(self.device(step)),
+                Action::ResetsDevice if succeeded => self.memory.reset(self.device(step)),
                 Action::Copies(transfer) => {
                     self.in_graphs
                         .extend([transfer.dst.span(), transfer.src.span()].into_iter().filter(|_| !step.runs()));
@@ -193,17 +217,7 @@ impl Engine {
                 _ => {}
             }
         }
-        Ok(Issued {
-            entry: entry.clone(),
-            function,
-            callable,
-            steps: Vec::new(),
-            arguments,
-            requests,
-            result: Vec::new(),
-            took: Duration::ZERO,
-            trial: None,
-        })
+        Ok(Issued { requests, ..Issued::new(entry.clone(), function, callable, arguments) })
     }
 
     fn device(&self, step: &Step) -> u32 {
@@ -219,14 +233,14 @@ impl Engine {
         step.runs().then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })
     }
 
-    fn request_memory(&mut self, steps: &[Step]) -> Vec<Request> {
+    fn request_memory(&mut self, steps: &[Step]) -> Result<Vec<Request>> {
         let mut requests = Vec::new();
         for step in steps {
             if let Action::Allocates { kind, address: address @ 1.., size: size @ 1.. } = step.action {
-                requests.push(self.memory.request(kind, address..address.saturating_add(size), self.device(step)));
+                requests.push(self.memory.request(kind, address..address.saturating_add(size), self.device(step))?);
             }
         }
-        requests
+        Ok(requests)
     }
 
     /// The pointers from which a copy or a fill ran past the end of an allocation.

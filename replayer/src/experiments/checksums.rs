@@ -5,7 +5,7 @@ use super::results::Results;
 use anyhow::Result;
 use hiptape_formats::api::Library;
 use hiptape_formats::rewrite::{Draft, Rewriter};
-use hiptape_formats::trace::{Content, Header, Trace};
+use hiptape_formats::trace::{Content, Fact, Header, Trace};
 use std::collections::HashMap;
 use std::fs::File;
 
@@ -22,15 +22,20 @@ pub(super) fn write(trace: &Trace, results: &Results, out: &File) -> Result<()> 
         logs.insert(log.process, log::read(&log.path)?.peekable());
     }
     let mut rewriter = Rewriter::new(trace, out, &header, &facts)?;
+    rewriter.fact(Fact::Edit { description: "checksums from a replay".into() });
     trace.for_each_call(|call| {
         let mut draft = Draft::from(call);
-        draft.retain_blocks(|block| !matches!(block.content, Content::Checksum(_)));
+        draft.retain_blocks(|block| {
+            !matches!((block.address, block.content), (_, Content::Checksum(_)) | (0, Content::Symbol(_)))
+        });
         if let Some(log) = logs.get_mut(&trace.facts.threads[call.thread.index()].process) {
             while let Some(record) = log.next_if(|record| record.seq <= call.seq) {
-                if let (Measure::Checksum { address, hash, .. }, Some(exit), true) =
-                    (record.measure, &mut draft.exit, record.seq == call.seq)
-                {
-                    exit.outputs.push(address, Content::Checksum(hash));
+                match (record.measure, draft.exit.as_mut().filter(|_| record.seq == call.seq)) {
+                    (Measure::Checksum { address, hash, .. }, Some(exit)) => {
+                        exit.outputs.push(address, Content::Checksum(hash))
+                    }
+                    (Measure::Node(kernel), Some(exit)) => exit.outputs.push(0, Content::Symbol(kernel)),
+                    _ => {}
                 }
             }
         }

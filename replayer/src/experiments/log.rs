@@ -16,6 +16,8 @@ pub struct Record {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Measure {
+    /// The checksums that follow are after this node of a graph.
+    Node(SymbolId),
     /// Of an allocation that a kernel was handed, once the kernel had finished.
     Checksum { address: u64, buffer: String, hash: u64 },
     /// Of host memory, as the program could first rely on it.

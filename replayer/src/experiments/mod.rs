@@ -27,7 +27,7 @@ pub use timing::KernelTime;
 use crate::options::Options;
 use crate::report::Report;
 use crate::verdict::{Tally, gather};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use setup::{Guard, Until};
@@ -84,6 +84,8 @@ impl Replay<'_> {
         let mut until = experiments.stop.map(|stop| Until::new(trace, stop)).transpose()?;
         let mut saves = Vec::new();
         if let Some(until) = &mut until {
+            let (seq, owner) = (until.stop.seq(), trace.facts.processes[until.process.index()].pid);
+            ensure!(self.options.pid.is_none_or(|pid| pid == owner), "call {seq} is one of process {owner}");
             saves = save::locate(trace, until, &experiments.saves)?;
             until.sources = saves.iter().map(|located| located.source.clone()).collect();
         }

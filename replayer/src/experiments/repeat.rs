@@ -14,7 +14,7 @@ use anyhow::Result;
 fn first_variation(first: &Results, other: &Results) -> Result<Option<(Record, u64)>> {
     let hash_of = |record: &Record| match record.measure {
         Measure::Checksum { address, hash, .. } | Measure::ReadBack { address, hash } => Some((address, hash)),
-        Measure::Time { .. } => None,
+        Measure::Time { .. } | Measure::Node(_) => None,
     };
     let mut found = Vec::new();
     for log in &other.logs {
@@ -44,7 +44,7 @@ fn finding((record, old): (Record, u64), run: u32) -> Option<Finding> {
             (what, hash, Some(ByteDifference { host_address: address, buffer, ..ByteDifference::default() }))
         }
         Measure::ReadBack { hash, .. } => ("what the program has read back by then".into(), hash, None),
-        Measure::Time { .. } => return None,
+        Measure::Time { .. } | Measure::Node(_) => return None,
     };
     Some(Finding {
         culprit: bytes.is_some().then(|| Culprit { seq, described_by, ..Culprit::default() }),

@@ -2,6 +2,7 @@
 
 use super::setup::Substitute;
 use super::snapshot::{variables, variables_in};
+use crate::names::spellings;
 use anyhow::{Context, Error, Result, bail, ensure};
 use hiptape_formats::code::{Contents, KernelArg};
 use hiptape_formats::text::demangle;
@@ -28,24 +29,6 @@ impl FromStr for Replacement {
         let (name, file) = parts.context("give a kernel and a code object, as in scale=fixed.co")?;
         Ok(Self { name: name.trim().into(), file: file.into() })
     }
-}
-
-/// From the longest to the shortest: `void ns::f<int>(int*)`, `ns::f<int>`, `ns::f` and `f`.
-fn spellings(mangled: &str) -> [String; 5] {
-    let full = demangle(mangled);
-    let name = without_last(full.strip_prefix("void ").unwrap_or(&full), ['(', ')']);
-    let template = without_last(name, ['<', '>']);
-    [mangled, &full, name, template, template.rsplit("::").next().unwrap_or(template)].map(|name| name.replace(' ', ""))
-}
-
-/// The text without the pair of brackets that it ends in.
-fn without_last(text: &str, [open, close]: [char; 2]) -> &str {
-    let mut depth = 0;
-    let start = text.rfind(|c| {
-        depth += i32::from(c == close) - i32::from(c == open);
-        depth == 0
-    });
-    start.filter(|_| text.ends_with(close)).map_or(text, |start| &text[..start])
 }
 
 fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
@@ -108,15 +91,4 @@ pub(super) fn resolve(trace: &Trace, replacements: &[Replacement]) -> Result<Vec
         all.extend(found);
     }
     Ok(all)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_kernel_goes_by_ever_shorter_names() {
-        assert_eq!(spellings("_ZN2ns1fIiEEvPT_")[2..], ["ns::f<int>", "ns::f", "f"]);
-        assert_eq!(spellings("plain"), ["plain"; 5]);
-    }
 }

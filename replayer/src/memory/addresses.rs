@@ -1,6 +1,7 @@
 //! Where each recorded address is in this process.
 
 use super::space::{PAGE, map};
+use crate::confinement::Bound;
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_formats::ranges::Ranges;
@@ -9,7 +10,8 @@ use std::ops::Range;
 
 /// The size to which a twin's extents are cut.
 pub const TWIN_EXTENT: u64 = 16;
-const GUARD_SIZE: u64 = 1 << 20;
+/// A recorded copy through a dangling pointer must fit in the guard. The less is for where address space is limited.
+const GUARD_SIZES: [u64; 2] = [1 << 38, 1 << 20];
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
@@ -34,6 +36,7 @@ pub struct Addresses {
     stand_ins: BTreeMap<u64, (u64, u64)>,
     /// Inaccessible memory, which stands for any address that means nothing.
     pub guard: u64,
+    guard_size: u64,
 }
 
 fn offset_in(table: &BTreeMap<u64, (u64, u64)>, range: &Range<u64>) -> Option<u64> {
@@ -46,12 +49,14 @@ impl Addresses {
         let stand_in = |range: Range<u64>| {
             Some((range.start, (range.end, map(0, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, 0)?)))
         };
-        let guard = map(0, GUARD_SIZE, libc::PROT_NONE, 0).unwrap_or(PAGE);
+        let guard = GUARD_SIZES.into_iter().find_map(|size| Some((map(0, size, libc::PROT_NONE, 0)?, size)));
+        let (guard, guard_size) = guard.unwrap_or((PAGE, PAGE));
         Self {
             mappings: BTreeMap::new(),
             moved: BTreeMap::new(),
             stand_ins: pageable.iter().filter_map(stand_in).collect(),
             guard,
+            guard_size,
         }
     }
 
@@ -94,9 +99,35 @@ impl Addresses {
 
     /// An address as a call is given it.
     pub fn live(&self, address: u64) -> Option<u64> {
-        let just_this = address..address.saturating_add(1);
-        let mapped = self.find(address).map(|found| found.live + (address - found.recorded.start));
-        mapped.or_else(|| offset_in(&self.moved, &just_this)).or_else(|| offset_in(&self.stand_ins, &just_this))
+        self.bound(address).map(|bound| bound.pointer)
+    }
+
+    /// The same, with the memory that it may lead to.
+    pub fn bound(&self, address: u64) -> Option<Bound> {
+        let within = |start: u64, end: u64, live: u64, kind, is_checked_by_hip| {
+            let range = live..live.saturating_add(end - start);
+            (address < end).then(|| Bound { pointer: live + (address - start), range, kind, is_checked_by_hip })
+        };
+        let in_table = |table: &BTreeMap<u64, (u64, u64)>, is_checked_by_hip| {
+            let (&start, &(end, live)) = table.range(..=address).next_back()?;
+            within(start, end, live, None, is_checked_by_hip)
+        };
+        match self.find(address) {
+            Some(Mapping { recorded, live, kind, .. }) => {
+                let is_checked = !matches!(kind, MemoryKind::Reserved | MemoryKind::Descriptor);
+                within(recorded.start, recorded.end, *live, Some(*kind), is_checked)
+            }
+            None => in_table(&self.moved, true).or_else(|| in_table(&self.stand_ins, false)),
+        }
+    }
+
+    pub fn guard_bound(&self) -> Bound {
+        Bound {
+            pointer: self.guard,
+            range: self.guard..self.guard + self.guard_size,
+            kind: None,
+            is_checked_by_hip: false,
+        }
     }
 
     /// The memory that stands for a range of the program's host memory. Nothing else in this process can be reached.
@@ -123,7 +154,7 @@ impl Addresses {
     pub fn moved_back(&self) -> Self {
         let back = |(&start, &(end, live)): (&u64, &(u64, u64))| (live, (live.saturating_add(end - start), start));
         let (mappings, stand_ins) = Default::default();
-        Self { mappings, moved: self.moved.iter().map(back).collect(), stand_ins, guard: self.guard }
+        Self { mappings, moved: self.moved.iter().map(back).collect(), stand_ins, ..*self }
     }
 
     pub fn anything_moved(&self) -> bool {

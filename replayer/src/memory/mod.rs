@@ -14,6 +14,7 @@ pub use space::Space;
 use crate::board::{Event, Reporter};
 use crate::fences::LiveStream;
 use crate::runtime::{Runtime, place};
+use anyhow::{Context, ensure};
 use blocks::{Blocks, Misplaced};
 use fill::Filler;
 use hiptape_formats::api::MemoryKind;
@@ -94,14 +95,14 @@ impl Memory {
     }
 
     /// Before the call that allocates.
-    pub fn request(&mut self, kind: MemoryKind, recorded: Range<u64>, device: u32) -> Request {
+    pub fn request(&mut self, kind: MemoryKind, recorded: Range<u64>, device: u32) -> anyhow::Result<Request> {
         // Whatever still lies there went away with its owner: a module, a graph, a pool.
         let stale: Vec<_> = self.addresses.overlapping(&recorded).map(|old| old.recorded.start).collect();
         stale.into_iter().for_each(|start| self.discard(start));
         self.hasten_frees(&recorded);
         let placed = match kind {
             MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
-                return Request { kind, recorded, device, placed: None };
+                return Ok(Request { kind, recorded, device, placed: None });
             }
             MemoryKind::Device | MemoryKind::Pool
                 if self.plan.moves_all || self.plan.shared.contains(&recorded.start) =>
@@ -120,10 +121,12 @@ impl Memory {
         let mut placed = placed.inspect_err(|why| self.report_moved(*why)).ok().map(|()| recorded.start);
         if kind == MemoryKind::Registered {
             // The call is given this memory, so there must be some.
-            placed = placed.or_else(|| self.elsewhere(&recorded));
-            self.addresses.insert(self.host_mapping(kind, &recorded, placed.unwrap_or(self.addresses.guard), device));
+            let live = placed
+                .or_else(|| self.elsewhere(&recorded))
+                .context("there is no room for the memory that it registers")?;
+            self.addresses.insert(self.host_mapping(kind, &recorded, *placed.insert(live), device));
         }
-        Request { kind, recorded, device, placed }
+        Ok(Request { kind, recorded, device, placed })
     }
 
     /// The recorded runtime handed out memory that another thread was still freeing, so that call's wait was over.
@@ -210,12 +213,23 @@ impl Memory {
         });
     }
 
-    /// After that call, which gave `result`. `stream` is the one that it ran on, unless it went into a graph.
-    pub fn allocated(&mut self, request: Request, result: u64, stream: Option<LiveStream>) -> anyhow::Result<()> {
+    /// After that call, which gave `result`, of the size that its arguments here say. `stream` is the one that it ran on, unless it went into a graph.
+    pub fn allocated(
+        &mut self,
+        request: Request,
+        (result, given): (u64, u64),
+        stream: Option<LiveStream>,
+    ) -> anyhow::Result<()> {
         let (twin, Request { kind, recorded, device, placed }) = (request.wants_twin().then_some(result), request);
         let live = if twin.is_some() { recorded.start } else { result };
         let (size, is_placed) =
             (recorded.end - recorded.start, placed == Some(recorded.start) && live == recorded.start);
+        let given = match kind {
+            _ if twin.is_some() => size,
+            MemoryKind::Variable | MemoryKind::Imported => self.size_from(live, device)?,
+            _ => given,
+        };
+        ensure!(size <= given, "it gives {given} bytes here, and the trace says {size}");
         let mut on_device = live;
         match kind {
             MemoryKind::Device => self.filler.fill(live, size, device),
@@ -247,6 +261,17 @@ impl Memory {
             self.addresses.insert(Mapping { on_device, ..self.host_mapping(MemoryKind::Managed, &recorded, live, 0) });
         }
         Ok(self.addresses.moved(recorded.start).unwrap_or(recorded.start))
+    }
+
+    /// How many bytes HIP knows of from an address on.
+    fn size_from(&self, start: u64, device: u32) -> anyhow::Result<u64> {
+        let runtime = self.runtime;
+        Ok(runtime.aside(device, move || {
+            let (mut base, mut size) = (0u64, 0u64);
+            // SAFETY: both places are valid.
+            unsafe { runtime.check("hipMemGetAddressRange", &[place(&mut base), place(&mut size), start]) }
+                .map(|()| (base + size).saturating_sub(start))
+        })?)
     }
 
     fn pin(&self, start: u64, size: u64, device: u32) -> anyhow::Result<u64> {

@@ -1,11 +1,16 @@
-//! Replay's experiments.
+//! Replay's experiments, and what it makes of doubtful and of hostile traces.
 
 mod changing;
 mod finding;
+mod host_memory;
 mod saving;
+mod strangers;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Ran, Recording, hiptape};
+use hiptape_formats::rewrite::{Draft, Rewriter};
+use hiptape_formats::trace::{Call, Trace};
+use std::fs::File;
 use std::path::PathBuf;
 
 fn build(name: &str, flags: &[&str]) -> PathBuf {
@@ -36,4 +41,29 @@ fn run(recording: &Recording, options: &[&str]) -> Ran {
 fn assert_refused(recording: &Recording, options: &[&str], why: &str) {
     let ran = run(recording, options);
     assert!(ran.status == 2 && ran.stderr.contains(why), "{ran:#?}");
+}
+
+/// A copy of the trace, with the first call of a function changed.
+fn rewritten(recording: &Recording, function: &str, change: impl FnOnce(&mut Draft)) -> PathBuf {
+    let mut change = Some(change);
+    let path = rewritten_with(recording, |trace, call| {
+        if let Some(change) = change.take_if(|_| trace.model[call.function].name == function) {
+            change(call)
+        }
+    });
+    assert!(change.is_none(), "the trace has no {function}");
+    path
+}
+
+fn rewritten_with(recording: &Recording, mut change: impl FnMut(&Trace, &mut Draft)) -> PathBuf {
+    let (trace, path) = (Trace::open(&recording.path).unwrap(), recording.folder.path().join("rewritten.hiptape"));
+    let mut copy = Rewriter::new(&trace, File::create(&path).unwrap(), &trace.header, &trace.facts).unwrap();
+    let each_call = |call: Call| {
+        let mut draft = Draft::from(call);
+        change(&trace, &mut draft);
+        copy.copy(draft.view()).map(drop)
+    };
+    trace.for_each_call(each_call).unwrap();
+    copy.finish().unwrap();
+    path
 }

@@ -297,6 +297,9 @@ impl Lab {
                 let kernel = launches[0].kernel.filter(|_| !is_whole_graph);
                 self.log(seq, described_by, Measure::Time { kernel, node, ns })?;
             }
+            if let Some(kernel) = launches[0].kernel.filter(|_| self.setup.checksums && node.is_some()) {
+                self.log(seq, described_by, Measure::Node(kernel))?;
+            }
             for extent in probe.handed.iter().filter(|_| self.setup.checksums) {
                 let mut hasher = Xxh3::new();
                 extent.read(engine, &mut |_, piece| hasher.update(piece))?;

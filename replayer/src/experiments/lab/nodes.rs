@@ -7,7 +7,6 @@ use crate::arguments::Arguments;
 use crate::board::Event;
 use crate::engine::Engine;
 use crate::fences::LiveStream;
-use crate::outputs::OwnMemory;
 use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::api::{Action, Function, Memory, Model, Type, Value};
 use hiptape_formats::ids::Seq;
@@ -112,11 +111,15 @@ impl Unrolling<'_> {
         let part: Part = if *was_captured {
             set_stream(&model[id], &mut arguments, self.stream)?;
             let callable = runtime.function(id).context("this machine's HIP lacks it")?;
-            // SAFETY: the builder has made every pointer valid.
-            Box::new(move || model[id].status(&unsafe { callable.call(&{ arguments }.bytes) }))
+            Box::new(move || {
+                // SAFETY: the builder has made every pointer valid, and they lead into the arguments.
+                let result = unsafe { callable.call(&arguments.bytes) };
+                drop(arguments);
+                model[id].status(&result)
+            })
         } else {
             let calls =
-                Described { function: &model[id], args: &arguments.bytes }.calls(self.engine, action, self.stream)?;
+                Described { function: &model[id], arguments: &arguments }.calls(self.engine, action, self.stream)?;
             Box::new(move || {
                 // SAFETY: their pointers are the builder's, and lead into the arguments.
                 let refused = calls.iter().find_map(|(name, words)| unsafe { runtime.check(name, words) }.err());
@@ -136,24 +139,23 @@ impl Unrolling<'_> {
 }
 
 /// The first value that `is_it`, among a call's live arguments and in the structs that they lead to.
-fn find<'a>(function: &'a Function, args: &'a [u8], is_it: &dyn Fn(&Type) -> bool) -> Option<Value<'a>> {
-    fn search<'a>(value: Value<'a>, is_it: &dyn Fn(&Type) -> bool) -> Option<Value<'a>> {
+fn find<'a>(function: &'a Function, arguments: &'a Arguments, is_it: &dyn Fn(&Type) -> bool) -> Option<Value<'a>> {
+    fn search<'a>(value: Value<'a>, arguments: &'a Arguments, is_it: &dyn Fn(&Type) -> bool) -> Option<Value<'a>> {
         if is_it(value.ty) {
             Some(value)
         } else if value.points_at_struct() {
-            let block = OwnMemory.read(value.word(), value.pointee_size(&OwnMemory)?)?;
-            value.pointees(block).find_map(|element| search(element, is_it))
+            let block = arguments.read(value.word(), value.pointee_size(arguments)?)?;
+            value.pointees(block).find_map(|element| search(element, arguments, is_it))
         } else {
-            value.members().find_map(|(_, member)| search(member, is_it))
+            value.members().find_map(|(_, member)| search(member, arguments, is_it))
         }
     }
-    Model::builtin().arguments(function, args).find_map(|(_, value)| search(value, is_it))
+    Model::builtin().arguments(function, &arguments.bytes).find_map(|(_, value)| search(value, arguments, is_it))
 }
 
 fn set_stream(function: &Function, arguments: &mut Arguments, stream: u64) -> Result<()> {
     let is_stream = |ty: &Type| Some(ty) == Model::builtin().type_named("hipStream_t");
-    let found =
-        find(function, &arguments.bytes, &is_stream).with_context(|| format!("{} takes no stream", function.name))?;
+    let found = find(function, arguments, &is_stream).with_context(|| format!("{} takes no stream", function.name))?;
     let address = found.bytes.as_ptr() as u64;
     arguments.put_word_at(address, stream);
     Ok(())
@@ -162,7 +164,7 @@ fn set_stream(function: &Function, arguments: &mut Arguments, stream: u64) -> Re
 /// The live arguments of a call that adds or changes a node.
 struct Described<'a> {
     function: &'a Function,
-    args: &'a [u8],
+    arguments: &'a Arguments,
 }
 
 fn member<'a>(of: Value<'a>, name: &str) -> Result<Value<'a>> {
@@ -182,11 +184,11 @@ fn words<const N: usize>(of: Value, names: [&str; N]) -> Result<[u64; N]> {
 
 impl Described<'_> {
     fn of_type(&self, name: &str) -> Option<Value<'_>> {
-        find(self.function, self.args, &|ty| Some(ty) == Model::builtin().type_named(name))
+        find(self.function, self.arguments, &|ty| Some(ty) == Model::builtin().type_named(name))
     }
 
     fn with_params(&self, function: &'static str, names: &[&str], stream: u64) -> Option<OwnCall> {
-        let words = names.iter().map(|name| self.function.word(name, self.args)).chain([Some(stream)]);
+        let words = names.iter().map(|name| self.function.word(name, &self.arguments.bytes)).chain([Some(stream)]);
         Some((function, words.collect::<Option<_>>()?))
     }
 
@@ -227,7 +229,7 @@ impl Described<'_> {
 fn launch(engine: &Engine, recorded: u64, params: Value, stream: u64) -> Result<OwnCall> {
     let [kernel, shared, args, extra] = words(params, ["func", "sharedMemBytes", "kernelParams", "extra"])?;
     let [grid, block] = ["gridDim", "blockDim"].map(|name| words(member(params, name)?, ["x", "y", "z"]));
-    let is_handle = engine.handles.named("hipFunction_t", recorded).is_some();
+    let is_handle = engine.handles.function(recorded).is_some();
     let function = if is_handle { kernel } else { engine.code.function_of(kernel)? };
     Ok(("hipModuleLaunchKernel", [&[function][..], &grid?, &block?, &[shared, stream, args, extra]].concat()))
 }

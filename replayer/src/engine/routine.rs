@@ -1,0 +1,254 @@
+//! A shortcut for launches, and for calls that only write fixed-size outputs. Most calls of most programs are these.
+//! Their arguments are built by a recipe that is made once from the model, in buffers that are used again.
+//! The full way takes over for any call that holds more, and for any result that is not the recorded one.
+
+use super::{Engine, Issued};
+use crate::arguments::{Arguments, LAUNCH_PARAMS};
+use crate::schedule::Schedule;
+use hiptape_formats::api::{Direction, Expr, Field, Function, Model, Role, Type, Variation};
+use hiptape_formats::bytes::{put_word, word};
+use hiptape_formats::ids::{FunctionId, HandleTypeId, Seq, SymbolId};
+use hiptape_formats::state::{State, Stream};
+use hiptape_formats::trace::{Call, Content, SymbolKind};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+const MAX_OUTPUTS: usize = 4;
+/// An output has at most half of this, which leaves slack as on the full way.
+const OUTPUT_WORDS: usize = 8;
+
+struct Output {
+    offset: usize,
+    size: usize,
+    handle: Option<HandleTypeId>,
+    is_compared: bool,
+}
+
+/// The offsets of a launch's parameters.
+#[derive(Clone, Copy)]
+struct Launch {
+    kernel: usize,
+    params: usize,
+    extra: Option<usize>,
+    stream: usize,
+}
+
+#[derive(Default)]
+pub struct Recipe {
+    handles: Vec<(usize, HandleTypeId)>,
+    outputs: Vec<Output>,
+    launch: Option<Launch>,
+    per_thread: bool,
+}
+
+/// What a routine call holds.
+#[derive(Default)]
+pub struct Routine<'a> {
+    pub kernel: Option<(SymbolId, Stream)>,
+    /// The pointer that led to the kernel's arguments, and those.
+    arguments: (u64, &'a [u8]),
+    outputs: [&'a [u8]; MAX_OUTPUTS],
+}
+
+static RECIPES: LazyLock<Vec<Option<Recipe>>> =
+    LazyLock::new(|| Model::builtin().functions.iter().map(Recipe::new).collect());
+
+impl Recipe {
+    #[inline]
+    pub fn of(id: FunctionId) -> Option<&'static Self> {
+        RECIPES[id.index()].as_ref()
+    }
+
+    fn new(function: &Function) -> Option<Self> {
+        let (model, traits) = (Model::builtin(), function.traits);
+        let is_special = traits.polls || traits.registers || traits.lends_arguments || traits.as_configured;
+        if is_special || function.no_replay.is_some() || !function.returns_status || !function.is_entry_point() {
+            return None;
+        }
+        let mut recipe = Self { per_thread: function.per_thread, ..Self::default() };
+        let (mut kernel, mut params, mut extra, mut stream) = (None, None, None, None);
+        for Field { ty, meaning, offset, .. } in &function.params {
+            match (ty, &meaning.role) {
+                (_, Role::Kernel) => kernel = Some(*offset),
+                (_, Role::KernelParams { .. }) => params = Some(*offset),
+                (_, Role::KernelExtra { .. }) => extra = Some(*offset),
+                (&Type::Handle(handle), Role::Plain) => {
+                    stream = stream.or((model[handle] == "hipStream_t").then_some(*offset));
+                    recipe.handles.push((*offset, handle));
+                }
+                (_, Role::Plain | Role::Flags(_)) if model.is_plain(ty) => {}
+                (
+                    Type::Pointer { to, .. },
+                    Role::Points { direction: Direction::Out, count: Expr::Number(1), element },
+                ) => {
+                    let (size, handle) =
+                        (model.size_of(to), if let Type::Handle(handle) = **to { Some(handle) } else { None });
+                    let is_simple = matches!(element.role, Role::Plain) && (handle.is_some() || model.is_plain(to));
+                    (is_simple && (2..=4 * OUTPUT_WORDS).contains(&size) && recipe.outputs.len() < MAX_OUTPUTS)
+                        .then_some(())?;
+                    let is_compared = handle.is_some() || meaning.variation.max(element.variation) != Variation::Free;
+                    recipe.outputs.push(Output { offset: *offset, size, handle, is_compared });
+                }
+                _ => return None,
+            }
+        }
+        if function.acts || kernel.or(params).or(extra).is_some() {
+            recipe.launch = Some(Launch { kernel: kernel?, params: params?, extra, stream: stream? });
+        }
+        Some(recipe)
+    }
+
+    /// `None` unless the call succeeded, holds no more than the recipe knows, and leaves the state as it is.
+    #[inline(always)]
+    pub fn read<'a>(&self, call: &Call<'a>, state: &State) -> Option<Routine<'a>> {
+        let exit = call.exit.filter(|exit| exit.result == [0; 4])?;
+        let (mut routine, at) = (Routine::default(), |offset: usize| word(&call.args[offset..]));
+        if let Some(launch) = self.launch {
+            let stream = state.streams.resolve(call.thread, at(launch.stream), self.per_thread);
+            let records_event = self.handles.iter().any(|&(offset, _)| offset != launch.stream && at(offset) != 0);
+            (!records_event && state.streams.capture_of(stream).is_none()).then_some(())?;
+            for block in call.inputs.iter() {
+                match block.content {
+                    Content::Symbol(id) if block.address == at(launch.kernel) => routine.kernel = Some((id, stream)),
+                    Content::KernelArgs(bytes) => routine.arguments = (block.address, bytes),
+                    Content::Stack(_) => {}
+                    _ => return None,
+                }
+            }
+            routine.kernel?;
+        } else if !call.inputs.0.is_empty() {
+            return None;
+        }
+        let mut blocks = exit.outputs.iter();
+        for (output, recorded) in self.outputs.iter().zip(&mut routine.outputs) {
+            let block = blocks.next().filter(|block| block.address == at(output.offset))?;
+            let Content::Pointee(bytes) = block.content else { return None };
+            *recorded = Some(bytes).filter(|bytes| bytes.len() == output.size)?;
+        }
+        blocks.next().is_none().then_some(routine)
+    }
+}
+
+struct Kernel {
+    offsets: Vec<u64>,
+    size: usize,
+}
+
+/// The buffers, and what is known of each kernel.
+#[derive(Default)]
+pub struct Workbench {
+    kernels: FxHashMap<SymbolId, Option<Kernel>>,
+    args: Vec<u8>,
+    result: Vec<u8>,
+    outputs: [[u64; OUTPUT_WORDS]; MAX_OUTPUTS],
+    kernel_args: Vec<u64>,
+    pointers: Vec<u64>,
+}
+
+fn as_bytes(words: &mut [u64]) -> &mut [u8] {
+    // SAFETY: any bytes make a word, and these are as many as the words have.
+    unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) }
+}
+
+impl Engine {
+    /// Replays the routine calls that come next on the thread whose turn it is, up to its `last` call.
+    /// Nothing else may need the engine meanwhile.
+    pub fn run_routine(&mut self, schedule: &mut Schedule, last: Seq, bench: &mut Workbench) -> anyhow::Result<()> {
+        let (progress, mut surprise) = (self.reporter.progress(), None);
+        schedule.take_run(|call, id| {
+            if surprise.is_some() || call.seq == last {
+                return None;
+            }
+            let (recipe, callable) = (Recipe::of(id)?, self.runtime.function(id)?);
+            let routine = recipe.read(call, &self.follower.state)?;
+            self.build(recipe, call, &routine, bench)?;
+            progress.seq.store(call.seq.0, Relaxed);
+            // No other thread counts while this one has the engine, so plain stores do.
+            progress.turns.store(progress.turns.load(Relaxed) + 2, Relaxed);
+            progress.calls.store(progress.calls.load(Relaxed) + 1, Relaxed);
+            // SAFETY: every pointer leads into the bench.
+            unsafe { callable.call_into(&bench.args, &mut bench.result) };
+            if bench.result != [0; 4] || !self.has_recorded_outputs(recipe, &routine, bench) {
+                surprise = Some((call.seq, callable));
+            }
+            Some(())
+        })?;
+        if let Some((seq, callable)) = surprise {
+            let entry = schedule.entry_at(seq)?;
+            let function = entry.function().expect("it has a recipe");
+            let mut arguments = Arguments::default();
+            arguments.bytes.clone_from(&bench.args);
+            self.finish(Issued { result: bench.result.clone(), ..Issued::new(entry, function, callable, arguments) });
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn build(&mut self, recipe: &Recipe, call: &Call, routine: &Routine, bench: &mut Workbench) -> Option<()> {
+        let at = |offset: usize| word(&call.args[offset..]);
+        bench.args.clear();
+        bench.args.extend_from_slice(call.args);
+        for &(offset, ty) in &recipe.handles {
+            put_word(&mut bench.args, offset, self.handles.get(ty, at(offset))?);
+        }
+        for ((output, buffer), recorded) in recipe.outputs.iter().zip(&mut bench.outputs).zip(routine.outputs) {
+            // As on the full way, an output starts as it ended in the recording, but for a handle.
+            match output.handle {
+                Some(_) => buffer[0] = 0,
+                None => hiptape_formats::bytes::copy_short(&mut as_bytes(buffer)[..output.size], recorded),
+            }
+            put_word(&mut bench.args, output.offset, buffer.as_mut_ptr() as u64);
+        }
+        let Some((launch, (symbol, _))) = recipe.launch.zip(routine.kernel) else { return Some(()) };
+        let live = self.handles.function(at(launch.kernel)).or_else(|| self.code.known_shadow(symbol))?;
+        put_word(&mut bench.args, launch.kernel, live);
+
+        let kernel = bench.kernels.entry(symbol).or_insert_with(|| self.kernel(symbol)).as_ref()?;
+        let (led_by, bytes) = routine.arguments;
+        let (params, extra) = (at(launch.params), launch.extra.map_or(0, at));
+        (led_by != 0 && kernel.size <= bytes.len() && [[led_by, 0], [0, led_by]].contains(&[params, extra]))
+            .then_some(())?;
+        bench.kernel_args.resize(bytes.len() / 8 + crate::arguments::SLACK_WORDS, 0);
+        let copy = &mut as_bytes(&mut bench.kernel_args)[..bytes.len()];
+        copy.copy_from_slice(bytes);
+        self.memory.addresses.translate(copy, 0, 1);
+        let start = copy.as_mut_ptr() as u64;
+        bench.pointers.clear();
+        if params != 0 {
+            bench.pointers.extend(kernel.offsets.iter().map(|offset| start + offset).chain([0]));
+        } else {
+            let [pointer_key, size_key, end] = LAUNCH_PARAMS;
+            bench.pointers.extend([pointer_key, start, size_key, 0, end, bytes.len() as u64]);
+            bench.pointers[3] = bench.pointers[5..].as_ptr() as u64;
+        }
+        put_word(
+            &mut bench.args,
+            launch.extra.filter(|_| params == 0).unwrap_or(launch.params),
+            bench.pointers.as_ptr() as u64,
+        );
+        Some(())
+    }
+
+    /// `None` for one with managed variables, which each device must be told of.
+    fn kernel(&self, id: SymbolId) -> Option<Kernel> {
+        let facts = &self.trace.facts;
+        let symbol = facts
+            .symbols
+            .get(&id)
+            .filter(|symbol| facts.codes.get(&symbol.code).is_some_and(|code| code.managed.is_empty()))?;
+        let SymbolKind::Kernel { args: Some(args) } = &symbol.kind else { return None };
+        let size = args.iter().map(|arg| arg.range().end).max().unwrap_or(0);
+        Some(Kernel { offsets: args.iter().map(|arg| arg.offset.into()).collect(), size })
+    }
+
+    #[inline(always)]
+    fn has_recorded_outputs(&self, recipe: &Recipe, routine: &Routine, bench: &mut Workbench) -> bool {
+        recipe.outputs.iter().zip(&mut bench.outputs).zip(routine.outputs).all(
+            |((output, live), recorded)| match output.handle {
+                Some(ty) => self.handles.get(ty, word(recorded)) == Some(live[0]),
+                None => !output.is_compared || as_bytes(live)[..output.size] == *recorded,
+            },
+        )
+    }
+}

@@ -1,0 +1,121 @@
+//! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
+
+use crate::names::points_to_const;
+use hiptape_formats::api::{Action, Function, Region};
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::state::Allocations;
+use hiptape_formats::trace::{Call, Content, Facts, SymbolKind};
+use std::ops::Range;
+
+/// What one piece of work can do to host memory.
+pub enum Reach {
+    /// The words among its arguments, each with whether the kernel declares it a pointer to const.
+    Kernel(Vec<(u64, bool)>),
+    Touches {
+        reads: Range<u64>,
+        writes: Range<u64>,
+    },
+    Anything,
+}
+
+impl Reach {
+    pub fn of(action: Action, call: &Call, function: &Function, facts: &Facts, allocations: &Allocations) -> Self {
+        let span = |region: Region| {
+            let (span, start) = (region.span(), allocations.unalias(region.span().start));
+            start..start.saturating_add(span.end - span.start)
+        };
+        match action {
+            // Those arguments came in earlier calls.
+            Action::Launches { .. } if function.traits.as_configured => Self::Anything,
+            Action::Launches { kernel } => Self::Kernel(pointers(call, kernel, facts, allocations)),
+            Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
+            Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
+            Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
+            Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
+            _ => Self::Touches { reads: 0..0, writes: 0..0 },
+        }
+    }
+}
+
+fn pointers(call: &Call, kernel: u64, facts: &Facts, allocations: &Allocations) -> Vec<(u64, bool)> {
+    let symbol = call.inputs.symbol(kernel).and_then(|id| facts.symbols.get(&id));
+    let mut read_only = Vec::new();
+    if let Some((symbol, SymbolKind::Kernel { args: Some(args) })) = symbol.map(|symbol| (symbol, &symbol.kind)) {
+        let declared = Some(points_to_const(&symbol.name)).filter(|declared| declared.len() == args.len());
+        let args = args.iter().zip(declared.unwrap_or_default());
+        read_only
+            .extend(args.filter(|(arg, is_const)| *is_const && arg.is_pointer()).map(|(arg, _)| arg.offset as usize));
+    }
+    let mut found = Vec::new();
+    for block in call.inputs.iter() {
+        if let Content::KernelArgs(bytes) = block.content {
+            let words = bytes.windows(8).enumerate();
+            found.extend(words.map(|(at, bytes)| (allocations.unalias(word(bytes)), read_only.contains(&at))));
+        }
+    }
+    found
+}
+
+/// For one piece of memory that kernels can reach.
+pub struct Writers {
+    range: Range<u64>,
+    /// The call at which kernels could first reach it, until that call's work is seen to be handed it.
+    appeared_at: Option<Seq>,
+    /// Its address lies in memory.
+    has_escaped: bool,
+    /// Since it last settled: what work could write, and how many pieces of work could use it at all.
+    writable: Ranges,
+    users: u32,
+}
+
+impl Writers {
+    pub fn new(range: Range<u64>, seq: Seq) -> Self {
+        Self { range, appeared_at: Some(seq), has_escaped: false, writable: Ranges::default(), users: 0 }
+    }
+
+    /// Whether a kernel can have its address without being handed it.
+    fn is_within_any_reach(&self) -> bool {
+        self.has_escaped || self.appeared_at.is_some()
+    }
+
+    /// False if that is settled already.
+    pub fn can_escape_at(&self, seq: Seq) -> bool {
+        !self.has_escaped && self.appeared_at.is_none_or(|at| at == seq)
+    }
+
+    pub fn escape(&mut self) {
+        self.has_escaped = true;
+    }
+
+    /// Returns whether the work was handed the memory.
+    pub fn queue(&mut self, seq: Seq, reach: &Reach) -> bool {
+        let all = self.range.clone();
+        let touches = |range: &Range<u64>| range.start < all.end && all.start < range.end;
+        let (is_handed, writes) = match reach {
+            Reach::Kernel(pointers) => {
+                let mut own = pointers.iter().filter(|(pointer, _)| all.contains(pointer)).peekable();
+                let is_handed = own.peek().is_some();
+                self.appeared_at.take_if(|at| is_handed && *at == seq);
+                let can_write = self.is_within_any_reach() || own.any(|(_, is_const)| !is_const);
+                (is_handed, if can_write { all.clone() } else { 0..0 })
+            }
+            Reach::Touches { reads, writes } => (touches(reads), writes.start.max(all.start)..writes.end.min(all.end)),
+            Reach::Anything => (true, all.clone()),
+        };
+        self.users = self.users.saturating_add((is_handed || !writes.is_empty()).into());
+        self.writable.insert(writes);
+        is_handed
+    }
+
+    pub fn settle(&mut self) {
+        (self.writable, self.users) = Default::default();
+    }
+
+    /// Whether only the CPU can have written these bytes. With `is_awaited`, the GPU makes no progress without them:
+    /// so the only work that uses this memory waits for them, and is not what wrote them.
+    pub fn rule_out(&self, bytes: Range<u64>, is_awaited: bool) -> bool {
+        self.writable.within(bytes).next().is_none() || is_awaited && self.users == 1
+    }
+}
