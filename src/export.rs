@@ -17,6 +17,8 @@ enum Format {
     Csv,
     /// The graphs, for Graphviz
     Dot,
+    /// An MIOpenDriver command for each distinct operation
+    MiopenDriver,
 }
 
 /// Convert a trace for other tools
@@ -45,6 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Chrome => export::Format::Chrome,
         Format::Csv => export::Format::Csv,
         Format::Dot => export::Format::Dot,
+        Format::MiopenDriver => export::Format::MiopenDriver,
     };
     let Some(path) = args.output.as_ref().filter(|path| path.as_os_str() != "-") else {
         let is_unreadable = args.format == Format::Perfetto && std::io::stdout().is_terminal();

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use hiptape_replayer::{
-    Destination, DeviceMap, Experiments, Float, NanSearch, Options, Replacement, Replay, Report, Save, Stop, Tolerance,
+    Destination, DeviceMap, Experiments, Float, Level, NanSearch, Options, Replacement, Replay, Report, Save, Stop,
+    Tolerance,
 };
 use hiptape_viewer::{arguments::Decoded, follow::each_call, source::Source};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -36,6 +37,10 @@ pub struct Args {
     /// Read buffers as f16, bf16, f32 or f64, and let each number differ by LIMIT times the larger of itself and 1
     #[arg(long, value_name = "TYPE:LIMIT")]
     tolerance: Option<Tolerance>,
+    /// `hip` runs the recorded kernels; `library` calls MIOpen and hipDNN again, on any GPU [default: hip where the
+    /// recorded code fits]
+    #[arg(long, value_name = "hip|library")]
+    level: Option<Level>,
     /// Leave bytes that nothing wrote out of the comparison
     #[arg(long)]
     ignore_unwritten: bool,
@@ -45,7 +50,7 @@ pub struct Args {
     /// How many seconds without progress reproduce a recorded hang
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     timeout: Duration,
-    /// The libamdhip64.so to use [default: the system's, or the one under ROCM_PATH]
+    /// The libamdhip64.so to use, with MIOpen and hipDNN beside it [default: the system's, or the one under ROCM_PATH]
     #[arg(long, value_name = "FILE")]
     hip_library: Option<PathBuf>,
     #[command(flatten)]
@@ -188,6 +193,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         device_map: args.device_map.unwrap_or_default(),
         hang_timeout: args.timeout,
         hip_library: args.hip_library,
+        level: args.level,
         fill: args.experiments.fill,
         pid: args.process.pid(&source.trace)?,
         ..Options::default()

@@ -6,7 +6,7 @@ rocm_packages() {
     local packages=(binutils g++ gfortran procps python3 zstd
         hipcc libamdhip64-dev libhsa-runtime-dev libmiopen-dev libmiopen1-tests libroctx-dev)
     case $1 in
-        7) packages+=(gdb hipfort libjemalloc2 librocblas5-bench openmpi-bin python3-numpy) ;;
+        7) packages+=(gdb hipfort libjemalloc2 librocblas5-bench librocrand-dev openmpi-bin python3-numpy) ;;
         6) packages+=(librocblas4-bench libggml0-backend-hip llama.cpp-tools) ;;
     esac
     # These take 1.7 GB to fetch, so only the full suite gets them, in a root of its own.

@@ -1,8 +1,9 @@
 //! How a machine is described, so that the recorded one and the replaying one can be compared.
 
-use crate::api::{Model, Type};
+use crate::api::{Library, Model, Type};
 use crate::bytes::{from_words, until_nul};
 use crate::trace::Device;
+use std::ffi::CStr;
 
 const VARIABLE_PREFIXES: [&str; 15] = [
     "HIP_",
@@ -28,9 +29,27 @@ pub fn is_rocm_variable(name: &str) -> bool {
         && !["TOKEN", "KEY", "SECRET", "PASS", "AUTH", "CREDENTIAL"].iter().any(|word| name.contains(word))
 }
 
-/// What `hipRuntimeGetVersion` gives, as text.
-pub fn hip_version(number: u64) -> String {
-    format!("{}.{}.{}", number / 10_000_000, number / 100_000 % 100, number % 100_000)
+/// # Safety
+/// `ask`, which is as for [`describe_devices`], must call the real library.
+pub unsafe fn version(library: Library, ask: &dyn Fn(&str, &[u64]) -> bool) -> Option<String> {
+    let mut parts = [0u64; 3];
+    let places = parts.each_mut().map(|part| std::ptr::from_mut(part) as u64);
+    let (function, count) = match library {
+        Library::Hip => ("hipRuntimeGetVersion", 1),
+        Library::Miopen => ("miopenGetVersion", 3),
+        Library::Hipdnn => ("hipdnnGetVersion_ext", 1),
+        Library::Hiprtc => ("hiprtcVersion", 2),
+        Library::Roctx => return None,
+    };
+    ask(function, &places[..count]).then_some(())?;
+    match (library, parts[0]) {
+        (Library::Hip, number) => {
+            Some(format!("{}.{}.{}", number / 10_000_000, number / 100_000 % 100, number % 100_000))
+        }
+        // SAFETY: hipDNN gives a static string.
+        (Library::Hipdnn, text) => (text != 0).then(|| unsafe { CStr::from_ptr(text as _) }.to_string_lossy().into()),
+        _ => Some(parts[..count].iter().map(u64::to_string).collect::<Vec<_>>().join(".")),
+    }
 }
 
 /// `ask` calls a HIP function by name with one word for each parameter, and returns whether it succeeded.

@@ -87,6 +87,16 @@ impl Memory for Arguments {
 }
 
 impl Arguments {
+    /// A copy that lives as long as the arguments, with zeros behind it.
+    pub fn keep(&mut self, bytes: &[u8]) -> u64 {
+        let mut words = vec![0u64; bytes.len() / 8 + SLACK_WORDS];
+        // SAFETY: the words are more than the bytes.
+        unsafe { words.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        let address = words.as_mut_ptr() as u64;
+        self.buffers.push(words);
+        address
+    }
+
     /// Changes the word at an address among the arguments, or in the memory that they point at.
     pub fn put_word_at(&mut self, address: u64, word: u64) {
         if self.bytes.as_ptr_range().contains(&(address as *const u8)) {
@@ -174,21 +184,12 @@ impl Builder<'_> {
         if self.succeeded { bail!("{why}") } else { Ok(bad) }
     }
 
-    fn keep(&mut self, bytes: &[u8]) -> u64 {
-        let mut words = vec![0u64; bytes.len() / 8 + SLACK_WORDS];
-        // SAFETY: the words are more than the bytes.
-        unsafe { words.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        let address = words.as_mut_ptr() as u64;
-        self.arguments.buffers.push(words);
-        address
-    }
-
     fn keep_words(&mut self, words: impl IntoIterator<Item = u64>) -> u64 {
-        self.keep(&words.into_iter().flat_map(u64::to_le_bytes).collect::<Vec<_>>())
+        self.arguments.keep(&words.into_iter().flat_map(u64::to_le_bytes).collect::<Vec<_>>())
     }
 
     fn zeros(&mut self) -> u64 {
-        self.keep(&[0; 4096])
+        self.arguments.keep(&[0; 4096])
     }
 
     fn reference(&mut self, value: Value, direction: Direction) -> Result<u64> {
@@ -208,13 +209,13 @@ impl Builder<'_> {
             (Role::Allocation, _) => Ok(self.twin(recorded, false).unwrap_or(guard)),
             (Role::Text | Role::SymbolName { .. } | Role::Scalar { .. }, _) => match inputs.pointee(recorded) {
                 // The linker writes each input to a file of the name that it is given.
-                Some(text) if matches!(value.role(), Role::Text) => {
-                    Ok(self.keep(&text.iter().map(|&byte| if byte == b'/' { b'_' } else { byte }).collect::<Vec<_>>()))
-                }
-                Some(text) => Ok(self.keep(text)),
+                Some(text) if matches!(value.role(), Role::Text) => Ok(self
+                    .arguments
+                    .keep(&text.iter().map(|&byte| if byte == b'/' { b'_' } else { byte }).collect::<Vec<_>>())),
+                Some(text) => Ok(self.arguments.keep(text)),
                 None => self.or_if_failed(guard, unrecorded),
             },
-            (Role::OutputPath, _) => Ok(self.keep(if self.succeeded { b"/dev/null" } else { b"/" })),
+            (Role::OutputPath, _) => Ok(self.arguments.keep(if self.succeeded { b"/dev/null" } else { b"/" })),
             (Role::Destructor, _) => Ok(host_functions::do_nothing as *const () as u64),
             (Role::OptionValue, _) if recorded < MAX_OPTION_NUMBER => Ok(recorded),
             (Role::OptionValue, _) => {
@@ -233,7 +234,7 @@ impl Builder<'_> {
                 let path = path.unwrap_or_else(|| {
                     self.or_if_failed("/proc/self/no-such-file".into(), "the file could not be recorded")
                 })?;
-                Ok(self.keep(path.as_bytes()))
+                Ok(self.arguments.keep(path.as_bytes()))
             }
             (Role::KernelParams { .. } | Role::KernelExtra { .. } | Role::KernelBytes { .. }, _) => {
                 self.kernel_arguments(value)
@@ -285,7 +286,7 @@ impl Builder<'_> {
 
     fn pointee(&mut self, pointer: Value, direction: Direction) -> Result<u64> {
         let blocks = if direction.is_read() { self.call.inputs } else { self.call.outputs() };
-        let (size, recorded) = (pointer.pointee_size(&self.call.inputs), blocks.pointee(pointer.word()));
+        let (size, recorded) = (pointer.capacity(&self.call.inputs), blocks.pointee(pointer.word()));
         if direction.is_read() && recorded.is_none() || size.is_some_and(|size| size > MAX_BUFFER) {
             return self.or_if_failed(self.addresses.guard, "what it points at could not be recorded");
         }
@@ -299,14 +300,14 @@ impl Builder<'_> {
             Role::Texture => {
                 let symbol = self.call.inputs.symbol(pointer.word());
                 let home = self.code.set_texture(pointer.word(), symbol, &block, self.blobs)?;
-                Ok(home.unwrap_or_else(|| self.keep(&block)))
+                Ok(home.unwrap_or_else(|| self.arguments.keep(&block)))
             }
             // hipMemRangeGetAttributes looks past the end of its array of pointers, and fails if it finds null there.
             Role::Points { count: Expr::SameIndex(_), .. } => {
                 block.extend(self.addresses.guard.to_le_bytes().repeat(OVERREAD_WORDS));
-                Ok(self.keep(&block))
+                Ok(self.arguments.keep(&block))
             }
-            _ => Ok(self.keep(&block)),
+            _ => Ok(self.arguments.keep(&block)),
         }
     }
 
@@ -318,7 +319,7 @@ impl Builder<'_> {
                 .map(|()| self.zeros());
         };
         self.addresses.translate(&mut bytes, 0, 1);
-        let start = self.keep(&bytes);
+        let start = self.arguments.keep(&bytes);
         Ok(match value.role() {
             Role::KernelParams { kernel } => {
                 let offsets = self.offsets(kernel, value, bytes.len()).context("the trace lacks its kernel")?;

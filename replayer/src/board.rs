@@ -39,6 +39,8 @@ pub enum Event {
     Expects(crate::failure::Failure),
     /// A recorded address is taken in this process, so another layout is worth a try.
     AddressTaken,
+    /// The replay cannot be at this level, for this reason, and may be at that one.
+    OtherLevel(crate::library::Called, String),
     /// What an experiment has found or made.
     Yields(Yield),
     Finished,

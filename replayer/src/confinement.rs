@@ -79,7 +79,7 @@ fn has_room(value: Value, arguments: &Arguments) -> bool {
     value.for_each_reference(&mut |pointer| {
         // Any other pointer is null, the guard, or a texture's home.
         if matches!(pointer.role(), Role::Points { .. }) && arguments.read(pointer.word(), 0).is_some() {
-            let Some(size) = pointer.pointee_size(arguments) else { return };
+            let Some(size) = pointer.capacity(arguments) else { return };
             let block = arguments.read(pointer.word(), size);
             has &= block.is_some_and(|block| pointer.pointees(block).all(|element| has_room(element, arguments)));
         }

@@ -46,7 +46,7 @@ pub struct Failure {
     /// The first work that no wait had shown to be finished by then.
     pub first_suspect: Option<Seq>,
     /// The last call that failed, if the command then ran no kernel, read nothing back, and gave up.
-    pub last_error: Option<(Seq, String, u64)>,
+    pub last_error: Option<(Seq, String, String)>,
     /// The longest time that a wait took, and the longest from the end of one wait to the end of the next.
     pub longest_wait_ns: u64,
     pub longest_stretch_ns: u64,
@@ -98,19 +98,22 @@ impl FailureFinder {
             (self.polling_since, failure.polling) = (None, None);
         }
         match entry.status() {
+            Some(status) if is_gpu_fault(status) => failure.fault = Some((entry.replayed_as(), status)),
+            Some(0) if reads_back || steps.iter().any(launches) => failure.last_error = None,
+            // The library call has a status of its own.
+            _ if entry.within.is_some() => {}
             None if call.exit.is_none() => failure.unfinished.push(Unfinished {
                 seq: call.seq,
                 name: name(),
                 waited_ns: trace.duration_ns().saturating_sub(call.start_ns),
             }),
-            Some(0) if reads_back || steps.iter().any(launches) => failure.last_error = None,
             Some(NOT_READY) if !reports_old_error => {
                 let waited_ns = call.start_ns - *self.polling_since.get_or_insert(call.start_ns);
                 failure.polling = Some(Unfinished { seq: call.seq, name: name(), waited_ns });
             }
             None | Some(0 | NOT_READY) => {}
-            Some(status) if is_gpu_fault(status) => failure.fault = Some((call.seq, status)),
             Some(status) if !reports_old_error || failure.last_error.is_none() => {
+                let status = trace.model.status_name(trace.model[call.function].library, status);
                 failure.last_error = Some((call.seq, name(), status))
             }
             Some(_) => {}
@@ -119,7 +122,7 @@ impl FailureFinder {
             let streams = &follower.state.streams;
             match step.action {
                 Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::Copies(_) | Action::Fills(_) => {
-                    self.unproven.entry(step.stream).or_insert(call.seq);
+                    self.unproven.entry(step.stream).or_insert(entry.replayed_as());
                 }
                 Action::Waits(wait) if entry.status() == Some(0) => {
                     let end = call.exit.map_or(0, |exit| exit.end_ns);

@@ -14,6 +14,7 @@ mod failure;
 mod fences;
 mod host_bytes;
 mod host_functions;
+mod library;
 mod memory;
 mod names;
 mod options;
@@ -34,6 +35,7 @@ pub use experiments::{
     Buffer, Culprit, Destination, Experiments, KernelTime, NanSearch, Origin, Replacement, Replay, Save, Snapshot,
     Stop, Wanted, snapshot,
 };
+pub use library::Level;
 pub use options::{DeviceMap, Float, Options, Tolerance};
 pub use report::{Difference, Report, Verdict};
 pub use worker::work;

@@ -1,6 +1,7 @@
 //! What the user can choose about a replay.
 
 use crate::experiments::Setup;
+use crate::library::Level;
 use anyhow::{Context, Error, Result, bail, ensure};
 use half::{bf16, f16};
 use hiptape_formats::bytes::word;
@@ -19,6 +20,8 @@ pub struct Options {
     /// How long a call that never returned must make no progress here to count as the same hang.
     pub hang_timeout: Duration,
     pub hip_library: Option<PathBuf>,
+    /// Without one, it is `hip` where the recorded code fits this machine's GPUs.
+    pub level: Option<Level>,
     /// What new device memory holds, if the user has chosen that.
     pub fill: Option<u8>,
     /// Replay only the process with this pid.
@@ -35,6 +38,7 @@ impl Default for Options {
             device_map: DeviceMap::default(),
             hang_timeout: Duration::from_secs(10),
             hip_library: None,
+            level: None,
             fill: None,
             pid: None,
             setup: Setup::default(),

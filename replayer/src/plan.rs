@@ -2,10 +2,11 @@
 
 use crate::engine::Recipe;
 use crate::failure::{Failure, FailureFinder};
+use crate::library::Scope;
 use crate::memory::MemoryPlan;
 use crate::schedule::{Entry, Follower, Schedule, Turn};
 use anyhow::Result;
-use hiptape_formats::api::Action;
+use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};
 use hiptape_formats::state::Step;
 use hiptape_formats::trace::{Content, Trace};
@@ -22,12 +23,14 @@ pub struct Plan {
     pub code: BTreeSet<(CodeId, u32)>,
     /// The replay will need to know when queued work has finished.
     pub needs_fences: bool,
+    /// Those whose functions are called.
+    pub libraries: BTreeSet<Library>,
 }
 
 impl Plan {
-    pub fn new(trace: &Trace, process: ProcessId) -> Result<Self> {
+    pub fn new(trace: &Trace, process: ProcessId, scope: Scope) -> Result<Self> {
         let (mut plan, mut finder) = (Self::default(), FailureFinder::default());
-        let (mut schedule, mut follower) = (Schedule::new(trace, process)?, Follower::default());
+        let (mut schedule, mut follower) = (Schedule::new(trace, process, scope)?, Follower::default());
         // Since the last call that was no routine. To launch one of these again tells nothing new.
         let mut launched = FxHashSet::default();
         loop {
@@ -40,7 +43,12 @@ impl Plan {
             let Some(Turn { entry, is_start, .. }) = schedule.take()? else { break };
             if is_start {
                 let steps = follower.steps(&entry);
-                match entry.id.and_then(Recipe::of).and_then(|recipe| recipe.read(&entry.call(), &follower.state)) {
+                match entry
+                    .id
+                    .filter(|_| entry.within.is_none())
+                    .and_then(Recipe::of)
+                    .and_then(|recipe| recipe.read(&entry.call(), &follower.state))
+                {
                     Some(routine) => launched.extend(routine.kernel),
                     None => launched.clear(),
                 }
@@ -55,10 +63,14 @@ impl Plan {
 
     fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
         let (call, streams) = (entry.call(), &follower.state.streams);
-        self.memory.observe(follower, entry, steps);
-        if !entry.is_host_function() {
+        let (is_issued, library) = (entry.within.is_none(), trace.model[call.function].library);
+        if is_issued {
+            self.memory.observe(follower, entry, steps);
+        }
+        if is_issued && !entry.is_host_function() {
             self.last_calls.insert(call.thread, call.seq);
         }
+        self.libraries.extend((library != Library::Hip).then_some(library));
         let device = steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
         let succeeded = entry.status() == Some(0);
         self.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {
@@ -67,10 +79,10 @@ impl Plan {
         }));
         for block in call.inputs.iter().chain(call.outputs().iter()) {
             match block.content {
-                Content::Symbol(id) if succeeded => {
+                Content::Symbol(id) if succeeded && is_issued => {
                     self.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device)))
                 }
-                Content::Code(id) if succeeded => _ = self.code.insert((id, device)),
+                Content::Code(id) if succeeded && is_issued => _ = self.code.insert((id, device)),
                 Content::Changed(_) => self.needs_fences = true,
                 _ => {}
             }

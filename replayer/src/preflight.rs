@@ -1,11 +1,12 @@
 //! Holds this machine against the recorded one, before anything is replayed.
 
 use crate::board::Event;
+use crate::library::Databases;
 use crate::plan::Plan;
-use crate::runtime::{Runtime, place};
+use crate::runtime::Runtime;
 use hiptape_formats::api::Library;
 use hiptape_formats::code::runs_on;
-use hiptape_formats::machine::{describe_devices, hip_version, is_rocm_variable};
+use hiptape_formats::machine::{describe_devices, is_rocm_variable};
 use hiptape_formats::trace::{Device, Process, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,17 +22,14 @@ pub fn major(version: &str) -> Option<u32> {
 impl Machine {
     pub fn describe(runtime: &'static Runtime) -> Self {
         runtime.aside(0, move || {
-            let mut version = 0u32;
-            // SAFETY: the version's place is valid.
-            _ = unsafe { runtime.check("hipRuntimeGetVersion", &[place(&mut version)]) };
             // SAFETY: `describe_devices` passes valid arguments.
             let devices = describe_devices(&|name, args| unsafe { runtime.call(name, args) } == Some(0));
-            Self { devices, hip_version: hip_version(version.into()) }
+            Self { devices, hip_version: runtime.version(Library::Hip).unwrap_or_default() }
         })
     }
 
     /// What makes a replay here pointless, and what to do about it.
-    pub fn obstacles(&self, trace: &Trace, recorded: &Process, plan: &Plan) -> Vec<String> {
+    pub fn obstacles(&self, recorded: &Process, plan: &Plan) -> Vec<String> {
         if self.devices.is_empty() && !recorded.devices.is_empty() {
             return vec![
                 "HIP finds no GPU on this machine: check the driver, access to /dev/kfd, and HIP_VISIBLE_DEVICES"
@@ -48,6 +46,11 @@ impl Machine {
                 "the program used device {highest}, and this machine has {count}: replay it on one with more GPUs"
             )];
         }
+        Vec::new()
+    }
+
+    /// The same for code that ran there, and cannot here.
+    pub fn misfits(&self, trace: &Trace, recorded: &Process, plan: &Plan) -> Vec<String> {
         let mut obstacles = BTreeSet::new();
         for (code, device) in &plan.code {
             let (Some(code), Some(here)) = (trace.facts.codes.get(code), self.devices.get(*device as usize)) else {
@@ -69,24 +72,40 @@ impl Machine {
         obstacles.into_iter().collect()
     }
 
+    /// Why the libraries may choose other kernels here than they did there.
+    pub fn other_choices(&self, runtime: &Runtime, recorded: &Process, plan: &Plan) -> Vec<String> {
+        let versions = plan.libraries.iter().filter_map(|&library| {
+            let (there, here) = (recorded.versions.get(&library)?, runtime.version(library)?);
+            (*there != here).then(|| format!("{} {here} chooses the kernels, in place of {there}", library.name()))
+        });
+        let devices = self
+            .other_devices(recorded, plan)
+            .map(|(_, there, here)| format!("kernels are chosen for a {here}, in place of a {there}"));
+        versions.chain(devices.filter(|_| !plan.libraries.is_empty())).collect()
+    }
+
+    /// The devices in use that are of another model here: each number, what it was, and what it is.
+    fn other_devices(&self, recorded: &Process, plan: &Plan) -> impl Iterator<Item = (u32, String, String)> {
+        let model = |devices: &[Device], index: u32| {
+            devices
+                .get(index as usize)
+                .map(|device| format!("{} ({}, {} CUs)", device.name, device.target, device.compute_units))
+        };
+        let both = move |&index| Some((index, model(&recorded.devices, index)?, model(&self.devices, index)?));
+        plan.devices.iter().filter_map(both).filter(|(_, there, here)| there != here)
+    }
+
     /// What differs, and may or may not matter.
     pub fn remarks(&self, recorded: &Process, plan: &Plan) -> Vec<Event> {
         let mut notes = Vec::new();
         if let Some(version) = recorded.versions.get(&Library::Hip).filter(|version| **version != self.hip_version) {
             notes.push(format!("recorded with HIP {version}, replayed with {}", self.hip_version));
         }
+        for (index, there, here) in self.other_devices(recorded, plan) {
+            notes.push(format!("device {index} was a {there}, and is a {here}: rounding may differ, see --tolerance"));
+        }
         for &index in &plan.devices {
-            let Some((there, here)) = recorded.devices.get(index as usize).zip(self.devices.get(index as usize)) else {
-                continue;
-            };
-            let model = |device: &Device| format!("{} ({}, {} CUs)", device.name, device.target, device.compute_units);
-            if model(there) != model(here) {
-                notes.push(format!(
-                    "device {index} was a {}, and is a {}: rounding may differ, see --tolerance",
-                    model(there),
-                    model(here)
-                ));
-            }
+            let Some(here) = self.devices.get(index as usize) else { continue };
             let needed = plan.memory.peak(index);
             if needed > here.memory {
                 notes.push(format!(
@@ -111,13 +130,16 @@ pub fn rocm_variables() -> BTreeMap<String, String> {
     all_variables().into_iter().filter(|(name, _)| is_rocm_variable(name)).collect()
 }
 
+fn is_replays_own(variable: &str) -> bool {
+    variable.ends_with("VISIBLE_DEVICES") || Databases::is_variable(variable)
+}
+
 /// A trace's variables are never set for the user: some name libraries to load.
 fn changed_variables(recorded: &BTreeMap<String, String>) -> Option<String> {
     let here = all_variables();
     let names: BTreeSet<_> = recorded.keys().chain(here.keys().filter(|name| is_rocm_variable(name))).collect();
     let show = |value: Option<&String>| value.map_or("unset".into(), |value| format!("{value:?}"));
-    let differing =
-        names.into_iter().filter(|name| !name.ends_with("VISIBLE_DEVICES") && recorded.get(*name) != here.get(*name));
+    let differing = names.into_iter().filter(|name| !is_replays_own(name) && recorded.get(*name) != here.get(*name));
     let changes: Vec<_> = differing
         .map(|name| format!("{name} was {}, and is {}", show(recorded.get(name)), show(here.get(name))))
         .collect();

@@ -1,6 +1,7 @@
 //! What a replay found.
 
 use crate::experiments::{Culprit, KernelTime};
+use crate::library::Level;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,7 @@ pub struct ByteDifference {
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub verdict: Verdict,
+    pub level: Level,
     /// How many calls were replayed.
     pub calls: u64,
     /// How many bytes of the GPU's results were compared.

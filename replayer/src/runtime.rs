@@ -1,10 +1,11 @@
-//! This machine's HIP, opened at run time.
+//! This machine's HIP, MIOpen and hipDNN, opened at run time.
 
 use anyhow::{Context, Result, anyhow};
 use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::bytes::{from_words, word};
 use hiptape_formats::ids::FunctionId;
+use hiptape_formats::machine::version;
 use libloading::os::unix;
 use std::path::{Path, PathBuf};
 use std::sync::{OnceLock, mpsc};
@@ -51,7 +52,10 @@ impl Callable {
 type Errand = Box<dyn FnOnce() + Send>;
 
 pub struct Runtime {
-    library: unix::Library,
+    /// In the order of [`Library::ALL`].
+    libraries: [OnceLock<unix::Library>; Library::ALL.len()],
+    /// Where ROCm's libraries are looked for. An empty one stands for the loader's own search.
+    folders: Vec<PathBuf>,
     functions: Vec<OnceLock<Option<Callable>>>,
     errands: OnceLock<mpsc::Sender<Errand>>,
 }
@@ -61,17 +65,21 @@ pub fn place<T>(value: &mut T) -> u64 {
     std::ptr::from_mut(value) as u64
 }
 
+fn open(path: &Path) -> Result<unix::Library, libloading::Error> {
+    // SAFETY: loading one of ROCm's libraries runs its constructors, which is what any program that uses it does.
+    unsafe { unix::Library::open(Some(path), unix::RTLD_NOW | unix::RTLD_GLOBAL) }
+}
+
 impl Runtime {
     /// Prefers the recorded major version. No path from the trace is used.
     pub fn open(chosen: Option<&Path>, recorded_major: Option<u32>) -> Result<&'static Self> {
         let suffixes =
             recorded_major.map(|major| format!(".{major}")).into_iter().chain(["", ".7", ".6"].map(String::from));
         let rocm = std::env::var_os("ROCM_PATH").map_or("/opt/rocm".into(), PathBuf::from);
-        let usual = suffixes.flat_map(|suffix| {
-            [PathBuf::new(), rocm.join("lib")].map(|folder| folder.join(format!("libamdhip64.so{suffix}")))
-        });
-        // SAFETY: loading HIP runs its constructors, which is what any program that uses it does.
-        let open = |path: &Path| unsafe { unix::Library::open(Some(path), unix::RTLD_NOW | unix::RTLD_GLOBAL) };
+        let beside = chosen.and_then(Path::parent).map(PathBuf::from);
+        let folders: Vec<_> = beside.into_iter().chain([PathBuf::new(), rocm.join("lib")]).collect();
+        let usual = suffixes
+            .flat_map(|suffix| folders.iter().map(move |folder| folder.join(format!("libamdhip64.so{suffix}"))));
         let library = match chosen {
             Some(path) => open(path).map_err(|error| anyhow!("cannot load HIP: {error}"))?,
             None => usual.into_iter().find_map(|path| open(&path).ok()).context(
@@ -79,16 +87,35 @@ impl Runtime {
             )?,
         };
         let functions = Model::builtin().functions.iter().map(|_| OnceLock::new()).collect();
-        Ok(Box::leak(Box::new(Self { library, functions, errands: OnceLock::new() })))
+        let runtime = Self { libraries: Default::default(), folders, functions, errands: OnceLock::new() };
+        _ = runtime.libraries[Library::Hip as usize].set(library);
+        Ok(Box::leak(Box::new(runtime)))
     }
 
-    /// `None` if this HIP lacks the function.
+    /// Opens MIOpen or hipDNN.
+    pub fn add(&self, library: Library) -> Result<()> {
+        let names: &[&str] =
+            if library == Library::Miopen { &["libMIOpen.so.1", "libMIOpen.so"] } else { &["libhipdnn_backend.so"] };
+        let mut paths = self.folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        let opened = paths.find_map(|path| open(&path).ok());
+        let missing = || format!("{} was not found on this machine (no {})", library.name(), names[0]);
+        _ = self.libraries[library as usize].set(opened.with_context(missing)?);
+        Ok(())
+    }
+
+    pub fn version(&self, library: Library) -> Option<String> {
+        // SAFETY: `version` passes valid arguments, and the library itself answers.
+        unsafe { version(library, &|name, args| self.call(name, args) == Some(0)) }
+    }
+
+    /// `None` if this machine's library lacks the function.
     #[inline]
     pub fn function(&self, id: FunctionId) -> Option<&Callable> {
         let resolve = || {
             let (model, function) = (Model::builtin(), &Model::builtin()[id]);
+            let library = self.libraries[function.library as usize].get()?;
             // SAFETY: the symbol is only taken as an address.
-            let symbol = unsafe { self.library.get::<*const ()>(function.symbol.as_bytes()) }.ok()?;
+            let symbol = unsafe { library.get::<*const ()>(function.symbol.as_bytes()) }.ok()?;
             Some(Callable { address: *symbol as usize, convention: Convention::of(model, function) })
         };
         self.functions[id.index()].get_or_init(resolve).as_ref()

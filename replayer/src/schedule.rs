@@ -1,11 +1,11 @@
 //! One order for all of a process's calls: each has a turn to start, and a turn to finish.
 
+use crate::library::Scope;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, Library, Model, Role, Type};
-use hiptape_formats::ids::{FunctionId, ProcessId, Seq, ThreadId};
+use hiptape_formats::ids::{FunctionId, ProcessId, Seq};
 use hiptape_formats::state::{State, Step};
 use hiptape_formats::trace::{Call, Chunk, Trace};
-use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::fmt::Write;
 use std::sync::Arc;
@@ -18,6 +18,8 @@ pub struct Entry {
     /// In our own model, since nothing in a trace is trusted. `None` if that has no such function.
     pub id: Option<FunctionId>,
     status: Option<u64>,
+    /// The library call that made it, if that is replayed in its place.
+    pub within: Option<Seq>,
 }
 
 impl Entry {
@@ -34,6 +36,11 @@ impl Entry {
     /// `None` if it never returned.
     pub fn status(&self) -> Option<u64> {
         self.status
+    }
+
+    /// The call that stands for it here.
+    pub fn replayed_as(&self) -> Seq {
+        self.within.unwrap_or_else(|| self.call().seq)
     }
 
     pub fn is_host_function(&self) -> bool {
@@ -55,6 +62,14 @@ struct Known {
     creates: bool,
 }
 
+/// Whose doing the calls inside a call are.
+#[derive(Clone, Copy)]
+enum Maker {
+    Program,
+    Hip,
+    Library(Seq),
+}
+
 #[derive(Clone)]
 pub struct Schedule<'a> {
     trace: &'a Trace,
@@ -63,19 +78,31 @@ pub struct Schedule<'a> {
     chunk: Arc<Chunk>,
     next_chunk: usize,
     next_index: usize,
-    /// For each thread, the depth of the replayed call that it is in. Calls inside that one are its own doing.
-    enclosing: FxHashMap<ThreadId, u16>,
+    scope: Scope,
+    /// For each thread, the calls that it is in, each with its depth.
+    enclosing: Vec<Vec<(u16, Maker)>>,
     /// Turns that are known, by time. The next call's start is always among them.
     turns: VecDeque<Turn>,
     horizon: u64,
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(trace: &'a Trace, process: ProcessId) -> Result<Self> {
+    pub fn new(trace: &'a Trace, process: ProcessId, scope: Scope) -> Result<Self> {
         let functions = trace.model.functions.iter().map(|function| know(function, &trace.model)).collect();
-        let (chunk, enclosing, turns) = Default::default();
-        let mut schedule =
-            Self { trace, process, functions, chunk, next_chunk: 0, next_index: 0, enclosing, turns, horizon: 0 };
+        let (chunk, turns) = Default::default();
+        let enclosing = vec![Vec::new(); trace.facts.threads.len()];
+        let mut schedule = Self {
+            trace,
+            process,
+            scope,
+            functions,
+            chunk,
+            next_chunk: 0,
+            next_index: 0,
+            enclosing,
+            turns,
+            horizon: 0,
+        };
         schedule.refill()?;
         Ok(schedule)
     }
@@ -94,7 +121,9 @@ impl<'a> Schedule<'a> {
     /// It is given each with its function in our own model. This is much quicker than [`Self::take`].
     #[inline]
     pub fn take_run(&mut self, mut take: impl FnMut(&Call, FunctionId) -> Option<()>) -> Result<()> {
-        let Some(Turn { entry: first, is_start: true, .. }) = self.peek().filter(|_| self.turns.len() == 2) else {
+        let Some(Turn { entry: first @ Entry { within: None, .. }, is_start: true, .. }) =
+            self.peek().filter(|_| self.turns.len() == 2)
+        else {
             return Ok(());
         };
         if !Arc::ptr_eq(&first.chunk, &self.chunk) || first.index + 1 != self.next_index || first.call().exit.is_none()
@@ -107,7 +136,11 @@ impl<'a> Schedule<'a> {
             let (next, id) = (self.chunk.call(index + 1), self.functions[call.function.index()].id);
             let is_alone = call.exit.is_some_and(|exit| exit.end_ns < next.start_ns);
             let is_hip = self.trace.model[call.function].library == Library::Hip;
-            if id.filter(|_| is_alone && is_hip).and_then(|id| take(&call, id)).is_none() {
+            if id
+                .filter(|_| is_alone && is_hip && !self.scope.exceptions.contains(&call.seq))
+                .and_then(|id| take(&call, id))
+                .is_none()
+            {
                 break;
             }
             (index, call) = (index + 1, next);
@@ -134,7 +167,7 @@ impl<'a> Schedule<'a> {
         let call = chunk.call(index);
         let id = self.functions[call.function.index()].id;
         let status = id.and_then(|id| call.status(&Model::builtin()[id]));
-        Entry { chunk, index, id, status }
+        Entry { chunk, index, id, status, within: None }
     }
 
     /// Reads on until no call that is still unread can come before the first known turn.
@@ -157,26 +190,35 @@ impl<'a> Schedule<'a> {
     fn admit(&mut self, index: usize) {
         let call = self.chunk.call(index);
         self.horizon = call.start_ns;
-        if self.trace.facts.threads[call.thread.index()].process != self.process
-            || self.trace.model[call.function].library != Library::Hip
-        {
-            if self.enclosing.get(&call.thread).is_some_and(|&depth| depth >= call.depth) {
-                self.enclosing.remove(&call.thread);
-            }
+        if self.trace.facts.threads[call.thread.index()].process != self.process {
             return;
         }
-        let (entry, creates) = (self.entry(self.chunk.clone(), index), self.functions[call.function.index()].creates);
-        let enclosing = self.enclosing.entry(call.thread).or_insert(u16::MAX);
-        if !entry.is_host_function() {
-            if call.depth > *enclosing {
-                return;
-            }
-            *enclosing = call.depth;
-        } else if call.depth <= *enclosing {
-            *enclosing = u16::MAX;
+        let (function, enclosing) = (&self.trace.model[call.function], &mut self.enclosing[call.thread.index()]);
+        while enclosing.pop_if(|(depth, _)| *depth >= call.depth).is_some() {}
+        let (maker, is_hip) =
+            (enclosing.last().map_or(Maker::Program, |(_, maker)| *maker), function.library == Library::Hip);
+        let (inside, is_admitted, within) = match maker {
+            // A host function, or an allocator that MIOpen calls.
+            _ if !function.is_entry_point() => (Maker::Program, is_hip, None),
+            Maker::Program if is_hip => (Maker::Hip, true, None),
+            Maker::Program if self.scope.called.includes(function.library) => (Maker::Library(call.seq), true, None),
+            Maker::Library(seq) if is_hip => (Maker::Hip, true, Some(seq)),
+            _ => (maker, false, None),
+        };
+        enclosing.push((call.depth, inside));
+        if !is_admitted {
+            return;
         }
+        let within = match self.scope.exceptions.contains(&call.seq) {
+            true => within.xor(Some(call.seq)),
+            false => within,
+        };
+        let entry = Entry { within, ..self.entry(self.chunk.clone(), index) };
+        let creates = self.functions[call.function.index()].creates;
         let end = call.exit.map(|exit| exit.end_ns);
-        let start = end.filter(|_| creates).unwrap_or(call.start_ns);
+        // A library call comes after all the calls inside it, since some are the program's, or bring its data.
+        let start = if is_hip { end.filter(|_| creates).unwrap_or(call.start_ns) } else { end.unwrap_or(u64::MAX - 1) };
+        let end = end.filter(|_| within.is_none());
         let finish = end.map(|time| Turn { entry: entry.clone(), is_start: false, time });
         self.insert(Turn { entry, is_start: true, time: start });
         finish.into_iter().for_each(|turn| self.insert(turn));
@@ -246,12 +288,17 @@ impl Follower {
 }
 
 /// Visits each call of a process as it starts, before the state takes it in. Stops when `visit` returns false.
-pub fn walk(
+pub fn walk(trace: &Trace, process: ProcessId, visit: impl FnMut(&Follower, &Entry, &[Step]) -> bool) -> Result<()> {
+    walk_level(trace, process, Scope::default(), visit)
+}
+
+pub fn walk_level(
     trace: &Trace,
     process: ProcessId,
+    scope: Scope,
     mut visit: impl FnMut(&Follower, &Entry, &[Step]) -> bool,
 ) -> Result<()> {
-    let (mut schedule, mut follower) = (Schedule::new(trace, process)?, Follower::default());
+    let (mut schedule, mut follower) = (Schedule::new(trace, process, scope)?, Follower::default());
     while let Some(Turn { entry, is_start, .. }) = schedule.take()? {
         if is_start {
             let steps = follower.steps(&entry);

@@ -24,6 +24,12 @@ pub fn name(status: u64) -> String {
     Model::builtin().status_name(Library::Hip, status)
 }
 
+fn difference(seq: Seq, library: Library, recorded: Option<u64>, replayed: u64) -> Event {
+    let name = |status| Model::builtin().status_name(library, status);
+    let (recorded, replayed) = (recorded.map_or("no return".into(), name), name(replayed));
+    Event::Differs(Difference { seq, what: "status".into(), recorded, replayed, ..Difference::default() })
+}
+
 impl Statuses {
     /// `recorded` is `None` for a call that never returned. `drain` waits for the GPU, and gives the status of that.
     pub fn judge(
@@ -34,14 +40,14 @@ impl Statuses {
         replayed: u64,
         drain: impl FnOnce() -> u64,
     ) -> Judgement {
+        if function.library != Library::Hip {
+            return self.judge_library(seq, function, recorded, replayed, drain);
+        }
         // A fault shows at whichever call comes after it, so here it may be still to come.
         let replayed = if recorded.is_some_and(is_gpu_fault) && !is_gpu_fault(replayed) { drain() } else { replayed };
         let call = format_args!("call {seq} ({})", function.name);
         let traits = function.traits;
-        let differs = |recorded| {
-            let (recorded, replayed) = (Option::map_or(recorded, "no return".into(), name), name(replayed));
-            Event::Differs(Difference { seq, what: "status".into(), recorded, replayed, ..Difference::default() })
-        };
+        let differs = |recorded| difference(seq, Library::Hip, recorded, replayed);
         let with_doubt = |doubt| Judgement::Final(vec![Event::Doubt(doubt), differs(recorded)]);
         match recorded {
             _ if is_gpu_fault(replayed) => Judgement::Final(
@@ -73,6 +79,49 @@ impl Statuses {
             }
             Some(_) => Judgement::Final(vec![differs(recorded)]),
         }
+    }
+
+    fn judge_library(
+        &self,
+        seq: Seq,
+        function: &Function,
+        recorded: Option<u64>,
+        replayed: u64,
+        drain: impl FnOnce() -> u64,
+    ) -> Judgement {
+        let has_faulted = self.failure.fault.is_some_and(|(at, _)| at == seq);
+        if !has_faulted && recorded.is_none_or(|recorded| recorded == replayed) {
+            return if recorded.is_some() { Judgement::Same } else { Judgement::Excused(None) };
+        }
+        let library = function.library;
+        let [there, here] =
+            [recorded.unwrap_or(0), replayed].map(|status| Model::builtin().status_name(library, status));
+        let call = format!("call {seq} ({}) gave {there} there, and {here} here", function.name);
+        if function.traits.describes_machine {
+            return Judgement::Excused(Some(Event::Note(call)));
+        }
+        // A library has no status of its own for a GPU fault.
+        let hip_status = drain();
+        let says = |word| [&there, &here].iter().any(|status| status.replace('_', "").to_lowercase().contains(word));
+        let cause = match hip_status {
+            _ if is_gpu_fault(hip_status)
+                && let Some(event) = self.fault(seq, hip_status) =>
+            {
+                return Judgement::Final(vec![event]);
+            }
+            _ if is_gpu_fault(hip_status) => Some(Event::Faulted(seq)),
+            _ if says("alloc") => Some(Event::Doubt(format!("{call}: the machines differ in free memory"))),
+            _ if says("support") || says("implemented") => Some(Event::Doubt(format!(
+                "{call}: the two builds of {} differ in what they can do on their GPUs",
+                library.name()
+            ))),
+            _ => None,
+        };
+        let differs = match self.failure.fault.filter(|_| has_faulted) {
+            Some((_, fault)) => difference(seq, Library::Hip, Some(fault), hip_status),
+            None => difference(seq, library, recorded, replayed),
+        };
+        Judgement::Final(cause.into_iter().chain([differs]).collect())
     }
 
     /// The event for a GPU fault that shows at `seq`, if it is the recorded one.

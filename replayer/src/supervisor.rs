@@ -3,6 +3,7 @@
 use crate::board::{Board, Event, Progress};
 use crate::experiments::Gauges;
 use crate::failure::Failure;
+use crate::library::Called;
 use crate::report::Difference;
 use crate::worker::Job;
 use anyhow::Result;
@@ -18,6 +19,8 @@ const PERSONALITY_DEFAULT: u64 = 0;
 const POLL: Duration = Duration::from_millis(50);
 /// A call that returned in the recording gets at least this long: starting HIP on a busy machine is slow.
 const MIN_TIMEOUT_OF_FINISHED: Duration = Duration::from_secs(60);
+/// A library may have to compile and time its kernels, which it had done long before the recording.
+const MIN_TIMEOUT_OF_LIBRARY: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Default)]
 pub struct Outcome {
@@ -79,7 +82,7 @@ pub fn supervise(
             moved_at = Instant::now();
         }
         for (job, worker) in jobs.iter().zip(&mut workers) {
-            worker.check_stall(board.progress(job.worker), moved_at.elapsed(), job.options.hang_timeout)?;
+            worker.check_stall(board.progress(job.worker), moved_at.elapsed(), job)?;
         }
     }
     let outcome = |(index, worker): (usize, Worker)| Outcome {
@@ -112,16 +115,18 @@ impl Worker {
         Ok(())
     }
 
-    fn check_stall(&mut self, progress: &Progress, still_for: Duration, timeout: Duration) -> Result<()> {
+    fn check_stall(&mut self, progress: &Progress, still_for: Duration, job: &Job) -> Result<()> {
+        let timeout = job.options.hang_timeout;
+        let least = if job.called == Called::Hip { MIN_TIMEOUT_OF_FINISHED } else { MIN_TIMEOUT_OF_LIBRARY };
         let Some(failure) = self.failure.as_ref().filter(|_| !self.is_finished) else { return Ok(()) };
         let is_stuck_as_recorded =
             progress.stuck_calls.load(Relaxed) > 0 && progress.next_time.load(Relaxed) == u64::MAX;
         // Work that was slow in the recording is given time here too.
         let limit = match is_stuck_as_recorded {
             true => timeout.saturating_add(Duration::from_nanos(failure.longest_wait_ns).saturating_mul(3)),
-            false => timeout
-                .max(MIN_TIMEOUT_OF_FINISHED)
-                .saturating_add(Duration::from_nanos(failure.longest_stretch_ns).saturating_mul(10)),
+            false => {
+                timeout.max(least).saturating_add(Duration::from_nanos(failure.longest_stretch_ns).saturating_mul(10))
+            }
         };
         if still_for < limit {
             return Ok(());

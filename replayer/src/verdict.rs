@@ -3,15 +3,16 @@
 use crate::board::{Event, MAX_WORKERS};
 use crate::experiments::{Results, Yield, fills, weigh_fills};
 use crate::explain::{excuse_fault, explain};
+use crate::library::{Databases, Level, Levels};
 use crate::options::Options;
 use crate::report::{Difference, Report, Verdict};
 use crate::supervisor::{Outcome, supervise};
 use crate::worker::Job;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::Trace;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Command;
 
@@ -29,11 +30,17 @@ pub fn gather(
     worker: &dyn Fn() -> Command,
     show_progress: &mut dyn FnMut(Seq),
 ) -> Result<Tally> {
+    ensure!(
+        options.level != Some(Level::Library) || !options.setup.needs_kernels(),
+        "this experiment looks at single kernels, so it needs --level hip"
+    );
     let (mut survey, [fill, _]) = (Survey::of(trace)?, fills(options.fill));
     survey.choose(trace, options);
     let mut tally = Tally { doubts: survey.doubts, notes: survey.notes, ..Tally::default() };
-    let start = |job: &Job| {
+    let mut levels = Levels::new(options, &survey.libraries);
+    let start = |job: &Job, databases: Option<&Databases>| {
         let mut command = worker();
+        databases.inspect(|databases| databases.lend(&mut command));
         if let Some(order) = options.device_map.order(trace.facts.processes[job.process.index()].devices.len() as u32) {
             command.env("HIP_VISIBLE_DEVICES", visible_devices(&order));
         }
@@ -43,13 +50,30 @@ pub fn gather(
     for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
         let mut attempt = |fill, in_blocks| {
             let mut outcomes = Vec::new();
-            for layout in 1..=LAYOUTS {
+            let mut layout = 1;
+            while layout <= LAYOUTS {
+                let (called, may_call_libraries) = (levels.called, levels.may_rise);
                 let job = |(worker, &process)| {
-                    let (trace, options, workers) = (path.into(), options.clone(), group.len());
-                    Job { trace, options, process, worker, workers, fill, in_blocks, is_last_layout: layout == LAYOUTS }
+                    let (trace, options, workers, is_last_layout) =
+                        (path.into(), options.clone(), group.len(), layout == LAYOUTS);
+                    Job {
+                        trace,
+                        options,
+                        process,
+                        worker,
+                        workers,
+                        fill,
+                        called,
+                        may_call_libraries,
+                        in_blocks,
+                        is_last_layout,
+                    }
                 };
-                outcomes = supervise(&group.iter().enumerate().map(job).collect::<Vec<_>>(), &start, show_progress)?;
-                if !any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
+                let (jobs, databases) = (group.iter().enumerate().map(job).collect::<Vec<_>>(), levels.databases()?);
+                outcomes = supervise(&jobs, &|job| start(job, databases), show_progress)?;
+                if any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
+                    layout += 1;
+                } else if !levels.change(outcomes.iter().flat_map(|outcome| &outcome.events)) {
                     break;
                 }
             }
@@ -73,6 +97,8 @@ pub fn gather(
             tally.add(trace, process, outcome)?;
         }
     }
+    tally.level = levels.called.level();
+    tally.notes.splice(..0, levels.notes());
     Ok(tally)
 }
 
@@ -103,6 +129,8 @@ struct Survey {
     /// Those that do more than register code.
     processes: Vec<ProcessId>,
     shares_memory: bool,
+    /// Those above HIP that were called, each with the last of its calls that failed.
+    libraries: BTreeMap<Library, Option<Seq>>,
     doubts: Vec<String>,
     notes: Vec<String>,
 }
@@ -122,6 +150,11 @@ impl Survey {
             let function = &trace.model[call.function];
             threads[call.thread.index()] |= function.library == Library::Hip && !function.traits.registers;
             functions[call.function.index()] = true;
+            if matches!(function.library, Library::Miopen | Library::Hipdnn) {
+                let failed = survey.libraries.entry(function.library).or_default();
+                *failed = call.status(function).filter(|&status| status != 0).map(|_| call.seq).or(*failed);
+                threads[call.thread.index()] = true;
+            }
             Ok(())
         })?;
         let processes: BTreeSet<_> = trace
@@ -133,14 +166,12 @@ impl Survey {
             .map(|(thread, _)| thread.process)
             .collect();
         survey.processes = processes.into_iter().collect();
-        let mut libraries = BTreeSet::new();
         for (function, _) in trace.model.functions.iter().zip(functions).filter(|(_, used)| *used) {
             if function.library.needs_no_replay().is_some() {
                 continue;
             }
             survey.shares_memory |= function.name.starts_with("hipIpcOpen");
-            libraries.extend((function.library != Library::Hip).then(|| function.library.name()));
-            if !function.declared {
+            if !function.declared && function.library.needs_no_replay().is_none() {
                 survey.doubts.push(format!(
                     "{} cannot be replayed: {}",
                     function.name,
@@ -148,9 +179,6 @@ impl Survey {
                 ));
             }
         }
-        survey.notes.extend(
-            libraries.iter().map(|name| format!("{name} was not called again: the HIP calls that it made were")),
-        );
         for library in
             NETWORK_LIBRARIES.iter().filter(|library| trace.facts.callers.iter().any(|path| path.contains(*library)))
         {
@@ -177,6 +205,7 @@ impl Survey {
 
 #[derive(Default)]
 pub struct Tally {
+    level: Level,
     pub calls: u64,
     pub checked_bytes: u64,
     doubts: Vec<String>,
@@ -216,7 +245,7 @@ impl Tally {
                 Event::Caveat(text) => add_new(&mut self.caveats, text),
                 Event::Reproduced(text) => _ = self.failure.get_or_insert(text),
                 Event::Yields(yielded) => self.results.add(yielded),
-                Event::Expects(_) | Event::AddressTaken | Event::Finished => {}
+                Event::Expects(_) | Event::AddressTaken | Event::OtherLevel(..) | Event::Finished => {}
             }
         }
         Ok(())
@@ -234,6 +263,7 @@ impl Tally {
 
     pub fn report(self, options: &Options) -> Report {
         let Self {
+            level,
             calls,
             checked_bytes,
             doubts: mut causes,
@@ -273,6 +303,18 @@ impl Tally {
         };
         let first_difference = difference.or(unwritten.filter(|_| !options.ignore_unwritten));
         let (culprit, timing, written) = Default::default();
-        Report { verdict, calls, checked_bytes, first_difference, failure, culprit, causes, notes, timing, written }
+        Report {
+            verdict,
+            level,
+            calls,
+            checked_bytes,
+            first_difference,
+            failure,
+            culprit,
+            causes,
+            notes,
+            timing,
+            written,
+        }
     }
 }

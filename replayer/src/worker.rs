@@ -8,6 +8,7 @@ use crate::experiments::lab;
 use crate::failure::{Failure, is_gpu_fault};
 use crate::fences::Fences;
 use crate::host_bytes::HostBytes;
+use crate::library::{Called, Libraries, Scope};
 use crate::memory::{Memory, Space};
 use crate::options::Options;
 use crate::plan::Plan;
@@ -15,9 +16,9 @@ use crate::preflight::{Machine, major};
 use crate::report::Difference;
 use crate::runtime::Runtime;
 use crate::schedule::{Follower, Schedule};
-use crate::status::{self, Statuses};
+use crate::status::Statuses;
 use crate::threads;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::trace::Trace;
@@ -40,6 +41,9 @@ pub struct Job {
     pub worker: usize,
     pub workers: usize,
     pub fill: u8,
+    pub called: Called,
+    /// Where the recorded code does not fit, the libraries that made it may be called instead.
+    pub may_call_libraries: bool,
     /// Map device memory in whole blocks, as ROCm does by default.
     pub in_blocks: bool,
     /// Go on even if a recorded address is taken.
@@ -63,7 +67,8 @@ pub fn work(job: &str) -> Result<std::convert::Infallible> {
 
 fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
     let trace: &Trace = Box::leak(Box::new(Trace::open(&job.trace)?));
-    let (recorded, plan) = (&trace.facts.processes[job.process.index()], Plan::new(trace, job.process)?);
+    let scope = Scope::new(trace, job.process, job.called)?;
+    let (recorded, plan) = (&trace.facts.processes[job.process.index()], Plan::new(trace, job.process, scope.clone())?);
     // Before HIP starts, or it would settle in these addresses.
     let (space, is_complete) = Space::hold(&plan.memory.wanted);
     if !is_complete && !job.is_last_layout {
@@ -75,10 +80,29 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
     let (mut code, mut blobs) = (CodeStore::new(runtime, trace), trace.blobs());
     code.register_misfits(&recorded.devices, &mut blobs);
     let machine = Machine::describe(runtime);
-    let obstacles = machine.obstacles(trace, recorded, &plan);
+    let mut obstacles = machine.obstacles(recorded, &plan);
+    if obstacles.is_empty() {
+        obstacles = machine.misfits(trace, recorded, &plan);
+        if !obstacles.is_empty() && job.may_call_libraries {
+            return Ok(vec![Event::OtherLevel(
+                Called::Hipdnn,
+                "the recorded code does not fit this machine's GPU".into(),
+            )]);
+        }
+    }
     if !obstacles.is_empty() {
         return Ok(obstacles.into_iter().map(Event::Doubt).collect());
     }
+    for &library in plan.libraries.iter().rev() {
+        match runtime.add(library) {
+            Err(missing) if library == Library::Hipdnn => {
+                return Ok(vec![Event::OtherLevel(Called::Miopen, missing.to_string())]);
+            }
+            added => added.map_err(|missing| anyhow!("{missing}: install it, or set ROCM_PATH"))?,
+        }
+    }
+    let mut libraries = Libraries::new(reporter, job.options.tolerance.is_some());
+    machine.other_choices(runtime, recorded, &plan).into_iter().for_each(|what| libraries.substitution(what));
     machine.remarks(recorded, &plan).into_iter().for_each(|event| reporter.send(event));
 
     let Plan { mut memory, failure, last_calls, devices, needs_fences, .. } = plan;
@@ -112,10 +136,11 @@ fn replay(job: &Job, reporter: &'static Reporter) -> Result<Vec<Event>> {
         confinement: Default::default(),
         takes_shortcuts: !needs_turns,
         lab: None,
+        libraries,
     };
     lab::install(&mut engine, job, machine)?;
     let end_ns = job.options.setup.end_ns();
-    let table = threads::run(engine, Schedule::new(trace, job.process)?, end_ns, last_calls, job.workers);
+    let table = threads::run(engine, Schedule::new(trace, job.process, scope)?, end_ns, last_calls, job.workers);
     if end_ns.is_some() {
         return lab::stop(table);
     }
@@ -171,7 +196,7 @@ fn conclude(engine: &mut Engine) -> Vec<Event> {
             call.seq, call.name
         )),
         (_, _, Some((seq, name, status))) => {
-            Event::Reproduced(format!("call {seq} ({name}) failed again with {}", status::name(*status)))
+            Event::Reproduced(format!("call {seq} ({name}) failed again with {status}"))
         }
         (Some(libc::SIGABRT), None, _) if first_suspect.is_some() => {
             Event::Doubt("the program aborted while GPU work was outstanding, and that work does not fail here".into())

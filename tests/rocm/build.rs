@@ -1,6 +1,7 @@
 //! Compiles test programs, once for each version of their source.
 
 use crate::harness::{Ran, checkout};
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,8 +20,11 @@ static COMPILER_VERSION: LazyLock<String> =
 pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
     let source = checkout().join(source);
     let mut hasher = DefaultHasher::new();
-    let texts =
-        [source.as_path(), &checkout().join("tests/programs/common.h")].map(|path| std::fs::read(path).unwrap());
+    let beside = std::fs::read_dir(source.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: BTreeSet<_> =
+        beside.filter(|path| path.extension().is_some_and(|extension| extension == "h")).collect();
+    files.extend([source.clone(), checkout().join("tests/programs/common.h")]);
+    let texts: Vec<_> = files.iter().map(|path| std::fs::read(path).unwrap()).collect();
     (compiler, flags, texts, &*COMPILER_VERSION).hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", hasher.finish()));
     let output = folder.join(source.file_stem().unwrap());

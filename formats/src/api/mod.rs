@@ -25,6 +25,6 @@ pub use expr::{Expr, Memory};
 pub use meaning::{Case, Direction, Meaning, Role, Variation};
 pub use model::{Enum, Field, Function, Library, Model, Struct, Traits, Type};
 pub use need::{Need, QueryOperand};
-pub use tensor::{ElementType, Layout, Tensor};
+pub use tensor::{Layout, Tensor};
 pub use transfer::{Region, Transfer};
 pub use value::Value;

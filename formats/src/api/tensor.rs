@@ -1,52 +1,11 @@
-//! MIOpen's element types, and its tensors as people write them.
+//! MIOpen's tensors, as people write them.
 
 use super::Description;
-use crate::bytes::{float, word};
-
-/// Each `miopenDataType_t`, with its short name and its size.
-const TYPES: [(u64, &str, usize); 9] = [
-    (0, "f16", 2),
-    (1, "f32", 4),
-    (2, "i32", 4),
-    (3, "i8", 1),
-    (5, "bf16", 2),
-    (6, "f64", 8),
-    (7, "f8", 1),
-    (8, "bf8", 1),
-    (9, "i64", 8),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ElementType {
-    pub name: &'static str,
-    pub size: usize,
-}
-
-impl ElementType {
-    pub const HALF: Self = Self { name: "f16", size: 2 };
-    pub const BFLOAT: Self = Self { name: "bf16", size: 2 };
-    pub(super) const FLOAT: Self = Self { name: "f32", size: 4 };
-
-    pub fn of(data_type: u64) -> Option<Self> {
-        TYPES.iter().find(|(number, ..)| *number == data_type).map(|&(_, name, size)| Self { name, size })
-    }
-
-    /// The 8-bit floats give their bits.
-    pub fn value(self, bytes: &[u8]) -> f64 {
-        let (bits, unused) = (word(bytes), 64 - 8 * self.size);
-        match self.name {
-            "f16" => float(&half::f16::from_bits(bits as u16).to_f32().to_le_bytes()),
-            "bf16" => float(&half::bf16::from_bits(bits as u16).to_f32().to_le_bytes()),
-            "f32" | "f64" => float(bytes),
-            "f8" | "bf8" => bits as f64,
-            _ => ((bits as i64) << unused >> unused) as f64,
-        }
-    }
-}
+use crate::operations::Element;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
-    pub element: ElementType,
+    pub element: Element,
     pub dims: Vec<u64>,
     pub strides: Vec<u64>,
 }
@@ -64,7 +23,7 @@ impl Tensor {
     /// `None` for another kind of descriptor.
     pub fn of(description: Description) -> Option<Self> {
         description.descriptor.position("dims")?;
-        let element = ElementType::of(description.number("dataType")?)?;
+        let element = Element::of_miopen(description.number("dataType")?)?;
         Some(Self { element, dims: description.numbers("dims"), strides: description.numbers("strides") })
     }
 
@@ -117,7 +76,7 @@ mod tests {
     #[test]
     fn a_tensor_shows_its_layout_unless_it_is_packed() {
         let shown = |strides: [u64; 4]| {
-            Tensor { element: ElementType::of(0).unwrap(), dims: vec![2, 3, 4, 5], strides: strides.into() }.to_string()
+            Tensor { element: Element::HALF, dims: vec![2, 3, 4, 5], strides: strides.into() }.to_string()
         };
         assert_eq!(shown([60, 20, 5, 1]), "f16[2,3,4,5]");
         assert_eq!(shown([60, 1, 15, 3]), "f16[2,3,4,5]:NHWC");

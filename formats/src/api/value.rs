@@ -1,7 +1,8 @@
 //! A typed view of raw argument bytes, which every consumer of the model walks.
 
-use super::{Direction, ElementType, Expr, Field, Meaning, Memory, Model, Role, Type, Variation};
+use super::{Direction, Expr, Field, Meaning, Memory, Model, Role, Type, Variation};
 use crate::bytes::word;
+use crate::operations::Element;
 
 /// No API nests pointers this deep; a trace's own declarations could do so without end.
 const MAX_POINTER_DEPTH: u8 = 6;
@@ -113,11 +114,23 @@ impl<'a> Value<'a> {
         usize::try_from(count).ok()?.checked_mul(self.model.size_of(to).max(1))
     }
 
+    /// How much a call may write there, which can be more than it then says that it wrote.
+    pub fn capacity(&self, memory: &dyn Memory) -> Option<usize> {
+        match (self.role(), self.ty) {
+            (Role::Points { count: Expr::Min(parts), .. }, Type::Pointer { to, .. }) => {
+                usize::try_from(parts.first()?.eval(self.scope, memory)?)
+                    .ok()?
+                    .checked_mul(self.model.size_of(to).max(1))
+            }
+            _ => self.pointee_size(memory),
+        }
+    }
+
     /// The type of the number that a [`Role::Scalar`] points at.
-    pub fn scalar_type(&self, memory: &dyn Memory) -> Option<ElementType> {
+    pub fn scalar_type(&self, memory: &dyn Memory) -> Option<Element> {
         let Role::Scalar { data_type, own } = self.role() else { return None };
         let data_type = data_type.eval(self.scope, memory).filter(|ty| own.is_empty() || own.contains(ty));
-        Some(data_type.and_then(ElementType::of).unwrap_or(ElementType::FLOAT))
+        Some(data_type.and_then(Element::of_miopen).unwrap_or(Element::FLOAT))
     }
 
     /// The elements that a [`Role::Points`] points at, given the bytes that lie there.

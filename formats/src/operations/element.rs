@@ -1,5 +1,8 @@
 //! The types of tensors' elements, which each library and each form of a graph numbers differently.
 
+use crate::api::{Model, Type};
+use crate::bytes::{float, word};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Element {
     pub name: &'static str,
@@ -32,6 +35,23 @@ const ELEMENTS: [(&str, &str, u8); 20] = [
 const IN_SCHEMA: usize = 15;
 
 impl Element {
+    pub const HALF: Self = Self { name: "f16", bits: 16 };
+    pub const BFLOAT: Self = Self { name: "bf16", bits: 16 };
+    pub const FLOAT: Self = Self { name: "f32", bits: 32 };
+
+    pub fn of_miopen(data_type: u64) -> Option<Self> {
+        Self::in_enum("miopenDataType_t", data_type)
+    }
+
+    pub fn of_hipdnn(data_type: u64) -> Option<Self> {
+        Self::in_enum("hipdnnDataType_t", data_type)
+    }
+
+    fn in_enum(name: &str, value: u64) -> Option<Self> {
+        let Type::Enum(id) = Model::builtin().type_named(name)? else { return None };
+        Self::named(Model::builtin()[*id].name_of(value)?)
+    }
+
     /// Takes `HIPDNN_DATA_HALF`, `miopenHalf`, `half` or `f16`.
     pub fn named(name: &str) -> Option<Self> {
         let bare = name.trim_start_matches("HIPDNN_DATA_").trim_start_matches("miopen").trim_end_matches("_EXT");
@@ -44,6 +64,18 @@ impl Element {
     pub(super) fn numbered(number: u64) -> Option<Self> {
         let &(_, name, bits) = ELEMENTS[..IN_SCHEMA].get(number.checked_sub(1)? as usize)?;
         Some(Self { name, bits })
+    }
+
+    /// Floats of 8 bits or fewer give their bits.
+    pub fn value(self, bytes: &[u8]) -> f64 {
+        let (bits, unused) = (word(bytes), 64 - self.bits);
+        match self.name {
+            "f16" => float(&half::f16::from_bits(bits as u16).to_f32().to_le_bytes()),
+            "bf16" => float(&half::bf16::from_bits(bits as u16).to_f32().to_le_bytes()),
+            "f32" | "f64" => float(bytes),
+            name if name.starts_with('i') => ((bits as i64) << unused >> unused) as f64,
+            _ => bits as f64,
+        }
     }
 
     /// The bytes that one alone takes.

@@ -8,7 +8,7 @@ use crate::outputs::{Checker, Mismatch, OwnMemory};
 use crate::report::Difference;
 use crate::status::Judgement;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Memory as _, Model, Variation};
+use hiptape_formats::api::{Action, Library, Memory as _, Model, Variation};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Content;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,15 +43,22 @@ impl Engine {
 
     pub fn finish(&mut self, mut issued: Issued) {
         self.reporter.progress().seq.store(issued.entry.call().seq.0, Relaxed);
-        if !self.check_status(&issued) {
+        match issued.function.library {
+            Library::Hip => self.check(&mut issued),
+            _ => self.finish_library_call(&mut issued),
+        }
+    }
+
+    pub(super) fn check(&mut self, issued: &mut Issued) {
+        if !self.check_status(issued) {
             return;
         }
         // A call that fails can say why, as hipMemcpyBatchAsync does with an index.
-        self.check_outputs(&issued);
+        self.check_outputs(issued);
         if issued.entry.status() != Some(0) {
             return;
         }
-        if let Err(error) = self.follow_up(&mut issued) {
+        if let Err(error) = self.follow_up(issued) {
             self.fail(&error);
         }
         self.host_blocks(&issued.entry, Moment::Exit);

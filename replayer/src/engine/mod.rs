@@ -1,6 +1,7 @@
 //! Replays one call: prepares it and issues it.
 
 mod finish;
+mod library;
 mod routine;
 
 pub use routine::{Recipe, Workbench};
@@ -13,16 +14,17 @@ use crate::experiments::lab::{Lab, Trial};
 use crate::failure::{NOT_READY, is_gpu_fault};
 use crate::fences::{Fences, LiveStream};
 use crate::host_bytes::{HostBytes, Moment, Setting};
+use crate::library::{Libraries, supply_tensors};
 use crate::memory::{Memory, Request};
 use crate::runtime::{Callable, Refused, Runtime};
 use crate::schedule::{Entry, Follower};
 use crate::status::Statuses;
 use crate::writers::Reach;
 use anyhow::{Context, Error, Result, anyhow};
-use hiptape_formats::api::{Action, Function, Model, Region, Role};
+use hiptape_formats::api::{Action, Function, Library, Model, Region, Role};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::state::{Step, Stream};
-use hiptape_formats::trace::{BlobReader, Call, Trace};
+use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Call, Trace};
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -52,6 +54,7 @@ pub struct Engine {
     pub takes_shortcuts: bool,
     /// Only with experiments.
     pub lab: Option<Box<Lab>>,
+    pub libraries: Libraries,
 }
 
 /// A call between its two turns.
@@ -118,7 +121,16 @@ impl Engine {
     /// Everything up to the call itself. `None` if it is not issued.
     pub fn start(&mut self, entry: Entry) -> Option<Issued> {
         let (call, progress) = (entry.call(), self.reporter.progress());
-        progress.seq.store(call.seq.0, Relaxed);
+        progress.seq.store(entry.replayed_as().0, Relaxed);
+        if entry.within.is_some() {
+            self.follow_nested(&entry);
+            return None;
+        }
+        if let Some(function) = entry.function().filter(|function| function.traits.dispensable) {
+            let (name, reason) = (&function.name, function.no_replay.as_deref().unwrap_or_default());
+            self.reporter.send_once(name, || Event::Note(format!("{name} was left out: {reason}")));
+            return None;
+        }
         if entry.function().is_some_and(|function| function.traits.registers) {
             progress.calls.fetch_add(1, Relaxed);
             return None;
@@ -132,7 +144,10 @@ impl Engine {
         self.follower.apply(&entry, &steps);
         progress.calls.fetch_add(issued.is_ok().into(), Relaxed);
         progress.stuck_calls.fetch_add((issued.is_ok() && call.exit.is_none()).into(), Relaxed);
-        let mut issued = Issued { steps, ..issued.ok()? };
+        let mut issued = issued.ok()?;
+        if issued.function.library == Library::Hip {
+            issued.steps = steps;
+        }
         self.in_lab(|lab, engine| lab.before(engine, &mut issued));
         Some(issued)
     }
@@ -168,8 +183,14 @@ impl Engine {
         let (id, function) = entry.id.zip(entry.function()).with_context(unknown)?;
         function.no_replay.iter().try_for_each(|reason| Err(anyhow!("{reason}")))?;
         anyhow::ensure!(call.exit.is_none() || entry.status().is_some(), "an exception ended it");
-        let callable = self.runtime.function(id).context("this machine's HIP lacks it")?;
+        let callable = self
+            .runtime
+            .function(id)
+            .with_context(|| format!("this machine's {} lacks it", function.library.name()))?;
 
+        if function.library == Library::Miopen {
+            supply_tensors(function, call, &mut self.handles, self.runtime);
+        }
         let requests = if succeeded { self.request_memory(steps)? } else { Vec::new() };
         let names_twin = |(_, value): (_, hiptape_formats::api::Value)| {
             matches!(value.role(), Role::Allocation)
@@ -208,7 +229,10 @@ impl Engine {
                     self.host_bytes.forget(Some(start));
                     self.memory.begin_free(call.seq, start);
                 }
-                Action::Allocates { address, .. } => self.host_bytes.forget(Some(address)),
+                Action::Allocates { address, size, .. } => {
+                    self.host_bytes.forget(Some(address));
+                    self.libraries.nested.reclaim(address..address.saturating_add(size));
+                }
                 Action::ResetsDevice if succeeded => self.memory.reset(self.device(step)),
                 Action::Copies(transfer) => {
                     self.in_graphs
@@ -217,7 +241,11 @@ impl Engine {
                 _ => {}
             }
         }
-        Ok(Issued { requests, ..Issued::new(entry.clone(), function, callable, arguments) })
+        let mut issued = Issued { requests, ..Issued::new(entry.clone(), function, callable, arguments) };
+        if function.library != Library::Hip {
+            self.before_library_call(&mut issued)?;
+        }
+        Ok(issued)
     }
 
     fn device(&self, step: &Step) -> u32 {
@@ -257,8 +285,15 @@ impl Engine {
             Some(exit) if moment != Moment::Entry => (exit.outputs, exit.end_ns),
             _ => (call.inputs, call.start_ns),
         };
+        let sifted = self.libraries.nested.sift(call.thread, blocks, entry.within.is_some());
+        let blocks = sifted.as_ref().map_or(blocks, BlocksBuf::blocks);
+        self.act_on(blocks, entry, time, moment);
+    }
+
+    fn act_on(&mut self, blocks: Blocks, entry: &Entry, time: u64, moment: Moment) {
+        self.catch_up(entry, blocks);
         let mut setting = Setting {
-            seq: call.seq,
+            seq: entry.call().seq,
             time,
             moment,
             addresses: &self.memory.addresses,

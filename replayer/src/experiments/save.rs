@@ -73,7 +73,8 @@ struct Scene {
 
 impl Scene {
     fn at(trace: &Trace, until: &Until) -> Result<Self> {
-        let (mut schedule, mut follower) = (Schedule::new(trace, until.process)?, Follower::default());
+        let (mut schedule, mut follower) =
+            (Schedule::new(trace, until.process, Default::default())?, Follower::default());
         let mut codes = Vec::new();
         while let Some(turn) = schedule.take()? {
             let call = turn.entry.call();

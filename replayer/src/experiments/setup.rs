@@ -90,6 +90,8 @@ pub(super) struct Until {
     pub process: ProcessId,
     /// The recorded time of the first turn that is not taken.
     pub end_ns: u64,
+    /// The call is inside another.
+    pub is_nested: bool,
     pub sources: Vec<Source>,
     pub follows_pointers: bool,
 }
@@ -104,7 +106,7 @@ impl Until {
                 Stop::After(_) => call.exit.map_or(call.start_ns, |exit| exit.end_ns).saturating_add(1),
             };
             let process = trace.facts.threads[call.thread.index()].process;
-            Self { stop, process, end_ns, sources: Vec::new(), follows_pointers: false }
+            Self { stop, process, end_ns, is_nested: call.depth > 0, sources: Vec::new(), follows_pointers: false }
         })
     }
 }
@@ -133,6 +135,12 @@ impl Setup {
             || !self.substitutes.is_empty()
             || self.until.is_some()
             || self.read_backs
+    }
+
+    /// Whether it is about single kernels, which a replay at library level does not see.
+    pub(crate) fn needs_kernels(&self) -> bool {
+        let stops_inside = self.until.as_ref().is_some_and(|until| until.is_nested);
+        self.waits() || self.graphs_as_launches || !self.substitutes.is_empty() || stops_inside
     }
 
     pub(crate) fn moves_memory(&self) -> bool {

@@ -98,7 +98,7 @@ impl<'a> Capture<'a> {
                 }
             }
             Role::Scalar { .. } => {
-                let size = value.scalar_type(&self.informed())?.size;
+                let size = value.scalar_type(&self.informed())?.size();
                 self.outbox.blocks.push(address, Content::Pointee(live.read(address, size)?));
             }
             Role::Kernel | Role::Variable => self.registered_symbol(address),

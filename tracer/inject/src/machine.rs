@@ -8,7 +8,7 @@ use crate::process;
 use hiptape_formats::api::{Field, Function, Library};
 use hiptape_formats::bytes::until_nul;
 use hiptape_formats::ids::ProcessId;
-use hiptape_formats::machine::{describe_devices, hip_version, is_rocm_variable};
+use hiptape_formats::machine::{describe_devices, is_rocm_variable, version};
 use hiptape_formats::trace::{Content, Fact};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -61,31 +61,14 @@ pub fn after_success(hook: &Hook, outbox: &mut Outbox) {
     if !hook.function.returns_status || !is_first(&copy.introduction.version) {
         return;
     }
-    if let Some(version) = version(copy) {
+    // SAFETY: `version` and `describe_devices` pass valid arguments.
+    let ask = |name: &str, args: &[u64]| unsafe { copy.probe(name, args) };
+    // SAFETY: it is the library itself that answers.
+    if let Some(version) = unsafe { version(copy.library, &ask) } {
         outbox.fact(Fact::Version { process: THIS_PROCESS, library: copy.library, version });
     }
     if copy.library == Library::Hip {
-        // SAFETY: `describe_devices` passes valid arguments.
-        let devices = describe_devices(&|name, args| unsafe { copy.probe(name, args) });
-        outbox.fact(Fact::Devices { process: THIS_PROCESS, devices });
-    }
-}
-
-fn version(copy: &LibraryCopy) -> Option<String> {
-    let mut parts = [0u64; 3];
-    let places = parts.each_mut().map(|part| part as *mut u64 as u64);
-    // SAFETY: each function writes at most a word to each place, and hipDNN's is a static string.
-    unsafe {
-        match copy.library {
-            Library::Hip => copy.probe("hipRuntimeGetVersion", &places[..1]).then(|| hip_version(parts[0])),
-            Library::Miopen => {
-                copy.probe("miopenGetVersion", &places).then(|| parts.map(|part| part.to_string()).join("."))
-            }
-            Library::Hipdnn => (copy.probe("hipdnnGetVersion_ext", &places[..1]) && parts[0] != 0)
-                .then(|| CStr::from_ptr(parts[0] as *const c_char).to_string_lossy().into()),
-            Library::Hiprtc => copy.probe("hiprtcVersion", &places[..2]).then(|| format!("{}.{}", parts[0], parts[1])),
-            Library::Roctx => None,
-        }
+        outbox.fact(Fact::Devices { process: THIS_PROCESS, devices: describe_devices(&ask) });
     }
 }
 

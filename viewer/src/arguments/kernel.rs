@@ -1,9 +1,9 @@
 //! A kernel's arguments: laid out by its metadata, and typed by its demangled name.
 
 use super::{Decoder, Shown, hex};
-use hiptape_formats::api::ElementType;
 use hiptape_formats::bytes::{float, word};
 use hiptape_formats::ids::SymbolId;
+use hiptape_formats::operations::Element;
 use hiptape_formats::trace::SymbolKind;
 
 impl Decoder<'_> {
@@ -48,8 +48,8 @@ fn scalar(ty: &str, bytes: &[u8]) -> Option<Shown> {
     Some(match ty {
         "bool" => Shown::Bool(value != 0),
         "float" | "double" => Shown::Float(float(bytes)),
-        "__half" | "_Float16" | "half" | "c10::Half" => Shown::Float(ElementType::HALF.value(bytes)),
-        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => Shown::Float(ElementType::BFLOAT.value(bytes)),
+        "__half" | "_Float16" | "half" | "c10::Half" => Shown::Float(Element::HALF.value(bytes)),
+        "__hip_bfloat16" | "hip_bfloat16" | "c10::BFloat16" => Shown::Float(Element::BFLOAT.value(bytes)),
         "char" | "signed char" | "short" | "int" | "long" | "long long" => {
             Shown::Signed((value as i64) << unused >> unused)
         }

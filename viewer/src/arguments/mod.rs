@@ -93,7 +93,7 @@ impl Decoder<'_> {
             Role::Flags(names) => Some(flags(names, address)),
             Role::Scalar { .. } => {
                 let scalar = value.scalar_type(&inputs).zip(inputs.pointee(address));
-                scalar.and_then(|(ty, bytes)| Some(Shown::Float(ty.value(bytes.get(..ty.size)?))))
+                scalar.and_then(|(ty, bytes)| Some(Shown::Float(ty.value(bytes.get(..ty.size())?))))
             }
             Role::Token => Some(hex(value.bytes)),
             Role::Kernel | Role::Variable => self.symbol(address),

@@ -3,6 +3,7 @@
 mod chrome;
 mod csv;
 mod dot;
+mod miopen_driver;
 mod perfetto;
 mod slices;
 
@@ -17,6 +18,7 @@ pub enum Format {
     Chrome,
     Csv,
     Dot,
+    MiopenDriver,
 }
 
 /// Returns what the export lacks, if anything.
@@ -26,5 +28,6 @@ pub fn write(out: &mut dyn Write, source: Source, filter: Filter, format: Format
         Format::Chrome => chrome::write(out, &source, &filter),
         Format::Csv => csv::write(out, &source, &filter),
         Format::Dot => dot::write(out, source, filter),
+        Format::MiopenDriver => miopen_driver::write(out, &source, &filter),
     }
 }

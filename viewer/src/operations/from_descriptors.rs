@@ -2,7 +2,7 @@
 
 use super::Defined;
 use anyhow::{Result, ensure};
-use hiptape_formats::api::{ElementType, Type, Value};
+use hiptape_formats::api::{Type, Value};
 use hiptape_formats::bytes::{float, until_nul};
 use hiptape_formats::operations::{Element, Graph, Node, Port, Tensor, list};
 use std::sync::Arc;
@@ -188,7 +188,7 @@ impl Object {
         let element = self.values("_DATA_TYPE").first().and_then(|name| Element::named(name));
         let bytes = self.bytes("_VALUE_EXT");
         let value = element.filter(|element| element.bits > 8 && element.size() == bytes.len());
-        let value = value.map(|element| ElementType { name: element.name, size: element.size() }.value(bytes));
+        let value = value.map(|element| element.value(bytes));
         Tensor {
             uid: integers("_UNIQUE_ID").first().copied().unwrap_or(0),
             name: self.name(),

@@ -2,7 +2,7 @@
 
 use super::Defined;
 use crate::arguments::Shown;
-use hiptape_formats::api::{self, ElementType};
+use hiptape_formats::api;
 use hiptape_formats::operations::{Graph, Node, Port, Tensor, list};
 use rustc_hash::FxHashMap;
 
@@ -37,7 +37,7 @@ pub fn shape(tensor: &Tensor) -> String {
     let unsigned = |numbers: &[i64]| numbers.iter().map(|&number| number.try_into().ok()).collect::<Option<Vec<u64>>>();
     match (unsigned(&tensor.dims), unsigned(&tensor.strides)) {
         (Some(dims), Some(strides)) if strides.len() == dims.len() => {
-            api::Tensor { element: ElementType { name, size: 0 }, dims, strides }.to_string()
+            api::Tensor { element: hiptape_formats::operations::Element { name, bits: 0 }, dims, strides }.to_string()
         }
         _ => format!("{name}{}", list(&tensor.dims)),
     }

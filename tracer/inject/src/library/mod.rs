@@ -10,6 +10,7 @@ use crate::live::Live;
 use crate::process::shared;
 use hiptape_formats::api::backend::{Attribute, Backend};
 use hiptape_formats::api::{Direction, Library, Memory, Model, Role, Type, Value};
+use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};
 use hiptape_formats::trace::{BlocksBuf, Content};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,7 +18,7 @@ use std::sync::LazyLock;
 
 #[derive(Default)]
 pub struct Objects {
-    /// Only these are looked into. A call may be given garbage for a descriptor that it does not use.
+    /// Those that are alive. A call may be given garbage for a descriptor that it does not use.
     descriptors: FxHashSet<(HandleTypeId, u64)>,
     scalars: scalars::Scalars,
     allocators: FxHashMap<allocator::Callbacks, &'static allocator::Callbacks>,
@@ -63,8 +64,21 @@ fn descriptor(value: Value) -> Option<(HandleTypeId, u64)> {
     value.model.descriptors.contains_key(&ty).then_some((ty, value.word()))
 }
 
-fn describe(copy: &LibraryCopy, key @ (ty, handle): (HandleTypeId, u64), blocks: &mut BlocksBuf) {
-    let is_alive = shared().objects.descriptors.contains(&key);
+/// C++ clients, MIOpenDriver among them, make tensor descriptors without the API. One starts with its lengths and its
+/// strides, each in a `std::vector`, which garbage does not look like.
+fn looks_like_a_tensor(handle: u64, live: &Live) -> bool {
+    let words: Vec<u64> = live.read(handle, 96).unwrap_or_default().chunks(8).map(word).collect();
+    let length = |vector: &[u64]| {
+        let bytes =
+            vector[1].checked_sub(vector[0]).filter(|bytes| (8..=64).contains(bytes) && vector[1] <= vector[2])?;
+        live.read(vector[0], bytes as usize).map(<[u8]>::len)
+    };
+    words.windows(6).any(|pair| length(pair).is_some_and(|first| length(&pair[3..]) == Some(first)))
+}
+
+fn describe(copy: &LibraryCopy, key @ (ty, handle): (HandleTypeId, u64), live: &Live, blocks: &mut BlocksBuf) {
+    let is_known = shared().objects.descriptors.contains(&key);
+    let is_alive = is_known || Model::builtin()[ty] == "miopenTensorDescriptor_t" && looks_like_a_tensor(handle, live);
     if is_alive && let Some(bytes) = Model::builtin().descriptors[&ty].read(handle, &|id, args| ask(copy, id, args)) {
         blocks.push(handle, Content::Description(&bytes));
     }
@@ -77,7 +91,9 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
         descriptor(value),
         value.role(),
     ) {
-        (Some(key), Role::Plain) if direction.is_read() && seen.insert(key) => describe(hook.copy, key, &mut blocks),
+        (Some(key), Role::Plain) if direction.is_read() && seen.insert(key) => {
+            describe(hook.copy, key, live, &mut blocks)
+        }
         (Some(key), Role::Destroyed) => _ = shared().objects.descriptors.remove(&key),
         _ => {}
     });
@@ -102,10 +118,10 @@ pub fn after_success(hook: &Hook, args: &[u8], live: &Live, blocks: &mut BlocksB
             shared().objects.descriptors.insert(key);
             // The others are still empty. Without a count, there is no telling which solutions were found.
             if model[key.0] == "miopenSolution_t" && function.word("numSolutions", args) != Some(0) {
-                describe(hook.copy, key, blocks);
+                describe(hook.copy, key, live, blocks);
             }
         }
-        (Some(key), Role::Changed) => describe(hook.copy, key, blocks),
+        (Some(key), Role::Changed) => describe(hook.copy, key, live, blocks),
         _ => {}
     });
     if function.library != Library::Hipdnn {

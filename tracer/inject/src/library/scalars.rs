@@ -5,6 +5,7 @@ use crate::process::shared;
 use hiptape_formats::api::backend::Attribute;
 use hiptape_formats::api::{Function, Memory};
 use hiptape_formats::bytes::word;
+use hiptape_formats::operations::{Element, Graph};
 use hiptape_formats::trace::{BlocksBuf, Content};
 use rustc_hash::FxHashMap;
 
@@ -26,9 +27,9 @@ struct Descriptor {
 }
 
 impl Scalars {
-    fn add(&mut self, uid: u64, size: usize) {
+    fn add(&mut self, uid: u64, element: Element) {
         let known = self.sizes.entry(uid).or_default();
-        *known = size.max(*known);
+        *known = element.size().max(*known);
     }
 }
 
@@ -53,7 +54,14 @@ pub fn follow(function: &Function, args: &[u8], live: &Live) -> Option<()> {
         }
         "hipdnnBackendFinalize" => {
             let tensor = scalars.descriptors.get(&word(args)).filter(|tensor| tensor.is_by_value)?;
-            scalars.add(*tensor.uids.first()?, SIZE(tensor.data_type));
+            scalars.add(*tensor.uids.first()?, Element::of_hipdnn(tensor.data_type)?);
+        }
+        "hipdnnBackendCreateAndDeserializeGraph_ext" | "hipdnnBackendCreateAndDeserializeJsonGraph_ext" => {
+            let decode = if function.name.contains("Json") { Graph::from_json } else { Graph::from_flatbuffer };
+            let graph = decode(live.read(word(&args[8..]), word(&args[16..]) as usize)?).ok()?;
+            for tensor in graph.tensors.iter().filter(|tensor| tensor.by_value) {
+                scalars.add(tensor.uid as u64, tensor.element?);
+            }
         }
         "hipdnnBackendDestroyDescriptor" => _ = scalars.descriptors.remove(&word(args)),
         _ => {}
@@ -73,15 +81,5 @@ pub fn capture(pack: u64, live: &Live, blocks: &mut BlocksBuf) {
         if let Some(value) = scalars.sizes.get(uid).and_then(|&size| live.read(pointer, size)) {
             blocks.push(pointer, Content::Pointee(value));
         }
-    }
-}
-
-#[allow(non_snake_case)]
-fn SIZE(data_type: u64) -> usize {
-    match data_type {
-        1 | 14 => 8,
-        0 | 4 => 4,
-        2 | 6 => 2,
-        _ => 1,
     }
 }

@@ -1,0 +1,41 @@
+//! Replays on a machine whose MIOpen chooses otherwise.
+
+use super::Miopen;
+use crate::harness::{Env, Ran, hiptape, replay};
+use crate::mutate::{Mutation, mutate};
+
+const NO_DIRECT: Env = &[("MIOPEN_DEBUG_CONV_DIRECT", "0"), ("MIOPEN_DEBUG_CONV_DIRECT_NAIVE_CONV_FWD", "0")];
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_disabled_algorithm_is_replaced_and_its_workspace_grown() {
+    let recording = Miopen::new().record_cases("convolution", &["direct"]);
+    let other = Miopen::new();
+    let report = other.replay(&recording, &[], NO_DIRECT).is("incomplete");
+    let report = report.says("miopenConvolutionForward of f32[1,4,8,8] runs miopenConvolutionFwdAlgoGEMM, since Find gave no miopenConvolutionFwdAlgoDirect");
+    assert_eq!(report.says("gets a workspace of 2304 bytes in place of 0").json["first_difference"]["what"], "bytes");
+    other.replay(&recording, &["--tolerance", "f32:1e-5"], NO_DIRECT).is("match").says("substitution");
+    other.replay(&recording, &["--tolerance", "f32:1e-12"], NO_DIRECT).is("diverged");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_solver_that_does_not_apply_is_replaced() {
+    let recording = Miopen::new().record_cases("convolution", &["immediate", "solutions"]);
+    let report = Miopen::new().replay(&recording, &["--tolerance", "f32:1e-5"], NO_DIRECT).is("match");
+    report.says("miopenConvolutionForwardImmediate of f32[4,4,3,3] runs solver").says("miopenRunSolution runs solver");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn code_for_another_gpu_makes_library_the_default_level() {
+    let miopen = Miopen::new();
+    let recording = miopen.record_cases("convolution", &["direct"]);
+    let moved = recording.folder.path().join("moved.hiptape");
+    mutate(&recording.path, &moved, Mutation::MoveToAnotherGpu);
+    let report = replay(&moved, &[], &miopen.env(&[])).is("match").says("the recorded code does not fit");
+    assert_eq!(report.says("substitution: kernels are chosen for a").json["level"], "library");
+    replay(&moved, &["--level", "hip"], &[]).is("incomplete").says("the recorded code is for gfx803");
+    let refused = Ran::of(hiptape().args(["replay", "--level", "library", "--sync"]).arg(&moved));
+    assert!(refused.status == 2 && refused.stderr.contains("needs --level hip"), "{refused:#?}");
+}

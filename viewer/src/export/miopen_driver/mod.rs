@@ -1,0 +1,105 @@
+//! One MIOpenDriver command for each distinct operation, which is what MIOpen's maintainers ask for in a report.
+//! Nothing from the trace gets into a command but numbers.
+
+mod convolution;
+mod problems;
+mod template;
+
+use crate::filter::Filter;
+use crate::follow::{Seen, each_call};
+use crate::source::Source;
+use anyhow::Result;
+use hiptape_formats::api::{Description, Library, Memory, Model, Tensor, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::io::Write;
+
+/// A call's arguments, by their names.
+#[derive(Clone, Copy)]
+struct Arguments<'a>(&'a Seen<'a>);
+
+impl<'a> Arguments<'a> {
+    fn value(self, name: &str) -> Option<Value<'a>> {
+        let mut all = self.0.model().arguments(self.0.function, self.0.call.args);
+        all.find(|(param, _)| param.name == name).map(|(_, value)| value)
+    }
+
+    fn word(self, name: &str) -> Option<u64> {
+        self.value(name).map(|value| value.word())
+    }
+
+    /// The argument itself, or the first element that it points at.
+    fn first(self, name: &str) -> Option<Value<'a>> {
+        let value = self.value(name)?;
+        let block = self.0.call.inputs.pointee(value.word()).or(self.0.call.outputs().pointee(value.word()));
+        match value.ty {
+            Type::Pointer { .. } => value.pointees(block?).next(),
+            _ => Some(value),
+        }
+    }
+
+    fn description(self, name: &str) -> Option<Description<'a>> {
+        let (handle, inputs): (_, &'a dyn Memory) = (self.first(name)?, &self.0.call.entry.inputs);
+        let &Type::Handle(ty) = handle.ty else { return None };
+        Description::of(self.0.model(), ty, handle.word(), inputs)
+    }
+
+    fn tensor(self, name: &str) -> Option<Tensor> {
+        Tensor::of(self.description(name)?)
+    }
+}
+
+/// What follows the operation's name.
+fn type_suffix(tensor: &Tensor) -> Option<&'static str> {
+    let suffixes = [
+        ("f32", ""),
+        ("f16", "fp16"),
+        ("bf16", "bfp16"),
+        ("f64", "fp64"),
+        ("i8", "int8"),
+        ("f8", "fp8"),
+        ("bf8", "bfp8"),
+    ];
+    suffixes.into_iter().find(|(name, _)| *name == tensor.element.name).map(|(_, suffix)| suffix)
+}
+
+/// Whether a function is handed tensors to work on.
+fn computes(seen: &Seen) -> bool {
+    let is_on_device = |(_, value): (_, Value)| matches!(value.role(), hiptape_formats::api::Role::Address);
+    let name = &seen.function.name;
+    let takes_tensors = seen.function.param("handle").is_some()
+        && seen.model().arguments(seen.function, seen.call.args).any(is_on_device);
+    takes_tensors && !name.contains("Descriptor") && !name.starts_with("miopenFindConv")
+        || name == "miopenBackendExecute"
+}
+
+pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Option<String>> {
+    let (mut problems, mut printed) = (problems::Problems::default(), FxHashSet::default());
+    // For each thread, the depth of the MIOpen call that it is in. MIOpen calls some of its own functions.
+    let mut inside = FxHashMap::default();
+    let shortfall = each_call(source, |seen| {
+        if inside.get(&seen.call.thread).is_some_and(|&depth| depth < seen.call.depth) {
+            return Ok(());
+        }
+        inside.remove(&seen.call.thread);
+        if seen.function.library != Library::Miopen || Model::builtin().function_named(&seen.function.name).is_none() {
+            return Ok(());
+        }
+        inside.insert(seen.call.thread, seen.call.depth);
+        let arguments = Arguments(seen);
+        let command = problems
+            .follow(arguments)
+            .or_else(|| convolution::of_call(arguments))
+            .or_else(|| template::command(arguments));
+        let line = match command {
+            Some(command) => format!("MIOpenDriver {command}"),
+            None if computes(seen) => format!("# MIOpenDriver has no command for this use of {}", seen.function.name),
+            None => return Ok(()),
+        };
+        if filter.passes_call(seen) && printed.insert(line.clone()) {
+            writeln!(out, "{line}")?;
+        }
+        Ok(())
+    })?;
+    Ok(shortfall
+        .or(printed.is_empty().then(|| "the trace has no MIOpen operation, or none that passes the filter".into())))
+}

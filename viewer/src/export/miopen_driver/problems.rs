@@ -1,0 +1,106 @@
+//! Operations that are put together over several calls: Find 2.0's convolutions, and fusion plans.
+
+use super::convolution::{Convolution, DIRECTIONS};
+use super::template::dimensions;
+use super::{Arguments, type_suffix};
+use hiptape_formats::api::Tensor;
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::ProcessId;
+use rustc_hash::FxHashMap;
+
+/// The values of `CBAInfer -J`, by the plan's operations: convolution, bias, normalisation, activation.
+const FUSIONS: [&str; 7] = ["cbna", "cna", "na", "cn", "cba", "ca", "cb"];
+
+#[derive(Clone, Default)]
+struct Problem {
+    convolution: Option<Convolution>,
+    /// x, w and y.
+    tensors: [Option<Tensor>; 3],
+    direction: usize,
+    /// A letter for each operation of a fusion plan, and their options.
+    operations: String,
+    options: String,
+}
+
+/// By the handle of a problem, a solution or a plan.
+#[derive(Default)]
+pub(super) struct Problems(FxHashMap<(ProcessId, u64), Problem>);
+
+impl Problem {
+    fn convolution(&self) -> Option<String> {
+        let [x, w, y] = self.tensors.each_ref().map(Option::as_ref);
+        self.convolution.as_ref()?.command([x?, w?, y?], DIRECTIONS.get(self.direction)?.1)
+    }
+
+    fn fusion(&self) -> Option<String> {
+        let (x, mode) = (self.tensors[0].as_ref()?, FUSIONS.iter().position(|letters| *letters == self.operations)?);
+        let shape = match &self.convolution {
+            Some(convolution) => convolution.options(x, self.tensors[1].as_ref()?)?,
+            None => dimensions(x, false)?,
+        };
+        Some(format!("CBAInfer{} {shape} -J {mode}{}", type_suffix(x)?, self.options))
+    }
+}
+
+impl Problems {
+    /// Returns the command if the call runs such an operation.
+    pub fn follow(&mut self, arguments: Arguments) -> Option<String> {
+        let seen = arguments.0;
+        let key = |name| Some((seen.process_id, arguments.first(name)?.word()));
+        let name = seen.function.name.strip_prefix("miopen")?;
+        match name {
+            "CreateConvProblem" => {
+                let (convolution, direction) =
+                    (Convolution::of(arguments.description("operatorDesc")?), arguments.word("direction")? as usize);
+                self.0.insert(key("problem")?, Problem { convolution, direction, ..Problem::default() });
+            }
+            "SetProblemTensorDescriptor" => {
+                let place =
+                    self.0.get_mut(&key("problem")?)?.tensors.get_mut(arguments.word("id")?.checked_sub(1)? as usize)?;
+                *place = arguments.tensor("descriptor");
+            }
+            "FindSolutions" => {
+                let problem = self.0.get(&key("problem")?)?.clone();
+                let solutions = seen.call.outputs().pointee(arguments.word("solutions")?).unwrap_or_default();
+                self.0.extend(solutions.chunks(8).map(|handle| ((seen.process_id, word(handle)), problem.clone())));
+                return problem.convolution();
+            }
+            "RunSolution" => return self.0.get(&key("solution")?)?.convolution(),
+            "CreateFusionPlan" => {
+                self.0.insert(
+                    key("fusePlanDesc")?,
+                    Problem { tensors: [arguments.tensor("inputDesc"), None, None], ..Problem::default() },
+                );
+            }
+            "ExecuteFusionPlan" | "ExecuteFusionPlan_v2" => return self.0.get(&key("fusePlanDesc")?)?.fusion(),
+            "FuseProblems" => _ = self.0.remove(&key("problem1")?),
+            "DestroyProblem" | "DestroySolution" | "DestroyFusionPlan" => {
+                _ = self.0.remove(&key(&seen.function.params.first()?.name)?)
+            }
+            _ => {
+                let operation = name.strip_prefix("CreateOp")?;
+                self.0.get_mut(&key("fusePlanDesc")?)?.add(operation, arguments);
+            }
+        }
+        None
+    }
+}
+
+impl Problem {
+    fn add(&mut self, operation: &str, arguments: Arguments) {
+        let option = |flag, name| arguments.word(name).map(|value| format!(" {flag} {value}"));
+        let (letter, option) = match operation {
+            "ConvForward" => {
+                (self.convolution, self.tensors[1]) =
+                    (arguments.description("convDesc").and_then(Convolution::of), arguments.tensor("wDesc"));
+                ('c', None)
+            }
+            "BiasForward" => ('b', None),
+            "BatchNormInference" => ('n', option("-M", "bn_mode")),
+            "ActivationForward" => ('a', option("-m", "mode")),
+            _ => ('?', None),
+        };
+        self.operations.push(letter);
+        self.options.extend(option);
+    }
+}
