@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("images", nargs="*", metavar="FILE=KEYS")
     parser.add_argument("--hiptape", default=DOCS.parent / "target/release/hiptape")
     parser.add_argument("--trace", default=DOCS.parent / "examples/sample.hiptape")
-    parser.add_argument("--size", default="120x26")
+    parser.add_argument("--size", default="120x28")
     parser.add_argument("--light", action="store_true")
     options = parser.parse_args()
     columns, rows = map(int, options.size.split("x"))

@@ -1,48 +1,32 @@
 //! The diagram of an operation graph. Tensors in memory are nodes, and a virtual one is the shape of the node that makes it.
 
 use super::{Diagram, Node};
-use crate::follow::{Subject, Work};
+use crate::index::inside::Stretch;
 use crate::index::{Progress, Snapshot};
 use crate::operations::text::{Labels, nature, shape};
 use crate::operations::{Defined, Use};
 use crate::phrase::{Phrase, Tone};
-use crate::units;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::operations::{self, Graph, Port, list};
 use rustc_hash::FxHashMap;
 
 /// Of the graph that a call defines or executes.
 pub fn read(snapshot: &Snapshot, seq: Seq, progress: &Progress) -> Diagram {
-    let used = snapshot.read_call(seq, progress, |seen| seen.process.operations.used_by(seq).cloned());
-    let Some(used) = used.flatten() else { return Diagram::default() };
+    let used = snapshot
+        .read_call(seq, progress, |seen| Some((seen.process.operations.used_by(seq)?.clone(), Stretch::of_call(seen))));
+    let Some((used, stretch)) = used.flatten() else { return Diagram::default() };
     let Defined { graph, by, .. } = used.defined().as_ref();
     let mut nodes = graph.as_ref().map_or_else(|problem| vec![undecoded(problem)], nodes_of);
     nodes.iter_mut().for_each(|node| node.call = Some(*by));
-    let remark = matches!(used, Use::Executes(_)).then(|| {
-        let mut work = Vec::new();
-        snapshot.read_nested(seq, progress, |seen| work.extend_from_slice(seen.work));
-        execution(seq, &work)
-    });
+    // An engine may fuse or split nodes, so its kernels are not any one node's.
+    let work = matches!(used, Use::Executes(_)).then(|| snapshot.work_inside(stretch, progress)).flatten();
+    let remark = work.map(|work| Phrase::of(Tone::Faint, format!("#{seq} ran ")).then(work.total()));
     Diagram { nodes, remark }
 }
 
 fn undecoded(problem: &str) -> Node {
     let facts = vec![("problem".into(), Phrase::of(Tone::Error, problem))];
     Node { kind: "graph".into(), name: "not decoded".into(), facts, ..Node::default() }
-}
-
-/// An engine may fuse or split nodes, so its kernels are not any one node's.
-fn execution(seq: Seq, work: &[Work]) -> Phrase {
-    let kernels = work.iter().filter(|work| matches!(work.subject, Subject::Kernel(_))).count() as u64;
-    let remark =
-        Phrase::of(Tone::Faint, format!("#{seq} launched ")).and(Tone::Plain, units::counted(kernels, "kernel"));
-    match work.iter().map(Work::duration_ns).collect::<Option<Vec<_>>>().filter(|times| !times.is_empty()) {
-        Some(times) => {
-            let total = units::duration(times.into_iter().fold(0, u64::saturating_add));
-            remark.and(Tone::Faint, " · device time ").and(Tone::Number, total)
-        }
-        None => remark,
-    }
 }
 
 fn nodes_of(graph: &Graph) -> Vec<Node> {
@@ -72,8 +56,9 @@ fn nodes_of(graph: &Graph) -> Vec<Node> {
 fn operation(node: &operations::Node, graph: &Graph, labels: &Labels) -> Node {
     let described = |port: &Port| {
         let tensor = graph.tensor(port.uid);
-        let text = Phrase::of(Tone::Object, labels.get(port.uid));
-        let text = tensor.into_iter().fold(text, |text, tensor| text.and(Tone::Number, format!(" {}", shape(tensor))));
+        let label = Some(labels.get(port.uid)).filter(|label| *label != port.role);
+        let text = Phrase::of(Tone::Object, label.map(|label| label + " ").unwrap_or_default());
+        let text = tensor.into_iter().fold(text, |text, tensor| text.and(Tone::Number, shape(tensor)));
         let nature = tensor.map_or(Some("not declared".into()), nature);
         (port.role.clone(), nature.into_iter().fold(text, |text, nature| text.and(Tone::Faint, format!(" {nature}"))))
     };

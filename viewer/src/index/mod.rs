@@ -3,6 +3,7 @@
 pub mod findings;
 pub mod graphs;
 mod indexer;
+pub mod inside;
 pub mod lanes;
 pub mod memory;
 pub mod notices;

@@ -2,6 +2,7 @@
 
 use super::Index;
 use super::findings::Findings;
+use super::inside::{Stretch, WorkInside};
 use super::lanes::{Lanes, Level, OPEN, Span};
 use crate::filter::Filter;
 use crate::follow::{Ending, Follower, Seen};
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// Folds are opened only where that takes no more calls than this.
+/// Folds are opened, and a range's work is added up, only where that takes no more calls than this.
 const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
 
 const MAX_RECENT: usize = 6;
@@ -152,20 +153,24 @@ impl Snapshot {
         result
     }
 
-    /// Visits the calls that one call encloses.
-    pub fn read_nested(&self, seq: Seq, progress: &Progress, mut visit: impl FnMut(&Seen)) {
+    /// `None` where that would take too long.
+    pub fn work_inside(&self, stretch: Stretch, progress: &Progress) -> Option<WorkInside> {
         let trace = &self.source.trace;
-        let mut outer = None;
-        self.read(trace.chunk_of(seq).unwrap_or(trace.chunks.len())..trace.chunks.len(), progress, |seen| {
-            let call = &seen.call;
-            match outer {
-                _ if call.seq == seq => outer = Some((call.thread, call.exit.map_or(OPEN, |exit| exit.end_ns))),
-                Some((_, end_ns)) if call.start_ns > end_ns => return ControlFlow::Break(()),
-                Some((thread, _)) if call.thread == thread => visit(seen),
+        let chunks =
+            trace.chunk_of(stretch.first)?..trace.chunks.partition_point(|chunk| chunk.time_ns.start <= stretch.end_ns);
+        if trace.chunks[..chunks.end].last()?.seqs.start.0.saturating_sub(stretch.first.0) > MAX_UNFOLDED_CALLS {
+            return None;
+        }
+        let mut inside = WorkInside::default();
+        self.read(chunks, progress, |seen| {
+            match &seen.call {
+                call if call.start_ns > stretch.end_ns => return ControlFlow::Break(()),
+                call if call.seq >= stretch.first && call.thread == stretch.thread => inside.add(seen),
                 _ => {}
             }
             ControlFlow::Continue(())
         });
+        Some(inside)
     }
 
     /// The call that ended the range which another began.

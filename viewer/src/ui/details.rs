@@ -7,11 +7,14 @@ use crate::explain;
 use crate::follow::{Awaited, Seen, Work};
 use crate::index::findings::{Findings, Part};
 use crate::index::graphs::GraphAt;
+use crate::index::inside::{Stretch, WorkInside};
 use crate::index::lanes::{LaneId, Span};
+use crate::index::{Progress, Snapshot};
 use crate::phrase::{Phrase, Tone};
 use crate::ranges::{Place, Range};
 use crate::source::Source;
 use crate::units;
+use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
 
 const MAX_LINES: usize = 2000;
@@ -43,6 +46,8 @@ pub struct Details {
     /// The ranges that it lies in.
     around: String,
     stack: Vec<String>,
+    /// What its range, or the calls that it encloses, queued.
+    inside: WorkInside,
     findings: Vec<(Part, Finding)>,
 }
 
@@ -56,7 +61,20 @@ fn interval(start_ns: u64, duration_ns: u64) -> Phrase {
 }
 
 impl Details {
-    pub fn of(seen: &Seen, findings: &Findings) -> Self {
+    pub fn read(snapshot: &Snapshot, seq: Seq, progress: &Progress) -> Option<Self> {
+        let (mut details, stretch) = snapshot.read_call(seq, progress, |seen| {
+            let details = Self::of(seen, &snapshot.findings);
+            let stretch = match &details.range {
+                Some(range) => range.end_ns.map(|end_ns| Stretch { thread: range.thread, first: range.began, end_ns }),
+                None => (seen.function.library != Library::Hip).then(|| Stretch::of_call(seen)),
+            };
+            (details, stretch)
+        })?;
+        details.inside = stretch.and_then(|stretch| snapshot.work_inside(stretch, progress)).unwrap_or_default();
+        Some(details)
+    }
+
+    fn of(seen: &Seen, findings: &Findings) -> Self {
         let (call, decoded) = (&seen.call, Decoded::of(seen));
         let (mut spans, mut objects) = (Vec::new(), Vec::new());
         Span::of_call(seen, &Default::default(), |id, span| spans.push((id, span)));
@@ -88,6 +106,7 @@ impl Details {
             graph: GraphAt::of(seen),
             range,
             setting,
+            inside: WorkInside::default(),
             around: around.map(|range| &*range.name).collect::<Vec<_>>().join(" › "),
             stack: stack.into_iter().flatten().map(frame_text).collect(),
             findings: findings
@@ -151,12 +170,23 @@ impl Details {
             }
             None => lines.extend(self.work.iter().map(|work| self.work_line(source, work))),
         }
+        if self.range.is_none() {
+            lines.extend(self.inside_lines(source, listed));
+        }
         lines.extend(self.awaited.iter().take(listed).map(|awaited| labelled("waits for", awaited.phrase(source))));
         lines
     }
 
     fn place_line(&self) -> Option<Phrase> {
         (!self.around.is_empty()).then(|| labelled("in range", Phrase::of(Tone::Text, &self.around)))
+    }
+
+    fn inside_lines(&self, source: &Source, listed: usize) -> Vec<Phrase> {
+        let total = (!self.inside.is_empty()).then(|| labelled("device", self.inside.total()));
+        total
+            .into_iter()
+            .chain(self.inside.longest(source, listed).into_iter().map(|line| labelled("", line)))
+            .collect()
     }
 
     fn range_line(&self, source: &Source, range: &Range) -> Phrase {
@@ -177,7 +207,11 @@ impl Details {
 
     pub fn summary(&self, source: &Source, work: Option<u32>, width: i64) -> Vec<Phrase> {
         if let Some(range) = work.and(self.range.as_ref()) {
-            return [self.range_line(source, range)].into_iter().chain(self.place_line()).collect();
+            return [self.range_line(source, range)]
+                .into_iter()
+                .chain(self.place_line())
+                .chain(self.inside_lines(source, 4))
+                .collect();
         }
         let grave = self.findings.first().filter(|(part, _)| part.severity != Severity::Note);
         let mut lines: Vec<_> =

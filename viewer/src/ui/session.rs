@@ -214,9 +214,7 @@ impl Session {
 
     pub fn load_details(&mut self) {
         let Some(Selection { seq, .. }) = self.selection else { return };
-        let read = move |snapshot: &Snapshot, progress: &Progress| {
-            snapshot.read_call(seq, progress, |seen| Details::of(seen, &snapshot.findings)).map(Arc::new)
-        };
+        let read = move |snapshot: &Snapshot, progress: &Progress| Details::read(snapshot, seq, progress).map(Arc::new);
         self.is_waiting |= !self.details.want((self.file, seq), &self.snapshot(), read);
     }
 }

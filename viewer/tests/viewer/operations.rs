@@ -15,9 +15,14 @@ fn a_graph_shows_its_nodes_and_tensors_with_their_shapes() {
 #[test]
 fn each_execution_leads_to_its_graph_with_its_own_kernels() {
     let mut viewer = Driver::new(traces::operations);
-    viewer.keys("3").shows("executed 2 times").shows("#13 launched 1 kernel · device time 40.0 us");
-    viewer.keys("4/seq:10\nv").shows("#10 launched 1 kernel · device time 70.0 us");
+    viewer.keys("3").shows("executed 2 times").shows("#13 ran 1 kernel in 40.0 us");
+    viewer.keys("4/seq:10\nv").shows("#10 ran 1 kernel in 70.0 us");
     viewer.keys("\n").shows("#0 hipdnnBackendCreateAndDeserializeJsonGraph_ext");
+}
+
+#[test]
+fn a_librarys_call_shows_the_work_of_the_calls_inside_it() {
+    Driver::new(traces::training).keys("4/miopenConv\n").shows("2 kernels in 150 us").shows("120 us gemm x 1");
 }
 
 #[test]

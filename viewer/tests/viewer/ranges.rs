@@ -21,6 +21,7 @@ fn a_range_is_measured_and_leads_to_the_call_that_began_it() {
     viewer.keys("m").shows("range     100 us; this lane has 1 span").keys("m\n").shows("#9 roctxRangePushA");
     viewer.keys("2g").shows("range epoch").shows("open since").shows("epoch (not ended)");
     viewer.keys("/prefetch\n").shows("#1 roctxRangeStartA").keys("o").shows("range prefetch").shows("from #1 to #8");
+    viewer.shows("device    1 kernel in 90.0 us");
 }
 
 #[test]

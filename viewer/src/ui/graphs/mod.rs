@@ -308,7 +308,12 @@ impl Screen for Graphs {
                 if snapshot.filter.is_empty() { "The trace holds no graphs." } else { "No graph passes the filter." };
             return canvas.notice(if snapshot.is_indexed() { none } else { "Reading..." });
         };
-        let is_wide = canvas.width() >= WIDE;
+        // The details go below a diagram that fits only without them beside it.
+        let needs_width = self.picture().is_some_and(|picture| {
+            let [width, height] = picture.layout(&self.view).size;
+            (canvas.width() - DETAILS_WIDTH + 1..=canvas.width()).contains(&width) && height <= canvas.height() - 7
+        });
+        let is_wide = canvas.width() >= WIDE && !needs_width;
         let [right, bottom] = if is_wide {
             [canvas.width() - DETAILS_WIDTH, canvas.height()]
         } else {
