@@ -95,7 +95,10 @@ fn it_follows_a_real_recording_and_shows_where_a_thread_is_stuck() {
     recorder.args([HIPTAPE, "record", "-o"]).arg(&trace).arg("--").arg(&program).arg("block");
     let mut recorder = recorder.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
 
-    let tmux = Tmux::start(&format!("until [ -s '{0}' ]; do sleep 0.1; done; {HIPTAPE} view '{0}'", trace.display()));
+    let tmux = Tmux::start(&format!(
+        "until {HIPTAPE} info '{0}' >/dev/null 2>&1; do sleep 0.3; done; {HIPTAPE} view '{0}'",
+        trace.display()
+    ));
     tmux.shows("running for").shows("thread 1 has been").shows("in hipStreamSynchronize(stream=stream1)");
     tmux.shows("in hostFunction").press(&["2", "0"]).shows("never popped (not ended)").shows("(unfinished)");
     drop(recorder.stdin.take());

@@ -113,7 +113,8 @@ fn random_input_at_random_sizes_leaves_it_working() {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (state >> 33) as usize % limit
     };
-    let mut viewer = Driver::of([traces::training, traces::small].map(|write| open(write).1).into(), Look::default());
+    let writers = [traces::training, traces::small, traces::labelled, traces::operations];
+    let mut viewer = Driver::of(writers.map(|write| open(write).1).into(), Look::default());
     for _ in 0..2000 {
         let (limit, point) = ([4, 30, 170][below(3)], (below(90) as u16, below(30) as u16));
         match below(10) {
@@ -122,5 +123,5 @@ fn random_input_at_random_sizes_leaves_it_working() {
             _ => viewer.keys(&keys[below(keys.len())].to_string()),
         };
     }
-    viewer.resize(80, 24).keys("11").shows("./train");
+    viewer.resize(80, 24).keys("11").shows("command  ./");
 }

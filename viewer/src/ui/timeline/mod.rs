@@ -300,7 +300,7 @@ impl Screen for Timeline {
             keys::PAN,
             key!('z', "fit", "zoom to the selection or range", Action::FitSelection),
             key!('0', "all", "the whole run; the GPU's work", Action::FitAll),
-            key!('o', "link", "call to its work or range, back", Action::FollowLink),
+            key!('o', "link", "to its work or range, and back", Action::FollowLink),
             key!('b', "awaited", "to the work that it waited for", Action::ShowAwaited),
             key!('m', "measure", "measure; or drag on the ruler", Action::Mark),
             key!('i' 'I', "idle", "next, previous idle gap", Action::NextGap),
