@@ -1,6 +1,6 @@
-use crate::output::Output;
+use crate::output::{Output, OutputFolder};
 use crate::reading::{FilterOption, print, write_to};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hiptape_viewer::export;
 use hiptape_viewer::source::Source;
 use std::io::IsTerminal;
@@ -19,6 +19,14 @@ enum Format {
     Dot,
     /// An MIOpenDriver command for each distinct operation
     MiopenDriver,
+    /// A trimmed trace as a C++ program with its data, in the directory that -o names
+    Hip,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Level {
+    Hip,
+    Library,
 }
 
 /// Convert a trace for other tools
@@ -29,12 +37,15 @@ pub struct Args {
     file: PathBuf,
     #[arg(long, ignore_case = true)]
     format: Format,
-    /// Write to this file instead of stdout
+    /// Write to this file instead of stdout, or into this directory
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Overwrite that file if it exists
     #[arg(long)]
     force: bool,
+    /// For `hip`: call MIOpen and hipDNN, or make the HIP calls that they made [default: library]
+    #[arg(long, ignore_case = true)]
+    level: Option<Level>,
     #[command(flatten)]
     filter: FilterOption,
 }
@@ -42,7 +53,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
+    ensure!(args.level.is_none() || args.format == Format::Hip, "--level goes with --format hip");
     let format = match args.format {
+        Format::Hip => {
+            ensure!(filter.is_empty(), "a program needs all of its calls: choose them with `hiptape trim`");
+            return write_program(&source, &args);
+        }
         Format::Perfetto => export::Format::Perfetto,
         Format::Chrome => export::Format::Chrome,
         Format::Csv => export::Format::Csv,
@@ -57,4 +73,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let output = Output::create(path, args.force, &args.file)?;
     let status = write_to(output.file(), |out| export::write(out, source, filter, format))?;
     output.keep().map(|()| status)
+}
+
+fn write_program(source: &Source, args: &Args) -> Result<ExitCode> {
+    let path = args
+        .output
+        .as_ref()
+        .filter(|path| path.as_os_str() != "-")
+        .context("a program is several files; give -o DIR")?;
+    let folder = OutputFolder::create(path, args.force, &args.file)?;
+    let (build, shortfall) = export::hip::write(folder.partial(), source, args.level != Some(Level::Hip))?;
+    folder.keep()?;
+    crate::say(&format!("wrote {}; build it there with: {build}", path.join(export::hip::MAIN_FILE).display()));
+    shortfall.iter().for_each(|shortfall| crate::say(shortfall));
+    Ok(ExitCode::SUCCESS)
 }

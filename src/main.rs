@@ -12,11 +12,12 @@ mod reading;
 mod record;
 mod replay;
 mod stats;
+mod trim;
 mod view;
 
 use clap::{Parser, Subcommand};
 use hiptape_formats::text::printable;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 /// Bad usage or an unreadable file, for every command.
@@ -47,6 +48,7 @@ enum Verb {
     Stats(stats::Args),
     Dump(dump::Args),
     Diff(diff::Args),
+    Trim(trim::Args),
     Export(export::Args),
     Explain(explain::Args),
     Api(api::Args),
@@ -63,6 +65,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),
         Verb::Diff(args) => diff::run(args),
+        Verb::Trim(args) => trim::run(args),
         Verb::Export(args) => export::run(args),
         Verb::Explain(args) => explain::run(args),
         Verb::Api(args) => api::run(args),
@@ -74,12 +77,17 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
+/// The exit status stays what it is even if nobody reads stderr any more.
+fn say(message: &str) {
+    _ = writeln!(std::io::stderr(), "hiptape: {}", printable(message));
+}
+
 fn main() -> ExitCode {
     run(Cli::parse().verb).unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("hiptape: {}", printable(&format!("{error:#}")));
+        say(&format!("{error:#}"));
         ExitCode::from(EXIT_ERROR)
     })
 }

@@ -1,12 +1,13 @@
 //! How a verb writes a file: privately, never over its input, over another only with `--force`, and whole or not at all.
 
 use anyhow::{Context, Result, bail, ensure};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use tempfile::TempPath;
+use tempfile::{TempDir, TempPath};
 
+const PARTIAL: &str = "hiptape-partial-";
 const EXISTS: &str = "it exists; --force overwrites it";
 
 /// Dropped without [`Self::keep`], it leaves nothing behind.
@@ -26,8 +27,7 @@ impl Output {
     fn open(path: &Path, force: bool, input: &Path) -> Result<Self> {
         let mut path = path.to_owned();
         if let Ok(old) = path.metadata() {
-            let is_input = input.metadata().is_ok_and(|input| (input.dev(), input.ino()) == (old.dev(), old.ino()));
-            ensure!(!is_input, "it is the trace itself");
+            ensure!(!is_same_file(&path, input), "it is the trace itself");
             ensure!(!old.is_dir(), "it is a directory");
             if !old.is_file() {
                 return Ok(Self { file: File::options().write(true).open(&path)?, path, partial: None, force });
@@ -36,9 +36,7 @@ impl Output {
             path = path.canonicalize()?;
         }
         ensure!(force || path.symlink_metadata().is_err(), EXISTS);
-        let folder = std::path::absolute(&path)?.parent().context("it is a directory")?.to_owned();
-        ensure!(folder.is_dir(), "there is no directory {}", folder.display());
-        let (file, partial) = tempfile::Builder::new().prefix("hiptape-partial-").tempfile_in(folder)?.into_parts();
+        let (file, partial) = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(parent_of(&path)?)?.into_parts();
         Ok(Self { file, path, partial: Some(partial), force })
     }
 
@@ -63,4 +61,71 @@ impl Output {
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+/// A name in the current directory that is not taken: `run.hiptape` gives `run-trimmed.hiptape`, then `run-trimmed-2.hiptape`.
+pub fn name_after(input: &Path, suffix: &str) -> PathBuf {
+    let stem = format!("{}-{suffix}", input.file_stem().unwrap_or_default().display());
+    let name = |number| {
+        PathBuf::from(if number == 1 { format!("{stem}.hiptape") } else { format!("{stem}-{number}.hiptape") })
+    };
+    (1u64..).map(name).find(|name| name.symlink_metadata().is_err()).expect("the names never run out")
+}
+
+/// A directory of files, under the same rules. With `--force`, files of other names in it stay.
+pub struct OutputFolder {
+    partial: TempDir,
+    path: PathBuf,
+    input: PathBuf,
+    force: bool,
+}
+
+impl OutputFolder {
+    pub fn create(path: &Path, force: bool, input: &Path) -> Result<Self> {
+        let open = || {
+            let parent = if path.symlink_metadata().is_ok() {
+                ensure!(path.is_dir(), "it is not a directory");
+                ensure!(force || path.read_dir()?.next().is_none(), "it is not empty; --force writes into it");
+                path.to_owned()
+            } else {
+                parent_of(path)?
+            };
+            let partial = tempfile::Builder::new()
+                .prefix(PARTIAL)
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir_in(parent)?;
+            Ok(Self { partial, path: path.into(), input: input.into(), force })
+        };
+        open().with_context(|| cannot_write(path))
+    }
+
+    /// Where the files go until they are kept.
+    pub fn partial(&self) -> &Path {
+        self.partial.path()
+    }
+
+    pub fn keep(self) -> Result<()> {
+        let move_in = || {
+            if !self.path.exists() {
+                return Ok(std::fs::rename(self.partial(), &self.path)?);
+            }
+            let names = self.partial().read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+            for old in names.iter().map(|name| self.path.join(name)).filter(|old| old.symlink_metadata().is_ok()) {
+                ensure!(self.force && !is_same_file(&old, &self.input), "{} is in the way", old.display());
+            }
+            names.iter().try_for_each(|name| Ok(std::fs::rename(self.partial().join(name), self.path.join(name))?))
+        };
+        move_in().with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(a).is_some() && identity(a) == identity(b)
+}
+
+fn parent_of(path: &Path) -> Result<PathBuf> {
+    let folder = std::path::absolute(path)?.parent().context("it is a directory")?.to_owned();
+    ensure!(folder.is_dir(), "there is no directory {}", folder.display());
+    Ok(folder)
 }

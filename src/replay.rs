@@ -116,7 +116,7 @@ fn byte(text: &str) -> Result<u8> {
     parsed.ok().context("give a byte from 0 to 255, or from 0x00 to 0xff")
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.trim_end_matches(['s', 'S']).trim().parse()?)?)
 }
 

@@ -3,6 +3,7 @@
 mod chrome;
 mod csv;
 mod dot;
+pub mod hip;
 mod miopen_driver;
 mod perfetto;
 mod slices;

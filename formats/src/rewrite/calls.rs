@@ -1,0 +1,42 @@
+//! Ways to pick a trace's calls.
+
+use super::Draft;
+use crate::api::Library;
+use crate::ids::Seq;
+use crate::trace::{Call, Trace};
+use anyhow::{Context, Result};
+use std::ops::Range;
+
+/// Visits the calls in a range, and reads no chunk outside it.
+pub(super) fn for_each_in(trace: &Trace, seqs: Range<Seq>, mut visit: impl FnMut(Call) -> Result<()>) -> Result<()> {
+    for (index, info) in trace.chunks.iter().enumerate() {
+        if info.seqs.start < seqs.end && seqs.start < info.seqs.end {
+            trace.read_chunk(index)?.calls().filter(|call| seqs.contains(&call.seq)).try_for_each(&mut visit)?;
+        }
+    }
+    Ok(())
+}
+
+/// A call, and then those that it encloses.
+pub(super) fn nest(trace: &Trace, seq: Seq) -> Result<Vec<Draft>> {
+    let no_such = || format!("there is no call {seq}: the trace has {}, which count from 0", trace.call_count());
+    let mut nest: Vec<Draft> = Vec::new();
+    for index in trace.chunk_of(seq).with_context(no_such)?..trace.chunks.len() {
+        for call in trace.read_chunk(index)?.calls().filter(|call| call.seq >= seq) {
+            match nest.first() {
+                Some(first) if first.exit.as_ref().is_some_and(|exit| exit.end_ns < call.start_ns) => return Ok(nest),
+                Some(first) if first.thread != call.thread => {}
+                Some(first) if first.depth >= call.depth => return Ok(nest),
+                _ => nest.push(call.into()),
+            }
+        }
+    }
+    Ok(nest)
+}
+
+/// The status by which a call told that a kernel had failed, if it did.
+pub(super) fn fault_status(trace: &Trace, call: &Call) -> Option<u64> {
+    let function = &trace.model[call.function];
+    call.status(function)
+        .filter(|status| function.library == Library::Hip && matches!(status, 700 | 702 | 710 | 714..=719))
+}

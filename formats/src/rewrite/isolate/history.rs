@@ -1,0 +1,143 @@
+//! What the runtime held on the way to the call.
+
+use super::super::Draft;
+use super::super::calls::for_each_in;
+use crate::api::{Action, Library, MemoryKind};
+use crate::ids::{ProcessId, Seq, SymbolId};
+use crate::ranges::Ranges;
+use crate::state::{Allocation, CaptureId, Destination, State, Step};
+use crate::trace::{Call, Trace};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Visits a process's calls up to `last`, each before the state takes it in. One that HIP made itself has no steps.
+fn walk(
+    trace: &Trace,
+    process: ProcessId,
+    last: Seq,
+    mut visit: impl FnMut(&Call, &State, Option<&[Step]>),
+) -> Result<()> {
+    let (mut state, mut inside_hip) = (State::default(), FxHashMap::default());
+    for_each_in(trace, Seq(0)..Seq(last.0 + 1), |call| {
+        if trace.facts.threads[call.thread.index()].process != process {
+            return Ok(());
+        }
+        let (function, depth) = (&trace.model[call.function], inside_hip.entry(call.thread).or_insert(u16::MAX));
+        if call.depth > *depth {
+            visit(&call, &state, None);
+            return Ok(());
+        }
+        *depth = if function.library == Library::Hip && function.is_entry_point() { call.depth } else { u16::MAX };
+        let steps = state.steps(call.thread, &trace.model, function, call.args, &call.memory());
+        visit(&call, &state, Some(&steps));
+        if !steps.is_empty() {
+            state.apply(call.thread, call.seq, &steps, &call.memory(), call.status(function).unwrap_or(u64::MAX));
+        }
+        Ok(())
+    })
+}
+
+/// What a search backwards through the calls cannot see.
+#[derive(Default)]
+pub(super) struct Outline {
+    /// The calls that HIP made itself.
+    pub internal: Ranges,
+    /// The calls of each capture, by the one that ended it.
+    pub captures: FxHashMap<Seq, Vec<Seq>>,
+    /// The chosen call's work goes to a stream, and not into a graph.
+    pub runs: bool,
+}
+
+impl Outline {
+    pub fn of(trace: &Trace, process: ProcessId, nest: &[Draft], wants_captures: bool) -> Result<Self> {
+        let mut outline = Self { runs: true, ..Self::default() };
+        let (mut open, mut begun) = (FxHashMap::<CaptureId, Vec<Seq>>::default(), 0);
+        walk(trace, process, nest[nest.len() - 1].seq, |call, state, steps| {
+            let Some(steps) = steps else { return outline.internal.insert(call.seq.0..call.seq.0 + 1) };
+            if call.seq >= nest[0].seq && call.thread == nest[0].thread {
+                outline.runs &= steps.iter().all(Step::runs);
+            }
+            for step in steps.iter().filter(|_| wants_captures && call.status(&trace.model[call.function]) == Some(0)) {
+                let capture = match (step.action, step.destination) {
+                    (Action::BeginsCapture { .. }, _) => {
+                        begun += 1;
+                        Some(CaptureId(begun))
+                    }
+                    (Action::EndsCapture { .. }, Destination::Capture(capture)) => {
+                        outline.captures.extend(open.remove(&capture).map(|calls| (call.seq, calls)));
+                        None
+                    }
+                    (_, Destination::Capture(capture)) => Some(capture),
+                    (Action::WaitsForEvent { event }, _) => state.streams.capture_of_event(event),
+                    _ => None,
+                };
+                capture.into_iter().for_each(|capture| open.entry(capture).or_default().push(call.seq));
+            }
+        })?;
+        Ok(outline)
+    }
+}
+
+/// The memory and the devices of the calls that are kept.
+#[derive(Default)]
+pub(super) struct Scene {
+    /// For each call of the setup: its thread's device, and the allocations that it was given.
+    pub setup: Vec<(u32, Vec<Allocation>)>,
+    /// The thread's device at the chosen call, or its stream's.
+    pub device: u32,
+    /// What the chosen call was given that had been freed.
+    pub freed: Vec<Allocation>,
+    /// The starts of the allocations that a graph's own nodes make.
+    pub in_graphs: BTreeSet<u64>,
+    /// The device variable at each address that the program had asked for.
+    pub variables: FxHashMap<u64, SymbolId>,
+}
+
+impl Scene {
+    pub fn of(trace: &Trace, process: ProcessId, setup: &[Draft], seq: Seq, addresses: &BTreeSet<u64>) -> Result<Self> {
+        let (mut scene, mut mapped, mut freed) = (Self::default(), Ranges::default(), BTreeMap::new());
+        walk(trace, process, seq, |call, state, steps| {
+            let (steps, allocations) = (steps.unwrap_or_default(), &state.allocations);
+            let device = state.streams.current_device(call.thread);
+            // Of a reservation, only what is mapped counts.
+            let around = |address| match *allocations.find(address)? {
+                found @ Allocation { kind: MemoryKind::Reserved, .. } => {
+                    let run = mapped.within(found.range()).find(|run| run.contains(&address))?;
+                    Some(Allocation { address: run.start, size: run.end - run.start, ..found })
+                }
+                found => Some(found),
+            };
+            if setup.get(scene.setup.len()).is_some_and(|next| next.seq == call.seq) {
+                scene.setup.push((device, super::addresses(trace, call).into_iter().filter_map(around).collect()));
+            }
+            if call.seq == seq {
+                scene.device = steps.first().map_or(device, |step| state.streams.device_of(step.stream));
+                scene.in_graphs =
+                    allocations.iter().filter(|found| found.in_graph).map(|found| found.address).collect();
+                let dangling = addresses.iter().filter(|&&address| allocations.find(address).is_none());
+                let starts: BTreeMap<_, _> = dangling
+                    .filter_map(|address| freed.get(address))
+                    .map(|old: &Allocation| (old.address, *old))
+                    .collect();
+                scene.freed = starts.into_values().collect();
+            }
+            for step in steps.iter().filter(|_| call.status(&trace.model[call.function]) == Some(0)) {
+                match step.action {
+                    Action::Frees { address } => {
+                        let old = allocations.find(address).filter(|old| old.kind != MemoryKind::Reserved);
+                        freed
+                            .extend(old.into_iter().flat_map(|old| addresses.range(old.range()).map(|&at| (at, *old))));
+                    }
+                    Action::Allocates { kind: MemoryKind::Variable, address, .. } => {
+                        scene.variables.extend(call.inputs.any_symbol().map(|symbol| (address, symbol)));
+                    }
+                    Action::Maps { address, size, .. } => mapped.insert(address..address.saturating_add(size)),
+                    Action::Unmaps { address, size } => mapped.remove(address..address.saturating_add(size)),
+                    _ => {}
+                }
+            }
+        })?;
+        Ok(scene)
+    }
+}

@@ -1,0 +1,75 @@
+//! Chooses which parts of the buffers a new trace holds. A framework puts small tensors into huge allocations.
+
+use crate::api::MemoryKind;
+use crate::bytes::word;
+use crate::ids::CodeId;
+use crate::ranges::Ranges;
+use crate::trace::BLOB_SIZE;
+use std::collections::BTreeMap;
+
+/// Parts begin and end at multiples of this, so that what a call leaves alone is stored once.
+const GRAIN: u64 = BLOB_SIZE as u64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    Memory { kind: MemoryKind, address: u64 },
+    Variable { code: CodeId, name: String },
+}
+
+pub struct Buffer<'a> {
+    pub place: Place,
+    pub device: u32,
+    pub before: &'a [u8],
+    /// `None` if the call failed, or freed it.
+    pub after: Option<&'a [u8]>,
+}
+
+/// For each buffer, the offsets that are kept.
+pub struct Portion(pub(super) Vec<Ranges>);
+
+impl Portion {
+    pub fn whole(buffers: &[Buffer]) -> Self {
+        Self(buffers.iter().map(|buffer| std::iter::once(0..buffer.before.len() as u64).collect()).collect())
+    }
+
+    /// What the call changed, and `reach` bytes from each of these addresses, and from each pointer among those bytes.
+    /// A buffer that is not much longer is kept whole.
+    pub fn near(buffers: &[Buffer], mut addresses: Vec<u64>, reach: u64) -> Self {
+        let start =
+            |buffer: &Buffer| if let Place::Memory { address, .. } = buffer.place { Some(address) } else { None };
+        let by_start: BTreeMap<_, _> =
+            buffers.iter().zip(0..).filter_map(|(buffer, index)| Some((start(buffer)?, index))).collect();
+        let find = |address: u64| {
+            let (start, &index) = by_start.range(..=address).next_back()?;
+            Some((index, address - start))
+                .filter(|&(index, offset): &(usize, u64)| offset < buffers[index].before.len() as u64)
+        };
+        let mut kept = vec![Ranges::default(); buffers.len()];
+        let mut waiting = Vec::new();
+        for (index, buffer) in buffers.iter().enumerate() {
+            let grains =
+                buffer.before.chunks(BLOB_SIZE).zip(buffer.after.unwrap_or_default().chunks(BLOB_SIZE)).zip(0..);
+            let changed = grains.filter(|((before, after), _)| before != after).map(|(_, grain)| grain * GRAIN);
+            waiting.extend(changed.map(|offset| (index, offset..offset + GRAIN)));
+            waiting.extend(start(buffer).is_none().then_some((index, 0..u64::MAX)));
+        }
+        loop {
+            for (index, offset) in addresses.drain(..).filter_map(find) {
+                let is_small = buffers[index].before.len() as u64 <= reach.saturating_mul(2);
+                let range = offset / GRAIN * GRAIN..offset.saturating_add(reach).next_multiple_of(GRAIN);
+                waiting.push((index, if is_small { 0..u64::MAX } else { range }));
+            }
+            let Some((index, range)) = waiting.pop() else { return Self(kept) };
+            let bytes = buffers[index].before;
+            for new in kept[index].outside(range.start..range.end.min(bytes.len() as u64)) {
+                let words = bytes[new.start as usize..new.end as usize].chunks_exact(8).map(word);
+                addresses.extend(words.filter(|&word| word >> 57 == 0 && find(word).is_some()));
+                kept[index].insert(new);
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().flat_map(Ranges::iter).map(|range| range.end - range.start).sum()
+    }
+}

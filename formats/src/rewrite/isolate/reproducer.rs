@@ -1,0 +1,343 @@
+//! Lays out the new trace.
+
+use super::super::subset::Subset;
+use super::super::{Draft, Rewriter};
+use super::script::{Script, VARIABLES};
+use super::{Buffer, Isolated, Place, Portion, actions};
+use crate::api::{Action, Library, MemoryKind};
+use crate::ids::{CodeId, ProcessId, Seq, SymbolId};
+use crate::ranges::Ranges;
+use crate::state::Allocation;
+use crate::trace::*;
+use anyhow::{Result, bail};
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::ops::Range;
+
+const SIGKILL: i32 = 9;
+
+/// A buffer, where the new trace has it.
+struct Placed<'a> {
+    buffer: &'a Buffer<'a>,
+    kept: &'a Ranges,
+    address: u64,
+    home: Home,
+}
+
+enum Home {
+    Allocated(MemoryKind),
+    /// The memory of a `__managed__` variable, which comes with its code.
+    Managed,
+    /// With its module, unless the compiler registered it.
+    Variable(SymbolId, Option<u64>),
+}
+
+impl<'a> Placed<'a> {
+    fn size(&self) -> u64 {
+        self.buffer.before.len() as u64
+    }
+
+    fn allocation(&self) -> Option<Allocation> {
+        let Home::Allocated(kind) = self.home else { return None };
+        let (address, size, device) = (self.address, self.size(), self.buffer.device);
+        Some(Allocation { kind, number: 0, address, size, device, in_graph: false })
+    }
+
+    fn is_shared(&self) -> bool {
+        matches!(self.home, Home::Managed) || self.allocation().is_some_and(|own| own.kind.is_shared())
+    }
+
+    /// What is kept of some contents, each part with its address.
+    fn parts(&self, contents: Option<&'a [u8]>) -> impl Iterator<Item = (u64, &'a [u8])> {
+        let part = move |range: Range<u64>| {
+            Some((self.address + range.start, contents?.get(range.start as usize..range.end as usize)?))
+        };
+        self.kept.iter().filter_map(part)
+    }
+}
+
+impl Isolated<'_> {
+    /// `fill` is what the buffers hold outside the portion. With `fails`, the trace ends as the recording did, and
+    /// otherwise with the call's results. Returns how many calls it has.
+    pub fn write(&self, out: impl Write, buffers: &[Buffer], portion: &Portion, fill: u8, fails: bool) -> Result<u64> {
+        let (trace, chosen) = (self.trace, &self.nest[0]);
+        let mut facts = Facts { faults: Vec::new(), gaps: Vec::new(), end: None, ..trace.facts.clone() };
+        let placed = self.place(buffers, portion, &mut facts)?;
+        let variables: Vec<_> =
+            placed.iter().filter_map(|it| if let Home::Variable(id, _) = it.home { Some(id) } else { None }).collect();
+        let mut subset = Subset::default();
+        for call in self.setup.iter().chain(&self.nest) {
+            subset.add(&Draft { thread: chosen.thread, ..call.clone() }.view());
+        }
+        subset.add_symbols(&variables);
+        let numbering = subset.apply(&mut facts);
+        let (devices, recorded) = (self.devices(), &trace.facts.processes[self.process.index()].devices);
+        facts.processes[0].devices = devices.iter().map(|&device| recorded[device as usize].clone()).collect();
+        facts.edits.push(format!("trimmed to call {}, with memory and results from a replay", chosen.seq));
+        let rewriter = Rewriter::new(trace, out, &trace.header, &facts)?;
+        let mut script =
+            Script { trace, rewriter, numbering, model_call: chosen, devices, device: 0, now_ns: 1, calls: 0 };
+
+        self.write_setup(&mut script, &placed)?;
+        self.write_inputs(&mut script, &placed, &facts, fill)?;
+        let moved_ns = self.write_nest(&mut script, &placed)?;
+        let end =
+            if fails { self.write_failure(&mut script, moved_ns)? } else { self.write_results(&mut script, &placed)? };
+        script.rewriter.fact(Fact::End(end));
+        script.rewriter.finish()?;
+        Ok(script.calls)
+    }
+
+    fn place<'b>(&self, buffers: &'b [Buffer], portion: &'b Portion, facts: &mut Facts) -> Result<Vec<Placed<'b>>> {
+        let (mut placed, mut free_address) = (Vec::new(), VARIABLES);
+        let located: Vec<_> = buffers.iter().filter_map(|buffer| self.located(&buffer.place)).collect();
+        for (buffer, kept) in buffers.iter().zip(&portion.0) {
+            let (address, home) = match &buffer.place {
+                Place::Memory { kind: MemoryKind::Descriptor, .. } => {
+                    bail!("the call was handed a texture or a surface, which only a whole trace can replay")
+                }
+                Place::Memory { address, .. } if self.scene.in_graphs.contains(address) && self.is_graph => continue,
+                &Place::Memory { kind: MemoryKind::Variable, address } => (
+                    address,
+                    self.located(&buffer.place).and_then(|(code, name)| self.variable(code, name, buffer, facts)),
+                ),
+                &Place::Memory { kind, address } => {
+                    let mut managed = facts.codes.values().flat_map(|code| &code.managed);
+                    let is_managed = managed.any(|variable| variable.address == address);
+                    (address, Some(if is_managed { Home::Managed } else { Home::Allocated(kind) }))
+                }
+                Place::Variable { code, name } if located.contains(&(*code, name)) => continue,
+                // The loader puts addresses into a table of virtual functions.
+                Place::Variable { name, .. } if name.starts_with("_ZTV") => continue,
+                Place::Variable { code, name } => {
+                    let next = free_address + (buffer.before.len() as u64).next_multiple_of(1 << 12);
+                    (std::mem::replace(&mut free_address, next), self.variable(*code, name, buffer, facts))
+                }
+            };
+            placed.extend(home.map(|home| Placed { buffer, kept, address, home }));
+        }
+        Ok(placed)
+    }
+
+    /// The variable whose address the program had asked for, if this is one.
+    fn located(&self, place: &Place) -> Option<(CodeId, &str)> {
+        let Place::Memory { kind: MemoryKind::Variable, address } = place else { return None };
+        let symbol = self.trace.facts.symbols.get(self.scene.variables.get(address)?)?;
+        Some((symbol.code, &symbol.name))
+    }
+
+    /// `None` if no call of the new trace could reach it before the chosen one.
+    fn variable(&self, code: CodeId, name: &str, buffer: &Buffer, facts: &mut Facts) -> Option<Home> {
+        let loads_it = |call: &&Draft| {
+            !self.belongs_inside(call) && call.inputs.blocks().iter().any(|block| block.content == Content::Code(code))
+        };
+        let module = match facts.codes.get(&code)?.origin {
+            CodeOrigin::Loaded => {
+                let load = self
+                    .setup
+                    .iter()
+                    .find(loads_it)
+                    .filter(|load| self.trace.model[load.function].name.starts_with("hipModule"))?;
+                let module = |action| if let Action::LoadsModule { module } = action { Some(module) } else { None };
+                Some(actions(self.trace, &load.view()).into_iter().find_map(module)?)
+            }
+            _ => None,
+        };
+        let id = SymbolId(facts.symbols.keys().next_back().map_or(Some(0), |last| last.0.checked_add(1))?);
+        let kind = SymbolKind::Variable { size: buffer.before.len() as u64 };
+        facts.symbols.insert(id, Symbol { code, name: name.into(), kind });
+        Some(Home::Variable(id, module))
+    }
+
+    /// What a library did in earlier calls moves into the chosen one, so that a replay that calls the library skips it.
+    fn belongs_inside(&self, call: &Draft) -> bool {
+        self.is_library() && call.depth > self.nest[0].depth && self.trace.model[call.function].library == Library::Hip
+    }
+
+    fn write_setup(&self, script: &mut Script<impl Write>, placed: &[Placed]) -> Result<()> {
+        let needed: Vec<_> = placed.iter().filter_map(Placed::allocation).collect();
+        let mut alive = Vec::new();
+        // Nothing may allocate during a capture.
+        if self.is_graph {
+            self.write_allocations(script, &mut alive, &needed)?;
+        }
+        for (call, (device, given)) in self.setup.iter().zip(&self.scene.setup) {
+            if !self.is_graph {
+                hold(script, &mut alive, given)?;
+            }
+            if !self.belongs_inside(call) && !self.configures(call) {
+                script.use_device(*device)?;
+                put_briefly(script, call)?;
+            }
+        }
+        if self.is_graph { Ok(()) } else { self.write_allocations(script, &mut alive, &needed) }
+    }
+
+    /// Leaves just what the call had, and its dangling pointers dangling.
+    fn write_allocations(
+        &self,
+        script: &mut Script<impl Write>,
+        alive: &mut Vec<Allocation>,
+        needed: &[Allocation],
+    ) -> Result<()> {
+        hold(script, alive, needed)?;
+        for old in self.scene.freed.iter().filter(|old| !needed.iter().any(|new| overlaps(old, new))) {
+            hold(script, alive, &[*old])?;
+        }
+        let is_spare = |old: &mut Allocation| !needed.iter().any(|new| new.range() == old.range());
+        alive.extract_if(.., is_spare).try_for_each(|old| script.free(old.kind, old.address))
+    }
+
+    /// It belongs right before the launch.
+    fn configures(&self, call: &Draft) -> bool {
+        ["hipConfigureCall", "hipSetupArgument"].contains(&self.trace.model[call.function].name.as_str())
+    }
+
+    fn write_inputs(&self, script: &mut Script<impl Write>, placed: &[Placed], facts: &Facts, fill: u8) -> Result<()> {
+        script.use_device(self.scene.device)?;
+        let on_device = || placed.iter().filter(|it| !it.is_shared());
+        let peers: BTreeSet<_> =
+            on_device().map(|it| it.buffer.device).filter(|device| *device != self.scene.device).collect();
+        for peer in peers {
+            script.call("hipDeviceEnablePeerAccess", &[script.number(peer).into(), 0], &[], &[])?;
+        }
+        for it in on_device() {
+            if let Home::Variable(symbol, module) = it.home {
+                script.locate(symbol, &facts.symbols[&symbol].name, module, it.address, it.size())?;
+            }
+            for gap in it.kept.outside(0..it.size()) {
+                script.call("hipMemset", &[it.address + gap.start, fill.into(), gap.end - gap.start], &[], &[])?;
+            }
+            it.parts(Some(it.buffer.before)).try_for_each(|(address, bytes)| script.upload(address, bytes))?;
+        }
+        script.call("hipDeviceSynchronize", &[], &[], &[])?;
+        self.setup.iter().filter(|call| self.configures(call)).try_for_each(|call| put_briefly(script, call))
+    }
+
+    /// Returns how far the calls inside it were moved in time.
+    fn write_nest(&self, script: &mut Script<impl Write>, placed: &[Placed]) -> Result<i64> {
+        let mut nest = self.nest.clone();
+        let (depth, last) = (nest[0].depth, nest[nest.len() - 1].seq);
+        let all_actions = nest.iter().chain(&self.setup).flat_map(|call| actions(self.trace, &call.view()));
+        let sides = all_actions
+            .flat_map(|action| if let Action::Copies(copy) = action { vec![copy.dst, copy.src] } else { Vec::new() });
+        let mut pageable: Ranges = sides.map(|side| side.span()).collect();
+        placed.iter().for_each(|it| pageable.remove(it.address..it.address + it.size()));
+        for call in &mut nest {
+            call.depth -= depth;
+            let is_copied = |block: &Block| {
+                matches!(block.content, Content::Upload(_) | Content::ReadBack(_))
+                    && pageable.outside(block.range()).is_empty()
+            };
+            call.retain_blocks(|block| !is_about_host_memory(block) || is_copied(block));
+        }
+        // A replay of HIP's calls passes over the library's own.
+        let first_of_hip = nest.iter().position(|call| actions(self.trace, &call.view()).iter().any(Action::is_work));
+        for it in placed.iter().filter(|it| it.is_shared()) {
+            for carrier in BTreeSet::from([0, first_of_hip.unwrap_or(0)]) {
+                let inputs = &mut nest[carrier].inputs;
+                inputs.push(it.address, Content::Watched(it.size()));
+                it.parts(Some(it.buffer.before))
+                    .for_each(|(address, bytes)| inputs.push(address, Content::Upload(Data::inline(bytes))));
+            }
+        }
+
+        let inside: Vec<_> = self.setup.iter().filter(|call| self.belongs_inside(call)).collect();
+        let (start_ns, spans) = (script.now_ns, self.trace.spans_of(nest[0].seq..Seq(last.0 + 1))?);
+        let room_ns = BRIEF_NS * (2 * inside.len() as u64 + 1);
+        let moved_ns = (start_ns + room_ns).wrapping_sub(nest[0].start_ns) as i64;
+        nest[0].start_ns = nest[0].start_ns.saturating_sub(room_ns);
+        for (index, call) in nest.into_iter().enumerate() {
+            script.put_moved(call, moved_ns, &spans)?;
+            for (call, slot) in inside.iter().zip(0..).filter(|_| index == 0) {
+                script.put(&brief(call, 1, start_ns + BRIEF_NS * (2 * slot + 1)))?;
+            }
+        }
+        Ok(moved_ns)
+    }
+
+    fn write_results(&self, script: &mut Script<impl Write>, placed: &[Placed]) -> Result<End> {
+        let chosen = &self.nest[0];
+        // A launch that HIP refused has no results, and is the failure.
+        if !self.is_library() && chosen.view().status(&self.trace.model[chosen.function]) != Some(0) {
+            return Ok(End { time_ns: script.now_ns, outcome: Outcome::Exited(1) });
+        }
+        let mut settled = Vec::new();
+        for it in placed.iter().filter(|it| it.is_shared() && it.buffer.after.is_some()) {
+            settled.push((it.address, Content::Given));
+            settled.extend(
+                it.parts(it.buffer.after).map(|(address, bytes)| (address, Content::Changed(Data::inline(bytes)))),
+            );
+            settled.push((it.address, Content::Settled));
+        }
+        script.call("hipDeviceSynchronize", &[], &[], &settled)?;
+        for it in placed.iter().filter(|it| !it.is_shared()) {
+            it.parts(it.buffer.after).try_for_each(|(address, bytes)| script.read_back(address, bytes))?;
+        }
+        Ok(End { time_ns: script.now_ns, outcome: Outcome::Exited(0) })
+    }
+
+    /// Waits for the call's work, which faults or never ends.
+    fn write_failure(&self, script: &mut Script<impl Write>, moved_ns: i64) -> Result<End> {
+        let (facts, wait_starts_ns) = (&self.trace.facts, script.now_ns);
+        if self.nest[0].exit.is_some() {
+            let mut wait = script.draft("hipDeviceSynchronize", &[])?;
+            wait.exit = wait.exit.zip(self.fault).map(|(mut exit, status)| {
+                exit.result = (status as u32).to_le_bytes().into();
+                exit
+            });
+            script.put(&wait)?;
+        }
+        for fault in facts.faults.iter().filter(|fault| fault.process == self.process).take(1) {
+            let device = fault.device.map(|device| script.number(device));
+            script.rewriter.fact(Fact::Fault(GpuFault {
+                process: ProcessId(0),
+                time_ns: wait_starts_ns + 1,
+                device,
+                ..*fault
+            }));
+        }
+        let lasted_ns = if self.fault.is_some() { 0 } else { self.trace.duration_ns().saturating_add_signed(moved_ns) };
+        let outcome = facts.end.map_or(Outcome::Killed(SIGKILL), |end| end.outcome);
+        Ok(End { time_ns: script.now_ns.max(lasted_ns), outcome })
+    }
+}
+
+/// How long a call of the setup takes in the new trace, which lacks what it did inside.
+const BRIEF_NS: u64 = 1000;
+
+fn is_about_host_memory(block: &Block) -> bool {
+    block.content.data().is_some()
+        || matches!(block.content, Content::Watched(_) | Content::Given | Content::Settled | Content::Checksum(_))
+}
+
+fn brief(call: &Draft, depth: u16, start_ns: u64) -> Draft {
+    let mut call = Draft { depth, start_ns, ..call.clone() };
+    call.exit.iter_mut().for_each(|exit| exit.end_ns = start_ns + BRIEF_NS);
+    call.retain_blocks(|block| !is_about_host_memory(block));
+    call
+}
+
+fn put_briefly(script: &mut Script<impl Write>, call: &Draft) -> Result<()> {
+    script.put(&brief(call, 0, script.now_ns)).map(drop)
+}
+
+/// Makes those of these allocations that are not alive, after freeing whatever is in their way.
+fn hold(script: &mut Script<impl Write>, alive: &mut Vec<Allocation>, wanted: &[Allocation]) -> Result<()> {
+    for new in wanted.iter().filter(|new| !matches!(new.kind, MemoryKind::Variable | MemoryKind::Descriptor)) {
+        if alive.iter().any(|old| old.range() == new.range() && old.kind == new.kind) {
+            continue;
+        }
+        alive.extract_if(.., |old| overlaps(old, new)).try_for_each(|old| script.free(old.kind, old.address))?;
+        if !new.kind.is_shared() {
+            script.use_device(new.device)?;
+        }
+        script.allocate(new.kind, new.address, new.size)?;
+        alive.push(*new);
+    }
+    Ok(())
+}
+
+fn overlaps(a: &Allocation, b: &Allocation) -> bool {
+    a.address < b.range().end && b.address < a.range().end
+}

@@ -1,0 +1,144 @@
+//! Writes calls one after another on one thread: recorded ones at new times, and made-up ones.
+
+use super::super::subset::Numbering;
+use super::super::{Draft, DraftExit, Rewriter};
+use crate::api::MemoryKind;
+use crate::bytes::from_words;
+use crate::ids::{Seq, SymbolId};
+use crate::trace::{BlocksBuf, Content, Data, DeviceSpan, Trace};
+use anyhow::{Context, Result, ensure};
+use std::io::Write;
+
+/// Made-up calls point here, far from where Linux puts anything.
+const OUTPUT: u64 = 0x1000_0000_0000;
+const NAME: u64 = OUTPUT + (1 << 12);
+const STAGING: u64 = OUTPUT + (1 << 32);
+const SHADOWS: u64 = OUTPUT + (2 << 32);
+pub(super) const VARIABLES: u64 = OUTPUT + (3 << 32);
+
+/// How long a made-up call takes, and the pause after each call.
+const TICK_NS: u64 = 1000;
+const MAX_COPY: usize = 64 << 20;
+const HOST_TO_DEVICE: u64 = 1;
+const DEVICE_TO_HOST: u64 = 2;
+const ATTACH_GLOBAL: u64 = 1;
+
+pub(super) struct Script<'a, W: Write> {
+    pub trace: &'a Trace,
+    pub rewriter: Rewriter<'a, W>,
+    pub numbering: Numbering,
+    /// Lends the made-up calls its thread and its caller.
+    pub model_call: &'a Draft,
+    /// The recorded devices, in their new order.
+    pub devices: Vec<u32>,
+    pub device: u32,
+    pub now_ns: u64,
+    pub calls: u64,
+}
+
+impl<W: Write> Script<'_, W> {
+    /// Writes a call at its own times.
+    pub fn put(&mut self, call: &Draft) -> Result<Seq> {
+        let mut call = call.view();
+        call.entry.thread = self.model_call.thread;
+        self.now_ns = self.now_ns.max(call.exit.map_or(call.start_ns, |exit| exit.end_ns).saturating_add(TICK_NS));
+        self.calls += 1;
+        self.rewriter.add(self.numbering.of(call))
+    }
+
+    /// Writes a call with its spans, all moved in time by as much.
+    pub fn put_moved(&mut self, mut call: Draft, by_ns: i64, spans: &[DeviceSpan]) -> Result<()> {
+        let moved = |time_ns: u64| time_ns.saturating_add_signed(by_ns);
+        call.start_ns = moved(call.start_ns);
+        call.exit.iter_mut().for_each(|exit| exit.end_ns = moved(exit.end_ns));
+        let seq = self.put(&call)?;
+        for span in spans.iter().filter(|span| span.seq == call.seq) {
+            let (start_ns, end_ns, device) = (moved(span.start_ns), moved(span.end_ns), self.number(span.device));
+            self.rewriter.span(DeviceSpan { seq, start_ns, end_ns, device, ..*span })?;
+        }
+        Ok(())
+    }
+
+    /// A call that is next, and succeeds.
+    pub fn draft(&self, name: &str, args: &[u64]) -> Result<Draft> {
+        let id = self.trace.model.function_named(name).with_context(|| format!("the trace's schema lacks {name}"))?;
+        let function = &self.trace.model[id];
+        ensure!(function.args_size == 8 * args.len() && function.result.size == 4, "the trace has another {name}");
+        let exit =
+            DraftExit { end_ns: self.now_ns.saturating_add(TICK_NS), result: vec![0; 4], ..DraftExit::default() };
+        let (caller, start_ns) = (self.model_call.caller, self.now_ns);
+        Ok(Draft { function: id, caller, start_ns, args: from_words(args), exit: Some(exit), ..Draft::default() })
+    }
+
+    pub fn call(
+        &mut self,
+        name: &str,
+        args: &[u64],
+        inputs: &[(u64, Content)],
+        outputs: &[(u64, Content)],
+    ) -> Result<()> {
+        let encoded = |blocks: &[(u64, Content)]| {
+            let mut encoded = BlocksBuf::new();
+            blocks.iter().for_each(|&(address, content)| encoded.push(address, content));
+            encoded
+        };
+        let mut call = Draft { inputs: encoded(inputs), ..self.draft(name, args)? };
+        call.exit.iter_mut().for_each(|exit| exit.outputs = encoded(outputs));
+        self.put(&call).map(drop)
+    }
+
+    pub fn number(&self, recorded: u32) -> u32 {
+        self.devices.iter().position(|device| *device == recorded).map_or(recorded, |index| index as u32)
+    }
+
+    pub fn use_device(&mut self, recorded: u32) -> Result<()> {
+        let device = self.number(recorded);
+        if std::mem::replace(&mut self.device, device) == device {
+            return Ok(());
+        }
+        self.call("hipSetDevice", &[device.into()], &[], &[])
+    }
+
+    pub fn allocate(&mut self, kind: MemoryKind, address: u64, size: u64) -> Result<()> {
+        let (name, args) = match kind {
+            MemoryKind::Pinned | MemoryKind::Registered => ("hipHostMalloc", &[OUTPUT, size, 0][..]),
+            MemoryKind::Managed => ("hipMallocManaged", &[OUTPUT, size, ATTACH_GLOBAL][..]),
+            _ => ("hipMalloc", &[OUTPUT, size][..]),
+        };
+        self.call(name, args, &[], &[(OUTPUT, Content::Pointee(&address.to_le_bytes()))])
+    }
+
+    pub fn free(&mut self, kind: MemoryKind, address: u64) -> Result<()> {
+        let is_pinned = matches!(kind, MemoryKind::Pinned | MemoryKind::Registered);
+        self.call(if is_pinned { "hipHostFree" } else { "hipFree" }, &[address], &[], &[])
+    }
+
+    /// Asks for the address of a variable: one that the compiler registered, or one in a module.
+    pub fn locate(&mut self, symbol: SymbolId, name: &str, module: Option<u64>, address: u64, size: u64) -> Result<()> {
+        let outputs = [(OUTPUT, Content::Pointee(&address.to_le_bytes())), (0, Content::FoundSize(size))];
+        match module {
+            Some(module) => {
+                let inputs = [(NAME, Content::Pointee(name.as_bytes())), (NAME, Content::Symbol(symbol))];
+                self.call("hipModuleGetGlobal", &[OUTPUT, 0, module, NAME], &inputs, &outputs)
+            }
+            None => {
+                let shadow = SHADOWS + u64::from(symbol.0);
+                self.call("hipGetSymbolAddress", &[OUTPUT, shadow], &[(shadow, Content::Symbol(symbol))], &outputs)
+            }
+        }
+    }
+
+    pub fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        (address..).step_by(MAX_COPY).zip(bytes.chunks(MAX_COPY)).try_for_each(|(address, part)| {
+            let args = [address, STAGING, part.len() as u64, HOST_TO_DEVICE];
+            self.call("hipMemcpy", &args, &[(STAGING, Content::Upload(Data::inline(part)))], &[])
+        })
+    }
+
+    pub fn read_back(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        (address..).step_by(MAX_COPY).zip(bytes.chunks(MAX_COPY)).try_for_each(|(address, part)| {
+            let args = [STAGING, address, part.len() as u64, DEVICE_TO_HOST];
+            self.call("hipMemcpy", &args, &[], &[(STAGING, Content::ReadBack(Data::inline(part)))])
+        })
+    }
+}

@@ -1,0 +1,68 @@
+mod only;
+
+use crate::output::Output;
+use crate::reading::ProcessOption;
+use anyhow::Result;
+use clap::ArgGroup;
+use hiptape_formats::ids::Seq;
+use hiptape_formats::rewrite::shorten::shorten;
+use hiptape_formats::trace::Trace;
+use hiptape_viewer::units::{counted, size};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Write a smaller trace: up to a call, of one process, or of one launch or library call
+///
+/// `--only` needs a GPU. It replays the trace, which is like running the sender's program, to learn what memory holds
+/// before and after the call, and then replays the new trace to check it.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  hiptape trim run.hiptape --only 4711 -o small.hiptape",
+    group = ArgGroup::new("what").required(true).multiple(true).args(["until", "only", "process"])
+)]
+pub struct Args {
+    /// The trace
+    file: PathBuf,
+    /// Drop what follows this call
+    #[arg(long, value_name = "SEQ", value_parser = seq)]
+    until: Option<Seq>,
+    /// Keep only this launch, graph launch, or call of MIOpen or hipDNN, with its code and its memory
+    #[arg(long, value_name = "SEQ", value_parser = seq, conflicts_with_all = ["until", "process"])]
+    only: Option<Seq>,
+    #[command(flatten)]
+    process: ProcessOption,
+    /// The trace to write [default: FILE's name with -trimmed]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Overwrite that file if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    of_only: only::Args,
+}
+
+/// The viewer shows a call as `#4711`, and counts as `4,711`.
+fn seq(text: &str) -> Result<Seq> {
+    Ok(Seq(text.trim().trim_start_matches('#').replace([',', '_'], "").parse()?))
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let trace = Trace::open(&args.file)?;
+    let path = args.output.unwrap_or_else(|| crate::output::name_after(&args.file, "trimmed"));
+    let output = Output::create(&path, args.force, &args.file)?;
+    let (calls, notes) = match args.only {
+        Some(seq) => only::write(&trace, &args.file, seq, &args.of_only, output.file())?,
+        None => {
+            let shortened = shorten(&trace, output.file(), args.until, args.process.pid(&trace)?)?;
+            let note = "the recorded failure is not in it: to keep that, keep the call that reported it";
+            (shortened.calls, Vec::from_iter(shortened.lost_failure.then(|| note.into())))
+        }
+    };
+    let bytes = output.file().metadata()?.len();
+    output.keep()?;
+    let summary =
+        format!("wrote {} to {}: {}, from {}", counted(calls, "call"), path.display(), size(bytes), size(trace.size()));
+    [summary].iter().chain(&notes).for_each(|line| crate::say(line));
+    trace.shortfall().iter().for_each(|shortfall| crate::say(shortfall));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,156 @@
+//! Code, its kernels and variables, and the kernels' arguments.
+
+use super::arguments::Statement;
+use super::{Program, cpp};
+use crate::follow::Seen;
+use anyhow::{Context, Result};
+use hiptape_formats::api::{Role, Type, Value};
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::{CodeId, SymbolId};
+use hiptape_formats::trace::{CodeOrigin, Content, SymbolKind};
+use std::io::Write;
+
+impl Program<'_> {
+    /// Writes the code's file if it is new, and returns its name as a string of C++.
+    pub(super) fn code_file(&mut self, id: CodeId) -> Result<String> {
+        let is_new = !self.codes.contains_key(&id);
+        let number = self.codes.len() + 1;
+        let name = format!("{}.co", self.codes.entry(id).or_insert_with(|| format!("code{number}")));
+        if is_new {
+            let code = self.source.trace.facts.codes.get(&id).context("the trace lacks its code")?;
+            self.create(&name)?.write_all(&self.blobs.code(code)?)?;
+        }
+        Ok(cpp::string(name.as_bytes()))
+    }
+
+    /// Registers what a call names of the code that was compiled into the program.
+    pub(super) fn register(&mut self, seen: &Seen) -> Result<()> {
+        let facts = &self.source.trace.facts;
+        for block in seen.call.inputs.iter() {
+            let Content::Symbol(id) = block.content else { continue };
+            let symbol = facts.symbols.get(&id).context("the trace lacks its kernel")?;
+            let code = facts.codes.get(&symbol.code).context("the trace lacks its code")?;
+            if code.origin == CodeOrigin::Loaded || self.symbols.contains_key(&id) {
+                continue;
+            }
+            let (is_new, file) = (!self.codes.contains_key(&symbol.code), self.code_file(symbol.code)?);
+            let bundle = self.codes[&symbol.code].clone();
+            self.prologue.extend(is_new.then(|| format!("void** {bundle} = register_code({file});")));
+            for (index, variable) in code.managed.iter().enumerate().filter(|_| is_new) {
+                let (name, text) = (format!("{bundle}_managed{}", index + 1), cpp::string(variable.name.as_bytes()));
+                self.prologue.push(format!("const void* {name}_pointer = register_variable({bundle}, {text}, 8);"));
+                self.body.push(format!("char* {name} = manage_variable({name}_pointer, {});", variable.size));
+                self.host.add(variable.address..variable.address.saturating_add(variable.size), name);
+            }
+            let (signature, text) = (self.source.signature(id), cpp::string(symbol.name.as_bytes()));
+            let (kind, registration) = match symbol.kind {
+                SymbolKind::Variable { size } => ("symbol", format!("register_variable({bundle}, {text}, {size})")),
+                _ => ("kernel", format!("register_kernel({bundle}, {text})")),
+            };
+            let name = format!("{kind}{}_{}", self.symbols.len() + 1, cpp::name_part(&signature.short));
+            self.prologue.extend([cpp::comment(&signature.full), format!("const void* {name} = {registration};")]);
+            self.symbols.insert(id, name);
+        }
+        Ok(())
+    }
+}
+
+impl Statement<'_, '_> {
+    pub(super) fn symbol(&mut self, value: Value) -> Result<String> {
+        let (seen, model) = (self.seen, value.model);
+        let as_handle = |type_name| match model.type_named(type_name) {
+            Some(&Type::Handle(ty)) => self.handle(ty, value.word(), seen.call.start_ns),
+            _ => None,
+        };
+        let handles = ["hipFunction_t", "hipKernel_t"].into_iter().filter_map(|ty| Some((ty, as_handle(ty)?)));
+        let own_type = cpp::type_name(model, value.ty)?;
+        let registered =
+            || Some(("void const*", self.program.symbols.get(&seen.call.inputs.symbol(value.word())?)?.clone()));
+        let found =
+            handles.filter(|(_, name)| self.program.declared.contains(name)).min_by_key(|(ty, _)| *ty != own_type);
+        let (ty, name) = found.or_else(registered).context("no exported call registered or loaded it")?;
+        Ok(if ty == own_type { name } else { format!("({own_type}){name}") })
+    }
+
+    pub(super) fn kernel_arguments(&mut self, value: Value) -> Result<String> {
+        let inputs = self.seen.call.inputs;
+        let bytes = inputs.kernel_args(value.word()).context("the kernel's arguments were not recorded")?;
+        let (list, parts) = match value.role() {
+            Role::KernelParams { kernel } => {
+                let kernel = kernel.eval(value.scope, &inputs).and_then(|kernel| inputs.symbol(kernel));
+                (self.local("args"), self.one_by_one(kernel.context("the trace lacks its kernel")?, bytes)?)
+            }
+            Role::KernelExtra { .. } => {
+                let (packed, size) = (self.bytes_with_pointers("args", bytes)?, self.local("size"));
+                self.before.push(format!("size_t {size} = {};", bytes.len()));
+                let parts = format!(
+                    "HIP_LAUNCH_PARAM_BUFFER_POINTER, {packed}, HIP_LAUNCH_PARAM_BUFFER_SIZE, &{size}, HIP_LAUNCH_PARAM_END"
+                );
+                (self.local("extra"), vec![parts])
+            }
+            _ => return self.bytes_with_pointers("arg", bytes),
+        };
+        self.before.push(format!(
+            "void* {list}[] = {{{}}};",
+            if parts.is_empty() { "nullptr".into() } else { parts.join(", ") }
+        ));
+        Ok(list)
+    }
+
+    /// Declares a variable for each argument, and returns their addresses.
+    fn one_by_one(&mut self, kernel: SymbolId, bytes: &[u8]) -> Result<Vec<String>> {
+        let source = self.seen.source;
+        let kind = source.trace.facts.symbols.get(&kernel).map(|symbol| &symbol.kind);
+        let layout = if let Some(SymbolKind::Kernel { args }) = kind { args.as_ref() } else { None };
+        let (layout, signature) =
+            (layout.context("the kernel's code does not describe its arguments")?, source.signature(kernel));
+        // The compiler drops or splits some parameters, and the types then belong to other arguments.
+        let types = if signature.params.len() == layout.len() { signature.params.as_slice() } else { &[] };
+        let mut addresses = Vec::new();
+        for (index, arg) in layout.iter().enumerate() {
+            let bytes = bytes.get(arg.range()).context("an argument was not recorded")?;
+            let (ty, hint) =
+                (types.get(index).map_or("", String::as_str), arg.name.clone().unwrap_or(format!("arg{index}")));
+            let (number, bits) = (word(bytes), 8 * bytes.len());
+            let is_pointer = arg.is_pointer() || self.program.named(self.seen, number).is_some();
+            let (declared, value) = match (ty, bits) {
+                (_, 64) if is_pointer => ("void*".into(), self.program.address(self.seen, number)),
+                ("float", 32) | ("double", 64) => (ty.to_string(), cpp::float(bytes)),
+                ("int" | "long" | "long long" | "short", 16 | 32 | 64) => {
+                    (format!("int{bits}_t"), cpp::signed((number as i64) << (64 - bits) >> (64 - bits)))
+                }
+                (_, 8 | 16 | 32 | 64) => (format!("uint{bits}_t"), cpp::unsigned(number)),
+                _ => {
+                    self.before.extend((!ty.is_empty()).then(|| cpp::comment(ty)));
+                    addresses.push(self.bytes_with_pointers(&hint, bytes)?);
+                    continue;
+                }
+            };
+            self.spend(1)?;
+            let name = self.local(&hint);
+            let remark =
+                if ty.is_empty() || ty == declared { String::new() } else { format!("  {}", cpp::comment(ty)) };
+            self.before.push(format!("{declared} {name} = {value};{remark}"));
+            addresses.push(format!("&{name}"));
+        }
+        Ok(addresses)
+    }
+
+    fn bytes_with_pointers(&mut self, hint: &str, bytes: &[u8]) -> Result<String> {
+        self.spend(1 + bytes.len() / 8)?;
+        let (name, mut rest, mut pointers, mut at) = (self.local(hint), bytes.to_vec(), Vec::new(), 0);
+        while at + 8 <= bytes.len() {
+            match self.program.named(self.seen, word(&bytes[at..])) {
+                Some(place) => {
+                    pointers.push(format!("put({name} + {at}, {place});"));
+                    rest[at..at + 8].fill(0);
+                    at += 8;
+                }
+                None => at += 1,
+            }
+        }
+        self.before.push(cpp::byte_array(&name, &rest));
+        self.before.extend(pointers);
+        Ok(name)
+    }
+}
