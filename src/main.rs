@@ -7,15 +7,17 @@ mod dump;
 mod explain;
 mod export;
 mod info;
+mod manual;
 mod output;
 mod reading;
 mod record;
 mod replay;
 mod stats;
+mod strip;
 mod trim;
 mod view;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use hiptape_formats::text::printable;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -49,9 +51,12 @@ enum Verb {
     Dump(dump::Args),
     Diff(diff::Args),
     Trim(trim::Args),
+    Strip(strip::Args),
     Export(export::Args),
     Explain(explain::Args),
     Api(api::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 fn run(verb: Verb) -> anyhow::Result<ExitCode> {
@@ -66,9 +71,12 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Dump(args) => dump::run(args),
         Verb::Diff(args) => diff::run(args),
         Verb::Trim(args) => trim::run(args),
+        Verb::Strip(args) => strip::run(args),
         Verb::Export(args) => export::run(args),
         Verb::Explain(args) => explain::run(args),
         Verb::Api(args) => api::run(args),
+        Verb::Completions(args) => manual::completions(args, Cli::command()),
+        Verb::Man(_) => manual::man(Cli::command()),
     }
 }
 

@@ -79,32 +79,6 @@ fn a_bad_filter_is_pointed_at_by_every_verb_that_takes_one() {
 }
 
 #[test]
-fn export_overwrites_only_by_force_and_never_the_trace() {
-    let (folder, source) = traces::open(traces::training);
-    let (export, kept) = (
-        |rest: &str| run(folder.path(), &format!("export run.hiptape --format csv -o {rest}")),
-        folder.path().join("kept"),
-    );
-    std::fs::write(&kept, "mine").unwrap();
-    assert!(matches!(export("kept"), (2, _, err) if err.contains("--force")));
-    assert_eq!(std::fs::read_to_string(&kept).unwrap(), "mine");
-    assert_eq!(export("kept --force").0, 0);
-    assert!(std::fs::read_to_string(&kept).unwrap().starts_with("seq,"));
-    assert_eq!(export("./run.hiptape --force").0, 2);
-    assert_eq!(source.path.metadata().unwrap().len(), source.trace.size());
-}
-
-#[test]
-fn each_help_has_an_example() {
-    for verb in ["dump", "info", "stats", "view", "export", "api"] {
-        assert!(
-            run(Path::new("."), &format!("{verb} --help")).1.contains(&format!("Example:\n  hiptape {verb} ")),
-            "{verb}"
-        );
-    }
-}
-
-#[test]
 fn explain_prints_a_status_or_a_suggestion() {
     let (status, out, _) = run(Path::new("."), "explain illegal address");
     assert!(

@@ -1,10 +1,9 @@
 use hiptape_formats::ids::Seq;
 use hiptape_formats::rewrite::{Draft, Rewriter};
 use hiptape_formats::trace::{Call, Content, Data, Trace};
-use std::path::Path;
 
 fn sample() -> Trace {
-    Trace::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/sample.hiptape")).unwrap()
+    Trace::open(&crate::sample()).unwrap()
 }
 
 fn rewritten(trace: &Trace, mut each: impl FnMut(&mut Rewriter<&std::fs::File>, Call)) -> Trace {

@@ -5,6 +5,7 @@ mod draft;
 mod facts;
 pub mod isolate;
 pub mod shorten;
+pub mod strip;
 mod subset;
 
 pub use draft::{Draft, DraftExit};

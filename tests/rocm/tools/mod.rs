@@ -2,6 +2,7 @@
 
 mod diff;
 mod export;
+mod strip;
 mod trim;
 
 use crate::build::{NATIVE_TARGET, compile};

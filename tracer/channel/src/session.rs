@@ -70,7 +70,8 @@ impl Session {
     /// An anonymous file, and the path by which this user's other processes open it while it is open here.
     pub fn anonymous_file(name: &CStr) -> Result<(File, PathBuf)> {
         // SAFETY: `name` is a C string, and a descriptor that memfd_create returns has no other owner.
-        let file = match unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) } {
+        // glibc has a function for it only from 2.27 on.
+        let file = match unsafe { libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC) as i32 } {
             -1 => return Err(Error::last_os_error()),
             // SAFETY: as above.
             fd => unsafe { File::from_raw_fd(fd) },

@@ -4,6 +4,7 @@ use super::{Form, write_json};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units::{self, counted};
+use hiptape_formats::rewrite::strip::Part;
 use hiptape_formats::trace::{Device, Outcome, Process, SymbolKind, Trace};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
@@ -121,20 +122,38 @@ fn span_count(trace: &Trace) -> u64 {
 }
 
 fn holds(trace: &Trace) -> Vec<Phrase> {
-    let (stored, raw) = trace.blob_sizes();
-    let contents = match trace.header.light {
-        true => "no buffer contents or code (--light), so it does not replay".into(),
-        false => format!("buffer contents and code: {}, stored in {}", units::size(raw), units::size(stored)),
+    let (facts, (stored, raw)) = (&trace.facts, trace.blob_sizes());
+    let has = |part: Part| part.is_in(trace);
+    let sizes = format!("{}, stored in {}", units::size(raw), units::size(stored));
+    let contents = match (has(Part::Contents), has(Part::Code)) {
+        (true, has_code) if has_code || facts.codes.is_empty() => format!("buffer contents and code: {sizes}"),
+        (true, _) => format!("buffer contents, and no code: {sizes}"),
+        (false, true) => format!("code ({sizes}), and no buffer contents, so it does not replay"),
+        (false, false) => "no buffer contents or code (--light, or stripped), so it does not replay".into(),
     };
-    let codes = counted(trace.facts.codes.len() as u64, "code object");
+    let codes = counted(facts.codes.len() as u64, "code object");
     let code = format!("{} from {codes} for {}", counted(kernel_count(trace), "kernel"), targets(trace).join(", "));
-    let times = counted(span_count(trace), "device time");
-    let names = "the command line, the host's name and the paths of libraries".into();
-    [Some(contents), (!trace.facts.codes.is_empty()).then_some(code), Some(times), Some(names)]
-        .into_iter()
-        .flatten()
-        .map(Phrase::from)
-        .collect()
+    let stacks = format!("{}, with the names of functions and files", counted(facts.stacks.len() as u64, "call stack"));
+    let names =
+        [(Part::Command, "the command line"), (Part::Host, "the host's name"), (Part::Paths, "the paths of libraries")];
+    let names: Vec<_> = names.into_iter().filter(|(part, _)| has(*part)).map(|(_, name)| name).collect();
+    let lines = [
+        (true, contents),
+        (!facts.codes.is_empty(), code),
+        (true, counted(span_count(trace), "device time")),
+        (has(Part::Stacks), stacks),
+        (has(Part::Sources), "the source of whatever hiprtc compiled".into()),
+        (has(Part::Ranges), "the names of any roctx ranges and markers".into()),
+        (!names.is_empty(), listed(&names)),
+    ];
+    lines.into_iter().filter(|(applies, _)| *applies).map(|(_, line)| line.into()).collect()
+}
+
+fn listed(items: &[&str]) -> String {
+    match items.split_last() {
+        Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
 }
 
 fn fields(trace: &Trace, calls: u64) -> Vec<Field> {
@@ -161,6 +180,7 @@ fn fields(trace: &Trace, calls: u64) -> Vec<Field> {
         ("libraries", libraries),
         ("environment", distinct(trace, |process| process.environment.clone().into_iter().map(variable))),
         ("gaps", gaps(trace)),
+        ("edits", facts.edits.iter().map(Phrase::from).collect()),
         ("size", vec![units::size(trace.size()).into()]),
         ("holds", holds(trace)),
     ]
@@ -197,6 +217,8 @@ fn json_of(trace: &Trace, calls: u64) -> Json {
         "threads": facts.threads.len(),
         "processes": facts.processes.iter().map(process).collect::<Json>(),
         "gaps": facts.gaps,
+        "edits": facts.edits,
+        "holds": Part::ALL.into_iter().filter(|part| part.is_in(trace)).map(Part::name).collect::<Json>(),
         "shortfall": trace.shortfall(),
         "size": trace.size(),
         "content_bytes": raw,

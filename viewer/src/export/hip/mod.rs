@@ -74,7 +74,7 @@ pub fn write(folder: &Path, source: &Source, calls_libraries: bool) -> Result<(S
         let written = program.call(seen);
         written.with_context(|| format!("call {} ({}) cannot be exported", seen.call.seq, seen.function.name))
     })?;
-    ensure!(program.calls > 0, "the trace has no calls to export");
+    ensure!(program.calls > 0, "{}", shortfall.as_deref().unwrap_or("the trace has no calls to export"));
     let links = [(Library::Miopen, " -lMIOpen"), (Library::Hipdnn, " -lhipdnn_backend")];
     let links: String =
         links.iter().filter(|(library, _)| program.libraries.contains(library)).map(|(_, flag)| *flag).collect();
