@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -119,8 +118,7 @@ def whole_runs(setting: Setting) -> Iterator[Target]:
     hiptape, trace, workload = str(setting.hiptape), setting.new_trace(), [setting.compile("workload"), "launch"]
     commands = {"plain": workload, "record": setting.recorded(trace, DEFAULTS, workload)}
     for verb in ["replay", "dump", "stats", "doctor"]:
-        if subprocess.run([hiptape, verb, "--help"], capture_output=True, check=False).returncode == 0:
-            commands[verb] = [hiptape, verb, str(trace)]
+        commands[verb] = [hiptape, verb, str(trace)]
     counts = [100_000 * setting.scale, 1_000_000 * setting.scale]
     runs: list[dict[str, Usage]] = []
     for count in counts:
@@ -135,15 +133,11 @@ def whole_runs(setting: Setting) -> Iterator[Target]:
         ([name, *(cell for found in runs for cell in usage_cells(found[name]))] for name in commands),
     )
     large = runs[-1]
-    if "replay" in large:
-        yield Target("Replay's CPU time, over the program's", large["replay"].cpu_s / large["plain"].cpu_s, "x", 1.3)
-        yield Target(
-            "Replay's memory, above the program's", large["replay"].peak_mb - large["plain"].peak_mb, " MB", 100
-        )
+    yield Target("Replay's CPU time, over the program's", large["replay"].cpu_s / large["plain"].cpu_s, "x", 1.3)
+    yield Target("Replay's memory, above the program's", large["replay"].peak_mb - large["plain"].peak_mb, " MB", 100)
     for verb, bound in [("stats", 10), ("doctor", 2)]:
-        if verb in large:
-            rate = large["record"].calls / large[verb].cpu_s / 1e6
-            yield Target(f"`{verb}`", rate, " million calls per CPU-second", bound, is_ceiling=False)
+        rate = large["record"].calls / large[verb].cpu_s / 1e6
+        yield Target(f"`{verb}`", rate, " million calls per CPU-second", bound, is_ceiling=False)
 
 
 def usage_cells(usage: Usage) -> list[str]:

@@ -35,7 +35,11 @@ impl Databases {
 
     /// A default folder has a level for MIOpen's version, and a chosen one has none, so each stays what it was.
     pub fn lend(&self, worker: &mut Command) {
-        worker.env("HOME", self.home.path());
+        // HIP's compiler keeps its own cache, without which HIP takes seconds to start.
+        let cache = std::env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or(std::env::home_dir().map(|home| home.join(".cache")));
+        worker.env("HOME", self.home.path()).envs(cache.map(|cache| ("XDG_CACHE_HOME", cache)));
         for (variable, default) in FOLDERS.iter().filter(|(variable, _)| std::env::var_os(variable).is_some()) {
             worker.env(variable, self.home.path().join(default));
         }

@@ -1,6 +1,15 @@
 // Each way of running a convolution.
 #include "miopen.h"
 
+// MIOpen exports these, and its header lacks them.
+extern "C" {
+miopenStatus_t miopenHiddenGetConvolutionFindMode(miopenConvolutionDescriptor_t, int*);
+miopenStatus_t miopenHiddenSetConvolutionFindMode(miopenConvolutionDescriptor_t, int);
+miopenStatus_t miopenGetTensorCastType(miopenTensorDescriptor_t, miopenDataType_t*);
+miopenStatus_t miopenConvolutionABBackwardWeightsGetWorkSpaceSize(miopenAlphaBetaCase_t, miopenTensorDescriptor_t, miopenTensorDescriptor_t,
+                                                                  miopenTensorDescriptor_t, miopenConvolutionDescriptor_t, size_t*);
+}
+
 struct Problem {
     Tensor x{{1, 4, 8, 8}}, w{{4, 4, 3, 3}}, y{{1, 4, 4, 4}};
     miopenConvolutionDescriptor_t conv;
@@ -31,12 +40,12 @@ void backward() {
     OK(miopenConvolutionBackwardDataGetWorkSpaceSize(handle, y.desc, w.desc, conv, x.desc, &size));
     void* space = room(size);
     OK(miopenFindConvolutionBackwardDataAlgorithm(handle, T(y), T(w), conv, T(x), 4, &found, results, space, size, false));
-    OK(miopenConvolutionBackwardData(handle, &one, T(y), T(w), conv, results[found - 1].bwd_data_algo, &zero, T(x), space, size));
+    OK(miopenConvolutionBackwardData(handle, &one, T(y), T(w), conv, miopenConvolutionBwdDataAlgoGEMM, &zero, T(x), space, size));
     x.show();
     OK(miopenConvolutionBackwardWeightsGetWorkSpaceSize(handle, y.desc, x.desc, conv, w.desc, &size));
     space = room(size);
     OK(miopenFindConvolutionBackwardWeightsAlgorithm(handle, T(y), T(x), conv, T(w), 4, &found, results, space, size, false));
-    OK(miopenConvolutionBackwardWeights(handle, &one, T(y), T(x), conv, results[0].bwd_weights_algo, &zero, T(w), space, size));
+    OK(miopenConvolutionBackwardWeights(handle, &one, T(y), T(x), conv, miopenConvolutionBwdWeightsAlgoDirect, &zero, T(w), space, size));
     w.show();
     Tensor bias({1, 4, 1, 1});
     OK(miopenConvolutionForwardBias(handle, &one, T(bias), &zero, T(y)));
@@ -116,6 +125,13 @@ void getters() {
     int n[6], pads[] = {1, 2}, ones[] = {1, 1}, twos[] = {2, 2};
     OK(miopenGetConvolutionDescriptor(conv, &mode, n, n + 1, n + 2, n + 3, n + 4, n + 5));
     OK(miopenGetConvolutionForwardOutputDim(conv, x.desc, w.desc, n, n + 1, n + 2, n + 3));
+    size_t size;
+    miopenDataType_t type;
+    OK(miopenConvolutionABBackwardWeightsGetWorkSpaceSize(BILINEAR, x.desc, y.desc, w.desc, conv, &size));
+    OK(miopenHiddenSetConvolutionFindMode(conv, miopenConvolutionFindModeHybrid));
+    OK(miopenHiddenGetConvolutionFindMode(conv, n));
+    OK(miopenSetTensorCastType(y.desc, miopenFloat8_fnuz));
+    OK(miopenGetTensorCastType(y.desc, &type));
     OK(miopenInitConvolutionNdDescriptor(conv, 2, pads, twos, ones, miopenTranspose));
     OK(miopenSetTransposeConvOutputPadding(conv, 0, 1));
     OK(miopenSetTransposeConvNdOutputPadding(conv, 2, ones));

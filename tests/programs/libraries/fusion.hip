@@ -31,6 +31,8 @@ void inference() {
     p.activate();
     OK(miopenFusionPlanGetOp(p.plan, 1, &p.second));
     OK(miopenCompileFusionPlan(handle, p.plan));
+    size_t size;
+    TRY(miopenFusionPlanGetWorkSpaceSize(handle, p.plan, &size, miopenConvolutionFwdAlgoDirect));
     OK(miopenExecuteFusionPlan(handle, p.plan, T(p.x), T(p.y), p.args));
 }
 

@@ -153,7 +153,7 @@ void reduction() {
     miopenNanPropagation_t nans;
     miopenReduceTensorIndices_t indices;
     miopenIndicesType_t index_type;
-    double alpha = 0.1, beta = 0;
+    double alpha = 0.375, beta = 0;
     OK(miopenCreateReduceTensorDescriptor(&desc));
     OK(miopenSetReduceTensorDescriptor(desc, MIOPEN_REDUCE_TENSOR_ADD, miopenDouble, MIOPEN_PROPAGATE_NAN, MIOPEN_REDUCE_TENSOR_NO_INDICES, MIOPEN_32BIT_INDICES));
     OK(miopenGetReduceTensorDescriptor(desc, &operation, &type, &nans, &indices, &index_type));
@@ -161,12 +161,12 @@ void reduction() {
     OK(miopenGetReductionWorkspaceSize(handle, desc, a.desc, c.desc, &size));
     if (TRY(miopenReduceTensor(handle, desc, nullptr, 0, room(size), size, &alpha, T(a), &beta, T(c)))) c.show();
     OK(miopenDestroyReduceTensorDescriptor(desc));
-    Tensor x({8, 4}), y({4}), where({4}, miopenInt32), rows({512, 2}), kth({2}), places({2}, miopenInt64);
+    Tensor x({8, 4}), y({4}), where({4}, miopenInt32), rows({2, 512}), kth({2}), places({2}, miopenInt64);
     OK(miopenGetReduceCalculationWorkspaceSize(handle, x.desc, 0, MIOPEN_REDUCE_CALCULATION_SUM, y.desc, &size));
     OK(miopenReduceCalculationForward(handle, MIOPEN_REDUCE_CALCULATION_PROPAGATE_NAN, room(size), size, T(x), 0, MIOPEN_REDUCE_CALCULATION_SUM, T(y)));
     y.show();
     if (TRY(miopenReduceExtremeForward(handle, T(x), 0, MIOPEN_REDUCE_EXTREME_MAX, T(y), T(where)))) where.show();
-    if (TRY(miopenKthvalueForward(handle, T(rows), T(kth), places.desc, (size_t*)places.data, 3, 0, false))) kth.show();
+    if (TRY(miopenKthvalueForward(handle, T(rows), T(kth), places.desc, (size_t*)places.data, 3, 1, false))) kth.show();
 }
 
 void dropout() {
@@ -178,9 +178,9 @@ void dropout() {
     bool flags[2];
     OK(miopenCreateDropoutDescriptor(&desc));
     OK(miopenDropoutGetStatesSize(handle, &size));
-    void* states = room(size);
+    void *states = room(size), *reported;
     OK(miopenSetDropoutDescriptor(desc, handle, 0.5, states, size, 42, false, false, generator));
-    OK(miopenGetDropoutDescriptor(desc, handle, &rate, &states, &seed, flags, flags + 1, &generator));
+    OK(miopenGetDropoutDescriptor(desc, handle, &rate, &reported, &seed, flags, flags + 1, &generator));
     OK(miopenRestoreDropoutDescriptor(desc, handle, 0.25, states, size, 42, false, false, generator));
     OK(miopenDropoutGetReserveSpaceSize(x.desc, &size));
     void* mask = room(size);

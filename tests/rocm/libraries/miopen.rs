@@ -5,6 +5,7 @@ use crate::harness::{Ran, Recording, assert_contains, hiptape, replay};
 use crate::mutate::{Mutation, mutate};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
+use std::process::Command;
 
 /// Records cases that behave as they do unrecorded, replays them at both levels, and returns their dump.
 fn check(name: &str, cases: &[&str]) -> (Recording, String) {
@@ -130,18 +131,19 @@ fn the_hip_level_needs_no_miopen() {
 #[ignore = "needs ROCm"]
 fn a_replay_leaves_the_databases_as_they_were() {
     let recording = Miopen::new().record_cases("convolution", &["direct"]);
-    let home = tempfile::tempdir().unwrap();
+    let (home, cache) = (tempfile::tempdir().unwrap(), std::env::home_dir().unwrap().join(".cache"));
     let chosen = home.path().join("a folder");
     let (default, chosen) = (("HOME", home.path().to_str().unwrap()), chosen.to_str().unwrap());
     for env in [vec![default], vec![default, ("MIOPEN_USER_DB_PATH", chosen), ("MIOPEN_CUSTOM_CACHE_DIR", chosen)]] {
-        Recording::of(&[program("handle").as_str(), "scalars"], &env).ran.succeeded();
+        let env = [&env[..], &[NO_WINOGRAD, ("XDG_CACHE_HOME", cache.to_str().unwrap())]].concat();
+        Ran::of(Command::new(program("handle")).arg("scalars").envs(env.iter().copied())).succeeded();
         let before = files_in(home.path());
         assert!(
             before.keys().any(|path| path.extension().is_some_and(|extension| extension == "ukdb")),
             "{:?}",
             before.keys()
         );
-        recording.replay(&["--level", "library"], &[&env[..], &[NO_WINOGRAD]].concat()).is("match");
+        recording.replay(&["--level", "library"], &env).is("match");
         assert!(files_in(home.path()) == before, "{:?}", files_in(home.path()).keys());
     }
 }

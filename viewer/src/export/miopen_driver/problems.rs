@@ -6,7 +6,8 @@ use super::{Arguments, type_suffix};
 use hiptape_formats::api::Tensor;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::ProcessId;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 
 /// The values of `CBAInfer -J`, by the plan's operations: convolution, bias, normalisation, activation.
 const FUSIONS: [&str; 7] = ["cbna", "cna", "na", "cn", "cba", "ca", "cb"];
@@ -22,7 +23,7 @@ struct Problem {
     options: String,
 }
 
-/// By the handle of a problem, a solution or a plan.
+/// By the handle of a problem, a solution or a plan, or by the hash of a saved solution.
 #[derive(Default)]
 pub(super) struct Problems(FxHashMap<(ProcessId, u64), Problem>);
 
@@ -64,6 +65,13 @@ impl Problems {
                 let solutions = seen.call.outputs().pointee(arguments.word("solutions")?).unwrap_or_default();
                 self.0.extend(solutions.chunks(8).map(|handle| ((seen.process_id, word(handle)), problem.clone())));
                 return problem.convolution();
+            }
+            "SaveSolution" | "LoadSolution" => {
+                let data = arguments.word("data")?;
+                let bytes = seen.call.outputs().pointee(data).or(seen.call.inputs.pointee(data))?;
+                let (saved, solution) = ((seen.process_id, FxBuildHasher.hash_one(bytes)), key("solution")?);
+                let [from, to] = if name == "SaveSolution" { [solution, saved] } else { [saved, solution] };
+                self.0.insert(to, self.0.get(&from)?.clone());
             }
             "RunSolution" => return self.0.get(&key("solution")?)?.convolution(),
             "CreateFusionPlan" => {

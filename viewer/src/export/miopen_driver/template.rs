@@ -60,6 +60,7 @@ fn of_descriptor(description: Description, member: &str) -> Option<String> {
 pub(super) fn dimensions(tensor: &Tensor, has_depth: bool) -> Option<String> {
     let dim = |index| tensor.dims.get(index).copied().unwrap_or(1);
     match tensor.dims.len() {
+        1..=4 if has_depth => Some(format!("-n {} -c {} -D 0 -H {} -W {}", dim(0), dim(1), dim(2), dim(3))),
         1..=4 => Some(format!("-n {} -c {} -H {} -W {}", dim(0), dim(1), dim(2), dim(3))),
         5 if has_depth => Some(format!("-n {} -c {} -D {} -H {} -W {}", dim(0), dim(1), dim(2), dim(3), dim(4))),
         5 => Some(format!("-n {} -c {} -H {} -W {}", dim(0), dim(1), dim(2).checked_mul(dim(3))?, dim(4))),
