@@ -135,11 +135,16 @@ impl ThreadState {
             Notice::Caller { path } => self.callers.push(sink.caller(path)),
             Notice::Undeclared { name, library } => self.undeclared = sink.undeclared(name, library),
             Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.plan(&nodes).map(Rc::new)),
-            Notice::Stack { slot, files, frames } => {
-                let (id, fact) = sink.stacks.intern(&files, &frames);
-                fact.into_iter().for_each(|fact| sink.writer.fact(fact));
-                self.stacks.insert(slot, id);
-            }
+            Notice::Stack { slot, files, frames } => match sink.stacks.intern(&files, &frames) {
+                Some((id, fact)) => {
+                    fact.into_iter().for_each(|fact| sink.writer.fact(fact));
+                    self.stacks.insert(slot, id);
+                }
+                None => {
+                    sink.warn(&"there were too many distinct stacks, so the later ones were not stored".into());
+                    self.stacks.remove(&slot);
+                }
+            },
             Notice::Fault { time, address, reasons, pci } => {
                 let (process, time_ns) = (self.process, sink.stamp(time));
                 let device = pci.and_then(|pci| sink.device_at(process, &pci));

@@ -9,6 +9,10 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+/// Roughly what a reader holds for all stacks. It takes 256 MiB of facts from a trace of any size.
+const MAX_WEIGHT: usize = 192 << 20;
+const FRAME_WEIGHT: usize = 256;
+
 /// The stacks that the trace has, from all threads and processes.
 #[derive(Default)]
 pub struct Stacks {
@@ -16,6 +20,7 @@ pub struct Stacks {
     ids: HashMap<Vec<(usize, u64)>, StackId>,
     files: HashMap<LoadedFile, usize>,
     symbols: Vec<Symbols>,
+    weight: usize,
 }
 
 struct Symbols {
@@ -24,17 +29,20 @@ struct Symbols {
 }
 
 impl Stacks {
-    /// The stack's id, and its fact if it is new.
-    pub fn intern(&mut self, files: &[LoadedFile], frames: &[(usize, u64)]) -> (StackId, Option<Fact>) {
+    /// The stack's id, and its fact if it is new. `None` once the trace has too many.
+    pub fn intern(&mut self, files: &[LoadedFile], frames: &[(usize, u64)]) -> Option<(StackId, Option<Fact>)> {
         let frames: Vec<_> =
             frames.iter().filter_map(|&(file, address)| Some((self.index_of(files.get(file)?), address))).collect();
         if let Some(&id) = self.ids.get(&frames) {
-            return (id, None);
+            return Some((id, None));
         }
-        let id = StackId(self.ids.len() as u32);
-        let named = frames.iter().flat_map(|&(file, address)| self.symbols[file].frames_at(address)).collect();
+        let id = (self.weight < MAX_WEIGHT).then_some(StackId(self.ids.len() as u32))?;
+        let named: Vec<_> = frames.iter().flat_map(|&(file, address)| self.symbols[file].frames_at(address)).collect();
         self.ids.insert(frames, id);
-        (id, Some(Fact::Stack { id, frames: named }))
+        let texts =
+            named.iter().flat_map(|frame| [&frame.function, &frame.file].into_iter().flatten().chain([&frame.object]));
+        self.weight += named.len() * FRAME_WEIGHT + texts.map(String::len).sum::<usize>();
+        Some((id, Some(Fact::Stack { id, frames: named })))
     }
 
     fn index_of(&mut self, file: &LoadedFile) -> usize {

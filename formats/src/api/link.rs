@@ -8,8 +8,25 @@ const MAX_TYPE_SIZE: usize = 1 << 16;
 const MAX_TYPE_TEXT: usize = 256;
 const MAX_NESTING: usize = 16;
 const MAX_PARAMS: usize = 128;
+/// Of all structs and parameters together, counting each element of an array and each member of a member.
+const MAX_MEMBERS: usize = 1 << 22;
+const MAX_DECLARED: usize = 1 << 17;
 
 pub fn link(libraries: &[Declarations]) -> Result<Model> {
+    let declared = |library: &Declarations| {
+        let fields = library.structs.iter().map(|it| 1 + it.fields.len());
+        fields.chain(library.functions.iter().map(|it| 2 + it.params.len())).sum::<usize>()
+    };
+    let count: usize = libraries.iter().map(declared).sum();
+    ensure!(count <= MAX_DECLARED, "it declares more than {MAX_DECLARED} functions, parameters and fields");
+    let mut members = 0;
+    let mut check = |model: &Model, ty: &Type| {
+        let mut budget = MAX_TYPE_SIZE;
+        let is_plain = check_nesting(model, ty, 0, &mut budget)?;
+        members += MAX_TYPE_SIZE - budget;
+        ensure!(members <= MAX_MEMBERS, "its types have more than {MAX_MEMBERS} members");
+        Ok(is_plain)
+    };
     let mut model = Model::default();
     for library in libraries {
         declare_types(&mut model, library)?;
@@ -18,13 +35,13 @@ pub fn link(libraries: &[Declarations]) -> Result<Model> {
         model.structs[index].fields = fields(&model, declared).with_context(|| format!("struct {}", declared.name))?;
     }
     for index in 0..model.structs.len() {
-        let mut budget = MAX_TYPE_SIZE;
-        model.structs[index].plain = check_nesting(&model, &Type::Struct(StructId(index as u32)), 0, &mut budget)?;
+        model.structs[index].plain = check(&model, &Type::Struct(StructId(index as u32)))?;
     }
     for library in libraries {
         for declared in &library.functions {
             let (returns, params) =
                 signature(&model, declared).with_context(|| format!("function {}", declared.name))?;
+            params.iter().map(|param| &param.ty).chain([&returns]).try_for_each(|ty| check(&model, ty).map(drop))?;
             let mut function = model.function(&declared.name, library.name, returns, params);
             function.symbol = declared.symbol.clone().unwrap_or(function.symbol);
             model.push_function(function);

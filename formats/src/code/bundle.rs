@@ -2,13 +2,15 @@
 
 use crate::api::Memory;
 use crate::bytes::{Cursor, word};
+use crate::trace::limits::room_for;
 use anyhow::{Context, Result, bail, ensure};
 use std::borrow::Cow;
 
 pub const ELF_MAGIC: &[u8] = b"\x7fELF";
 const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const COMPRESSED_MAGIC: &[u8] = b"CCOB";
-const MAX_BUNDLE_SIZE: u64 = 8 << 30;
+/// A compressed bundle may grow to this size, and beyond it by this factor, up to the last size.
+const MAX_GROWTH: (u64, u64, u64) = (256 << 20, 1024, 8 << 30);
 const MAX_ENTRIES: u64 = 4096;
 
 /// The length of the image at `address`, which HIP is never told. `None` for anything that is not an image.
@@ -20,8 +22,9 @@ pub fn image_size(memory: &dyn Memory, address: u64) -> Option<u64> {
         let (table, entry_size, count) = (int(0x28, 8)?, int(0x3a, 2)?, int(0x3c, 2)?);
         (0..count).try_fold(table.checked_add(entry_size * count)?, |end, index| {
             let section = table + index * entry_size;
-            let in_file = int(section + 4, 4)? != u64::from(object::elf::SHT_NOBITS);
-            Some(if in_file { end.max(int(section + 0x18, 8)?.checked_add(int(section + 0x20, 8)?)?) } else { end })
+            let field = |offset, size| int(section.checked_add(offset)?, size);
+            let in_file = field(4, 4)? != u64::from(object::elf::SHT_NOBITS);
+            Some(if in_file { end.max(field(0x18, 8)?.checked_add(field(0x20, 8)?)?) } else { end })
         })
     } else if magic == COMPRESSED_MAGIC {
         int(8, size_width(int(4, 2)?)?)
@@ -52,12 +55,15 @@ pub fn for_each_entry(image: &[u8], mut visit: impl FnMut(Option<&str>, &[u8]) -
     let Some(header) = image.strip_prefix(PLAIN_MAGIC) else { return visit(None, &image) };
     let mut cursor = Cursor(header);
     let cut_off = "the bundle is cut off";
-    for _ in 0..cursor.int(8).context(cut_off)? {
+    let (count, mut unclaimed) = (cursor.int(8).context(cut_off)?, image.len());
+    ensure!(count <= MAX_ENTRIES, "the bundle has more than {MAX_ENTRIES} entries");
+    for _ in 0..count {
         let mut entry = || {
             let [offset, size, id_len] = [cursor.int(8)?, cursor.int(8)?, cursor.int(8)?].map(|n| n as usize);
             Some((cursor.take(id_len)?, image.get(offset..)?.get(..size)?))
         };
         let (id, code) = entry().context(cut_off)?;
+        unclaimed = unclaimed.checked_sub(code.len()).context("the bundle's entries overlap")?;
         if !id.starts_with(b"host-") {
             visit(Some(&String::from_utf8_lossy(id)), code)?;
         }
@@ -74,11 +80,16 @@ fn decompress(image: &[u8]) -> Result<Cow<'_, [u8]>> {
         Some((method, size))
     };
     let (method, size) = fields().context("the compressed bundle has an unknown header")?;
-    ensure!(size <= MAX_BUNDLE_SIZE, "the bundle is larger than 8 GiB");
+    let most = (MAX_GROWTH.1 * image.len() as u64).clamp(MAX_GROWTH.0, MAX_GROWTH.2);
+    ensure!(size <= most, "the bundle would grow to {size} bytes, past the limit of {most} for its size");
     let plain = match method {
         0 => miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(cursor.0, size as usize)
             .map_err(anyhow::Error::msg)?,
-        1 => zstd::bulk::decompress(cursor.0, size as usize)?,
+        1 => {
+            let mut plain = room_for(size)?;
+            zstd::bulk::Decompressor::new()?.decompress_to_buffer(cursor.0, &mut plain)?;
+            plain
+        }
         _ => bail!("the bundle is compressed by unknown method {method}"),
     };
     Ok(plain.into())

@@ -9,6 +9,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
+/// HIP allows a few KiB.
+const MAX_ARGUMENTS_SIZE: usize = 1 << 20;
+
 /// One argument that the host passes to a kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelArg {
@@ -24,6 +27,10 @@ impl KernelArg {
     #[inline]
     pub fn range(&self) -> std::ops::Range<usize> {
         self.offset as usize..self.offset as usize + self.size as usize
+    }
+
+    pub(crate) fn is_within_limits(&self) -> bool {
+        self.range().end <= MAX_ARGUMENTS_SIZE
     }
 
     pub fn is_pointer(&self) -> bool {

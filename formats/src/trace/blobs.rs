@@ -1,6 +1,7 @@
 //! Blobs: pieces of buffers and code, each stored once, packed several to a frame.
 
-use super::frame::Frame;
+use super::frame::{ARRAY, Frame};
+use super::limits::room_for;
 use super::{Code, Data, Storage};
 use crate::ids::BlobId;
 use anyhow::{Context, Result, ensure};
@@ -18,8 +19,7 @@ const PACK_SIZE: usize = 1 << 20;
 const MAX_REMEMBERED: usize = 7 << 17;
 const CACHED_PACKS: usize = 8;
 
-/// MessagePack's marks for an array and for bytes, each followed by a length of four bytes.
-const ARRAY: u8 = 0xdd;
+/// MessagePack's mark for bytes, which a length of four bytes follows.
 const BYTES: u8 = 0xc6;
 
 #[derive(Default)]
@@ -95,14 +95,14 @@ impl<'a> BlobReader<'a> {
     }
 
     pub fn read(&mut self, data: Data) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        let mut bytes = room_for(data.len)?;
         self.for_each_piece(data, |_, piece| bytes.extend_from_slice(piece))?;
         Ok(bytes)
     }
 
     pub fn code(&mut self, code: &Code) -> Result<Vec<u8>> {
         ensure!(!code.blobs.is_empty(), "the trace holds no code: it was recorded with --light, or stripped");
-        let mut bytes = Vec::new();
+        let mut bytes = room_for(code.size)?;
         self.for_each_blob(code.size, code.blobs.iter().copied(), |_, piece| bytes.extend_from_slice(piece))?;
         Ok(bytes)
     }
@@ -116,7 +116,10 @@ impl<'a> BlobReader<'a> {
         let mut offset = 0;
         for id in ids {
             let blob = self.blob(id)?;
-            ensure!(blob.len() as u64 == (len - offset).min(BLOB_SIZE as u64), "blob {id} has the wrong size");
+            ensure!(
+                !blob.is_empty() && blob.len() as u64 == (len - offset).min(BLOB_SIZE as u64),
+                "blob {id} has the wrong size"
+            );
             visit(offset, blob);
             offset += blob.len() as u64;
         }

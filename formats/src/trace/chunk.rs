@@ -94,6 +94,10 @@ impl Chunk {
         self.len() == MAX_CHUNK_CALLS || self.payloads.len() >= HELD_BYTES || self.payload_bytes >= PAYLOAD_BYTES
     }
 
+    pub(super) fn payload_bytes(&self) -> usize {
+        self.payload_bytes
+    }
+
     /// From the first entry to the last entry or exit.
     pub(super) fn time_span(&self) -> Range<u64> {
         let end = self.rows.iter().map(|row| row.start_ns.max(row.end_ns)).max();
@@ -213,6 +217,7 @@ impl Chunk {
             }
             let (thread, caller) = (ThreadId(threads.varint()?), CallerId(callers.varint()?));
             let [entry, exit] = *last;
+            chunk.payload_bytes += entry.len as usize + exit.len as usize;
             chunk.rows.push(Row {
                 function,
                 thread,
@@ -227,9 +232,10 @@ impl Chunk {
         Some(chunk)
     }
 
-    /// Whether every call fits the model and the facts, so that readers can index them freely.
-    pub(super) fn is_sound(&self, model: &Model, facts: &Facts) -> bool {
+    /// Whether every call fits the label, the model and the facts, so that readers can index them freely.
+    pub(super) fn is_sound(&self, time_ns: &Range<u64>, model: &Model, facts: &Facts) -> bool {
         let mut checked = vec![None; model.functions.len()];
+        let mut earliest = time_ns.start;
         self.rows.iter().all(|row| {
             let function = &model[row.function];
             let sound_entry = |(args, inputs): (&[u8], Blocks)| args.len() == function.args_size && inputs.are_whole();
@@ -239,7 +245,8 @@ impl Chunk {
             let (entry, exit) = checked[row.function.index()].replace((row.entry, row.exit)).unzip();
             row.thread.index() < facts.threads.len()
                 && row.caller.index() < facts.callers.len()
-                && row.end_ns >= row.start_ns
+                && std::mem::replace(&mut earliest, row.start_ns) <= row.start_ns
+                && (row.start_ns..=time_ns.end).contains(&row.end_ns)
                 && (entry == Some(row.entry) || self.split(row.entry).is_some_and(sound_entry))
                 && (exit == Some(row.exit) || row.exit.len == 0 || self.split(row.exit).is_some_and(sound_exit))
         })

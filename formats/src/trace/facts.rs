@@ -1,5 +1,6 @@
 //! Everything in a trace that is not a call or a buffer. Stored by field name, so a new field needs a default.
 
+use super::limits::MAX_CODE_SIZE;
 use crate::api::{Declarations, Library};
 use crate::code::KernelArg;
 use crate::ids::{BlobId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
@@ -77,6 +78,21 @@ pub enum Fact {
         description: String,
     },
     End(End),
+}
+
+impl Fact {
+    /// Whether its sizes are ones that a reader can allocate, and add to their addresses.
+    pub(super) fn is_within_limits(&self) -> bool {
+        match self {
+            Self::Code { code, .. } => {
+                code.size <= MAX_CODE_SIZE && code.managed.iter().all(|it| it.address.checked_add(it.size).is_some())
+            }
+            Self::Symbol { symbol: Symbol { kind: SymbolKind::Kernel { args: Some(args) }, .. }, .. } => {
+                args.iter().all(KernelArg::is_within_limits)
+            }
+            _ => true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

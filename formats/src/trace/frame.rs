@@ -1,6 +1,7 @@
 //! The file's framing. Each zstd frame follows a label, in a frame that zstd skips, by which a reader finds its way
 //! without decompressing anything.
 
+use super::limits::{self, room_for};
 use crate::bytes::Cursor;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
@@ -9,15 +10,19 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use xxhash_rust::xxh3::xxh3_64;
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
 
 /// A skippable frame of 12 bytes: the name, and then the format's version.
 pub const SIGNATURE: &[u8; 16] = b"\x5e\x2a\x4d\x18\x0c\0\0\0hiptape\0";
 pub const PREAMBLE_SIZE: usize = SIGNATURE.len() + 4;
 const LABEL_START: &[u8; 8] = b"\x5f\x2a\x4d\x18\x30\0\0\0";
 pub const LABEL_SIZE: usize = LABEL_START.len() + 48;
-/// No frame is larger once decompressed, so a small file cannot claim much memory.
-pub const MAX_FRAME_SIZE: usize = 256 << 20;
+/// zstd makes no frame smaller than its contents over this.
+const BEST_RATIO: u64 = 1 << 15;
+
+/// MessagePack's mark for an array, which a length of four bytes follows.
+pub const ARRAY: u8 = 0xdd;
+const LIST_SIZE: usize = 512 << 10;
 
 const LEVEL: i32 = 1;
 /// At this level zstd does little more than copy.
@@ -88,10 +93,27 @@ impl<W: Write> FrameWriter<W> {
         Ok(())
     }
 
+    /// Writes as many frames as it takes to keep each small.
+    pub fn write_list(&mut self, kind: u32, list: &[impl serde::Serialize]) -> io::Result<()> {
+        let (mut raw, mut items) = (Vec::new(), list.iter().peekable());
+        while items.peek().is_some() {
+            raw.splice(.., [ARRAY, 0, 0, 0, 0]);
+            let mut count = 0u32;
+            while let Some(item) = items.next_if(|_| raw.len() < LIST_SIZE) {
+                rmp_serde::encode::write_named(&mut raw, item).map_err(io::Error::other)?;
+                count += 1;
+            }
+            raw[1..5].copy_from_slice(&count.to_be_bytes());
+            self.write_encoded(Label { kind, ..Label::default() }, &raw)?;
+        }
+        Ok(())
+    }
+
     /// `raw` is MessagePack.
     pub fn write_encoded(&mut self, label: Label, raw: &[u8]) -> io::Result<()> {
-        if raw.len() > MAX_FRAME_SIZE {
-            return Err(io::Error::other("one call has more than 256 MiB of arguments"));
+        let (most, _) = limits::of_frame(label.kind);
+        if raw.len() > most {
+            return Err(io::Error::other(format!("one call or fact is larger than the limit of {} MiB", most >> 20)));
         }
         let level = if label.kind == kind::BLOBS && self.looks_random(raw)? { STORING_LEVEL } else { LEVEL };
         self.compressor.set_compression_level(level)?;
@@ -135,14 +157,43 @@ impl Frame {
         self.offset + u64::from(self.stored_size)
     }
 
+    /// Whether its sizes could be true, so that a label cannot promise much for nothing.
+    pub fn is_possible(&self) -> bool {
+        let (stored, raw) = (u64::from(self.stored_size), u64::from(self.raw_size));
+        raw <= stored * BEST_RATIO && stored <= 2 * raw + 1024 && self.label.time_ns.start <= self.label.time_ns.end
+    }
+
     pub fn read<T: DeserializeOwned>(&self, file: &File) -> Result<T> {
-        let read = || {
-            ensure!(self.raw_size as usize <= MAX_FRAME_SIZE, "it is larger than the limit of 256 MiB");
-            let mut stored = vec![0; self.stored_size as usize];
+        self.read_within(file, u64::MAX).map(|(content, _)| content)
+    }
+
+    /// Returns its weight too, which must not be more than `allowance`.
+    pub fn read_within<T: DeserializeOwned>(&self, file: &File, allowance: u64) -> Result<(T, u64)> {
+        let (most_bytes, most_values) = limits::of_frame(self.label.kind);
+        let too_large = || self.past_limit(&format!("a frame of its kind may hold {} MiB", most_bytes >> 20));
+        ensure!(self.raw_size as usize <= most_bytes, too_large());
+        let raw = self.decompress(file)?;
+        let values = limits::count_values(&raw, most_values).with_context(|| self.damaged())?;
+        ensure!(values <= most_values, self.past_limit(&format!("a frame of its kind may hold {most_values} values")));
+        let weight = raw.len() as u64 + values * limits::VALUE_WEIGHT;
+        ensure!(weight <= allowance, self.past_limit("it has too many facts and late exits for its size"));
+        Ok((rmp_serde::from_slice(&raw).with_context(|| self.damaged())?, weight))
+    }
+
+    fn decompress(&self, file: &File) -> Result<Vec<u8>> {
+        ensure!(self.is_possible(), self.damaged());
+        let (mut stored, mut raw) = (room_for(self.stored_size.into())?, room_for(self.raw_size.into())?);
+        stored.resize(self.stored_size as usize, 0);
+        let mut decompress = || {
             file.read_exact_at(&mut stored, self.offset)?;
-            Ok(rmp_serde::from_slice(&zstd::bulk::decompress(&stored, self.raw_size as usize)?)?)
+            Decompressor::new()?.decompress_to_buffer(&stored, &mut raw)
         };
-        read().with_context(|| self.damaged())
+        ensure!(decompress().with_context(|| self.damaged())? == self.raw_size as usize, self.damaged());
+        Ok(raw)
+    }
+
+    pub fn past_limit(&self, what: &str) -> String {
+        format!("the trace goes past a limit at byte {}: {what}", self.offset)
     }
 
     pub fn damaged(&self) -> String {

@@ -6,6 +6,7 @@ mod call;
 mod chunk;
 mod facts;
 mod frame;
+pub(crate) mod limits;
 mod reader;
 mod spans;
 mod writer;

@@ -2,6 +2,7 @@
 
 use super::chunk::MAX_CHUNK_CALLS;
 use super::frame::{Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE, kind};
+use super::limits;
 use super::spans::SpanColumns;
 use super::writer::{LateExit, MAX_CHUNK_SPANS};
 use super::{BlobReader, Blocks, Call, Chunk, DeviceSpan, Exit, FORMAT_VERSION, Fact, Facts, Header};
@@ -9,6 +10,7 @@ use crate::api::Model;
 use crate::bytes::word;
 use crate::ids::Seq;
 use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -49,6 +51,9 @@ pub struct Trace {
     late_exits: BTreeMap<Seq, LateExit>,
     /// Where the next label lies.
     position: u64,
+    /// The weight of its facts and late exits, and the number of its spans.
+    held: u64,
+    span_count: u64,
     damage: Option<String>,
 }
 
@@ -73,6 +78,7 @@ impl Trace {
             "it needs a hiptape that reads format version {version}; this one reads up to version {FORMAT_VERSION}"
         );
         let frame = frame_at(&file, PREAMBLE_SIZE as u64, file.metadata()?.len())?.context(cut_off)?;
+        ensure!(frame.label.kind == kind::HEADER, frame.damaged());
         let header: Header = frame.read(&file)?;
         let mut trace = Self {
             model: Model::new(&header.schema).context("its schema is damaged")?,
@@ -84,6 +90,8 @@ impl Trace {
             blob_packs: Vec::new(),
             late_exits: BTreeMap::new(),
             position: frame.end(),
+            held: 0,
+            span_count: 0,
             damage: None,
         };
         trace.catch_up()?;
@@ -108,20 +116,33 @@ impl Trace {
         let (label, end) = (&frame.label, frame.end());
         match label.kind {
             kind::FACTS => {
-                for fact in frame.read::<Vec<Fact>>(&self.file)? {
+                for fact in self.hold::<Fact>(&frame, size)? {
+                    ensure!(
+                        fact.is_within_limits(),
+                        frame.past_limit("some code, variable or kernel argument is too large")
+                    );
                     if let Fact::Function { name, library } = &fact {
+                        ensure!(
+                            self.model.functions.len() < limits::MAX_FUNCTIONS,
+                            frame.past_limit("too many functions")
+                        );
                         self.model.add_undeclared(name, *library);
                     }
                     self.facts.add(fact).with_context(|| frame.damaged())?;
                 }
             }
             kind::CALLS => {
-                ensure!(label.first == self.call_count() && label.count as usize <= MAX_CHUNK_CALLS, frame.damaged());
+                // Each call has a byte in six columns.
+                let most = MAX_CHUNK_CALLS.min(frame.raw_size as usize / 6);
+                ensure!(
+                    label.first == self.call_count() && (1..=most).contains(&(label.count as usize)),
+                    frame.damaged()
+                );
                 let seqs = Seq(label.first)..Seq(label.first + u64::from(label.count));
                 self.chunks.push(ChunkInfo { seqs, time_ns: label.time_ns.clone(), frame });
             }
             kind::LATE_EXITS => {
-                for exit in frame.read::<Vec<LateExit>>(&self.file)? {
+                for exit in self.hold::<LateExit>(&frame, size)? {
                     let chunk = self.chunk_of(exit.seq).with_context(|| frame.damaged())?;
                     let time_ns = &mut self.chunks[chunk].time_ns;
                     time_ns.end = time_ns.end.max(exit.end_ns);
@@ -131,14 +152,27 @@ impl Trace {
             kind::SPANS => {
                 let (seqs, count) = (Seq(label.first)..Seq(self.call_count()), label.count as usize);
                 ensure!(!seqs.is_empty() && count <= MAX_CHUNK_SPANS, frame.damaged());
+                self.span_count += count as u64;
+                ensure!(self.span_count <= limits::spans(size), frame.past_limit("it has too many spans for its size"));
                 self.span_chunks.push(SpanChunkInfo { seqs, time_ns: label.time_ns.clone(), count, frame });
             }
-            kind::BLOBS => self.blob_packs.push(frame),
+            kind::BLOBS => {
+                let next = self.blob_packs.last().map_or(0, |last| last.label.first + u64::from(last.label.count));
+                ensure!(label.first == next, frame.damaged());
+                self.blob_packs.push(frame);
+            }
             // A later release may add kinds that older ones can do without.
             _ => {}
         }
         self.position = end;
         Ok(true)
+    }
+
+    /// Reads a list that stays in memory.
+    fn hold<T: DeserializeOwned>(&mut self, frame: &Frame, file_size: u64) -> Result<Vec<T>> {
+        let (list, weight) = frame.read_within(&self.file, limits::held(file_size).saturating_sub(self.held))?;
+        self.held += weight;
+        Ok(list)
     }
 
     /// Why the file stops before the recording did, if it does.
@@ -188,13 +222,15 @@ impl Trace {
     }
 
     pub fn read_chunk(&self, index: usize) -> Result<Chunk> {
-        let ChunkInfo { seqs, frame, .. } = &self.chunks[index];
+        let ChunkInfo { seqs, time_ns, frame } = &self.chunks[index];
         let decoded = Chunk::decode(seqs.start, frame.label.count as usize, frame.read(&self.file)?, &self.model);
         let mut chunk = decoded.with_context(|| frame.damaged())?;
+        let too_large = || frame.past_limit("the calls of a chunk may hold 512 MiB");
+        ensure!(chunk.payload_bytes() <= limits::MAX_CHUNK_PAYLOADS, too_large());
         for (&seq, late) in self.late_exits.range(seqs.clone()) {
             chunk.leave(seq, &Exit { end_ns: late.end_ns, result: &late.result, outputs: Blocks(&late.outputs) });
         }
-        ensure!(chunk.is_sound(&self.model, &self.facts), frame.damaged());
+        ensure!(chunk.is_sound(time_ns, &self.model, &self.facts), frame.damaged());
         Ok(chunk)
     }
 
@@ -239,6 +275,8 @@ fn frame_at(file: &File, position: u64, size: u64) -> Result<Option<Frame>> {
     }
     let mut label = [0; LABEL_SIZE];
     file.read_exact_at(&mut label, position)?;
-    let Some(frame) = Frame::parse(&label, position) else { bail!("the trace is damaged at byte {position}") };
+    let Some(frame) = Frame::parse(&label, position).filter(Frame::is_possible) else {
+        bail!("the trace is damaged at byte {position}")
+    };
     Ok(Some(frame).filter(|frame| frame.end() <= size))
 }

@@ -91,9 +91,9 @@ impl<W: Write> Writer<W> {
         self.flush_blobs()?;
         // The end is written last, so that a reader who finds it has everything.
         let (end, facts): (Vec<_>, _) = self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_)));
-        self.write_list(kind::FACTS, &facts)?;
+        self.frames.write_list(kind::FACTS, &facts)?;
         let late_exits = std::mem::take(&mut self.late_exits);
-        self.write_list(kind::LATE_EXITS, &late_exits)?;
+        self.frames.write_list(kind::LATE_EXITS, &late_exits)?;
         if !self.chunk.is_empty() {
             let seqs = self.chunk.seqs();
             let (count, time_ns) = (self.chunk.len() as u32, self.chunk.time_span());
@@ -102,13 +102,13 @@ impl<W: Write> Writer<W> {
             self.written_calls = seqs.end.0;
         }
         self.flush_spans()?;
-        self.write_list(kind::FACTS, &end)
+        self.frames.write_list(kind::FACTS, &end)
     }
 
     /// Ends the trace with a gap, and without whatever is waiting. This is sound after an error too, if the output
     /// holds no part of the frame that failed.
     pub fn give_up(mut self, reason: String) -> Result<()> {
-        self.write_list(kind::FACTS, &[Fact::Gap { reason }])
+        self.frames.write_list(kind::FACTS, &[Fact::Gap { reason }])
     }
 
     /// How many calls have reached the output.
@@ -128,10 +128,6 @@ impl<W: Write> Writer<W> {
         let columns = SpanColumns::encode(&self.spans);
         self.spans.clear();
         self.frames.write(Label { kind: kind::SPANS, first, count, time_ns }, &columns)
-    }
-
-    fn write_list(&mut self, kind: u32, list: &[impl Serialize]) -> Result<()> {
-        if list.is_empty() { Ok(()) } else { self.frames.write(Label { kind, ..Label::default() }, &list) }
     }
 
     fn flush_blobs(&mut self) -> Result<()> {
