@@ -2,5 +2,6 @@
 
 mod compilations;
 mod graphs;
+mod instances;
 mod ranges;
 pub mod stand_in;

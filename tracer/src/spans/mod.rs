@@ -9,7 +9,7 @@ pub use tickets::Issued;
 use hiptape_channel::{GraphNode, Ran, Work};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::{DeviceSpan, SpanKind};
-use nodes::{Class, bare_name};
+use nodes::{Class, bare_name, whole_name};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use tickets::Tickets;
@@ -38,7 +38,7 @@ pub struct Spans {
     held_spans: usize,
     kernel_names: HashMap<SymbolId, Vec<u8>>,
     classes: HashMap<Vec<u8>, Option<Class>>,
-    bare_names: HashMap<String, u32>,
+    name_numbers: HashMap<String, u32>,
 }
 
 impl Spans {
@@ -66,13 +66,13 @@ impl Spans {
     /// `reported_ns` is on the trace's axis.
     pub fn ran(&mut self, ran: &Ran, reported_ns: u64) -> Option<()> {
         let class = match ran.kind {
-            SpanKind::Kernel if ran.name.is_empty() => Class::Kernel(u32::MAX),
+            SpanKind::Kernel if ran.name.is_empty() => Class::Kernel { bare: u32::MAX, whole: None },
             SpanKind::Kernel => self.class_of(ran.name)?,
             SpanKind::Copy => Class::Copy,
             SpanKind::Fill => Class::Fill,
         };
         let kind = match class {
-            Class::Kernel(_) => SpanKind::Kernel,
+            Class::Kernel { .. } => SpanKind::Kernel,
             Class::Copy => SpanKind::Copy,
             Class::Fill => SpanKind::Fill,
         };
@@ -113,12 +113,17 @@ impl Spans {
         if let Some(class) = self.classes.get(name) {
             return *class;
         }
-        let (bare, next) = (bare_name(&String::from_utf8_lossy(name)), self.bare_names.len() as u32);
+        let text = String::from_utf8_lossy(name);
+        let bare = bare_name(&text);
+        let mut number = |name: String| {
+            let next = self.name_numbers.len() as u32;
+            *self.name_numbers.entry(name).or_insert(next)
+        };
         let class = match bare.strip_prefix("__amd_rocclr_") {
             Some(own) if own.starts_with("copy") => Some(Class::Copy),
             Some(own) if own.starts_with("fill") => Some(Class::Fill),
             Some(_) => None,
-            None => Some(Class::Kernel(*self.bare_names.entry(bare).or_insert(next))),
+            None => Some(Class::Kernel { bare: number(bare), whole: Some(number(whole_name(&text))) }),
         };
         self.classes.insert(name.into(), class);
         class

@@ -8,10 +8,20 @@ use std::collections::HashMap;
 /// What a node runs, as far as HIP's reports show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Class {
-    /// Numbers the kernels' bare names.
-    Kernel(u32),
+    /// Numbers the kernel's bare name, and the whole name that tells a template's instances or overloads apart.
+    Kernel {
+        bare: u32,
+        whole: Option<u32>,
+    },
     Copy,
     Fill,
+}
+
+impl Class {
+    /// The class of all kernels with its bare name.
+    fn family(self) -> Self {
+        if let Self::Kernel { bare, .. } = self { Self::Kernel { bare, whole: None } } else { self }
+    }
 }
 
 enum Members {
@@ -23,7 +33,8 @@ enum Members {
 }
 
 pub struct Plan {
-    classes: HashMap<Class, Members>,
+    /// Of each class and each family, with how many spans it should have.
+    classes: HashMap<Class, (usize, Members)>,
     /// How many spans a launch should give.
     pub spans: usize,
 }
@@ -33,14 +44,17 @@ impl Plan {
     pub fn new(nodes: &[GraphNode], mut classes_of: impl FnMut(&GraphNode) -> Option<Vec<Class>>) -> Option<Self> {
         let order = running_order(nodes)?;
         let mut positions = vec![0; nodes.len()];
-        let mut members = HashMap::<Class, Vec<u32>>::new();
+        let (mut members, mut spans) = (HashMap::<Class, Vec<u32>>::new(), 0);
         for (position, &node) in order.iter().enumerate() {
             positions[node as usize] = position;
-            classes_of(&nodes[node as usize])?
-                .into_iter()
-                .for_each(|class| members.entry(class).or_default().push(node));
+            for class in classes_of(&nodes[node as usize])? {
+                spans += 1;
+                members.entry(class.family()).or_default().push(node);
+                if class != class.family() {
+                    members.entry(class).or_default().push(node);
+                }
+            }
         }
-        let spans = members.values().map(Vec::len).sum();
         let classify = |list: Vec<u32>| match list[..] {
             [first, .., last] if first != last => {
                 let is_ordered = list.windows(2).all(|pair| precedes(pair[0], pair[1], nodes, &positions));
@@ -48,21 +62,39 @@ impl Plan {
             }
             _ => Members::One(list[0]),
         };
-        Some(Self { classes: members.into_iter().map(|(class, list)| (class, classify(list))).collect(), spans })
+        let classes = members.into_iter().map(|(class, list)| (class, (list.len(), classify(list))));
+        Some(Self { classes: classes.collect(), spans })
     }
 
     /// Sets the node of each of one launch's spans, where there is no doubt.
     pub fn assign(&self, spans: &mut [(Class, DeviceSpan)]) {
-        spans.sort_by_key(|(class, span)| (*class, span.start_ns));
-        for alike in spans.chunk_by_mut(|a, b| a.0 == b.0) {
-            match self.classes.get(&alike[0].0) {
-                Some(Members::One(node)) => alike.iter_mut().for_each(|(_, span)| span.node = Some(*node)),
-                Some(Members::Ordered(nodes)) if nodes.len() == alike.len() => {
-                    alike.iter_mut().zip(nodes).for_each(|((_, span), node)| span.node = Some(*node));
-                }
-                _ => {}
+        spans.sort_by_key(|(class, span)| (class.family(), span.start_ns));
+        for family in spans.chunk_by_mut(|a, b| a.0.family() == b.0.family()) {
+            if self.place(family[0].0.family(), family) {
+                continue;
+            }
+            // Two demanglers made the whole names, so they count only if every one came as often as expected.
+            family.sort_by_key(|(class, _)| *class);
+            let is_complete =
+                |class, alike: &[_]| self.classes.get(&class).is_some_and(|(count, _)| *count == alike.len());
+            if is_complete(family[0].0.family(), family)
+                && family.chunk_by(|a, b| a.0 == b.0).all(|alike| is_complete(alike[0].0, alike))
+            {
+                family.chunk_by_mut(|a, b| a.0 == b.0).for_each(|alike| _ = self.place(alike[0].0, alike));
             }
         }
+    }
+
+    /// Takes all of a class's spans in the order in which they ran, and says whether they got their nodes.
+    fn place(&self, class: Class, alike: &mut [(Class, DeviceSpan)]) -> bool {
+        match self.classes.get(&class) {
+            Some((_, Members::One(node))) => alike.iter_mut().for_each(|(_, span)| span.node = Some(*node)),
+            Some((count, Members::Ordered(nodes))) if *count == alike.len() => {
+                alike.iter_mut().zip(nodes).for_each(|((_, span), node)| span.node = Some(*node));
+            }
+            _ => return false,
+        }
+        true
     }
 }
 
@@ -110,20 +142,73 @@ pub fn bare_name(name: &str) -> String {
     outside_brackets.collect::<String>().trim_end().rsplit([' ', ':']).next().unwrap_or_default().into()
 }
 
+/// The words and numbers of a name, without what demanglers write differently: `4u` and `(unsigned int)4` are both `4`.
+pub fn whole_name(name: &str) -> String {
+    let demangled = hiptape_formats::text::demangle(name);
+    let mut words = Vec::<&str>::new();
+    let (mut group_start, mut cast) = (0, None);
+    for piece in demangled.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_') {
+        let word = piece.trim_end_matches(|c: char| !c.is_alphanumeric() && c != '_');
+        let mark = &piece[word.len()..];
+        let is_number = word.starts_with(|c: char| c.is_ascii_digit());
+        if let Some(start) = cast.take().filter(|_| is_number || word.is_empty() && mark == "-") {
+            words.truncate(start);
+        }
+        words.extend(
+            [if is_number { word.trim_end_matches(['u', 'l']) } else { word }]
+                .into_iter()
+                .filter(|word| !word.is_empty()),
+        );
+        match mark {
+            "(" => group_start = words.len(),
+            ")" => cast = Some(group_start),
+            "-" | "*" => words.push(mark),
+            _ => {}
+        }
+    }
+    words.join(" ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use hiptape_formats::ids::Seq;
     use hiptape_formats::trace::SpanKind;
 
-    /// The nodes given to spans that start at these times, in a graph whose nodes all run one kernel.
-    fn assigned(edges: &[&[u32]], starts: &[u64]) -> Vec<Option<u32>> {
+    /// The nodes given to spans that start at these times, each with the instance of one template that it ran.
+    fn assigned_among(edges: &[&[u32]], instances: &[u32], reported: &[(u32, u64)]) -> Vec<Option<u32>> {
+        let instance = |whole| Class::Kernel { bare: 0, whole: Some(whole) };
         let nodes: Vec<_> = edges.iter().map(|after| GraphNode { after: after.to_vec(), work: Vec::new() }).collect();
         let span =
             |start_ns| DeviceSpan { seq: Seq(0), node: None, kind: SpanKind::Kernel, device: 0, start_ns, end_ns: 9 };
-        let mut spans: Vec<_> = starts.iter().map(|&start| (Class::Kernel(0), span(start))).collect();
-        Plan::new(&nodes, |_| Some(vec![Class::Kernel(0)])).unwrap().assign(&mut spans);
+        let mut spans: Vec<_> = reported.iter().map(|&(whole, start)| (instance(whole), span(start))).collect();
+        let mut order = running_order(&nodes).unwrap().into_iter();
+        Plan::new(&nodes, |_| Some(vec![instance(instances[order.next()? as usize])])).unwrap().assign(&mut spans);
+        spans.sort_by_key(|(_, span)| span.start_ns);
         spans.iter().map(|(_, span)| span.node).collect()
+    }
+
+    /// In a graph whose nodes all run one kernel.
+    fn assigned(edges: &[&[u32]], starts: &[u64]) -> Vec<Option<u32>> {
+        assigned_among(edges, &[0; 3], &starts.iter().map(|&start| (0, start)).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn parallel_instances_of_a_template_get_nodes_only_if_all_their_names_fit() {
+        let parallel: [&[u32]; 3] = [&[], &[], &[]];
+        assert_eq!(assigned_among(&parallel, &[4, 5, 6], &[(6, 1), (4, 2), (5, 3)]), [Some(2), Some(0), Some(1)]);
+        assert_eq!(assigned_among(&parallel, &[4, 5, 5], &[(5, 1), (4, 2), (5, 3)]), [None, Some(0), None]);
+        assert_eq!(assigned_among(&parallel, &[4, 5, 6], &[(6, 1), (4, 2), (9, 3)]), [None; 3]);
+        assert_eq!(assigned_among(&parallel, &[4, 5, 6], &[(6, 1), (4, 2)]), [None; 2]);
+        // Edges need no names.
+        assert_eq!(assigned_among(&[&[], &[0]], &[4, 5], &[(8, 1), (9, 2)]), [Some(0), Some(1)]);
+    }
+
+    #[test]
+    fn whole_names_agree_however_their_numbers_are_written() {
+        assert_eq!(whole_name("_Z1fILj4ELin2ELb1EEvPKf"), whole_name("void f<4u, -2, true>(float const*)"));
+        assert_eq!(whole_name("void f<(long)-2, (Mode)1>()"), "void f - 2 1");
+        assert_ne!(whole_name("void f<-2>()"), whole_name("void f<2>()"));
     }
 
     #[test]
