@@ -232,10 +232,9 @@ impl Chunk {
         Some(chunk)
     }
 
-    /// Whether every call fits the label, the model and the facts, so that readers can index them freely.
-    pub(super) fn is_sound(&self, time_ns: &Range<u64>, model: &Model, facts: &Facts) -> bool {
+    /// Whether every call fits the model and the facts, so that readers can index them freely.
+    pub(super) fn is_sound(&self, model: &Model, facts: &Facts) -> bool {
         let mut checked = vec![None; model.functions.len()];
-        let mut earliest = time_ns.start;
         self.rows.iter().all(|row| {
             let function = &model[row.function];
             let sound_entry = |(args, inputs): (&[u8], Blocks)| args.len() == function.args_size && inputs.are_whole();
@@ -245,8 +244,7 @@ impl Chunk {
             let (entry, exit) = checked[row.function.index()].replace((row.entry, row.exit)).unzip();
             row.thread.index() < facts.threads.len()
                 && row.caller.index() < facts.callers.len()
-                && std::mem::replace(&mut earliest, row.start_ns) <= row.start_ns
-                && (row.start_ns..=time_ns.end).contains(&row.end_ns)
+                && row.end_ns >= row.start_ns
                 && (entry == Some(row.entry) || self.split(row.entry).is_some_and(sound_entry))
                 && (exit == Some(row.exit) || row.exit.len == 0 || self.split(row.exit).is_some_and(sound_exit))
         })

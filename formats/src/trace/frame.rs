@@ -160,7 +160,7 @@ impl Frame {
     /// Whether its sizes could be true, so that a label cannot promise much for nothing.
     pub fn is_possible(&self) -> bool {
         let (stored, raw) = (u64::from(self.stored_size), u64::from(self.raw_size));
-        raw <= stored * BEST_RATIO && stored <= 2 * raw + 1024 && self.label.time_ns.start <= self.label.time_ns.end
+        raw <= stored * BEST_RATIO && stored <= 2 * raw + 1024
     }
 
     pub fn read<T: DeserializeOwned>(&self, file: &File) -> Result<T> {

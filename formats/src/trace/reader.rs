@@ -222,7 +222,7 @@ impl Trace {
     }
 
     pub fn read_chunk(&self, index: usize) -> Result<Chunk> {
-        let ChunkInfo { seqs, time_ns, frame } = &self.chunks[index];
+        let ChunkInfo { seqs, frame, .. } = &self.chunks[index];
         let decoded = Chunk::decode(seqs.start, frame.label.count as usize, frame.read(&self.file)?, &self.model);
         let mut chunk = decoded.with_context(|| frame.damaged())?;
         let too_large = || frame.past_limit("the calls of a chunk may hold 512 MiB");
@@ -230,7 +230,7 @@ impl Trace {
         for (&seq, late) in self.late_exits.range(seqs.clone()) {
             chunk.leave(seq, &Exit { end_ns: late.end_ns, result: &late.result, outputs: Blocks(&late.outputs) });
         }
-        ensure!(chunk.is_sound(time_ns, &self.model, &self.facts), frame.damaged());
+        ensure!(chunk.is_sound(&self.model, &self.facts), frame.damaged());
         Ok(chunk)
     }
 
