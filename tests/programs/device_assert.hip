@@ -2,6 +2,7 @@
 // exit: 1
 // verdict: reproduced
 // report: hipErrorLaunchFailure
+// doctor: gpu-fault
 #include <cassert>
 
 #include "common.h"

@@ -1,6 +1,8 @@
 // Failed calls fail again in the same way, and bad pointers get HIP's error and no crash of the recorder's.
 // dump: = hipErrorOutOfMemory
 // dump: hipMemcpy(dst=dev1+128
+// doctor: double-free
+// doctor: out-of-bounds-copy
 #include "common.h"
 
 int main() {

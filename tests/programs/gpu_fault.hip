@@ -2,6 +2,8 @@
 // exit: 1
 // verdict: reproduced
 // report: hipErrorIllegalAddress
+// doctor: gpu-fault
+// doctor: use-after-free
 #include "common.h"
 
 int main() {

@@ -5,6 +5,7 @@
 // verdict: reproduced
 // dump: hipLaunchKernel(function_address=mix, numBlocks={1,1,1}, dimBlocks={64,1,1}, args=(dev1, dev1, 7)
 // info: gfx942
+// doctor: wrong-architecture
 #include "common.h"
 
 int main() {

@@ -1,6 +1,7 @@
 //! Every way in which a program reaches HIP is recorded, and replays.
 
 use crate::build::{compile, rocm_library};
+use crate::doctor::assert_errors;
 use crate::harness::{Env, Ran, Recording, assert_contains, checkout};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,6 +27,7 @@ fn check(command: &[&Path], caller: &Path, env: Env) {
         "{}",
         recording.ran.stderr
     );
+    assert_errors(&recording, &[]);
     let calls = recording.calls();
     let own = calls.iter().filter(|call| call["depth"] == 0 && call["name"] != "hipGetProcAddress");
     assert_eq!(
@@ -98,6 +100,7 @@ fn rust_on_hip_runtime_sys() {
     let plain = Ran::of(&mut Command::new(&program)).succeeded();
     let recording = Recording::of(&[&program], &[]);
     assert_eq!(recording.ran.stdout, plain.stdout);
+    assert_errors(&recording, &[]);
     assert_contains(&recording.read(&["dump"]), "hipMemsetD32Async(dst=dev1+64");
     recording.replay(&[], &[]).is("match");
 }

@@ -1,6 +1,7 @@
 //! Puts each program in tests/programs through one harness: run plain, run recorded, compare, replay, and check the dump.
 
 use crate::build::{NATIVE_TARGET, compile};
+use crate::doctor::assert_errors;
 use crate::harness::{Env, Ran, Recording, Report, assert_contains, checkout, replay};
 use crate::mutate::{Mutation, mutate};
 use serde_json::Value;
@@ -195,6 +196,7 @@ impl Program {
             (plain.status, &plain.stdout, &plain.stderr)
         );
 
+        assert_errors(&recording, &self.all("doctor").collect::<Vec<_>>());
         for verb in ["dump", "info"] {
             let text = recording.read(&[verb]);
             self.all(verb).for_each(|part| assert_contains(&text, part));

@@ -1,6 +1,7 @@
 //! Bindings and programs that others wrote. Each behaves the same when it is recorded, and replays.
 
 use crate::build::{NATIVE_TARGET, compile, rocm_library};
+use crate::doctor::assert_errors;
 use crate::harness::{Env, Ran, Recording, assert_contains, checkout, replay};
 use crate::mutate::{Mutation, mutate};
 use std::path::Path;
@@ -12,6 +13,7 @@ fn record_like_plain(command: &[&str], env: Env, results: impl Fn(&str) -> Strin
     let recording = Recording::of(command, env);
     let expected = results(&plain.stdout);
     assert_eq!((recording.ran.status, &results(&recording.ran.stdout)), (0, &expected), "{:#?}", recording.ran);
+    assert_errors(&recording, &[]);
     (recording, expected)
 }
 

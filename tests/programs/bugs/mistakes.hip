@@ -28,6 +28,12 @@ __global__ void give_up() { __builtin_trap(); }
 __global__ void wait_for(volatile int* flag) {
     while (!*flag) __builtin_amdgcn_s_sleep(100);
 }
+__global__ void scale_and_add(float* out, float value, float beta) { out[threadIdx.x] = value + beta * out[threadIdx.x]; }
+__global__ void square(float* out, const float* in) { out[threadIdx.x] = in[threadIdx.x] * in[threadIdx.x]; }
+__global__ void copy_late(int* out, volatile int* in, long long patience) {
+    for (long long start = wall_clock64(); !*in && wall_clock64() - start < patience;) __builtin_amdgcn_s_sleep(100);
+    *out = *in;
+}
 
 int status_of(hipError_t status) { return status != hipSuccess; }
 
@@ -98,6 +104,25 @@ int graph_of_memset_and_copy(size_t edges) {
     CHECK(hipGraphAddMemcpyNode1D(&read, graph, &clear, edges, copy, data, BYTES, hipMemcpyDeviceToDevice));
     CHECK(hipGraphLaunch(instantiate(graph), nullptr));
     return status_of(hipDeviceSynchronize());
+}
+
+// The kernel is added first, so it sees the memset only if the two run side by side.
+int graph_that_depends_on_overlap() {
+    int *in = device_ints(), *out = upload(1), kilohertz;
+    CHECK(hipMemset(in, 0, BYTES));
+    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
+    long long patience = 2000LL * kilohertz;
+    void* args[] = {&out, &in, &patience};
+    hipKernelNodeParams kernel = {.blockDim = 1, .func = (void*)copy_late, .gridDim = 1, .kernelParams = args};
+    hipMemsetParams memset = {.dst = in, .elementSize = 4, .height = 1, .value = 7, .width = N};
+    hipGraph_t graph;
+    hipGraphNode_t node;
+    CHECK(hipGraphCreate(&graph, 0));
+    CHECK(hipGraphAddKernelNode(&node, graph, nullptr, 0, &kernel));
+    CHECK(hipGraphAddMemsetNode(&node, graph, nullptr, 0, &memset));
+    CHECK(hipGraphLaunch(instantiate(graph), nullptr));
+    show("out", out);
+    return 0;
 }
 
 int launch_after_an_ignored_error(bool is_cleared) {
@@ -187,7 +212,7 @@ const std::map<std::string, int (*)()> CASES = {
      }},
     {"copy-too-long", [] {
          int host[N] = {};
-         return status_of(hipMemcpy(device_ints() + 8, host, BYTES, hipMemcpyHostToDevice));  // the long copy
+         return status_of(hipMemcpy(device_ints() + 8, host, BYTES, hipMemcpyHostToDevice));
      }},
     {"variable-too-short", [] {
          int host[N] = {};
@@ -222,13 +247,25 @@ const std::map<std::string, int (*)()> CASES = {
     {"copies-in-blocking-streams", [] { return copies_in_two_streams(hipStreamDefault, 0); }},
     {"graph-lacks-edge", [] { return graph_of_memset_and_copy(0); }},
     {"graph-has-edge", [] { return graph_of_memset_and_copy(1); }},
+    {"graph-needs-overlap", graph_that_depends_on_overlap},
+    {"beta-is-zero", [] {
+         float *sums = (float*)device_ints(), *squares = (float*)upload(0);
+         scale_and_add<<<1, N>>>(sums, 3, 0);
+         square<<<1, N>>>(squares, sums);
+         show("squares", (int*)squares);
+         return 0;
+     }},
+    {"endless-kernel", [] {
+         hipStream_t stream = stuck_stream();
+         be_killed_soon();
+         return status_of(hipStreamSynchronize(stream));
+     }},
     {"deadlock", [] {
          hipStream_t stream = stuck_stream(), second = new_stream();
          follow(second, stream);
          hipEvent_t event = new_event();
          CHECK(hipEventRecord(event, second));
          std::thread([=] { (void)hipStreamSynchronize(stream); }).detach();
-         if (!argument) be_killed_soon();
          return status_of(hipEventSynchronize(event));
      }},
     {"endless-polling", [] {

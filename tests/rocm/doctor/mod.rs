@@ -1,1 +1,99 @@
-//! Buggy programs, and what `doctor` finds in their traces.
+//! Programs with mistakes, each of which hiptape must lead to, and their correct twins, about which it must keep quiet.
+
+mod guide;
+mod mistakes;
+mod workspaces;
+
+use crate::build::{NATIVE_TARGET, compile};
+use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape};
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+
+pub struct Findings(Vec<Value>);
+
+impl Findings {
+    /// Runs the doctor, and checks what the contract promises.
+    pub fn of(trace: &Path, options: &[&str]) -> Self {
+        let ran = Ran::of(hiptape().args(["doctor", "--json"]).args(options).arg(trace));
+        let findings = Self(ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect());
+        for finding in &findings.0 {
+            assert!(finding["seq"].is_u64() && finding["kind"].is_string() && finding["next"] != "", "{finding}");
+            assert!(["error", "warning", "note"].contains(&finding["severity"].as_str().unwrap()), "{finding}");
+        }
+        assert_eq!(ran.status, i32::from(!findings.kinds("error").is_empty()), "{ran:#?}");
+        findings
+    }
+
+    fn kinds(&self, severity: &str) -> Vec<&str> {
+        let found = self.0.iter().filter(|finding| finding["severity"] == severity);
+        let mut kinds: Vec<_> = found.map(|finding| finding["kind"].as_str().unwrap()).collect();
+        kinds.dedup();
+        kinds
+    }
+
+    fn text(&self) -> String {
+        self.0
+            .iter()
+            .map(|finding| format!("{} {}: {}\n", finding["severity"], finding["kind"], finding["message"]))
+            .collect()
+    }
+
+    /// The kinds of its errors and of its warnings, in the doctor's order.
+    #[track_caller]
+    fn are(self, errors: &[&str], warnings: &[&str]) -> Self {
+        assert_eq!((&*self.kinds("error"), &*self.kinds("warning")), (errors, warnings), "{}", self.text());
+        self
+    }
+
+    /// The first of a kind. `#_` in a part stands for any call's number.
+    #[track_caller]
+    fn says(&self, kind: &str, parts: &[&str]) -> &Value {
+        let finding = self.0.iter().find(|finding| finding["kind"] == kind);
+        let finding = finding.unwrap_or_else(|| panic!("no {kind} among\n{}", self.text()));
+        let pieces = finding["message"].as_str().unwrap().split('#');
+        let message = pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit())).collect::<Vec<_>>();
+        parts.iter().for_each(|part| assert_contains(&message.join("#_"), part));
+        finding
+    }
+}
+
+/// A correct program has none. The harnesses of all other programs and clients ask this too.
+#[track_caller]
+pub fn assert_errors(recording: &Recording, kinds: &[&str]) {
+    let findings = Findings::of(&recording.path, &[]);
+    assert_eq!(findings.kinds("error"), kinds, "{}", findings.text());
+}
+
+fn buggy_program(name: &str, flags: &[&str]) -> PathBuf {
+    let target = format!("--offload-arch={}", *NATIVE_TARGET);
+    compile("hipcc", &format!("tests/programs/bugs/{name}.hip"), &[&[&target, "-Xarch_host", "-g"], flags].concat())
+}
+
+fn record_mistake(options: &[&str], args: &[&str]) -> Recording {
+    let program = buggy_program("mistakes", &[]);
+    Recording::with_options(options, &[&[program.to_str().unwrap()], args].concat(), &[])
+}
+
+/// Checks that a call of a finding was made from the line of mistakes.hip that ends in this comment.
+#[track_caller]
+fn assert_line(finding: &Value, role: &str, comment: &str) {
+    let source = std::fs::read_to_string(checkout().join("tests/programs/bugs/mistakes.hip")).unwrap();
+    let line = 1 + source.lines().position(|line| line.ends_with(&format!("// {comment}"))).unwrap();
+    let call = finding["calls"].as_array().unwrap().iter().find(|call| call["role"] == role).unwrap();
+    let is_own = |frame: &&Value| frame["file"].as_str().is_some_and(|file| file.ends_with("mistakes.hip"));
+    let is_stub = |frame: &&Value| frame["function"].as_str().is_some_and(|name| name.contains("__device_stub__"));
+    let frame = call["stack"].as_array().unwrap().iter().filter(is_own).find(|frame| !is_stub(frame));
+    assert_eq!(frame.map(|frame| &frame["line"]), Some(&line.into()), "{call:#}");
+}
+
+/// MIOpen compiles its kernels once, into a folder that all runs share.
+fn record_convolution(program: &Path, case: &str) -> Recording {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("doctor-miopen");
+    let database = tempfile::tempdir().unwrap();
+    let env = [
+        ("MIOPEN_CUSTOM_CACHE_DIR", cache.to_str().unwrap()),
+        ("MIOPEN_USER_DB_PATH", database.path().to_str().unwrap()),
+        ("MIOPEN_DEBUG_CONV_WINOGRAD", "0"),
+    ];
+    Recording::of(&[program.as_os_str(), case.as_ref()], &env)
+}

@@ -32,6 +32,22 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 13] = [
+        Self::GpuFault,
+        Self::WrongArchitecture,
+        Self::Hang,
+        Self::UseAfterFree,
+        Self::DestroyedHandle,
+        Self::DoubleFree,
+        Self::OutOfBoundsCopy,
+        Self::CaptureBroken,
+        Self::WorkspaceTooSmall,
+        Self::OutOfMemory,
+        Self::StaleError,
+        Self::StreamRace,
+        Self::Leak,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::GpuFault => "gpu-fault",
@@ -208,6 +224,17 @@ impl Findings {
         if self.make_room(finding.kind, finding.severity) {
             let count = finding.count;
             self.list.push((finding.into(), count));
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Adds a line to those from this place on that are about this call.
+    pub fn remark(&mut self, from: usize, seq: Seq, line: &str) {
+        for (finding, _) in self.list[from..].iter_mut().filter(|(finding, _)| finding.seq == seq) {
+            Arc::make_mut(finding).details.push(line.into());
         }
     }
 

@@ -31,7 +31,8 @@ pub const HANG_AFTER_NS: u64 = 10_000_000_000;
 #[derive(Clone)]
 pub struct Doctor {
     hang_after_ns: u64,
-    patients: Vec<Patient>,
+    /// For each process, once it has made a call.
+    patients: Vec<Option<Box<Patient>>>,
     /// For each thread, its last call of depth 0.
     outermost: Vec<Option<(FunctionId, CallerId)>>,
     found: Findings,
@@ -48,12 +49,12 @@ impl Doctor {
         Self { hang_after_ns, patients: Vec::new(), outermost: Vec::new(), found: Findings::default() }
     }
 
-    /// It must get every call, whatever filter is in force.
+    /// It must get every call of a process, whatever filter is in force.
     pub fn add(&mut self, seen: &Seen) {
         let (call, facts) = (&seen.call, &seen.source.trace.facts);
         if self.outermost.len() < facts.threads.len() || self.patients.len() < facts.processes.len() {
             self.outermost.resize(facts.threads.len(), None);
-            self.patients.resize_with(facts.processes.len(), Patient::default);
+            self.patients.resize(facts.processes.len(), None);
         }
         let outermost = &mut self.outermost[call.thread.index()];
         if call.depth == 0 {
@@ -61,7 +62,11 @@ impl Doctor {
         }
         let site = Site::of(call, outermost.filter(|_| call.depth > 0));
         let visit = Visit { seen, site, status: call.status(seen.function) };
-        self.patients[seen.process_id.index()].examine(&visit, &mut self.found);
+        let known = self.found.len();
+        self.patients[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);
+        if self.found.len() > known {
+            visit.ranges().iter().for_each(|line| self.found.remark(known, call.seq, line));
+        }
     }
 
     /// The gravest first, as if the trace ended after the calls so far. Ask once they have all been added.
@@ -72,6 +77,7 @@ impl Doctor {
         let end_ns = source.trace.duration_ns().max(running_ns);
         let outcome = source.trace.facts.end.map(|end| end.outcome);
         for (patient, process) in self.patients.iter().zip((0..).map(ProcessId)) {
+            let Some(patient) = patient else { continue };
             patient.conclude(&End { source, process, outcome, end_ns, hang_after_ns: self.hang_after_ns }, &mut found);
         }
         found.sorted()
@@ -101,6 +107,12 @@ impl Visit<'_> {
 
     fn word(&self, param: &str) -> Option<u64> {
         self.seen.function.word(param, self.seen.call.args)
+    }
+
+    /// `In the roctx range step 3 > backward.`
+    fn ranges(&self) -> Option<String> {
+        let names: Vec<&str> = self.seen.process.ranges.around(self.site.thread).map(|range| &*range.name).collect();
+        (!names.is_empty()).then(|| format!("In the roctx range {}.", names.join(" > ")))
     }
 
     /// `It returned hipErrorInvalidValue.`

@@ -37,7 +37,7 @@ impl Patient {
             self.architectures.examine(visit);
             self.shortages.examine(visit, &self.buffers, found);
             self.touches.note_setup(visit);
-            self.queues.note_sharing(visit);
+            self.queues.note_event(visit);
             if !visit.seen.steps.is_empty() {
                 self.examine_steps(visit, found);
             }

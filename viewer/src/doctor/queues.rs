@@ -147,8 +147,13 @@ impl Queues {
         all
     }
 
-    pub fn note_sharing(&mut self, visit: &Visit) {
-        self.has_gates |= matches!(visit.seen.function.name.as_str(), "hipIpcGetEventHandle" | "hipIpcOpenEventHandle");
+    /// For what the model has no action for.
+    pub fn note_event(&mut self, visit: &Visit) {
+        match visit.seen.function.name.as_str() {
+            "hipIpcGetEventHandle" | "hipIpcOpenEventHandle" => self.has_gates = true,
+            "hipEventDestroy" if visit.succeeded() => _ = visit.word("event").map(|event| self.events.remove(&event)),
+            _ => {}
+        }
     }
 
     /// Follows a step that runs, and returns its lane if it is work. Device times after `fault_ns` prove nothing.
@@ -233,8 +238,11 @@ impl Queues {
             self.finished.join(&clock);
         }
         for step in visit.seen.steps {
-            if step.action == Action::DestroysStream {
-                self.lanes.remove(&step.stream);
+            match step.action {
+                Action::DestroysStream => _ = self.lanes.remove(&step.stream),
+                // A reset of the device destroys streams too.
+                Action::CreatesStream { stream: handle, .. } => _ = self.lanes.remove(&Stream::Created { handle }),
+                _ => {}
             }
         }
     }

@@ -26,14 +26,18 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    pub fn of(source: &Source, hang_after_ns: u64) -> Result<Self> {
-        Self::until(source, Doctor::new(hang_after_ns), None)
+    /// With a `pid`, of that process only.
+    pub fn of(source: &Source, hang_after_ns: u64, pid: Option<u32>) -> Result<Self> {
+        Self::until(source, Doctor::new(hang_after_ns), pid, None)
     }
 
-    fn until(source: &Source, mut doctor: Doctor, deadline: Option<Instant>) -> Result<Self> {
+    fn until(source: &Source, mut doctor: Doctor, pid: Option<u32>, deadline: Option<Instant>) -> Result<Self> {
         let (mut calls, mut failed_calls, mut last_failure) = (0, 0, None);
         let shortfall = each_call(source, |seen| {
             ensure!(calls % 256 != 0 || deadline.is_none_or(|deadline| Instant::now() < deadline), "out of time");
+            if pid.is_some_and(|pid| pid != source.trace.facts.process_of(seen.call.thread).pid) {
+                return Ok(());
+            }
             doctor.add(seen);
             calls += 1;
             if let (Ending::Failed(status), false) = (seen.ending, seen.function.traits.reports_last_error) {
@@ -135,7 +139,7 @@ pub fn last_words(trace: &Path) -> Vec<String> {
     let next = |arguments| format!("next: {}", command_line(trace, arguments));
     let deadline = Instant::now() + PATIENCE;
     let Ok(source) = Source::open(trace) else { return Vec::new() };
-    let Ok(diagnosis) = Diagnosis::until(&source, Doctor::default(), Some(deadline)) else {
+    let Ok(diagnosis) = Diagnosis::until(&source, Doctor::default(), None, Some(deadline)) else {
         return vec![next("doctor")];
     };
     let top = diagnosis.findings.first().filter(|top| top.severity < Severity::Note || top.kind == super::Kind::Hang);

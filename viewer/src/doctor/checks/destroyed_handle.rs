@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 /// Beyond this many, the older half is forgotten.
 const MAX_DESTROYED: usize = 1 << 14;
 
+/// These go with their owner, or are counted by reference.
+const OWNED: [&str; 3] = ["hipGraphNode_t", "hipUserObject_t", "hipMemGenericAllocationHandle_t"];
+
 type Key = (HandleTypeId, u64);
 
 #[derive(Clone, Default)]
@@ -48,7 +51,9 @@ impl Handles {
         let call = &visit.seen.call;
         value.for_each_reference(&mut |value| match (value.ty, value.role()) {
             _ if value.word() == 0 => {}
-            (Type::Handle(ty), Role::New) if visit.succeeded() => {
+            (Type::Handle(ty), Role::New)
+                if visit.succeeded() && !OWNED.contains(&visit.seen.model()[*ty].as_str()) =>
+            {
                 _ = self.alive.insert((*ty, value.word()), visit.site)
             }
             (Type::Handle(_), Role::New) => {}

@@ -26,7 +26,8 @@ struct Stuck {
     start_ns: u64,
     /// When it last asked, if it polls.
     polled_ns: Option<u64>,
-    invocation: String,
+    /// The call with its arguments, and the ranges that it lies in.
+    details: Vec<String>,
     /// What it polls, as the call's arguments.
     args: Vec<u8>,
     event: Option<u32>,
@@ -119,7 +120,7 @@ impl Hangs {
         let mut finding = Finding::new(Kind::Hang, severity, stuck.site.seq, message)
             .and(stuck.awaits(end))
             .and(verdict)
-            .details([stuck.invocation.clone()])
+            .details(stuck.details.clone())
             .call("stuck in", stuck.site);
         let awaited = stuck.awaited.iter().flat_map(|(awaited, _)| awaited);
         finding = awaited.clone().fold(finding, |finding, pending| finding.call("waits for", pending.site));
@@ -148,12 +149,12 @@ impl Hangs {
 impl Stuck {
     fn of(visit: &Visit) -> Self {
         let (site, start_ns, args) = (visit.site, visit.seen.call.start_ns, visit.seen.call.args.into());
-        Self { site, start_ns, polled_ns: None, invocation: String::new(), args, event: None, awaited: None }
+        Self { site, start_ns, polled_ns: None, details: Vec::new(), args, event: None, awaited: None }
     }
 
     fn describe(&mut self, visit: &Visit, queues: &Queues) {
         let seen = visit.seen;
-        self.invocation = Decoded::of(seen).invocation().to_string();
+        self.details = [Decoded::of(seen).invocation().to_string()].into_iter().chain(visit.ranges()).collect();
         self.event = seen.awaited.iter().find_map(|awaited| awaited.event).filter(|_| seen.work.is_empty());
         self.awaited = queues.awaited_by(visit).map(|clock| {
             let mut pending = queues.pending(Some(&clock));

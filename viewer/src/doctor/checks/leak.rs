@@ -13,9 +13,6 @@ use hiptape_formats::trace::Outcome;
 use std::collections::BTreeMap;
 
 const MAX_GROUPS: usize = 5;
-/// These go with their owner, or are counted by reference.
-const OWNED: [&str; 5] =
-    ["hipGraphNode_t", "hipUserObject_t", "hipMemGenericAllocationHandle_t", "hipFunction_t", "hipKernel_t"];
 
 pub fn conclude(end: &End, buffers: &Buffers, handles: &Handles, found: &mut Findings) {
     // A program that was killed, or still runs, has not had the chance.
@@ -57,7 +54,7 @@ fn objects(end: &End, handles: &Handles) -> Option<Finding> {
     let mut types: BTreeMap<&str, (u64, Site)> = BTreeMap::new();
     // The levels of a mipmapped array go with it.
     let is_level = |site: &Site| model[site.function].name.contains("Level");
-    for (ty, site) in handles.alive().filter(|(ty, site)| !OWNED.contains(&model[*ty].as_str()) && !is_level(site)) {
+    for (ty, site) in handles.alive().filter(|(_, site)| !is_level(site)) {
         let (count, first) = types.entry(&model[ty]).or_insert((0, *site));
         (*count, *first) = (*count + 1, std::cmp::min_by_key(*first, *site, |site| site.seq));
     }

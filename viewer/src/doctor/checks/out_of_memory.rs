@@ -78,6 +78,7 @@ fn shortage(visit: &Visit, buffers: Option<&Buffers>) -> Finding {
     let message = format!("{} could not get {request} {place}.", visit.site.call(source));
     let mut finding = Finding::new(Kind::OutOfMemory, Severity::Warning, visit.site.seq, message)
         .details((size == 0).then(|| Decoded::of(seen).invocation().to_string()))
+        .details(visit.ranges())
         .call("asked by", visit.site)
         .next("Free or shrink the largest groups. The viewer's memory screen shows how they grew.")
         .command("view");
