@@ -1,4 +1,4 @@
-use crate::reading::{FormOption, print};
+use crate::reading::{FormOption, ProcessOption, print};
 use hiptape_viewer::doctor::{HANG_AFTER_NS, report::Diagnosis};
 use hiptape_viewer::{source::Source, units};
 use std::{path::PathBuf, process::ExitCode};
@@ -20,21 +20,20 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     hang_after: Option<u64>,
     #[command(flatten)]
+    process: ProcessOption,
+    #[command(flatten)]
     form: FormOption,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = Source::open(&args.file)?;
-    let diagnosis = Diagnosis::of(&source, args.hang_after.unwrap_or(HANG_AFTER_NS))?;
+    let diagnosis = Diagnosis::of(&source, args.hang_after.unwrap_or(HANG_AFTER_NS), args.process.pid(&source.trace)?)?;
     let printed = print(|out| {
         diagnosis.write(out, &source, args.form.form())?;
         Ok(diagnosis.shortfall.clone())
     });
-    let is_closed_pipe = |error: &anyhow::Error| {
-        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-    };
     match printed {
-        Err(error) if !is_closed_pipe(&error) => Err(error),
+        Err(error) if !crate::is_closed_pipe(&error) => Err(error),
         // `hiptape doctor | head` must still say whether there was an error.
         _ => Ok(u8::from(diagnosis.has_error()).into()),
     }

@@ -3,7 +3,7 @@
 use crate::filter::Filter;
 use crate::follow::{Seen, Subject};
 use crate::source::Source;
-use hiptape_formats::ids::{FunctionId, Seq};
+use hiptape_formats::ids::{FunctionId, Seq, SymbolId};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -68,7 +68,7 @@ impl Buckets {
 }
 
 impl Total {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, place: (Seq, Option<u32>), duration_ns: Option<u64>, bytes: u64, is_error: bool) {
         if self.count == 0 || duration_ns > Some(self.max_ns) {
             self.longest = place;
@@ -150,11 +150,12 @@ pub struct Row {
 pub struct Totals {
     /// By the function's id.
     functions: Vec<Total>,
+    kernels: FxHashMap<SymbolId, Total>,
     work: FxHashMap<Subject, Total>,
 }
 
 impl Totals {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, seen: &Seen, filter: &Filter) {
         if filter.is_empty() || filter.passes_call(seen) {
             let index = seen.call.function.index();
@@ -167,12 +168,11 @@ impl Totals {
         for (work, index) in
             seen.work.iter().zip(0..).filter(|(work, _)| filter.is_empty() || filter.passes_work(seen, work))
         {
-            self.work.entry(work.subject).or_default().add(
-                (seen.call.seq, Some(index)),
-                work.duration_ns(),
-                work.bytes,
-                false,
-            );
+            let total = match work.subject {
+                Subject::Kernel(Some(symbol)) => self.kernels.entry(symbol).or_default(),
+                subject => self.work.entry(subject).or_default(),
+            };
+            total.add((seen.call.seq, Some(index)), work.duration_ns(), work.bytes, false);
         }
     }
 
@@ -180,7 +180,8 @@ impl Totals {
     pub fn rows(&self, source: &Source) -> Vec<Row> {
         let mut rows = BTreeMap::new();
         let functions = (0..).map(|id| Subject::Function(FunctionId(id))).zip(&self.functions);
-        let work = self.work.iter().map(|(subject, total)| (*subject, total));
+        let kernels = self.kernels.iter().map(|(symbol, total)| (Subject::Kernel(Some(*symbol)), total));
+        let work = kernels.chain(self.work.iter().map(|(subject, total)| (*subject, total)));
         for (subject, total) in functions.filter(|(_, total)| total.count > 0).chain(work) {
             let group = match subject {
                 Subject::Function(_) => Group::Functions,

@@ -5,4 +5,4 @@ int hipMalloc(void** pointer, size_t size);
 
 static void* scratch;
 
-int first_use(void) { return scratch ? 0 : hipMalloc(&scratch, 4096); }
+int first_use(void) { return !scratch && hipMalloc(&scratch, 4096) != 0; }

@@ -135,7 +135,7 @@ int launch_after_an_ignored_error(bool is_cleared) {
 
 // `library` is a shared object that allocates when it is first used.
 int capture_beside(const char* library) {
-    auto first_use = (hipError_t(*)())dlsym(dlopen(library, RTLD_NOW), "first_use");
+    auto first_use = (int (*)())dlsym(dlopen(library, RTLD_NOW), "first_use");
     hipStream_t stream = new_stream();
     int* data = upload(1);
     hipGraph_t graph;
@@ -204,6 +204,12 @@ const std::map<std::string, int (*)()> CASES = {
          hipStream_t stream = new_stream();
          CHECK(hipStreamDestroy(stream));
          return status_of(hipStreamSynchronize(stream));
+     }},
+    {"launch-in-destroyed-stream", [] {
+         hipStream_t stream = new_stream();
+         CHECK(hipStreamDestroy(stream));
+         look_at<<<1, 1, 0, stream>>>(nullptr);
+         return status_of(hipGetLastError());
      }},
     {"event-destroyed-twice", [] {
          hipEvent_t event = new_event();
@@ -282,10 +288,6 @@ const std::map<std::string, int (*)()> CASES = {
     {"smaller-retry", [] {
          void* memory;
          return hipMalloc(&memory, size_t(1) << 42) ? status_of(hipMalloc(&memory, BYTES)) : 0;
-     }},
-    {"bad-launch", [] {
-         look_at<<<1, 5000>>>(nullptr);
-         return status_of(hipGetLastError());
      }},
 };
 

@@ -38,6 +38,7 @@ cases! {
     graph_updated: [] [];
     double_free: ["double-free"] [] "hipFree (#_) frees dev1 (256 B), which hipFree (#_) had freed";
     destroyed_stream: ["destroyed-handle"] [] "hipStreamSynchronize (#_) uses stream1, which hipStreamDestroy (#_) had";
+    launch_in_destroyed_stream: ["destroyed-handle"] [] "hipLaunchKernel (#_) uses stream1";
     event_destroyed_twice: ["destroyed-handle"] [] "hipEventDestroy (#_) destroys event1, which hipEventDestroy (#_) had";
     copy_too_long: ["out-of-bounds-copy"] [] "writes bytes 32 to 288 of dev1, which has 256: 32 too many";
     variable_too_short: ["out-of-bounds-copy"] [] "bytes 4 to 260 of the variable table, which has 256";
@@ -77,7 +78,8 @@ fn a_use_after_free_shows_both_lines() {
     let text = Ran::of(hiptape().arg("doctor").arg(&recording.path));
     assert_eq!(text.status, 1);
     ["error: use-after-free: ", "freed_ints(int) at ", "mistakes.hip:", "next: "]
-        .map(|part| assert_contains(&text.stdout, part));
+        .iter()
+        .for_each(|part| assert_contains(&text.stdout, part));
 }
 
 #[test]
@@ -159,6 +161,7 @@ fn stuck_threads_are_shown_live_and_after_sigkill() {
     let findings = Findings::of(&trace, &["--hang-after", "200ms"]).are(&["hang"], &[]);
     findings.says("hang", &["kernel wait_for (#_) in stream 1", "the limit is 200 ms"]);
     ["hipStreamSynchronize", "hipEventSynchronize", "waits for event2"]
-        .map(|part| assert_contains(&findings.text(), part));
+        .iter()
+        .for_each(|part| assert_contains(&findings.text(), part));
     Findings::of(&trace, &["--hang-after", "1h"]).are(&[], &[]).says("hang", &["counts as a hang after 1h"]);
 }

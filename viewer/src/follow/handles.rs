@@ -34,6 +34,7 @@ pub struct Handles {
 }
 
 impl Handles {
+    #[inline]
     pub fn get(&self, ty: HandleTypeId, value: u64, at_ns: u64) -> Option<Handle> {
         let slot = self.slots.get(&(ty, value))?;
         Some(slot.previous.filter(|_| at_ns < slot.created_ns).unwrap_or(slot.handle))

@@ -4,6 +4,7 @@ pub mod handles;
 mod order;
 mod plan;
 mod process;
+mod spans;
 mod timing;
 mod work;
 
@@ -20,6 +21,7 @@ use hiptape_formats::ids::{ProcessId, SymbolId};
 use hiptape_formats::state::Step;
 use hiptape_formats::trace::Call;
 use plan::Plan;
+use spans::SpanCache;
 use std::ops::ControlFlow;
 
 const NOT_READY: u64 = 600;
@@ -104,14 +106,19 @@ impl Follower {
     }
 
     /// Visits the next chunk's calls. After a break, it stands at that call and cannot resume.
-    pub fn chunk<B>(
+    pub fn chunk<B>(&mut self, source: &Source, visit: impl FnMut(&Seen) -> ControlFlow<B>) -> Result<ControlFlow<B>> {
+        self.chunk_with(source, &mut SpanCache::default(), visit)
+    }
+
+    fn chunk_with<B>(
         &mut self,
         source: &Source,
+        spans: &mut SpanCache,
         mut visit: impl FnMut(&Seen) -> ControlFlow<B>,
     ) -> Result<ControlFlow<B>> {
         let (trace, model) = (&source.trace, &source.trace.model);
         let chunk = trace.read_chunk(self.next_chunk)?;
-        let spans = trace.spans_of(chunk.seqs())?;
+        let spans = spans.read(trace, chunk.seqs())?;
         let mut spans = spans.chunk_by(|a, b| a.seq == b.seq).peekable();
         self.next_chunk += 1;
         self.processes.resize_with(trace.facts.processes.len(), || Process::new(model));
@@ -132,17 +139,27 @@ impl Follower {
                 plan.steps(&process.state, model, function, &call, &mut steps);
             }
             let spans = spans.next_if(|spans| spans[0].seq == call.seq);
-            if !steps.is_empty() || spans.is_some() {
-                let takes_effect = matches!(ending, Ending::Succeeded | Ending::Unfinished);
-                process.apply(&call, &steps, call.status(function).unwrap_or(u64::MAX), &mut changes);
-                for step in steps.iter().filter(|step| takes_effect && step.runs()) {
-                    process.queue(model, step, &mut work);
+            let takes_effect = matches!(ending, Ending::Succeeded | Ending::Unfinished);
+            match (steps.as_slice(), spans.unwrap_or_default()) {
+                ([], []) => {}
+                ([step @ Step { action: Action::Launches { kernel }, .. }], spans @ ([] | [_]))
+                    if takes_effect && step.runs() =>
+                {
+                    let launch = process.launch(model, &call, *kernel, step.stream, spans.first());
+                    process.order_work(call.seq, &launch, &mut awaited);
+                    work.push(launch);
                 }
-                if let Some(spans) = spans {
-                    process.time(model, &steps, spans, &mut work);
-                }
-                if takes_effect {
-                    process.order(model, call.seq, &steps, &work, &mut awaited);
+                (steps, spans) => {
+                    process.apply(&call, steps, call.status(function).unwrap_or(u64::MAX), &mut changes);
+                    for step in steps.iter().filter(|step| takes_effect && step.runs()) {
+                        process.queue(model, step, &mut work);
+                    }
+                    if !spans.is_empty() {
+                        process.time(model, steps, spans, &mut work);
+                    }
+                    if takes_effect {
+                        process.order(model, call.seq, steps, &work, &mut awaited);
+                    }
                 }
             }
             if plan.changes_handles && call.status(function) == Some(0) {
@@ -177,6 +194,9 @@ impl Follower {
 
 #[inline]
 fn ending_of(call: &Call, function: &Function) -> Ending {
+    if call.exit.is_some_and(|exit| exit.result == [0; 4]) && function.result.size == 4 {
+        return Ending::Succeeded;
+    }
     match call.status(function) {
         None if call.exit.is_none() => Ending::Unfinished,
         None => Ending::Threw,
@@ -188,9 +208,11 @@ fn ending_of(call: &Call, function: &Function) -> Ending {
 
 /// Visits every call, holding one chunk at a time. Returns why it stopped short of the recording's end, if it did.
 pub fn each_call(source: &Source, mut visit: impl FnMut(&Seen) -> Result<()>) -> Result<Option<String>> {
-    let mut follower = Follower::default();
+    let (mut follower, mut spans) = (Follower::default(), SpanCache::default());
     for info in &source.trace.chunks {
-        match follower.chunk(source, |seen| visit(seen).map_or_else(ControlFlow::Break, ControlFlow::Continue)) {
+        match follower
+            .chunk_with(source, &mut spans, |seen| visit(seen).map_or_else(ControlFlow::Break, ControlFlow::Continue))
+        {
             Ok(ControlFlow::Continue(())) => {}
             Ok(ControlFlow::Break(error)) => return Err(error),
             Err(damage) => return Ok(Some(format!("{damage}; its first {} calls are intact", info.seqs.start))),

@@ -51,12 +51,20 @@ impl Order {
 }
 
 impl Process {
+    #[inline]
+    pub(super) fn order_work(&mut self, seq: Seq, last: &Work, awaited: &mut Vec<Awaited>) {
+        if !self.order.pending.is_empty() {
+            awaited.extend(self.order.pending.remove(&last.stream).into_iter().flatten());
+        }
+        match self.order.last.get_mut(&last.stream) {
+            Some(known) => *known = (seq, last.clone()),
+            None => _ = self.order.last.insert(last.stream, (seq, last.clone())),
+        }
+    }
+
     pub(super) fn order(&mut self, model: &Model, seq: Seq, steps: &[Step], work: &[Work], awaited: &mut Vec<Awaited>) {
         if let Some(last) = work.iter().max_by_key(|work| work.ran_ns.as_ref().map(|ran| ran.end)) {
-            if !self.order.pending.is_empty() {
-                awaited.extend(self.order.pending.remove(&last.stream).into_iter().flatten());
-            }
-            self.order.last.insert(last.stream, (seq, last.clone()));
+            self.order_work(seq, last, awaited);
         }
         for step in steps.iter().filter(|step| step.runs()) {
             let stream = || self.stream_id(model, step.stream);

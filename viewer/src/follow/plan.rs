@@ -19,8 +19,10 @@ pub(super) struct Plan {
 impl Plan {
     pub fn of(model: &Model, function: &Function) -> Self {
         Self {
-            changes_handles: matches!(function.result.ty, Type::Handle(_))
-                || function.params.iter().any(|param| changes_handles(model, &param.ty, &param.meaning)),
+            // That one gives back the stream that the launch was configured with, even a destroyed one.
+            changes_handles: function.name != "__hipPopCallConfiguration"
+                && (matches!(function.result.ty, Type::Handle(_))
+                    || function.params.iter().any(|param| changes_handles(model, &param.ty, &param.meaning))),
             is_entry_point: function.is_entry_point(),
             is_hip: function.library == Library::Hip,
             acts: function.acts,

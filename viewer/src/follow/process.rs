@@ -76,6 +76,7 @@ impl Process {
         self.handles.get(handle_type(model, type_name)?, value, u64::MAX).map(|handle| handle.number)
     }
 
+    #[inline]
     pub fn stream_id(&self, model: &Model, stream: Stream) -> StreamId {
         let device = self.state.streams.device_of(stream);
         match stream {

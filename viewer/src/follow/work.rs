@@ -4,7 +4,8 @@ use super::Process;
 use crate::source::Source;
 use hiptape_formats::api::{Action, MemoryKind, Model, Region};
 use hiptape_formats::ids::{FunctionId, SymbolId, ThreadId};
-use hiptape_formats::state::Step;
+use hiptape_formats::state::{Step, Stream};
+use hiptape_formats::trace::{Call, DeviceSpan};
 use std::fmt;
 use std::ops::Range;
 
@@ -127,6 +128,24 @@ impl Process {
             Action::Fills(region) => Some((Subject::Fill, region.bytes())),
             _ => None,
         }
+    }
+
+    /// The work of a call that only launches one kernel, which is most of what any trace holds.
+    #[inline]
+    pub(super) fn launch(
+        &mut self,
+        model: &Model,
+        call: &Call,
+        kernel: u64,
+        stream: Stream,
+        span: Option<&DeviceSpan>,
+    ) -> Work {
+        let (named, known) = (call.inputs.symbol(kernel), self.kernels.get(&kernel).copied());
+        if let Some(symbol) = named.filter(|_| named != known) {
+            self.kernels.insert(kernel, symbol);
+        }
+        let (subject, ran_ns) = (Subject::Kernel(named.or(known)), span.map(|span| span.start_ns..span.end_ns));
+        Work { subject, stream: self.stream_id(model, stream), bytes: 0, node: None, ran_ns }
     }
 
     /// Adds what a step gives its stream to run, with no device times yet.

@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 const MAX_DESTROYED: usize = 1 << 14;
 
 /// These go with their owner, or are counted by reference.
-const OWNED: [&str; 3] = ["hipGraphNode_t", "hipUserObject_t", "hipMemGenericAllocationHandle_t"];
+const OWNED: [&str; 4] =
+    ["hipGraphNode_t", "miopenFusionOpDescriptor_t", "hipUserObject_t", "hipMemGenericAllocationHandle_t"];
 
 type Key = (HandleTypeId, u64);
 
