@@ -74,8 +74,12 @@ impl Diagnosis {
         if let Some(failure) = self.failure(source).filter(|_| !self.has_error()) {
             writeln!(out, "{failure}\n    {}", command_line(&source.path, "dump --filter errors"))?;
         }
+        let lacks_stack = |site: &Site| {
+            let name = &source.trace.model[site.function].name;
+            site.stack.is_none() && ["Launch", "Malloc", "Free"].iter().any(|verb| name.contains(verb))
+        };
         let mut serious = self.findings.iter().filter(|finding| finding.severity < Severity::Note);
-        if serious.any(|finding| finding.calls.iter().any(|call| call.site.stack.is_none())) {
+        if serious.any(|finding| finding.calls.iter().any(|call| lacks_stack(&call.site))) {
             writeln!(out, "`hiptape record --stacks` adds the source lines of launches, allocations and frees.")?;
         }
         source

@@ -105,6 +105,22 @@ fn a_hang_is_an_error_only_if_nothing_made_progress() {
 }
 
 #[test]
+fn a_thread_that_goes_on_is_not_stuck() {
+    let found = stuck_for_a_minute(KILLED, |script| {
+        script.thread = 0;
+        script.call("hipGetLastError", &[], 10);
+    });
+    assert_are(found, &[]);
+}
+
+#[test]
+fn one_process_can_be_examined_alone() {
+    let file = trace(FAILED, |script| _ = script.fail("hipMalloc", &[OUT, 1 << 50], 2));
+    let has_error = |pid| Diagnosis::of(&Source::open(file.path()).unwrap(), 0, Some(pid)).unwrap().has_error();
+    assert_eq!([4100, 4101].map(has_error), [true, false]);
+}
+
+#[test]
 fn running_out_of_memory_is_an_error_only_if_the_program_does_not_get_over_it() {
     let run = |outcome, retries: bool| {
         findings_after(outcome, |script| {

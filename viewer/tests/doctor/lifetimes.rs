@@ -2,8 +2,8 @@
 
 use crate::script::*;
 use crate::*;
-use hiptape_formats::ids::SymbolId;
-use hiptape_formats::trace::Content;
+use hiptape_formats::ids::{ProcessId, SymbolId};
+use hiptape_formats::trace::{Content, Device, Fact};
 
 const USE_AFTER_FREE: &str = "error: use-after-free";
 const SUSPECTED: &str = "warning: use-after-free";
@@ -64,6 +64,22 @@ fn host_memory_may_take_the_place_of_freed_device_memory() {
         script.call("hipMemcpy", &[HOST, live, 64, DEVICE_TO_HOST], 100);
     });
     assert_are(found, &[]);
+}
+
+#[test]
+fn a_kernel_that_can_reach_host_memory_is_only_suspected_and_its_range_is_named() {
+    let found = findings(|script| {
+        let devices = vec![Device { target: "gfx942:xnack+".into(), ..Device::default() }];
+        script.writer.fact(Fact::Devices { process: ProcessId(0), devices });
+        let kernel = script.kernel("_Z5scalePffi");
+        script.malloc(DEVICE, 64);
+        script.free(DEVICE);
+        script.inputs.push(HOST, Content::Pointee(b"step 3"));
+        script.call("roctxRangePushA", &[HOST], 10);
+        script.launch(kernel, DEVICE + 16, 0);
+    });
+    assert_eq!(found[0].details, ["In the roctx range step 3."]);
+    assert_are(found, &[(SUSPECTED, "ordinary host memory")]);
 }
 
 #[test]

@@ -23,6 +23,7 @@ const CRASHES: [i32; 5] = [4, 6, 7, 8, 11];
 #[derive(Clone)]
 struct Stuck {
     site: Site,
+    depth: u16,
     start_ns: u64,
     /// When it last asked, if it polls.
     polled_ns: Option<u64>,
@@ -48,6 +49,10 @@ impl Hangs {
     pub fn examine(&mut self, visit: &Visit, queues: &Queues) {
         let (seen, thread) = (visit.seen, visit.site.thread);
         let polls = seen.function.traits.polls;
+        // A thread that goes on has left its call, by a longjmp or with an exit that a damaged trace has lost.
+        if self.unfinished.get(&thread).is_some_and(|stuck| stuck.depth >= seen.call.depth) {
+            self.unfinished.remove(&thread);
+        }
         if seen.ending == Ending::Unfinished {
             self.polling.remove(&thread);
             self.unfinished.entry(thread).insert_entry(Stuck::of(visit)).get_mut().describe(visit, queues);
@@ -149,7 +154,16 @@ impl Hangs {
 impl Stuck {
     fn of(visit: &Visit) -> Self {
         let (site, start_ns, args) = (visit.site, visit.seen.call.start_ns, visit.seen.call.args.into());
-        Self { site, start_ns, polled_ns: None, details: Vec::new(), args, event: None, awaited: None }
+        Self {
+            site,
+            depth: visit.seen.call.depth,
+            start_ns,
+            polled_ns: None,
+            details: Vec::new(),
+            args,
+            event: None,
+            awaited: None,
+        }
     }
 
     fn describe(&mut self, visit: &Visit, queues: &Queues) {

@@ -84,6 +84,7 @@ fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, bu
     });
 }
 
+const MAY_BE_HOSTS: &str = "The address may be ordinary host memory by now.";
 const STILL_THE_PROGRAMS: &str = "The memory is still the program's own, and some systems let a GPU reach it.";
 
 fn of_kernel(visit: &Visit, touch: &Touch, siblings: &[Touch], buffer: &Buffer, buffers: &Buffers) -> Evidence {
@@ -103,15 +104,22 @@ fn of_kernel(visit: &Visit, touch: &Touch, siblings: &[Touch], buffer: &Buffer, 
         _ if below.is_some() => Evidence::Doubted("It may be meant as the end of the allocation just below."),
         _ if buffer.hole.is_some() => Evidence::Doubted("The kernel may use only parts that are still mapped."),
         _ if buffer.allocation.kind == MemoryKind::Registered => Evidence::Doubted(STILL_THE_PROGRAMS),
-        _ if is_doubled(visit, touch) => Evidence::Doubted("A `__managed__` variable has been seen there since."),
+        _ if is_managed_variable(visit, touch) => Evidence::None,
+        _ if reaches_host_memory(visit) => Evidence::Doubted(MAY_BE_HOSTS),
         _ => Evidence::Proved,
     }
 }
 
 /// No call announces the memory of these variables.
-fn is_doubled(visit: &Visit, touch: &Touch) -> bool {
+fn is_managed_variable(visit: &Visit, touch: &Touch) -> bool {
     let mut variables = visit.source().trace.facts.codes.values().flat_map(|code| &code.managed);
     variables.any(|variable| touch.start.wrapping_sub(variable.address) < variable.size)
+}
+
+/// With XNACK, memory from `malloc` is as good as the device's own.
+fn reaches_host_memory(visit: &Visit) -> bool {
+    let devices = &visit.source().trace.facts.process_of(visit.site.thread).devices;
+    devices.iter().any(|device| device.target.contains("xnack+"))
 }
 
 /// The system hands a freed range out again as ordinary host memory, which no call announces.
@@ -120,12 +128,12 @@ fn of_copy(visit: &Visit, touch: &Touch, buffer: &Buffer) -> Evidence {
         _ if visit.status.is_some_and(is_sticky) => Evidence::None,
         (_, MemoryKind::Registered | MemoryKind::Descriptor) => Evidence::None,
         _ if buffer.hole.is_some() => Evidence::Proved,
+        _ if is_managed_variable(visit, touch) => Evidence::None,
+        (Some(true), _) if visit.succeeded() && reaches_host_memory(visit) => Evidence::Doubted(MAY_BE_HOSTS),
         (Some(true), _) => Evidence::Proved,
         (Some(false), kind) if !kind.is_shared() => Evidence::None,
         _ if visit.status.is_none() && touch.start == buffer.allocation.address => Evidence::Proved,
-        _ if !visit.succeeded() || touch.start == buffer.allocation.address => {
-            Evidence::Doubted("The address may be ordinary host memory by now.")
-        }
+        _ if !visit.succeeded() || touch.start == buffer.allocation.address => Evidence::Doubted(MAY_BE_HOSTS),
         _ => Evidence::None,
     }
 }
