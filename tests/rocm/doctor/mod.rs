@@ -1,8 +1,8 @@
 //! Programs with mistakes, each of which hiptape must lead to, and their correct twins, about which it must keep quiet.
 
 mod guide;
+mod libraries;
 mod mistakes;
-mod workspaces;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape};
@@ -84,16 +84,4 @@ fn assert_line(finding: &Value, role: &str, comment: &str) {
     let is_stub = |frame: &&Value| frame["function"].as_str().is_some_and(|name| name.contains("__device_stub__"));
     let frame = call["stack"].as_array().unwrap().iter().filter(is_own).find(|frame| !is_stub(frame));
     assert_eq!(frame.map(|frame| &frame["line"]), Some(&line.into()), "{call:#}");
-}
-
-/// MIOpen compiles its kernels once, into a folder that all runs share.
-fn record_convolution(program: &Path, case: &str) -> Recording {
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("doctor-miopen");
-    let database = tempfile::tempdir().unwrap();
-    let env = [
-        ("MIOPEN_CUSTOM_CACHE_DIR", cache.to_str().unwrap()),
-        ("MIOPEN_USER_DB_PATH", database.path().to_str().unwrap()),
-        ("MIOPEN_DEBUG_CONV_WINOGRAD", "0"),
-    ];
-    Recording::of(&[program.as_os_str(), case.as_ref()], &env)
 }
