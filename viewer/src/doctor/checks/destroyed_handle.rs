@@ -103,6 +103,10 @@ impl Handles {
         let Some(number) = Self::is_destroyed(visit, key).filter(|_| !visit.status.is_some_and(is_sticky)) else {
             return;
         };
+        // The launch that follows is the call to name.
+        if visit.seen.function.name == "__hipPushCallConfiguration" {
+            return;
+        }
         // The other libraries also hand out handles through untyped pointers.
         let is_sure = !visit.succeeded() || visit.seen.function.library == Library::Hip;
         found.add((Kind::DestroyedHandle, Severity::error_if(is_sure)), (&visit.site, Some(destroyer)), |new| {
