@@ -1,7 +1,7 @@
 //! Mistakes in calls of MIOpen and hipDNN, and a GPU that gets one wrong.
 
 use super::{Findings, buggy_program};
-use crate::harness::{Env, Ran, Recording, hiptape, replay};
+use crate::harness::{Env, Recording};
 use crate::libraries::Miopen;
 use crate::operations::stand_in::stand_in;
 
@@ -41,13 +41,7 @@ fn a_miopen_convolution_gets_less_than_it_asked_for() {
 fn one_convolution_is_wrong_on_one_gpu() {
     let (program, miopen) = (buggy_program("convolution", &["-lMIOpen"]), Miopen::new());
     let recording = miopen.record(&[program.to_str().unwrap(), "enough"]);
-    let calls = recording.calls();
-    let convolution = calls.iter().find(|call| call["name"] == "miopenConvolutionForwardImmediate").unwrap();
-    let alone = recording.folder.path().join("alone.hiptape");
-    let mut trim = hiptape();
-    trim.arg("trim").arg(&recording.path).args(["--only", &convolution["seq"].to_string(), "-o"]).arg(&alone);
-    Ran::of(trim.envs(miopen.env(&[]))).succeeded();
-    let replay_on = |machine: Env| replay(&alone, &["--level", "library"], &miopen.env(machine));
+    let replay_on = |machine: Env| miopen.replay(&recording, &[], machine);
     replay_on(&[("SOFTGPU_COMPUTE_UNITS", "8")]).is("match");
     // Its copies work, and its kernels compute nothing.
     replay_on(&[("SOFTGPU_EXECUTE", "0"), ("GPU_FORCE_BLIT_COPY_SIZE", "0")]).is("diverged");
