@@ -1,6 +1,7 @@
 use crate::output::{Output, OutputFolder};
 use crate::reading::{FilterOption, print, write_to};
 use anyhow::{Context, Result, ensure};
+use hiptape_replayer::Level;
 use hiptape_viewer::export;
 use hiptape_viewer::source::Source;
 use std::io::IsTerminal;
@@ -23,12 +24,6 @@ enum Format {
     Hip,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Level {
-    Hip,
-    Library,
-}
-
 /// Convert a trace for other tools
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hiptape export run.hiptape --format perfetto -o run.pftrace")]
@@ -44,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     /// For `hip`: call MIOpen and hipDNN, or make the HIP calls that they made [default: library]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, value_name = "hip|library")]
     level: Option<Level>,
     #[command(flatten)]
     filter: FilterOption,

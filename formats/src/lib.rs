@@ -9,5 +9,6 @@ pub mod operations;
 pub mod ranges;
 pub mod rewrite;
 pub mod state;
+pub mod status;
 pub mod text;
 pub mod trace;

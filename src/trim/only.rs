@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::rewrite::isolate::{Buffer, Isolated, Place, Portion};
 use hiptape_formats::trace::Trace;
-use hiptape_replayer::{Options, Origin, Report, Snapshot, Stop, Tolerance, Verdict, Wanted, snapshot};
+use hiptape_replayer::{Level, Options, Origin, Report, Snapshot, Stop, Tolerance, Verdict, Wanted, snapshot};
 use hiptape_viewer::units::size;
 use memmap2::Mmap;
 use std::fs::File;
@@ -17,6 +17,9 @@ use tempfile::NamedTempFile;
 const FIRST_REACH: u64 = 1 << 20;
 /// What the rest of a buffer holds. A failure must happen with both, so that it is not these bytes that cause it.
 const FILLS: [u8; 2] = [0xa5, 0];
+
+/// A replay is told of buffers on its command line, whose length the system limits.
+const MAX_NAMED: usize = 2000;
 
 #[derive(clap::Args)]
 #[group(id = "of_only", requires = "only", multiple = true)]
@@ -88,10 +91,14 @@ struct Trials<'a> {
 }
 
 impl Trials<'_> {
+    fn replay(&self, path: &Path) -> Result<Report> {
+        with_replay(&Trace::open(path)?, path, self.options.clone(), |replay| replay.run())
+    }
+
     fn run(&self, buffers: &[Buffer], portion: &Portion, fill: u8, fails: bool) -> Result<Trial> {
         let file = NamedTempFile::new().context("cannot make a temporary file")?;
         let calls = self.isolated.write(file.as_file(), buffers, portion, fill, fails)?;
-        let report = with_replay(&Trace::open(file.path())?, file.path(), self.options.clone(), |replay| replay.run())?;
+        let report = self.replay(file.path())?;
         Ok(Trial { file, calls, kept: portion.bytes(), report })
     }
 
@@ -134,11 +141,15 @@ pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) 
         hip_library: args.hip_library.clone(),
         ..Options::default()
     };
-    let wanted = Wanted { addresses: isolated.addresses(), variables_of: isolated.codes(), follow_pointers: true };
+    let wanted = Wanted { addresses: isolated.allocations(), variables_of: isolated.codes(), follow_pointers: true };
     let before = Moment::at(trace, path, &options, Stop::Before(seq), &wanted)?;
     let mut trials = Trials { isolated: &isolated, options: options.clone(), whole_buffers: args.whole_buffers };
     if let Some(&device @ 1..) = isolated.devices().first() {
         trials.options.device_map = format!("0={device}").parse()?;
+    }
+
+    if isolated.is_library() && isolated.was_refused() {
+        trials.options.level = Some(Level::Library);
     }
 
     let mut buffers: Vec<_> = before.buffers().collect();
@@ -151,7 +162,10 @@ pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) 
             let starts = buffers.iter().filter_map(|buffer| {
                 if let Place::Memory { address, .. } = buffer.place { Some(address) } else { None }
             });
-            let wanted = Wanted { addresses: starts.collect(), follow_pointers: false, ..wanted };
+            let wanted = Wanted {
+                addresses: wanted.addresses.iter().copied().chain(starts.take(MAX_NAMED)).collect(),
+                ..wanted
+            };
             after = Moment::at(trace, path, &options, Stop::After(seq), &wanted)?;
             for buffer in &mut buffers {
                 buffer.after = after.buffers().find(|later| later.place == buffer.place).map(|later| later.before);
@@ -168,6 +182,16 @@ pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) 
     std::io::copy(&mut trial.file.reopen()?, &mut out)?;
 
     let mut notes = vec![format!("its replay: {}", why(&trial.report))];
+    if isolated.is_library() && trials.options.level.is_none() {
+        // Whoever maintains the library will replay it so.
+        trials.options.level = Some(Level::Library);
+        notes.push(format!("with --level library: {}", why(&trials.replay(trial.file.path())?)));
+    }
+    if trial.report.verdict == Verdict::Match && buffers.iter().all(|buffer| buffer.after == Some(buffer.before)) {
+        notes.push(
+            "the call changed no byte, as when a Find has left the same results, so a match proves little".into(),
+        );
+    }
     let total = Portion::whole(&buffers).bytes();
     notes.extend((trial.kept < total).then(|| {
         format!(

@@ -3,6 +3,7 @@
 use super::Draft;
 use crate::api::Library;
 use crate::ids::Seq;
+use crate::status::is_gpu_fault;
 use crate::trace::{Call, Trace};
 use anyhow::{Context, Result};
 use std::ops::Range;
@@ -37,6 +38,5 @@ pub(super) fn nest(trace: &Trace, seq: Seq) -> Result<Vec<Draft>> {
 /// The status by which a call told that a kernel had failed, if it did.
 pub(super) fn fault_status(trace: &Trace, call: &Call) -> Option<u64> {
     let function = &trace.model[call.function];
-    call.status(function)
-        .filter(|status| function.library == Library::Hip && matches!(status, 700 | 702 | 710 | 714..=719))
+    call.status(function).filter(|status| function.library == Library::Hip && is_gpu_fault(*status))
 }

@@ -99,3 +99,19 @@ fn another_machine_is_a_difference_unless_it_is_ignored() {
     let (report, text) = diff(&a.path, &b.path, &["--ignore-machines"]);
     assert!(report["same"] == true && text.contains("HIP_LAUNCH_BLOCKING"), "{text}");
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn checksums_name_the_first_kernel_that_differs() {
+    let recording = variant("clock", &[]);
+    let [here, there] = ["96", "8"].map(|units| {
+        let path = recording.folder.path().join(units);
+        recording.replay(&["--checksums", "-o", path.to_str().unwrap()], &[("SOFTGPU_COMPUTE_UNITS", units)]);
+        path
+    });
+    let (report, text) = diff(&here, &there, &[]);
+    let found = &report["first_difference"];
+    assert_eq!([&found["what"], &found["name"], &found["kernel"]], ["checksum", "dev4", "stamp"], "{text}");
+    assert_contains(&text, "what dev4 holds after stamp");
+    assert_contains(&diff(&recording.path, &here, &[]).1, "only B has checksums");
+}

@@ -1,6 +1,7 @@
-use super::only;
+use super::{last, only, trim_in};
 use crate::build::NATIVE_TARGET;
 use crate::harness::{Ran, Recording, assert_contains, hiptape};
+use crate::libraries::Miopen;
 use crate::programs::Program;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,14 +17,13 @@ fn exported(trace: &Path, options: &[&str]) -> PathBuf {
         Command::new("hipcc").args(build).arg(format!("--offload-arch={}", *NATIVE_TARGET)).current_dir(&folder),
     );
     let source = std::fs::read_to_string(folder.join("main.cpp")).unwrap();
-    println!("{source}");
-    assert_eq!(built.status, 0, "{}", built.stderr);
+    assert_eq!(built.status, 0, "{source}{}", built.stderr);
     folder
 }
 
 #[track_caller]
 fn gives(folder: &Path, status: i32, words: &str) {
-    let ran = Ran::of(&mut Command::new(folder.join("reproducer")));
+    let ran = Miopen::new().run(&[folder.join("reproducer").to_str().unwrap()], &[]);
     assert!(ran.status == status && !ran.stdout.contains(" 0 bytes"), "{ran:#?}");
     assert_contains(&ran.stdout, words);
 }
@@ -58,13 +58,16 @@ fn a_fault_happens_in_the_exported_program_too() {
 #[test]
 #[ignore = "needs ROCm"]
 fn full_a_library_call_is_exported_at_either_level() {
-    let recording = Program::named("miopen").record(&[]);
-    let trimmed = only(&recording, "miopenScaleTensor");
+    let miopen = Miopen::new();
+    let recording = miopen.record_cases("convolution", &["direct"]);
+    let (trimmed, ran) =
+        trim_in(&recording, &["--only", &last(&recording, "miopenConvolutionForward")], &miopen.env(&[]));
+    ran.succeeded();
     for level in ["hip", "library"] {
         let folder = exported(&trimmed, &["--level", level]);
         gives(&folder, 0, "the same as recorded");
         assert_eq!(
-            std::fs::read_to_string(folder.join("main.cpp")).unwrap().contains("miopenScaleTensor("),
+            std::fs::read_to_string(folder.join("main.cpp")).unwrap().contains("miopenConvolutionForward("),
             level == "library"
         );
     }

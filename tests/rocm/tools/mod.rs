@@ -2,11 +2,12 @@
 
 mod diff;
 mod export;
+mod stored;
 mod strip;
 mod trim;
 
 use crate::build::{NATIVE_TARGET, compile};
-use crate::harness::{Ran, Recording, hiptape};
+use crate::harness::{Env, Ran, Recording, hiptape};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
@@ -34,8 +35,18 @@ fn last(recording: &Recording, name: &str) -> String {
 
 /// Runs `trim`, and returns the new trace too.
 fn trim(recording: &Recording, options: &[&str]) -> (PathBuf, Ran) {
+    trim_in(recording, options, &[])
+}
+
+fn trim_in(recording: &Recording, options: &[&str], env: Env) -> (PathBuf, Ran) {
     let path = recording.folder.path().join("trimmed.hiptape");
-    let ran = Ran::of(hiptape().args(["trim", "--force", "-o"]).args([&path, &recording.path]).args(options));
+    let ran = Ran::of(
+        hiptape()
+            .args(["trim", "--force", "-o"])
+            .args([&path, &recording.path])
+            .args(options)
+            .envs(env.iter().copied()),
+    );
     (path, ran)
 }
 

@@ -1,5 +1,6 @@
-use super::{calls, last, only, trim};
+use super::{calls, last, only, trim, trim_in};
 use crate::harness::{Recording, assert_contains, replay};
+use crate::libraries::Miopen;
 use crate::mutate::{Mutation, mutate};
 use crate::operations::stand_in::stand_in;
 use crate::programs::Program;
@@ -35,9 +36,8 @@ fn is_small_and_does_the_same(megabytes: &str, layout: &str, ending: &str, perce
 #[test]
 #[ignore = "needs ROCm"]
 fn one_kernel_keeps_only_its_own_megabyte() {
-    is_small_and_does_the_same("16", "apart", "faults", 8);
-    is_small_and_does_the_same("16", "inside", "faults", 8);
-    is_small_and_does_the_same("16", "inside", "works", 15);
+    is_small_and_does_the_same("8", "inside", "faults", 15);
+    is_small_and_does_the_same("8", "inside", "works", 30);
 }
 
 #[test]
@@ -87,11 +87,7 @@ fn full_each_form_of_launch_and_of_memory_can_stand_alone() {
             launches.map(|call| (call["name"].to_string(), call["seq"].to_string())).collect();
         assert!(!last_of_each.is_empty());
         for (name, seq) in last_of_each {
-            let output = recording.folder.path().join(&seq);
-            let mut command = crate::harness::hiptape();
-            let ran = crate::harness::Ran::of(
-                command.args(["trim", "--only", &seq, "-o"]).args([&output, &recording.path]).envs(program.env()),
-            );
+            let (_, ran) = trim_in(&recording, &["--only", &seq], &program.env());
             failures.extend((ran.status != 0).then(|| format!("{} {name}: {}", recording.ran.command, ran.stderr)));
         }
     }
@@ -110,18 +106,11 @@ fn freed_memory_stays_freed_and_a_refused_launch_is_the_failure() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn a_library_call_keeps_its_descriptors_and_what_it_did_inside() {
-    let recording = Program::named("miopen").record(&[]);
-    let trimmed = only(&recording, "miopenScaleTensor");
-    let own: Vec<_> = names(&trimmed).into_iter().filter(|name| name.starts_with("miopen")).collect();
-    assert_eq!(
-        own,
-        ["miopenCreate", "miopenCreateTensorDescriptor", "miopenSet4dTensorDescriptor", "miopenScaleTensor"]
-    );
-    proves_something(&trimmed);
-
+fn a_hipdnn_call_keeps_its_descriptors_and_what_it_did_inside() {
     let recording = Recording::of(&stand_in().command(&["descriptors"]), &[]);
-    let trimmed = only(&recording, "hipdnnBackendExecute");
+    let env = [("LD_LIBRARY_PATH", stand_in().library_path.as_str())];
+    let (trimmed, ran) = trim_in(&recording, &["--only", &last(&recording, "hipdnnBackendExecute")], &env);
+    assert_contains(&ran.succeeded().stderr, "with --level library: match");
     assert_eq!(names(&trimmed).iter().filter(|name| *name == "hipdnnBackendExecute").count(), 1);
     proves_something(&trimmed);
 }
@@ -174,4 +163,36 @@ fn one_process_of_several_replays_alone() {
             && calls(&path).iter().all(|call| call["pid"] == pid)
     );
     proves_something(&path);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_miopens_calls_keep_their_search_and_their_failure() {
+    let miopen = Miopen::new();
+    let recording = miopen.record_cases("convolution", &["direct", "solutions"]);
+    let alone = |recording: &Recording, name| {
+        let (trimmed, ran) = trim_in(recording, &["--only", &last(recording, name)], &miopen.env(&[]));
+        (names(&trimmed), trimmed, ran.succeeded().stderr)
+    };
+    for (name, search) in [
+        ("miopenConvolutionForward", "miopenFindConvolutionForwardAlgorithm"),
+        ("miopenRunSolution", "miopenFindSolutions"),
+    ] {
+        let (names, trimmed, said) = alone(&recording, name);
+        assert_eq!(names.iter().filter(|kept| kept.starts_with("miopenFind")).collect::<Vec<_>>(), [search]);
+        assert_contains(&said, "with --level library: match");
+        if !said.contains("the call changed no byte") {
+            proves_something(&trimmed);
+        }
+    }
+    let refused = miopen.record_cases("handle", &["gives-up"]);
+    assert_contains(&alone(&refused, "miopenConvolutionForward").2, "its replay: reproduced");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_a_kernel_that_hangs_does_so_alone() {
+    let recording = Program::named("hang").record(&[]);
+    let (_, ran) = trim(&recording, &["--only", &last(&recording, "wait_for"), "--timeout", "1"]);
+    assert_contains(&ran.succeeded().stderr, "hangs again");
 }

@@ -12,12 +12,12 @@ use anyhow::Result;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId, ThreadId};
+use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{BlobReader, Call, Content};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-const NOT_READY: u64 = 600;
 /// Only this many calls before a difference are put into words, which is slow.
 const NEAR: u64 = 1000;
 

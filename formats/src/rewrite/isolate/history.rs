@@ -86,6 +86,8 @@ pub(super) struct Scene {
     pub setup: Vec<(u32, Vec<Allocation>)>,
     /// The thread's device at the chosen call, or its stream's.
     pub device: u32,
+    /// The starts of the live allocations that the chosen call was given.
+    pub given: BTreeSet<u64>,
     /// What the chosen call was given that had been freed.
     pub freed: Vec<Allocation>,
     /// The starts of the allocations that a graph's own nodes make.
@@ -115,6 +117,8 @@ impl Scene {
                 scene.device = steps.first().map_or(device, |step| state.streams.device_of(step.stream));
                 scene.in_graphs =
                     allocations.iter().filter(|found| found.in_graph).map(|found| found.address).collect();
+                let given = addresses.iter().filter_map(|&address| allocations.find(allocations.unalias(address)));
+                scene.given = given.map(|found| found.address).collect();
                 let dangling = addresses.iter().filter(|&&address| allocations.find(address).is_none());
                 let starts: BTreeMap<_, _> = dangling
                     .filter_map(|address| freed.get(address))

@@ -3,6 +3,7 @@
 
 mod history;
 mod memory;
+mod placement;
 mod reproducer;
 mod script;
 mod setup;
@@ -76,6 +77,11 @@ impl<'a> Isolated<'a> {
         self.addresses.iter().copied().collect()
     }
 
+    /// The starts of the allocations that it was given.
+    pub fn allocations(&self) -> Vec<u64> {
+        self.scene.given.iter().copied().collect()
+    }
+
     /// The code of its kernels.
     pub fn codes(&self) -> Vec<CodeId> {
         let blocks = self.nest.iter().chain(&self.setup).flat_map(|call| call.inputs.blocks().iter());
@@ -105,7 +111,12 @@ impl<'a> Isolated<'a> {
             || self.trace.facts.end.is_none_or(|end| was_ended(end.outcome))
     }
 
-    fn is_library(&self) -> bool {
+    /// It returned an error. That is then the failure to reproduce, and there are no results.
+    pub fn was_refused(&self) -> bool {
+        self.nest[0].view().status(&self.trace.model[self.nest[0].function]).is_some_and(|status| status != 0)
+    }
+
+    pub fn is_library(&self) -> bool {
         self.trace.model[self.nest[0].function].library != Library::Hip
     }
 }

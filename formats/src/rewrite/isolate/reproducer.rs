@@ -2,59 +2,19 @@
 
 use super::super::subset::Subset;
 use super::super::{Draft, Rewriter};
-use super::script::{Script, VARIABLES};
-use super::{Buffer, Isolated, Place, Portion, actions};
+use super::placement::{Home, Placed};
+use super::script::Script;
+use super::{Buffer, Isolated, Portion, actions};
 use crate::api::{Action, Library, MemoryKind};
-use crate::ids::{CodeId, ProcessId, Seq, SymbolId};
+use crate::ids::{ProcessId, Seq};
 use crate::ranges::Ranges;
 use crate::state::Allocation;
 use crate::trace::*;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::ops::Range;
 
 const SIGKILL: i32 = 9;
-
-/// A buffer, where the new trace has it.
-struct Placed<'a> {
-    buffer: &'a Buffer<'a>,
-    kept: &'a Ranges,
-    address: u64,
-    home: Home,
-}
-
-enum Home {
-    Allocated(MemoryKind),
-    /// The memory of a `__managed__` variable, which comes with its code.
-    Managed,
-    /// With its module, unless the compiler registered it.
-    Variable(SymbolId, Option<u64>),
-}
-
-impl<'a> Placed<'a> {
-    fn size(&self) -> u64 {
-        self.buffer.before.len() as u64
-    }
-
-    fn allocation(&self) -> Option<Allocation> {
-        let Home::Allocated(kind) = self.home else { return None };
-        let (address, size, device) = (self.address, self.size(), self.buffer.device);
-        Some(Allocation { kind, number: 0, address, size, device, in_graph: false })
-    }
-
-    fn is_shared(&self) -> bool {
-        matches!(self.home, Home::Managed) || self.allocation().is_some_and(|own| own.kind.is_shared())
-    }
-
-    /// What is kept of some contents, each part with its address.
-    fn parts(&self, contents: Option<&'a [u8]>) -> impl Iterator<Item = (u64, &'a [u8])> {
-        let part = move |range: Range<u64>| {
-            Some((self.address + range.start, contents?.get(range.start as usize..range.end as usize)?))
-        };
-        self.kept.iter().filter_map(part)
-    }
-}
 
 impl Isolated<'_> {
     /// `fill` is what the buffers hold outside the portion. With `fails`, the trace ends as the recording did, and
@@ -88,69 +48,8 @@ impl Isolated<'_> {
         Ok(script.calls)
     }
 
-    fn place<'b>(&self, buffers: &'b [Buffer], portion: &'b Portion, facts: &mut Facts) -> Result<Vec<Placed<'b>>> {
-        let (mut placed, mut free_address) = (Vec::new(), VARIABLES);
-        let located: Vec<_> = buffers.iter().filter_map(|buffer| self.located(&buffer.place)).collect();
-        for (buffer, kept) in buffers.iter().zip(&portion.0) {
-            let (address, home) = match &buffer.place {
-                Place::Memory { kind: MemoryKind::Descriptor, .. } => {
-                    bail!("the call was handed a texture or a surface, which only a whole trace can replay")
-                }
-                Place::Memory { address, .. } if self.scene.in_graphs.contains(address) && self.is_graph => continue,
-                &Place::Memory { kind: MemoryKind::Variable, address } => (
-                    address,
-                    self.located(&buffer.place).and_then(|(code, name)| self.variable(code, name, buffer, facts)),
-                ),
-                &Place::Memory { kind, address } => {
-                    let mut managed = facts.codes.values().flat_map(|code| &code.managed);
-                    let is_managed = managed.any(|variable| variable.address == address);
-                    (address, Some(if is_managed { Home::Managed } else { Home::Allocated(kind) }))
-                }
-                Place::Variable { code, name } if located.contains(&(*code, name)) => continue,
-                // The loader puts addresses into a table of virtual functions.
-                Place::Variable { name, .. } if name.starts_with("_ZTV") => continue,
-                Place::Variable { code, name } => {
-                    let next = free_address + (buffer.before.len() as u64).next_multiple_of(1 << 12);
-                    (std::mem::replace(&mut free_address, next), self.variable(*code, name, buffer, facts))
-                }
-            };
-            placed.extend(home.map(|home| Placed { buffer, kept, address, home }));
-        }
-        Ok(placed)
-    }
-
-    /// The variable whose address the program had asked for, if this is one.
-    fn located(&self, place: &Place) -> Option<(CodeId, &str)> {
-        let Place::Memory { kind: MemoryKind::Variable, address } = place else { return None };
-        let symbol = self.trace.facts.symbols.get(self.scene.variables.get(address)?)?;
-        Some((symbol.code, &symbol.name))
-    }
-
-    /// `None` if no call of the new trace could reach it before the chosen one.
-    fn variable(&self, code: CodeId, name: &str, buffer: &Buffer, facts: &mut Facts) -> Option<Home> {
-        let loads_it = |call: &&Draft| {
-            !self.belongs_inside(call) && call.inputs.blocks().iter().any(|block| block.content == Content::Code(code))
-        };
-        let module = match facts.codes.get(&code)?.origin {
-            CodeOrigin::Loaded => {
-                let load = self
-                    .setup
-                    .iter()
-                    .find(loads_it)
-                    .filter(|load| self.trace.model[load.function].name.starts_with("hipModule"))?;
-                let module = |action| if let Action::LoadsModule { module } = action { Some(module) } else { None };
-                Some(actions(self.trace, &load.view()).into_iter().find_map(module)?)
-            }
-            _ => None,
-        };
-        let id = SymbolId(facts.symbols.keys().next_back().map_or(Some(0), |last| last.0.checked_add(1))?);
-        let kind = SymbolKind::Variable { size: buffer.before.len() as u64 };
-        facts.symbols.insert(id, Symbol { code, name: name.into(), kind });
-        Some(Home::Variable(id, module))
-    }
-
     /// What a library did in earlier calls moves into the chosen one, so that a replay that calls the library skips it.
-    fn belongs_inside(&self, call: &Draft) -> bool {
+    pub(super) fn belongs_inside(&self, call: &Draft) -> bool {
         self.is_library() && call.depth > self.nest[0].depth && self.trace.model[call.function].library == Library::Hip
     }
 
@@ -257,9 +156,7 @@ impl Isolated<'_> {
     }
 
     fn write_results(&self, script: &mut Script<impl Write>, placed: &[Placed]) -> Result<End> {
-        let chosen = &self.nest[0];
-        // A launch that HIP refused has no results, and is the failure.
-        if !self.is_library() && chosen.view().status(&self.trace.model[chosen.function]) != Some(0) {
+        if self.was_refused() {
             return Ok(End { time_ns: script.now_ns, outcome: Outcome::Exited(1) });
         }
         let mut settled = Vec::new();

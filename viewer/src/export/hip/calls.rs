@@ -5,8 +5,8 @@ use super::{MAX_CALLS, Program, cpp};
 use crate::follow::{Ending, Seen};
 use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::api::{Library, Model, Role, Type};
+use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 
-const NOT_READY: u64 = 600;
 const TRIM_FIRST: &str = "`hiptape trim --only SEQ` makes a trace that can be";
 
 impl Program<'_> {
@@ -64,7 +64,7 @@ impl Program<'_> {
                 vec![format!("while ({call} == hipErrorNotReady) usleep(100);")]
             }
             Ending::Succeeded => vec![format!("CHECK({call});")],
-            Ending::Failed(fault @ (700 | 702 | 710 | 714..=719)) if function.library == Library::Hip => {
+            Ending::Failed(fault) if function.library == Library::Hip && is_gpu_fault(fault) => {
                 self.prologue.push(format!("recorded_fault = {};", status(fault)?));
                 self.has_ended = true;
                 vec![format!("CHECK({call});"), "GIVES(recorded_fault, hipDeviceSynchronize());".into()]

@@ -1,0 +1,8 @@
+//! The statuses of HIP that mean more than that a call failed.
+
+pub const NOT_READY: u64 = 600;
+
+/// The statuses by which HIP reports that a kernel failed. Each later call returns the same.
+pub fn is_gpu_fault(status: u64) -> bool {
+    matches!(status, 700 | 702 | 710 | 714..=719)
+}
