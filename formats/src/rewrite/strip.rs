@@ -91,7 +91,9 @@ pub fn strip(trace: &Trace, out: impl Write, parts: &BTreeSet<Part>) -> Result<(
 fn without_folders(text: &str) -> String {
     let Some((first, last)) = text.find('/').zip(text.rfind('/')) else { return text.into() };
     let start = text[..first].find('=').map_or(0, |at| at + 1);
-    format!("{}{}", &text[..start], &text[last + 1..])
+    // More than a path may have gone, as from the script of `sh -c`.
+    let mark = if text[start..last].contains(' ') { "..." } else { "" };
+    format!("{}{mark}{}", &text[..start], &text[last + 1..])
 }
 
 impl Stripper<'_> {
@@ -208,6 +210,6 @@ mod tests {
     #[test]
     fn only_the_last_name_of_a_path_is_left() {
         let left = ["/home/a b/run", "my work/run", "--data=/a/b:/c/d", "-I/x/y", "plain"].map(without_folders);
-        assert_eq!(left, ["run", "run", "--data=d", "y", "plain"]);
+        assert_eq!(left, ["...run", "...run", "--data=d", "y", "plain"]);
     }
 }

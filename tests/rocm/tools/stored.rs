@@ -6,7 +6,7 @@ use serde_json::Value;
 use std::path::PathBuf;
 
 /// Each with its calls, its device times, and the bytes that its replay compares.
-const STORED: [(&str, u64, u64, u64); 1] = [("format-1.hiptape", 0, 0, 0)];
+const STORED: [(&str, u64, u64, u64); 1] = [("format-1.hiptape", 102, 28, 3198)];
 
 fn stored(name: &str) -> PathBuf {
     checkout().join("tests/traces").join(name)
@@ -23,10 +23,7 @@ fn each_stored_trace_opens_whole() {
         };
         let info: Value = serde_json::from_str(&read(&["info", "--json"])).unwrap();
         assert_eq!([&info["calls"], &info["device_times"]], [calls, device_times]);
-        assert_eq!(
-            read(&["dump"]).lines().filter(|line| line.contains(") = ") || line.contains(") <")).count() as u64,
-            calls
-        );
+        assert_eq!(read(&["dump"]).lines().count() as u64, calls);
         // A copy reads every buffer and all code.
         let trace = Trace::open(&stored(name)).unwrap();
         hiptape_formats::rewrite::strip::strip(&trace, std::io::sink(), &Default::default()).unwrap();

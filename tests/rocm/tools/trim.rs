@@ -176,15 +176,26 @@ fn full_miopens_calls_keep_their_search_and_their_failure() {
     };
     for (name, search) in [
         ("miopenConvolutionForward", "miopenFindConvolutionForwardAlgorithm"),
-        ("miopenRunSolution", "miopenFindSolutions"),
+        ("miopenRunSolution", "miopenLoadSolution"),
     ] {
         let (names, trimmed, said) = alone(&recording, name);
-        assert_eq!(names.iter().filter(|kept| kept.starts_with("miopenFind")).collect::<Vec<_>>(), [search]);
+        assert_eq!(
+            names
+                .iter()
+                .filter(|kept| kept.starts_with("miopenFind") || kept.starts_with("miopenLoad"))
+                .collect::<Vec<_>>(),
+            [search]
+        );
         assert_contains(&said, "with --level library: match");
         if !said.contains("the call changed no byte") {
             proves_something(&trimmed);
         }
     }
+    // This one loads rocBLAS's code, with its variables, only as it runs.
+    let target = format!("--offload-arch={}", *crate::build::NATIVE_TARGET);
+    let program = crate::build::compile("hipcc", "tests/programs/bugs/convolution.hip", &[&target, "-lMIOpen"]);
+    let through_gemm = miopen.record(&[program.to_str().unwrap(), "enough"]);
+    assert_contains(&alone(&through_gemm, "miopenConvolutionForwardImmediate").2, "its replay: match");
     let refused = miopen.record_cases("handle", &["gives-up"]);
     assert_contains(&alone(&refused, "miopenConvolutionForward").2, "its replay: reproduced");
 }

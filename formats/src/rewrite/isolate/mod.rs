@@ -82,14 +82,15 @@ impl<'a> Isolated<'a> {
         self.scene.given.iter().copied().collect()
     }
 
-    /// The code of its kernels.
+    /// The code of its kernels, as far as its variables can be set beforehand.
     pub fn codes(&self) -> Vec<CodeId> {
         let blocks = self.nest.iter().chain(&self.setup).flat_map(|call| call.inputs.blocks().iter());
         let code = |content| match content {
             Content::Symbol(id) => self.trace.facts.symbols.get(&id).map(|symbol| symbol.code),
             _ => None,
         };
-        Vec::from_iter(blocks.filter_map(|block| code(block.content)).collect::<BTreeSet<_>>())
+        let codes: BTreeSet<_> = blocks.filter_map(|block| code(block.content)).collect();
+        codes.into_iter().filter(|&code| self.module_of(code).is_some()).collect()
     }
 
     /// The recorded devices, in the order in which the new trace numbers them.

@@ -98,10 +98,20 @@ impl Isolated<'_> {
 
     /// `None` if no call of the new trace could reach it before the chosen one.
     fn variable(&self, code: CodeId, name: &str, buffer: &Buffer, facts: &mut Facts) -> Option<Home> {
+        let module = self.module_of(code)?;
+        let id = SymbolId(facts.symbols.keys().next_back().map_or(Some(0), |last| last.0.checked_add(1))?);
+        let kind = SymbolKind::Variable { size: buffer.before.len() as u64 };
+        facts.symbols.insert(id, Symbol { code, name: name.into(), kind });
+        Some(Home::Variable(id, module))
+    }
+
+    /// The module that holds some code by the time of the call, unless the compiler registered it. `None` if there is
+    /// neither, as when the call itself loads the code.
+    pub(super) fn module_of(&self, code: CodeId) -> Option<Option<u64>> {
         let loads_it = |call: &&Draft| {
             !self.belongs_inside(call) && call.inputs.blocks().iter().any(|block| block.content == Content::Code(code))
         };
-        let module = match facts.codes.get(&code)?.origin {
+        match self.trace.facts.codes.get(&code)?.origin {
             CodeOrigin::Loaded => {
                 let load = self
                     .setup
@@ -109,13 +119,9 @@ impl Isolated<'_> {
                     .find(loads_it)
                     .filter(|load| self.trace.model[load.function].name.starts_with("hipModule"))?;
                 let module = |action| if let Action::LoadsModule { module } = action { Some(module) } else { None };
-                Some(actions(self.trace, &load.view()).into_iter().find_map(module)?)
+                actions(self.trace, &load.view()).into_iter().find_map(module).map(Some)
             }
-            _ => None,
-        };
-        let id = SymbolId(facts.symbols.keys().next_back().map_or(Some(0), |last| last.0.checked_add(1))?);
-        let kind = SymbolKind::Variable { size: buffer.before.len() as u64 };
-        facts.symbols.insert(id, Symbol { code, name: name.into(), kind });
-        Some(Home::Variable(id, module))
+            _ => Some(None),
+        }
     }
 }
