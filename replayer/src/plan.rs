@@ -1,6 +1,6 @@
 //! What a replay must know before its first call, from one pass over the trace.
 
-use crate::engine::Recipe;
+use crate::engine::{Recipe, Repeat};
 use crate::failure::{Failure, FailureFinder};
 use crate::library::Scope;
 use crate::memory::MemoryPlan;
@@ -34,10 +34,18 @@ impl Plan {
         // Since the last call that was no routine. To launch one of these again tells nothing new.
         let mut launched = FxHashSet::default();
         loop {
-            let mut last = None;
+            let (mut last, mut seen) = (None, [Repeat::default(); Repeat::SLOTS]);
             schedule.take_run(|call, id| {
-                let kernel = Recipe::of(id)?.read(call, &follower.state)?.kernel;
-                kernel.is_none_or(|kernel| launched.contains(&kernel)).then(|| last = Some((call.thread, call.seq)))
+                let recipe = Recipe::of(id)?;
+                if std::mem::replace(&mut seen[id.index() % Repeat::SLOTS], Repeat::of(call)) != Repeat::of(call) {
+                    recipe
+                        .read(call, &follower.state)?
+                        .kernel
+                        .is_none_or(|kernel| launched.contains(&kernel))
+                        .then_some(())?;
+                }
+                last = Some((call.thread, call.seq));
+                Some(())
             })?;
             plan.last_calls.extend(last);
             let Some(Turn { entry, is_start, .. }) = schedule.take()? else { break };

@@ -1,7 +1,7 @@
 //! This machine's HIP, MIOpen and hipDNN, opened at run time.
 
 use anyhow::{Context, Result, anyhow};
-use hiptape_formats::api::abi::Convention;
+use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::bytes::{from_words, word};
 use hiptape_formats::ids::FunctionId;
@@ -40,13 +40,30 @@ impl Callable {
         unsafe { self.convention.call(self.address, args) }
     }
 
-    /// # Safety
-    /// As for [`Self::call`].
+    /// Puts arguments where the function expects them. It must return a status.
     #[inline]
-    pub unsafe fn call_into(&self, args: &[u8], result: &mut Vec<u8>) {
-        // SAFETY: the address is that of the function whose convention this is.
-        unsafe { self.convention.call_into(self.address, args, result) }
+    pub fn prepare(&self, args: &[u8], frame: &mut Frame) {
+        frame.stack.resize(self.convention.stack_words, 0);
+        self.convention.write_args(args, &mut frame.registers, &mut frame.stack);
     }
+
+    /// Returns the status. The frame can be used again.
+    ///
+    /// # Safety
+    /// The frame must be one that this function has prepared, from arguments that are fit for [`Self::call`].
+    #[inline]
+    pub unsafe fn call_with(&self, frame: &mut Frame) -> u32 {
+        // SAFETY: the caller vouches for the frame.
+        unsafe { invoke(self.address, &mut frame.registers, frame.stack.as_ptr(), frame.stack.len()) };
+        frame.registers.results[0] as u32
+    }
+}
+
+/// A call's arguments, in their registers and on the stack.
+#[derive(Default)]
+pub struct Frame {
+    registers: Registers,
+    stack: Vec<u64>,
 }
 
 type Errand = Box<dyn FnOnce() + Send>;

@@ -11,7 +11,7 @@ use crate::worker::Job;
 use anyhow::{Result, ensure};
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
-use hiptape_formats::trace::Trace;
+use hiptape_formats::trace::{Call, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Command;
@@ -123,6 +123,23 @@ fn check_the_rest(trace: &Trace) -> Result<()> {
     (0..trace.span_chunks.len()).try_for_each(|index| trace.read_spans(index).map(drop))
 }
 
+/// Visits every call. `visit` returns whether the call's thread is known to use the GPU: with one process, and nothing but
+/// HIP that we know, the later calls then have no more to tell.
+fn visit_until_settled(trace: &Trace, mut visit: impl FnMut(Call) -> bool) -> Result<()> {
+    let facts = &trace.facts;
+    let is_plain = |(library, _): &(Library, String)| *library == Library::Hip || library.needs_no_replay().is_some();
+    let is_simple = facts.undeclared_functions.is_empty()
+        && facts.threads.windows(2).all(|pair| pair[0].process == pair[1].process)
+        && facts.processes.iter().flat_map(|process| &process.libraries).all(is_plain);
+    for index in 0..trace.chunks.len() {
+        let users = trace.read_chunk(index)?.calls().filter(|&call| visit(call)).count();
+        if users > 0 && is_simple {
+            break;
+        }
+    }
+    Ok(())
+}
+
 /// What the trace itself says of its replay.
 #[derive(Default)]
 struct Survey {
@@ -146,7 +163,7 @@ impl Survey {
         survey.doubts.extend(check_the_rest(trace).err().map(|damage| format!("{damage:#}")));
         let (mut threads, mut functions) =
             (vec![false; trace.facts.threads.len()], vec![false; trace.model.functions.len()]);
-        trace.for_each_call(|call| {
+        visit_until_settled(trace, |call| {
             let function = &trace.model[call.function];
             threads[call.thread.index()] |= function.library == Library::Hip && !function.traits.registers;
             functions[call.function.index()] = true;
@@ -155,7 +172,7 @@ impl Survey {
                 *failed = call.status(function).filter(|&status| status != 0).map(|_| call.seq).or(*failed);
                 threads[call.thread.index()] = true;
             }
-            Ok(())
+            threads[call.thread.index()]
         })?;
         let processes: BTreeSet<_> = trace
             .facts

@@ -4,7 +4,7 @@ mod finish;
 mod library;
 mod routine;
 
-pub use routine::{Recipe, Workbench};
+pub use routine::{Recipe, Repeat, Workbench};
 
 use crate::arguments::{Arguments, Builder, Handles};
 use crate::board::{Event, Reporter};

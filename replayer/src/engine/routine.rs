@@ -4,6 +4,7 @@
 
 use super::{Engine, Issued};
 use crate::arguments::{Arguments, LAUNCH_PARAMS};
+use crate::runtime::Frame;
 use crate::schedule::Schedule;
 use hiptape_formats::api::{Direction, Expr, Field, Function, Model, Role, Type, Variation};
 use hiptape_formats::bytes::{put_word, word};
@@ -135,15 +136,42 @@ struct Kernel {
     size: usize,
 }
 
-/// The buffers, and what is known of each kernel.
+/// The last call that a run had of one function. A chunk holds repeated arguments and results once, so a call that is
+/// the same again shows by their addresses, with nothing decoded.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Repeat([usize; 2]);
+
+impl Repeat {
+    /// How many functions are remembered at once. A `<<<>>>` launch takes three.
+    pub const SLOTS: usize = 16;
+
+    #[inline(always)]
+    pub fn of(call: &Call) -> Self {
+        Self([call.args.as_ptr().addr(), call.exit.map_or(0, |exit| exit.result.as_ptr().addr())])
+    }
+}
+
+/// The buffers for one function's calls.
+#[derive(Default)]
+struct Bench {
+    /// The run and the call that they are ready for.
+    ready_for: (u64, FunctionId, Repeat),
+    args: Vec<u8>,
+    frame: Frame,
+    outputs: [[u64; OUTPUT_WORDS]; MAX_OUTPUTS],
+    /// What the outputs held when they were last found to be right.
+    right_outputs: [[u64; OUTPUT_WORDS]; MAX_OUTPUTS],
+    kernel_args: Vec<u64>,
+    pointers: Vec<u64>,
+}
+
+/// One thread's buffers, and what it knows of each kernel.
 #[derive(Default)]
 pub struct Workbench {
     kernels: FxHashMap<SymbolId, Option<Kernel>>,
-    args: Vec<u8>,
-    result: Vec<u8>,
-    outputs: [[u64; OUTPUT_WORDS]; MAX_OUTPUTS],
-    kernel_args: Vec<u64>,
-    pointers: Vec<u64>,
+    benches: [Bench; Repeat::SLOTS],
+    /// Counts the runs. Handles and addresses change only between them.
+    run: u64,
 }
 
 fn as_bytes(words: &mut [u64]) -> &mut [u8] {
@@ -154,38 +182,52 @@ fn as_bytes(words: &mut [u64]) -> &mut [u8] {
 impl Engine {
     /// Replays the routine calls that come next on the thread whose turn it is, up to its `last` call.
     /// Nothing else may need the engine meanwhile.
-    pub fn run_routine(&mut self, schedule: &mut Schedule, last: Seq, bench: &mut Workbench) -> anyhow::Result<()> {
+    pub fn run_routine(&mut self, schedule: &mut Schedule, last: Seq, workbench: &mut Workbench) -> anyhow::Result<()> {
         let (progress, mut surprise) = (self.reporter.progress(), None);
+        let Workbench { kernels, benches, run } = workbench;
+        *run += 1;
         schedule.take_run(|call, id| {
             if surprise.is_some() || call.seq == last {
                 return None;
             }
             let (recipe, callable) = (Recipe::of(id)?, self.runtime.function(id)?);
-            let routine = recipe.read(call, &self.follower.state)?;
-            self.build(recipe, call, &routine, bench)?;
+            let (bench, this) = (&mut benches[id.index() % Repeat::SLOTS], (*run, id, Repeat::of(call)));
+            let is_repeat = bench.ready_for == this;
+            if !is_repeat {
+                self.build(recipe, call, bench, kernels)?;
+                callable.prepare(&bench.args, &mut bench.frame);
+                bench.ready_for = this;
+            }
             progress.seq.store(call.seq.0, Relaxed);
             // No other thread counts while this one has the engine, so plain stores do.
             progress.turns.store(progress.turns.load(Relaxed) + 2, Relaxed);
             progress.calls.store(progress.calls.load(Relaxed) + 1, Relaxed);
             // SAFETY: every pointer leads into the bench.
-            unsafe { callable.call_into(&bench.args, &mut bench.result) };
-            if bench.result != [0; 4] || !self.has_recorded_outputs(recipe, &routine, bench) {
-                surprise = Some((call.seq, callable));
+            let status = unsafe { callable.call_with(&mut bench.frame) };
+            let is_as_before = recipe.outputs.is_empty() || is_repeat && bench.outputs == bench.right_outputs;
+            if status != 0 || !is_as_before && !self.has_recorded_outputs(recipe, call, bench) {
+                surprise = Some((call.seq, id, callable, status));
             }
             Some(())
         })?;
-        if let Some((seq, callable)) = surprise {
-            let entry = schedule.entry_at(seq)?;
-            let function = entry.function().expect("it has a recipe");
+        if let Some((seq, id, callable, status)) = surprise {
             let mut arguments = Arguments::default();
-            arguments.bytes.clone_from(&bench.args);
-            self.finish(Issued { result: bench.result.clone(), ..Issued::new(entry, function, callable, arguments) });
+            arguments.bytes.clone_from(&benches[id.index() % Repeat::SLOTS].args);
+            let issued = Issued::new(schedule.entry_at(seq)?, &Model::builtin()[id], callable, arguments);
+            self.finish(Issued { result: status.to_le_bytes().into(), ..issued });
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn build(&mut self, recipe: &Recipe, call: &Call, routine: &Routine, bench: &mut Workbench) -> Option<()> {
+    fn build(
+        &self,
+        recipe: &Recipe,
+        call: &Call,
+        bench: &mut Bench,
+        kernels: &mut FxHashMap<SymbolId, Option<Kernel>>,
+    ) -> Option<()> {
+        let routine = recipe.read(call, &self.follower.state)?;
         let at = |offset: usize| word(&call.args[offset..]);
         bench.args.clear();
         bench.args.extend_from_slice(call.args);
@@ -204,7 +246,7 @@ impl Engine {
         let live = self.handles.function(at(launch.kernel)).or_else(|| self.code.known_shadow(symbol))?;
         put_word(&mut bench.args, launch.kernel, live);
 
-        let kernel = bench.kernels.entry(symbol).or_insert_with(|| self.kernel(symbol)).as_ref()?;
+        let kernel = kernels.entry(symbol).or_insert_with(|| self.kernel(symbol)).as_ref()?;
         let (led_by, bytes) = routine.arguments;
         let (params, extra) = (at(launch.params), launch.extra.map_or(0, at));
         (led_by != 0 && kernel.size <= bytes.len() && [[led_by, 0], [0, led_by]].contains(&[params, extra]))
@@ -242,8 +284,9 @@ impl Engine {
         Some(Kernel { offsets: args.iter().map(|arg| arg.offset.into()).collect(), size })
     }
 
-    #[inline(always)]
-    fn has_recorded_outputs(&self, recipe: &Recipe, routine: &Routine, bench: &mut Workbench) -> bool {
+    fn has_recorded_outputs(&self, recipe: &Recipe, call: &Call, bench: &mut Bench) -> bool {
+        let Some(routine) = recipe.read(call, &self.follower.state) else { return false };
+        bench.right_outputs = bench.outputs;
         recipe.outputs.iter().zip(&mut bench.outputs).zip(routine.outputs).all(
             |((output, live), recorded)| match output.handle {
                 Some(ty) => self.handles.get(ty, word(recorded)) == Some(live[0]),

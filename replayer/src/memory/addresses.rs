@@ -168,6 +168,7 @@ impl Addresses {
     }
 
     /// Translates each word of `bytes` that looks like such a pointer, trying every `step`th offset from `first`.
+    #[inline]
     pub fn translate(&self, bytes: &mut [u8], first: usize, step: usize) {
         let Some(((&lowest, _), (_, &(highest, _)))) = self.moved.first_key_value().zip(self.moved.last_key_value())
         else {
