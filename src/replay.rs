@@ -7,7 +7,7 @@ use hiptape_replayer::{
     Destination, DeviceMap, Experiments, Float, Level, NanSearch, Options, Replacement, Replay, Report, Save, Stop,
     Tolerance,
 };
-use hiptape_viewer::{arguments::Decoded, follow::each_call, source::Source};
+use hiptape_viewer::{arguments::Decoded, follow::each_call, report::json_text, source::Source};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -204,7 +204,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     {
         culprit.call = text;
     }
-    let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
+    let text = if args.json { json_text(&serde_json::to_value(&report)?) + "\n" } else { report.to_string() };
     // The status is the verdict, even if nobody reads the report.
     _ = std::io::stdout().write_all(text.as_bytes());
     Ok(report.verdict.exit_status().into())
