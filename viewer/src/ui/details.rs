@@ -225,7 +225,10 @@ impl Details {
         let (mut lines, wrapped) = (Vec::new(), |line: Phrase| wrap(&line, width, LABEL_WIDTH));
         let told = |found: &(Part, Finding)| {
             let body = found.0.role.is_none().then(|| found.1.body(source)).into_iter().flatten();
-            let body = body.flat_map(|line| wrap(&Phrase::from("  ").then(line), width, 4));
+            let body = body.flat_map(|line| {
+                let indent = line.to_string().chars().take_while(|glyph| *glyph == ' ').count();
+                wrap(&Phrase::from("  ").then(line), width, indent + 4)
+            });
             wrap(&headline(found), width, 2).into_iter().chain(body).collect::<Vec<_>>()
         };
         let (notes, grave): (Vec<_>, Vec<_>) =
