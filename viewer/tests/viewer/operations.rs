@@ -26,6 +26,19 @@ fn a_librarys_call_shows_the_work_of_the_calls_inside_it() {
 }
 
 #[test]
+fn the_details_make_way_for_a_graph_that_needs_the_whole_width() {
+    let mut viewer = Driver::new(|path| {
+        let inputs: Vec<_> = (1..=8).map(|uid| format!(r#""in_{uid}_tensor_uid": {uid}"#)).collect();
+        let graph = format!(r#"{{"nodes": [{{"type": "Sum", "inputs": {{{}}}}}]}}"#, inputs.join(","));
+        let mut script = Script::new(path, &["./infer"], STARTED_UNIX_NS);
+        script.inputs.push(IN, Content::Pointee(graph.as_bytes()));
+        script.create("hipdnnBackendCreateAndDeserializeJsonGraph_ext", &[OUT, IN, graph.len() as u64], 0xa000);
+        script.end(Outcome::Exited(0));
+    });
+    assert_eq!(viewer.resize(120, 24).keys("3").screen().matches("╭ input ──╮").count(), 8, "{}", viewer.screen());
+}
+
+#[test]
 fn a_graph_that_cannot_be_decoded_says_why() {
     Driver::new(traces::operations).keys("3]").shows("not decoded").shows("an offset leads past its end");
     assert!(exported(traces::operations, "errors", Format::Csv).contains("graph=<not decoded: an offset"));

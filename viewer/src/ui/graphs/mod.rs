@@ -173,6 +173,15 @@ impl Graphs {
         Some(picture)
     }
 
+    /// They go below a diagram that fits only without them beside it.
+    fn has_details_beside(&self, canvas: &Canvas) -> bool {
+        let needs_width = self.picture().is_some_and(|picture| {
+            let [width, height] = picture.layout(&self.view).size;
+            (canvas.width() - DETAILS_WIDTH + 1..=canvas.width()).contains(&width) && height <= canvas.height() - 7
+        });
+        canvas.width() >= WIDE && !needs_width
+    }
+
     fn select(&mut self, node: usize) {
         (self.view.selected, self.has_moved, self.details_scroll) = (node, true, 0);
     }
@@ -308,12 +317,7 @@ impl Screen for Graphs {
                 if snapshot.filter.is_empty() { "The trace holds no graphs." } else { "No graph passes the filter." };
             return canvas.notice(if snapshot.is_indexed() { none } else { "Reading..." });
         };
-        // The details go below a diagram that fits only without them beside it.
-        let needs_width = self.picture().is_some_and(|picture| {
-            let [width, height] = picture.layout(&self.view).size;
-            (canvas.width() - DETAILS_WIDTH + 1..=canvas.width()).contains(&width) && height <= canvas.height() - 7
-        });
-        let is_wide = canvas.width() >= WIDE && !needs_width;
+        let is_wide = self.has_details_beside(canvas);
         let [right, bottom] = if is_wide {
             [canvas.width() - DETAILS_WIDTH, canvas.height()]
         } else {
@@ -336,6 +340,8 @@ impl Screen for Graphs {
             return canvas.notice("This graph has no nodes.");
         };
         self.view.selected = self.view.selected.min(last);
+        // A diagram that has just arrived may call for another frame, divided differently.
+        session.is_waiting |= self.has_details_beside(canvas) != is_wide;
         self.frame(&picture);
         picture.draw(&self.view, &mut canvas.part(0..right, 2..bottom));
         if is_wide {
