@@ -10,6 +10,7 @@ mod spans;
 mod stacks;
 mod supervisor;
 mod trace_file;
+mod write_behind;
 
 pub use bytesize::ByteSize;
 pub use hiptape_channel::Options;

@@ -1,6 +1,7 @@
 //! What /proc says of other processes.
 
-use std::fs::{DirEntry, read, read_dir};
+use std::fs::{DirEntry, File, read, read_dir};
+use std::io::Read;
 
 pub fn is_running(pid: u32) -> bool {
     // A zombie has no address space. Its threads are asked one by one, since the first may end before the others.
@@ -24,6 +25,8 @@ pub fn newer_than(pid: u32) -> impl Iterator<Item = u32> {
 
 /// Numbered as in proc(5). The second is the name, which may hold anything.
 fn stat_field(pid: u32, number: usize) -> Option<String> {
-    let stat = read(format!("/proc/{pid}/stat")).ok()?;
-    Some(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(number - 3)?.into())
+    // This is asked of every process, so it takes one read.
+    let mut stat = [0; 1024];
+    let len = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+    Some(String::from_utf8_lossy(&stat[..len]).rsplit_once(") ")?.1.split(' ').nth(number - 3)?.into())
 }

@@ -1,9 +1,11 @@
 //! The file that a recording goes to, and how much room it has.
 
+use crate::write_behind::WriteBehind;
 use bytesize::ByteSize;
 use std::fs::File;
 use std::io::{Error, ErrorKind, Result, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 /// Unless told otherwise, a recording leaves half of what was free when it began, up to this much.
 const MAX_DEFAULT_RESERVE: u64 = 64 << 30;
@@ -17,9 +19,12 @@ pub struct Limits {
     pub reserve: Option<u64>,
 }
 
-/// Takes each write whole or not at all, so that it always ends with a whole frame.
+/// Takes each write whole or not at all, so that it always ends with a whole frame. A write that fails may be reported
+/// by the next one, or by a flush.
 pub struct TraceFile {
-    file: File,
+    file: Arc<File>,
+    behind: WriteBehind,
+    /// With what is still being written.
     size: u64,
     max_size: u64,
     reserve: u64,
@@ -35,13 +40,23 @@ impl TraceFile {
         // A pipe or a device has no length to cut.
         _ = file.set_len(0);
         let reserve = limits.reserve.or_else(|| Some(MAX_DEFAULT_RESERVE.min(free_space(&file)? / 2))).unwrap_or(0);
-        Self { file, size: 0, max_size: limits.max_size.unwrap_or(u64::MAX), reserve, kept_back: LAST_WORDS }
+        let file = Arc::new(file);
+        Self {
+            behind: WriteBehind::new(file.clone()),
+            file,
+            size: 0,
+            max_size: limits.max_size.unwrap_or(u64::MAX),
+            reserve,
+            kept_back: LAST_WORDS,
+        }
     }
 
     /// This asks the disk, which others fill too.
     pub fn room(&self) -> Room {
         let own = self.max_size.saturating_sub(self.size + self.kept_back);
-        match free_space(&self.file).map(|free| free.saturating_sub(self.reserve.saturating_add(self.kept_back))) {
+        match free_space(&self.file)
+            .map(|free| free.saturating_sub(self.reserve.saturating_add(self.kept_back + self.behind.pending())))
+        {
             Some(spare) if spare < own => {
                 Room(spare, limit(format!("{} of its disk are kept free (--reserve)", ByteSize(self.reserve))))
             }
@@ -51,6 +66,16 @@ impl TraceFile {
 
     pub fn make_room_for_last_words(&mut self) {
         self.kept_back = 0;
+    }
+
+    /// Takes back the last `len` bytes.
+    fn undo(&mut self, len: u64, error: Error) -> Error {
+        self.size -= len;
+        // Where a part of them has to stay, nothing may follow.
+        if self.file.set_len(self.size).and_then(|()| (&*self.file).seek(SeekFrom::Start(self.size))).is_err() {
+            self.max_size = 0;
+        }
+        Error::other(format!("it could not be written: {error}"))
     }
 
     fn too_large(&self) -> Error {
@@ -64,22 +89,19 @@ fn limit(reason: String) -> Error {
 
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        if self.size + bytes.len() as u64 + self.kept_back > self.max_size {
+        self.flush()?;
+        let len = bytes.len() as u64;
+        if self.size + len + self.kept_back > self.max_size {
             return Err(self.too_large());
         }
-        if let Err(error) = self.file.write_all(bytes) {
-            // Where a part of it has to stay, nothing may follow.
-            if self.file.set_len(self.size).and_then(|()| self.file.seek(SeekFrom::Start(self.size))).is_err() {
-                self.max_size = 0;
-            }
-            return Err(Error::other(format!("it could not be written: {error}")));
-        }
-        self.size += bytes.len() as u64;
+        self.size += len;
+        self.behind.write(bytes).map_err(|error| self.undo(len, error))?;
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> Result<()> {
-        Ok(())
+        let pending = self.behind.pending();
+        self.behind.finish().map_err(|error| self.undo(pending, error))
     }
 }
 

@@ -219,8 +219,8 @@ impl Model {
         &MODEL
     }
 
-    /// Links declarations, which may be a trace's, with this release's notes. A note that does not fit them is
-    /// left out, and its function does not replay.
+    /// Links declarations, which may be a trace's, with this release's notes. Of a note that does not fit them,
+    /// the rest is left out, and its function does not replay.
     pub fn new(declarations: &[Declarations]) -> Result<Self> {
         let mut model = link::link(declarations)?;
         notes::apply(&mut model, notes::BUILTIN);
@@ -323,6 +323,20 @@ impl Model {
         visit: &mut dyn FnMut(Value, Direction),
     ) {
         self.arguments(function, args).for_each(|(_, value)| value.follow(memory, Direction::In, visit));
+    }
+
+    /// Those of them that can lead to memory, and whose role `is_wanted`. It costs nothing to pass over the others.
+    #[inline]
+    pub fn references<'a>(
+        &'a self,
+        function: &'a Function,
+        args: &'a [u8],
+        is_wanted: impl Fn(&Role) -> bool,
+    ) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
+        let is_visited = move |param: &&Field| {
+            !param.meaning.cases.is_empty() || is_wanted(&param.meaning.role) && !self.is_plain(&param.ty)
+        };
+        function.params.iter().filter(is_visited).map(move |param| (param, Value::of_field(self, param, args)))
     }
 
     pub fn result<'a>(&'a self, function: &'a Function, result: &'a [u8]) -> Value<'a> {

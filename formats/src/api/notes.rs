@@ -81,7 +81,18 @@ fn note_struct(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
 
 fn note_function(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
     let id = model.function_named(name).context("no such function")?;
-    let mut noted = model[id].clone();
+    // Every process of a recording does this as it starts, so the function is changed in place and not copied.
+    let stand_in = model.function("", model[id].library, Type::Void, Vec::new());
+    let mut noted = std::mem::replace(&mut model.functions[id.index()], stand_in);
+    let result = note_clauses(&mut noted, clauses, model).and_then(|()| note_variant(&noted, model));
+    if result.is_err() {
+        noted.no_replay = Some("what its arguments mean is not described".into());
+    }
+    model.functions[id.index()] = noted;
+    result
+}
+
+fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result<()> {
     // A function can have several lines, which add up.
     if !std::mem::replace(&mut noted.noted, true) {
         noted.no_replay = None;
@@ -98,22 +109,25 @@ fn note_function(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> 
             "as_configured" => noted.traits.as_configured = true,
             "no_replay" => noted.no_replay = Some(operands.into()),
             "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
-            "needs" | "keeps" => noted.needs.push(Need::parse(operands, word == "keeps", &noted, model)?),
+            "needs" | "keeps" => noted.needs.push(Need::parse(operands, word == "keeps", noted, model)?),
             "on" => noted.stream = Some(Expr::parse(operands, &noted.params, model)?),
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
             _ => noted.effects.push(effect(clause, &noted.params, None, model)?),
         }
     }
-    // A per-thread variant means the same, though its header may name the parameters differently.
-    if let Some(variant) = model.function_named(&format!("{name}_spt")) {
+    Ok(())
+}
+
+/// A per-thread variant means the same, though its header may name the parameters differently.
+fn note_variant(noted: &Function, model: &mut Model) -> Result<()> {
+    if let Some(variant) = model.function_named(&[&noted.name, "_spt"].concat()) {
         let Function { name, symbol, params, result, .. } = model[variant].clone();
         ensure!(params.iter().map(|p| &p.ty).eq(noted.params.iter().map(|p| &p.ty)), "{name} has other parameters");
         let params =
             params.into_iter().zip(&noted.params).map(|(own, p)| Field { name: own.name, ..p.clone() }).collect();
         model.functions[variant.index()] = Function { name, symbol, params, result, per_thread: true, ..noted.clone() };
     }
-    model.functions[id.index()] = noted;
     Ok(())
 }
 

@@ -99,10 +99,12 @@ impl<W: Write> Writer<W> {
             let (count, time_ns) = (self.chunk.len() as u32, self.chunk.time_span());
             self.chunk.drain_into(&mut self.columns);
             self.frames.write(Label { kind: kind::CALLS, first: seqs.start.0, count, time_ns }, &self.columns)?;
+            self.output().flush()?;
             self.written_calls = seqs.end.0;
         }
         self.flush_spans()?;
-        self.frames.write_list(kind::FACTS, &end)
+        self.frames.write_list(kind::FACTS, &end)?;
+        self.output().flush()
     }
 
     /// Ends the trace with a gap, and without whatever is waiting. This is sound after an error too, if the output

@@ -3,7 +3,7 @@
 use crate::Session;
 use crate::bell::Bell;
 use hiptape_formats::bytes::{Put, copy_short};
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapRaw};
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -127,6 +127,14 @@ impl Sender {
             self.publish(KIND_PADDING, (wrap(self.head) - self.head) as usize - RECORD_HEADER);
         }
         self.limit = self.wait_for_room(self.head + record_size(len) as u64)?.min(wrap(self.head));
+        // A thread that has sent this much will send more, and one call costs less than a fault for each page.
+        if (1..CAPACITY as u64).contains(&self.head) {
+            _ = self.ring.0.advise_range(
+                Advice::PopulateWrite,
+                CONTROL_SIZE + self.head as usize,
+                (self.limit - self.head) as usize,
+            );
+        }
         Some(())
     }
 

@@ -81,7 +81,8 @@ impl OpenCall {
                     .inspect(|args| hook.convention.write_args(args, registers, stack));
             }
             let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
-            let (inputs, light) = (Model::builtin().arguments(function, args), capture.outbox.light);
+            let inputs = Model::builtin().references(function, args, |role| !matches!(role, Role::Ignored));
+            let light = capture.outbox.light;
             inputs
                 .filter(|(param, _)| machine::is_input_kept(function, param, light, return_address))
                 .for_each(|(_, value)| capture.input(value));
@@ -153,7 +154,8 @@ impl OpenCall {
             }
             let mut capture =
                 Capture { live: &live, outbox: &mut thread.outbox, found: &mut self.found, buffer: &mut Vec::new() };
-            for (_, value) in model.arguments(function, &self.scratch.args) {
+            for (_, value) in model.references(function, &self.scratch.args, |role| matches!(role, Role::Points { .. }))
+            {
                 if status == 0 {
                     host_functions::restore(value, &live);
                 }
@@ -167,7 +169,7 @@ impl OpenCall {
             }
             machine::compiler_log(self.hook, &self.scratch.args, &mut thread.outbox);
             if function.traits.registers {
-                shared().symbols.register(function, &self.scratch.args, &result, &live);
+                shared().symbols.register(function, &self.scratch.args, &result, &self.constants, &live);
             }
             let arguments_end = thread.outbox.blocks.blocks().0.len();
             let _lock = self.acting.take().map(|acting| self.end_acting(acting, thread, status, &live));

@@ -19,6 +19,7 @@ mod patch;
 mod process;
 mod shortcut;
 mod stacks;
+mod static_local;
 mod symbols;
 mod thread;
 mod trigger;

@@ -2,7 +2,6 @@
 
 use hiptape_formats::api::Memory;
 use std::cell::Cell;
-use std::ffi::CStr;
 use std::ops::Range;
 
 const PAGE: u64 = 4096;
@@ -43,9 +42,11 @@ impl Live {
         while len < MAX_TEXT {
             let start = address.checked_add(len as u64)?;
             let rest_of_page = self.read(start, (PAGE - start % PAGE) as usize)?;
-            match CStr::from_bytes_until_nul(rest_of_page) {
-                Ok(end) => return self.read(address, len + end.count_bytes()),
-                Err(_) => len += rest_of_page.len(),
+            // SAFETY: it reads no further than the page.
+            let part = unsafe { libc::strnlen(rest_of_page.as_ptr().cast(), rest_of_page.len()) };
+            len += part;
+            if part < rest_of_page.len() {
+                return self.read(address, len);
             }
         }
         None

@@ -10,6 +10,7 @@ use hiptape_formats::ids::{BlobId, CodeId, SymbolId};
 use hiptape_formats::trace::{self, CodeOrigin, Fact, ManagedVariable, SymbolKind};
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// What the compiler wraps a bundle in: this magic, a version, and the bundle's address.
@@ -45,9 +46,23 @@ struct Bundle {
 
 struct Registered {
     bundle: u64,
-    name: String,
-    /// A kernel's arguments are looked up on first use.
-    kind: SymbolKind,
+    name: Name,
+    kind: Kind,
+}
+
+/// A kernel's arguments are looked up on first use.
+#[derive(Clone, Copy)]
+enum Kind {
+    Kernel,
+    Variable { size: u64 },
+    Texture,
+}
+
+/// A framework registers megabytes of names.
+enum Name {
+    /// Among the constants of the library that registered it.
+    At(u64),
+    Copied(Box<str>),
 }
 
 struct Module {
@@ -67,9 +82,20 @@ pub struct Symbols {
 
 impl Symbols {
     /// Follows one of the `__hipRegister*` family.
-    pub fn register(&mut self, function: &Function, args: &[u8], result: &[u8], live: &Live) -> Option<()> {
+    pub fn register(
+        &mut self,
+        function: &Function,
+        args: &[u8],
+        result: &[u8],
+        constants: &Range<u64>,
+        live: &Live,
+    ) -> Option<()> {
         let arg = |name| function.word(name, args);
         let text = |name| Some(lossy(live.text(arg(name)?)?));
+        let symbol_name = |param| match arg(param)? {
+            address if constants.contains(&address) => Some(Name::At(address)),
+            _ => text(param).map(|name| Name::Copied(name.into())),
+        };
         let (address, name, kind) = match function.name.as_str() {
             "__hipRegisterFatBinary" => {
                 let origin = if word(result) == 0 { CodeOrigin::Rejected } else { CodeOrigin::Registered };
@@ -89,9 +115,9 @@ impl Symbols {
                 self.bundles.get_mut(self.wrappers.get(&arg("hipModule")?)?)?.managed.push(variable);
                 return None;
             }
-            "__hipRegisterFunction" => (arg("hostFunction")?, text("deviceName")?, SymbolKind::Kernel { args: None }),
-            "__hipRegisterVar" => (arg("var")?, text("deviceVar")?, SymbolKind::Variable { size: arg("size")? }),
-            _ => (arg("var")?, text("deviceVar")?, SymbolKind::Texture),
+            "__hipRegisterFunction" => (arg("hostFunction")?, symbol_name("deviceName")?, Kind::Kernel),
+            "__hipRegisterVar" => (arg("var")?, symbol_name("deviceVar")?, Kind::Variable { size: arg("size")? }),
+            _ => (arg("var")?, symbol_name("deviceVar")?, Kind::Texture),
         };
         let bundle = *self.wrappers.get(&arg("modules")?)?;
         self.bundles.get_mut(&bundle)?.symbols.push(address);
@@ -112,6 +138,10 @@ impl Symbols {
             return Some(symbol.clone());
         }
         let Registered { bundle: wrapper, name, kind } = self.registered.get(&address)?;
+        let name = &match name {
+            Name::At(address) => lossy(live.text(*address)?),
+            Name::Copied(name) => name.to_string(),
+        };
         let bundle = self.bundles.get_mut(wrapper)?;
         let code = bundle.code.get_or_insert_with(|| {
             let locate = |variable: &ManagedVariable| {
@@ -120,7 +150,11 @@ impl Symbols {
             let managed = bundle.managed.iter().filter_map(locate).collect();
             store(image_at(*wrapper, live).unwrap_or_default(), bundle.origin, managed, outbox)
         });
-        let kind = if matches!(kind, SymbolKind::Kernel { .. }) { code.kernel(name) } else { kind.clone() };
+        let kind = match *kind {
+            Kind::Kernel => code.kernel(name),
+            Kind::Variable { size } => SymbolKind::Variable { size },
+            Kind::Texture => SymbolKind::Texture,
+        };
         let symbol = announce(code, name, kind, outbox);
         self.known.insert(address, symbol.clone());
         Some(symbol)

@@ -7,6 +7,7 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process;
 use crate::stacks::Stacks;
+use crate::static_local::static_local;
 use hiptape_channel::Notice;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::trace::Fact;
@@ -15,7 +16,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 pub struct Thread {
@@ -31,7 +32,6 @@ pub struct Thread {
     stack: Range<u64>,
 }
 
-/// One thread-local, since finding each costs a call.
 struct Local {
     thread: Cell<*mut Thread>,
     /// It got no ring, and does not ask again.
@@ -40,19 +40,9 @@ struct Local {
     errno: Cell<*const Cell<c_int>>,
 }
 
-// It has no destructor, so it works in exit handlers and while a thread ends.
-thread_local! {
-    static LOCAL: Local =
-        const { Local { thread: Cell::new(null_mut()), is_lost: Cell::new(false), is_shielded: Cell::new(false), errno: Cell::new(null()) } };
-}
+static_local!(unsafe fn local() -> &Local);
 
 impl Local {
-    #[inline(always)]
-    fn get() -> &'static Self {
-        // SAFETY: it lasts as long as the thread, which the reference cannot leave.
-        unsafe { &*LOCAL.with(std::ptr::from_ref) }
-    }
-
     #[inline(always)]
     fn shielded<T>(&self, ours: impl FnOnce() -> Option<T>) -> Option<T> {
         if self.is_shielded.replace(true) {
@@ -94,18 +84,18 @@ impl Local {
 /// Runs our own code. It leaves errno alone, lets no panic out, and records none of the calls that it makes.
 /// Inside our own code, as in a signal handler that interrupted it, nothing runs.
 pub fn shielded<T>(ours: impl FnOnce() -> T) -> Option<T> {
-    Local::get().shielded(|| Some(ours()))
+    local().shielded(|| Some(ours()))
 }
 
 /// Whether our own code is running, so that a call of HIP's is not the program's.
 pub fn is_shielded() -> bool {
-    Local::get().is_shielded.get()
+    local().is_shielded.get()
 }
 
 /// Runs our own code with the thread's recorder, if it is being recorded.
 #[inline(always)]
 pub fn with_thread<T>(ours: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    let local = Local::get();
+    let local = local();
     local.shielded(|| {
         if local.thread.get().is_null() {
             local.start()?;
@@ -121,8 +111,8 @@ pub fn report_gap(reason: String) {
 }
 
 pub fn forget_parents_ring() {
-    Local::get().is_lost.set(false);
-    let inherited = Local::get().thread.replace(null_mut());
+    local().is_lost.set(false);
+    let inherited = local().thread.replace(null_mut());
     // If the fork interrupted our own code, that code still holds the thread.
     if !inherited.is_null() && !is_shielded() {
         // SAFETY: it came from a box, and nothing else refers to it.
@@ -187,7 +177,7 @@ fn uncancellable<T>(ours: fn() -> T) -> T {
 
 fn close_at_thread_exit() {
     extern "C" fn close(_: *mut c_void) {
-        let thread = Local::get().thread.replace(null_mut());
+        let thread = local().thread.replace(null_mut());
         if !thread.is_null() {
             // SAFETY: it came from a box, and no call is running on the thread.
             unsafe { Box::from_raw(thread) }.outbox.sender.close();

@@ -4,6 +4,7 @@
 use super::correlation::find_variable;
 use super::tag::Tag;
 use crate::live::Live;
+use crate::static_local::static_local;
 use crate::thread::{is_shielded, shielded, with_thread};
 use hiptape_channel::Ran;
 use hiptape_formats::trace::SpanKind;
@@ -70,8 +71,11 @@ static ACTIVITIES: [Activity; CALLBACKS.len()] = [const {
 /// A profiler that follows calls gives their commands ids of its own. This holds the tag that each would have had.
 static PROFILER_IDS: Mutex<BTreeMap<u64, Tag>> = Mutex::new(BTreeMap::new());
 
-thread_local! {
-    static CURRENT: Cell<Tag> = const { Cell::new(Tag::NONE) };
+static_local!(unsafe fn current_tag() -> &Cell<u64>);
+
+/// The tag of the commands that this thread builds.
+fn current() -> Tag {
+    Tag::from_id(current_tag().get()).unwrap_or(Tag::NONE)
 }
 
 impl Activity {
@@ -103,7 +107,7 @@ impl Activity {
 
     /// Commands that this thread builds from now on belong to the tag's call.
     pub fn tag_commands(&self, tag: Tag) {
-        CURRENT.set(tag);
+        current_tag().set(tag.id());
         if Tag::from_id(self.correlation_id()).is_some() {
             self.set_correlation_id(0);
         }
@@ -151,8 +155,8 @@ impl Activity {
         if !self.can_tag() {
             return profilers_answer;
         }
-        let tag = CURRENT.get().with_profilers_answer(op, profilers_answer == YES);
-        CURRENT.set(tag);
+        let tag = current().with_profilers_answer(op, profilers_answer == YES);
+        current_tag().set(tag.id());
         match self.correlation_id() {
             id if id == 0 || Tag::from_id(id).is_some() => self.set_correlation_id(tag.id()),
             id => _ = shielded(|| remember_profiler_id(id, tag)),
@@ -223,7 +227,7 @@ unsafe extern "C-unwind" fn on_activity(domain: u32, op: u32, data: *mut Record,
     match data.addr() {
         _ if domain != DOMAIN_COMMANDS || ![OP_KERNEL, OP_COPY].contains(&op) => activity.pass_on(domain, op, data),
         QUESTION => activity.answer(op),
-        PROMISE if activity.can_tag() && !CURRENT.get().profiler_wants(op) => YES,
+        PROMISE if activity.can_tag() && !current().profiler_wants(op) => YES,
         PROMISE => activity.pass_on(domain, op, data),
         // SAFETY: anything else is a record on HIP's stack.
         _ => activity.report(op, unsafe { &mut *data }),
