@@ -58,10 +58,9 @@ impl Hangs {
             self.unfinished.entry(thread).insert_entry(Stuck::of(visit)).get_mut().describe(visit, queues);
         } else if polls && visit.status == Some(NOT_READY) {
             let stuck = self.polling.entry(thread).or_insert_with(|| Stuck::of(visit));
-            if stuck.polled_ns.is_some() || seen.call.start_ns.saturating_sub(stuck.start_ns) >= MIN_POLLING_NS {
-                if stuck.polled_ns.replace(visit.end_ns()).is_none() {
-                    stuck.describe(visit, queues);
-                }
+            let has_lasted = seen.call.start_ns.saturating_sub(stuck.start_ns) >= MIN_POLLING_NS;
+            if has_lasted && stuck.polled_ns.replace(visit.end_ns()).is_none() {
+                stuck.describe(visit, queues);
             }
         } else if polls {
             if self.polling.get(&thread).is_some_and(|stuck| stuck.args == seen.call.args) {
