@@ -42,6 +42,8 @@ impl Libraries {
     /// A plan is being given its configuration.
     pub(super) fn prefer_engine(&mut self, call: &mut Pending) -> Option<()> {
         let set = attribute(call, "SetAttribute").filter(|set| set.is("ATTR_EXECUTION_PLAN_ENGINE_CONFIG"))?;
+        // With another type, its element would be the trace's own number, and no handle of ours.
+        (constant(set.library, DESCRIPTOR) == Some(set.ty) && set.count == 1).then_some(())?;
         let there = call.recorded.outputs().engine(word(call.recorded.inputs.pointee(set.elements)?))?;
         let config = word(call.read("arrayOfElements", 8));
         let here = with_backend(call, |backend| backend.engine_of(config)).filter(|&here| here != there)?;
