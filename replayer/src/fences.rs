@@ -3,7 +3,7 @@
 use crate::failure::{NOT_READY, is_gpu_fault};
 use crate::runtime::{Runtime, place};
 use hiptape_formats::state::Stream;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 const EVENT_DISABLE_TIMING: u64 = 2;
 
@@ -18,11 +18,13 @@ pub struct LiveStream {
 pub struct Fences {
     runtime: &'static Runtime,
     events: HashMap<(Stream, u32), u64>,
+    /// Those that have moved since [`Self::retire`].
+    moved: HashSet<u64>,
 }
 
 impl Fences {
     pub fn new(runtime: &'static Runtime) -> Self {
-        Self { runtime, events: HashMap::new() }
+        Self { runtime, events: HashMap::new(), moved: HashSet::new() }
     }
 
     /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.
@@ -40,7 +42,13 @@ impl Fences {
             .or_insert_with(|| runtime.aside(stream.device, create));
         // SAFETY: both handles are HIP's own. It fails only after a GPU fault, which the next replayed call reports.
         _ = unsafe { runtime.check("hipEventRecord", &[event, stream.handle]) };
+        self.moved.insert(event);
         event
+    }
+
+    /// All have been passed, and need not be asked about again: that can break a capture on a fence's stream.
+    pub fn retire(&mut self) {
+        self.moved.clear();
     }
 
     /// Whether all work before the fences has finished.
@@ -50,7 +58,7 @@ impl Fences {
 
     /// 0 if it has, `NOT_READY`, or the status of a GPU fault.
     pub fn status(&self) -> u64 {
-        let (runtime, events) = (self.runtime, self.events.values().copied().collect::<Vec<_>>());
+        let (runtime, events) = (self.runtime, self.moved.iter().copied().collect::<Vec<_>>());
         let trouble = move |&event: &u64| {
             // SAFETY: the events are HIP's own.
             let status = unsafe { runtime.check("hipEventQuery", &[event]) }.err()?.status;

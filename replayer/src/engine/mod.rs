@@ -141,6 +141,9 @@ impl Engine {
             self.reporter
                 .send_once(name, || Event::Doubt(format!("{name} (call {}) cannot be replayed: {error:#}", call.seq)));
         });
+        if let Some(lab) = &mut self.lab {
+            lab.before_state_changes(&self.follower.state, &entry, &steps);
+        }
         self.follower.apply(&entry, &steps);
         progress.calls.fetch_add(issued.is_ok().into(), Relaxed);
         progress.stuck_calls.fetch_add((issued.is_ok() && call.exit.is_none()).into(), Relaxed);
@@ -258,7 +261,9 @@ impl Engine {
             Stream::PerThread { .. } => STREAM_PER_THREAD,
             Stream::Created { handle } => self.handles.named("hipStream_t", handle)?,
         };
-        step.runs().then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })
+        // A wait for an event runs, and may have drawn its stream into a capture.
+        let is_running = step.runs() && self.follower.state.streams.capture_of(step.stream).is_none();
+        is_running.then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })
     }
 
     fn request_memory(&mut self, steps: &[Step]) -> Result<Vec<Request>> {

@@ -144,7 +144,9 @@ fn assert_nothing_is_disturbed(name: &str) {
 #[test]
 #[ignore = "needs ROCm"]
 fn waiting_disturbs_no_capture_gate_or_host_function() {
-    ["capture_undisturbed", "gated_stream", "host_functions"].into_iter().for_each(assert_nothing_is_disturbed);
+    ["api_graphs", "api_streams", "capture_undisturbed", "gated_stream", "host_functions"]
+        .into_iter()
+        .for_each(assert_nothing_is_disturbed);
 }
 
 #[test]

@@ -21,6 +21,7 @@ use crate::failure::{NOT_READY, is_gpu_fault};
 use crate::fences::LiveStream;
 use crate::preflight::Machine;
 use crate::report::Difference;
+use crate::schedule::Entry;
 use crate::status::Judgement;
 use crate::worker::Job;
 use anyhow::{Context, Result};
@@ -29,7 +30,7 @@ use descriptions::{Descriptions, Launch};
 use guard::{Guards, Zone};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::{ProcessId, Seq};
-use hiptape_formats::state::Step;
+use hiptape_formats::state::{State, Step};
 use hiptape_formats::trace::{Blocks, Content};
 use nan::Nans;
 use nodes::Part;
@@ -147,6 +148,13 @@ impl Engine {
 }
 
 impl Lab {
+    /// The call is about to be taken into the state.
+    pub fn before_state_changes(&mut self, state: &State, entry: &Entry, steps: &[Step]) {
+        if entry.status() == Some(0) {
+            self.descriptions.check_edits(&state.graphs, &entry.call(), steps);
+        }
+    }
+
     /// The call is ready to be issued.
     pub fn before(&mut self, engine: &mut Engine, issued: &mut Issued) -> Result<()> {
         self.log_read_backs(engine, issued.entry.call().seq, issued.entry.call().inputs)?;
@@ -154,6 +162,12 @@ impl Lab {
             return Ok(());
         }
         self.descriptions.observe(engine, issued);
+        let streams = &engine.follower.state.streams;
+        let enters_capture = |step: &Step| step.runs() && streams.capture_of(step.stream).is_some();
+        if self.setup.until.is_some() && !self.setup.waits() && issued.steps.iter().any(enters_capture) {
+            // The stop may lie inside the capture, where the stream's earlier work cannot be waited for.
+            self.pace.wait(engine, issued.entry.call().seq);
+        }
         if self.setup.guard == Some(Guard::Apart) {
             self.guards.widen(issued);
         }

@@ -42,6 +42,9 @@ pub(super) fn unroll(
     let (parts, allocated) = Default::default();
     let mut unrolling = Unrolling { engine, descriptions, seq, stream: stream.handle, parts, allocated };
     let unrolled = unrolling.graph(&graph, None).and_then(|()| {
+        if let Some(edit) = descriptions.lost_track_at {
+            bail!("call {edit} edits a node whose place in its graph the trace does not tell");
+        }
         ensure!(unrolling.allocated.is_empty(), "it allocates memory that outlives it");
         Ok(unrolling.parts)
     });
@@ -205,11 +208,8 @@ impl Described<'_> {
             }
             Action::RecordsEvent { .. } => ("hipEventRecord", vec![of_type("hipEvent_t")?.word(), stream]),
             Action::WaitsForEvent { .. } => ("hipStreamWaitEvent", vec![stream, of_type("hipEvent_t")?.word(), 0]),
-            _ => {
-                let [count, array, flags] =
-                    words(of_type("hipBatchMemOpNodeParams")?, ["count", "paramArray", "flags"])?;
-                ("hipStreamBatchMemOp", vec![stream, count, array, flags])
-            }
+            // HIP 7.2 takes a batch of memory operations only as a node.
+            _ => bail!("its work cannot be queued on a stream"),
         }])
     }
 

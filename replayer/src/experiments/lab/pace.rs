@@ -89,6 +89,15 @@ impl Pace {
 
     /// As [`Self::status`], after waiting if that is of any use. `first` is the oldest of the work.
     pub fn wait(&mut self, engine: &Engine, first: Seq) -> u64 {
+        let status = self.wait_a_while(engine, first);
+        if status == 0 {
+            self.work.retire();
+            self.gates.retire();
+        }
+        status
+    }
+
+    fn wait_a_while(&mut self, engine: &Engine, first: Seq) -> u64 {
         let glance = self.glance_until.take().map(|until| until.saturating_duration_since(Instant::now()));
         if self.is_stalled || poll(glance.unwrap_or_default(), || self.gates.status()) == NOT_READY {
             let status = self.status();
