@@ -35,7 +35,12 @@ fn no_escape_sequence_reaches_the_terminal() {
         (facts.gaps, facts.edits) = (vec![evil()], vec![evil()]);
     });
     let is_obeyed = |c: char| c.is_control() && c != '\n' || c == '\u{202e}';
-    let failing = ["dump FILE --process 99", "trim FILE --only 0", "strip FILE --all -o FILE"];
+    let failing = [
+        "dump FILE --process 99",
+        "trim FILE --only 0",
+        "strip FILE --all -o FILE",
+        "replay FILE --json --hip-library /no/such",
+    ];
     for verb in VERBS.into_iter().chain(failing) {
         let ran = run(folder.path(), verb, &name);
         let all = ran.stdout + &ran.stderr;

@@ -26,7 +26,7 @@ fn each_verb_takes_a_pid_or_a_number() {
     let info = with("info", "4200").stdout;
     assert!(info.contains("1 on 1 thread\n") && !info.contains("4100"), "{info}");
     assert!(with("diff run", "1,2").stdout.contains("A: hipDeviceReset\n  B: hipSetDevice"));
-    for verb in ["dump", "stats", "info", "view", "export --format csv", "diff run", "trim", "replay"] {
+    for verb in ["dump", "stats", "info", "view", "doctor", "export --format csv", "diff run", "trim", "replay"] {
         let ran = with(verb, "7");
         assert!(ran.status == 2 && ran.stderr.contains("no process 7; it has 4100, 4200"), "{verb}: {ran:?}");
     }
