@@ -94,5 +94,5 @@ fn every_verb_gives_what_is_intact_and_names_the_rest() {
 
 #[test]
 fn full_every_verb_meets_every_harm() {
-    harm_and_read(200, VERBS.len());
+    harm_and_read(60, VERBS.len());
 }

@@ -27,13 +27,17 @@ pub struct Threads {
     pub has_checksums: bool,
     /// Threads looked at host memory that kernels can reach at the same time, so the order of its changes is unknown.
     pub has_raced: bool,
+    /// The comparison may end before it gets there.
+    pub damage: Option<String>,
 }
 
 impl Threads {
     pub fn of(source: &Source, pid: Option<u32>) -> Self {
         let (trace, mut this, mut last_calls) = (&source.trace, Self::default(), BTreeMap::new());
         let (mut has_watched, mut looking) = (false, (ThreadId(0), 0));
+        let mut intact = 0;
         let each_call = |call: Call| {
+            intact += 1;
             let (function, thread) = (&trace.model[call.function], &trace.facts.threads[call.thread.index()]);
             let own_pid = trace.facts.process_of(call.thread).pid;
             if function.is_entry_point() && !function.traits.registers && pid.is_none_or(|pid| pid == own_pid) {
@@ -52,8 +56,8 @@ impl Threads {
             }
             Ok(())
         };
-        // The comparison meets the same damage, and reports it.
-        _ = trace.for_each_call(each_call);
+        let damage = trace.for_each_call(each_call).err();
+        this.damage = damage.map(|damage| format!("{damage}; its first {intact} calls are intact"));
         let mut rank = 0;
         for ((_, process, _, _, thread), last_call) in last_calls {
             if this.processes.last() != Some(&process) {

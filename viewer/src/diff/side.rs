@@ -110,7 +110,7 @@ impl<'a> Side<'a> {
 
     pub fn shortfall(&self) -> Option<String> {
         let damage = self.damage.as_ref().map(|damage| format!("{damage}; its first {} calls are intact", self.next));
-        damage.or_else(|| self.source.trace.shortfall())
+        damage.or_else(|| self.threads.damage.clone()).or_else(|| self.source.trace.shortfall())
     }
 
     pub fn has_left_out_memory(&self) -> bool {
