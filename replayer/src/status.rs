@@ -9,7 +9,7 @@ use hiptape_formats::ids::Seq;
 pub enum Judgement {
     Same,
     /// It differs, and may.
-    Excused(Option<Event>),
+    Excused(Vec<Event>),
     /// The replay ends here.
     Final(Vec<Event>),
 }
@@ -55,21 +55,21 @@ impl Statuses {
                     .map_or_else(|| vec![Event::Faulted(seq), differs(recorded)], |event| vec![event]),
             ),
             Some(recorded) if recorded == replayed => Judgement::Same,
-            None => Judgement::Excused(None),
+            None => Judgement::Excused(Vec::new()),
             Some(recorded)
                 if (traits.polls || traits.reports_last_error) && [recorded, replayed].contains(&NOT_READY) =>
             {
-                Judgement::Excused(None)
+                Judgement::Excused(Vec::new())
             }
-            Some(recorded) if traits.describes_machine => Judgement::Excused(Some(Event::Note(format!(
+            Some(recorded) if traits.describes_machine => Judgement::Excused(vec![Event::Note(format!(
                 "{call} gave {} there, and {} here",
                 name(recorded),
                 name(replayed)
-            )))),
+            ))]),
             Some(_) if let (true, Some((there, here))) = (traits.reports_last_error, &self.other_rules) => {
-                Judgement::Excused(Some(Event::Doubt(format!(
+                Judgement::Excused(vec![Event::Doubt(format!(
                     "{call} gives another status: HIP {there} and {here} differ in whether a call that succeeds clears the last error"
-                ))))
+                ))])
             }
             Some(OUT_OF_MEMORY) => with_doubt(format!(
                 "{call} ran out of memory there and not here: replay it on a GPU with as little free memory"
@@ -91,14 +91,14 @@ impl Statuses {
     ) -> Judgement {
         let has_faulted = self.failure.fault.is_some_and(|(at, _)| at == seq);
         if !has_faulted && recorded.is_none_or(|recorded| recorded == replayed) {
-            return if recorded.is_some() { Judgement::Same } else { Judgement::Excused(None) };
+            return if recorded.is_some() { Judgement::Same } else { Judgement::Excused(Vec::new()) };
         }
         let library = function.library;
         let [there, here] =
             [recorded.unwrap_or(0), replayed].map(|status| Model::builtin().status_name(library, status));
         let call = format!("call {seq} ({}) gave {there} there, and {here} here", function.name);
         if function.traits.describes_machine {
-            return Judgement::Excused(Some(Event::Note(call)));
+            return Judgement::Excused(vec![Event::Note(call)]);
         }
         // A library has no status of its own for a GPU fault.
         let hip_status = drain();

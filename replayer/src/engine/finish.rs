@@ -24,8 +24,8 @@ impl Engine {
             Self::drain(self.runtime, &self.devices)
         }) {
             Judgement::Same => return true,
-            Judgement::Excused(event) => {
-                event.into_iter().for_each(|event| self.reporter.send_once(&issued.function.name, || event))
+            Judgement::Excused(events) => {
+                events.into_iter().for_each(|event| self.reporter.send_once(&issued.function.name, || event))
             }
             Judgement::Final(events) => self.reporter.stop(events),
         }
