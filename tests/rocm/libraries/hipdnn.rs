@@ -67,5 +67,6 @@ fn a_workspace_that_the_program_withheld_is_not_supplied() {
     let miopen = Miopen::new();
     let recording = record(&miopen, &["null-workspace", "descriptors"], &[]);
     assert_contains(&recording.read(&["dump", "-f", "errors"]), "= HIPDNN_STATUS_PLUGIN_ERROR");
-    miopen.matches_at_both_levels(&recording, &[], &[installed()]);
+    let report = miopen.replay(&recording, &[], &[installed()]).is("match");
+    assert!(!report.text.contains("substitution"), "{}", report.text);
 }

@@ -58,6 +58,7 @@ impl Miopen {
     #[track_caller]
     pub fn matches_at_both_levels(&self, recording: &Recording, options: &[&str], env: Env) -> Report {
         assert_eq!(recording.ran.status, 0, "{:#?}", recording.ran);
+        crate::doctor::assert_errors(recording, &[]);
         let (hip, library) =
             (recording.replay(options, &[]).is("match"), self.replay(recording, options, env).is("match"));
         assert_eq!([&hip.json["level"], &library.json["level"]], ["hip", "library"]);
