@@ -34,6 +34,10 @@ impl FilterOption {
         Ok(self.filter.iter().map(Filter::text).collect::<Vec<_>>().join(" ").parse()?)
     }
 
+    pub fn names_processes(&self) -> bool {
+        !self.process.process.is_empty()
+    }
+
     pub fn joined(&self, sources: &[Source]) -> Result<Filter> {
         let pids = self.process.pids(&sources.iter().map(|source| &source.trace).collect::<Vec<_>>())?;
         let pids: Vec<_> = pids.iter().flatten().map(u32::to_string).collect();

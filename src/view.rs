@@ -1,6 +1,6 @@
 use crate::reading::{FilterOption, print};
 use hiptape_viewer::index::Snapshot;
-use hiptape_viewer::source::Source;
+use hiptape_viewer::source::{Source, TIME_TO_OPEN};
 use hiptape_viewer::ui::{self, App, Look};
 use std::io::IsTerminal;
 use std::{path::PathBuf, process::ExitCode};
@@ -22,9 +22,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let sources = args.files.iter().map(|file| Source::open(file)).collect::<anyhow::Result<Vec<_>>>()?;
+    let has_terminal = std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    // A process can first appear anywhere in a trace.
+    let open = |file: &PathBuf| match has_terminal && !args.filter.names_processes() {
+        true => Source::open_within(file, TIME_TO_OPEN / args.files.len() as u32),
+        false => Source::open(file),
+    };
+    let sources = args.files.iter().map(open).collect::<anyhow::Result<Vec<_>>>()?;
     let filter = args.filter.joined(&sources)?;
-    if std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
+    if has_terminal {
         let mut look = Look::from_environment();
         look.ascii |= args.ascii;
         ui::run(App::new(sources, filter, look))?;

@@ -60,6 +60,7 @@ fn mutated(trace: &Trace, call: Call, mutation: Mutation) -> Option<Draft> {
         }
         Mutation::ChangeOutputOfFailure if !succeeded => call.outputs().iter().find_map(|block| {
             let Content::Pointee(bytes) = block.content else { return None };
+            (call.inputs.pointee(block.address) != Some(bytes)).then_some(())?;
             let changed: Vec<_> = bytes.iter().map(|byte| byte ^ 1).collect();
             Some(replaced(call, block, Content::Pointee(&changed)))
         }),

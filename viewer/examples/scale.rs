@@ -8,7 +8,7 @@ mod generated;
 mod script;
 
 use anyhow::{Context, Result, ensure};
-use hiptape_viewer::source::Source;
+use hiptape_viewer::source::{Source, TIME_TO_OPEN};
 use hiptape_viewer::ui::App;
 use ratatui::crossterm::event::{Event, KeyCode};
 use ratatui::prelude::{CrosstermBackend, Rect, Terminal};
@@ -54,8 +54,7 @@ impl Viewer {
 
 fn measure(path: &Path) -> Result<()> {
     let (start, ms) = (Instant::now(), |time: Duration| format!("{:.1} ms", time.as_secs_f64() * 1e3));
-    let source = Source::open(path)?;
-    let (calls, size) = (source.trace.call_count(), source.trace.size());
+    let source = Source::open_within(path, TIME_TO_OPEN)?;
     let options = TerminalOptions { viewport: Viewport::Fixed(Rect::new(0, 0, 200, 50)) };
     let terminal = Terminal::with_options(CrosstermBackend::new(std::io::sink()), options)?;
     let mut viewer =
@@ -64,6 +63,7 @@ fn measure(path: &Path) -> Result<()> {
     let first_screen = start.elapsed();
     viewer.frame(Some('2'))?;
     viewer.draw_until(100, App::is_indexed)?;
+    let (calls, size) = Source::open(path).map(|whole| (whole.trace.call_count(), whole.trace.size()))?;
     let (indexed, mut longest_wait) = (start.elapsed(), Duration::ZERO);
     for key in TOUR.chars() {
         let pressed = Instant::now();

@@ -8,10 +8,13 @@ use rustc_hash::FxHashMap;
 use std::fs::read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A recorder writes at least this often while calls arrive.
 const FRESH: Duration = Duration::from_secs(3);
+
+/// How long the viewer opens its files for, before its first screen.
+pub const TIME_TO_OPEN: Duration = Duration::from_millis(30);
 
 pub struct Source {
     pub path: PathBuf,
@@ -22,14 +25,30 @@ pub struct Source {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), trace: Trace::open(path)?, signatures: Mutex::default() })
+        Ok(Self::of(path, Trace::open(path)?))
+    }
+
+    /// For the viewer, which draws at once and opens the rest in the background.
+    pub fn open_within(path: &Path, time: Duration) -> Result<Self> {
+        Ok(Self::of(path, Trace::open_until(path, Some(Instant::now() + time))?))
+    }
+
+    fn of(path: &Path, trace: Trace) -> Self {
+        Self { path: path.into(), trace, signatures: Mutex::default() }
+    }
+
+    /// All of a trace that is partly open.
+    pub fn whole(&self) -> Option<Self> {
+        let mut trace = self.trace.is_partly_open.then(|| self.trace.clone())?;
+        _ = trace.catch_up();
+        Some(Self::of(&self.path, trace))
     }
 
     /// The trace with what has been written since, if there is any.
     pub fn caught_up(&self) -> Option<Self> {
         let is_growing = self.trace.facts.end.is_none() && self.path.metadata().ok()?.len() > self.trace.size();
         let mut trace = is_growing.then(|| self.trace.clone())?;
-        trace.catch_up().ok()?.then(|| Self { path: self.path.clone(), trace, signatures: Mutex::default() })
+        trace.catch_up().ok()?.then(|| Self::of(&self.path, trace))
     }
 
     /// Whether the recording goes on: the file has just grown, or a recorded process still runs on this machine.
@@ -44,7 +63,9 @@ impl Source {
                 && process.command.first().is_some_and(|program| command.starts_with(program.as_bytes()))
         };
         let facts = &self.trace.facts;
-        facts.end.is_none() && (is_fresh() == Some(true) || is_here() && facts.processes.iter().any(runs))
+        facts.end.is_none()
+            && !self.trace.is_partly_open
+            && (is_fresh() == Some(true) || is_here() && facts.processes.iter().any(runs))
     }
 
     pub fn name(&self) -> String {

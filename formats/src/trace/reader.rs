@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct ChunkInfo {
@@ -55,15 +56,22 @@ pub struct Trace {
     held: u64,
     span_count: u64,
     damage: Option<String>,
+    /// It was opened with a deadline, and has more that was not read by then.
+    pub is_partly_open: bool,
 }
 
 impl Trace {
     /// Opens whatever is intact; [`Self::shortfall`] says what is not.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_file(path).with_context(|| format!("cannot read {}", path.display()))
+        Self::open_until(path, None)
     }
 
-    fn open_file(path: &Path) -> Result<Self> {
+    /// Reads no more labels once `deadline` has passed, and leaves those to [`Self::catch_up`].
+    pub fn open_until(path: &Path, deadline: Option<Instant>) -> Result<Self> {
+        Self::open_file(path, deadline).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn open_file(path: &Path, deadline: Option<Instant>) -> Result<Self> {
         ensure!(path.metadata()?.is_file(), "it is not a regular file");
         let file = File::open(path)?;
         let mut preamble = Vec::new();
@@ -93,15 +101,25 @@ impl Trace {
             held: 0,
             span_count: 0,
             damage: None,
+            is_partly_open: false,
         };
-        trace.catch_up()?;
+        trace.read_labels(deadline)?;
         Ok(trace)
     }
 
     /// Takes in what has been written since the trace was opened. Returns whether there was any.
     pub fn catch_up(&mut self) -> Result<bool> {
+        self.read_labels(None)
+    }
+
+    fn read_labels(&mut self, deadline: Option<Instant>) -> Result<bool> {
         let (before, size) = (self.position, self.file.metadata()?.len());
+        self.is_partly_open = false;
         while self.damage.is_none() {
+            if self.position < size && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                self.is_partly_open = true;
+                break;
+            }
             match self.take_frame(size) {
                 Ok(true) => {}
                 Ok(false) => break,

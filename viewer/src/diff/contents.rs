@@ -34,6 +34,7 @@ impl Reader<'_> {
         let mut rest = BlocksBuf::new();
         for block in blocks.iter() {
             let is_watched = process.watched.find(block.address).is_some();
+            let is_pinned = seen.process.state.allocations.find(block.address).is_some();
             match block.content {
                 Content::Watched(len) => process.watched.watch(block.address, len, self.scope.shared_memory),
                 Content::Upload(_) | Content::ReadBack(_) | Content::Changed(_) | Content::Given | Content::Settled
@@ -42,6 +43,8 @@ impl Reader<'_> {
                     rest.push(block.address, block.content);
                 }
                 _ if process.watched.is_left_out(block.address) => {}
+                // Whether a host function has filled it by the time of the copy's call is a matter of timing.
+                Content::Upload(_) if is_pinned && !process.host_functions.is_empty() => {}
                 Content::Upload(data) => self.buffer(seen, own.map(|(lane, _)| lane), &block, data, process)?,
                 Content::ReadBack(data) => {
                     let copy = process.fetched.range(..=block.address).next_back().map(|(_, copy)| *copy);

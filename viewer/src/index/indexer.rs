@@ -40,6 +40,9 @@ struct Worker {
 /// Each method returns `None` once nobody is looking any more.
 impl Worker {
     fn run(&mut self) -> Option<()> {
+        if let Some(whole) = self.source.whole() {
+            self.source = Arc::new(whole);
+        }
         let mut settled = Index::default();
         loop {
             if self.source.trace.facts.end.is_some() {

@@ -51,10 +51,14 @@ pub struct Snapshot {
     recent: Mutex<VecDeque<Arc<Follower>>>,
 }
 
+fn has_every_call(index: &Index, source: &Source) -> bool {
+    index.calls == source.trace.call_count() && !source.trace.is_partly_open
+}
+
 impl Snapshot {
     pub fn new(source: Arc<Source>, filter: Arc<Filter>, mut index: Index) -> Self {
         static GENERATION: AtomicU64 = AtomicU64::new(0);
-        let (doctor, is_whole) = (std::mem::take(&mut index.doctor), index.calls == source.trace.call_count());
+        let (doctor, is_whole) = (std::mem::take(&mut index.doctor), has_every_call(&index, &source));
         if is_whole {
             index.add_open_ranges();
         }
@@ -78,11 +82,14 @@ impl Snapshot {
     }
 
     pub fn is_indexed(&self) -> bool {
-        self.index.calls == self.source.trace.call_count() || self.index.damage.is_some()
+        has_every_call(&self.index, &self.source) || self.index.damage.is_some()
     }
 
     pub fn shortfall(&self) -> Option<String> {
-        self.index.damage.clone().or_else(|| self.source.trace.shortfall())
+        self.index
+            .damage
+            .clone()
+            .or_else(|| self.source.trace.shortfall().filter(|_| !self.source.trace.is_partly_open))
     }
 
     /// The end of the recording, or the present if it goes on here.

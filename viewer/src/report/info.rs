@@ -68,6 +68,9 @@ pub fn outcome(trace: &Trace) -> (Tone, String) {
 }
 
 pub fn ending(trace: &Trace) -> Phrase {
+    if trace.is_partly_open {
+        return Phrase::of(Tone::Faint, "not read yet");
+    }
     let ((tone, text), comma) = (outcome(trace), if trace.facts.end.is_none() { "," } else { "" });
     Phrase::of(tone, text).and(Tone::Plain, format!("{comma} after {}", units::duration(trace.duration_ns())))
 }

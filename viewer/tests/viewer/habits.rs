@@ -13,6 +13,17 @@ use ratatui::style::Color;
 const EVERY_SCREEN: [&str; 7] = ["1", "2/gemm\no", "3", "4", "5", "6", "?"];
 
 #[test]
+fn a_trace_that_is_opened_in_the_background_ends_up_the_same() {
+    let (_folder, whole) = open(traces::training);
+    let begun = Source::open_within(&whole.path, std::time::Duration::ZERO).unwrap();
+    assert!(begun.trace.is_partly_open && begun.trace.call_count() == 0);
+    let [mut whole, mut begun] = [whole, begun].map(|source| Driver::of(vec![source], Look::default()));
+    for keys in EVERY_SCREEN {
+        assert_eq!(begun.keys(keys).screen(), whole.keys(keys).screen());
+    }
+}
+
+#[test]
 fn arrows_and_vi_keys_agree() {
     let [arrows, vi] = ["2↓↓←←←→↓↑", "2jjhhhljk"]
         .map(|keys| Driver::new(traces::training).keys(keys).shows("▶ thread 2").shows("on thread 2").screen());
