@@ -1,5 +1,6 @@
 //! The statuses of HIP that mean more than that a call failed.
 
+pub const OUT_OF_MEMORY: u64 = 2;
 pub const NOT_READY: u64 = 600;
 
 /// The statuses by which HIP reports that a kernel failed. Each later call returns the same.

@@ -4,12 +4,11 @@ use crate::schedule::{Entry, Follower};
 use hiptape_formats::api::{Action, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::state::{Step, Stream};
+use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_formats::trace::{Content, Outcome, Trace};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub const OUT_OF_MEMORY: u64 = 2;
-pub const NOT_READY: u64 = 600;
 /// What timeout(1) exits with.
 const TIMEOUT_STATUS: i32 = 124;
 /// A call that had waited less when its process was killed was merely interrupted.
@@ -18,11 +17,6 @@ const MIN_HANG_NS: u64 = 250_000_000;
 /// Whether a process dies of this signal by its own doing.
 pub fn is_crash(signal: i32) -> bool {
     matches!(signal, libc::SIGABRT | libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE | libc::SIGTRAP)
-}
-
-/// The statuses by which HIP reports that a kernel failed. Each later call returns the same.
-pub fn is_gpu_fault(status: u64) -> bool {
-    matches!(status, 700 | 702 | 710 | 714..=719)
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

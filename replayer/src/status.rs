@@ -1,10 +1,11 @@
 //! Judges a call's status against the recorded one.
 
 use crate::board::Event;
-use crate::failure::{Failure, NOT_READY, OUT_OF_MEMORY, is_gpu_fault};
+use crate::failure::Failure;
 use crate::report::Difference;
 use hiptape_formats::api::{Function, Library, Model};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::status::{NOT_READY, OUT_OF_MEMORY, is_gpu_fault};
 
 pub enum Judgement {
     Same,

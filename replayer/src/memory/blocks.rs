@@ -2,8 +2,8 @@
 
 use super::plan::MemoryPlan;
 use super::space::{PAGE, Space, round_out};
-use crate::failure::OUT_OF_MEMORY;
 use crate::runtime::{Refused, Runtime, place};
+use hiptape_formats::status::OUT_OF_MEMORY;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 

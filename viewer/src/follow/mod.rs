@@ -19,12 +19,11 @@ use anyhow::Result;
 use hiptape_formats::api::{Action, Function, Model};
 use hiptape_formats::ids::{ProcessId, SymbolId};
 use hiptape_formats::state::Step;
+use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::Call;
 use plan::Plan;
 use spans::SpanCache;
 use std::ops::ControlFlow;
-
-const NOT_READY: u64 = 600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending {

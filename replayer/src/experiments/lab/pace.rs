@@ -3,10 +3,10 @@
 
 use crate::board::Event;
 use crate::engine::Engine;
-use crate::failure::NOT_READY;
 use crate::fences::{Fences, LiveStream};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
+use hiptape_formats::status::NOT_READY;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 

@@ -9,10 +9,10 @@ use crate::follow::Ending;
 use crate::units;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
+use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::Outcome;
 use std::collections::BTreeMap;
 
-const NOT_READY: u64 = 600;
 /// A thread that has asked for less than this is only looking in, which allocators do all the time.
 const MIN_POLLING_NS: u64 = 50_000_000;
 const MAX_AWAITED: usize = 8;

@@ -7,8 +7,8 @@ use crate::doctor::finding::Findings;
 use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
+use hiptape_formats::status::OUT_OF_MEMORY;
 
-const OUT_OF_MEMORY: u64 = 2;
 const MAX_GROUPS: usize = 5;
 /// So many failures get the list of what was alive, however close together they come.
 const FREE_LISTS: u64 = 64;

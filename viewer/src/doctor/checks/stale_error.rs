@@ -5,9 +5,8 @@ use crate::doctor::finding::Findings;
 use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
+use hiptape_formats::status::NOT_READY;
 use rustc_hash::FxHashMap;
-
-const NOT_READY: u64 = 600;
 
 #[derive(Clone)]
 struct Unread {
