@@ -33,6 +33,8 @@ impl Bench {
     fn record_on_6(&self, command: &[&str]) -> Vec<u8> {
         let plain = self.succeed_on_6(command);
         assert_eq!(self.succeed_on_6(&[&[HIPTAPE, "record", "-o", "trace", "--"], command].concat()), plain);
+        let doctor = self.run("6", &[HIPTAPE, "doctor", "trace"]);
+        assert!(doctor.status.success(), "{}", String::from_utf8_lossy(&doctor.stdout));
         plain
     }
 

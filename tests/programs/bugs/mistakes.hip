@@ -258,7 +258,10 @@ const std::map<std::string, int (*)()> CASES = {
          float *sums = (float*)device_ints(), *squares = (float*)upload(0);
          scale_and_add<<<1, N>>>(sums, 3, 0);
          square<<<1, N>>>(squares, sums);
-         show("squares", (int*)squares);
+         float host[N];
+         CHECK(hipMemcpy(host, squares, BYTES, hipMemcpyDeviceToHost));
+         for (float square : host)
+             if (square != 9) return 77;
          return 0;
      }},
     {"endless-kernel", [] {

@@ -7,6 +7,9 @@ use std::path::Path;
 use std::process::Command;
 use tempfile::TempDir;
 
+/// The status of `beta-is-zero` when new memory happened to hold a NaN. The guide starts from a run that worked.
+const UNLUCKY: i32 = 77;
+
 fn guide() -> String {
     std::fs::read_to_string(checkout().join("docs/debugging.md")).unwrap()
 }
@@ -43,7 +46,14 @@ impl Desk {
         let commands = commands(guide.split("\n## ").find(|section| section.starts_with(title)).unwrap());
         assert_eq!(commands.len(), expected.len(), "{commands:#?}");
         for (command, (status, part)) in commands.into_iter().zip(expected) {
-            let ran = self.run(command);
+            let mut ran = self.run(command);
+            for _ in 0..40 {
+                if ran.status != UNLUCKY {
+                    break;
+                }
+                std::fs::remove_file(self.0.path().join("run.hiptape")).unwrap();
+                ran = self.run(command);
+            }
             assert_eq!(ran.status, *status, "{ran:#?}");
             assert_contains(&(ran.stdout + &ran.stderr), part);
         }
