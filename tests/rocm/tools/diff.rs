@@ -47,6 +47,8 @@ fn full_two_runs_of_each_deterministic_program_are_the_same() {
         "pointers_in_structs",
         "gpu_fault",
         "device_assert",
+        // HIP leaves a member of a module's texture reference uninitialised.
+        "api_texture_references",
     ];
     let failed: Vec<_> = NAMES
         .iter()
