@@ -9,6 +9,11 @@ rocm_packages() {
         7) packages+=(gdb hipfort libjemalloc2 librocblas5-bench librocrand-dev openmpi-bin python3-numpy) ;;
         6) packages+=(librocblas4-bench libggml0-backend-hip llama.cpp-tools) ;;
     esac
+    # What CuPy and JAX load, and the headers that CuPy compiles its kernels with.
+    if [[ ${HIPTAPE_TEST_FRAMEWORKS:-} == 1 ]]; then
+        packages+=(libhipblas3 libhipblaslt1 libhipcub-dev libhipfft0 libhiprand1 libhipsolver1 libhipsparse4 librccl-dev
+            librocprim-dev librocprofiler-register-0 librocsolver0 librocthrust-dev python3-dev)
+    fi
     # These take 1.7 GB to fetch, so only the full suite gets them, in a root of its own.
     if [[ $1 == 7 && ${HIPTAPE_TEST_FULL:-} == 1 ]]; then
         packages+=(librocprim-tests librocrand1-tests)
@@ -61,7 +66,7 @@ bootstrap_root() {
     # Releases move from experimental to sid in time, so ROCm is chosen by version, not by suite.
     # shellcheck disable=SC2016  # mmdebstrap passes the root as $1
     as_root mmdebstrap --variant=apt "${options[@]}" \
-        --setup-hook='printf "Package: src:*roc* src:*hip* src:miopen\nPin: version '"$major"'.*\nPin-Priority: 990\n" >"$1/etc/apt/preferences.d/rocm"' \
+        --setup-hook='printf "Package: src:*roc* src:*hip* src:miopen src:rccl\nPin: version '"$major"'.*\nPin-Priority: 990\n" >"$1/etc/apt/preferences.d/rocm"' \
         --include="$(rocm_packages "$major")" --aptopt='APT::Solver::Strict-Pinning "false"' \
         sid "$root" "deb $mirror sid main" "deb $mirror experimental main"
 }
