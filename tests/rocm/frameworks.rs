@@ -1,0 +1,1 @@
+//! Training loops in Python frameworks.

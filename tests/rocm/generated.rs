@@ -1,0 +1,1 @@
+//! Seeded programs that are correct by construction.

@@ -1,0 +1,1 @@
+//! GPUs whose memory the CPU reads and writes directly.

@@ -1,0 +1,1 @@
+//! What releases of ROCm after 7.2 bring.

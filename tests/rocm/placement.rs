@@ -1,0 +1,1 @@
+//! Replayed memory is of the recorded kind, with the recorded access.

@@ -1,0 +1,1 @@
+//! A verdict means what it says.
