@@ -81,6 +81,7 @@ fn properties(function: &str, device: u32, ask: &dyn Fn(&str, &[u64]) -> bool) -
         memory: number("totalGlobalMem")?,
         compute_units: number("multiProcessorCount")? as u32,
         pci: format!("{:04x}:{:02x}:{:02x}", number("pciDomainID")?, number("pciBusID")?, number("pciDeviceID")?),
+        large_bar: number("isLargeBar")? != 0,
     })
 }
 

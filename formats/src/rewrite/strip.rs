@@ -197,7 +197,8 @@ impl Stripper<'_> {
                 out.push(address, Content::Pointee(text.as_bytes()));
             }
             Content::Stack(_) if self.drops(Part::Stacks) => {}
-            Content::Watched(_) | Content::Given | Content::Settled if self.drops(Part::Contents) => {}
+            Content::Watched(_) | Content::Given | Content::Settled | Content::Sample(_)
+                if self.drops(Part::Contents) => {}
             _ if content.data().is_some() && self.drops(Part::Contents) => {}
             _ => out.push(address, content),
         });

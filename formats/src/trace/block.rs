@@ -29,7 +29,7 @@ pub enum Content<'a> {
     FoundSize(u64),
     /// The id by which `hostFunction` calls name this host function.
     HostFunction(u64),
-    /// Bytes that the CPU had put there, for the GPU to read.
+    /// Bytes that the CPU had put there, for the GPU to read. With a large BAR, that can be device memory.
     Upload(Data<'a>),
     /// Bytes that the GPU had written, as the program could first rely on them.
     ReadBack(Data<'a>),
@@ -49,6 +49,8 @@ pub enum Content<'a> {
     Description(&'a [u8]),
     /// The id of the engine in the hipDNN configuration with this handle.
     Engine(u64),
+    /// A few bytes of device memory, which the recorder read through a large BAR when the program's wait returned.
+    Sample(&'a [u8]),
 }
 
 /// The contents of a buffer.
@@ -137,6 +139,7 @@ impl<'a> Block<'a> {
             Content::Checksum(hash) => (13, Some(hash), [].as_slice()),
             Content::Description(bytes) => (14, Some(bytes.len() as u64), bytes),
             Content::Engine(id) => (15, Some(id), [].as_slice()),
+            Content::Sample(bytes) => (16, Some(bytes.len() as u64), bytes),
         };
         let [a, b, c, d, e, f, g, h] = self.address.to_le_bytes();
         match number {
@@ -173,6 +176,7 @@ impl<'a> Block<'a> {
             13 => Content::Checksum(cursor.varint()?),
             14 => Content::Description(cursor.counted()?),
             15 => Content::Engine(cursor.varint()?),
+            16 => Content::Sample(cursor.counted().filter(|bytes| address.checked_add(bytes.len() as u64).is_some())?),
             _ => return None,
         };
         Some(Self { address, content })

@@ -123,6 +123,9 @@ pub struct Device {
     pub memory: u64,
     pub compute_units: u32,
     pub pci: String,
+    /// The CPU can read and write its memory directly.
+    #[serde(default)]
+    pub large_bar: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -25,4 +25,4 @@ pub use spans::{DeviceSpan, SpanKind};
 pub use writer::{Encoder, Writer};
 
 /// The format that this release writes. It reads every earlier one.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;

@@ -88,8 +88,9 @@ fn distinct<I: Iterator<Item = String>>(trace: &Trace, lines: impl Fn(&Process) 
 
 pub fn devices(trace: &Trace) -> Vec<Phrase> {
     let line = |(index, device): (usize, Device)| {
-        let Device { name, target, memory, compute_units, pci } = device;
-        format!("{index}: {name}, {target}, {}, {compute_units} CUs, {pci}", units::size(memory))
+        let Device { name, target, memory, compute_units, pci, large_bar } = device;
+        let bar = if large_bar { ", large BAR" } else { "" };
+        format!("{index}: {name}, {target}, {}, {compute_units} CUs, {pci}{bar}", units::size(memory))
     };
     distinct(trace, |process| process.devices.clone().into_iter().enumerate().map(line))
 }

@@ -56,7 +56,7 @@ impl Script {
         writer.fact(Fact::Version { process, library: Library::Hip, version: "7.2".into() });
         writer.fact(Fact::Environment { process, variables: [("HIP_VISIBLE_DEVICES".into(), "3".into())].into() });
         let (name, target, pci) = ("Test GPU".into(), "gfx1100".into(), "0000:03:00.0".into());
-        let devices = vec![Device { name, target, memory: 24 << 30, compute_units: 96, pci }];
+        let devices = vec![Device { name, target, memory: 24 << 30, compute_units: 96, pci, large_bar: false }];
         writer.fact(Fact::Devices { process, devices });
         let (inputs, outputs) = Default::default();
         Self { writer, now_ns: 1000, thread: 0, depth: 0, inputs, outputs, kernels: 0, nodes: 0 }
