@@ -13,6 +13,7 @@ pub struct Settings {
     pub execute: bool,
     pub address_hints: bool,
     pub virtual_memory: bool,
+    pub large_bar: bool,
     pub move_registered: bool,
     pub abort_on_fault: bool,
     /// Counted in the order of creation.
@@ -29,6 +30,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     execute: switch("EXECUTE", true),
     address_hints: switch("ADDRESS_HINTS", true),
     virtual_memory: switch("VIRTUAL_MEMORY", true),
+    large_bar: switch("LARGE_BAR", false),
     move_registered: switch("MOVE_REGISTERED", false),
     abort_on_fault: switch("ABORT_ON_FAULT", false),
     delayed_queue: number("DELAY_QUEUE", 0..=u64::MAX),

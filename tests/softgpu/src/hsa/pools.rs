@@ -75,8 +75,8 @@ extern "C" fn hsa_amd_agent_memory_pool_get_info(agent: Agent, pool: Pool, attri
     let own = agent == pool.owner();
     match attribute {
         0 if own => answer.is(BY_DEFAULT),
-        // Otherwise HIP would assume a large BAR, and write to device memory from the CPU.
-        0 if agent == Agent::CPU || pool.flags() == GROUP => answer.is(NEVER),
+        // HIP tells from this answer whether there is a large BAR.
+        0 if (agent == Agent::CPU && !SETTINGS.large_bar) || pool.flags() == GROUP => answer.is(NEVER),
         0 => answer.is(ON_REQUEST),
         1 => answer.is(u32::from(!own)), // NUM_LINK_HOPS
         // Device printf needs the atomics.

@@ -190,8 +190,7 @@ extern "C" fn hsa_amd_vmem_set_access(address: u64, size: u64, grants: Array<Gra
         }
         for &(start, size) in &tiles {
             let memory = &space.mapped[&start].memory;
-            // There is no large BAR.
-            if memory.owner != Agent::CPU {
+            if memory.owner != Agent::CPU && !SETTINGS.large_bar {
                 return INVALID_AGENT;
             }
             let file = (permissions != 0).then(|| memory.backing.export());

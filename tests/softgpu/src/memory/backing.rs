@@ -14,11 +14,14 @@ static USED: [AtomicU64; MAX_DEVICES] = [const { AtomicU64::new(0) }; MAX_DEVICE
 /// For each backing by host address, which pages are still to be filled with garbage.
 static UNTOUCHED: Mutex<BTreeMap<u64, Vec<bool>>> = Mutex::new(BTreeMap::new());
 
+/// The CPU's first use of a page goes unseen, so garbage cannot wait for it. The limit keeps a huge allocation cheap.
+const GARBAGE_IN_BAR: u64 = 4 << 20;
+
 pub struct Backing {
     pub bytes: Mapping,
     /// The device whose memory this uses up.
     device: Option<usize>,
-    /// Made on first export, so that ordinary allocations use no descriptor.
+    /// Without a large BAR it is made on first export, so that ordinary allocations use no descriptor.
     file: OnceLock<File>,
 }
 
@@ -49,6 +52,14 @@ pub fn fill_untouched(host: u64, size: u64) {
     }
 }
 
+fn new_file() -> File {
+    // SAFETY: the name is a C string.
+    let fd = unsafe { libc::memfd_create(c"softgpu".as_ptr(), libc::MFD_CLOEXEC) };
+    assert!(fd >= 0, "memfd_create: {}", std::io::Error::last_os_error());
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    unsafe { File::from_raw_fd(fd) }
+}
+
 impl Backing {
     /// New memory of a device, or of the host. `size` is a number of whole pages, in bytes.
     pub fn new(device: Option<usize>, size: u64) -> Option<Self> {
@@ -56,9 +67,21 @@ impl Backing {
         if let Some(device) = device {
             let fits = |used: u64| used.checked_add(size).filter(|&sum| sum <= SETTINGS.memory_bytes);
             USED[device].fetch_update(Relaxed, Relaxed, fits).ok()?;
-            UNTOUCHED.lock().unwrap().insert(bytes.address, vec![true; (size / PAGE) as usize]);
+            UNTOUCHED.lock().unwrap().insert(bytes.address, vec![!SETTINGS.large_bar; (size / PAGE) as usize]);
         }
-        Some(Self { bytes, device, file: OnceLock::new() })
+        let backing = Self { bytes, device, file: OnceLock::new() };
+        if backing.is_in_bar() {
+            let file = backing.file.get_or_init(new_file);
+            file.set_len(size).ok()?;
+            backing.bytes.overlay(backing.bytes.address, size, Some(file));
+            backing.spoil(0, size.min(GARBAGE_IN_BAR));
+        }
+        Some(backing)
+    }
+
+    /// Whether the CPU can reach it at a device address too.
+    pub fn is_in_bar(&self) -> bool {
+        SETTINGS.large_bar && self.device.is_some()
     }
 
     /// Memory that `export` gave out, in this process or another.
@@ -69,11 +92,7 @@ impl Backing {
 
     pub fn export(&self) -> &File {
         self.file.get_or_init(|| {
-            // SAFETY: the name is a C string.
-            let fd = unsafe { libc::memfd_create(c"softgpu".as_ptr(), libc::MFD_CLOEXEC) };
-            assert!(fd >= 0, "memfd_create: {}", std::io::Error::last_os_error());
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            let mut file = unsafe { File::from_raw_fd(fd) };
+            let mut file = new_file();
             let Mapping { address, size } = self.bytes;
             page_table::while_paused(|| {
                 fill_untouched(address, size);
@@ -91,7 +110,7 @@ impl Backing {
         if let Some(untouched) = UNTOUCHED.lock().unwrap().get_mut(&self.bytes.address) {
             untouched[(offset / PAGE) as usize..((offset + size) / PAGE) as usize].fill(true);
         }
-        // Another process may write there first, and its page table would not know of garbage that is still due.
+        // The CPU or another process may write there first, and would not know of garbage that is still due.
         if self.file.get().is_some() {
             fill_untouched(self.bytes.address + offset, size);
         }

@@ -18,6 +18,9 @@ impl Block {
         // The extra page keeps a neighbour away, so that running off the end faults.
         let addresses = Mapping::reserve(backing.bytes.size + PAGE, BLOCK)?;
         page_table::map(addresses.address, backing.bytes.size, backing.bytes.address, devices.read_write());
+        if backing.is_in_bar() {
+            addresses.overlay(addresses.address, backing.bytes.size, Some(backing.export()));
+        }
         Some(Self { addresses, backing })
     }
 

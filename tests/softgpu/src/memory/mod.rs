@@ -1,7 +1,7 @@
 //! Memory as the devices see it.
 //!
-//! A device address is inaccessible to the CPU. Its bytes live elsewhere in the process, in a `Backing`, and only the
-//! page table leads there. Host memory is in that table too, but only while it is pinned.
+//! Without a large BAR, a device address is inaccessible to the CPU. Its bytes live elsewhere in the process, in a
+//! `Backing`, and only the page table leads there. Host memory is in that table too, but only while it is pinned.
 
 pub mod backing;
 pub mod heap;

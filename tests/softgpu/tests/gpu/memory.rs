@@ -33,6 +33,18 @@ fn the_cpu_cannot_touch_device_memory() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_large_bar_lets_the_cpu_reach_device_memory() {
+    assert_eq!(printed("large_bar", ""), "small\n");
+    assert_eq!(printed("large_bar", "SOFTGPU_LARGE_BAR=1"), "large\n");
+    for case in ["copies_of_every_size", "new_memory", "capacity", "shared_between_processes", "shared_by_descriptor"] {
+        printed(case, "SOFTGPU_LARGE_BAR=1");
+    }
+    // A mapping has only the access that it was given.
+    assert_eq!(run(program(), "cpu_writes_mapped_memory", "SOFTGPU_LARGE_BAR=1").status.signal(), Some(libc::SIGSEGV));
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn addresses_and_garbage_differ_even_without_aslr() {
     let arguments = format!("--addr-no-randomize {} new_memory", program().display());
     let runs = [(); 3].map(|()| run("setarch", &arguments, "").success().stdout);

@@ -172,6 +172,24 @@ CASE(cpu_reads_a_device_global) {
     printf("%d\n", *address);
 }
 
+CASE(large_bar) {
+    int is_large;
+    OK(hipDeviceGetAttribute(&is_large, hipDeviceAttributeIsLargeBar, 0));
+    if (!is_large) return (void)puts("small");
+    for (size_t count : {64, 5'000'000}) {
+        int *values = on_device<int>(count), *last = values + count - 64;
+        EXPECT(values[0] != 0 || values[1] != 0);
+        for (int i = 0; i < 64; i++) last[i] = i;
+        add<<<1, 64>>>(last, 2);
+        finish();
+        EXPECT(std::vector<int>(last, last + 64) == counting(64, 2));
+    }
+    int *global;
+    OK(hipGetSymbolAddress((void **)&global, HIP_SYMBOL(table)));
+    EXPECT(global[3] == 40);
+    puts("large");
+}
+
 CASE(peers) {
     int *first = upload(counting(10'000)), can_access;
     OK(hipSetDevice(1));
