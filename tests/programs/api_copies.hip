@@ -47,6 +47,11 @@ void managed_variable() {
 
 // The memory is taken as four slices of four rows of 16 bytes.
 void fills(int* data) {
+    // Widths count bytes, so these end exactly where the allocation does.
+    CHECK(hipMemsetD2D16(data, 16, 0x102, 16, 16));
+    CHECK(hipMemsetD2D16Async(data + 16, 16, 0x304, 16, 12, stream));
+    CHECK(hipMemsetD2D32(data + 32, 16, 5, 16, 8));
+    CHECK(hipMemsetD2D32Async(data + 48, 16, 6, 16, 4, stream));
     CHECK(hipMemset2DAsync(data, 16, 1, 3, 2, stream));
     CHECK(hipMemsetD2D8(data + 1, 16, 2, 3, 2));
     CHECK(hipMemsetD2D8Async(data + 2, 16, 3, 3, 2, stream));
