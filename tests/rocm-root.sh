@@ -88,11 +88,17 @@ rocm_root() (
     echo "$folder"
 )
 
+# Usage: python_environment FOLDER. Makes one that has pip.
+python_environment() {
+    need_commands python3:python3
+    python3 -c 'import ensurepip' 2>/dev/null || need_commands no-such-command:python3-venv
+    [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+}
+
 # Usage: python_tools REQUIREMENTS. Installs them in an environment under target/, and puts that first on the PATH.
 python_tools() {
     local environment=${CARGO_TARGET_DIR:-$PWD/target}/python
-    python3 -c 'import ensurepip' 2>/dev/null || need_commands no-such-command:python3-venv
-    [[ -x $environment/bin/pip ]] || python3 -m venv "$environment"
+    python_environment "$environment"
     "$environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
     PATH=$environment/bin:$PATH
 }
