@@ -6,6 +6,7 @@ use crate::settings::SETTINGS;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock, RwLock};
 
 /// The ELF machine flags of gfx1100 and gfx11-generic.
@@ -37,6 +38,9 @@ type Chunk = [OnceLock<Box<[Instruction]>>; CHUNK_WORDS];
 
 pub struct Code {
     pub symbols: HashMap<String, Symbol>,
+    /// The whole object in memory.
+    pub extent: Range<u64>,
+    pub device: usize,
     /// The address of the executable segment, and its contents.
     start: u64,
     words: Vec<u32>,
@@ -50,6 +54,11 @@ impl Code {
         let all = BY_START.read().unwrap();
         let (_, code) = all.range(..=address).next_back()?;
         (address - code.start < code.words.len() as u64 * 4).then(|| code.clone())
+    }
+
+    /// As [`Self::at`], for an address in any of its segments.
+    pub fn around(address: u64) -> Option<Arc<Self>> {
+        BY_START.read().unwrap().values().find(|code| code.extent.contains(&address)).cloned()
     }
 
     /// Some instructions from `address` on, whether or not they branch. None if the address is not in this code.
@@ -137,7 +146,7 @@ impl Loaded {
             symbols.insert(name.to_owned(), Symbol { address, size, is_kernel: name.ends_with(".kd") });
         }
         let decoded = words.chunks(CHUNK_WORDS).map(|_| OnceLock::new()).collect();
-        let code = Arc::new(Code { symbols, start, words, decoded });
+        let code = Arc::new(Code { symbols, extent: base..base + size, device, start, words, decoded });
         if SETTINGS.check_decoder {
             code.check_decoder();
         }

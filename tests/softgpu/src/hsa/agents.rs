@@ -40,6 +40,7 @@ extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
         3 => answer.is(1_000_000_000u64),            // TIMESTAMP_FREQUENCY
         0x201 | 0x202 | 0x204 => answer.is(false),   // SVM_SUPPORTED, SVM_ACCESSIBLE_BY_DEFAULT, DMABUF_SUPPORTED
         0x205 => answer.is(SETTINGS.virtual_memory), // VIRTUAL_MEM_API_SUPPORTED
+        0x209 => answer.is(false),                   // FABRIC_HANDLES_SUPPORTED
         _ => unknown("system", attribute),
     }
 }
@@ -59,6 +60,7 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         6 => answer.is(32u32),                         // WAVEFRONT_SIZE
         7 => answer.is([1024u16; 3]),                  // WORKGROUP_MAX_DIM
         8 => answer.is(1024u32),                       // WORKGROUP_MAX_SIZE
+        9 => answer.is([u32::MAX; 3]),                 // GRID_MAX_DIM
         14 => answer.is(131072u32),                    // QUEUE_MAX_SIZE
         17 => answer.is(u32::from(device.is_some())),  // DEVICE
         18 => answer.is([32u32 << 10, 6 << 20, 0, 0]), // CACHE_SIZE
@@ -82,6 +84,7 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         0xa009 => answer.text("Software GPU"),         // PRODUCT_NAME
         0xa00a => answer.is(dispatch::WAVES_PER_COMPUTE_UNIT), // MAX_WAVES_PER_CU
         0xa00b | 0xa10a => answer.is(2u32),            // NUM_SIMDS_PER_CU, NUM_SDMA_ENG
+        0xa00c => answer.is(1u32),                     // NUM_SHADER_ENGINES
         0xa00e => answer.is([0u64; 2]),                // HDP_FLUSH
         0xa00f | 0xa012 => answer.is(0u32),            // DOMAIN, ASIC_REVISION
         0xa010 => answer.is(true),                     // COOPERATIVE_QUEUES
@@ -92,6 +95,8 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         0xa111 => answer.is(1u32),                     // NUM_XCC
         0xa114 => answer.is(0u64),                     // MEMORY_PROPERTIES
         0xa116 | 0xa117 => answer.is(256u64 << 20),    // SCRATCH_LIMIT_MAX, SCRATCH_LIMIT_CURRENT
+        0xa119 | 0xa11b | 0xa124 => answer.is(false), // PM4_EMULATION, HAS_EXPERT_SCHED_MODE, HOST_ALLOC_DMABUF_SUPPORTED
+        0xa11a | 0xa11c | 0xa121 | 0xa123 => INVALID_ARGUMENT, // LUID, CUID, CLUSTER_MAX_SIZE, MAX_DATA_PREFETCH_REGIONS
         _ => unknown("agent", attribute),
     }
 }

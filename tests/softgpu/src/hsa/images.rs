@@ -97,6 +97,36 @@ extern "C" fn hsa_ext_image_destroy(_agent: Agent, handle: u64) -> Status {
     DESCRIPTORS.lock().unwrap().remove(&handle).map_or(INVALID_ARGUMENT, |_| SUCCESS)
 }
 
+/// Only the first level is kept.
+#[repr(C)]
+struct ShapeWithLevels(Shape, u64);
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_ext_image_data_get_info_v2(
+    agent: Agent,
+    shape: &ShapeWithLevels,
+    access: u32,
+    size_and_alignment: &mut [u64; 2],
+) -> Status {
+    hsa_ext_image_data_get_info(agent, &shape.0, access, size_and_alignment)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_ext_image_create_v2(
+    agent: Agent,
+    shape: &ShapeWithLevels,
+    address: u64,
+    access: u32,
+    handle: &mut u64,
+) -> Status {
+    hsa_ext_image_create(agent, &shape.0, address, access, handle)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_ext_image_destroy_v2(agent: Agent, handle: u64) -> Status {
+    hsa_ext_image_destroy(agent, handle)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn hsa_ext_sampler_create(
     agent: Agent,

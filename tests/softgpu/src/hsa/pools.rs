@@ -4,7 +4,7 @@ use super::agents::{Agent, devices_of};
 use super::*;
 use crate::memory::heap::{BLOCK, HEAP, Storage};
 use crate::memory::{PAGE, page_table};
-use crate::{dispatch, settings::SETTINGS};
+use crate::{code::Code, dispatch, settings::SETTINGS};
 
 const KERNARG: u64 = 1;
 const FINE: u64 = 2;
@@ -154,6 +154,10 @@ extern "C" fn hsa_amd_pointer_info(
         (info.device_address, info.bytes) = (start, allocation.size);
         (info.owner, info.global_flags) = (Pool(allocation.pool).owner(), Pool(allocation.pool).flags() as u32);
         return SUCCESS;
+    }
+    if let Some(code) = Code::around(address) {
+        (info.kind, info.owner, info.global_flags) = (1, Agent::gpu(code.device), COARSE as u32);
+        (info.device_address, info.bytes) = (code.extent.start, code.extent.end - code.extent.start);
     }
     pinning::describe(address, info);
     virtual_memory::describe(address, info);

@@ -157,9 +157,11 @@ impl Queue {
             Failure::Aperture => (APERTURE_VIOLATION, "a kernel left its LDS or scratch memory"),
             Failure::TooLarge => (INVALID_ALLOCATION, "a dispatch asked for more than a compute unit has"),
         };
-        match self.on_error {
-            Some((callback, data)) if !SETTINGS.abort_on_fault => callback(status, self.descriptor(), data),
-            _ => crate::stop(what),
+        if let Some((callback, data)) = self.on_error.filter(|&(callback, _)| faults::is_told(callback as *const _)) {
+            callback(status, self.descriptor(), data);
+        }
+        if self.on_error.is_none() || SETTINGS.abort_on_fault {
+            crate::stop(what);
         }
     }
 }
@@ -233,6 +235,11 @@ extern "C" fn hsa_queue_add_write_index_screlease(queue: &Descriptor, amount: u6
 #[unsafe(no_mangle)]
 extern "C" fn hsa_queue_load_write_index_relaxed(queue: &Descriptor) -> u64 {
     queue.write_index.load(Relaxed)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_queue_load_write_index_scacquire(queue: &Descriptor) -> u64 {
+    queue.write_index.load(Acquire)
 }
 
 #[unsafe(no_mangle)]

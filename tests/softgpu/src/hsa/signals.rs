@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::event::Event;
-use crate::memory::{Devices, heap::HostPages};
+use crate::memory::{Devices, PAGE, heap::HostPages};
 use std::collections::VecDeque;
+use std::fs::File;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -19,7 +20,8 @@ pub struct Signal {
     event_id: u64,
     start: AtomicU64,
     end: AtomicU64,
-    mailbox: u64,
+    mailbox: [u64; 2],
+    /// From here on, each process that shares the signal has its own.
     pub changed: Event,
     /// How many handlers and copies wait for it.
     watchers: AtomicU32,
@@ -67,6 +69,19 @@ impl Signal {
         let signal = free.remove(unwatched).expect("the position is in the list");
         signal.value.store(value, SeqCst);
         signal
+    }
+
+    /// One whose `amd_signal_t` is the end of a page that other processes map too. Its sleepers notice them by polling.
+    pub fn shared(page: &File) -> Option<Handle> {
+        let pages = std::mem::ManuallyDrop::new(HostPages::new(2 * PAGE, Devices::ALL)?);
+        let place = (pages.address() + PAGE - std::mem::offset_of!(Self, changed) as u64) as *mut Self;
+        // SAFETY: the place is aligned, its pages are never unmapped, and any bytes are valid in the shared part.
+        unsafe {
+            place.write(Self::default());
+            pages.share_first(page);
+            (*place).kind = 1;
+            Some(&*place)
+        }
     }
 
     pub fn load(&self) -> i64 {
@@ -120,14 +135,18 @@ extern "C" fn hsa_signal_create(value: i64, _count: u32, _consumers: usize, sign
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_signal_create(value: i64, _: u32, _: usize, _flags: u64, signal: &mut Option<Handle>) -> Status {
-    hsa_signal_create(value, 0, 0, signal)
+extern "C" fn hsa_amd_signal_create(value: i64, _: u32, _: usize, flags: u64, signal: &mut Option<Handle>) -> Status {
+    const IPC: u64 = 2;
+    *signal = if flags & IPC == 0 { Some(Signal::create(value)) } else { ipc::new_signal(value) };
+    signal.map_or(OUT_OF_RESOURCES, |_| SUCCESS)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn hsa_signal_destroy(signal: Option<Handle>) -> Status {
     let Some(signal) = signal else { return INVALID_ARGUMENT };
-    FREE.lock().unwrap().push_back(signal);
+    if !ipc::close_signal(signal) {
+        FREE.lock().unwrap().push_back(signal);
+    }
     SUCCESS
 }
 

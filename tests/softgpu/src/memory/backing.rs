@@ -52,7 +52,7 @@ pub fn fill_untouched(host: u64, size: u64) {
     }
 }
 
-fn new_file() -> File {
+pub fn new_file() -> File {
     // SAFETY: the name is a C string.
     let fd = unsafe { libc::memfd_create(c"softgpu".as_ptr(), libc::MFD_CLOEXEC) };
     assert!(fd >= 0, "memfd_create: {}", std::io::Error::last_os_error());

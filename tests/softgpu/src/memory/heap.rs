@@ -3,6 +3,7 @@
 use super::backing::{Backing, garbage};
 use super::{Devices, PAGE, mapping::Mapping, page_table};
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::{Arc, Mutex, Weak};
 
 pub const BLOCK: u64 = 2 << 20;
@@ -53,6 +54,10 @@ impl HostPages {
 
     pub fn address(&self) -> u64 {
         self.0.address
+    }
+
+    pub fn share_first(&self, page: &File) {
+        self.0.overlay(self.0.address, PAGE, Some(page));
     }
 }
 

@@ -18,6 +18,7 @@ cases! { program() =>
     stream_ordered,
     globals,
     layout,
+    filled_and_described,
     peers "SOFTGPU_DEVICES=2",
     shared_between_processes,
     shared_by_descriptor,

@@ -1,6 +1,8 @@
 // Every kind of memory, and how the machine lays it out.
 #include "check.h"
 
+#include <dlfcn.h>
+#include <hsa/hsa_ext_amd.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -188,6 +190,24 @@ CASE(large_bar) {
     OK(hipGetSymbolAddress((void **)&global, HIP_SYMBOL(table)));
     EXPECT(global[3] == 40);
     puts("large");
+}
+
+// What a tool asks of HSA directly.
+CASE(filled_and_described) {
+    auto fill = (decltype(&hsa_amd_memory_fill))dlsym(RTLD_DEFAULT, "hsa_amd_memory_fill");
+    auto describe = (decltype(&hsa_amd_pointer_info))dlsym(RTLD_DEFAULT, "hsa_amd_pointer_info");
+    std::vector<int> expected = counting(3000);
+    int *values = upload(expected);
+    EXPECT(fill(values + 1, 7, 2998) == HSA_STATUS_SUCCESS);
+    std::fill(&expected[1], &expected[2999], 7);
+    EXPECT(download(values, 3000) == expected);
+
+    char *global;
+    hsa_amd_pointer_info_t info{sizeof info};
+    OK(hipGetSymbolAddress((void **)&global, HIP_SYMBOL(zeroed)));
+    EXPECT(describe(global, &info, nullptr, nullptr, nullptr) == HSA_STATUS_SUCCESS);
+    char *start = (char *)info.agentBaseAddress;
+    EXPECT(info.type == HSA_EXT_POINTER_TYPE_HSA && start < global && global + sizeof zeroed <= start + info.sizeInBytes);
 }
 
 CASE(peers) {
