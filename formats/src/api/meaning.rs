@@ -40,6 +40,8 @@ pub enum Role {
     Scalar { data_type: Expr, own: Vec<u64> },
     /// Opaque bytes by which another process finds an object.
     Token,
+    /// A file descriptor by which another process finds an object. Its pointee is the file's device and inode.
+    Descriptor,
     /// The size of an allocation, or of a range in one that is given as [`Role::Allocation`].
     Extent,
     /// Points at a string that ends in NUL.

@@ -291,6 +291,7 @@ fn bare_role(word: &str) -> Result<Role> {
         "destroyed" => Role::Destroyed,
         "changed" => Role::Changed,
         "token" => Role::Token,
+        "descriptor" => Role::Descriptor,
         "extent" => Role::Extent,
         "text" => Role::Text,
         "address" => Role::Address,

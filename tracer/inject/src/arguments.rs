@@ -6,7 +6,7 @@ use crate::outbox::Outbox;
 use crate::process::shared;
 use crate::symbols::{self, Code, Symbol};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
-use hiptape_formats::bytes::copy_short;
+use hiptape_formats::bytes::{copy_short, from_words, word};
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::trace::{BlocksBuf, CodeOrigin, Content, SymbolKind};
 use std::ffi::OsStr;
@@ -43,7 +43,7 @@ impl<'a> Capture<'a> {
 
     /// After a failure, only what the caller had initialised is worth keeping.
     pub fn output(&mut self, value: Value, succeeded: bool) {
-        let Role::Points { direction, .. } = value.role() else { return };
+        let Role::Points { direction, element, .. } = value.role() else { return };
         let wanted = *direction == Direction::InOut || *direction == Direction::Out && succeeded;
         let Some(block) = value.pointee_size(&self.informed()).and_then(|size| self.live.read(value.word(), size))
         else {
@@ -51,6 +51,9 @@ impl<'a> Capture<'a> {
         };
         if wanted && block.len() <= MAX_POINTEE {
             self.push_pointee(value, block);
+        }
+        if wanted && matches!(element.role, Role::Descriptor) {
+            self.identify_file(word(block));
         }
         if self.has_references(value) {
             for element in value.pointees(block).filter(|_| succeeded) {
@@ -101,6 +104,7 @@ impl<'a> Capture<'a> {
                 let size = value.scalar_type(&self.informed())?.size();
                 self.outbox.blocks.push(address, Content::Pointee(live.read(address, size)?));
             }
+            Role::Descriptor => _ = self.identify_file(address),
             Role::Kernel | Role::Variable => self.registered_symbol(address),
             Role::SymbolName { module } => {
                 let name = String::from_utf8_lossy(self.text(address)?);
@@ -134,6 +138,18 @@ impl<'a> Capture<'a> {
             }
             _ => {}
         }
+        Some(())
+    }
+
+    fn identify_file(&mut self, given: u64) -> Option<()> {
+        // HIP before 7.1 is given the descriptor's address.
+        let descriptor = i32::try_from(given).ok().or_else(|| Some(word(self.live.read(given, 4)?) as i32))?;
+        // SAFETY: zeros are a valid `stat`, and asking about any descriptor changes nothing.
+        let file = unsafe {
+            let mut file = std::mem::zeroed();
+            (libc::fstat(descriptor, &mut file) == 0).then_some(file)?
+        };
+        self.outbox.blocks.push(given, Content::Pointee(&from_words(&[file.st_dev, file.st_ino])));
         Some(())
     }
 
