@@ -40,6 +40,27 @@ pub enum Wait {
     Device,
 }
 
+/// What a word in memory must hold before a stream goes on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Condition {
+    pub value: u64,
+    pub mask: u64,
+    /// One of the `hipStreamWaitValue` flags.
+    pub flags: u64,
+}
+
+impl Condition {
+    pub fn is_met_by(&self, word: u64) -> bool {
+        let word = word & self.mask;
+        match self.flags {
+            0 => word >= self.value,
+            1 => word == self.value,
+            2 => word & self.value != 0,
+            _ => !(word | self.value) & self.mask != 0,
+        }
+    }
+}
+
 /// The graph node that a call's work goes into, instead of a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NodeTarget {
@@ -95,6 +116,10 @@ pub enum Action {
     CreatesMemory {
         handle: u64,
     },
+    /// The physical memory that was just created is the host's.
+    CreatesOnHost {
+        handle: u64,
+    },
     /// Physical memory appears in a reservation, or leaves it.
     Maps {
         address: u64,
@@ -115,6 +140,9 @@ pub enum Action {
     CreatesArray {
         array: u64,
         element_size: u64,
+    },
+    FreesArray {
+        array: u64,
     },
     /// Kernels can reach this address without being handed it: a texture is bound to it.
     Exposes {
@@ -187,6 +215,21 @@ pub enum Action {
     /// Work that moves no bytes that a program can see, such as a prefetch.
     Queues,
 
+    // More about the work in the action before.
+    /// The fill writes this one word.
+    WritesValue(u64),
+    /// The wait for a value ends once this is met.
+    Expects(Condition),
+    /// In a capture, the record of an event or the wait for one becomes a node instead of an edge.
+    IsExternal,
+
+    // Events.
+    DestroysEvent {
+        event: u64,
+    },
+    /// Another process can record the event, or wait for it.
+    SharesEvent,
+
     // Streams.
     CreatesStream {
         stream: u64,
@@ -234,9 +277,27 @@ pub enum Action {
         from: Nodes,
         to: Nodes,
     },
-    /// Lists a graph's nodes, in the order of their creation.
     ListsNodes {
         graph: u64,
+        nodes: Nodes,
+    },
+    ListsRoots {
+        graph: u64,
+        nodes: Nodes,
+    },
+    ListsEdges {
+        graph: u64,
+        from: Nodes,
+        to: Nodes,
+    },
+    /// Lists the nodes that `node` waits for.
+    ListsDependencies {
+        node: u64,
+        nodes: Nodes,
+    },
+    /// Lists the nodes that wait for `node`.
+    ListsDependents {
+        node: u64,
         nodes: Nodes,
     },
     /// `node` is the copy of `original` in the clone `graph`.

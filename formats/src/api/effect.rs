@@ -2,12 +2,16 @@
 
 use super::action::words;
 use super::{
-    Action, Expr, Function, Memory, MemoryKind, Model, NodeTarget, Nodes, Region, Role, Transfer, Type, Value, Wait,
+    Action, Condition, Expr, Function, Memory, MemoryKind, Model, NodeTarget, Nodes, Region, Role, Transfer, Type,
+    Value, Wait,
 };
 
 const MAX_OPERANDS: usize = 19;
 const STREAM_NON_BLOCKING: u64 = 1;
 const SET_CAPTURE_DEPENDENCIES: u64 = 1;
+const SIGNAL_MEMORY: u64 = 2;
+const LOCATION_DEVICE: u64 = 1;
+const EVENT_EXTERNAL: u64 = 1;
 
 #[derive(Clone, Debug)]
 pub struct Effect {
@@ -26,15 +30,14 @@ struct Context<'a> {
 
 type Verb = fn(&[u64], &mut Context);
 
-/// Each line is a verb, its operands, and the action that they make.
+/// Each line is a verb, its operands, and the action that they make, if any.
 macro_rules! verbs {
     ($context:ident; $($verb:ident($($operand:ident),*) => $action:expr,)*) => {
         fn verb(name: &str, arity: usize) -> Option<Verb> {
             $(if name == stringify!($verb) && arity == <[&str]>::len(&[$(stringify!($operand)),*]) {
                 return Some(|operands, $context| {
                     if let &[$($operand),*] = operands {
-                        let action = $action;
-                        ($context.emit)(action)
+                        Option::from($action).into_iter().for_each(&mut *$context.emit)
                     }
                 });
             })*
@@ -46,6 +49,10 @@ macro_rules! verbs {
 verbs! {
     context;
     allocates(address, size) => allocates(MemoryKind::Device, address, size),
+    // A signal lies in the host's memory.
+    allocates(address, size, flags) => {
+        allocates(if flags == SIGNAL_MEMORY { MemoryKind::Pinned } else { MemoryKind::Device }, address, size)
+    },
     allocates_pooled(address, size) => allocates(MemoryKind::Pool, address, size),
     allocates_pinned(address, size) => allocates(MemoryKind::Pinned, address, size),
     allocates_managed(address, size) => allocates(MemoryKind::Managed, address, size),
@@ -58,6 +65,7 @@ verbs! {
     aliases(alias, address) => Action::Aliases { alias, address },
     exports(address) => Action::Exports { address },
     creates_memory(handle) => Action::CreatesMemory { handle },
+    creates_at(handle, location) => (location > LOCATION_DEVICE).then_some(Action::CreatesOnHost { handle }),
     maps(address, size, handle) => Action::Maps { address, size, handle },
     unmaps(address, size) => Action::Unmaps { address, size },
     grants_access(address, size) => Action::GrantsAccess { address, size },
@@ -67,6 +75,7 @@ verbs! {
         Action::CreatesArray { array, element_size: channels.saturating_mul(channel_size(format)) }
     },
     names_level(array, whole) => Action::CreatesArray { array, element_size: (context.element_size)(whole) },
+    frees_array(array) => Action::FreesArray { array },
     exposes(address) => Action::Exposes { address },
     resets_device() => Action::ResetsDevice,
 
@@ -108,6 +117,11 @@ verbs! {
     records(event) => Action::RecordsEvent { event },
     waits_for_event(event) => Action::WaitsForEvent { event },
     queues() => Action::Queues,
+    writes_value(value) => Action::WritesValue(value),
+    expects(value, mask, flags) => Action::Expects(Condition { value, mask, flags }),
+    is_external(flags) => (flags == EVENT_EXTERNAL).then_some(Action::IsExternal),
+    destroys_event(event) => Action::DestroysEvent { event },
+    shares_event() => Action::SharesEvent,
 
     creates_stream(stream, flags) => Action::CreatesStream { stream, blocking: flags & STREAM_NON_BLOCKING == 0 },
     destroys_stream() => Action::DestroysStream,
@@ -136,6 +150,12 @@ verbs! {
         Action::RemovesEdges { graph, from: Nodes { address: from, count }, to: Nodes { address: to, count } }
     },
     lists_nodes(graph, address, count) => Action::ListsNodes { graph, nodes: Nodes { address, count } },
+    lists_roots(graph, address, count) => Action::ListsRoots { graph, nodes: Nodes { address, count } },
+    lists_edges(graph, from, to, count) => {
+        Action::ListsEdges { graph, from: Nodes { address: from, count }, to: Nodes { address: to, count } }
+    },
+    lists_dependencies(node, address, count) => Action::ListsDependencies { node, nodes: Nodes { address, count } },
+    lists_dependents(node, address, count) => Action::ListsDependents { node, nodes: Nodes { address, count } },
     finds_node(node, original, graph) => Action::FindsNode { node, original, graph },
     names_child(graph, node) => Action::NamesChild { graph, node },
     clones(clone, graph) => Action::Clones { clone, graph },

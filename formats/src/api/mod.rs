@@ -17,7 +17,7 @@ mod tensor;
 mod transfer;
 mod value;
 
-pub use action::{Action, MemoryKind, NodeTarget, Nodes, Wait};
+pub use action::{Action, Condition, MemoryKind, NodeTarget, Nodes, Wait};
 pub use declarations::Declarations;
 pub use descriptor::{Caller, Description, Descriptor, Member};
 pub use effect::Effect;
