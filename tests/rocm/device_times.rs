@@ -99,3 +99,35 @@ fn work_that_a_profiler_gives_one_id_is_left_out() {
     // The launches before and after the profiler's time, and the first in it if that was reported at once.
     assert!(has_one_each && (2..=3).contains(&work.len()), "{} spans", work.len());
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn profilers_that_call_the_callback_that_they_found_hear_of_each_kernel_once() {
+    let recording = Recording::of(&[program("chained_profilers")], &[]);
+    assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "3 1\n"), "{}", recording.ran.stderr);
+    assert_eq!(timed_work(&recording).iter().filter(|timed| timed.span.kind == Kernel).count(), 4);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_a_report_reads_can_be_destroyed_before_it() {
+    let module = compile("hipcc", "tests/programs/clients/kernel.hip", &["--cuda-device-only", "-DSALT=3"]);
+    // Freed memory is overwritten at once.
+    let env = [("SOFTGPU_DEVICES", "2"), ("GLIBC_TUNABLES", "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0")];
+    for what in ["graph", "event", "thread", "module", "device"] {
+        let recording = Recording::of(&[program("late_reports"), what.into(), module.clone()], &env);
+        assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "done\n"), "{:#?}", recording.ran);
+        let kernels = timed_work(&recording).iter().filter(|timed| timed.span.kind == Kernel).count();
+        // The module has taken its kernel's name with it, in some releases.
+        assert!(kernels == 1 || what == "module", "{what}: {kernels}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_stream_that_has_finished_says_so() {
+    for options in [&[][..], &["--light"]] {
+        let recording = Recording::with_options(options, &[program("queries")], &[]);
+        assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "done\n"), "{}", recording.ran.stderr);
+    }
+}

@@ -19,6 +19,26 @@ fn another_preloaded_library_that_wraps_hip() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn an_interposer_whose_constructor_has_not_run() {
+    let hip = rocm_library("libamdhip64.so");
+    let registering = compile("hipcc", "tests/programs/clients/library.hip", &["-shared", "-fPIC"]);
+    let linked_to = |library: &Path| {
+        compile("gcc", "tests/programs/clients/plugin_host.c", &["-Wl,--no-as-needed", library.to_str().unwrap()])
+    };
+    for (program, flag) in [
+        (client(&["-lamdhip64"]), "-UEARLY"),
+        (linked_to(&registering), "-UEARLY"),
+        (client(&["-DBY_DLSYM"]), "-DEARLY"),
+    ] {
+        let interposer = c_program("interposer.c", &["-shared", "-fPIC", "-fno-builtin", flag]);
+        let env = [("HIP_LIBRARY", hip.to_str().unwrap()), ("LD_PRELOAD", interposer.to_str().unwrap())];
+        let recording = unnoticed(&[program], &env);
+        assert!(!recording.calls().is_empty());
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn jemalloc() {
     let recording = unnoticed(&habit("forks"), &[("LD_PRELOAD", "libjemalloc.so.2")]);
     // The loader would have complained of a library that it did not find.

@@ -1,15 +1,24 @@
 //! Memory for the model and the hooks, which last as long as the process. With malloc, their many small blocks and the
 //! page faults for them would add milliseconds to a program's start, and would lie about in its heap.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// What does not fit comes from malloc.
 const SIZE: usize = 2 * HUGE_PAGE;
+const MALLOC_ALIGN: usize = 16;
 
-/// Static, because a leak checker looks there for pointers to what does come from malloc.
+// The C library's own allocator. The program's may not have started when we first need one.
+unsafe extern "C" {
+    safe fn __libc_malloc(size: usize) -> *mut u8;
+    safe fn __libc_calloc(count: usize, size: usize) -> *mut u8;
+    safe fn __libc_memalign(align: usize, size: usize) -> *mut u8;
+    fn __libc_realloc(block: *mut u8, size: usize) -> *mut u8;
+    fn __libc_free(block: *mut u8);
+}
+
 struct Arena {
     bytes: UnsafeCell<[u8; SIZE + HUGE_PAGE]>,
     used: AtomicUsize,
@@ -55,37 +64,50 @@ impl Arena {
     }
 }
 
-// SAFETY: a block is either a part of the arena that nothing else has, or the system's.
+// SAFETY: a block is either a part of the arena that nothing else has, or the C library's.
 unsafe impl GlobalAlloc for Arena {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller vouches for the layout.
-        self.take(layout).unwrap_or_else(|| unsafe { System.alloc(layout) })
+        self.take(layout).unwrap_or_else(|| match layout.align() {
+            ..=MALLOC_ALIGN => __libc_malloc(layout.size()),
+            align => __libc_memalign(align, layout.size()),
+        })
     }
 
     /// Large ones stay untouched until they are used.
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above. The arena starts as zeros.
-        self.take(layout).unwrap_or_else(|| unsafe { System.alloc_zeroed(layout) })
+        if layout.align() <= MALLOC_ALIGN {
+            // The arena starts as zeros.
+            return self.take(layout).unwrap_or_else(|| __libc_calloc(1, layout.size()));
+        }
+        // SAFETY: the caller vouches for the layout, and the block has that size.
+        unsafe {
+            let block = self.alloc(layout);
+            if !block.is_null() {
+                block.write_bytes(0, layout.size());
+            }
+            block
+        }
     }
 
     #[inline]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
         if !self.holds(block) {
-            // SAFETY: it is the system's.
-            unsafe { System.dealloc(block, layout) }
+            // SAFETY: it is the C library's.
+            unsafe { __libc_free(block) }
         }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller vouches for the block and the size, and a new block does not overlap the old.
         unsafe {
-            if !self.holds(block) {
-                return System.realloc(block, layout, size);
+            if !self.holds(block) && layout.align() <= MALLOC_ALIGN {
+                return __libc_realloc(block, size);
             }
             let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
             if !new.is_null() {
                 new.copy_from_nonoverlapping(block, size.min(layout.size()));
+                self.dealloc(block, layout);
             }
             new
         }

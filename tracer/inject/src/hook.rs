@@ -1,7 +1,7 @@
 //! The routine that a hooked function jumps to, unless it has a shortcut.
 
 use crate::call::OpenCall;
-use crate::device::Activity;
+use crate::device::{Activity, TimedCall};
 use crate::machine::Introduction;
 use crate::shortcut::Shortcut;
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
@@ -111,10 +111,14 @@ pub unsafe extern "C-unwind" fn record_in_full(
     let stack = unsafe { std::slice::from_raw_parts_mut(stack, hook.convention.stack_words) };
     let call = OpenCall::enter(hook, registers, stack, return_address);
     if let Some(activity) = hook.copy.activity.filter(|_| hook.registers_profiler) {
-        activity.set_profiler(std::mem::replace(&mut registers.args[0], activity.callback()));
+        registers.args[0] = activity.register(registers.args[0]);
     }
+    let timed = hook.copy.activity.and_then(|_| TimedCall::before(hook, registers));
     // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
     unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
+    if let Some(timed) = timed {
+        timed.after(hook, registers);
+    }
     if let Some(call) = call {
         call.leave(registers);
     }

@@ -1,6 +1,6 @@
 //! Finds the model's libraries among the loaded objects, by the symbols that they define, and hooks them.
 
-use crate::device::{Activity, REGISTER_CALLBACK};
+use crate::device::{Activity, REGISTER_CALLBACK, handlers, hook_destructor};
 use crate::hook::{self, Hook, LibraryCopy};
 use crate::loaded::{Object, for_each_object};
 use crate::patch::{Patch, Patcher, keep};
@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 enum Hooked {
     Library(Library),
     Hsa,
+    HsaHandlers,
 }
 
 struct Installed {
@@ -67,6 +68,14 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
         // Without it, a trace lacks only the address of a fault.
         installed.patches.extend(faults::hook(object).map(|patch| (Hooked::Hsa, patch, None)));
     }
+    if handlers::is_runtime(object)
+        && process::session().is_some_and(|session| session.options().device_times)
+        && let Ok(mut installed) = INSTALLED.lock()
+        && !installed.has(Hooked::HsaHandlers, object)
+    {
+        // Without it, nothing is timed.
+        installed.patches.extend(handlers::hook(object).map(|patch| (Hooked::HsaHandlers, patch, None)));
+    }
     for library in Library::ALL {
         let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
         let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), process::session()) else { return };
@@ -76,10 +85,8 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
         installed.forget_unloaded();
         // A profiler that has registered unseen must keep HIP's one callback.
         let is_timed = library == Library::Hip && session.options().device_times && is_early;
-        let activity = is_timed.then(Activity::claim).flatten();
-        let copy = Box::leak(Box::new(LibraryCopy::new(library, object.path(), activity)));
-        match arena::lasting(|| hook_library(object, copy, marker.code.start, gaps)) {
-            Ok(patch) => installed.patches.push((Hooked::Library(library), patch, activity)),
+        match arena::lasting(|| hook_library(object, library, is_timed, marker.code.start, gaps)) {
+            Ok((patch, activity)) => installed.patches.push((Hooked::Library(library), patch, activity)),
             Err(error) => {
                 gaps.push(format!("hooks could not be installed in {}: {error}", object.path()));
                 installed.refused.push(marker.code);
@@ -99,8 +106,14 @@ impl Installed {
     }
 }
 
-fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &mut Vec<String>) -> Result<Patch> {
-    let (model, library) = (Model::builtin(), copy.library);
+fn hook_library(
+    object: &Object,
+    library: Library,
+    is_timed: bool,
+    near: u64,
+    gaps: &mut Vec<String>,
+) -> Result<(Patch, Option<&'static Activity>)> {
+    let model = Model::builtin();
     let own = model.functions.iter().enumerate().filter(|(_, function)| function.library == library);
     let declared: FxHashMap<_, _> = own.map(|(id, function)| (function.symbol.as_str(), id)).collect();
     let mut exports: Vec<_> = object.exports().filter(|export| library.names_entry_point(export.name)).collect();
@@ -110,7 +123,9 @@ fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &m
 
     let mut undeclared = None;
     let mut hooks = vec![None; model.functions.len()];
-    let mut patcher = Patcher::new(near, exports.len())?;
+    let mut patcher = Patcher::new(near, exports.len() + 1)?;
+    let activity = (is_timed && hook_destructor(object, &mut patcher).is_ok()).then(Activity::claim).flatten();
+    let copy = keep(LibraryCopy::new(library, object.path(), activity));
     for export in exports {
         let id = declared.get(export.name).copied();
         let function = match id {
@@ -141,5 +156,5 @@ fn hook_library(object: &Object, copy: &'static LibraryCopy, near: u64, gaps: &m
         }
     }
     _ = copy.hooks.set(hooks);
-    patcher.commit()
+    Ok((patcher.commit()?, activity))
 }

@@ -1,16 +1,11 @@
 //! The objects that the dynamic loader has mapped, read where they lie.
 
+use crate::dynamic::Dynamic;
 use hiptape_formats::bytes::PAGE;
-use libc::{Elf64_Phdr, Elf64_Sym, c_int, c_void, dl_phdr_info};
+use libc::{Elf64_Phdr, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::RwLock;
-
-const DT_HASH: u64 = 4;
-const DT_STRTAB: u64 = 5;
-const DT_SYMTAB: u64 = 6;
-const DT_GNU_HASH: u64 = 0x6fff_fef5;
-const STT_FUNC: u8 = 2;
 
 /// A child that was forked during a walk would find the loader's list locked for ever. So a fork waits for ours.
 pub static WALKS: RwLock<()> = RwLock::new(());
@@ -96,60 +91,29 @@ impl<'a> Object<'a> {
         pages
     }
 
-    fn table<T>(&self, tag: u64) -> Option<*const T> {
-        let (_, dynamic) = self.segments(libc::PT_DYNAMIC).next()?;
-        // SAFETY: the dynamic segment is mapped, and holds pairs of words.
-        let entries = unsafe {
-            std::slice::from_raw_parts(dynamic.start as *const [u64; 2], (dynamic.end - dynamic.start) as usize / 16)
-        };
-        let [_, address] = *entries.iter().take_while(|[tag, _]| *tag != 0).find(|[own, _]| *own == tag)?;
-        // The loader relocates these only where the segment is writable.
-        Some(if address < self.0.dlpi_addr { address + self.0.dlpi_addr } else { address } as *const T)
-    }
-
-    /// The symbols that share a hash bucket with `name`, or all of them.
-    fn candidates(&self, name: Option<&str>) -> Option<Range<u32>> {
-        let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
-            // SAFETY: the second word of a classic hash table counts the symbols.
-            return self.table::<u32>(DT_HASH).map(|table| 0..unsafe { *table.add(1) });
-        };
-        // SAFETY: the loader relies on this same table: a header, a filter, the buckets, and chains that end on an odd word.
-        unsafe {
-            let [bucket_count, first, filter_words, _] = *table.cast::<[u32; 4]>();
-            let buckets = std::slice::from_raw_parts(table.add(4 + 2 * filter_words as usize), bucket_count as usize);
-            let hash =
-                |name: &str| name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-            let chain = match name {
-                Some(name) => buckets[hash(name).checked_rem(bucket_count)? as usize],
-                None => *buckets.iter().max()?,
-            };
-            let hashes = buckets.as_ptr_range().end;
-            let last = (chain.checked_sub(first).filter(|_| chain != 0)?..)
-                .find(|&index| *hashes.add(index as usize) & 1 == 1)?;
-            Some(if name.is_some() { chain } else { first }..first + last + 1)
-        }
-    }
-
-    fn functions(&self, name: Option<&str>) -> impl Iterator<Item = Export<'a>> + use<'a> {
-        let (base, tables) = (self.0.dlpi_addr, self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<i8>(DT_STRTAB)));
-        self.candidates(name).unwrap_or_default().filter_map(move |index| {
-            let (symbols, names) = tables?;
-            // SAFETY: the hash table vouches for the index, and the symbol for its name.
-            let (symbol, name) = unsafe {
-                let symbol = &*symbols.add(index as usize);
-                (symbol, CStr::from_ptr(names.add(symbol.st_name as usize)))
-            };
-            let start = base + symbol.st_value;
-            let export = Export { name: name.to_str().ok()?, code: start..start + symbol.st_size };
-            (symbol.st_info & 0xf == STT_FUNC && symbol.st_shndx != 0).then_some(export)
+    /// The words that are constant once the loader has filled them in, such as tables of virtual functions.
+    pub fn relocated_constants(&self) -> &'a [u64] {
+        self.segments(libc::PT_GNU_RELRO).next().map_or(&[], |(_, at)| {
+            let start = at.start.next_multiple_of(8);
+            // SAFETY: the segment lies in readable pages.
+            unsafe { std::slice::from_raw_parts(start as _, at.end.saturating_sub(start) as usize / 8) }
         })
     }
 
-    pub fn exports(&self) -> impl Iterator<Item = Export<'a>> + use<'a> {
+    fn functions(&self, name: Option<&str>) -> impl Iterator<Item = Export<'a>> {
+        let segment = self.segments(libc::PT_DYNAMIC).next();
+        // SAFETY: it is this object's dynamic segment.
+        let dynamic = segment.map(|(_, at)| unsafe { Dynamic::new(self.base(), at.start) });
+        let definitions = dynamic.into_iter().flat_map(move |dynamic| dynamic.definitions(name.map(str::as_bytes)));
+        let direct = definitions.filter(|function| !function.is_indirect);
+        direct.filter_map(|function| Some(Export { name: str::from_utf8(function.name).ok()?, code: function.code }))
+    }
+
+    pub fn exports(&self) -> impl Iterator<Item = Export<'a>> {
         self.functions(None)
     }
 
     pub fn export(&self, name: &str) -> Option<Export<'a>> {
-        self.functions(Some(name)).find(|export| export.name == name)
+        self.functions(Some(name)).next()
     }
 }

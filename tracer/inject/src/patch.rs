@@ -10,7 +10,6 @@ use iced_x86::{
 };
 use std::io::Error;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const JUMP_SIZE: u64 = 5;
@@ -105,12 +104,9 @@ impl Patch {
     }
 }
 
-/// A stub's context. A leak checker does not look in our stubs, so its address is held here too.
+/// A stub's context, which lasts as long as the process.
 pub fn keep<T>(context: T) -> &'static T {
-    static KEPT: Mutex<Vec<u64>> = Mutex::new(Vec::new());
-    let context: &T = Box::leak(Box::new(context));
-    KEPT.lock().unwrap_or_else(PoisonError::into_inner).push(std::ptr::from_ref(context) as u64);
-    context
+    Box::leak(Box::new(context))
 }
 
 unsafe fn bytes(range: Range<u64>) -> &'static [u8] {

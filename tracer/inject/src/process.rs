@@ -1,12 +1,13 @@
 //! What the threads of one process share.
 
+use crate::device::Progress;
 use crate::host::HostMemory;
 use crate::host_functions::HostFunctions;
 use crate::library::Objects;
 use crate::loaded::WALKS;
 use crate::symbols::Symbols;
 use hiptape_channel::{SESSION_VARIABLE, Session};
-use hiptape_formats::state::State;
+use hiptape_formats::state::{State, Stream};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -19,6 +20,16 @@ pub struct Shared {
     pub host: HostMemory,
     pub host_functions: HostFunctions,
     pub objects: Objects,
+    pub progress: Progress,
+}
+
+impl Shared {
+    /// Returns the stream's device.
+    #[inline]
+    pub fn queues_timed_work(&mut self, stream: Stream) -> u32 {
+        self.progress.queue(stream);
+        self.state.streams.device_of(stream)
+    }
 }
 
 static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(Mutex::default);

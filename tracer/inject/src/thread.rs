@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Thread {
     pub id: ThreadId,
@@ -39,6 +40,8 @@ struct Local {
     is_shielded: Cell<bool>,
     errno: Cell<*const Cell<c_int>>,
 }
+
+static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 static_local!(unsafe fn local() -> &Local);
 
@@ -102,8 +105,17 @@ pub fn with_thread<T>(ours: impl FnOnce(&mut Thread) -> T) -> Option<T> {
         }
         // SAFETY: only this thread has the pointer, and the shield keeps it from being borrowed twice.
         let thread = unsafe { &mut *local.thread.get() };
-        if thread.outbox.sender.is_abandoned() { None } else { Some(ours(thread)) }
+        if thread.outbox.sender.is_abandoned() {
+            HAS_STOPPED.store(true, Relaxed);
+            return None;
+        }
+        Some(ours(thread))
     })
+}
+
+/// Whether the collector takes no more.
+pub fn has_stopped() -> bool {
+    HAS_STOPPED.load(Relaxed)
 }
 
 pub fn report_gap(reason: String) {
@@ -145,7 +157,7 @@ impl Thread {
             device_times: DeviceTimes::default(),
             inside_hip: false,
             spare: Vec::new(),
-            stack: stack_bounds(),
+            stack: (tid == std::process::id()).then(first_stack).flatten().unwrap_or_else(stack_bounds),
         })))
     }
 
@@ -191,6 +203,20 @@ fn close_at_thread_exit() {
             libc::pthread_setspecific(*key, std::ptr::dangling());
         }
     }
+}
+
+/// The process's first stack, if this runs on it. The C library would ask the program's allocator, which in a
+/// constructor may not have started.
+fn first_stack() -> Option<Range<u64>> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let end_of = |line: &str| u64::from_str_radix(line.split([' ', '-']).nth(1)?, 16).ok();
+    let maps = String::from_utf8_lossy(&maps);
+    let (below, own) = maps.lines().zip(maps.lines().skip(1)).find(|(_, line)| line.ends_with(" [stack]"))?;
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` takes the answer.
+    unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
+    let (start, end) = (end_of(below)?, end_of(own)?);
+    Some(start.max(end.saturating_sub(limit.rlim_cur))..end).filter(|stack| stack.contains(&(&raw const limit as u64)))
 }
 
 fn stack_bounds() -> Range<u64> {

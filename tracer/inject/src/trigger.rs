@@ -1,6 +1,7 @@
 //! Learns of each new library before its constructors run: every ordinary shared object calls `__gmon_start__` from
 //! its init code. A program that was built with -pg has a function of that name too, which wins, so that one is hooked.
 
+use crate::imports::bind_to_libc;
 use crate::install::hook_new_libraries;
 use crate::loaded::for_each_object;
 use crate::patch::Patcher;
@@ -39,6 +40,7 @@ fn libc_has_started() -> bool {
 }
 
 extern "C" fn on_init_code() {
+    bind_to_libc();
     if libc_has_started() {
         hook_new_libraries(true);
     }
@@ -47,6 +49,7 @@ extern "C" fn on_init_code() {
 /// This runs even before libc has started, unless another library has asked to be first too. So for an ordinary program
 /// it calls nothing.
 extern "C" fn start(bound: u64, own: u64) {
+    bind_to_libc();
     if bound == own {
         return;
     }

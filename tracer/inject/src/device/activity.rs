@@ -2,18 +2,18 @@
 //! There is room for one callback, so the program's own profiler is called from ours.
 
 use super::correlation::find_variable;
+use super::handlers;
 use super::tag::Tag;
 use crate::live::Live;
 use crate::static_local::static_local;
-use crate::thread::{is_shielded, shielded, with_thread};
+use crate::thread::{has_stopped, is_shielded, shielded, with_thread};
 use hiptape_channel::Ran;
 use hiptape_formats::trace::SpanKind;
-use std::arch::{asm, naked_asm};
+use std::arch::{asm, global_asm};
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const DOMAIN_COMMANDS: u32 = 2;
@@ -29,6 +29,10 @@ const NO: i32 = -1;
 /// OpenCL's numbers for commands: a kernel and a graph's kernels; then fills of buffers, images and shared memory.
 const NAMED_COMMANDS: [u32; 2] = [0x11f0, 0x11f1];
 const FILL_COMMANDS: [u32; 3] = [0x1207, 0x1208, 0x120b];
+const MAX_COPIES: usize = 4;
+/// For each copy of HIP. The first is for no profiler.
+const LINKS: usize = 8;
+const ENTRY_SIZE: usize = 16;
 const MAX_SEARCHES: u32 = 256;
 const MAX_PROFILER_IDS: usize = 1 << 17;
 
@@ -42,7 +46,7 @@ struct Record {
     end_ns: u64,
     agent: u32,
     queue: u64,
-    name: *const c_char,
+    name: u64,
 }
 
 type Callback = unsafe extern "C-unwind" fn(u32, u32, *mut Record) -> i32;
@@ -50,19 +54,21 @@ type Callback = unsafe extern "C-unwind" fn(u32, u32, *mut Record) -> i32;
 /// The callback's state for one copy of HIP.
 pub struct Activity {
     is_claimed: AtomicBool,
-    /// The program's own callback, or 0.
-    profiler: AtomicU64,
+    /// Each callback that the program registers gets an entry point of its own. A profiler may keep the one that it
+    /// found, and call it: that must lead to the profiler before it, and not back to itself.
+    profilers: [AtomicU64; LINKS],
+    /// The link that HIP calls.
+    current: AtomicUsize,
     /// Of HIP's correlation id, from the thread pointer; 0 until it is found.
     offset: AtomicI64,
     searches: AtomicU32,
 }
 
-/// HIP passes its callback no context, so each copy of HIP needs a function of its own.
-const CALLBACKS: [Callback; 4] = [entry::<0>, entry::<1>, entry::<2>, entry::<3>];
-static ACTIVITIES: [Activity; CALLBACKS.len()] = [const {
+static ACTIVITIES: [Activity; MAX_COPIES] = [const {
     Activity {
         is_claimed: AtomicBool::new(false),
-        profiler: AtomicU64::new(0),
+        profilers: [const { AtomicU64::new(0) }; _],
+        current: AtomicUsize::new(0),
         offset: AtomicI64::new(0),
         searches: AtomicU32::new(0),
     }
@@ -85,7 +91,8 @@ impl Activity {
 
     /// Its copy of HIP has been unloaded.
     pub fn release(&self) {
-        self.profiler.store(0, Relaxed);
+        self.profilers.iter().for_each(|profiler| profiler.store(0, Relaxed));
+        self.current.store(0, Relaxed);
         self.offset.store(0, Relaxed);
         self.searches.store(0, Relaxed);
         self.is_claimed.store(false, Relaxed);
@@ -93,16 +100,32 @@ impl Activity {
 
     /// What to register with HIP.
     pub fn callback(&'static self) -> u64 {
-        let index = ACTIVITIES.iter().position(|activity| std::ptr::eq(activity, self));
-        CALLBACKS[index.expect("there are no others")] as usize as u64
+        self.entry_point(self.current.load(Relaxed))
     }
 
-    pub fn set_profiler(&self, callback: u64) {
-        self.profiler.store(callback, Release);
+    fn entry_point(&'static self, link: usize) -> u64 {
+        let index = ACTIVITIES.iter().position(|activity| std::ptr::eq(activity, self)).expect("there are no others");
+        (hiptape_activity_entries as *const () as usize + (index * LINKS + link) * ENTRY_SIZE) as u64
     }
 
-    pub fn can_tag(&self) -> bool {
+    /// Takes the callback that the program is registering, and returns what HIP is to get in its place.
+    pub fn register(&'static self, profiler: u64) -> u64 {
+        let is_known = |&link: &usize| [self.profilers[link].load(Relaxed), self.entry_point(link)].contains(&profiler);
+        let link = (0..LINKS).find(is_known).unwrap_or_else(|| {
+            let link = self.current.load(Relaxed) % (LINKS - 1) + 1;
+            self.profilers[link].store(profiler, Release);
+            link
+        });
+        self.current.store(link, Relaxed);
+        self.entry_point(link)
+    }
+
+    fn can_tag(&self) -> bool {
         self.offset.load(Relaxed) != 0
+    }
+
+    pub fn can_time(&self) -> bool {
+        self.can_tag() && handlers::are_followed()
     }
 
     /// Commands that this thread builds from now on belong to the tag's call.
@@ -128,10 +151,10 @@ impl Activity {
     }
 
     /// The profiler does not see the calls that we make ourselves.
-    fn pass_on(&self, domain: u32, op: u32, data: *mut Record) -> i32 {
+    fn pass_on(&self, link: usize, domain: u32, op: u32, data: *mut Record) -> i32 {
         // SAFETY: the program registered this callback, or none, and it gets what HIP passed.
         unsafe {
-            let profiler = std::mem::transmute::<u64, Option<Callback>>(self.profiler.load(Acquire));
+            let profiler = std::mem::transmute::<u64, Option<Callback>>(self.profilers[link].load(Acquire));
             profiler
                 .filter(|_| domain != DOMAIN_CALLS || !is_shielded())
                 .map_or(NO, |profiler| profiler(domain, op, data))
@@ -150,9 +173,9 @@ impl Activity {
 
     /// HIP asks just before it copies the id into a new command.
     #[inline(never)]
-    fn answer(&self, op: u32) -> i32 {
-        let profilers_answer = self.pass_on(DOMAIN_COMMANDS, op, std::ptr::null_mut());
-        if !self.can_tag() {
+    fn answer(&self, link: usize, op: u32) -> i32 {
+        let profilers_answer = self.pass_on(link, DOMAIN_COMMANDS, op, std::ptr::null_mut());
+        if !self.can_time() || has_stopped() {
             return profilers_answer;
         }
         let tag = current().with_profilers_answer(op, profilers_answer == YES);
@@ -165,22 +188,27 @@ impl Activity {
     }
 
     #[inline(never)]
-    fn report(&self, op: u32, record: &mut Record) -> i32 {
+    fn report(&self, link: usize, op: u32, record: &mut Record) -> i32 {
         let id = record.correlation_id;
         let own = Tag::from_id(id);
-        let Some(tag) = own.or_else(|| shielded(|| profiler_ids().get(&id).copied())?) else {
-            return self.pass_on(DOMAIN_COMMANDS, op, record);
-        };
-        send(tag, record);
-        if !tag.profiler_wants(op) {
-            return YES;
+        if is_timed(op)
+            && let Some(tag) = own.or_else(|| shielded(|| profiler_ids().get(&id).copied())?)
+        {
+            send(tag, record);
+            if !tag.profiler_wants(op) {
+                return YES;
+            }
         }
         record.correlation_id = if own.is_some() { 0 } else { id };
-        let answer = self.pass_on(DOMAIN_COMMANDS, op, record);
+        let answer = self.pass_on(link, DOMAIN_COMMANDS, op, record);
         // HIP uses one record for all kernels of a graph.
         record.correlation_id = id;
         answer
     }
+}
+
+fn is_timed(op: u32) -> bool {
+    [OP_KERNEL, OP_COPY].contains(&op)
 }
 
 fn profiler_ids() -> MutexGuard<'static, BTreeMap<u64, Tag>> {
@@ -202,34 +230,63 @@ fn send(tag: Tag, record: &Record) -> Option<()> {
         _ if FILL_COMMANDS.contains(&record.command) => SpanKind::Fill,
         _ => SpanKind::Copy,
     };
-    let has_name = tag.is_graph() && NAMED_COMMANDS.contains(&record.command) && !record.name.is_null();
-    // SAFETY: the records of these commands hold the kernel's name, which lasts until the callback returns.
-    let name = if has_name { unsafe { CStr::from_ptr(record.name) }.to_bytes() } else { &[] };
+    let has_name = tag.is_graph() && NAMED_COMMANDS.contains(&record.command) && record.name != 0;
     let Record { agent, begin_ns, end_ns, .. } = *record;
     with_thread(|thread| {
-        thread
-            .outbox
-            .sender
-            .ran(thread.outbox.clock.unordered_ticks(), Ran { ticket, kind, agent, begin_ns, end_ns, name })
-    })
+        // HIP may take the name from a module that has been unloaded.
+        let live = thread.live();
+        let name = if has_name { live.text(record.name)? } else { &[] };
+        let ran = Ran { ticket, kind, agent, begin_ns, end_ns, name };
+        thread.outbox.sender.ran(thread.outbox.clock.unordered_ticks(), ran);
+        Some(())
+    })?
 }
 
-#[unsafe(naked)]
-unsafe extern "C-unwind" fn entry<const INDEX: usize>(domain: u32, op: u32, data: *mut Record) -> i32 {
-    naked_asm!("endbr64", "mov ecx, {index}", "mov r8, [rsp]", "jmp {on_activity}", index = const INDEX, on_activity = sym on_activity)
+// HIP passes its callback no context, so each link of each copy has an entry point that passes its own number.
+global_asm!(
+    ".pushsection .text",
+    ".globl hiptape_activity_entries",
+    ".hidden hiptape_activity_entries",
+    ".balign {size}",
+    "hiptape_activity_entries:",
+    ".set hiptape_link, 0",
+    ".rept {count}",
+    "endbr64",
+    "mov ecx, offset hiptape_link",
+    "jmp 2f",
+    ".balign {size}",
+    ".set hiptape_link, hiptape_link + 1",
+    ".endr",
+    "2:",
+    "mov r8, [rsp]",
+    "jmp {on_activity}",
+    ".popsection",
+    size = const ENTRY_SIZE,
+    count = const MAX_COPIES * LINKS,
+    on_activity = sym on_activity,
+);
+
+unsafe extern "C" {
+    fn hiptape_activity_entries();
 }
 
-unsafe extern "C-unwind" fn on_activity(domain: u32, op: u32, data: *mut Record, index: usize, resume: u64) -> i32 {
-    let activity = &ACTIVITIES[index];
-    if domain == DOMAIN_CALLS && !activity.can_tag() {
+unsafe extern "C-unwind" fn on_activity(domain: u32, op: u32, data: *mut Record, entry: usize, resume: u64) -> i32 {
+    let (activity, link) = (&ACTIVITIES[entry / LINKS], entry % LINKS);
+    let is_from_hip = link == activity.current.load(Relaxed);
+    if is_from_hip && domain == DOMAIN_CALLS && !activity.can_tag() {
         activity.search(resume);
     }
     match data.addr() {
-        _ if domain != DOMAIN_COMMANDS || ![OP_KERNEL, OP_COPY].contains(&op) => activity.pass_on(domain, op, data),
-        QUESTION => activity.answer(op),
-        PROMISE if activity.can_tag() && !current().profiler_wants(op) => YES,
-        PROMISE => activity.pass_on(domain, op, data),
-        // SAFETY: anything else is a record on HIP's stack.
-        _ => activity.report(op, unsafe { &mut *data }),
+        _ if domain != DOMAIN_COMMANDS => activity.pass_on(link, domain, op, data),
+        QUESTION | PROMISE if !is_from_hip || !is_timed(op) => activity.pass_on(link, domain, op, data),
+        QUESTION => activity.answer(link, op),
+        PROMISE if activity.can_time() && !has_stopped() && !current().profiler_wants(op) => YES,
+        PROMISE => activity.pass_on(link, domain, op, data),
+        // SAFETY: anything else is a record on HIP's stack. No profiler has seen one that still has our tag.
+        _ if is_from_hip || Tag::from_id(unsafe { (*data).correlation_id }).is_some() => {
+            // SAFETY: as above.
+            activity.report(link, op, unsafe { &mut *data })
+        }
+        _ => activity.pass_on(link, domain, op, data),
     }
 }

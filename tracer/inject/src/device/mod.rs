@@ -1,11 +1,18 @@
-//! Records when work ran on the device, with no added event or wait. A call that queues work gets a ticket, which HIP
+//! Records when work ran on the device, with no added event, and no wait for work. A call that queues work gets a ticket, which HIP
 //! carries in each of its commands and hands back with their times.
 
 mod activity;
 mod correlation;
+pub mod handlers;
+mod progress;
+mod streams;
 mod tag;
+mod timed_call;
 
 pub use activity::Activity;
+pub use progress::Progress;
+pub use streams::hook_destructor;
+pub use timed_call::TimedCall;
 
 use crate::hook::LibraryCopy;
 use crate::live::Live;
@@ -30,6 +37,8 @@ const GRAPH_SLOTS: u64 = 1021;
 pub struct DeviceTimes {
     unused_tickets: Range<u64>,
     described_graphs: HashMap<u32, Weak<Graph>>,
+    /// The call that has just been entered.
+    entered: Option<TimedCall>,
 }
 
 /// While this lives, the commands that HIP builds on this thread carry the ticket.
@@ -45,6 +54,7 @@ impl DeviceTimes {
         live: &Live,
         outbox: &mut Outbox,
     ) -> Option<Tagging> {
+        self.entered = copy.activity.and_then(|_| TimedCall::new(steps, shared));
         let mut work = steps.iter().filter(|step| step.runs() && is_timed(&step.action));
         let first = work.next().filter(|_| outbox.device_times)?;
         let device = device_of(first, &shared.state)
@@ -98,8 +108,8 @@ impl Tagging {
     #[inline]
     pub fn end(self, outbox: &mut Outbox) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-        if !self.0.is_some_and(Activity::can_tag) && !HAS_WARNED.swap(true, Relaxed) {
-            let warning = "device times were not recorded: this HIP runtime offers no way to tie them to calls";
+        if !self.0.is_some_and(Activity::can_time) && !HAS_WARNED.swap(true, Relaxed) {
+            let warning = "device times were not recorded: this HIP runtime offers no safe way to tie them to calls";
             outbox.sender.notice(&Notice::Warning(warning.into()));
         }
     }

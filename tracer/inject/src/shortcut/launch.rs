@@ -51,7 +51,7 @@ impl Launch {
             return None;
         }
         let (caller, live, outbox) = (entry.caller(thread), thread.live(), &mut thread.outbox);
-        let shared = shared();
+        let mut shared = shared();
         // Read under the lock, it agrees with the order in which host memory was looked at.
         let time = outbox.clock.ticks();
         let (kernel, streams) = (frame.get(self.kernel), &shared.state.streams);
@@ -74,7 +74,7 @@ impl Launch {
             return None;
         }
         draft.send();
-        let device = outbox.device_times.then(|| streams.device_of(stream));
+        let device = outbox.device_times.then(|| shared.queues_timed_work(stream));
         drop(shared);
         Some(device.map(|device| thread.device_times.begin_kernel(hook.copy, device, outbox)))
     }
