@@ -6,10 +6,34 @@ use hiptape_formats::api::{Declarations, Library, Model};
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::process::Command;
+use std::sync::LazyLock;
 
 /// Exported, but no part of the API.
 fn is_not_api(symbol: &str) -> bool {
     ["amd_dbgapi_", "__gnu_", "miopen_sqlite3"].iter().any(|prefix| symbol.starts_with(prefix))
+}
+
+const INCLUDES: &str = "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include <hip/hiprtc.h>\n\
+    #include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n";
+
+/// What the compiler makes of `source`, after the libraries' headers.
+fn compiled(source: &str, mode: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("source.cpp");
+    std::fs::write(&path, [INCLUDES, source].concat()).unwrap();
+    let include = rocm_library("libamdhip64.so").with_file_name("../include");
+    let flags = [mode, "-w", "-Wno-template-body", "-D__HIP_PLATFORM_AMD__", "-DMIOPEN_BETA_API", "-I"];
+    let extract = checkout().join("formats/api/extract");
+    Ran::of(Command::new("g++").args(flags).arg(include).arg("-I").arg(extract).arg(path)).succeeded().stdout
+}
+
+pub fn is_hip_as_new_as_the_model() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        let numbers = |text: &str| text.split([' ', '.']).take(2).map(|it| it.parse().unwrap()).collect::<Vec<u32>>();
+        let installed = compiled("HIP_VERSION_MAJOR HIP_VERSION_MINOR", "-E");
+        numbers(installed.lines().last().unwrap()) >= numbers(&Declarations::builtin()[0].version)
+    });
+    *ANSWER
 }
 
 #[test]
@@ -31,7 +55,12 @@ fn the_model_has_every_export_and_nothing_else() {
             .iter()
             .filter(|function| function.library == library && function.is_entry_point());
         let modelled: BTreeSet<_> = own.map(|function| function.symbol.as_str()).collect();
-        assert_eq!(exported.symmetric_difference(&modelled).collect::<Vec<_>>(), [&""; 0], "{file}");
+        assert_eq!(exported.difference(&modelled).collect::<Vec<_>>(), [&""; 0], "{file}");
+        // HIP's model can be newer than the library, and a build of HIP can leave its precompiled header out.
+        let is_excused =
+            |symbol: &str| library == Library::Hip && (!is_hip_as_new_as_the_model() || symbol == "__hipGetPCH");
+        let extra: Vec<_> = modelled.difference(&exported).filter(|symbol| !is_excused(symbol)).collect();
+        assert_eq!(extra, [&""; 0], "{file}");
         assert!(exported.len() >= count && exported.iter().all(|symbol| library.names_entry_point(symbol)));
     }
 }
@@ -39,11 +68,16 @@ fn the_model_has_every_export_and_nothing_else() {
 #[test]
 #[ignore = "needs ROCm"]
 fn layouts_and_enums_are_the_compilers() {
-    let mut source = String::from(
-        "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include <hip/hiprtc.h>\n#include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n",
-    );
+    let (mut source, headers) = (String::new(), compiled("", "-E"));
+    let words: BTreeSet<_> = headers.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    // An older HIP lacks some names, and its lists end sooner.
+    let is_there = |name: &str| {
+        let ends_a_list = ["Max", "_MAX", "Tbd"].iter().any(|end| name.ends_with(end));
+        let is_known = |part: &str| words.contains(part) || ["0", "hipDeviceProp_t"].contains(&part);
+        is_hip_as_new_as_the_model() || name.split('.').all(is_known) && !ends_a_list
+    };
     for declarations in Declarations::builtin().iter().filter(|declarations| declarations.name != Library::Hipdnn) {
-        for declared in &declarations.structs {
+        for declared in declarations.structs.iter().filter(|declared| is_there(&declared.name)) {
             // A nameless struct is reached through its member. A nameless member's fields are its parent's.
             let (outer, path) = declared.name.split_once('.').unwrap_or((&declared.name, ""));
             let outer = if outer.starts_with("hipStreamMemOp") {
@@ -67,23 +101,21 @@ fn layouts_and_enums_are_the_compilers() {
             let Some(hiptape_formats::api::Type::Struct(id)) = model.type_named(&declared.name) else {
                 panic!("{}", declared.name)
             };
-            for field in model[*id].fields.iter().filter(|field| !field.name.is_empty() && field.bits.is_none()) {
+            for field in model[*id]
+                .fields
+                .iter()
+                .filter(|field| !field.name.is_empty() && field.bits.is_none() && is_there(&field.name))
+            {
                 let (name, offset, size) = (&field.name, field.offset, field.size);
                 writeln!(source, "static_assert(offsetof({ty}, {name}) - {base} == {offset} && sizeof((({ty}*)0)->{name}) == {size});").unwrap();
             }
         }
-        for (name, value) in declarations.enums.iter().flat_map(|declared| &declared.values) {
+        for (name, value) in
+            declarations.enums.iter().flat_map(|declared| &declared.values).filter(|(name, _)| is_there(name))
+        {
             writeln!(source, "static_assert((long long){name} == {value}LL);").unwrap();
         }
     }
     assert!(source.lines().count() > 1000);
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("layouts.cpp");
-    std::fs::write(&path, source).unwrap();
-    let include = rocm_library("libamdhip64.so").with_file_name("../include");
-    let flags = ["-fsyntax-only", "-w", "-Wno-template-body", "-D__HIP_PLATFORM_AMD__", "-DMIOPEN_BETA_API", "-I"];
-    Ran::of(
-        Command::new("g++").args(flags).arg(include).arg("-I").arg(checkout().join("formats/api/extract")).arg(path),
-    )
-    .succeeded();
+    compiled(&source, "-fsyntax-only");
 }

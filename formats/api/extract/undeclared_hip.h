@@ -16,6 +16,15 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_tR0000* prop, int device);
 
 void hipRegisterTracerCallback(int (*function)(uint32_t domain, uint32_t operation, void* data));
 
+// HIP calls it inside each call that fails, for a debugger to stop at.
+void __hipOnError(const void* info);
+
+// hip_profiler_ext.h declares these too, with a record type that only HIP's own profiler reads.
+hipError_t hipProfilerEnableExt(uint64_t* start_record_id, uint64_t state);
+hipError_t hipProfilerDisableExt(uint64_t* end_record_id);
+hipError_t hipProfilerGetRecordsExt(const void** chunks, size_t* chunk_count, size_t* chunk_size, size_t* total_count);
+hipError_t hipProfilerRegisterChunkCallbackExt(void (*cb)(const void*, uint32_t, uint32_t, void*), void* user_data);
+
 // The compiler emits the calls to these. Names follow the pointer types in hip_api_trace.hpp.
 void** __hipRegisterFatBinary(const void* data);
 void __hipUnregisterFatBinary(void** modules);

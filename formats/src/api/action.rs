@@ -236,6 +236,18 @@ pub enum Action {
         blocking: bool,
     },
     DestroysStream,
+    /// The stream that was just created is one of an execution context's.
+    JoinsContext {
+        stream: u64,
+        context: u64,
+    },
+    DestroysContext {
+        context: u64,
+    },
+    /// The next action applies to all the streams of an execution context. [`crate::state::State::steps`] spells that out.
+    OnContext {
+        context: u64,
+    },
     /// Chooses the stream for the thread's next `hipLaunchByPtr`.
     ConfiguresLaunch,
     Waits(Wait),

@@ -5,6 +5,7 @@ use super::{
     Action, Condition, Expr, Function, Memory, MemoryKind, Model, NodeTarget, Nodes, Region, Role, Transfer, Type,
     Value, Wait,
 };
+use crate::bytes::word;
 
 const MAX_OPERANDS: usize = 19;
 const STREAM_NON_BLOCKING: u64 = 1;
@@ -41,7 +42,7 @@ macro_rules! verbs {
                     }
                 });
             })*
-            (name == "copies_each" && arity == 4).then_some(copies_each)
+            (name == "copies_each" && arity == 7).then_some(copies_each)
         }
     };
 }
@@ -124,6 +125,9 @@ verbs! {
     shares_event() => Action::SharesEvent,
 
     creates_stream(stream, flags) => Action::CreatesStream { stream, blocking: flags & STREAM_NON_BLOCKING == 0 },
+    joins_context(stream, handle) => Action::JoinsContext { stream, context: handle },
+    destroys_context(handle) => Action::DestroysContext { context: handle },
+    on_context(handle) => Action::OnContext { context: handle },
     destroys_stream() => Action::DestroysStream,
     blocks() => Action::Waits(Wait::StreamIfHostMemory),
     syncs_stream() => Action::Waits(Wait::Stream),
@@ -168,10 +172,26 @@ fn allocates(kind: MemoryKind, address: u64, size: u64) -> Action {
     Action::Allocates { kind, address, size }
 }
 
+/// The operands are three lists and their length, then attributes, the first copy that each is for, and their number.
 fn copies_each(operands: &[u64], context: &mut Context) {
+    const SWAP: u64 = 0x200;
+    const INDIRECT: u64 = 0x400 | 0x800;
+    const ATTRIBUTES_SIZE: usize = 24;
+    const FLAGS_OFFSET: usize = 20;
     let [dsts, srcs, sizes] = [0, 1, 2].map(|i| words(context.memory, operands[i], operands[3]));
-    for ((dst, src), len) in dsts.zip(srcs).zip(sizes) {
+    let attributes = context.memory.read(operands[4], (operands[6] as usize).saturating_mul(ATTRIBUTES_SIZE));
+    let all_flags = attributes.unwrap_or_default().chunks_exact(ATTRIBUTES_SIZE).map(|it| word(&it[FLAGS_OFFSET..]));
+    let (mut changes, mut flags) = (words(context.memory, operands[5], operands[6]).zip(all_flags).peekable(), 0);
+    for (index, ((dst, src), len)) in (0..).zip(dsts.zip(srcs).zip(sizes)) {
+        flags = changes.next_if(|&(first, _)| first <= index).map_or(flags, |(_, flags)| flags);
+        if flags & INDIRECT != 0 {
+            (context.emit)(Action::Queues);
+            continue;
+        }
         (context.emit)(Action::Copies(Transfer::linear(dst, src, len)));
+        if flags & SWAP != 0 {
+            (context.emit)(Action::Copies(Transfer::linear(src, dst, len)));
+        }
     }
 }
 

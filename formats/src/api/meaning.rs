@@ -1,6 +1,7 @@
 //! What a parameter or member means, beyond its C type.
 
 use super::{Expr, Type};
+use crate::ids::EnumId;
 
 #[derive(Clone, Debug, Default)]
 pub struct Meaning {
@@ -8,6 +9,10 @@ pub struct Meaning {
     pub variation: Variation,
     /// The sibling that tells which members of this value, or whether this value, are in use.
     pub tag: Option<Expr>,
+    /// The enum of that sibling. What a newer library means by a value that this lacks is not known.
+    pub tag_type: Option<EnumId>,
+    /// The flags whose meaning the model has, where another could change what the call touches.
+    pub known_bits: Option<u64>,
     /// The tags for which it is in use; `None` for always.
     pub when: Option<Vec<u64>>,
     /// What it is instead for some values of a sibling. The first that applies counts.

@@ -266,7 +266,15 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
             }
             "varies" => noted.variation = Variation::Free,
             "machine" => noted.variation = Variation::Machine,
-            "by" => noted.tag = Some(expr()?),
+            "by" => {
+                let enum_of = |field: &Field| if let Type::Enum(id) = field.ty { Some(id) } else { None };
+                noted.tag_type = scope.iter().find(|field| field.name == operands).and_then(enum_of);
+                noted.tag = Some(expr()?);
+            }
+            "only" => {
+                noted.known_bits = Some(values(operands, model)?.iter().fold(0, |bits, flag| bits | flag));
+                noted.role = Role::Flags(constants()?);
+            }
             "when" => noted.when = Some(values(operands, model)?),
             "unused" => noted.when = Some(Vec::new()),
             "flags" => noted.role = Role::Flags(constants()?),

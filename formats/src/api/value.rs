@@ -172,6 +172,19 @@ impl<'a> Value<'a> {
         });
     }
 
+    /// Names each tag and each flag in this value whose meaning the model lacks. It follows no pointer.
+    pub fn for_each_unknown(self, visit: &mut dyn FnMut(String)) {
+        if let Some((id, tag)) = self.meaning.tag_type.zip(self.tag)
+            && self.model[id].name_of(tag).is_none()
+        {
+            visit(format!("the {} {tag}", self.model[id].name));
+        }
+        if let Some(bits @ 1..) = self.meaning.known_bits.map(|known| self.word() & !known) {
+            visit(format!("the flags {bits:#x}"));
+        }
+        self.members().for_each(|(_, member)| member.for_each_unknown(visit));
+    }
+
     /// Visits each pointer, handle and callback in this value, without following any.
     pub fn for_each_reference(self, visit: &mut dyn FnMut(Value<'a>)) {
         match self.ty {

@@ -60,13 +60,18 @@ impl State {
         if !function.acts {
             return steps;
         }
-        let mut node = None;
+        let (mut node, mut context) = (None, None);
         let element_size = |array| self.element_sizes.get(&array).copied().unwrap_or(1);
         model.for_each_action(function, args, memory, &element_size, &mut |stream, action| {
             match action {
                 Action::Node(target) => node = Some(target),
                 // The launches that can record an event take null for none.
                 Action::RecordsEvent { event: 0 } => return,
+                Action::OnContext { context: handle } => return context = Some(handle),
+                _ if let Some(context) = context => {
+                    let spread = self.streams.spread_over(context, action).into_iter();
+                    return steps.extend(spread.map(|(stream, action)| self.step(thread, function, stream, action)));
+                }
                 _ => {}
             }
             steps.push(self.step(thread, function, stream, action));

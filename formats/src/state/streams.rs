@@ -5,6 +5,7 @@ use crate::api::Action;
 use crate::ids::ThreadId;
 use crate::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 const STREAM_LEGACY: u64 = 1;
 pub const STREAM_PER_THREAD: u64 = 2;
@@ -43,6 +44,8 @@ pub struct Streams {
     threads: FxHashMap<ThreadId, Thread>,
     contexts: FxHashMap<u64, u32>,
     created: FxHashMap<u64, Created>,
+    /// The execution context of each stream that has one.
+    members: BTreeMap<u64, u64>,
     capturing: FxHashMap<Stream, CaptureId>,
     captured_events: FxHashMap<u64, CaptureId>,
     captures: u32,
@@ -99,6 +102,16 @@ impl Streams {
         self.captured_events.get(&event).copied()
     }
 
+    /// What each stream of an execution context does, when the context does `action`.
+    pub(super) fn spread_over(&self, context: u64, action: Action) -> Vec<(u64, Action)> {
+        let mut streams = self.members.iter().filter(|(_, own)| **own == context).map(|(&stream, _)| stream);
+        let Action::RecordsEvent { event } = action else { return streams.map(|stream| (stream, action)).collect() };
+        // As in HIP, one stream waits for the others, and the event marks that one.
+        let Some(first) = streams.next() else { return Vec::new() };
+        let joins = streams.flat_map(|other| [(other, action), (first, Action::WaitsForEvent { event })]);
+        joins.chain([(first, action)]).collect()
+    }
+
     pub(super) fn apply(&mut self, thread: ThreadId, step: &Step, status: u64) {
         match step.action {
             Action::EndsCapture { .. } if capture_is_over(status) => {
@@ -121,7 +134,17 @@ impl Streams {
             Action::CreatesStream { stream, blocking } => {
                 self.created.insert(stream, Created { device: self.current_device(thread), blocking });
             }
-            Action::DestroysStream => _ = self.capturing.remove(&step.stream),
+            Action::JoinsContext { stream, context } => {
+                self.members.insert(stream, context);
+                if let Some((created, &device)) = self.created.get_mut(&stream).zip(self.contexts.get(&context)) {
+                    created.device = device;
+                }
+            }
+            Action::DestroysContext { context } => self.members.retain(|_, own| *own != context),
+            Action::DestroysStream => {
+                self.capturing.remove(&step.stream);
+                self.members.retain(|&handle, _| step.stream != Stream::Created { handle });
+            }
             Action::ConfiguresLaunch => self.threads.entry(thread).or_default().configured = Some(step.stream),
             Action::NamesContext { context, device } => _ = self.contexts.insert(context, device as u32),
             Action::SetsDevice { device } => self.threads.entry(thread).or_default().device = device as u32,

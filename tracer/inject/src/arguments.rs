@@ -1,5 +1,6 @@
 //! Copies what a call's pointers lead to, as their meanings direct.
 
+use crate::hook::Hook;
 use crate::library::Informed;
 use crate::live::Live;
 use crate::outbox::Outbox;
@@ -29,6 +30,7 @@ pub struct Found {
 }
 
 pub struct Capture<'a> {
+    pub hook: &'static Hook,
     pub live: &'a Live,
     pub outbox: &'a mut Outbox,
     pub found: &'a mut Found,
@@ -52,6 +54,9 @@ impl<'a> Capture<'a> {
         if wanted && block.len() <= MAX_POINTEE {
             self.push_pointee(value, block);
         }
+        if succeeded && value.points_at_struct() {
+            self.report_unknowns(value, block);
+        }
         if wanted && matches!(element.role, Role::Descriptor) {
             self.identify_file(word(block));
         }
@@ -64,6 +69,14 @@ impl<'a> Capture<'a> {
                 });
             }
         }
+    }
+
+    /// HIP has taken these values, so they mean something, and may lead to memory that we have not stored.
+    fn report_unknowns(&mut self, pointer: Value, block: &[u8]) {
+        let name = &self.hook.function.name;
+        let report = &mut |what| self.outbox.gap(format!("{name} was given {what}, which this hiptape cannot follow"));
+        pointer.for_each_unknown(report);
+        pointer.pointees(block).for_each(|element| element.for_each_unknown(report));
     }
 
     fn informed(&self) -> Informed<'_> {

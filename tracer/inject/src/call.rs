@@ -80,7 +80,7 @@ impl OpenCall {
                 library::wrap_allocator(function, args)
                     .inspect(|args| hook.convention.write_args(args, registers, stack));
             }
-            let mut capture = Capture { live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
+            let mut capture = Capture { hook, live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
             let inputs = Model::builtin().references(function, args, |role| !matches!(role, Role::Ignored));
             let light = capture.outbox.light;
             inputs
@@ -152,8 +152,13 @@ impl OpenCall {
             } else if self.is_outer_hip || function.library != Library::Hip {
                 stacks::send_if_failed(function, status, thread, self.return_address);
             }
-            let mut capture =
-                Capture { live: &live, outbox: &mut thread.outbox, found: &mut self.found, buffer: &mut Vec::new() };
+            let mut capture = Capture {
+                hook: self.hook,
+                live: &live,
+                outbox: &mut thread.outbox,
+                found: &mut self.found,
+                buffer: &mut Vec::new(),
+            };
             for (_, value) in model.references(function, &self.scratch.args, |role| matches!(role, Role::Points { .. }))
             {
                 if status == 0 {

@@ -67,7 +67,8 @@ pub fn build(name: &str, flags: &str) -> PathBuf {
         files.filter(|path| *path == source || path.extension().is_some_and(|end| end == "h")).collect();
     inputs.sort();
     let mut hasher = DefaultHasher::new();
-    (flags, inputs.iter().map(|path| std::fs::read(path).unwrap()).collect::<Vec<_>>()).hash(&mut hasher);
+    let texts: Vec<_> = inputs.iter().map(|path| std::fs::read(path).unwrap()).collect();
+    (flags, texts, std::env::var_os("HIPTAPE_TEST_HIP")).hash(&mut hasher);
     let program = cache().join(format!("{name}-{:x}", hasher.finish()));
     let lock = std::fs::File::create(program.with_extension("lock")).unwrap();
     lock.lock().unwrap();
