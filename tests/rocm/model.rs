@@ -13,6 +13,12 @@ fn is_not_api(symbol: &str) -> bool {
     ["amd_dbgapi_", "__gnu_", "miopen_sqlite3"].iter().any(|prefix| symbol.starts_with(prefix))
 }
 
+pub fn exported_functions(library: &str) -> BTreeSet<String> {
+    let table =
+        Ran::of(Command::new("nm").args(["-D", "--defined-only"]).arg(rocm_library(library))).succeeded().stdout;
+    table.lines().filter_map(|line| line.split_once(" T ")?.1.split('@').next().map(String::from)).collect()
+}
+
 const INCLUDES: &str = "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include <hip/hiprtc.h>\n\
     #include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n";
 
@@ -27,7 +33,7 @@ fn compiled(source: &str, mode: &str) -> String {
     Ran::of(Command::new("g++").args(flags).arg(include).arg("-I").arg(extract).arg(path)).succeeded().stdout
 }
 
-pub fn is_hip_as_new_as_the_model() -> bool {
+fn is_hip_as_new_as_the_model() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
         let numbers = |text: &str| text.split([' ', '.']).take(2).map(|it| it.parse().unwrap()).collect::<Vec<u32>>();
         let installed = compiled("HIP_VERSION_MAJOR HIP_VERSION_MINOR", "-E");
@@ -45,11 +51,12 @@ fn the_model_has_every_export_and_nothing_else() {
         (Library::Hiprtc, "libhiprtc.so", "hiprtc", 18),
     ];
     for (library, file, prefix, count) in libraries {
-        let table =
-            Ran::of(Command::new("nm").args(["-D", "--defined-only"]).arg(rocm_library(file))).succeeded().stdout;
-        let functions = table.lines().filter_map(|line| line.split_once(" T ")?.1.split('@').next());
-        let exported: BTreeSet<_> =
-            functions.filter(|symbol| symbol.starts_with(prefix) && !is_not_api(symbol)).collect();
+        let functions = exported_functions(file);
+        let exported: BTreeSet<_> = functions
+            .iter()
+            .map(String::as_str)
+            .filter(|symbol| symbol.starts_with(prefix) && !is_not_api(symbol))
+            .collect();
         let own = Model::builtin()
             .functions
             .iter()

@@ -1,8 +1,10 @@
 //! How much of HIP replays: by `hiptape api`'s claim, and as the test programs show it.
 
 use crate::harness::{Ran, hiptape, replay};
+use crate::model::exported_functions;
 use crate::mutate::{Mutation, mutate};
 use crate::programs::{NAMES, Program};
+use hiptape_formats::api::{Library, Model};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
@@ -33,7 +35,7 @@ fn nearly_all_of_hip_replays_and_the_rest_says_why_not() {
     assert!(share("replay", functions.len() - others.len(), functions.len()) >= 95.0);
 }
 
-/// A function counts if a program itself called it, in a trace that replays as `match`.
+/// Of those that the installed HIP has, a function counts if a program itself called it, in a trace that replays as `match`.
 #[test]
 #[ignore = "needs ROCm"]
 fn the_programs_record_and_replay_most_of_hip() {
@@ -46,7 +48,9 @@ fn the_programs_record_and_replay_most_of_hip() {
             succeeded.extend((!failed).then(|| name(call)));
         }
     }
-    let all: BTreeSet<_> = hip_functions().iter().map(name).collect();
+    let exported = exported_functions("libamdhip64.so");
+    let installed = Model::builtin().functions.iter().filter(|function| exported.contains(&function.symbol));
+    let all: BTreeSet<_> = installed.filter(|it| it.library == Library::Hip).map(|it| it.name.clone()).collect();
     println!("never called: {:?}", all.difference(&called).collect::<Vec<_>>());
     println!("only seen to fail: {:?}", called.difference(&succeeded).collect::<Vec<_>>());
     share("are recorded and replayed", all.intersection(&called).count(), all.len());

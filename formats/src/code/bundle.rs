@@ -1,7 +1,8 @@
 //! Clang's offload bundles, plain and compressed.
 
+use super::Contents;
 use crate::api::Memory;
-use crate::bytes::{Cursor, word};
+use crate::bytes::{Cursor, PAGE, from_words, word};
 use crate::trace::limits::room_for;
 use anyhow::{Context, Result, bail, ensure};
 use std::borrow::Cow;
@@ -69,6 +70,33 @@ pub fn for_each_entry(image: &[u8], mut visit: impl FnMut(Option<&str>, &[u8]) -
         }
     }
     Ok(())
+}
+
+/// A plain bundle of a code object, whose contents are given, and of the entries that can be read from `image`.
+pub fn add_object(image: &[u8], object: &[u8], contents: &Contents) -> Vec<u8> {
+    let Some(target) = contents.targets.first() else { return object.into() };
+    let mut others = Vec::new();
+    // A code object that is already there could not be read, and would spoil the rest.
+    _ = for_each_entry(image, |id, code| {
+        others.extend(id.filter(|_| !code.starts_with(ELF_MAGIC)).map(|id| (id.to_string(), code.to_vec())));
+        Ok(())
+    });
+    let own = [
+        ("host-x86_64-unknown-linux-gnu-".into(), Vec::new()),
+        (format!("hipv4-amdgcn-amd-amdhsa--{target}"), object.into()),
+    ];
+    let entries: Vec<_> = own.into_iter().chain(others).collect();
+
+    let mut header = [PLAIN_MAGIC, &from_words(&[entries.len() as u64])].concat();
+    let mut bundle = vec![0; header.len() + entries.iter().map(|(id, _)| 24 + id.len()).sum::<usize>()];
+    for (id, code) in entries {
+        bundle.resize(bundle.len().next_multiple_of(PAGE as usize), 0);
+        header.extend(from_words(&[bundle.len(), code.len(), id.len()].map(|number| number as u64)));
+        header.extend(id.bytes());
+        bundle.extend(code);
+    }
+    bundle[..header.len()].copy_from_slice(&header);
+    bundle
 }
 
 fn decompress(image: &[u8]) -> Result<Cow<'_, [u8]>> {

@@ -3,7 +3,7 @@
 mod bundle;
 mod object;
 
-pub use bundle::image_size;
+pub use bundle::{add_object, image_size};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,8 @@ use std::collections::HashMap;
 
 /// HIP allows a few KiB.
 const MAX_ARGUMENTS_SIZE: usize = 1 << 20;
+/// The compiler keeps a managed variable's first value under its name and this.
+const MANAGED_SUFFIX: &str = ".managed";
 
 /// One argument that the host passes to a kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +43,8 @@ impl KernelArg {
 /// What an image holds. The host passes the same arguments whatever the target, so one list serves all.
 #[derive(Debug, Default)]
 pub struct Contents {
+    /// It holds a code object. Without one, only HIP's loading tells what the kernels are.
+    pub is_compiled: bool,
     pub targets: Vec<String>,
     pub kernels: HashMap<String, Vec<KernelArg>>,
     pub variable_sizes: HashMap<String, u64>,
@@ -57,6 +61,18 @@ impl Contents {
             Ok(())
         })?;
         Ok(contents)
+    }
+
+    pub fn defines(&self, name: &str) -> bool {
+        self.kernels.contains_key(name) || self.variable_sizes.contains_key(name)
+    }
+
+    pub fn is_managed(&self, variable: &str) -> bool {
+        self.variable_sizes.contains_key(&[variable, MANAGED_SUFFIX].concat())
+    }
+
+    pub fn has_managed_variables(&self) -> bool {
+        self.variable_sizes.keys().any(|name| name.ends_with(MANAGED_SUFFIX))
     }
 }
 

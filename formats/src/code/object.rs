@@ -41,6 +41,7 @@ struct Arg {
 pub fn read(bytes: &[u8], contents: &mut Contents) -> Result<Option<String>> {
     let elf = ElfFile64::<Endianness>::parse(bytes)?;
     let mut target = None;
+    contents.is_compiled = true;
     // Sections and names can overlap, so a small file could have the same bytes read without end.
     let mut allowance = 4 * bytes.len();
     let mut charge = |len: usize| {

@@ -5,11 +5,11 @@ use crate::library::Informed;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::shared;
-use crate::symbols::{self, Code, Symbol};
+use crate::symbols::{self, Code, Image, Symbol};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
 use hiptape_formats::bytes::{copy_short, from_words, word};
 use hiptape_formats::code::KernelArg;
-use hiptape_formats::trace::{BlocksBuf, CodeOrigin, Content, SymbolKind};
+use hiptape_formats::trace::{BlocksBuf, Content, SymbolKind};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ const LAUNCH_PARAM_BUFFER_SIZE: u64 = 2;
 #[derive(Default)]
 pub struct Found {
     pub code: Option<Arc<Code>>,
+    is_code_lost: bool,
     pub symbol: Option<Arc<Symbol>>,
     pub size: Option<u64>,
     /// What MIOpen or hipDNN said of them.
@@ -45,6 +46,11 @@ impl<'a> Capture<'a> {
 
     /// After a failure, only what the caller had initialised is worth keeping.
     pub fn output(&mut self, value: Value, succeeded: bool) {
+        self.found.code.iter().for_each(|code| code.finish_loading(self.outbox));
+        if std::mem::take(&mut self.found.is_code_lost) && succeeded {
+            let name = &self.hook.function.name;
+            self.outbox.gap(format!("code that {name} took is not recorded: it is in a form that only HIP reads"));
+        }
         let Role::Points { direction, element, .. } = value.role() else { return };
         let wanted = *direction == Direction::InOut || *direction == Direction::Out && succeeded;
         let Some(block) = value.pointee_size(&self.informed()).and_then(|size| self.live.read(value.word(), size))
@@ -124,18 +130,21 @@ impl<'a> Capture<'a> {
                 let symbol = shared().symbols.find_in_module(module.eval(value.scope, live)?, &name, self.outbox)?;
                 self.name_symbol(address, symbol);
             }
-            Role::Code => self.name_code(address, symbols::image_at(address, live)?),
+            Role::Code => self.name_code(address, symbols::image_at(address, live)),
             Role::LinkInput { size } => {
-                self.name_code(address, live.read(address, size.eval(value.scope, live)? as usize)?)
+                self.name_code(address, live.read(address, size.eval(value.scope, live)? as usize))
             }
             Role::CodeFile => {
                 let path = std::path::Path::new(OsStr::from_bytes(self.text(address)?));
                 // Reading a pipe would take the bytes away from HIP.
-                self.name_code(address, &path.is_file().then(|| std::fs::read(path))?.ok()?);
+                self.name_code(address, path.is_file().then(|| std::fs::read(path).ok()).flatten().as_deref());
             }
             Role::KernelParams { kernel } => {
                 let symbol = self.kernel(kernel, value)?;
-                let layout = symbol.kernel_args()?;
+                let Some(layout) = symbol.kernel_args() else {
+                    symbol.report_lost_arguments(self.outbox);
+                    return None;
+                };
                 self.buffer.clear();
                 self.buffer.resize(size_of_args(layout), 0);
                 gather_kernel_args(address, layout, live, self.buffer)?;
@@ -148,6 +157,9 @@ impl<'a> Capture<'a> {
             Role::KernelBytes { size } => {
                 let len = size.eval(value.scope, live).filter(|&len| len <= MAX_POINTEE as u64)?;
                 self.outbox.blocks.push(address, Content::KernelArgs(live.read(address, len as usize)?));
+            }
+            Role::Plain if matches!(value.ty, Type::Handle(ty) if value.model[*ty] == "hipLibrary_t") => {
+                symbols::load_library(address, self.hook.copy, self.outbox);
             }
             _ => {}
         }
@@ -167,11 +179,11 @@ impl<'a> Capture<'a> {
     }
 
     fn kernel(&mut self, kernel: &Expr, sibling: Value) -> Option<Arc<Symbol>> {
-        shared().symbols.find(kernel.eval(sibling.scope, self.live)?, self.live, self.outbox)
+        symbols::find_loading(kernel.eval(sibling.scope, self.live)?, self.hook.copy, self.live, self.outbox)
     }
 
     fn registered_symbol(&mut self, address: u64) {
-        let symbol = shared().symbols.find(address, self.live, self.outbox);
+        let symbol = symbols::find_loading(address, self.hook.copy, self.live, self.outbox);
         symbol.into_iter().for_each(|symbol| self.name_symbol(address, symbol));
     }
 
@@ -184,8 +196,10 @@ impl<'a> Capture<'a> {
         self.found.symbol = Some(symbol);
     }
 
-    fn name_code(&mut self, address: u64, image: &[u8]) {
-        let code = symbols::store(image, CodeOrigin::Loaded, Vec::new(), self.outbox);
+    fn name_code(&mut self, address: u64, image: Option<&[u8]>) {
+        self.found.is_code_lost = image.is_none();
+        let Some(image) = image else { return };
+        let code = Image::new(image).store_module(self.outbox);
         self.outbox.blocks.push(address, Content::Code(code.id));
         self.found.code = Some(code);
     }

@@ -47,7 +47,7 @@ pub fn is_runtime(object: &Object) -> bool {
 
 pub fn hook(object: &Object) -> Result<Patch> {
     let [init, register, agent_info] = FUNCTIONS.map(|name| object.export(name).expect("it is a runtime").code);
-    let mut patcher = Patcher::new(init.start, 1)?;
+    let mut patcher = Patcher::new(init.start, 2)?;
     // SAFETY: these are the signatures in HSA's headers, and the trampoline has that of `hsa_init`.
     let runtime = unsafe {
         Runtime {
@@ -57,6 +57,8 @@ pub fn hook(object: &Object) -> Result<Patch> {
         }
     };
     patcher.add(&init, entry as *const () as u64, std::ptr::from_ref(keep(runtime)) as u64)?;
+    // Without it, code that we cannot read becomes a gap when it is used.
+    crate::symbols::hook_reader(object, &mut patcher);
     patcher.commit()
 }
 

@@ -1,28 +1,28 @@
 //! Which code, kernel or variable each of the program's addresses and handles stands for.
 //! A framework registers gigabytes of code and uses little of it, so a bundle is stored when it is first used.
 
+mod arrivals;
+mod code;
+mod loading;
+
+pub use arrivals::hook_reader;
+pub use code::{Code, Image, image_at};
+
 use crate::arguments::size_of_args;
+use crate::hook::LibraryCopy;
 use crate::live::Live;
 use crate::outbox::Outbox;
+use crate::process::shared;
 use hiptape_formats::api::Function;
 use hiptape_formats::bytes::word;
-use hiptape_formats::code::{Contents, KernelArg, image_size};
-use hiptape_formats::ids::{BlobId, CodeId, SymbolId};
+use hiptape_formats::code::KernelArg;
+use hiptape_formats::ids::SymbolId;
 use hiptape_formats::trace::{self, CodeOrigin, Fact, ManagedVariable, SymbolKind};
+use loading::{Load, Loaded};
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
-
-/// What the compiler wraps a bundle in: this magic, a version, and the bundle's address.
-const WRAPPER_MAGIC: u32 = 0x4849_5046;
-
-/// Code that the trace has been told of.
-pub struct Code {
-    pub id: CodeId,
-    pub managed: Vec<ManagedVariable>,
-    contents: Contents,
-}
+use std::sync::{Arc, Once};
 
 /// A kernel or variable that the trace has been told of.
 pub struct Symbol {
@@ -31,19 +31,35 @@ pub struct Symbol {
     pub kind: SymbolKind,
     /// Of a kernel's arguments, if its code describes them and has no managed variables.
     pub plain_size: Option<usize>,
+    name: Box<str>,
+    reported: Once,
 }
 
 impl Symbol {
     pub fn kernel_args(&self) -> Option<&[KernelArg]> {
         if let SymbolKind::Kernel { args } = &self.kind { args.as_deref() } else { None }
     }
+
+    /// For a kernel that is handed arguments which its code does not describe.
+    pub fn report_lost_arguments(&self, outbox: &mut Outbox) {
+        // Where all the code is lost, that has been said.
+        if self.code.contents().is_some() {
+            self.reported.call_once(|| {
+                outbox.gap(format!("the arguments of {} are not recorded: its code does not describe them", self.name))
+            });
+        }
+    }
 }
 
+#[derive(Default)]
 struct Bundle {
-    origin: CodeOrigin,
+    /// What registering it returned, which is null if HIP rejected it.
+    handle: u64,
     /// Each with the address of the pointer that HIP sets to its memory.
     managed: Vec<ManagedVariable>,
     code: Option<Arc<Code>>,
+    /// Only for an image without a code object that we can read.
+    loaded: Loaded,
     /// How many were registered before it.
     number: usize,
     /// A list costs a program's start much less than a table, and is searched once for each symbol in use.
@@ -70,6 +86,15 @@ enum Name {
     /// Among the constants of the library that registered it.
     At(u64),
     Copied(Box<str>),
+}
+
+impl Name {
+    fn text(&self, live: &Live) -> Option<String> {
+        match self {
+            Self::At(address) => live.text(*address).map(lossy),
+            Self::Copied(name) => Some(name.to_string()),
+        }
+    }
 }
 
 struct Module {
@@ -105,10 +130,11 @@ impl Symbols {
         };
         let (address, name, kind) = match function.name.as_str() {
             "__hipRegisterFatBinary" => {
-                let origin = if word(result) == 0 { CodeOrigin::Rejected } else { CodeOrigin::Registered };
-                let (number, (managed, code, symbols, addresses)) = (self.bundle_count, Default::default());
-                self.bundles.insert(arg("data")?, Bundle { origin, managed, code, number, symbols, addresses });
+                let (handle, number) = (word(result), self.bundle_count);
+                self.bundles.insert(arg("data")?, Bundle { handle, number, ..Bundle::default() });
                 self.bundle_count += 1;
+                // Without deferred loading, HIP loads it as its first kernel is registered.
+                arrivals::listen();
                 return self.wrappers.insert(word(result), arg("data")?).map(drop);
             }
             "__hipUnregisterFatBinary" => {
@@ -118,6 +144,7 @@ impl Symbols {
                 return None;
             }
             "__hipRegisterManagedVar" => {
+                arrivals::expect_managed();
                 let variable = ManagedVariable { name: text("name")?, address: arg("pointer")?, size: arg("size")? };
                 self.bundles.get_mut(self.wrappers.get(&arg("hipModule")?)?)?.managed.push(variable);
                 return None;
@@ -126,7 +153,11 @@ impl Symbols {
             "__hipRegisterVar" => (arg("var")?, symbol_name("deviceVar")?, Kind::Variable { size: arg("size")? }),
             _ => (arg("var")?, symbol_name("deviceVar")?, Kind::Texture),
         };
-        let Bundle { symbols, addresses, .. } = self.bundles.get_mut(self.wrappers.get(&arg("modules")?)?)?;
+        let (heard, wrapper) = (arrivals::heard(), *self.wrappers.get(&arg("modules")?)?);
+        let Bundle { symbols, addresses, loaded, .. } = self.bundles.get_mut(&wrapper)?;
+        if !heard.is_empty() && !Image::registered(wrapper, live).is_compiled() {
+            loading::defining(heard, &name.text(live)?).inspect(|arrival| _ = loaded.set(Some(arrival.clone())));
+        }
         let start = if symbols.is_empty() { address } else { address.min(addresses.start) };
         *addresses = start..addresses.end.max(address.saturating_add(1));
         symbols.push(Registered { address, name, kind });
@@ -139,49 +170,53 @@ impl Symbols {
         self.known.get(&address).map(Arc::as_ref)
     }
 
-    /// The symbol behind a host address or a kernel's handle.
+    /// The symbol behind a host address or a kernel's handle, unless its code has yet to be loaded.
     pub fn find(&mut self, address: u64, live: &Live, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
+        self.look_up(address, live, outbox)?.ok()
+    }
+
+    fn look_up(&mut self, address: u64, live: &Live, outbox: &mut Outbox) -> Option<Result<Arc<Symbol>, Load>> {
         if let Some(symbol) = self.known.get(&address) {
-            return Some(symbol.clone());
+            return Some(Ok(symbol.clone()));
         }
         let near = self.bundles.iter_mut().filter(|(_, bundle)| bundle.addresses.contains(&address));
         let holders = near.filter_map(|(wrapper, bundle)| {
             Some((bundle.symbols.iter().position(|symbol| symbol.address == address)?, wrapper, bundle))
         });
         // A template that several files instantiate has one stub, and HIP keeps its first registration.
-        let (index, wrapper, bundle) = holders.min_by_key(|(.., bundle)| bundle.number)?;
-        let Registered { name, kind, .. } = &bundle.symbols[index];
-        let name = &match name {
-            Name::At(address) => lossy(live.text(*address)?),
-            Name::Copied(name) => name.to_string(),
-        };
-        let code = bundle.code.get_or_insert_with(|| {
-            let locate = |variable: &ManagedVariable| {
-                Some(ManagedVariable { address: live.word(variable.address)?, ..variable.clone() })
-            };
-            let managed = bundle.managed.iter().filter_map(locate).collect();
-            store(image_at(*wrapper, live).unwrap_or_default(), bundle.origin, managed, outbox)
-        });
-        let kind = match *kind {
-            Kind::Kernel => code.kernel(name),
+        let (index, &wrapper, bundle) = holders.min_by_key(|(.., bundle)| bundle.number)?;
+        let (name, kind) = (bundle.symbols[index].name.text(live)?, bundle.symbols[index].kind);
+        if bundle.code.is_none() {
+            let image = Image::registered(wrapper, live);
+            if !image.is_compiled() && bundle.handle != 0 && bundle.loaded.get().is_none() {
+                let (loaded, is_kernel) = (bundle.loaded.clone(), matches!(kind, Kind::Kernel));
+                return Some(Err(Load { loaded, handle: bundle.handle, address, name, is_kernel }));
+            }
+            bundle.code = Some(bundle.store(image, &name, live, outbox));
+        }
+        let code = bundle.code.as_ref()?;
+        let kind = match kind {
+            Kind::Kernel => code.kernel(&name),
             Kind::Variable { size } => SymbolKind::Variable { size },
             Kind::Texture => SymbolKind::Texture,
         };
-        let symbol = announce(code, name, kind, outbox);
+        let symbol = announce(code, &name, kind, outbox);
         self.known.insert(address, symbol.clone());
-        Some(symbol)
+        Some(Ok(symbol))
     }
 
     pub fn find_in_module(&mut self, module: u64, name: &str, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
         let Module { code, by_name } = self.modules.get_mut(&module)?;
         let symbol = by_name.entry(name.into()).or_insert_with(|| {
-            // The compiler keeps a managed variable's first value under this name.
-            if code.contents.variable_sizes.contains_key(&format!("{name}.managed")) {
+            if code.contents().is_none() {
+                outbox.gap("a module's kernel arguments are not recorded: HIP was not seen to load its code".into());
+            } else if code.contents().is_some_and(|contents| contents.is_managed(name)) {
                 outbox.gap(format!(
                     "the CPU's reads and writes of a module's `__managed__` variable {name} are not recorded"
                 ));
             }
-            let variable = code.contents.variable_sizes.get(name).map(|&size| SymbolKind::Variable { size });
+            let size = code.contents().and_then(|contents| contents.variable_sizes.get(name));
+            let variable = size.map(|&size| SymbolKind::Variable { size });
             announce(code, name, variable.unwrap_or_else(|| code.kernel(name)), outbox)
         });
         Some(symbol.clone())
@@ -202,44 +237,52 @@ impl Symbols {
     }
 }
 
+impl Bundle {
+    /// `name` is the symbol that the program uses first.
+    fn store(&mut self, image: Image, name: &str, live: &Live, outbox: &mut Outbox) -> Arc<Code> {
+        let loaded = std::mem::take(&mut self.loaded).get().map(|arrival| {
+            let names = self.managed.iter().map(|variable| variable.name.as_str()).chain([name]);
+            arrival.clone().or_else(|| arrivals::managed_with(names).filter(|_| !self.managed.is_empty()))
+        });
+        let image = match loaded.flatten() {
+            Some(arrival) => image.with(&arrival),
+            None => image,
+        };
+        if !image.is_compiled() {
+            outbox.gap(format!("the code of {name} is not recorded: it is in a form that only HIP reads, and HIP was not seen to load it"));
+        }
+        let locate = |variable: &ManagedVariable| {
+            Some(ManagedVariable { address: live.word(variable.address)?, ..variable.clone() })
+        };
+        let origin = if self.handle == 0 { CodeOrigin::Rejected } else { CodeOrigin::Registered };
+        image.store(origin, self.managed.iter().filter_map(locate).collect(), outbox)
+    }
+}
+
+/// As [`Symbols::find`], for a call that is about to use the symbol.
+pub fn find_loading(address: u64, copy: &LibraryCopy, live: &Live, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
+    let found = shared().symbols.look_up(address, live, outbox)?;
+    found.map_err(|load| load.run(copy, live)).ok().or_else(|| shared().symbols.find(address, live, outbox))
+}
+
+/// Learns what a library holds, if its image does not show that, for a call that is about to use it.
+pub fn load_library(library: u64, copy: &LibraryCopy, outbox: &mut Outbox) {
+    let code = shared().symbols.modules.get(&library).map(|module| module.code.clone());
+    if let Some(code) = code.filter(|code| code.contents().is_none()) {
+        code.complete(loading::load_library(copy, library), outbox);
+    }
+}
+
 /// As `from_utf8_lossy`, which is several times slower on valid text.
 fn lossy(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from)
 }
 
-impl Code {
-    fn kernel(&self, name: &str) -> SymbolKind {
-        SymbolKind::Kernel { args: self.contents.kernels.get(name).cloned() }
-    }
-}
-
-/// The image at `address`, or in the wrapper there.
-pub fn image_at(address: u64, live: &Live) -> Option<&[u8]> {
-    let is_wrapper = live.word(address)? as u32 == WRAPPER_MAGIC;
-    let start = if is_wrapper { live.word(address + 8)? } else { address };
-    live.range(&(start..start.checked_add(image_size(live, start)?)?))
-}
-
-/// Sends an image.
-pub fn store(image: &[u8], origin: CodeOrigin, managed: Vec<ManagedVariable>, outbox: &mut Outbox) -> Arc<Code> {
-    let contents = Contents::parse(image).unwrap_or_default();
-    let id = CodeId(outbox.session.new_id());
-    let blobs = vec![BlobId::default(); if outbox.light { 0 } else { outbox.blobs(image) }];
-    let code = trace::Code {
-        size: image.len() as u64,
-        targets: contents.targets.clone(),
-        blobs,
-        origin,
-        managed: managed.clone(),
-    };
-    outbox.fact(Fact::Code { id, code });
-    Arc::new(Code { id, managed, contents })
-}
-
 fn announce(code: &Arc<Code>, name: &str, kind: SymbolKind, outbox: &mut Outbox) -> Arc<Symbol> {
     let id = SymbolId(outbox.session.new_id());
     outbox.fact(Fact::Symbol { id, symbol: trace::Symbol { code: code.id, name: name.into(), kind: kind.clone() } });
-    let mut symbol = Symbol { id, code: code.clone(), kind, plain_size: None };
+    let mut symbol =
+        Symbol { id, code: code.clone(), kind, plain_size: None, name: name.into(), reported: Once::new() };
     symbol.plain_size = symbol.kernel_args().filter(|_| code.managed.is_empty()).map(size_of_args);
     Arc::new(symbol)
 }
