@@ -2,6 +2,7 @@
 
 use crate::build::compile;
 use crate::harness::{Ran, Recording};
+use hiptape_formats::api::Library;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::SpanKind::{Copy, Fill, Kernel};
@@ -27,7 +28,7 @@ fn timed_work(recording: &Recording) -> Vec<Timed> {
     let (trace, mut found) = (Trace::open(&recording.path).unwrap(), Vec::new());
     let visited = trace.for_each_call(|call| {
         let slot = call.inputs.iter().find_map(|block| match block.content {
-            Content::KernelArgs(args) => Some(word(&args[..4]) as usize),
+            Content::KernelArgs(args) => Some(word(args.get(..4)?) as usize),
             _ => None,
         });
         for span in trace.spans_of(call.seq..Seq(call.seq.0 + 1))? {
@@ -37,6 +38,11 @@ fn timed_work(recording: &Recording) -> Vec<Timed> {
         Ok(())
     });
     visited.map(|()| found).unwrap()
+}
+
+/// Newer HIP reports too little of a forked graph for any of it to count.
+fn reports_forks(recording: &Recording) -> bool {
+    !Trace::open(&recording.path).unwrap().facts.processes[0].versions[&Library::Hip].starts_with("7.15.")
 }
 
 #[test]
@@ -54,7 +60,7 @@ fn spans_enclose_what_the_kernels_read_on_the_devices_clock() {
     let chain = [(Kernel, Some(0)), (Fill, Some(1)), (Kernel, Some(2)), (Copy, Some(3)), (Kernel, Some(4))];
     // Nothing tells apart the two branches of the second graph, which run the same kernel.
     let fork = [(Fill, Some(0)), (Kernel, None), (Kernel, None)];
-    assert_eq!(spans_of("hipGraphLaunch"), [&chain[..], &fork].concat());
+    assert_eq!(spans_of("hipGraphLaunch"), [&chain[..], if reports_forks(&recording) { &fork } else { &[] }].concat());
     let last_device = Trace::open(&recording.path).unwrap().facts.processes[0].devices.len() as u32 - 1;
     assert!(work.iter().all(|timed| timed.span.device == last_device));
 
@@ -130,4 +136,18 @@ fn a_stream_that_has_finished_says_so() {
         let recording = Recording::with_options(options, &[program("queries")], &[]);
         assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "done\n"), "{}", recording.ran.stderr);
     }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn no_node_of_a_forked_graph_gets_the_time_of_another() {
+    let recording = Recording::of(&[program("forked_graph")], &[]);
+    let slow_ns: u64 = recording.ran.stdout.trim().parse().unwrap();
+    let work = timed_work(&recording);
+    for launch in work.chunk_by(|one, next| one.span.seq == next.span.seq) {
+        let kernels: Vec<_> = launch.iter().map(|timed| timed.span).filter(|span| span.kind == Kernel).collect();
+        let has_slow_one = kernels.iter().any(|span| span.end_ns - span.start_ns + DRIFT_NS as u64 >= slow_ns);
+        assert!(kernels.len() == 6 && has_slow_one, "{kernels:#?}");
+    }
+    assert_eq!(work.len(), if reports_forks(&recording) { 78 } else { 0 });
 }

@@ -58,6 +58,8 @@ pub struct Ran<'a> {
     pub agent: u32,
     pub begin_ns: u64,
     pub end_ns: u64,
+    /// It is one of a graph's, which HIP makes by pairing a list of names with a list of times.
+    pub is_paired: bool,
     /// Of a kernel in a graph; otherwise empty.
     pub name: &'a [u8],
 }
@@ -189,7 +191,8 @@ impl Sender {
 
     #[inline]
     pub fn ran(&mut self, time: u64, ran: Ran) {
-        let words = [time, ran.ticket.0, ran.begin_ns, ran.end_ns, u64::from(ran.agent) << 32 | ran.kind as u64];
+        let details = u64::from(ran.agent) << 32 | u64::from(ran.is_paired) << 16 | ran.kind as u64;
+        let words = [time, ran.ticket.0, ran.begin_ns, ran.end_ns, details];
         self.send(RAN, &[words.map(u64::to_le_bytes).as_flattened(), ran.name]);
     }
 
@@ -254,8 +257,9 @@ impl<'a> Message<'a> {
             RAN => {
                 let (time, ticket, begin_ns, end_ns) =
                     (cursor.int(8)?, Ticket(cursor.int(8)?), cursor.int(8)?, cursor.int(8)?);
-                let (kind, agent) = (*SpanKind::ALL.get(cursor.int(4)? as usize)?, cursor.int(4)? as u32);
-                Self::Ran(time, Ran { ticket, kind, agent, begin_ns, end_ns, name: cursor.0 })
+                let (kind, is_paired) = (*SpanKind::ALL.get(cursor.int(2)? as usize)?, cursor.int(2)? != 0);
+                let agent = cursor.int(4)? as u32;
+                Self::Ran(time, Ran { ticket, kind, agent, begin_ns, end_ns, is_paired, name: cursor.0 })
             }
             BLOB => Self::Blob(bytes),
             STACK => Self::Stack(cursor.int(4)? as u32),

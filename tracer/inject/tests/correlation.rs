@@ -8,6 +8,8 @@ use hiptape_formats::api::Memory;
 const TEST_ANSWER: &[u8] = &[0x85, 0xc0];
 const NOTE_ANSWER: &[u8] = &[0x0f, 0x94, 0x44, 0x24, 0x10];
 const SKIP_UNLESS_ZERO: &[u8] = &[0x75, 0x40];
+const TEST_NOTE: &[u8] = &[0x84, 0xc0];
+const SKIP_IF_ZERO: &[u8] = &[0x74, 0x40];
 const JUMP_OVER_RETURN_IF_ZERO: &[u8] = &[0x74, 0x01, 0xc3];
 const ID_FROM_FRAME_TO_RDX: &[u8] = &[0x48, 0x8b, 0x95, 0xb8, 0xf9, 0xff, 0xff];
 const ID_FROM_OBJECT_TO_RDX: &[u8] = &[0x48, 0x8b, 0x53, 0x08];
@@ -41,6 +43,8 @@ fn either_branch_and_either_order_of_loads_is_followed() {
     let inline = [TEST_ANSWER, NOTE_ANSWER, SKIP_UNLESS_ZERO, ID_FROM_FRAME_TO_RDX, OFFSET_TO_RAX, STORE_RDX_AT_RAX];
     let outlined = [TEST_ANSWER, JUMP_OVER_RETURN_IF_ZERO, OFFSET_TO_RAX, ID_FROM_OBJECT_TO_RDX, STORE_RDX_AT_RAX];
     assert_eq!([find(&inline, -264), find(&outlined, -8)], [Some(-264), Some(-8)]);
+    let unoptimised = [TEST_ANSWER, NOTE_ANSWER, TEST_NOTE, SKIP_IF_ZERO, ID_FROM_OBJECT_TO_RDX, OFFSET_TO_RAX];
+    assert_eq!(find(&[&unoptimised[..], &[STORE_RDX_AT_RAX]].concat(), -16), Some(-16));
 }
 
 #[test]

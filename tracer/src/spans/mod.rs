@@ -21,7 +21,12 @@ const MAX_HELD_SPANS: usize = 1 << 16;
 /// The spans of one graph launch, held until they can be given their nodes.
 struct Launch {
     plan: Rc<Plan>,
+    /// Those too whose times were left out.
+    reported: Vec<Class>,
     spans: Vec<(Class, DeviceSpan)>,
+    /// HIP 7.15 pairs the names of a graph's last stretch with the times of its first, and reports no others. So pairs
+    /// count only if all of the launch's work is reported.
+    paired: Vec<(Class, DeviceSpan)>,
     has_grown: bool,
 }
 
@@ -65,6 +70,9 @@ impl Spans {
 
     /// `reported_ns` is on the trace's axis.
     pub fn ran(&mut self, ran: &Ran, reported_ns: u64) -> Option<()> {
+        if self.held_spans >= MAX_HELD_SPANS {
+            self.launches.pop_first().into_iter().for_each(|(_, oldest)| self.release(oldest));
+        }
         let class = match ran.kind {
             SpanKind::Kernel if ran.name.is_empty() => Class::Kernel { bare: u32::MAX, whole: None },
             SpanKind::Kernel => self.class_of(ran.name)?,
@@ -78,6 +86,16 @@ impl Spans {
         };
         let call = self.tickets.find(ran.ticket)?;
         call.is_reported = true;
+        if let Some(plan) = call.plan.clone() {
+            let (reported, spans, paired) = Default::default();
+            let new = Launch { plan, reported, spans, paired, has_grown: true };
+            let launch = self.launches.entry(call.seq).or_insert(new);
+            launch.reported.push(class);
+            launch.has_grown = true;
+            self.held_spans += 1;
+        } else if ran.is_paired {
+            return None;
+        }
         let duration = ran.end_ns.checked_sub(ran.begin_ns)?;
         let possible = call.start_ns.saturating_sub(CLOCK_TOLERANCE_NS)..=reported_ns + CLOCK_TOLERANCE_NS;
         let is_possible = |start: &u64| possible.contains(start) && possible.contains(&start.saturating_add(duration));
@@ -87,17 +105,19 @@ impl Spans {
             .or_else(|| on_our_clock.checked_sub(time_suspended()).filter(is_possible))?;
         let mut span = DeviceSpan { seq: call.seq, node: None, kind, device: 0, start_ns, end_ns: start_ns + duration };
 
-        let (agent, plan) = ((call.process, ran.agent), call.plan.clone());
+        let agent = (call.process, ran.agent);
         let known = self.devices.get(&agent).copied();
         // A graph can have nodes on other devices than its stream's.
         let is_taken = |device| self.devices.iter().any(|(other, known)| other.0 == agent.0 && *known == device);
         let Some(device) = known.or_else(|| call.device.filter(|&device| !is_taken(device))) else {
-            self.on_unknown_devices.extend((self.on_unknown_devices.len() < MAX_HELD_SPANS).then_some((agent, span)));
+            let is_kept = !ran.is_paired && self.on_unknown_devices.len() < MAX_HELD_SPANS;
+            self.on_unknown_devices.extend(is_kept.then_some((agent, span)));
             return None;
         };
         span.device = device;
-        match plan {
-            Some(plan) => self.hold(plan, class, span),
+        match self.launches.get_mut(&span.seq) {
+            Some(launch) if ran.is_paired => launch.paired.push((class, span)),
+            Some(launch) => launch.spans.push((class, span)),
             None if known.is_none() => {
                 self.devices.insert(agent, device);
                 let waiting = self.on_unknown_devices.extract_if(.., |(other, _)| *other == agent);
@@ -129,27 +149,20 @@ impl Spans {
         class
     }
 
-    fn hold(&mut self, plan: Rc<Plan>, class: Class, span: DeviceSpan) {
-        let launch = self.launches.entry(span.seq).or_insert(Launch { plan, spans: Vec::new(), has_grown: true });
-        launch.spans.push((class, span));
-        launch.has_grown = true;
-        self.held_spans += 1;
-        if self.held_spans > MAX_HELD_SPANS {
-            self.launches.pop_first().into_iter().for_each(|(_, oldest)| self.release(oldest));
-        }
-    }
-
     /// Releases the launches that are complete and have not grown since the last time, or at the end all of them.
     pub fn settle(&mut self, is_end: bool) {
         let is_over = |_: &Seq, launch: &mut Launch| {
-            is_end || !std::mem::take(&mut launch.has_grown) && launch.spans.len() >= launch.plan.spans
+            is_end || !std::mem::take(&mut launch.has_grown) && launch.reported.len() >= launch.plan.spans
         };
         let over: Vec<_> = self.launches.extract_if(.., is_over).collect();
         over.into_iter().for_each(|(_, launch)| self.release(launch));
     }
 
     fn release(&mut self, mut launch: Launch) {
-        self.held_spans -= launch.spans.len();
+        self.held_spans -= launch.reported.len();
+        if launch.plan.is_covered_by(&launch.reported) {
+            launch.spans.append(&mut launch.paired);
+        }
         launch.plan.assign(&mut launch.spans);
         self.ready.extend(launch.spans.into_iter().map(|(_, span)| span));
     }
@@ -158,4 +171,38 @@ impl Spans {
 /// The driver's clock runs on while the machine sleeps, and ours does not.
 fn time_suspended() -> u64 {
     hiptape_channel::read_clock(libc::CLOCK_BOOTTIME).saturating_sub(hiptape_channel::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hiptape_channel::Ticket;
+
+    /// The nodes of the spans that are kept, from a chain of a fill and two kernels.
+    fn kept(names: &[&str], is_paired: bool) -> Vec<Option<u32>> {
+        let mut spans = Spans::new(0);
+        [(0, "first"), (1, "second")].into_iter().for_each(|(id, name)| spans.name_kernel(SymbolId(id), name));
+        let work = [Work::Fill, Work::Kernel(Some(SymbolId(0))), Work::Kernel(Some(SymbolId(1)))];
+        let nodes = (0u32..)
+            .zip(work)
+            .map(|(at, work)| GraphNode { after: Vec::from_iter(at.checked_sub(1)), work: vec![work] });
+        let (ticket, plan) = (Ticket(1), spans.plan(&nodes.collect::<Vec<_>>()).map(Rc::new));
+        let (seq, process) = Default::default();
+        spans.queued(Issued { ticket, seq, process, start_ns: 0, device: Some(0), plan, is_reported: false });
+        for (begin_ns, name) in (1..).zip(names) {
+            let (kind, name) = (SpanKind::Kernel, name.as_bytes());
+            spans.ran(&Ran { ticket, kind, agent: 1, begin_ns, end_ns: begin_ns + 1, is_paired, name }, 9);
+        }
+        spans.settle(true);
+        spans.ready.sort_by_key(|span| span.start_ns);
+        spans.ready.iter().map(|span| span.node).collect()
+    }
+
+    #[test]
+    fn names_that_hip_pairs_with_times_count_only_if_none_is_missing() {
+        assert_eq!(kept(&["__amd_rocclr_fillBuffer", "first", "second"], true), [Some(0), Some(1), Some(2)]);
+        assert_eq!(kept(&["first", "second"], true), []);
+        assert_eq!(kept(&["second"], true), []);
+        assert_eq!(kept(&["second"], false), [Some(2)]);
+    }
 }

@@ -66,6 +66,14 @@ impl Plan {
         Some(Self { classes: classes.collect(), spans })
     }
 
+    /// Whether these are reports of all of a launch's work.
+    pub fn is_covered_by(&self, reported: &[Class]) -> bool {
+        let mut counts = HashMap::<Class, usize>::new();
+        reported.iter().for_each(|class| *counts.entry(class.family()).or_default() += 1);
+        let mut families = self.classes.iter().filter(|(class, _)| **class == class.family());
+        families.all(|(family, (expected, _))| counts.get(family).is_some_and(|count| count >= expected))
+    }
+
     /// Sets the node of each of one launch's spans, where there is no doubt.
     pub fn assign(&self, spans: &mut [(Class, DeviceSpan)]) {
         spans.sort_by_key(|(class, span)| (class.family(), span.start_ns));

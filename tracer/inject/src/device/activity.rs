@@ -27,7 +27,8 @@ const PROMISE: usize = 1;
 const YES: i32 = 0;
 const NO: i32 = -1;
 /// OpenCL's numbers for commands: a kernel and a graph's kernels; then fills of buffers, images and shared memory.
-const NAMED_COMMANDS: [u32; 2] = [0x11f0, 0x11f1];
+const KERNEL_COMMAND: u32 = 0x11f0;
+const GRAPH_COMMAND: u32 = 0x11f1;
 const FILL_COMMANDS: [u32; 3] = [0x1207, 0x1208, 0x120b];
 const MAX_COPIES: usize = 4;
 /// For each copy of HIP. The first is for no profiler.
@@ -226,17 +227,19 @@ fn remember_profiler_id(id: u64, tag: Tag) {
 fn send(tag: Tag, record: &Record) -> Option<()> {
     let ticket = tag.ticket()?;
     let kind = match record.op {
-        OP_KERNEL => SpanKind::Kernel,
+        OP_KERNEL if [KERNEL_COMMAND, GRAPH_COMMAND].contains(&record.command) => SpanKind::Kernel,
+        // Newer HIP counts waits for a value, and writes of one, as kernels.
+        OP_KERNEL => return None,
         _ if FILL_COMMANDS.contains(&record.command) => SpanKind::Fill,
         _ => SpanKind::Copy,
     };
-    let has_name = tag.is_graph() && NAMED_COMMANDS.contains(&record.command) && record.name != 0;
+    let has_name = tag.is_graph() && kind == SpanKind::Kernel && record.name != 0;
     let Record { agent, begin_ns, end_ns, .. } = *record;
     with_thread(|thread| {
         // HIP may take the name from a module that has been unloaded.
         let live = thread.live();
         let name = if has_name { live.text(record.name)? } else { &[] };
-        let ran = Ran { ticket, kind, agent, begin_ns, end_ns, name };
+        let ran = Ran { ticket, kind, agent, begin_ns, end_ns, is_paired: record.command == GRAPH_COMMAND, name };
         thread.outbox.sender.ran(thread.outbox.clock.unordered_ticks(), ran);
         Some(())
     })?

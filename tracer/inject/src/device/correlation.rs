@@ -24,13 +24,26 @@ enum Loaded {
 pub fn find_variable(resume: u64, memory: &dyn Memory) -> Option<i64> {
     let mut registers = [None; 16];
     let (mut next, mut has_tested, mut has_branched) = (resume, false, false);
+    // Code that is not optimised keeps the answer as a truth value, and tests that.
+    let (mut has_noted, mut has_tested_note) = (false, false);
     for _ in 0..MAX_INSTRUCTIONS {
         let step = Decoder::with_ip(64, memory.read(next, MAX_INSTRUCTION_SIZE)?, next, DecoderOptions::NONE).decode();
         next = step.next_ip();
         let [target, source] = [step.op0_register(), step.op1_register()];
+        has_noted |= has_tested && step.mnemonic() == Mnemonic::Sete;
         match (step.mnemonic(), step.flow_control()) {
-            (Mnemonic::Test, _) => has_tested = [target, source] == [Register::EAX; 2],
-            (Mnemonic::Cmp, _) => has_tested = target == Register::EAX && step.try_immediate(1).ok() == Some(0),
+            (Mnemonic::Test | Mnemonic::Cmp, _) => {
+                let with_zero = match step.mnemonic() {
+                    Mnemonic::Test => target == source,
+                    _ => step.try_immediate(1).ok() == Some(0),
+                };
+                has_tested = with_zero && target == Register::EAX;
+                has_tested_note = with_zero && has_noted && target.is_gpr8();
+            }
+            (Mnemonic::Je | Mnemonic::Jne, _) if has_tested_note => {
+                has_branched = true;
+                next = if step.mnemonic() == Mnemonic::Jne { step.near_branch_target() } else { next };
+            }
             (Mnemonic::Je | Mnemonic::Jne, _) if has_tested && !has_branched => {
                 has_branched = true;
                 next = if step.mnemonic() == Mnemonic::Je { step.near_branch_target() } else { next };

@@ -97,7 +97,11 @@ impl DeviceTimes {
         // Changing a graph moves it out from under its weak references.
         let described = self.described_graphs.insert(slot, Arc::downgrade(graph));
         if described.is_none_or(|described| described.as_ptr() != Arc::as_ptr(graph)) {
-            let nodes = graph.nodes.iter().map(|node| describe_node(node, &mut shared.symbols, live, outbox)).collect();
+            let nodes = graph
+                .nodes
+                .iter()
+                .map(|node| describe_node(node, &shared.state, &mut shared.symbols, live, outbox))
+                .collect();
             outbox.sender.notice(&Notice::Graph { slot, nodes });
         }
         Some(slot)
@@ -140,15 +144,18 @@ fn device_of(step: &Step, state: &State) -> Option<u32> {
     .then_some(device)
 }
 
-fn describe_node(node: &Node, symbols: &mut Symbols, live: &Live, outbox: &mut Outbox) -> GraphNode {
+fn describe_node(node: &Node, state: &State, symbols: &mut Symbols, live: &Live, outbox: &mut Outbox) -> GraphNode {
+    let is_pageable = |region: &Region| region.base != 0 && state.allocations.find(region.base).is_none();
     let mut work = Vec::new();
     let mut add = |node: &Node| {
         work.extend(node.work.iter().filter_map(|action| match action {
             Action::Launches { kernel } => {
                 Some(Work::Kernel(symbols.find(*kernel, live, outbox).map(|found| found.id)))
             }
-            Action::Copies(_) => Some(Work::Copy),
-            Action::Fills(_) => Some(Work::Fill),
+            // The GPU has no part in such a copy, so HIP reports none.
+            Action::Copies(transfer) if is_pageable(&transfer.dst) && is_pageable(&transfer.src) => None,
+            Action::Copies(transfer) => (transfer.dst.bytes() > 0).then_some(Work::Copy),
+            Action::Fills(region) => (region.bytes() > 0).then_some(Work::Fill),
             _ => None,
         }))
     };
