@@ -39,7 +39,7 @@ pub unsafe fn version(library: Library, ask: &dyn Fn(&str, &[u64]) -> bool) -> O
         Library::Miopen => ("miopenGetVersion", 3),
         Library::Hipdnn => ("hipdnnGetVersion_ext", 1),
         Library::Hiprtc => ("hiprtcVersion", 2),
-        Library::Roctx => return None,
+        _ => return None,
     };
     ask(function, &places[..count]).then_some(())?;
     match (library, parts[0]) {

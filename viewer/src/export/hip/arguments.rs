@@ -1,9 +1,10 @@
 //! A call's arguments as C++, as their meanings direct.
 
+use super::addresses::{Memory, Origin};
 use super::{Program, cpp};
 use crate::follow::{Seen, handles};
 use anyhow::{Context, Result, bail, ensure};
-use hiptape_formats::api::{Direction, Expr, Role, Type, Value};
+use hiptape_formats::api::{Direction, Expr, MemoryKind, Role, Type, Value};
 use hiptape_formats::ids::HandleTypeId;
 
 /// Pointers may share a block, so a small call could otherwise become a program of any size.
@@ -17,13 +18,15 @@ pub(super) struct Statement<'a, 'p> {
     /// What the call's pointers lead to, and what takes its outputs.
     pub before: Vec<String>,
     pub after: Vec<String>,
+    /// The memory that has a variable once it has returned.
+    pub made: Vec<Memory>,
     locals: Vec<String>,
     values: usize,
 }
 
 impl<'a, 'p> Statement<'a, 'p> {
     pub fn new(program: &'a mut Program<'p>, seen: &'a Seen<'a>) -> Self {
-        Self { program, seen, before: Vec::new(), after: Vec::new(), locals: Vec::new(), values: 0 }
+        Self { program, seen, before: Vec::new(), after: Vec::new(), made: Vec::new(), locals: Vec::new(), values: 0 }
     }
 
     /// A name for a variable of this call. The mark at its end keeps it apart from the handles and from C++'s keywords.
@@ -48,7 +51,9 @@ impl<'a, 'p> Statement<'a, 'p> {
         let unrecorded = "what it points at was not recorded";
         Ok(match (value.role(), value.ty) {
             (Role::Token, _) => bail!("it comes from another process"),
-            (role, _) if is_reference && (word == 0 || matches!(role, Role::Ignored | Role::Hint)) => "nullptr".into(),
+            (role, _) if is_reference && (word == 0 || matches!(role, Role::Ignored)) => "nullptr".into(),
+            // A reservation that grows asks for the address at its own end.
+            (Role::Hint, _) => self.program.addresses.for_kernel(word).unwrap_or("nullptr".into()),
             (Role::Kernel | Role::Variable, _) => self.symbol(value)?,
             (Role::KernelParams { .. } | Role::KernelExtra { .. } | Role::KernelBytes { .. }, _) => {
                 self.kernel_arguments(value)?
@@ -61,11 +66,12 @@ impl<'a, 'p> Statement<'a, 'p> {
             (Role::CodeFile, _) => self.program.code_file(inputs.code(word).context(unrecorded)?)?,
             (Role::Scalar { .. }, _) => self.scalar(hint, value, inputs.pointee(word).context(unrecorded)?)?,
             (Role::Points { .. }, Type::Pointer { to, .. }) => self.pointer(hint, value, to)?,
-            (Role::Address | Role::Allocation, Type::Pointer { to, .. }) => match self.program.address(self.seen, word)
-            {
-                address if **to == Type::Void => address,
-                address => format!("({})({address})", cpp::type_name(model, value.ty)?),
-            },
+            (role @ (Role::Address | Role::Allocation), Type::Pointer { to, .. }) => {
+                let (addresses, is_checked) =
+                    (&self.program.addresses, matches!(role, Role::Allocation) || self.seen.is_error());
+                let address = if is_checked { addresses.as_allocated(word) } else { addresses.pointer(word, false) };
+                if **to == Type::Void { address } else { format!("({})({address})", cpp::type_name(model, value.ty)?) }
+            }
             (_, &Type::Handle(ty)) => match self.handle(ty, word, self.seen.call.start_ns) {
                 Some(name) if self.program.declared.contains(&name) => name,
                 _ if word <= 2 => format!("({}){word}", cpp::type_name(model, value.ty)?),
@@ -196,25 +202,39 @@ impl<'a, 'p> Statement<'a, 'p> {
     fn variable_for(&mut self, output: Value) -> Result<Option<String>> {
         let (seen, word) = (self.seen, output.word());
         let at_ns = seen.call.exit.map_or(0, |exit| exit.end_ns);
+        // A variable's address is taken each time, since its module may have been loaded again.
+        let made = seen.process.allocation(word, at_ns).map(|(made, _)| made).filter(|made| {
+            made.allocation.address == word
+                && (made.by == seen.call.seq || made.allocation.kind == MemoryKind::Variable)
+        });
         let (name, ty) = match (output.ty, output.role()) {
             (&Type::Handle(ty), _) => (self.handle(ty, word, at_ns), cpp::type_name(output.model, output.ty)?),
-            (_, Role::Address) => {
-                let made = seen.process.allocation(word, at_ns).map(|(made, _)| made);
-                let new = made.filter(|made| made.by == seen.call.seq && made.allocation.address == word);
-                (new.map(|made| made.allocation.to_string()), "char*".into())
-            }
+            (_, Role::Address) => (made.map(|made| made.allocation.to_string()), "char*".into()),
             _ => return Ok(None),
         };
-        if let Some(name) = name.as_ref().filter(|name| self.program.declared.insert(name.to_string())) {
-            self.program.body.push(format!("{ty} {} = nullptr;", cpp::identifier(name)?));
+        let Some(name) = name else { return Ok(None) };
+        if self.program.declared.insert(name.clone()) {
+            self.program.script.declare(format!("{ty} {} = nullptr;", cpp::identifier(&name)?));
         }
-        Ok(name)
+        if let Some(allocation) = made.map(|made| made.allocation) {
+            // The handle of a texture or a surface is an address that kernels read.
+            let start = if let Type::Handle(_) = output.ty { format!("(char*){name}") } else { name.clone() };
+            self.made.push(Memory::new(allocation.range(), start, Origin::Allocated(allocation.kind)));
+        }
+        Ok(Some(name))
     }
 
     fn take(&mut self, place: &str, output: Value) -> Result<()> {
         self.spend(1)?;
         if let Some(name) = self.variable_for(output)? {
-            self.after.push(format!("{name} = decltype({name})({place});"));
+            self.after.push(format!("take({name}, {place});"));
+        }
+        // HIP can answer with a pointer to a list of its own.
+        let list = self.seen.call.outputs().pointee(output.word()).unwrap_or_default();
+        if matches!(output.role(), Role::Points { direction: Direction::Out, .. }) {
+            for (index, element) in output.pointees(list).enumerate() {
+                self.take(&format!("{place} ? {place}[{index}] : nullptr"), element)?;
+            }
         }
         output.members().try_for_each(|(field, member)| self.take(&member_of(place, &field.name)?, member))
     }

@@ -1,122 +1,173 @@
-//! Chooses the calls, and writes each as a statement.
+//! Writes each call as a statement, with what came before it and what it left behind.
 
+use super::addresses::{Memory, Origin};
 use super::arguments::Statement;
-use super::{MAX_CALLS, Program, cpp};
-use crate::follow::{Ending, Seen};
-use crate::source::file_name;
-use anyhow::{Context, Result, bail, ensure};
-use hiptape_formats::api::{Library, Model, Role, Type};
-use hiptape_formats::status::{NOT_READY, is_gpu_fault};
+use super::contents::{Moment, Statements};
+use super::script::CallIndex;
+use super::selection::{Choice, fault_of};
+use super::{Program, cpp};
+use crate::follow::{Change, Ending, Seen};
+use anyhow::{Context, Result, bail};
+use hiptape_formats::api::{Action, Field, MemoryKind, Model};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::trace::{BlocksBuf, Outcome};
 
-const TRIM_FIRST: &str = "`hiptape trim --only SEQ` makes a trace that can be";
+/// The end of a call. It waits for the calls that other threads began before it, whose memory its blocks can hold.
+pub(super) struct Exit {
+    seq: Seq,
+    call: Option<CallIndex>,
+    is_inside: bool,
+    made: Vec<Memory>,
+    outputs: BlocksBuf,
+}
 
 impl Program<'_> {
-    pub(super) fn call(&mut self, seen: &Seen) -> Result<()> {
-        let function = seen.function;
-        ensure!(function.is_entry_point() || function.library != Library::Hip, "it runs the program's own code");
-        let is_at_level = match function.library {
-            Library::Hip => true,
-            Library::Miopen | Library::Hipdnn => self.calls_libraries,
-            _ => false,
-        };
-        let is_inside = self.thread == Some(seen.call.thread) && seen.call.depth > self.depth;
-        if self.has_ended || is_inside || function.traits.registers || self.is_librarys_own(seen) {
-            return Ok(());
+    pub(super) fn enter(&mut self, seen: &Seen, choice: Choice) -> Result<()> {
+        let (call, is_inside) = (&seen.call, choice == Choice::Inside);
+        for step in seen.steps {
+            self.sharing.flags.extend(match step.action {
+                Action::WaitsForValue(flag) => Some(seen.process.state.allocations.unalias(flag.base)),
+                _ => None,
+            });
         }
-        self.depth = if is_at_level { seen.call.depth } else { u16::MAX };
-        if !is_at_level {
-            return Ok(());
+        let Statements { mut watches, announcements, checks, mut loads, releases } =
+            self.contents(call.inputs, Moment { time_ns: call.start_ns, is_exit: false, is_inside })?;
+        if let Some(&outer) = self.last_calls.get(&call.thread).filter(|_| is_inside && call.depth > 0) {
+            self.script.add_before(outer, [&mut watches, &mut loads].map(std::mem::take).concat());
         }
-        ensure!(
-            *self.thread.get_or_insert(seen.call.thread) == seen.call.thread,
-            "it is on a second thread; {TRIM_FIRST}"
-        );
-        self.register(seen)?;
-        self.provide_host_memory(seen);
-        self.host_blocks(seen, seen.call.inputs)?;
-        if !is_idle(seen) {
-            self.calls += 1;
-            ensure!(self.calls <= MAX_CALLS, "there are more than {MAX_CALLS} calls; {TRIM_FIRST}");
-            self.libraries.insert(function.library);
-            self.statement(seen)?;
+        self.script.add([watches, announcements, checks, loads, releases].concat());
+
+        let (mut index, mut made) = (None, Vec::new());
+        if choice == Choice::Made {
+            // A call that was turned down has changed nothing, unless it broke a capture or made the program fail.
+            let is_harmless = matches!(seen.ending, Ending::Failed(_))
+                && self.capturing.is_empty()
+                && self.source.trace.facts.end.is_some_and(|end| end.outcome == Outcome::Exited(0));
+            let lines = match self.statement(seen, &mut made) {
+                Err(why) if is_harmless => {
+                    vec![cpp::comment(&format!("{} failed here, and is left out: {why:#}", seen.function.name))]
+                }
+                lines => lines?,
+            };
+            let can_block = call.exit.is_none()
+                || seen.steps.iter().any(|step| matches!(step.action, Action::Waits(_) | Action::Copies(_)));
+            index = Some(self.script.call(call.thread, lines, can_block));
+            self.last_calls.extend(index.map(|index| (call.thread, index)));
+            self.libraries.insert(seen.function.library);
         }
-        self.host_blocks(seen, seen.call.outputs())
+        self.follow(seen, &mut made)?;
+        let mut outputs = BlocksBuf::new();
+        outputs.extend(call.outputs());
+        let end_ns = call.exit.map_or(u64::MAX, |exit| exit.end_ns);
+        self.exits.insert((end_ns, call.seq), Exit { seq: call.seq, call: index, is_inside, made, outputs });
+        Ok(())
     }
 
-    /// A library also makes calls outside its entry points: it loads code on threads of its own, and unloads it at exit.
-    fn is_librarys_own(&self, seen: &Seen) -> bool {
-        fn stem(path: &str) -> Option<&str> {
-            file_name(path).split(".so").next()
-        }
-        let (facts, call) = (&self.source.trace.facts, &seen.call);
-        let is_caller = |(library, path): &(Library, String)| {
-            matches!(library, Library::Miopen | Library::Hipdnn)
-                && stem(path) == stem(&facts.callers[call.caller.index()])
-        };
-        self.calls_libraries && facts.process_of(call.thread).libraries.iter().any(is_caller)
-    }
-
-    fn statement(&mut self, seen: &Seen) -> Result<()> {
-        let (model, function) = (seen.model(), seen.function);
-        // A trace declares its own functions, and could name any.
-        let known = Model::builtin().function_named(&function.name).context("this hiptape does not know it")?;
-        if let Some(reason) = Model::builtin()[known].no_replay.as_ref().or(function.no_replay.as_ref()) {
-            bail!("{reason}");
-        }
-        let mut statement = Statement::new(self, seen);
-        let argument = |(param, value): (&hiptape_formats::api::Field, _)| {
-            statement.expression(&param.name, value).with_context(|| param.name.clone())
-        };
-        let arguments = model.arguments(function, seen.call.args).map(argument).collect::<Result<Vec<_>>>()?;
-        let Statement { before, after, .. } = statement;
-        let call = format!("{}({})", function.name.trim_end_matches("_cxx"), arguments.join(", "));
-        let status =
-            |status| Ok::<_, anyhow::Error>(cpp::identifier(&model.status_name(function.library, status))?.to_string());
-        let lines = match seen.ending {
-            _ if !function.returns_status => vec![format!("{call};")],
-            Ending::Succeeded if function.traits.polls => {
-                vec![format!("while ({call} == hipErrorNotReady) usleep(100);")]
+    /// Ends the calls that had ended by this time.
+    pub(super) fn leave_until(&mut self, time_ns: u64) -> Result<()> {
+        while let Some(first) = self.exits.first_entry().filter(|first| first.key().0 <= time_ns) {
+            let ((time_ns, _), Exit { seq, call, is_inside, made, outputs }) = first.remove_entry();
+            let places = made.into_iter().map(|memory| self.addresses.add(memory)).collect();
+            let Statements { watches, mut announcements, checks, mut loads, releases } = self
+                .contents(outputs.blocks(), Moment { time_ns, is_exit: true, is_inside })
+                .with_context(|| format!("call {seq} cannot be exported"))?;
+            // Another thread has let a stream go on, which the call may have waited for.
+            if !releases.is_empty() {
+                announcements.extend(std::mem::take(&mut loads).into_iter().chain(releases));
             }
-            Ending::Succeeded => vec![format!("CHECK({call});")],
-            Ending::Failed(fault) if function.library == Library::Hip && is_gpu_fault(fault) => {
-                self.prologue.push(format!("recorded_fault = {};", status(fault)?));
-                self.has_ended = true;
-                vec![format!("CHECK({call});"), "GIVES(recorded_fault, hipDeviceSynchronize());".into()]
+            match call {
+                Some(call) => self.script.returns(call, announcements),
+                None => self.script.add(announcements),
             }
-            Ending::Failed(failure) => vec![format!("GIVES({}, {call});", status(failure)?)],
-            Ending::Threw | Ending::Unfinished => {
-                self.has_ended = true;
-                vec![
-                    r#"puts("in the recording, the next call never returned"), fflush(stdout);"#.into(),
-                    format!("CHECK({call});"),
-                    r#"finish(DIFFERS, "differs: %s", "it returned here");"#.into(),
-                ]
-            }
-        };
-        if before.is_empty() {
-            self.body.extend(lines);
-        } else {
-            let inner = before.into_iter().chain(lines).chain(after).map(|line| format!("    {line}"));
-            self.body.extend(["{".into()].into_iter().chain(inner).chain(["}".into()]));
+            self.script.add([places, watches, checks, loads].concat());
         }
         Ok(())
     }
+
+    /// Takes in what a call changes, beyond the variables that it sets.
+    fn follow(&mut self, seen: &Seen, made: &mut Vec<Memory>) -> Result<()> {
+        let (call, state) = (&seen.call, &seen.process.state);
+        for change in seen.changes {
+            if let Change::Freed(allocation) = change {
+                self.addresses.free(allocation.address);
+                self.sharing.forget(allocation.address);
+            }
+        }
+        for step in seen.steps {
+            match step.action {
+                action if action.is_work() && step.runs() => self.sharing.work_is_queued(call.start_ns),
+                Action::BeginsCapture { .. } => self.capturing.push(step.stream),
+                Action::Waits(_) => self.longest_wait_ns = self.longest_wait_ns.max(call.duration_ns().unwrap_or(0)),
+                Action::Aliases { alias, address }
+                    if alias != address && state.allocations.unalias(alias) == address =>
+                {
+                    let Some(own) = state.allocations.find(address) else { continue };
+                    let start = alias.wrapping_sub(address - own.address);
+                    let Some(name) = self.addresses.for_kernel(own.address) else { continue };
+                    made.extend(start.checked_add(own.size).map(|end| Memory::new(start..end, name, Origin::Alias)));
+                }
+                _ => {}
+            }
+        }
+        self.capturing.retain(|stream| state.streams.capture_of(*stream).is_some());
+        if let Some(fault) = fault_of(seen) {
+            self.fault.get_or_insert(status_name(seen, fault)?);
+        } else if seen.function.traits.reports_last_error && seen.is_error() && seen.call.depth == 0 {
+            // A library that the thread calls next may look at it.
+            self.script.call(call.thread, vec![format!("(void){}();", known_name(seen)?)], false);
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, seen: &Seen, made: &mut Vec<Memory>) -> Result<Vec<String>> {
+        let (model, function, name) = (seen.model(), seen.function, known_name(seen)?);
+        let mut statement = Statement::new(self, seen);
+        let argument =
+            |(param, value): (&Field, _)| statement.expression(&param.name, value).with_context(|| param.name.clone());
+        let arguments = model.arguments(function, seen.call.args).map(argument).collect::<Result<Vec<_>>>()?;
+        let Statement { before, mut after, made: allocated, .. } = statement;
+        *made = allocated;
+        for change in seen.changes {
+            if let Change::Allocated(new) = change
+                && new.kind == MemoryKind::Registered
+            {
+                self.script.declare(format!("char* {new} = nullptr;"));
+                after.push(format!("{new} = on_gpu({});", self.addresses.pointer(new.address, false)));
+                made.push(Memory::new(new.range(), new.to_string(), Origin::Allocated(new.kind)));
+            }
+        }
+        let call = format!("{name}({})", arguments.join(", "));
+        let check = if function.returns_status { format!("CHECK({call});") } else { format!("{call};") };
+        let lines = match seen.ending {
+            Ending::Succeeded if function.traits.polls => vec![format!("POLL({call});")],
+            Ending::Failed(failure) if fault_of(seen).is_none() => {
+                vec![format!("GIVES({}, {call});", status_name(seen, failure)?)]
+            }
+            Ending::Succeeded | Ending::Failed(_) => vec![check],
+            Ending::Threw | Ending::Unfinished => {
+                self.unfinished_since_ns.get_or_insert(seen.call.start_ns);
+                vec!["never_returned();".into(), check]
+            }
+        };
+        Ok(if before.is_empty() {
+            [lines, after].concat()
+        } else {
+            let inner = before.into_iter().chain(lines).chain(after).map(|line| format!("    {line}"));
+            ["{".into()].into_iter().chain(inner).chain(["}".into()]).collect()
+        })
+    }
 }
 
-/// Whether the program does the same without it.
-fn is_idle(seen: &Seen) -> bool {
-    let (function, call) = (seen.function, &seen.call);
-    let (mut writes, mut hands_out) = (false, false);
-    seen.model().for_each_reference(function, call.args, &call.memory(), &mut |value, direction| {
-        writes |= matches!(value.role(), Role::Points { direction, .. } if direction.is_written());
-        hands_out |= direction.is_written() && matches!(value.ty, Type::Handle(_));
-    });
-    let only_asks =
-        function.library == Library::Hip && !function.acts && writes && !hands_out && function.name.contains("Get");
-    only_asks
-        || function.name.starts_with("__hipP")
-        || function.traits.reports_last_error
-        || function.traits.dispensable
-        || !function.is_entry_point()
-        || function.traits.polls && call.status(function) == Some(NOT_READY)
+/// A trace declares its own functions, and could name any.
+fn known_name(seen: &Seen) -> Result<&'static str> {
+    let model = Model::builtin();
+    let known = &model[model.function_named(&seen.function.name).context("this hiptape does not know it")?];
+    if let Some(reason) = known.no_replay.as_ref().or(seen.function.no_replay.as_ref()) {
+        bail!("{reason}");
+    }
+    Ok(known.name.trim_end_matches("_cxx"))
+}
+
+fn status_name(seen: &Seen, status: u64) -> Result<String> {
+    Ok(cpp::identifier(&seen.model().status_name(seen.function.library, status))?.into())
 }

@@ -63,6 +63,10 @@ pub fn unsigned(number: u64) -> String {
     if number >> 32 == 0 { number.to_string() } else { format!("{number:#x}") }
 }
 
+pub fn seconds(time_ns: u64) -> String {
+    format!("{:.3}", time_ns as f64 / 1e9)
+}
+
 pub fn signed(number: i64) -> String {
     if number == i64::MIN { "INT64_MIN".into() } else { number.to_string() }
 }

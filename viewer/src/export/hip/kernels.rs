@@ -1,13 +1,13 @@
 //! Code, its kernels and variables, and the kernels' arguments.
 
+use super::addresses::{Memory, Origin};
 use super::arguments::Statement;
 use super::{Program, cpp};
-use crate::follow::Seen;
 use anyhow::{Context, Result};
 use hiptape_formats::api::{Role, Type, Value};
 use hiptape_formats::bytes::{signed, word};
 use hiptape_formats::ids::{CodeId, SymbolId};
-use hiptape_formats::trace::{CodeOrigin, Content, SymbolKind};
+use hiptape_formats::trace::{CodeOrigin, ManagedVariable, SymbolKind};
 use std::io::Write;
 
 impl Program<'_> {
@@ -23,24 +23,20 @@ impl Program<'_> {
         Ok(cpp::string(name.as_bytes()))
     }
 
-    /// Registers what a call names of the code that was compiled into the program.
-    pub(super) fn register(&mut self, seen: &Seen) -> Result<()> {
+    /// Registers what the calls name of the code that was compiled into the program.
+    pub(super) fn register(&mut self) -> Result<()> {
         let facts = &self.source.trace.facts;
-        for block in seen.call.inputs.iter() {
-            let Content::Symbol(id) = block.content else { continue };
-            let symbol = facts.symbols.get(&id).context("the trace lacks its kernel")?;
-            let code = facts.codes.get(&symbol.code).context("the trace lacks its code")?;
-            if code.origin == CodeOrigin::Loaded || self.symbols.contains_key(&id) {
+        for id in std::mem::take(&mut self.survey.symbols) {
+            let symbol = facts.symbols.get(&id).context("the trace lacks a kernel")?;
+            let code = facts.codes.get(&symbol.code).context("the trace lacks some code")?;
+            if code.origin == CodeOrigin::Loaded {
                 continue;
             }
             let (is_new, file) = (!self.codes.contains_key(&symbol.code), self.code_file(symbol.code)?);
             let bundle = self.codes[&symbol.code].clone();
-            self.prologue.extend(is_new.then(|| format!("void** {bundle} = register_code({file});")));
-            for (index, variable) in code.managed.iter().enumerate().filter(|_| is_new) {
-                let (name, text) = (format!("{bundle}_managed{}", index + 1), cpp::string(variable.name.as_bytes()));
-                self.prologue.push(format!("const void* {name}_pointer = register_variable({bundle}, {text}, 8);"));
-                self.body.push(format!("char* {name} = manage_variable({name}_pointer, {});", variable.size));
-                self.host.add(variable.address..variable.address.saturating_add(variable.size), name);
+            self.registrations.extend(is_new.then(|| format!("void** {bundle} = register_code({file});")));
+            for (variable, number) in code.managed.iter().zip(1..).filter(|_| is_new) {
+                self.manage(&bundle, format!("{bundle}_managed{number}"), variable);
             }
             let (signature, text) = (self.source.signature(id), cpp::string(symbol.name.as_bytes()));
             let (kind, registration) = match symbol.kind {
@@ -48,10 +44,20 @@ impl Program<'_> {
                 _ => ("kernel", format!("register_kernel({bundle}, {text})")),
             };
             let name = format!("{kind}{}_{}", self.symbols.len() + 1, cpp::name_part(&signature.short));
-            self.prologue.extend([cpp::comment(&signature.full), format!("const void* {name} = {registration};")]);
+            self.registrations.extend([cpp::comment(&signature.full), format!("const void* {name} = {registration};")]);
             self.symbols.insert(id, name);
         }
         Ok(())
+    }
+
+    /// It exists before the first call, which may begin a capture.
+    fn manage(&mut self, bundle: &str, name: String, variable: &ManagedVariable) {
+        let (text, size) = (cpp::string(variable.name.as_bytes()), variable.size);
+        let devices = self.survey.devices.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+        self.registrations.push(format!("const void* {name}_pointer = register_variable({bundle}, {text}, 8);"));
+        self.script.declare(format!("char* {name} = manage_variable({name}_pointer, {size}, {{{devices}}});"));
+        let memory = Memory::new(variable.address..variable.address + size, name, Origin::ManagedVariable);
+        self.script.add(vec![self.addresses.add(memory)]);
     }
 }
 
@@ -110,9 +116,9 @@ impl Statement<'_, '_> {
             let (ty, hint) =
                 (types.get(index).map_or("", String::as_str), arg.name.clone().unwrap_or(format!("arg{index}")));
             let (number, bits) = (word(bytes), 8 * bytes.len());
-            let is_pointer = arg.is_pointer() || self.program.named(self.seen, number).is_some();
+            let is_pointer = arg.is_pointer() || self.program.addresses.for_kernel(number).is_some();
             let (declared, value) = match (ty, bits) {
-                (_, 64) if is_pointer => ("void*".into(), self.program.address(self.seen, number)),
+                (_, 64) if is_pointer => ("void*".into(), self.program.addresses.pointer(number, true)),
                 ("float", 32) | ("double", 64) => (ty.to_string(), cpp::float(bytes)),
                 ("int" | "long" | "long long" | "short", 16 | 32 | 64) => {
                     (format!("int{bits}_t"), cpp::signed(signed(number, bits)))
@@ -138,7 +144,7 @@ impl Statement<'_, '_> {
         self.spend(1 + bytes.len() / 8)?;
         let (name, mut rest, mut pointers, mut at) = (self.local(hint), bytes.to_vec(), Vec::new(), 0);
         while at + 8 <= bytes.len() {
-            match self.program.named(self.seen, word(&bytes[at..])) {
+            match self.program.addresses.for_kernel(word(&bytes[at..])) {
                 Some(place) => {
                     pointers.push(format!("put({name} + {at}, {place});"));
                     rest[at..at + 8].fill(0);

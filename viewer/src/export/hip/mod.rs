@@ -1,149 +1,115 @@
 //! A short trace as a C++ program with its data files, for someone who has no hiptape.
 
+mod addresses;
 mod arguments;
 mod calls;
+mod contents;
 mod cpp;
 mod kernels;
-mod memory;
+mod main_file;
+mod script;
+mod selection;
+mod survey;
 
-use crate::follow::each_call;
-use crate::report::info::{command_line, outcome};
+use crate::follow::{Seen, each_call};
 use crate::source::Source;
+use addresses::Addresses;
 use anyhow::{Context, Result, ensure};
 use hiptape_formats::api::Library;
-use hiptape_formats::ids::{CodeId, SymbolId, ThreadId};
-use hiptape_formats::trace::{BlobReader, Outcome};
+use hiptape_formats::ids::{CodeId, Seq, SymbolId, ThreadId};
+use hiptape_formats::state::Stream;
+use hiptape_formats::trace::BlobReader;
+use script::{CallIndex, Script};
+use selection::{Choice, Selection};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use survey::Survey;
 
 pub const MAIN_FILE: &str = "main.cpp";
-/// Nobody reads more, and compilers take long over it.
-const MAX_CALLS: usize = 10_000;
 
 /// The program so far.
 struct Program<'a> {
     source: &'a Source,
     folder: &'a Path,
     blobs: BlobReader<'a>,
-    /// Whether MIOpen and hipDNN are called, and not the HIP calls that they made.
-    calls_libraries: bool,
-    /// What comes before the first call, and the rest of `main`.
-    prologue: Vec<String>,
-    body: Vec<String>,
+    survey: Survey,
+    /// What comes before HIP starts, and the rest of `main`.
+    registrations: Vec<String>,
+    script: Script,
     /// The handles and allocations that have a variable.
     declared: BTreeSet<String>,
     codes: BTreeMap<CodeId, String>,
     symbols: BTreeMap<SymbolId, String>,
-    host: memory::HostMemory,
+    addresses: Addresses,
+    sharing: contents::Sharing,
+    files: usize,
     libraries: BTreeSet<Library>,
-    thread: Option<ThreadId>,
-    /// The depth of the call that was written last. What is deeper is its own doing.
-    depth: u16,
-    calls: usize,
-    /// A call has failed for good, so nothing follows.
-    has_ended: bool,
+    last_calls: BTreeMap<ThreadId, CallIndex>,
+    /// The calls in flight, by their ends.
+    exits: BTreeMap<(u64, Seq), calls::Exit>,
+    capturing: Vec<Stream>,
+    longest_wait_ns: u64,
+    /// The status that reported a GPU fault, and when the first call began that never returned.
+    fault: Option<String>,
+    unfinished_since_ns: Option<u64>,
 }
 
 /// Fills an empty folder. Returns the command that builds the program there, and why the trace stops short, if it does.
 pub fn write(folder: &Path, source: &Source, calls_libraries: bool) -> Result<(String, Option<String>)> {
     let trace = &source.trace;
     ensure!(!trace.header.light, "the trace holds no buffer contents: it was recorded with --light, or stripped");
-    let (prologue, body, declared, codes, symbols, host, libraries, thread) = Default::default();
-    let (blobs, depth, calls, has_ended) = (trace.blobs(), u16::MAX, 0, false);
-    let mut program = Program {
-        source,
-        folder,
-        blobs,
-        calls_libraries,
-        prologue,
-        body,
-        declared,
-        codes,
-        symbols,
-        host,
-        libraries,
-        thread,
-        depth,
-        calls,
-        has_ended,
-    };
-    let shortfall = each_call(source, |seen| {
-        let written = program.call(seen);
-        written.with_context(|| format!("call {} ({}) cannot be exported", seen.call.seq, seen.function.name))
+    let (mut survey, mut blobs, mut selection) = (Survey::default(), trace.blobs(), Selection::new(calls_libraries));
+    let shortfall = each_call(source, |seen| match naming(seen, selection.choose(seen))? {
+        Choice::Ignored => Ok(()),
+        choice => naming(seen, survey.add(seen, choice, &mut blobs)),
     })?;
-    ensure!(program.calls > 0, "{}", shortfall.as_deref().unwrap_or("the trace has no calls to export"));
-    let links = [(Library::Miopen, " -lMIOpen"), (Library::Hipdnn, " -lhipdnn_backend")];
-    let links: String =
-        links.iter().filter(|(library, _)| program.libraries.contains(library)).map(|(_, flag)| *flag).collect();
-    let build = format!("hipcc -std=c++17 {MAIN_FILE} -o reproducer{links}");
-    program.create(MAIN_FILE)?.write_all(program.text(&build, shortfall.as_deref()).as_bytes())?;
-    program.create("support.h")?.write_all(include_bytes!("support.h"))?;
-    Ok((build, shortfall))
+    let process = selection.process.context(shortfall.clone().unwrap_or("the trace has no calls to export".into()))?;
+
+    let (mut program, mut selection) = (Program::new(source, folder, survey), Selection::new(calls_libraries));
+    program.register()?;
+    each_call(source, |seen| {
+        program.leave_until(seen.call.start_ns)?;
+        match selection.choose(seen)? {
+            Choice::Ignored => Ok(()),
+            choice => naming(seen, program.enter(seen, choice)),
+        }
+    })?;
+    program.leave_until(u64::MAX)?;
+    Ok((program.write_main(process, shortfall.as_deref())?, shortfall))
 }
 
-impl Program<'_> {
-    fn create(&self, name: &str) -> Result<File> {
-        Ok(File::options().write(true).create_new(true).mode(0o600).open(self.folder.join(name))?)
+fn naming<T>(seen: &Seen, result: Result<T>) -> Result<T> {
+    result.with_context(|| format!("call {} ({}) cannot be exported", seen.call.seq, seen.function.name))
+}
+
+impl<'a> Program<'a> {
+    fn new(source: &'a Source, folder: &'a Path, mut survey: Survey) -> Self {
+        Self {
+            source,
+            folder,
+            blobs: source.trace.blobs(),
+            addresses: Addresses::new(&survey.pageable(), std::mem::take(&mut survey.found)),
+            survey,
+            registrations: Vec::new(),
+            script: Script::default(),
+            declared: BTreeSet::new(),
+            codes: BTreeMap::new(),
+            symbols: BTreeMap::new(),
+            sharing: contents::Sharing::default(),
+            files: 0,
+            libraries: BTreeSet::new(),
+            last_calls: BTreeMap::new(),
+            exits: BTreeMap::new(),
+            capturing: Vec::new(),
+            longest_wait_ns: 0,
+            fault: None,
+            unfinished_since_ns: None,
+        }
     }
 
-    fn text(&self, build: &str, shortfall: Option<&str>) -> String {
-        let trace = &self.source.trace;
-        let mut about = vec![format!("The GPU calls of: {}", command_line(&trace.header.command))];
-        about.extend(trace.facts.edits.iter().map(|edit| format!("The trace was {edit}.")));
-        about.extend(
-            trace.facts.gaps.iter().map(String::as_str).chain(shortfall).map(|gap| format!("Not all is here: {gap}.")),
-        );
-        if let Some(process) = self.thread.map(|thread| trace.facts.process_of(thread)) {
-            about.extend(
-                process
-                    .devices
-                    .iter()
-                    .zip(0..)
-                    .map(|(it, index)| format!("Device {index}: {}, {}", it.name, it.target)),
-            );
-            about.extend(process.versions.iter().map(|(library, version)| format!("{} {version}", library.name())));
-            about.extend(process.environment.iter().map(|(name, value)| format!("{name}={value}")));
-        }
-        about.extend([
-            String::new(),
-            format!("  {build} && ./reproducer"),
-            String::new(),
-            "It exits with 0 if all is as recorded, 1 if it fails as recorded, and 2 if something differs.".into(),
-        ]);
-        let mut lines: Vec<_> = about.iter().map(|line| cpp::comment(line).trim_end().to_string()).collect();
-        let headers = [
-            (Library::Miopen, "#define MIOPEN_BETA_API 1\n#include <miopen/miopen.h>"),
-            (Library::Hipdnn, "#include <hipdnn_backend.h>"),
-        ];
-        lines.extend(
-            headers.iter().filter(|(library, _)| self.libraries.contains(library)).map(|(_, text)| text.to_string()),
-        );
-        lines.extend(
-            [
-                "#include \"support.h\"",
-                "",
-                "int main(int argc, char** argv) {",
-                "    find_files(argc, argv, __FILE__);",
-            ]
-            .map(String::from),
-        );
-        let has_failed = trace.facts.end.is_some_and(|end| end.outcome != Outcome::Exited(0));
-        let mut ending = Vec::from_iter(
-            has_failed.then(|| cpp::comment(&format!("The recorded command then ended: {}", outcome(trace).1))),
-        );
-        let status = if has_failed { "failed_calls ? FAILS_AS_RECORDED : SAME" } else { "SAME" };
-        ending.push("CHECK(hipDeviceSynchronize());".into());
-        ending.push(format!(r#"finish({status}, "the same as recorded: %zu bytes compared", compared_bytes);"#));
-        let statements = self
-            .prologue
-            .iter()
-            .map(String::as_str)
-            .chain([""])
-            .chain(self.body.iter().chain(&ending).map(String::as_str));
-        lines.extend(statements.map(|line| format!("    {line}").trim_end().to_string()));
-        lines.join("\n") + "\n}\n"
+    fn create(&self, name: &str) -> Result<File> {
+        Ok(File::options().write(true).create_new(true).mode(0o600).open(self.folder.join(name))?)
     }
 }

@@ -1,0 +1,193 @@
+//! A call's blocks of memory, as files and the statements that load or compare them.
+
+use super::Program;
+use super::addresses::{Memory, Origin};
+use super::cpp;
+use anyhow::{Result, ensure};
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::trace::{Blocks, Content, Data};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+
+/// Host memory that kernels can reach.
+#[derive(Default)]
+pub(super) struct Sharing {
+    /// By their starts, with the time of the first work since each was last at rest.
+    watched: BTreeMap<u64, (u64, Option<u64>)>,
+    /// The addresses at which streams wait for a value.
+    pub flags: BTreeSet<u64>,
+    pub is_used: bool,
+}
+
+impl Sharing {
+    pub fn work_is_queued(&mut self, time_ns: u64) {
+        self.watched.values_mut().for_each(|(_, since_ns)| _ = since_ns.get_or_insert(time_ns));
+    }
+
+    pub fn forget(&mut self, start: u64) {
+        self.watched.remove(&start);
+    }
+
+    fn find(&self, address: u64) -> Option<Range<u64>> {
+        let (&start, &(end, _)) = self.watched.range(..=address).next_back()?;
+        (address < end).then_some(start..end)
+    }
+
+    fn watch(&mut self, range: Range<u64>) {
+        let first = self.find(range.start).map_or(range.start, |old| old.start);
+        self.watched.extract_if(first..range.end, |_, _| true).count();
+        self.watched.insert(range.start, (range.end, None));
+        self.is_used = true;
+    }
+}
+
+/// When some blocks were recorded.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub time_ns: u64,
+    pub is_exit: bool,
+    /// A library made the call, so only memory that it was handed is the program's.
+    pub is_inside: bool,
+}
+
+/// In the order in which they run at a call's entry.
+#[derive(Default)]
+pub(super) struct Statements {
+    /// For memory that kernels can reach from now on.
+    pub watches: Vec<String>,
+    pub announcements: Vec<String>,
+    pub checks: Vec<String>,
+    pub loads: Vec<String>,
+    /// Those that a stream waits for.
+    pub releases: Vec<String>,
+}
+
+/// What is done with some bytes, in that order too.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    FirstContents,
+    BeingWritten,
+    Change { is_given: bool },
+    Result,
+    Sample,
+    Input,
+    Release,
+}
+
+/// The pieces of one memory that have one use, which share a file.
+struct Pieces<'a> {
+    memory: Memory,
+    pieces: Vec<(u64, Data<'a>)>,
+}
+
+impl Program<'_> {
+    pub(super) fn contents(&mut self, blocks: Blocks, moment: Moment) -> Result<Statements> {
+        let mut statements = Statements::default();
+        let (mut groups, mut new, mut given, mut settled) = (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
+        for block in blocks.iter() {
+            let is_programs = !moment.is_inside || self.addresses.is_allocated(block.address);
+            let Some(memory) = self.addresses.for_cpu(block.address).filter(|_| is_programs) else { continue };
+            let watched = self.sharing.find(block.address).filter(|_| memory.is_on_host());
+            let start = watched.as_ref().map_or(memory.range.start, |watched| watched.start);
+            let holds_flag = watched.clone().is_some_and(|watched| self.sharing.flags.range(watched).next().is_some());
+            let is_unmarked = matches!(memory.origin, Origin::Allocated(kind) if kind == MemoryKind::Pool || kind == MemoryKind::Reserved);
+            let (purpose, data) = match block.content {
+                Content::Watched(len) if memory.is_on_host() && len > 0 => {
+                    ensure!(block.address + len <= memory.range.end, OUTSIDE);
+                    statements.watches.push(format!("watch({}, {len});", memory.at(block.address)));
+                    self.sharing.watch(block.address..block.address + len);
+                    new.push(block.address);
+                    continue;
+                }
+                Content::Given => {
+                    given.push(block.address);
+                    continue;
+                }
+                Content::Settled if watched.is_some() => {
+                    settled.push((start, memory.at(start)));
+                    continue;
+                }
+                Content::Upload(data) if new.contains(&start) => (Use::FirstContents, data),
+                Content::Changed(data) if new.contains(&start) => (Use::BeingWritten, data),
+                Content::Upload(data) | Content::Changed(data) if holds_flag && !given.contains(&start) => {
+                    (Use::Release, data)
+                }
+                Content::Upload(data) => (Use::Input, data),
+                Content::Changed(data) if watched.is_some() => (Use::Change { is_given: given.contains(&start) }, data),
+                Content::ReadBack(data) if memory.is_on_host() => (Use::Result, data),
+                Content::ReadBack(data) => (Use::Sample, data),
+                // Only new memory that is marked can show which bytes of a sample nothing wrote.
+                Content::Sample(bytes) if !is_unmarked => (Use::Sample, Data::inline(bytes)),
+                _ => continue,
+            };
+            let is_change = matches!(purpose, Use::BeingWritten | Use::Change { .. });
+            let end = watched.filter(|_| is_change).map_or(memory.range.end, |watched| watched.end);
+            ensure!(block.address + data.len <= end, OUTSIDE);
+            let group =
+                groups.entry((purpose, start)).or_insert_with(|| Pieces { memory: memory.clone(), pieces: vec![] });
+            group.pieces.push((block.address, data));
+        }
+
+        // While the only thread was inside the call that waited for all its writers, only the GPU can have written.
+        let is_alone_in_wait = moment.is_exit && self.survey.threads.len() == 1;
+        let mut busy_since_ns = None;
+        for ((purpose, start), group) in groups {
+            let is_result = matches!(purpose, Use::Result | Use::Sample | Use::Change { .. } | Use::BeingWritten);
+            let file = self.file(if is_result { "result" } else { "input" }, &group)?;
+            let load = if group.memory.is_on_host() { "load" } else { "load_on_device" };
+            match purpose {
+                Use::FirstContents => statements.watches.push(format!("load({file});")),
+                Use::BeingWritten => statements.watches.push(format!("was_being_written({file});")),
+                Use::Change { is_given } => {
+                    let is_variable = group.memory.origin == Origin::ManagedVariable;
+                    let is_gpus = is_given && is_alone_in_wait;
+                    let is_input =
+                        !is_given || !is_gpus && self.survey.is_used_from(start, is_variable, moment.time_ns);
+                    let writer = if is_input { "CPU_OR_GPU" } else { "GPU" };
+                    statements.announcements.push(format!("will_change({file}, {writer});"));
+                    if !(is_gpus && settled.iter().any(|(own, _)| *own == start)) {
+                        let since_ns = self.sharing.watched.get(&start).and_then(|(_, since_ns)| *since_ns);
+                        busy_since_ns = Some(busy_since_ns.unwrap_or(moment.time_ns).min(since_ns.unwrap_or(u64::MAX)));
+                    }
+                }
+                Use::Result => statements.checks.push(format!("compare({file});")),
+                Use::Sample => statements.checks.push(format!("compare_on_device({file});")),
+                Use::Input => statements.loads.push(format!("{load}({file});")),
+                Use::Release => statements.releases.push(format!("{load}({file});")),
+            }
+        }
+        if let Some(since_ns) = busy_since_ns {
+            let streams = if self.capturing.is_empty() { "" } else { ", CAPTURING" };
+            statements.checks.push(format!("catch_up({}{streams});", cpp::seconds(moment.time_ns - since_ns)));
+        }
+        for (start, place) in settled {
+            self.sharing.watched.entry(start).and_modify(|(_, since_ns)| *since_ns = None);
+            statements.checks.push(format!("compare_watched({place}, {});", cpp::string(place.as_bytes())));
+        }
+        Ok(statements)
+    }
+
+    /// Writes it as `for_each_piece` in support/basics.h reads it. Returns where it starts and its name, as arguments.
+    fn file(&mut self, kind: &str, Pieces { memory, pieces }: &Pieces) -> Result<String> {
+        let start = pieces.iter().map(|(address, _)| *address).min().unwrap_or(memory.range.start);
+        let is_whole = pieces.is_sorted_by(|(address, data), (next, _)| address + data.len == *next);
+        self.files += 1;
+        let name = format!("{}-{kind}.{}", self.files, if is_whole { "bin" } else { "pieces" });
+        let mut file = BufWriter::new(self.create(&name)?);
+        for (address, data) in pieces {
+            if !is_whole {
+                file.write_all([address - start, data.len].map(u64::to_le_bytes).as_flattened())?;
+            }
+            let mut written = Ok(());
+            self.blobs.for_each_piece(*data, |_, bytes| {
+                written = std::mem::replace(&mut written, Ok(())).and_then(|()| file.write_all(bytes));
+            })?;
+            written?;
+        }
+        file.flush()?;
+        Ok(format!("{}, {}", memory.at(start), cpp::string(name.as_bytes())))
+    }
+}
+
+const OUTSIDE: &str = "it holds bytes for memory that the program did not have";
