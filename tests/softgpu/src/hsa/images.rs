@@ -97,9 +97,14 @@ extern "C" fn hsa_ext_image_destroy(_agent: Agent, handle: u64) -> Status {
     DESCRIPTORS.lock().unwrap().remove(&handle).map_or(INVALID_ARGUMENT, |_| SUCCESS)
 }
 
-/// Only the first level is kept.
 #[repr(C)]
 struct ShapeWithLevels(Shape, u64);
+
+impl ShapeWithLevels {
+    fn only_level(&self) -> Option<&Shape> {
+        (self.1 <= 1).then_some(&self.0)
+    }
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_ext_image_data_get_info_v2(
@@ -108,7 +113,9 @@ extern "C" fn hsa_ext_image_data_get_info_v2(
     access: u32,
     size_and_alignment: &mut [u64; 2],
 ) -> Status {
-    hsa_ext_image_data_get_info(agent, &shape.0, access, size_and_alignment)
+    shape
+        .only_level()
+        .map_or(NOT_SUPPORTED, |shape| hsa_ext_image_data_get_info(agent, shape, access, size_and_alignment))
 }
 
 #[unsafe(no_mangle)]
@@ -119,7 +126,7 @@ extern "C" fn hsa_ext_image_create_v2(
     access: u32,
     handle: &mut u64,
 ) -> Status {
-    hsa_ext_image_create(agent, &shape.0, address, access, handle)
+    shape.only_level().map_or(NOT_SUPPORTED, |shape| hsa_ext_image_create(agent, shape, address, access, handle))
 }
 
 #[unsafe(no_mangle)]
@@ -129,16 +136,31 @@ extern "C" fn hsa_ext_image_destroy_v2(agent: Agent, handle: u64) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_ext_sampler_create(
-    agent: Agent,
+    _agent: Agent,
     &[coordinates, filter, mode]: &[u32; 3],
     handle: &mut u64,
 ) -> Status {
-    hsa_ext_sampler_create_v2(agent, &[coordinates, filter, mode, mode, mode], handle)
+    sampler(coordinates, filter, [mode; 3], handle)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_ext_sampler_create_v2(_agent: Agent, modes: &[u32; 5], handle: &mut u64) -> Status {
-    let [coordinates, filter, addressing @ ..] = *modes;
+extern "C" fn hsa_ext_sampler_create_v2(_agent: Agent, modes: Array<u32>, handle: &mut u64) -> Status {
+    // A filter between levels went into the middle of this struct, and the function kept its name.
+    match *modes.take(if hip_has_mipmaps() { 6 } else { 5 }) {
+        [coordinates, filter, .., x, y, z] => sampler(coordinates, filter, [x, y, z], handle),
+        _ => INVALID_ARGUMENT,
+    }
+}
+
+fn hip_has_mipmaps() -> bool {
+    // SAFETY: both names are C strings, and nothing new is loaded.
+    unsafe {
+        let hip = libc::dlopen(c"libamdhip64.so.7".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        !hip.is_null() && !libc::dlsym(hip, c"hipMipmappedArrayGetMemoryRequirements".as_ptr()).is_null()
+    }
+}
+
+fn sampler(coordinates: u32, filter: u32, addressing: [u32; 3], handle: &mut u64) -> Status {
     publish(Sampler { addressing, normalized: coordinates == 1, linear: filter == 1 }.descriptor(), handle)
 }
 
