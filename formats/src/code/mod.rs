@@ -57,7 +57,7 @@ impl Contents {
             // SPIR-V and bitcode have no metadata until HIP compiles them.
             let own_target =
                 if entry.starts_with(bundle::ELF_MAGIC) { object::read(entry, &mut contents)? } else { None };
-            contents.targets.extend(target.or(own_target.as_deref()).map(short_target));
+            contents.targets.extend(target.or(own_target.as_deref()).map(|id| short_target(id).to_string()));
             Ok(())
         })?;
         Ok(contents)
@@ -76,14 +76,14 @@ impl Contents {
     }
 }
 
-/// `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-` is `gfx90a:xnack-`.
-fn short_target(id: &str) -> String {
-    id.split_once("amdhsa-").map_or(id, |(_, rest)| rest.trim_start_matches("unknown").trim_start_matches('-')).into()
+/// `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-` is `gfx90a:xnack-`. What comes before varies: JAX has `amdhsa-amdgiz-`.
+fn short_target(id: &str) -> &str {
+    id.find("gfx").or(id.find("amdgcnspirv")).map_or(id, |start| &id[start..])
 }
 
 /// Whether code built for `target` runs on `device`. A feature that the code does not name may be either way.
 pub fn runs_on(target: &str, device: &str) -> bool {
-    let (mut needs, mut has) = (target.split(':'), device.split(':'));
+    let (mut needs, mut has) = (short_target(target).split(':'), device.split(':'));
     let (processor, chip) = (needs.next().unwrap_or_default(), has.next().unwrap_or_default());
     let family = processor.strip_suffix("-generic");
     let fits =
@@ -109,6 +109,8 @@ mod tests {
         assert!(runs_on("gfx90a", "gfx90a:sramecc+:xnack-"));
         assert!(runs_on("gfx10-3-generic", "gfx1030"));
         assert!(!runs_on("gfx90a:xnack+", "gfx90a:sramecc+:xnack-"));
+        assert!(runs_on("amdgiz-gfx1100", "gfx1100"));
+        assert!(runs_on("hip-spirv64-amd-amdhsa--amdgcnspirv", "gfx1100"));
         assert!(!runs_on("gfx942", "gfx1100"));
     }
 
