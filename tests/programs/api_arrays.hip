@@ -79,12 +79,23 @@ void cubes() {
     CHECK(hipArray3DGetDescriptor(&shape, cube));
     round_trip(cube, 7);
 
-    // HIP has no mipmaps on Linux.
     hipMipmappedArray_t levels = nullptr;
+#if HIP_VERSION >= 71500000
+    CHECK(hipMallocMipmappedArray(&levels, &INTS, make_hipExtent(4, 4, 4), 1));
+    CHECK(hipGetMipmappedArrayLevel(&cube, levels, 0));
+    round_trip(cube, 8);
+    CHECK(hipFreeMipmappedArray(levels));
+    CHECK(hipMipmappedArrayCreate(&levels, &shape, 1));
+    CHECK(hipMipmappedArrayGetLevel(&cube, levels, 0));
+    round_trip(cube, 9);
+    CHECK(hipMipmappedArrayDestroy(levels));
+#else
+    // HIP 7.2 has no mipmaps on Linux.
     GIVES(hipMallocMipmappedArray(&levels, &INTS, make_hipExtent(4, 4, 4), 1), hipErrorNotSupported);
     GIVES(hipMipmappedArrayCreate(&levels, &shape, 1), hipErrorNotSupported);
     EXPECT(hipGetMipmappedArrayLevel(&cube, levels, 0) && hipMipmappedArrayGetLevel(&cube, levels, 0));
     EXPECT(hipFreeMipmappedArray(levels) && hipMipmappedArrayDestroy(levels));
+#endif
 }
 
 void objects(hipArray_t square, int* data) {

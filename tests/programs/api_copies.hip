@@ -108,7 +108,8 @@ void batches(int* a, int* b) {
     fill(host, 10);
     dsts[1] = nullptr;
     GIVES(hipMemcpyBatchAsync(dsts, srcs, sizes, 3, nullptr, nullptr, 0, &failed, stream), hipErrorInvalidValue);
-    EXPECT(failed == 1);
+    // HIP 7.15 checks the whole batch first, and names no copy.
+    EXPECT(failed == (HIP_VERSION < 71500000 ? 1 : SIZE_MAX));
     show("before the failure", a);
 
     hipMemcpy3DBatchOp boxes[2] = {};

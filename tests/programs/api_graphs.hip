@@ -95,7 +95,9 @@ void memory() {
         last = freeing;
     }
     hipGraphExec_t exec = instantiate(graph);
-    run("through its own memory", exec), run("again", exec);
+    run("through its own memory", exec);
+    // HIP 7.15 maps the second allocation twice, and crashes.
+    if (HIP_VERSION < 71500000) run("again", exec);
     uint64_t bytes = 0;
     CHECK(hipDeviceSetGraphMemAttribute(0, hipGraphMemAttrUsedMemHigh, &bytes));
     CHECK(hipDeviceGetGraphMemAttribute(0, hipGraphMemAttrUsedMemCurrent, &bytes));

@@ -218,6 +218,8 @@ pub enum Action {
     // More about the work in the action before.
     /// The fill writes this one word.
     WritesValue(u64),
+    /// The fill adds to the word that is there, and so reads it.
+    AddsTo(Region),
     /// The wait for a value ends once this is met.
     Expects(Condition),
     /// In a capture, the record of an event or the wait for one becomes a node instead of an edge.

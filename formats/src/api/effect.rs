@@ -10,6 +10,8 @@ use crate::bytes::word;
 const MAX_OPERANDS: usize = 19;
 const STREAM_NON_BLOCKING: u64 = 1;
 const SET_CAPTURE_DEPENDENCIES: u64 = 1;
+const WRITE_INCREMENT: u64 = 0x1000;
+const WRITE_DECREMENT: u64 = 0x1001;
 const SIGNAL_MEMORY: u64 = 2;
 const LOCATION_DEVICE: u64 = 1;
 const EVENT_EXTERNAL: u64 = 1;
@@ -118,7 +120,10 @@ verbs! {
     records(event) => Action::RecordsEvent { event },
     waits_for_event(event) => Action::WaitsForEvent { event },
     queues() => Action::Queues,
-    writes_value(value) => Action::WritesValue(value),
+    writes_value(address, len, value, flags) => match flags {
+        WRITE_INCREMENT | WRITE_DECREMENT => Action::AddsTo(Region::linear(address, len)),
+        _ => Action::WritesValue(value),
+    },
     expects(value, mask, flags) => Action::Expects(Condition { value, mask, flags }),
     is_external(flags) => (flags == EVENT_EXTERNAL).then_some(Action::IsExternal),
     destroys_event(event) => Action::DestroysEvent { event },

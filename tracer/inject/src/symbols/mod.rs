@@ -249,7 +249,9 @@ impl Bundle {
             None => image,
         };
         if !image.is_compiled() {
-            outbox.gap(format!("the code of {name} is not recorded: it is in a form that only HIP reads, and HIP was not seen to load it"));
+            outbox.gap(format!(
+                "the code of {name} is not recorded: HIP did not load it, so there may be none for this GPU"
+            ));
         }
         let locate = |variable: &ManagedVariable| {
             Some(ManagedVariable { address: live.word(variable.address)?, ..variable.clone() })
