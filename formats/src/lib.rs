@@ -8,6 +8,7 @@ pub mod machine;
 pub mod operations;
 pub mod ranges;
 pub mod rewrite;
+pub mod secrets;
 pub mod signature;
 pub mod state;
 pub mod status;

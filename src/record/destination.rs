@@ -29,12 +29,15 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn named(pattern: &Path, force: bool) -> Result<Self> {
+    pub fn named(pattern: &Path, force: bool, command: &[OsString]) -> Result<Self> {
         let path = expand(pattern);
         let advice =
             if rank().is_some() && path == pattern { ", or put %r in the name for each rank's own" } else { "" };
         let open = || {
             refuse_stdout(&path)?;
+            if force {
+                super::inputs::refuse_to_replace(&path, command)?;
+            }
             let (file, is_new) = match create(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     (File::options().write(true).open(&path)?, false)

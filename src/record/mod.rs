@@ -1,4 +1,5 @@
 mod destination;
+mod inputs;
 
 use crate::say;
 use anyhow::Result;
@@ -25,7 +26,7 @@ pub struct Args {
     /// [default: COMMAND-PID.hiptape]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Replace FILE if it exists
+    /// Replace FILE if it exists, unless it is a program or the command names it
     #[arg(long)]
     force: bool,
     /// Store no buffer contents or code: a small trace that can be viewed, but not replayed
@@ -59,7 +60,7 @@ fn max_size(text: &str) -> Result<u64, String> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Destination { path, file, is_new } = match &args.output {
-        Some(pattern) => Destination::named(pattern, args.force)?,
+        Some(pattern) => Destination::named(pattern, args.force, &args.command)?,
         None => Destination::after(&args.command[0])?,
     };
     let limits = Limits { max_size: args.max_size, reserve: args.reserve };
@@ -75,11 +76,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Ok(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }.into());
         }
     };
-    recording.gaps.iter().for_each(|gap| say(gap));
-    if recording.calls == 0 && recording.gaps.is_empty() {
-        say(
-            "no HIP call was seen: the command made none before it ended, or was linked statically, or cleared LD_PRELOAD",
-        );
+    recording.stopped.iter().for_each(|reason| say(reason));
+    if recording.calls == 0 && !recording.has_warned && recording.stopped.is_none() {
+        say("no HIP call was seen: the command made none before it ended");
     }
     say(&format!("wrote {} calls to {}", recording.calls, path.display()));
     if recording.outcome != Outcome::Exited(0) {

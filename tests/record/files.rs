@@ -76,3 +76,35 @@ fn a_size_that_makes_no_sense_is_refused_before_the_command_runs() {
         assert!(status == 2 && stderr.contains(cause) && names(folder.path()).is_empty(), "{stderr}");
     }
 }
+
+#[test]
+fn not_even_force_replaces_what_the_command_needs() {
+    let folder = tempfile::tempdir().unwrap();
+    let setup = "mkdir bin; cp /bin/true bin/prog; ln -s bin/prog soft; ln bin/prog hard; echo true >script; echo 1 >'an input'";
+    assert!(Command::new("sh").args(["-ec", setup]).current_dir(&folder).status().unwrap().success());
+    let path = format!("{}/bin:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    for (output, command) in [
+        ("bin/prog", "./bin/prog"),
+        ("bin/prog", "prog"),
+        ("soft", "env|prog"),
+        ("hard", "./soft"),
+        ("hard", "make|run"),
+        ("script", "sh|./script"),
+        ("script", "sh|-c|sh script; true"),
+        ("an input", "true|an input"),
+        ("an input", "true|--in=an input"),
+        ("an input", "true|-ian input"),
+        ("an input", "sh|-c|cat <'an input'"),
+        ("an input", "cat"),
+    ] {
+        let file = folder.path().join(output);
+        let state = || (std::fs::read(&file).unwrap(), file.metadata().unwrap().permissions());
+        let (before, mut record) = (state(), hiptape(folder.path()));
+        if command == "cat" {
+            record.stdin(std::fs::File::open(&file).unwrap());
+        }
+        record.env("PATH", &path).args(["record", "--force", "-o", output, "--"]).args(command.split('|'));
+        let (status, _, stderr) = parts(record.output().unwrap());
+        assert!(status == 2 && stderr.contains("choose another name") && state() == before, "{command}: {stderr}");
+    }
+}

@@ -1,5 +1,6 @@
 //! What `record` and `replay` do without ROCm: the command's input, output, signals and status are its own.
 
+mod children;
 mod files;
 mod signals;
 

@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::io::Result;
 use std::sync::OnceLock;
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 /// If the collector is killed, the trace lacks at most this much.
@@ -19,27 +20,39 @@ const IDLE_SLEEP: Duration = Duration::from_millis(20);
 /// After a round that drained fewer bytes, the next can wait.
 const BUSY_BYTES: u64 = 128 << 10;
 
-/// Collects until the command has ended, or the trace can take no more. `say` is told of that at once, since the
-/// command may run for hours yet. Returns the number of calls, and what the trace lacks.
+pub struct Collected {
+    pub calls: u64,
+    pub has_warned: bool,
+    pub stopped: Option<String>,
+}
+
+impl Collected {
+    pub fn nothing(reason: String) -> Self {
+        Self { calls: 0, has_warned: false, stopped: Some(reason) }
+    }
+}
+
+/// Collects until the command has ended, or the trace can take no more. `say` is told at once of that, and of each gap,
+/// since the command may run for hours yet. `gaps` brings those that are found outside the recorded processes.
 pub fn collect(
     session: &Session,
     output: TraceFile,
     header: &Header,
     (origin, calibration): (u64, Calibration),
-    ended: &OnceLock<Outcome>,
+    (ended, gaps): (&OnceLock<Outcome>, Receiver<String>),
     say: fn(&str),
-) -> (u64, Vec<String>) {
+) -> Collected {
     let stop = StopOnDrop(session);
-    let mut collector = match Sink::new(output, header, calibration, origin) {
-        Ok(sink) => Collector { session, sources: BTreeMap::new(), sink },
-        Err(error) => return (0, vec![format!("the trace is empty, because {error}")]),
+    let mut collector = match Sink::new(output, header, calibration, origin, say) {
+        Ok(sink) => Collector { session, sources: BTreeMap::new(), sink, gaps },
+        Err(error) => return Collected::nothing(format!("the trace is empty, because {error}")),
     };
     let result = collector.run(ended);
     drop(stop);
-    let Sink { mut writer, file, mut warnings, .. } = collector.sink;
+    let Sink { mut writer, file, warnings, .. } = collector.sink;
     let result = result.and(writer.sink().flush());
     let calls = writer.sink().written_calls();
-    if let Err(error) = result {
+    let stopped = result.err().map(|error| {
         let reason = format!("the trace stops after {calls} calls, because {error}");
         file.make_room_for_last_words();
         // If even this fails, the trace still lacks its end, and so reads as cut off.
@@ -47,15 +60,16 @@ pub fn collect(
         if ended.get().is_none() {
             say(&format!("recording has stopped, and the command carries on: {reason}"));
         }
-        warnings.push(reason);
-    }
-    (calls, warnings)
+        reason
+    });
+    Collected { calls, has_warned: !warnings.is_empty(), stopped }
 }
 
 struct Collector<'a> {
     session: &'a Session,
     sources: BTreeMap<usize, Source>,
     sink: Sink,
+    gaps: Receiver<String>,
 }
 
 impl Collector<'_> {
@@ -69,6 +83,8 @@ impl Collector<'_> {
             let finished: Vec<_> =
                 self.session.slots().filter(|slot| slot.closed || check_processes && !is_running(slot.pid)).collect();
             let drained = self.round()?;
+            self.gaps.try_iter().for_each(|gap| self.sink.gap(gap));
+            self.note_lost_threads();
             finished.into_iter().for_each(|slot| self.release(slot));
             if let Some(&outcome) = outcome {
                 return self.finish(outcome);
@@ -108,6 +124,12 @@ impl Collector<'_> {
         Ok(bytes)
     }
 
+    fn note_lost_threads(&mut self) {
+        if self.session.lost_threads() > 0 {
+            self.sink.gap("some threads could not reach the collector, and their later calls were not recorded".into());
+        }
+    }
+
     fn release(&mut self, slot: Slot) {
         if let Some(source) = self.sources.remove(&slot.index) {
             self.session.release(slot, source.receiver);
@@ -117,10 +139,6 @@ impl Collector<'_> {
     fn finish(&mut self, outcome: Outcome) -> Result<()> {
         for pid in self.session.slots().map(|slot| slot.pid).collect::<BTreeSet<_>>() {
             self.sink.gap(format!("process {pid} outlived the command, and its later calls were not recorded"));
-        }
-        if let lost @ 1.. = self.session.lost_threads() {
-            self.sink
-                .gap(format!("{lost} threads could not reach the collector, and their later calls were not recorded"));
         }
         self.sink.settle_spans(true)?;
         let time_ns = self.sink.stamp(self.session.clock().ticks());

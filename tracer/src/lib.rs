@@ -3,13 +3,13 @@
 mod collector;
 mod preload;
 mod processes;
-mod secrets;
 mod sink;
 mod source;
 mod spans;
 mod stacks;
 mod supervisor;
 mod trace_file;
+mod unrecorded;
 mod write_behind;
 
 pub use bytesize::ByteSize;
@@ -18,14 +18,16 @@ pub use supervisor::Interrupted;
 pub use trace_file::Limits;
 
 use anyhow::{Context, Result};
+use collector::Collected;
 use hiptape_channel::{Calibration, Session};
 use hiptape_formats::api::Declarations;
 use hiptape_formats::machine::host_name;
+use hiptape_formats::secrets::Masker;
 use hiptape_formats::trace::{Header, Outcome};
 use preload::Library;
 use std::ffi::OsString;
 use std::fs::File;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 use std::time::SystemTime;
 use supervisor::Supervisor;
 use trace_file::TraceFile;
@@ -34,8 +36,10 @@ pub struct Recording {
     pub outcome: Outcome,
     pub interrupted: Option<Interrupted>,
     pub calls: u64,
-    /// What the trace lacks.
-    pub gaps: Vec<String>,
+    /// Whether the user has been told of something that the trace lacks.
+    pub has_warned: bool,
+    /// Why the recording stopped before the command did.
+    pub stopped: Option<String>,
 }
 
 /// The command could not be started.
@@ -51,7 +55,7 @@ impl std::fmt::Display for NotStarted {
 impl std::error::Error for NotStarted {}
 
 /// Runs `command` to its end. An error means that it never started, and `output` is untouched: nothing that goes wrong
-/// later disturbs it. `say` gets what the user should hear before then. This process must have one thread.
+/// later disturbs it. `say` gets each thing that the trace lacks, at once. This process must have one thread.
 pub fn record(
     command: &[OsString],
     output: File,
@@ -71,25 +75,35 @@ pub fn record(
         .spawn(library.command(command, supervisor.witness_pid(), &session))
         .map_err(NotStarted)
         .with_context(|| format!("cannot run {}", command[0].display()))?;
-    let ended = OnceLock::new();
+    let (ended, (missed, gaps), pid) = (OnceLock::new(), mpsc::channel(), child.id());
+    let (stop_watching, told_to_stop) = mpsc::channel::<()>();
     Ok(std::thread::scope(|scope| {
+        let watching = scope.spawn(move || {
+            let mut watch = unrecorded::Watch::new(pid);
+            let mut look = || watch.look(|gap| _ = missed.send(gap));
+            while told_to_stop.recv_timeout(look()) == Err(mpsc::RecvTimeoutError::Timeout) {}
+        });
         // The command does not wait for the header.
         let collecting = scope.spawn(|| {
             let (output, header) = (TraceFile::new(output, limits), header(command, options, started));
-            collector::collect(&session, output, &header, (origin, calibration), &ended, say)
+            collector::collect(&session, output, &header, (origin, calibration), (&ended, gaps), say)
         });
         let (outcome, interrupted) = supervisor.wait(child);
+        drop(stop_watching);
+        _ = watching.join();
         _ = ended.set(outcome);
         session.wake();
-        let (calls, gaps) = collecting.join().unwrap_or_else(|_| (0, vec!["the collector failed".into()]));
-        Recording { outcome, interrupted, calls, gaps }
+        let Collected { calls, has_warned, stopped } =
+            collecting.join().unwrap_or_else(|_| Collected::nothing("the collector failed".into()));
+        Recording { outcome, interrupted, calls, has_warned, stopped }
     }))
 }
 
 fn header(command: &[OsString], options: Options, started: SystemTime) -> Header {
     Header {
         recorder: env!("CARGO_PKG_VERSION").into(),
-        command: secrets::mask(command.iter().map(|word| word.to_string_lossy().into_owned())),
+        command: Masker { folder: ".".as_ref() }
+            .command(command.iter().map(|word| word.to_string_lossy().into_owned())),
         host: host_name(),
         started_unix_ns: started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
         light: options.light,

@@ -2,9 +2,9 @@
 //! execution, and nothing is left behind.
 
 use crate::processes;
-use hiptape_channel::{Notice, SESSION_VARIABLE, Session};
+use hiptape_channel::{ASAN_OPTION, LIBRARY_NAME, Notice, SESSION_VARIABLE, Session};
 use hiptape_formats::trace::Fact;
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Error, Result, Write};
 use std::os::fd::{AsRawFd, RawFd};
@@ -14,7 +14,6 @@ use std::process::Command;
 use std::time::Duration;
 
 const LIBRARY: &[u8] = include_bytes!(env!("INJECTED_LIBRARY"));
-const NAME: &CStr = c"libhiptape.so";
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// A process shows neither its library nor its variables while the kernel replaces its program.
 const EXEC_TIME: Duration = Duration::from_millis(10);
@@ -23,7 +22,7 @@ pub struct Library(File);
 
 impl Library {
     pub fn new() -> Result<Self> {
-        let (mut file, _) = Session::anonymous_file(NAME)?;
+        let (mut file, _) = Session::anonymous_file(LIBRARY_NAME)?;
         // Going past the limit would be a signal, and not an error.
         if hiptape_channel::file_size_limit() < LIBRARY.len() as u64 {
             return Err(Error::other("the limit on the size of files (ulimit -f) is too low"));
@@ -51,8 +50,7 @@ impl Library {
         };
         command.envs([
             extended("LD_PRELOAD", &self.path(keeper), |path| !is_a_recorders_library(path)),
-            // AddressSanitizer refuses to start behind any preloaded library, though this one replaces nothing of its.
-            extended("ASAN_OPTIONS", "verify_asan_link_order=0", |_| true),
+            extended("ASAN_OPTIONS", ASAN_OPTION, |_| true),
         ]);
         command
     }
@@ -81,7 +79,7 @@ impl Library {
 }
 
 fn is_a_recorders_library(path: &[u8]) -> bool {
-    let name = [b"/memfd:", NAME.to_bytes()].concat();
+    let name = [b"/memfd:", LIBRARY_NAME.to_bytes()].concat();
     std::fs::read_link(OsStr::from_bytes(path)).is_ok_and(|target| target.as_os_str().as_bytes().starts_with(&name))
 }
 

@@ -11,22 +11,61 @@ pub fn is_running(pid: u32) -> bool {
 
 /// By a signal, and not by a debugger.
 pub fn is_stopped(pid: u32) -> bool {
-    stat_field(pid, 3).as_deref() == Some("T")
+    Stat::of(pid).is_some_and(|stat| stat.is_stopped)
 }
 
 /// Those that began no earlier than this one.
 pub fn newer_than(pid: u32) -> impl Iterator<Item = u32> {
-    let began = |pid| stat_field(pid, 22)?.parse::<u64>().ok();
+    let began = |pid| Stat::of(pid).map(|stat| stat.started);
     let all =
         read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let earliest = began(pid);
     all.filter(move |&other| other != pid && began(other) >= earliest)
 }
 
-/// Numbered as in proc(5). The second is the name, which may hold anything.
-fn stat_field(pid: u32, number: usize) -> Option<String> {
-    // This is asked of every process, so it takes one read.
-    let mut stat = [0; 1024];
-    let len = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
-    Some(String::from_utf8_lossy(&stat[..len]).rsplit_once(") ")?.1.split(' ').nth(number - 3)?.into())
+/// The one that was last given to a process or a thread.
+pub fn last_pid() -> Option<u32> {
+    read_short("/proc/loadavg")?.split_whitespace().nth(4)?.parse().ok()
+}
+
+pub struct Stat {
+    pub name: String,
+    pub is_stopped: bool,
+    pub is_thread: bool,
+    pub parent: u32,
+    pub threads: u64,
+    pub started: u64,
+    /// Of its address space.
+    pub size: u64,
+    /// Where its code and its stack start.
+    pub image: [u64; 2],
+}
+
+impl Stat {
+    pub fn of(pid: u32) -> Option<Self> {
+        let text = read_short(&format!("/proc/{pid}/stat"))?;
+        // The name may hold anything.
+        let (name, rest) = text.split_once(" (")?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = rest.split(' ').collect();
+        // Numbered as in proc(5).
+        let field = |number: usize| fields.get(number - 3).copied();
+        let number = |number| field(number)?.parse::<u64>().ok();
+        Some(Self {
+            name: name.into(),
+            is_stopped: field(3)? == "T",
+            is_thread: field(38)? == "-1",
+            parent: number(4)? as u32,
+            threads: number(20)?,
+            started: number(22)?,
+            size: number(23)?,
+            image: [number(26)?, number(28)?],
+        })
+    }
+}
+
+/// These are read often, so it takes one read.
+fn read_short(path: &str) -> Option<String> {
+    let mut text = [0; 1024];
+    let len = File::open(path).ok()?.read(&mut text).ok()?;
+    Some(String::from_utf8_lossy(&text[..len]).into())
 }

@@ -8,7 +8,7 @@ use hiptape_channel::Calibration;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
 use hiptape_formats::trace::{Encoder, Fact, Header, Thread};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::io::Result;
 
@@ -23,8 +23,9 @@ const FLUSH_OVERHEAD: u64 = 2048;
 pub struct Sink {
     pub writer: Encoder<WriteBehind>,
     pub file: TraceFile,
-    /// What the user is to be told.
-    pub warnings: Vec<String>,
+    /// What the user has been told.
+    pub warnings: HashSet<String>,
+    say: fn(&str),
     pub spans: Spans,
     pub stacks: Stacks,
     pub calibration: Calibration,
@@ -41,12 +42,13 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(file: TraceFile, header: &Header, calibration: Calibration, origin: u64) -> Result<Self> {
+    pub fn new(file: TraceFile, header: &Header, calibration: Calibration, origin: u64, say: fn(&str)) -> Result<Self> {
         let (warnings, stacks, devices, processes, threads, callers, undeclared) = Default::default();
         Ok(Self {
             writer: Encoder::with_sink(WriteBehind::new(file.clone())?, header)?,
             file,
             warnings,
+            say,
             spans: Spans::new(origin),
             stacks,
             calibration,
@@ -110,9 +112,11 @@ impl Sink {
     }
 
     /// Returns whether it is news.
-    pub fn warn(&mut self, warning: &String) -> bool {
-        let is_news = !self.warnings.contains(warning);
-        self.warnings.extend(is_news.then(|| warning.clone()));
+    pub fn warn(&mut self, warning: &str) -> bool {
+        let is_news = self.warnings.insert(warning.into());
+        if is_news {
+            (self.say)(warning);
+        }
         is_news
     }
 
@@ -133,8 +137,9 @@ impl Sink {
     }
 
     /// `key` is the same for all threads of one program image.
-    pub fn process(&mut self, key: u32, fact: Fact) -> ProcessId {
-        ProcessId(intern(&mut self.processes, key, &mut self.writer, fact))
+    pub fn process(&mut self, key: u32, fact: impl FnOnce() -> Fact) -> ProcessId {
+        let known = self.processes.get(&key).copied();
+        ProcessId(known.unwrap_or_else(|| intern(&mut self.processes, key, &mut self.writer, fact())))
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {

@@ -1,16 +1,17 @@
 //! Turns one ring's messages into the trace's calls and facts.
 
-use crate::secrets;
 use crate::sink::Sink;
 use crate::spans::{Issued, Plan};
 use hiptape_channel::{Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, StackId, ThreadId};
+use hiptape_formats::secrets::Masker;
 use hiptape_formats::trace::{
     BLOB_SIZE, Blocks, BlocksBuf, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread,
 };
 use std::collections::HashMap;
 use std::io::Result;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 pub struct Source {
@@ -24,6 +25,8 @@ struct ThreadState {
     /// Until its first call. HIP's own threads report device times, and make none.
     unannounced: Option<Thread>,
     process: ProcessId,
+    /// The process's current one, when the thread began.
+    folder: PathBuf,
     callers: Vec<CallerId>,
     undeclared: FunctionId,
     open_calls: Vec<Seq>,
@@ -127,8 +130,10 @@ impl ThreadState {
 
     fn notice(&mut self, notice: Notice, sink: &mut Sink) {
         match notice {
-            Notice::Thread { process, pid, parent_pid, command, tid, name } => {
-                let fact = Fact::Process { pid, parent_pid, command: secrets::mask(command) };
+            Notice::Thread { process, pid, parent_pid, command, folder, tid, name } => {
+                self.folder = folder.into();
+                let fact =
+                    || Fact::Process { pid, parent_pid, command: Masker { folder: &self.folder }.command(command) };
                 let process = sink.process(process, fact);
                 (self.process, self.unannounced) = (process, Some(Thread { process, tid, name }));
             }
@@ -141,7 +146,7 @@ impl ThreadState {
                     self.stacks.insert(slot, id);
                 }
                 None => {
-                    sink.warn(&"there were too many distinct stacks, so the later ones were not stored".into());
+                    sink.warn("there were too many distinct stacks, so the later ones were not stored");
                     self.stacks.remove(&slot);
                 }
             },
@@ -157,7 +162,8 @@ impl ThreadState {
                     Fact::Library { process, .. } | Fact::Version { process, .. } => *process = self.process,
                     Fact::Environment { process, variables } => {
                         *process = self.process;
-                        variables.values_mut().for_each(|value| *value = secrets::mask_text(value));
+                        let masker = Masker { folder: &self.folder };
+                        variables.iter_mut().for_each(|(name, value)| *value = masker.variable(name, value));
                     }
                     Fact::Devices { process, devices } => {
                         *process = self.process;

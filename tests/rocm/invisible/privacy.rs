@@ -1,8 +1,9 @@
 //! A trace holds what the GPU was handed, and no more.
 
 use super::habit;
+use crate::clients::client;
 use crate::harness::{Recording, assert_contains};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const SECRET: &str = "xyzzy-plugh";
 
@@ -28,4 +29,20 @@ fn no_secret_in_memory_a_variable_or_the_command_line_reaches_the_trace() {
         Ok(())
     });
     visited.unwrap();
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_childs_command_line_is_masked_too_and_its_own_paths_are_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("Batch_0x3F9a.npy"), "").unwrap();
+    let program = client(&["-lamdhip64"]);
+    let script =
+        r#"cd "$1" && DB_PW=plugh "$0" --steps 10 Batch_0x3F9a.npy hf_QmFzZTY0dG9rZW5z -u me:xyzzy DB_PW=plugh"#;
+    let command = [Path::new("sh"), "-c".as_ref(), script.as_ref(), &program, folder.path()];
+    let recording = Recording::of(&command, &[("HIP_REMOTE", "hf_QmFzZTY0dG9rZW5z"), ("AMD_DB_PW", "plugh")]);
+    let all = recording.decompressed();
+    assert!(["QmFzZTY0", "xyzzy", "plugh"].iter().all(|secret| !all.contains(secret)));
+    let kept = &hiptape_formats::trace::Trace::open(&recording.path).unwrap().facts.processes[0].command;
+    assert_eq!(kept.join(" "), format!("{} --steps 10 Batch_0x3F9a.npy *** -u *** DB_PW=***", program.display()));
 }

@@ -12,5 +12,12 @@ pub use message::{Enter, EnterHead, GraphNode, Leave, LoadedFile, Message, Notic
 pub use ring::{Draft, Receiver, Sender};
 pub use session::{Options, Session, Slot, file_size_limit};
 
+use std::ffi::CStr;
+
 /// The variable that holds the session's path in a recorded process.
 pub const SESSION_VARIABLE: &str = "HIPTAPE_SESSION";
+/// AddressSanitizer refuses to start behind any preloaded library, though ours replaces nothing of its.
+pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
+/// The names of the anonymous files that hold the injected library and a session.
+pub const LIBRARY_NAME: &CStr = c"libhiptape.so";
+pub const SESSION_NAME: &CStr = c"hiptape-session";

@@ -94,6 +94,8 @@ pub enum Notice {
         pid: u32,
         parent_pid: u32,
         command: Vec<String>,
+        /// Its current one.
+        folder: String,
         tid: u32,
         name: String,
     },

@@ -82,7 +82,7 @@ impl Session {
     }
 
     pub fn create(options: Options) -> Result<Self> {
-        let (file, path) = Self::anonymous_file(c"hiptape-session")?;
+        let (file, path) = Self::anonymous_file(crate::SESSION_NAME)?;
         file.set_len(file_size_limit().min((HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64))?;
         let session = Self { _owner: Some(file), ..Self::map(path)? };
         session.header().magic.store(MAGIC, Relaxed);

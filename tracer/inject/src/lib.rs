@@ -7,6 +7,7 @@ mod call;
 mod callers;
 mod device;
 mod dynamic;
+mod exec;
 mod faults;
 mod hook;
 mod host;

@@ -12,6 +12,7 @@ use std::io::Error;
 use std::ops::Range;
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+const INT3: u8 = 0xcc;
 const JUMP_SIZE: u64 = 5;
 /// For each function: the stub that the entry jumps to, then the trampoline.
 const CELL_SIZE: u64 = 128;
@@ -59,7 +60,7 @@ impl Patcher {
         let mut cell = Vec::with_capacity(CELL_SIZE as usize);
         let stub = [&[0x49, 0xbb][..], &context.to_le_bytes(), &[0xff, 0x25, 0, 0, 0, 0], &target.to_le_bytes()];
         stub.into_iter().for_each(|part| cell.extend_from_slice(part));
-        cell.resize(STUB_SIZE as usize, 0xcc);
+        cell.resize(STUB_SIZE as usize, INT3);
         cell.extend(ENDBR64);
         encode(&moved, &code[(site - function.start) as usize..], trampoline + 4, &mut cell)?;
         let stub = trampoline - STUB_SIZE;
@@ -102,6 +103,20 @@ impl Patch {
         let live = Live::new(0..0);
         self.jumps.iter().any(|&(site, stub)| live.read(site, JUMP_SIZE as usize) == Some(&jump(site, stub)))
     }
+}
+
+/// Makes `function` jump to `target`, with no way back to its own code. No other thread may be running.
+pub fn replace(function: &Range<u64>, target: u64) -> Result<()> {
+    let jump = [&ENDBR64[..], &[0xff, 0x25, 0, 0, 0, 0], &target.to_le_bytes()].concat();
+    // SAFETY: a function's code is mapped.
+    let code = unsafe { bytes(function.clone()) }.get(..jump.len()).context("it is too short")?;
+    // A debugger would put its own bytes back into the jump.
+    ensure!(!code.starts_with(&[INT3]) && !code.starts_with(&[&ENDBR64[..], &[INT3]].concat()), "it has a breakpoint");
+    let text = function.start - function.start % PAGE..function.start + jump.len() as u64;
+    protect(&text, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC)?;
+    // SAFETY: the text is writable now.
+    unsafe { (function.start as *mut u8).copy_from_nonoverlapping(jump.as_ptr(), jump.len()) };
+    protect(&text, libc::PROT_READ | libc::PROT_EXEC)
 }
 
 /// A stub's context, which lasts as long as the process.

@@ -6,7 +6,7 @@ use crate::host_functions::HostFunctions;
 use crate::library::Objects;
 use crate::loaded::WALKS;
 use crate::symbols::Symbols;
-use hiptape_channel::{SESSION_VARIABLE, Session};
+use hiptape_channel::Session;
 use hiptape_formats::state::{State, Stream};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -52,7 +52,7 @@ static SESSION: OnceLock<Option<Session>> = OnceLock::new();
 /// Joins the recording. A process that never loads a library of ours does not.
 pub fn session() -> Option<&'static Session> {
     let join = || {
-        let session = Session::open(std::env::var_os(SESSION_VARIABLE)?.into()).ok()?;
+        let session = Session::open(crate::exec::session_path()?).ok()?;
         KEY.store(session.new_id() + 1, Relaxed);
         // A panic is reported in the trace, and not on the program's stderr.
         std::panic::set_hook(Box::new(|_| {}));

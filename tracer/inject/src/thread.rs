@@ -145,6 +145,7 @@ impl Thread {
             pid: std::process::id(),
             parent_pid,
             command: read("/proc/self/cmdline").split_terminator('\0').map(String::from).collect(),
+            folder: std::fs::read_link("/proc/self/cwd").unwrap_or_default().display().to_string(),
             tid,
             name: read("/proc/thread-self/comm").trim_end().into(),
         });

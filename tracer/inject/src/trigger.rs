@@ -5,8 +5,9 @@ use crate::imports::bind_to_libc;
 use crate::install::hook_new_libraries;
 use crate::loaded::for_each_object;
 use crate::patch::Patcher;
-use crate::{process, thread};
+use crate::{exec, process, thread};
 use std::arch::{global_asm, naked_asm};
+use std::ffi::c_char;
 
 /// The label is this definition's address, wherever the loader binds the name.
 #[unsafe(naked)]
@@ -46,10 +47,12 @@ extern "C" fn on_init_code() {
     }
 }
 
-/// This runs even before libc has started, unless another library has asked to be first too. So for an ordinary program
-/// it calls nothing.
-extern "C" fn start(bound: u64, own: u64) {
+/// This runs even before libc has started, unless another library has asked to be first too. The loader passes the
+/// variables as the third argument.
+extern "C" fn start(bound: u64, own: u64, variables: *const *const c_char) {
     bind_to_libc();
+    // SAFETY: no code of the program's has run.
+    thread::shielded(|| unsafe { exec::start(variables) });
     if bound == own {
         return;
     }

@@ -1,0 +1,152 @@
+//! Notices a descendant of the command that uses the GPU without being recorded. Nothing tells us of one, so this
+//! looks at each process: often while its program is new, and seldom later.
+
+use crate::processes::{Stat, last_pid};
+use hiptape_channel::{LIBRARY_NAME, SESSION_NAME, now};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+const MIN_INTERVAL_NS: u64 = 4_000_000;
+/// No runtime starts and ends in less than this on a GPU.
+const MAX_INTERVAL_NS: u64 = 100_000_000;
+/// How long a new process can go unseen.
+const DISCOVERY_INTERVAL_NS: u64 = 10_000_000;
+/// Between those, the interval is this part of the program's age.
+const AGE_DIVISOR: u64 = 16;
+const DRIVER: &str = "/dev/kfd";
+/// It has an entry for each user of the driver, even one whose mappings we may not read.
+const DRIVERS_USERS: &str = "/sys/class/kfd/kfd/proc";
+
+#[derive(Default)]
+struct Watched {
+    /// Tells the process from a later one with its pid.
+    started: u64,
+    /// Changes with its program.
+    image: [u64; 2],
+    image_seen: u64,
+    next_look: u64,
+    /// Its size and its threads when its mappings were last read, and when they may be read again.
+    shape: [u64; 2],
+    next_reading: u64,
+    is_reported: bool,
+}
+
+pub struct Watch {
+    processes: BTreeMap<u32, Watched>,
+    last_pid: u32,
+    has_driver: bool,
+}
+
+impl Watch {
+    pub fn new(command: u32) -> Self {
+        let watched = |stat: Stat| (command, Watched { started: stat.started, ..Watched::default() });
+        let processes = Stat::of(command).map(watched).into_iter().collect();
+        Self { processes, last_pid: command, has_driver: Path::new(DRIVER).exists() }
+    }
+
+    /// Returns how long the next look can wait.
+    pub fn look(&mut self, mut report: impl FnMut(String)) -> Duration {
+        self.discover();
+        let (time, has_driver) = (now(), self.has_driver);
+        self.processes.retain(|&pid, watched| {
+            let is_due = watched.next_look <= time;
+            !is_due || watched.look(pid, time, has_driver).map(|gap| gap.map(&mut report)).is_some()
+        });
+        let next = self.processes.values().map(|watched| watched.next_look.saturating_sub(time)).min();
+        Duration::from_nanos(next.unwrap_or(u64::MAX).clamp(MIN_INTERVAL_NS, DISCOVERY_INTERVAL_NS))
+    }
+
+    /// Pids are given out in order, so a parent comes before its child.
+    fn discover(&mut self) {
+        let Some(last) = last_pid() else { return };
+        let first = if last < self.last_pid { 1 } else { self.last_pid + 1 };
+        self.last_pid = last;
+        for (pid, stat) in (first..=last).filter_map(|pid| Some((pid, Stat::of(pid)?))) {
+            if !stat.is_thread && self.processes.contains_key(&stat.parent) {
+                self.processes.entry(pid).or_insert(Watched { started: stat.started, ..Watched::default() });
+            }
+        }
+    }
+}
+
+impl Watched {
+    /// `None` once the process has gone; otherwise the gap, if there is a new one.
+    fn look(&mut self, pid: u32, time: u64, has_driver: bool) -> Option<Option<String>> {
+        let stat = Stat::of(pid).filter(|stat| stat.started == self.started)?;
+        if stat.image != self.image || self.image_seen == 0 {
+            *self = Self { started: self.started, image: stat.image, image_seen: time, ..Self::default() };
+        }
+        let interval = (time - self.image_seen) / AGE_DIVISOR;
+        self.next_look = time + interval.clamp(MIN_INTERVAL_NS, MAX_INTERVAL_NS);
+        if self.is_reported || self.shape == [stat.size, stat.threads] || time < self.next_reading {
+            return Some(None);
+        }
+        self.shape = [stat.size, stat.threads];
+        let maps = std::fs::read(format!("/proc/{pid}/maps"));
+        let cause = match &maps {
+            Ok(maps) => {
+                let maps = Maps(&String::from_utf8_lossy(maps));
+                // Reading them holds up the process's own changes to them.
+                self.next_reading = if maps.is_recorded() { time + interval } else { 0 };
+                maps.why_missed(if has_driver { None } else { Some(stat.threads) })
+            }
+            Err(_) => Path::new(DRIVERS_USERS).join(pid.to_string()).exists().then_some("it runs as another user"),
+        };
+        self.is_reported = cause.is_some();
+        Some(cause.map(|cause| format!("process {pid} ({}) used the GPU, and was not recorded: {cause}", stat.name)))
+    }
+}
+
+/// The text of /proc/PID/maps.
+struct Maps<'a>(&'a str);
+
+impl Maps<'_> {
+    fn copies_of(&self, name: &str) -> usize {
+        let is_first_page = |line: &&str| line.split(' ').nth(2) == Some("00000000");
+        let files = self.0.lines().filter(is_first_page).filter_map(|line| line.rsplit('/').next());
+        files.filter(|file| file.trim_start_matches("memfd:").starts_with(name)).count()
+    }
+
+    fn is_recorded(&self) -> bool {
+        self.copies_of(&SESSION_NAME.to_string_lossy()) > 0
+    }
+
+    /// `threads` is given where the GPU is not reached through the usual driver, as under WSL. The runtime's own thread
+    /// then shows that it has started.
+    fn why_missed(&self, threads: Option<u64>) -> Option<&'static str> {
+        let runtimes = self.copies_of("libhsa-runtime64");
+        let uses_driver = self.0.lines().any(|line| line.ends_with(DRIVER));
+        (uses_driver || runtimes > 0 && threads.is_some_and(|threads| threads > 1)).then_some(())?;
+        let has_namespaces = self.copies_of("libc.so.6") > 1;
+        if has_namespaces && runtimes > usize::from(self.is_recorded()) {
+            Some("it loaded the runtime with dlmopen")
+        } else if self.is_recorded() {
+            None
+        } else if self.copies_of(&LIBRARY_NAME.to_string_lossy()) == 0 {
+            Some("it is linked statically, or was started without the recorder's library")
+        } else {
+            // Threads alone may be the program's, and the runtime still being loaded.
+            uses_driver.then_some("it does not use ROCm's runtime, or cannot reach the recording")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Maps;
+
+    fn why_missed(files: &[&str], threads: Option<u64>) -> Option<&'static str> {
+        let lines: Vec<_> = files.iter().map(|file| format!("1000-2000 r--p 00000000 00:01 7    {file}")).collect();
+        Maps(&lines.join("\n")).why_missed(threads)
+    }
+
+    #[test]
+    fn with_the_usual_driver_only_its_use_counts() {
+        let [runtime, session] = ["/opt/rocm/lib/libhsa-runtime64.so.1.18", "/memfd:hiptape-session (deleted)"];
+        assert!(why_missed(&["/bin/static", "/dev/kfd"], None).unwrap().contains("statically"));
+        assert_eq!(why_missed(&["/bin/python", runtime], None), None);
+        assert_eq!(why_missed(&["/bin/python", runtime, session, "/dev/kfd"], None), None);
+        assert!(why_missed(&["/memfd:libhiptape.so (deleted)", "/dev/kfd"], None).unwrap().contains("does not use"));
+    }
+}
