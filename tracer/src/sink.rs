@@ -86,10 +86,15 @@ impl Sink {
         if cost <= self.allowance { Ok(()) } else { Err(too_much) }
     }
 
+    /// The next message must ask for room again.
+    pub fn forget_allowance(&mut self) {
+        self.allowance = 0;
+    }
+
     /// Writes all that is waiting. Time has passed, in which others may have filled the disk.
     pub fn flush(&mut self) -> Result<()> {
         self.settle_spans(false)?;
-        self.allowance = 0;
+        self.forget_allowance();
         self.writer.flush()
     }
 

@@ -159,7 +159,12 @@ impl ThreadState {
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {
                 match &mut fact {
-                    Fact::Library { process, .. } | Fact::Version { process, .. } => *process = self.process,
+                    Fact::Library { process, .. } => {
+                        *process = self.process;
+                        // The writer adds the library's declarations.
+                        sink.forget_allowance();
+                    }
+                    Fact::Version { process, .. } => *process = self.process,
                     Fact::Environment { process, variables } => {
                         *process = self.process;
                         let masker = Masker { folder: &self.folder };

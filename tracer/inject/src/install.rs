@@ -40,7 +40,7 @@ fn markers(library: Library) -> [&'static str; 2] {
         Library::Miopen => ["miopenCreate", "miopenGetErrorString"],
         Library::Hipdnn => ["hipdnnCreate", "hipdnnBackendExecute"],
         Library::Hiprtc => ["hiprtcCreateProgram", "hiprtcGetErrorString"],
-        Library::Roctx => ["roctxRangePushA", "roctxRangeStartA"],
+        _ => ["roctxRangePushA", "roctxRangeStartA"],
     }
 }
 
