@@ -67,7 +67,14 @@ impl Source {
         let facts = &self.trace.facts;
         facts.end.is_none()
             && !self.trace.is_partly_open
+            && !self.has_stopped_early()
             && (is_fresh(&self.path) || is_here() && facts.processes.iter().any(runs))
+    }
+
+    /// Whether the recorder gave up, as at a size limit, while the program carried on. Its last words are a gap.
+    pub fn has_stopped_early(&self) -> bool {
+        let facts = &self.trace.facts;
+        facts.end.is_none() && facts.gaps.iter().any(|gap| gap.starts_with("the trace stops after"))
     }
 
     /// How long ago the recording began.

@@ -38,6 +38,10 @@ int main(int, char** argv) {
         EXPECT(!miopenConvolutionForwardGetSolutionWorkspaceSize(handle, filter, image, convolution, image, chosen.solution_id, &size));
         // Other descriptors that hold the same.
         status = miopenConvolutionForwardImmediate(handle, tensor(3), w, tensor(8), x, convolution, image, y, workspace, size / divisor, chosen.solution_id);
+        if (name == "short-then-enough") {
+            EXPECT(status != miopenStatusSuccess);
+            status = miopenConvolutionForwardImmediate(handle, filter, w, image, x, convolution, image, y, workspace, size, chosen.solution_id);
+        }
     }
     if (status == miopenStatusSuccess) show("y", y);
     return status;

@@ -94,6 +94,18 @@ int copies_in_two_streams(unsigned flags, int offset) {
     return status_of(hipDeviceSynchronize());
 }
 
+// As JAX does, it learns from a host function that the first copy is done.
+int copies_with_a_host_function_between() {
+    static bool is_done;
+    hipStream_t first = new_stream(), second = new_stream();
+    int *from = upload(1), *between = device_ints();
+    CHECK(hipMemcpyAsync(between, from, BYTES, hipMemcpyDeviceToDevice, first));
+    CHECK(hipLaunchHostFunc(first, [](void*) { __atomic_store_n(&is_done, true, __ATOMIC_RELEASE); }, nullptr));
+    while (!__atomic_load_n(&is_done, __ATOMIC_ACQUIRE)) usleep(1000);
+    CHECK(hipMemcpyAsync(from, between, BYTES, hipMemcpyDeviceToDevice, second));
+    return status_of(hipDeviceSynchronize());
+}
+
 int graph_of_memset_and_copy(size_t edges) {
     int *data = upload(1), *copy = device_ints();
     hipGraph_t graph;
@@ -251,6 +263,7 @@ const std::map<std::string, int (*)()> CASES = {
     {"copies-race", [] { return copies_in_two_streams(hipStreamNonBlocking, N - 1); }},
     {"copies-side-by-side", [] { return copies_in_two_streams(hipStreamNonBlocking, N); }},
     {"copies-in-blocking-streams", [] { return copies_in_two_streams(hipStreamDefault, 0); }},
+    {"copies-with-a-host-function-between", copies_with_a_host_function_between},
     {"graph-lacks-edge", [] { return graph_of_memset_and_copy(0); }},
     {"graph-has-edge", [] { return graph_of_memset_and_copy(1); }},
     {"graph-needs-overlap", graph_that_depends_on_overlap},

@@ -31,6 +31,7 @@ fn a_miopen_convolution_gets_less_than_it_asked_for() {
     let program = buggy_program("convolution", &["-lMIOpen"]);
     let examine = |case: &str| Findings::of(&Miopen::new().record(&[program.to_str().unwrap(), case]).path, &[]);
     examine("enough").are(&[], &[]);
+    examine("short-then-enough").are(&[], &[]).says(KIND, &["The program tried again"]);
     for case in ["short-after-find", "short-immediate"] {
         examine(case).are(&[KIND], &[]).says(KIND, &["needs 2,304 bytes of workspace, but was given 1,152 bytes"]);
     }

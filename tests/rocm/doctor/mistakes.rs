@@ -50,6 +50,7 @@ cases! {
     copies_race: ["stream-race"] [] "in stream 1 writes 256 B at dev2" "in the null stream reads 256 B at dev2+252";
     copies_side_by_side: [] [];
     copies_in_blocking_streams: [] [];
+    copies_with_a_host_function_between: [] [];
     graph_lacks_edge: ["stream-race"] [] "hipGraphAddMemsetNode (#_) fills" "No edge orders the two nodes";
     graph_has_edge: [] [];
     out_of_memory: ["out-of-memory"] [] "could not get 4 TiB on device 0" "held 8 MiB in 2 allocations";

@@ -3,6 +3,7 @@
 mod guide;
 mod libraries;
 mod mistakes;
+mod probes;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape};
@@ -40,14 +41,14 @@ impl Findings {
 
     /// The kinds of its errors and of its warnings, in the doctor's order.
     #[track_caller]
-    fn are(self, errors: &[&str], warnings: &[&str]) -> Self {
+    pub fn are(self, errors: &[&str], warnings: &[&str]) -> Self {
         assert_eq!((&*self.kinds("error"), &*self.kinds("warning")), (errors, warnings), "{}", self.text());
         self
     }
 
     /// The first of a kind. `#_` in a part stands for any call's number.
     #[track_caller]
-    fn says(&self, kind: &str, parts: &[&str]) -> &Value {
+    pub fn says(&self, kind: &str, parts: &[&str]) -> &Value {
         let finding = self.0.iter().find(|finding| finding["kind"] == kind);
         let finding = finding.unwrap_or_else(|| panic!("no {kind} among\n{}", self.text()));
         let pieces = finding["message"].as_str().unwrap().split('#');
@@ -64,7 +65,7 @@ pub fn assert_errors(recording: &Recording, kinds: &[&str]) {
     assert_eq!(findings.kinds("error"), kinds, "{}", findings.text());
 }
 
-fn buggy_program(name: &str, flags: &[&str]) -> PathBuf {
+pub fn buggy_program(name: &str, flags: &[&str]) -> PathBuf {
     let target = format!("--offload-arch={}", *NATIVE_TARGET);
     compile("hipcc", &format!("tests/programs/bugs/{name}.hip"), &[&[&target, "-Xarch_host", "-g"], flags].concat())
 }

@@ -1,9 +1,11 @@
 //! Finds a program's mistakes from its trace alone. docs/debugging.md lists what it looks for.
 //!
-//! `buffers`, `touches`, `nodes` and `queues` follow what the checks share. Each file in `checks` is one kind of finding.
+//! `buffers`, `failures`, `touches`, `nodes` and `queues` follow what the checks share.
+//! Each file in `checks` is one kind of finding.
 
 mod buffers;
 mod checks;
+mod failures;
 mod finding;
 mod nodes;
 mod patient;
@@ -15,13 +17,15 @@ mod touches;
 pub use finding::{Finding, Kind, Mention, Severity};
 pub use site::{Site, frame_text};
 
-use crate::follow::Seen;
+use crate::follow::{Ending, Seen};
 use crate::source::Source;
+use failures::Failure;
 use finding::Findings;
-use hiptape_formats::api::Action;
+use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId};
 use hiptape_formats::trace::Outcome;
 use patient::Patient;
+use signal_hook::consts::{SIGABRT, SIGSEGV};
 
 /// An unfinished call is a hang once nothing has made progress for this long.
 pub const HANG_AFTER_NS: u64 = 10_000_000_000;
@@ -33,8 +37,8 @@ pub struct Doctor {
     hang_after_ns: u64,
     /// For each process, once it has made a call.
     patients: Vec<Option<Box<Patient>>>,
-    /// For each thread, its last call of depth 0.
-    outermost: Vec<Option<(FunctionId, CallerId)>>,
+    /// For each thread, its last call of depth 0, and whether that answers for the failures inside it.
+    outermost: Vec<Option<((FunctionId, CallerId), bool)>>,
     found: Findings,
 }
 
@@ -58,10 +62,12 @@ impl Doctor {
         }
         let outermost = &mut self.outermost[call.thread.index()];
         if call.depth == 0 {
-            *outermost = Some((call.function, call.caller));
+            let has_result = seen.ending == Ending::Succeeded || seen.function.library == Library::Hip;
+            *outermost = Some(((call.function, call.caller), has_result && seen.function.is_entry_point()));
         }
-        let site = Site::of(call, outermost.filter(|_| call.depth > 0));
-        let visit = Visit { seen, site, status: call.status(seen.function) };
+        let (within, absorbs) = outermost.filter(|_| call.depth > 0).unzip();
+        let (site, is_absorbed) = (Site::of(call, within), absorbs == Some(true));
+        let visit = Visit { seen, site, status: call.status(seen.function), is_absorbed };
         let known = self.found.len();
         self.patients[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);
         if self.found.len() > known {
@@ -72,14 +78,32 @@ impl Doctor {
     /// The gravest first, as if the trace ended after the calls so far. Ask once they have all been added.
     pub fn findings(&self, source: &Source) -> Vec<Finding> {
         let mut found = self.found.clone();
-        let running_ns = if source.is_live() { source.age_ns() } else { 0 };
-        let end_ns = source.trace.duration_ns().max(running_ns);
-        let outcome = source.trace.facts.end.map(|end| end.outcome);
-        for (patient, process) in self.patients.iter().zip((0..).map(ProcessId)) {
-            let Some(patient) = patient else { continue };
-            patient.conclude(&End { source, process, outcome, end_ns, hang_after_ns: self.hang_after_ns }, &mut found);
-        }
+        self.ends(source).for_each(|(patient, end)| patient.conclude(&end, &mut found));
         found.sorted()
+    }
+
+    /// Each function and status of the failed calls that the program did not deal with.
+    pub fn unhandled_failures(&self) -> impl Iterator<Item = (FunctionId, u64)> {
+        let failures = self.patients.iter().flatten().flat_map(|patient| patient.failures.unhandled());
+        failures.map(|failure| (failure.site.function, failure.status))
+    }
+
+    /// The last failed call that may explain a wrong result or the program's end, with the count of all such.
+    fn lead(&self, source: &Source) -> Option<Failure> {
+        let of_process = |(patient, end): (&Patient, End)| patient.failures.leads(&end).copied().collect::<Vec<_>>();
+        let leads: Vec<_> = self.ends(source).flat_map(of_process).collect();
+        let mut last = *leads.iter().max_by_key(|failure| failure.site.seq)?;
+        last.count = leads.iter().map(|failure| failure.count).sum();
+        Some(last)
+    }
+
+    fn ends<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = (&'a Patient, End<'a>)> {
+        let running_ns = if source.is_live() { source.age_ns() } else { 0 };
+        let (end_ns, hang_after_ns) = (source.trace.duration_ns().max(running_ns), self.hang_after_ns);
+        let outcome = source.trace.facts.end.map(|end| end.outcome);
+        self.patients.iter().zip((0..).map(ProcessId)).filter_map(move |(patient, process)| {
+            Some((patient.as_deref()?, End { source, process, outcome, end_ns, hang_after_ns }))
+        })
     }
 }
 
@@ -89,6 +113,8 @@ struct Visit<'a> {
     site: Site,
     /// `None` if it never returned.
     status: Option<u64>,
+    /// It lies inside a call of HIP's, or a library's call that succeeded, so the program never sees its status.
+    is_absorbed: bool,
 }
 
 impl Visit<'_> {
@@ -146,7 +172,24 @@ struct End<'a> {
 }
 
 impl End<'_> {
-    fn has_failed(&self) -> bool {
-        self.outcome.is_some_and(|outcome| outcome != Outcome::Exited(0))
+    fn has_succeeded(&self) -> bool {
+        self.outcome == Some(Outcome::Exited(0))
+    }
+
+    fn signal(&self) -> Option<i32> {
+        fatal_signal(self.outcome?)
+    }
+
+    /// It failed of its own accord, as after a status that it cannot go on from.
+    fn gave_up(&self) -> bool {
+        self.outcome.is_some() && !self.has_succeeded() && self.signal().is_none_or(|signal| signal == SIGABRT)
+    }
+}
+
+/// A shell or a launcher passes its child's crash on as a status. Other such statuses may be HIP's, cut to a byte.
+fn fatal_signal(outcome: Outcome) -> Option<i32> {
+    match outcome {
+        Outcome::Killed(signal) => Some(signal),
+        Outcome::Exited(status) => [SIGABRT, SIGSEGV].into_iter().find(|signal| status == 128 + signal),
     }
 }

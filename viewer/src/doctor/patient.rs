@@ -2,6 +2,7 @@
 
 use super::buffers::Buffers;
 use super::checks::*;
+use super::failures::Failures;
 use super::finding::Findings;
 use super::nodes::Nodes;
 use super::queues::Queues;
@@ -14,6 +15,7 @@ use hiptape_formats::status::is_gpu_fault;
 #[derive(Clone, Default)]
 pub struct Patient {
     buffers: Buffers,
+    pub failures: Failures,
     touches: Touches,
     nodes: Nodes,
     queues: Queues,
@@ -30,11 +32,12 @@ pub struct Patient {
 
 impl Patient {
     pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+        self.failures.examine(visit);
         self.handles.examine(visit, found);
         if visit.seen.function.library == Library::Hip {
             self.faults.examine(visit, &self.buffers, &self.nodes, &self.queues);
             self.last_errors.examine(visit, found);
-            self.captures.examine(visit, found);
+            self.captures.examine(visit);
             self.architectures.examine(visit);
             self.shortages.examine(visit, &self.buffers, found);
             self.touches.note_setup(visit);
@@ -86,11 +89,12 @@ impl Patient {
 
     pub fn conclude(&self, end: &End, found: &mut Findings) {
         let has_faulted = self.faults.conclude(end, &self.buffers, &self.nodes, &self.queues, found);
-        self.architectures.conclude(end, found);
-        self.captures.conclude(end, found);
+        self.architectures.conclude(end, &self.failures, found);
+        self.captures.conclude(end, &self.failures, found);
         self.hangs.conclude(end, found);
         self.last_errors.conclude(end, found);
-        self.shortages.conclude(end, found);
+        self.shortages.conclude(end, &self.failures, found);
+        self.workspaces.conclude(found);
         // After a fault HIP refuses to free anything.
         if !has_faulted {
             leak::conclude(end, &self.buffers, &self.handles, found);

@@ -1,28 +1,36 @@
 //! The findings as `doctor` prints them, and the few lines with which `record` ends.
 
-use super::{Doctor, Finding, Severity, Site};
-use crate::follow::{Ending, each_call};
+use super::failures::Failure;
+use super::{Doctor, Finding, Kind, Severity, Site, fatal_signal};
+use crate::follow::each_call;
 use crate::report::{Form, info, json_text};
 use crate::source::Source;
 use crate::units;
 use anyhow::{Result, ensure};
+use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
+use hiptape_formats::trace::Outcome;
 use serde_json::{Value as Json, json};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// How long `record` may keep the user waiting after the program has ended.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+const ENDS_EARLY: &str = "The trace ends before the program did, so whatever happened later is not in it.";
+const RECORD_MORE: &str = "next: record again with more room, or with --light, which stores no buffers";
+const STILL_RUNNING: &str = "The program is still running.";
+
 pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// Why the trace stops short of the recording's end, if it does.
     pub shortfall: Option<String>,
     calls: u64,
-    failed_calls: u64,
-    /// With its status. A check of the last error only repeats it.
-    last_failure: Option<(Site, u64)>,
+    /// The last that the program itself made.
+    last_call: Option<Seq>,
+    lead: Option<Failure>,
 }
 
 impl Diagnosis {
@@ -32,7 +40,7 @@ impl Diagnosis {
     }
 
     fn until(source: &Source, mut doctor: Doctor, pid: Option<u32>, deadline: Option<Instant>) -> Result<Self> {
-        let (mut calls, mut failed_calls, mut last_failure) = (0, 0, None);
+        let (mut calls, mut last_call) = (0, None);
         let shortfall = each_call(source, |seen| {
             ensure!(calls % 256 != 0 || deadline.is_none_or(|deadline| Instant::now() < deadline), "out of time");
             if pid.is_some_and(|pid| pid != source.trace.facts.process_of(seen.call.thread).pid) {
@@ -40,13 +48,12 @@ impl Diagnosis {
             }
             doctor.add(seen);
             calls += 1;
-            if let (Ending::Failed(status), false) = (seen.ending, seen.function.traits.reports_last_error) {
-                failed_calls += 1;
-                last_failure = Some((Site::of(&seen.call, None), status));
+            if seen.call.depth == 0 && seen.function.is_entry_point() && !seen.function.traits.registers {
+                last_call = Some(seen.call.seq);
             }
             Ok(())
         })?;
-        Ok(Self { findings: doctor.findings(source), shortfall, calls, failed_calls, last_failure })
+        Ok(Self { findings: doctor.findings(source), shortfall, calls, last_call, lead: doctor.lead(source) })
     }
 
     pub fn has_error(&self) -> bool {
@@ -71,6 +78,7 @@ impl Diagnosis {
         };
         let [errors, warnings, notes] = [Severity::Error, Severity::Warning, Severity::Note].map(count);
         writeln!(out, "{errors}, {warnings} and {notes} in {}.", units::counted(self.calls, "call"))?;
+        self.ending(source).iter().try_for_each(|ending| writeln!(out, "{ending}"))?;
         if let Some(failure) = self.failure(source).filter(|_| !self.has_error()) {
             writeln!(out, "{failure}\n    {}", command_line(&source.path, "dump --filter errors"))?;
         }
@@ -90,11 +98,25 @@ impl Diagnosis {
             .try_for_each(|gap| writeln!(out, "The trace is not complete: {}", printable(gap)))
     }
 
+    /// What the findings leave unsaid of how the program ended.
+    fn ending(&self, source: &Source) -> Option<String> {
+        let Some(end) = source.trace.facts.end.filter(|_| self.shortfall.is_none()) else {
+            return Some(if source.is_live() { STILL_RUNNING } else { ENDS_EARLY }.into());
+        };
+        let is_explained = self.findings.iter().any(|finding| matches!(finding.kind, Kind::GpuFault | Kind::Hang));
+        let signal = info::signal_name(fatal_signal(end.outcome).filter(|_| !is_explained)?);
+        let death = match end.outcome {
+            Outcome::Killed(_) => format!("The program was killed by {signal}"),
+            Outcome::Exited(status) => format!("The command exited with status {status}, which stands for {signal},"),
+        };
+        Some(format!("{death} outside HIP, after its last call (#{}) had returned.", self.last_call?))
+    }
+
     fn failure(&self, source: &Source) -> Option<String> {
-        let (site, status) = self.last_failure?;
+        let Failure { site, status, count, .. } = self.lead?;
         let status = source.trace.model.status_name(source.trace.model[site.function].library, status);
         let place = site.own_frames(source).first().map(|frame| format!(", from {}", super::site::frame_text(frame)));
-        let count = units::counted(self.failed_calls, "call");
+        let count = units::counted(count, "call");
         let text =
             format!("{count} failed. The last was {}{}: {status}.", site.call(source), place.unwrap_or_default());
         Some(printable(&text).into())
@@ -132,9 +154,13 @@ fn json_of(finding: &Finding, source: &Source) -> Json {
 /// As a shell takes it. `arguments` start with the verb.
 pub(super) fn command_line(trace: &Path, arguments: &str) -> String {
     let (verb, options) = arguments.split_once(' ').unwrap_or((arguments, ""));
-    let trace = trace.to_string_lossy();
-    let trace = if trace.starts_with('-') { format!("./{trace}") } else { trace.into() };
-    printable(format!("hiptape {verb} {} {options}", info::command_line(&[trace])).trim_end()).into()
+    let trace = if trace.as_os_str().as_bytes().starts_with(b"-") { Path::new(".").join(trace) } else { trace.into() };
+    let word = match trace.to_str().filter(|name| printable(name) == *name) {
+        Some(name) => info::command_line(&[name.into()]),
+        // This form of quoting carries any byte as plain text.
+        None => format!("$'{}'", trace.as_os_str().as_bytes().escape_ascii()),
+    };
+    printable(format!("hiptape {verb} {word} {options}").trim_end()).into()
 }
 
 /// What to tell someone whose program has just failed: the top finding, and the command to run next.
@@ -144,16 +170,33 @@ pub fn last_words(trace: &Path) -> Vec<String> {
     let deadline = Instant::now() + PATIENCE;
     let Ok(source) = Source::open(trace) else { return Vec::new() };
     let Ok(diagnosis) = Diagnosis::until(&source, Doctor::default(), None, Some(deadline)) else {
-        return vec![next("doctor")];
+        let ending = source.trace.facts.end.is_none().then(|| ENDS_EARLY.into());
+        return ending.into_iter().chain([next("doctor")]).collect();
     };
-    let top = diagnosis.findings.first().filter(|top| top.severity < Severity::Note || top.kind == super::Kind::Hang);
-    match (top, diagnosis.failure(&source)) {
-        (Some(top), failure) if top.severity == Severity::Error || failure.is_none() => {
-            vec![top.headline().to_string(), next("doctor")]
-        }
-        (Some(top), failure) => failure.into_iter().chain([top.headline().to_string(), next("doctor")]).collect(),
-        (None, Some(failure)) => vec![failure, next("dump --filter errors")],
-        (None, None) if diagnosis.calls == 0 => Vec::new(),
-        (None, None) => vec!["no call failed, and the trace shows no mistake".into(), next("view")],
+    let top = diagnosis.findings.first().filter(|top| top.severity < Severity::Note);
+    let top = top.or_else(|| diagnosis.findings.iter().find(|finding| finding.kind == Kind::Hang));
+    let has_ended = source.trace.facts.end.is_some();
+    let ending = if has_ended { diagnosis.ending(&source) } else { Some(ENDS_EARLY.into()) };
+    let failure = diagnosis.failure(&source).filter(|_| has_ended && !diagnosis.has_error());
+    let command = match (top, &failure) {
+        (Some(_), _) => "doctor",
+        (None, Some(_)) => "dump --filter errors",
+        (None, None) if diagnosis.calls == 0 => return Vec::new(),
+        (None, None) if !has_ended => return ending.into_iter().chain([RECORD_MORE.into()]).collect(),
+        (None, None) => "view",
+    };
+    let top = top.map(|top| (top.kind, top.headline().to_string()));
+    let mut lines: Vec<_> = match top {
+        // That is where the program died.
+        Some((Kind::Hang, hang)) => ending.into_iter().chain([hang]).chain(failure).collect(),
+        _ => ending.into_iter().chain(failure).chain(top.map(|(_, headline)| headline)).collect(),
+    };
+    if lines.is_empty() {
+        let is_whole = source.trace.facts.gaps.is_empty();
+        lines.push(
+            if is_whole { "the trace shows no mistake" } else { "the cause may lie in what the trace lacks" }.into(),
+        );
     }
+    lines.push(next(command));
+    lines
 }

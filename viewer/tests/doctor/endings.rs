@@ -50,6 +50,24 @@ fn trying_modules_until_one_fits_is_no_error() {
 }
 
 #[test]
+fn a_kernel_with_no_code_is_an_error_unless_the_program_sees_that_and_runs_another() {
+    let run = |checks: bool, falls_back: bool| {
+        findings(|script| {
+            two_gpus(script);
+            let kernel = script.kernel("_Z5scalePffi");
+            script.call("hipSetDevice", &[1], 10);
+            script.pass_kernel(kernel, 0);
+            script.fail("hipLaunchKernel", &[kernel, 1, 1, 1, 1, IN], 98);
+            checks.then(|| script.fail("hipGetLastError", &[], 98));
+            falls_back.then(|| script.call("hipModuleLaunchKernel", &[0x2000], 10));
+        })
+    };
+    assert_are(run(false, true), &[("error: wrong-architecture", "")]);
+    assert_are(run(true, false), &[("warning: wrong-architecture", "")]);
+    assert_are(run(true, true), &[("note: wrong-architecture", "other code to fall back on")]);
+}
+
+#[test]
 fn a_fault_names_only_the_work_that_had_not_finished() {
     let found = findings_after(Outcome::Killed(6), |script| {
         let kernels = ["_Z4donePffi", "_Z5otherPffi", "_Z6guiltyPffi"].map(|name| script.kernel(name));
@@ -144,7 +162,8 @@ fn running_out_of_memory_is_an_error_only_if_the_program_does_not_get_over_it() 
     };
     let text = "could not get 8 GiB on device 0, which has 24 GiB. The process held 20 GiB in 1 allocation.";
     assert_are(run(FAILED, false), &[("error: out-of-memory", text)]);
-    assert_are(run(Outcome::Exited(0), false), &[("warning: out-of-memory", text)]);
+    assert_are(run(KILLED, false), &[("warning: out-of-memory", text)]);
+    assert_are(run(Outcome::Exited(0), false), &[("note: out-of-memory", text)]);
     assert_are(run(FAILED, true), &[("note: out-of-memory", text)]);
 }
 

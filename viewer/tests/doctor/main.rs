@@ -4,6 +4,7 @@ mod endings;
 mod growth;
 mod lifetimes;
 mod order;
+mod probes;
 #[allow(dead_code, reason = "the viewer's tests use the rest")]
 #[path = "../viewer/script.rs"]
 mod script;

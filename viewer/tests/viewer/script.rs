@@ -21,6 +21,7 @@ pub struct Script {
     pub now_ns: u64,
     pub thread: u32,
     pub depth: u16,
+    pub caller: CallerId,
     /// These belong to the next entry and the next exit.
     pub inputs: BlocksBuf,
     pub outputs: BlocksBuf,
@@ -59,7 +60,7 @@ impl Script {
         let devices = vec![Device { name, target, memory: 24 << 30, compute_units: 96, pci, large_bar: false }];
         writer.fact(Fact::Devices { process, devices });
         let (inputs, outputs) = Default::default();
-        Self { writer, now_ns: 1000, thread: 0, depth: 0, inputs, outputs, kernels: 0, nodes: 0 }
+        Self { writer, now_ns: 1000, thread: 0, depth: 0, caller: CallerId(0), inputs, outputs, kernels: 0, nodes: 0 }
     }
 
     /// Each parameter takes one word of `args`, and a `dim3` two.
@@ -68,7 +69,7 @@ impl Script {
         let mut args = bytes(args);
         args.resize(Model::builtin()[function].args_size, 0);
         self.now_ns += 300;
-        let (thread, caller, inputs) = (ThreadId(self.thread), CallerId(0), self.inputs.blocks());
+        let (thread, caller, inputs) = (ThreadId(self.thread), self.caller, self.inputs.blocks());
         let entry = Entry { function, thread, depth: self.depth, caller, start_ns: self.now_ns, args: &args, inputs };
         let seq = self.writer.enter(&entry).unwrap();
         self.inputs.clear();

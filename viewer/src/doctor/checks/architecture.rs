@@ -1,7 +1,8 @@
 //! A kernel or a module has no code for the GPU.
 
+use crate::doctor::failures::{Aftermath, Failures};
 use crate::doctor::finding::Findings;
-use crate::doctor::{End, Finding, Kind, Severity, Visit};
+use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
 use hiptape_formats::code::runs_on;
 use hiptape_formats::ids::CodeId;
 use hiptape_formats::status::is_gpu_fault;
@@ -10,12 +11,18 @@ use std::collections::BTreeMap;
 
 const MAX_CODES: usize = 64;
 
+#[derive(Clone)]
+struct Misfit {
+    /// An error if the code was to run, and a warning if it was only to load.
+    finding: Finding,
+    /// The last call that failed so, if it returned.
+    last: Option<Site>,
+}
+
 #[derive(Clone, Default)]
 pub struct Architectures {
-    /// By code and device. A warning here becomes an error if the program fails.
-    misfits: BTreeMap<(CodeId, usize), Finding>,
-    /// The program may have been trying modules until one fitted.
-    has_launched_since: bool,
+    /// By code and device.
+    misfits: BTreeMap<(CodeId, usize), Misfit>,
 }
 
 /// What HIP says when it finds no code: an invalid function, symbol or image, or no binary for the GPU.
@@ -25,9 +32,7 @@ fn blames_code(status: u64) -> bool {
 
 impl Architectures {
     pub fn examine(&mut self, visit: &Visit) {
-        if visit.succeeded() {
-            self.has_launched_since |= !self.misfits.is_empty() && visit.launches_kernel();
-        } else if !visit.status.is_some_and(is_gpu_fault) {
+        if !visit.succeeded() && !visit.status.is_some_and(is_gpu_fault) {
             self.examine_failure(visit);
         }
     }
@@ -53,9 +58,9 @@ impl Architectures {
             false => process.devices.iter().position(lacks_code).filter(|_| visit.status.is_some_and(blames_code))?,
         };
         let severity = Severity::error_if(visit.launches_kernel() || visit.status.is_none());
-        self.has_launched_since = false;
-        if let Some(known) = self.misfits.get_mut(&(id, index)).filter(|known| known.severity <= severity) {
-            known.count += 1;
+        let last = visit.status.map(|_| visit.site);
+        if let Some(known) = self.misfits.get_mut(&(id, index)).filter(|known| known.finding.severity <= severity) {
+            (known.finding.count, known.last) = (known.finding.count + 1, last);
             return None;
         }
         let (target, built_for) = (&process.devices[index].target, targets.join(", "));
@@ -99,15 +104,34 @@ impl Architectures {
             .call("needed by", visit.site)
             .next(format!("Build it with --offload-arch={chip}{or_hide}."))
             .command("info");
-        (self.misfits.len() < MAX_CODES).then(|| _ = self.misfits.insert((id, index), finding))
+        (self.misfits.len() < MAX_CODES).then(|| _ = self.misfits.insert((id, index), Misfit { finding, last }))
     }
 
-    pub fn conclude(&self, end: &End, found: &mut Findings) {
-        for finding in self.misfits.values().cloned() {
-            found.push(match finding.severity == Severity::Error || end.has_failed() && !self.has_launched_since {
-                true => Finding { severity: Severity::Error, ..finding },
-                false => finding.and("The program went on, so it may have other code to fall back on."),
+    pub fn conclude(&self, end: &End, failures: &Failures, found: &mut Findings) {
+        for misfit in self.misfits.values() {
+            let severity = misfit.severity(end, failures);
+            let finding = Finding { severity, ..misfit.finding.clone() };
+            found.push(match severity {
+                Severity::Error => finding,
+                _ => finding.and("The program went on, so it may have other code to fall back on."),
             });
+        }
+    }
+}
+
+impl Misfit {
+    fn severity(&self, end: &End, failures: &Failures) -> Severity {
+        let Some(last) = &self.last else { return Severity::Error };
+        let (aftermath, has_launched) = (failures.aftermath(last, end), failures.has_launched_since(last));
+        let was_to_run = self.finding.severity == Severity::Error;
+        match failures.get(last).filter(|_| was_to_run) {
+            Some(launch) if !launch.is_checked => Severity::Error,
+            Some(launch) if !has_launched && (launch.is_worded || end.gave_up()) => Severity::Error,
+            // It said that one of its kernels did not run, which the others may not make up for.
+            Some(launch) if launch.is_worded => Severity::Warning,
+            _ if aftermath == Aftermath::Fatal => Severity::Error,
+            _ if end.has_succeeded() && (has_launched || aftermath == Aftermath::Handled) => Severity::Note,
+            _ => Severity::Warning,
         }
     }
 }

@@ -1,14 +1,16 @@
 //! A stream capture was invalidated. The call that does it gets one error, and the capturing thread a different one, later.
 
 use super::status_name;
+use crate::doctor::failures::{CAPTURE_STATUSES, Failures};
 use crate::doctor::finding::Findings;
+use crate::doctor::site::Origin;
 use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
 use crate::follow::StreamId;
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::Action;
 use hiptape_formats::state::{CaptureId, Destination, Step};
-use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED};
+use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED, is_gpu_fault};
 use rustc_hash::FxHashMap;
 
 const UNSUPPORTED: u64 = 900;
@@ -38,15 +40,26 @@ struct Capture {
     is_reported: bool,
 }
 
+/// The captures that one line began and another broke.
+#[derive(Clone)]
+struct Broken {
+    finding: Finding,
+    /// Where the last of them began.
+    begun: Site,
+    /// The thread then tried to launch a graph, and could not.
+    is_overlooked: bool,
+}
+
 #[derive(Clone, Default)]
 pub struct Captures {
+    broken: FxHashMap<(Origin, Origin), Broken>,
     open: FxHashMap<CaptureId, Capture>,
     /// Another thread's call may begin before a capture does, and be refused after.
     last_refused: Option<Failure>,
 }
 
 impl Captures {
-    pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+    pub fn examine(&mut self, visit: &Visit) {
         let function = visit.seen.function;
         if let Some(status) = visit.status.filter(|status| *status != 0 && !function.traits.reports_last_error) {
             let failure = Failure { site: visit.site, status, end_ns: visit.end_ns() };
@@ -56,17 +69,26 @@ impl Captures {
             match status {
                 CAPTURE_INVALIDATED | CAPTURE_UNJOINED => {}
                 _ if is_question => {}
-                UNSUPPORTED..=WRONG_THREAD => {
+                _ if CAPTURE_STATUSES.contains(&status) => {
                     self.last_refused = Some(failure);
                     self.open.values_mut().for_each(|capture| _ = capture.refused.get_or_insert(failure));
                 }
                 _ => self.open.values_mut().for_each(|capture| capture.failed = Some(failure)),
             }
         }
-        visit.seen.steps.iter().for_each(|step| self.follow(visit, step, found));
+        visit.seen.steps.iter().for_each(|step| self.follow(visit, step));
     }
 
-    fn follow(&mut self, visit: &Visit, step: &Step, found: &mut Findings) {
+    fn follow(&mut self, visit: &Visit, step: &Step) {
+        let misses_graph = match step.action {
+            Action::LaunchesGraph { .. } => !visit.succeeded() && !visit.status.is_some_and(is_gpu_fault),
+            Action::Instantiates { .. } => visit.status.is_none(),
+            _ => false,
+        };
+        if misses_graph {
+            let own = self.broken.values_mut().filter(|broken| broken.begun.thread == visit.site.thread);
+            own.for_each(|broken| broken.is_overlooked = true);
+        }
         let (process, source) = (visit.seen.process, visit.source());
         let stream = || process.stream_id(visit.seen.model(), step.stream);
         if let (Action::BeginsCapture { .. }, true) = (step.action, visit.succeeded() && self.open.len() < MAX_OPEN) {
@@ -91,14 +113,17 @@ impl Captures {
             (Some(status @ (CAPTURE_INVALIDATED | CAPTURE_UNJOINED)), _) if !capture.is_reported => {
                 capture.is_reported = true;
                 let culprit = capture.refused.or(capture.failed).map_or(visit.site, |failure| failure.site);
-                found.add((Kind::CaptureBroken, Severity::Error), (&culprit, Some(&capture.begun)), |_| {
-                    let finding = if status == CAPTURE_UNJOINED {
-                        capture.unjoined(visit)
-                    } else {
-                        capture.broken(source, visit.site)
+                let (key, has_room) = ((culprit.origin(), capture.begun.origin()), self.broken.len() < MAX_OPEN);
+                if let Some(known) = self.broken.get_mut(&key) {
+                    (known.finding.count, known.begun) = (known.finding.count + 1, capture.begun);
+                } else if has_room {
+                    let finding = match status {
+                        CAPTURE_UNJOINED => capture.unjoined(visit),
+                        _ => capture.broken(source, visit.site),
                     };
-                    finding.call("noticed by", visit.site)
-                });
+                    let finding = finding.details(visit.ranges()).call("noticed by", visit.site);
+                    self.broken.insert(key, Broken { finding, begun: capture.begun, is_overlooked: false });
+                }
             }
             (Some(0), action) if action.is_work() => {
                 if let Action::WaitsForEvent { event } = action {
@@ -117,14 +142,35 @@ impl Captures {
         }
     }
 
-    /// A program that gives up at the first error never ends its capture.
-    pub fn conclude(&self, end: &End, found: &mut Findings) {
-        for capture in self.open.values().filter(|capture| !capture.is_reported) {
-            let Some(refused) = capture.refused else { continue };
-            found.push(capture.broken(end.source, refused.site));
-        }
+    pub fn conclude(&self, end: &End, failures: &Failures, found: &mut Findings) {
+        // A program that gives up at the first error never ends its capture.
+        let unended = self.open.values().filter(|capture| !capture.is_reported).filter_map(|capture| {
+            let finding = capture.broken(end.source, capture.refused?.site);
+            Some(Broken { finding, begun: capture.begun, is_overlooked: false })
+        });
+        let mut all: Vec<_> = self.broken.values().cloned().chain(unended).collect();
+        all.sort_by_key(|broken| broken.finding.seq);
+        all.into_iter().for_each(|broken| found.push(broken.weighed(end, failures)));
     }
 }
+
+impl Broken {
+    /// Frameworks try a capture, and launch the kernels one by one if it fails.
+    fn weighed(self, end: &End, failures: &Failures) -> Finding {
+        let has_fallen_back =
+            failures.has_launched_since(&self.begun) || end.has_succeeded() && failures.has_worked_since(&self.begun);
+        let (severity, remark) = match self.is_overlooked {
+            true if failures.has_launched_since(&self.begun) => (Severity::Warning, OVERLOOKED),
+            true => (Severity::Error, OVERLOOKED),
+            false if has_fallen_back => (Severity::Note, "The program went on without that graph."),
+            false if end.gave_up() => (Severity::Error, ""),
+            false => (Severity::Warning, "The program did not give up, but the captured work may never have run."),
+        };
+        Finding { severity, ..self.finding }.and(remark)
+    }
+}
+
+const OVERLOOKED: &str = "The program then tried to launch a graph, and could not.";
 
 impl Capture {
     fn name(&self, source: &Source) -> String {

@@ -9,7 +9,6 @@ use crate::units;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::NOT_READY;
-use hiptape_formats::trace::Outcome;
 use std::collections::BTreeMap;
 
 /// A thread that has asked for less than this is only looking in, which allocators do all the time.
@@ -76,13 +75,16 @@ impl Hangs {
     pub fn conclude(&self, end: &End, found: &mut Findings) {
         let is_still_asking = |stuck: &&Stuck| {
             let polled_ns = stuck.polled_ns.unwrap_or(0);
-            end.end_ns.saturating_sub(polled_ns) < polled_ns.saturating_sub(stuck.start_ns)
-                && end.outcome != Some(Outcome::Exited(0))
+            end.end_ns.saturating_sub(polled_ns) < polled_ns.saturating_sub(stuck.start_ns) && !end.has_succeeded()
         };
         let all: Vec<_> = self.unfinished.values().chain(self.polling.values().filter(is_still_asking)).collect();
         for stuck in &all {
             let others = all.iter().filter(|other| other.site.thread != stuck.site.thread).take(MAX_OTHERS);
-            found.push(others.fold(self.finding(end, stuck), |finding, other| finding.call("also stuck", other.site)));
+            let finding = self.finding(end, stuck);
+            // A recording can stop in the middle of any call.
+            if finding.severity != Severity::Note || !end.source.has_stopped_early() {
+                found.push(others.fold(finding, |finding, other| finding.call("also stuck", other.site)));
+            }
         }
     }
 
@@ -91,12 +93,10 @@ impl Hangs {
         let waited_ns = end.end_ns.saturating_sub(stuck.start_ns);
         let idle_ns = end.end_ns.saturating_sub(self.progress_ns).min(waited_ns);
         let idle = units::duration(idle_ns);
-        let crash = match end.outcome {
-            Some(Outcome::Killed(signal)) if CRASHES.contains(&signal) => signal_hook::low_level::signal_name(signal),
-            _ => None,
-        };
+        let crash =
+            end.signal().filter(|signal| CRASHES.contains(signal)).and_then(signal_hook::low_level::signal_name);
         let (severity, verdict) = match (idle_ns >= end.hang_after_ns, crash) {
-            (true, _) if end.outcome == Some(Outcome::Exited(0)) => (
+            (true, _) if end.has_succeeded() => (
                 Severity::Warning,
                 format!("Nothing made progress for {idle}, but the program succeeded, so it may not have needed this."),
             ),

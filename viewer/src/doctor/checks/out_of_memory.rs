@@ -3,6 +3,7 @@
 use super::leak::describe;
 use crate::arguments::Decoded;
 use crate::doctor::buffers::{Buffer, Buffers, grouped};
+use crate::doctor::failures::{Aftermath, Failures};
 use crate::doctor::finding::Findings;
 use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
 use crate::units;
@@ -41,12 +42,19 @@ impl Shortages {
         }
     }
 
-    pub fn conclude(&self, end: &End, found: &mut Findings) {
-        let Some((_, finding)) = self.open.clone() else { return };
-        found.push(match end.has_failed() {
-            true => Finding { severity: Severity::Error, ..finding },
-            false => finding.and("The program has not failed, so it may have expected this."),
-        });
+    pub fn conclude(&self, end: &End, failures: &Failures, found: &mut Findings) {
+        let Some((site, finding)) = self.open.clone() else { return };
+        let (severity, remark) = match failures.aftermath(&site, end) {
+            Aftermath::Fatal => (Severity::Error, ""),
+            _ if end.has_succeeded() => (Severity::Note, "The program succeeded without it."),
+            Aftermath::Handled => (Severity::Note, "The program went on without it."),
+            Aftermath::Ignored => (Severity::Warning, "The program went on, and may not have looked at the status."),
+            Aftermath::Open if end.signal().is_some() && failures.get(&site).is_some_and(|it| it.is_checked) => {
+                (Severity::Note, "The program saw that, and was killed later.")
+            }
+            Aftermath::Open => (Severity::Warning, "The program did not give up, so it may have expected this."),
+        };
+        found.push(Finding { severity, ..finding }.and(remark));
     }
 }
 

@@ -74,7 +74,7 @@ impl LastErrors {
     pub fn conclude(&self, end: &End, found: &mut Findings) {
         let Some((unread, check)) = &self.open else { return };
         let finding = |severity| unread.finding(end.source, *check, severity);
-        found.push(match (end.has_failed(), unread.blames_a_launch()) {
+        found.push(match (end.gave_up(), unread.blames_a_launch()) {
             (true, true) => finding(Severity::Error),
             (true, false) => finding(Severity::Warning).and("The check may only have been meant to clear it."),
             (false, true) => finding(Severity::Warning).and(WENT_ON),

@@ -2,7 +2,7 @@
 
 use crate::doctor::buffers::Buffers;
 use crate::doctor::finding::Findings;
-use crate::doctor::{Kind, Severity, Site, Visit};
+use crate::doctor::{Finding, Kind, Severity, Site, Visit};
 use crate::units;
 use hiptape_formats::api::backend::Attribute;
 use hiptape_formats::api::{Description, Field, MemoryKind, Need, QueryOperand, Role, Type, Value};
@@ -13,6 +13,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// With more sizes known than this, all are forgotten.
 const MAX_ANSWERS: usize = 1 << 16;
+const MAX_REFUSED: usize = 64;
 
 /// A size, and the call from which the program learnt it.
 #[derive(Clone, Copy)]
@@ -35,6 +36,8 @@ pub struct Workspaces {
     /// By the descriptors of the backend API.
     plans: FxHashMap<u64, Required>,
     packs: FxHashMap<u64, (u64, Site)>,
+    /// The operations that a library refused for their workspace, until a later try succeeds.
+    refused: FxHashMap<u64, (Site, Finding)>,
 }
 
 impl Workspaces {
@@ -43,21 +46,37 @@ impl Workspaces {
         for need in &function.needs {
             let [pointer, bytes] = [need.pointer, need.size].map(|index| word(&args[function.params[index].offset..]));
             let required = self.of_need(visit, need).or_else(|| self.of_choice(visit));
-            judge(visit, required, Supplied { pointer, bytes: Some(bytes), set_by: None }, buffers, found);
+            self.judge(visit, required, Supplied { pointer, bytes: Some(bytes), set_by: None }, buffers, found);
         }
         if let (true, Some(pointer)) = (function.needs.is_empty(), visit.word("workSpace")) {
             let supplied = Supplied { pointer, bytes: visit.word("workSpaceSize"), set_by: None };
-            judge(visit, self.of_choice(visit), supplied, buffers, found);
+            self.judge(visit, self.of_choice(visit), supplied, buffers, found);
         }
         if let (Some(plan), Some(pack)) = (visit.word("executionPlan"), visit.word("variantPack")) {
             let (pointer, set_by) = self.packs.get(&pack).copied().unzip();
             let supplied = Supplied { pointer: pointer.unwrap_or(0), bytes: None, set_by };
-            judge(visit, self.plans.get(&plan).copied(), supplied, buffers, found);
+            self.judge(visit, self.plans.get(&plan).copied(), supplied, buffers, found);
         }
         if visit.succeeded() {
             self.learn(visit);
             self.follow_backend(visit);
+            self.excuse(visit, found);
         }
+    }
+
+    fn excuse(&mut self, visit: &Visit, found: &mut Findings) {
+        let refused = (!self.refused.is_empty()).then(|| self.refused.remove(&operation(visit)));
+        let Some((site, finding)) = refused.flatten() else { return };
+        found.add((Kind::WorkspaceTooSmall, Severity::Note), (&site, None), |_| {
+            let retry = format!("The program tried again, and {} succeeded.", visit.site.call(visit.source()));
+            Finding { severity: Severity::Note, ..finding }.and(retry)
+        });
+    }
+
+    pub fn conclude(&self, found: &mut Findings) {
+        let mut refused: Vec<_> = self.refused.values().collect();
+        refused.sort_by_key(|(site, _)| site.seq);
+        refused.into_iter().for_each(|(_, finding)| found.push(finding.clone()));
     }
 
     fn of_need(&self, visit: &Visit, need: &Need) -> Option<Required> {
@@ -173,43 +192,56 @@ fn convolution(visit: &Visit, choice: (&str, u64)) -> u64 {
     digest.finish()
 }
 
-fn judge(visit: &Visit, required: Option<Required>, supplied: Supplied, buffers: &Buffers, found: &mut Findings) {
-    let buffer = buffers.find(supplied.pointer, visit.seen.call.start_ns).map(|(_, buffer)| buffer);
-    let buffer = buffer.filter(|buffer| buffer.freed.is_none() && buffer.allocation.kind != MemoryKind::Reserved);
-    let room = buffer.map(|buffer| buffer.allocation.range().end - supplied.pointer);
-    let stated = if supplied.pointer == 0 { Some(0) } else { supplied.bytes };
-    let (source, is_search) = (visit.source(), visit.seen.function.name.contains("Find"));
-    let needed = required.map(|required| required.bytes);
-    let is_short = |has: Option<u64>| needed.zip(has).is_some_and(|(needed, has)| has < needed);
-    let is_overstated = stated.zip(room).is_some_and(|(stated, room)| room < stated);
-    let (severity, remark) = match (is_short(stated), visit.succeeded()) {
-        (true, true) if is_search => {
-            (Severity::Note, "The search skips the algorithms that need more, which may be the fastest.")
-        }
-        (true, false) if is_search => {
-            (Severity::Warning, "The search skips the algorithms that need more, and may have had none left.")
-        }
-        (true, true) if supplied.bytes.is_some() => {
-            (Severity::Warning, "It succeeded, so the library may have made do with less.")
-        }
-        (true, _) => (Severity::Error, ""),
-        _ if is_short(room) && !is_search => (Severity::Error, ""),
-        _ if is_overstated => (Severity::Warning, "The library may use only as much as there is."),
-        _ => return,
-    };
-    found.add((Kind::WorkspaceTooSmall, severity), (&visit.site, None), |new| {
-        let bytes = |count| format!("{} bytes", units::count(count));
-        let needs = needed.map(|needed| format!("needs {} of workspace, but ", bytes(needed))).unwrap_or_default();
-        let rest = buffer
-            .zip(room)
-            .map(|(buffer, room)| format!("{}, which has {}", buffer.at(supplied.pointer), bytes(room)));
-        let got = match (stated, rest) {
-            _ if supplied.pointer == 0 => "a null pointer".into(),
-            (Some(stated), Some(rest)) if is_overstated => format!("a size of {} for {rest}", bytes(stated)),
-            (Some(stated), _) => bytes(stated),
-            (None, rest) => rest.unwrap_or_default(),
+/// What a call computes, by whichever algorithm.
+fn operation(visit: &Visit) -> u64 {
+    convolution(visit, (&visit.seen.function.name, visit.word("executionPlan").unwrap_or(0)))
+}
+
+impl Workspaces {
+    fn judge(
+        &mut self,
+        visit: &Visit,
+        required: Option<Required>,
+        supplied: Supplied,
+        buffers: &Buffers,
+        found: &mut Findings,
+    ) {
+        let buffer = buffers.find(supplied.pointer, visit.seen.call.start_ns).map(|(_, buffer)| buffer);
+        let buffer = buffer.filter(|buffer| buffer.freed.is_none() && buffer.allocation.kind != MemoryKind::Reserved);
+        let room = buffer.map(|buffer| buffer.allocation.range().end - supplied.pointer);
+        let stated = if supplied.pointer == 0 { Some(0) } else { supplied.bytes };
+        let (source, is_search) = (visit.source(), visit.seen.function.name.contains("Find"));
+        let needed = required.map(|required| required.bytes);
+        let is_short = |has: Option<u64>| needed.zip(has).is_some_and(|(needed, has)| has < needed);
+        let is_overstated = stated.zip(room).is_some_and(|(stated, room)| room < stated);
+        let (severity, remark) = match (is_short(stated), visit.succeeded()) {
+            (true, true) if is_search => {
+                (Severity::Note, "The search skips the algorithms that need more, which may be the fastest.")
+            }
+            (true, false) if is_search => {
+                (Severity::Warning, "The search skips the algorithms that need more, and may have had none left.")
+            }
+            (true, true) if supplied.bytes.is_some() => {
+                (Severity::Warning, "It succeeded, so the library may have made do with less.")
+            }
+            (true, _) => (Severity::Error, ""),
+            _ if is_short(room) && !is_search => (Severity::Error, ""),
+            _ if is_overstated => (Severity::Warning, "The library may use only as much as there is."),
+            _ => return,
         };
-        new(format!("{} {needs}was given {got}.", visit.site.call(source)))
+        let describe = |new: &dyn Fn(String) -> Finding| {
+            let bytes = |count| format!("{} bytes", units::count(count));
+            let needs = needed.map(|needed| format!("needs {} of workspace, but ", bytes(needed))).unwrap_or_default();
+            let rest = buffer
+                .zip(room)
+                .map(|(buffer, room)| format!("{}, which has {}", buffer.at(supplied.pointer), bytes(room)));
+            let got = match (stated, rest) {
+                _ if supplied.pointer == 0 => "a null pointer".into(),
+                (Some(stated), Some(rest)) if is_overstated => format!("a size of {} for {rest}", bytes(stated)),
+                (Some(stated), _) => bytes(stated),
+                (None, rest) => rest.unwrap_or_default(),
+            };
+            new(format!("{} {needs}was given {got}.", visit.site.call(source)))
             .and(remark)
             .details([visit.outcome()])
             .call("used by", visit.site)
@@ -219,5 +251,13 @@ fn judge(visit: &Visit, required: Option<Required>, supplied: Supplied, buffers:
             .next(
                 "Ask for the size again whenever the shapes, the algorithm or the plan change, and allocate that much.",
             )
-    });
+        };
+        if visit.status.is_some_and(|status| status != 0) && self.refused.len() < MAX_REFUSED {
+            let new = |message| Finding::new(Kind::WorkspaceTooSmall, severity, visit.site.seq, message);
+            let entry = self.refused.entry(operation(visit)).and_modify(|(_, finding)| finding.count += 1);
+            entry.or_insert_with(|| (visit.site, describe(&new).details(visit.ranges())));
+        } else {
+            found.add((Kind::WorkspaceTooSmall, severity), (&visit.site, None), describe);
+        }
+    }
 }
