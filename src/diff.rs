@@ -6,7 +6,8 @@ use std::{path::PathBuf, process::ExitCode};
 /// Show the first difference between two traces, and how their machines differ
 ///
 /// It lines them up thread by thread, and compares calls, arguments, results, data and checksums. It ignores addresses,
-/// handles and times. The exit status is 0 if there is no difference, 1 if there is one, and 2 for an unreadable file.
+/// handles and times. The exit status is 0 if there is no difference, 1 if there is one, and 2 for an unreadable file
+/// or a filter that leaves nothing to compare.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hiptape diff works.hiptape fails.hiptape")]
 pub struct Args {
@@ -26,7 +27,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let sources = [Source::open(&args.a)?, Source::open(&args.b)?];
     let pids = args.filter.process.pids(&sources.each_ref().map(|source| &source.trace))?;
-    let mut report = diff::compare(sources.each_ref(), [pids[0], pids[1]], &args.filter.terms()?)?;
+    let mut report = diff::compare(sources.each_ref(), [pids[0], pids[1]], &args.filter.terms())?;
     if args.ignore_machines {
         report.ignore_machines();
     }

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 const FILTER_HELP: &str = "\
 Keep only what passes all of these terms:
   memcpy  'hip*Async'          a function or a kernel, by a part of its name or a pattern
+  'void fold<int, 4>(int*)'    a kernel, named as hiptape prints it
   name:P  kernel:P  caller:P   only a function; only a kernel; the library that made the call
   thread:1  pid:4711  stream:2  stream:null  library:miopen  uses:dev3
   range:P                      what lies inside a roctx range
@@ -29,8 +30,8 @@ pub struct FilterOption {
 
 impl FilterOption {
     /// Without the choice of a process.
-    pub fn terms(&self) -> Result<Filter> {
-        Ok(self.filter.iter().map(Filter::text).collect::<Vec<_>>().join(" ").parse()?)
+    pub fn terms(&self) -> Filter {
+        self.filter.iter().cloned().fold(Filter::default(), Filter::and)
     }
 
     pub fn names_processes(&self) -> bool {
@@ -40,8 +41,8 @@ impl FilterOption {
     pub fn joined(&self, sources: &[Source]) -> Result<Filter> {
         let pids = self.process.pids(&sources.iter().map(|source| &source.trace).collect::<Vec<_>>())?;
         let pids: Vec<_> = pids.iter().flatten().map(u32::to_string).collect();
-        let terms = self.terms()?;
-        Ok(if pids.is_empty() { terms } else { format!("pid:{} {}", pids.join(","), terms.text()).parse()? })
+        let terms = self.terms();
+        Ok(if pids.is_empty() { terms } else { format!("pid:{}", pids.join(",")).parse::<Filter>()?.and(terms) })
     }
 }
 

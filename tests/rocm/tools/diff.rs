@@ -93,6 +93,42 @@ fn a_result_that_differs_is_traced_to_its_buffer() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn uninitialised_words_of_structs_are_no_difference_and_hide_none() {
+    let program = crate::doctor::buggy_program("structs", &[]);
+    let record = |variant: &str| Recording::of(&[program.to_str().unwrap(), variant], &[]);
+    let plain = record("plain");
+    let (report, text) = diff(&plain.path, &record("same").path, &[]);
+    assert!(report["same"] == true && text.contains("set aside as perhaps uninitialised"), "{text}");
+    let (report, text) = diff(&plain.path, &record("other-block").path, &[]);
+    assert!(report["same"] == true && text.contains("the runs use different buffers"), "{text}");
+    for (other, what, name) in [("upload", "upload", None), ("salt", "argument", Some("args[3]"))] {
+        let (report, text) = diff(&plain.path, &record(other).path, &[]);
+        let found = &report["first_difference"];
+        assert_eq!((found["what"].as_str(), found["name"].as_str()), (Some(what), name), "{text}");
+    }
+    let (report, text) = diff(&plain.path, &record("member").path, &[]);
+    let found = &report["first_difference"];
+    assert_eq!([&found["kernel"], &found["name"]], ["scale", "args[1][1]"], "{text}");
+    assert_contains(&text, "the next difference is the bytes that were read back from dev1");
+    let (report, text) = diff(&record("clock").path, &record("clock").path, &[]);
+    assert_eq!(report["first_difference"]["what"], "read-back", "{text}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_filter_that_leaves_nothing_is_an_error() {
+    let (a, b) = (variant("", &[]), variant("call", &[]));
+    for form in [&["--json"][..], &[]] {
+        let ran = Ran::of(hiptape().args(["diff", "--filter", "kernel:misspelt"]).args([&a.path, &b.path]).args(form));
+        assert_eq!((ran.status, ran.stdout.as_str()), (2, ""));
+        assert_contains(&ran.stderr, "nothing to compare");
+    }
+    assert_contains(&diff(&a.path, &b.path, &["--filter", "name:hipMemset"]).1, "a call that only B has");
+    assert_eq!(diff(&a.path, &b.path, &["--filter", "through_table(int**, Job)"]).0["calls"], 1);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn another_machine_is_a_difference_unless_it_is_ignored() {
     let (a, b) = (variant("", &[]), variant("", &[("HIP_LAUNCH_BLOCKING", "1")]));
     let (report, text) = diff(&a.path, &b.path, &[]);

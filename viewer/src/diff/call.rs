@@ -1,5 +1,6 @@
 //! A call's name, arguments, result and outputs as tokens, without what varies by nature.
 
+use super::suspects::Kind;
 use super::token::{Identities, Target, Token, digest};
 use crate::follow::{Ending, Seen};
 use hiptape_formats::api::{Expr, Role, Type, Value, Variation};
@@ -31,15 +32,17 @@ pub struct CallTokens<'a> {
     way: Vec<Turn<'a>>,
     wanted: Option<usize>,
     pub tokens: Vec<Token>,
+    /// The tokens that are words of a struct passed by value, in order.
+    pub members: Vec<(usize, Kind)>,
     /// The way to the wanted token.
     pub found: Vec<Turn<'a>>,
 }
 
 impl<'a> CallTokens<'a> {
     pub fn of(seen: &'a Seen<'a>, identities: &'a mut Identities, identity: u64, wanted: Option<usize>) -> Self {
-        let (way, tokens, found) = Default::default();
+        let (way, tokens, members, found, takes_outputs) = Default::default();
         let mut this =
-            Self { seen, identities, identity, takes_outputs: false, budget: MAX_VALUES, way, wanted, tokens, found };
+            Self { seen, identities, identity, takes_outputs, budget: MAX_VALUES, way, wanted, tokens, members, found };
         let (model, function) = (seen.model(), seen.function);
         let arguments = || model.arguments(function, seen.call.args);
         this.at(Turn::Name, |this| this.push(Token::number(digest(&function.name))));
@@ -153,7 +156,7 @@ impl<'a> CallTokens<'a> {
                 return self.kernel_args(kernel, inputs.kernel_args(address).unwrap_or_default());
             }
             (Role::KernelBytes { .. }, _) => {
-                return self.untyped(inputs.kernel_args(address).unwrap_or_default(), false);
+                return self.by_value(None, inputs.kernel_args(address).unwrap_or_default());
             }
             (Role::Kernel | Role::Variable, _) if symbol().is_some() => Token::number(digest(
                 symbol().and_then(|id| seen.source.trace.facts.symbols.get(&id)).map(|it| &it.name),
@@ -186,13 +189,27 @@ impl<'a> CallTokens<'a> {
 
     fn kernel_args(&mut self, kernel: Option<SymbolId>, bytes: &[u8]) {
         let seen = self.seen;
-        let Some(layout) = kernel.and_then(|id| seen.source.layout(id)) else { return self.untyped(bytes, false) };
+        let Some((kernel, layout)) = kernel.zip(kernel.and_then(|id| seen.source.layout(id))) else {
+            return self.by_value(None, bytes);
+        };
+        let signature = seen.source.signature(kernel);
+        let types = if signature.params.len() == layout.len() { signature.params.as_slice() } else { &[] };
         for (index, arg) in layout.iter().enumerate() {
             let Some(bytes) = bytes.get(arg.range()).filter(|bytes| self.spend(1 + bytes.len() / 8)) else { return };
             self.at(Turn::Index(index), |this| match arg.is_pointer() {
                 true => this.push(this.identities.pointer(seen.process, word(bytes), seen.call.start_ns)),
-                false => this.untyped(bytes, false),
+                false => this.by_value(types.get(index), bytes),
             });
+        }
+    }
+
+    /// Where the kernel's name gives no type, whatever fits in a word is taken for a number.
+    fn by_value(&mut self, ty: Option<&String>, bytes: &[u8]) {
+        let first = self.tokens.len();
+        self.untyped(bytes, false);
+        if bytes.len() > 8 || ty.is_some_and(|ty| !is_scalar(ty)) {
+            let member = |token| (token, Kind::Member(digest((ty, bytes.len(), token - first))));
+            self.members.extend((first..self.tokens.len()).map(member));
         }
     }
 
@@ -202,4 +219,14 @@ impl<'a> CallTokens<'a> {
             if bytes.len() > 8 { self.at(Turn::Index(index), |this| this.push(token)) } else { self.push(token) }
         }
     }
+}
+
+/// The language's own types, and the names of 16-bit floats.
+fn is_scalar(ty: &str) -> bool {
+    const WORDS: [&str; 9] = ["bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"];
+    let lower = ty.to_lowercase();
+    ty.ends_with('*')
+        || ty.split(' ').all(|word| WORDS.contains(&word))
+        || lower.ends_with("half")
+        || lower.ends_with("float16")
 }

@@ -45,16 +45,16 @@ impl Reader<'_> {
                 _ if process.watched.is_left_out(block.address) => {}
                 // Whether a host function has filled it by the time of the copy's call is a matter of timing.
                 Content::Upload(_) if is_pinned && !process.host_functions.is_empty() => {}
-                Content::Upload(data) => self.buffer(seen, own.map(|(lane, _)| lane), &block, data, process)?,
+                Content::Upload(data) => self.buffer(seen, own, &block, data, process)?,
                 Content::ReadBack(data) => {
                     let copy = process.fetched.range(..=block.address).next_back().map(|(_, copy)| *copy);
                     // A graph's copy can arrive for some runs of a host function, and not for others.
                     let run = own.filter(|_| !seen.function.is_entry_point());
                     let key = match copy.filter(|(end, _)| block.address < *end) {
-                        Some((_, copy)) => copy.map(|copy| digest((copy, run))),
-                        None => own.map(digest),
+                        Some((_, copy)) => copy.map(|copy| (Lane::Data(digest((copy, run))), copy)),
+                        None => own.map(|(_, identity)| (Lane::Data(digest(own)), identity)),
                     };
-                    self.buffer(seen, key.map(Lane::Data), &block, data, process)?;
+                    self.buffer(seen, key, &block, data, process)?;
                 }
                 _ => {}
             }
@@ -104,8 +104,15 @@ impl Reader<'_> {
         }
     }
 
-    fn buffer(&mut self, seen: &Seen, lane: Option<Lane>, block: &Block, data: Data, process: &Process) -> Result<()> {
-        let Some(lane) = lane else { return Ok(()) };
+    fn buffer(
+        &mut self,
+        seen: &Seen,
+        place: Option<(Lane, u64)>,
+        block: &Block,
+        data: Data,
+        process: &Process,
+    ) -> Result<()> {
+        let Some(place) = place else { return Ok(()) };
         let (wanted, identities) = (self.wanted_token(seen), &process.identities);
         let what = if matches!(block.content, Content::Upload(_)) { "upload" } else { "read-back" };
         let mut tokens = vec![Token::number(digest((what, data.len)))];
@@ -120,7 +127,7 @@ impl Reader<'_> {
                 tokens.push(identities.bytes(seen.process, piece, seen.call.start_ns));
             })?;
         }
-        self.add(seen, lane, tokens);
+        self.add(seen, place, tokens).is_result = what != "upload";
         Ok(())
     }
 
@@ -136,6 +143,6 @@ impl Reader<'_> {
             self.found = Some(Part::of_bytes(seen, what, identities, start, index * BLOB_SIZE as u64, &piece.bytes));
         }
         let key = (what, identities.locate(seen.process, start, at_ns), contents.handed_to);
-        self.add(seen, Lane::Data(digest(key)), tokens);
+        self.add(seen, (Lane::Data(digest(key)), contents.handed_to), tokens).is_result = what != "upload";
     }
 }

@@ -1,6 +1,7 @@
 //! Which threads of two traces stand for each other.
 
 use crate::source::Source;
+use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
 use hiptape_formats::trace::{Call, Content};
 use rustc_hash::FxHashMap;
@@ -25,6 +26,10 @@ pub struct Threads {
     lanes: FxHashMap<ThreadId, Lane>,
     last_calls: FxHashMap<Lane, Seq>,
     pub has_checksums: bool,
+    pub hiprtc_calls: u64,
+    pub has_polls: bool,
+    /// Kernels can reach some of its host memory.
+    pub has_watched: bool,
     /// Threads looked at host memory that kernels can reach at the same time, so the order of its changes is unknown.
     pub has_raced: bool,
     /// The comparison may end before it gets there.
@@ -34,7 +39,7 @@ pub struct Threads {
 impl Threads {
     pub fn of(source: &Source, pid: Option<u32>) -> Self {
         let (trace, mut this, mut last_calls) = (&source.trace, Self::default(), BTreeMap::new());
-        let (mut has_watched, mut looking) = (false, (ThreadId(0), 0));
+        let mut looking = (ThreadId(0), 0);
         let mut intact = 0;
         let each_call = |call: Call| {
             intact += 1;
@@ -42,14 +47,16 @@ impl Threads {
             let own_pid = trace.facts.process_of(call.thread).pid;
             if function.is_entry_point() && !function.traits.registers && pid.is_none_or(|pid| pid == own_pid) {
                 last_calls.insert((own_pid, thread.process, thread.tid != own_pid, thread.tid, call.thread), call.seq);
+                this.has_polls |= function.traits.polls;
+                this.hiprtc_calls += u64::from(function.library == Library::Hiprtc);
                 this.has_checksums |= super::side::checksums(&call).next().is_some();
             }
             let blocks = || call.inputs.iter().chain(call.outputs().iter()).map(|block| block.content);
-            has_watched |= blocks().any(|content| matches!(content, Content::Watched(_)));
+            this.has_watched |= blocks().any(|content| matches!(content, Content::Watched(_)));
             let looks = |content: Content| {
                 content.data().is_some() || matches!(content, Content::Settled | Content::KernelArgs(_))
             };
-            if has_watched && blocks().any(looks) {
+            if this.has_watched && blocks().any(looks) {
                 this.has_raced |= call.thread != looking.0 && call.start_ns < looking.1;
                 let end_ns = call.exit.map_or(0, |exit| exit.end_ns);
                 looking = if end_ns > looking.1 { (call.thread, end_ns) } else { looking };

@@ -2,6 +2,8 @@
 
 use super::lanes::Lane;
 use super::side::{Record, Side};
+use super::suspects::Suspects;
+use hiptape_formats::ids::Seq;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -11,25 +13,39 @@ pub struct Mismatch {
     pub token: usize,
 }
 
+impl Mismatch {
+    /// In the first trace that has a record.
+    pub fn seq(&self) -> Seq {
+        self.records.iter().flatten().next().expect("one side has a record").seq
+    }
+
+    pub fn is_in_results(&self) -> bool {
+        self.records.iter().flatten().any(|record| record.is_result)
+    }
+}
+
 #[derive(Default)]
-struct Matcher {
+pub struct Matcher {
     /// The records that wait for their counterparts, and the side that they are from.
     waiting: FxHashMap<Lane, (usize, VecDeque<Record>)>,
     counts: [usize; 2],
-    first: Option<Mismatch>,
-    calls: u64,
+    /// The first that is no suspect.
+    pub first: Option<Mismatch>,
+    pub suspects: Suspects,
+    /// How many pairs of calls were compared.
+    pub calls: u64,
 }
 
-/// Returns how many pairs of calls were compared, too.
-pub fn first_mismatch(sides: &mut [Side; 2]) -> (u64, Option<Mismatch>) {
+/// Reads as far as the first mismatch, and in any case until a call passes the filter.
+pub fn run(sides: &mut [Side; 2]) -> Matcher {
     let mut matcher = Matcher::default();
-    while !matcher.is_settled() {
+    while !matcher.is_settled() || !sides.iter().any(Side::has_calls) {
         let unread = (0..2).filter(|&side| !sides[side].is_done());
         let Some(side) = unread.min_by_key(|&side| matcher.counts[side]) else { break };
         sides[side].read_chunk(|record| matcher.take(side, record));
         matcher.give_up_on(sides);
     }
-    (matcher.calls, matcher.first)
+    matcher
 }
 
 impl Matcher {
@@ -45,10 +61,15 @@ impl Matcher {
             self.waiting.remove(&lane);
         }
         self.calls += u64::from(record.index == 0 && matches!(lane, Lane::Thread(..) | Lane::HostFunction(_)));
-        let same = record.tokens.iter().zip(&other.tokens).take_while(|(a, b)| a.matches(b)).count();
-        if same < record.tokens.len().max(other.tokens.len()) {
-            let records = if side == 0 { [record, other] } else { [other, record] };
-            self.consider(Mismatch { records: records.map(Some), token: same });
+        let [a, b] = if side == 0 { [record, other] } else { [other, record] };
+        let (common, mut members) = (a.tokens.len().min(b.tokens.len()), a.members.iter().peekable());
+        let differs = |token: &usize| {
+            let member = members.next_if(|(index, _)| index == token).map(|(_, member)| *member);
+            !self.suspects.excuses(member, [&a, &b], *token)
+        };
+        match (0..common).find(differs).or((a.tokens.len() != b.tokens.len()).then_some(common)) {
+            Some(token) => self.consider(Mismatch { records: [Some(a), Some(b)], token }),
+            None => self.suspects.follow(&a),
         }
     }
 

@@ -70,6 +70,13 @@ impl Difference {
         format!("{what}, on {}", place.thread)
     }
 
+    /// On one line, with its call and both values.
+    pub fn summary(&self) -> String {
+        let seq = self.place().and_then(|place| place.lines.last()).map(|line| format!(", call {}", line.seq));
+        let [a, b] = self.values.each_ref().map(|value| value.as_deref().unwrap_or("nothing"));
+        format!("{}{} (A: {a}, B: {b})", self.headline(), seq.unwrap_or_default())
+    }
+
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!("first difference: {}", self.headline())];
         for (letter, value) in LETTERS.iter().zip(&self.values) {

@@ -3,13 +3,14 @@
 use super::call::CallTokens;
 use super::describe::{Part, Place, Trail};
 use super::lanes::{Lane, Threads};
+use super::suspects::Kind;
 use super::token::{Identities, Token, digest};
 use super::watched::Watched;
 use crate::filter::Filter;
 use crate::follow::{Change, Follower, Seen};
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Library};
+use hiptape_formats::api::{Action, Field, Library, MemoryKind, Role, Type};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId, ThreadId};
 use hiptape_formats::status::NOT_READY;
@@ -28,6 +29,11 @@ pub struct Scope<'a> {
     pub contents: bool,
     pub shared_memory: bool,
     pub checksums: bool,
+    /// Whether a program compiles its kernels or finds them in a cache depends on its earlier runs.
+    pub compilations: bool,
+    /// A program that polls destroys its events once it finds them done, and until then takes new pinned memory for copies.
+    pub event_ends: bool,
+    pub staging: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +44,12 @@ pub struct Record {
     /// Counts the records of its call.
     pub index: usize,
     pub tokens: Vec<Token>,
+    /// The tokens that are words of a struct passed by value, in order.
+    pub members: Vec<(usize, Kind)>,
+    /// The identity of its call or, for bytes, of the call that moved them or was last handed them.
+    pub call: u64,
+    /// It holds what the GPU computed.
+    pub is_result: bool,
 }
 
 /// Each with its allocation's address, and the kernel after which it was taken if the trace names one.
@@ -78,7 +90,7 @@ pub struct Reader<'a> {
     pub blobs: BlobReader<'a>,
     processes: FxHashMap<ProcessId, Process>,
     counts: FxHashMap<Lane, u64>,
-    /// The depth of the HIP call that each thread is in. What that calls in turn is its own affair.
+    /// The depth of the HIP or hiprtc call that each thread is in. What that calls in turn is its own affair.
     inside_hip: FxHashMap<ThreadId, u16>,
     /// The current call's.
     records: Vec<Record>,
@@ -111,6 +123,11 @@ impl<'a> Side<'a> {
     pub fn shortfall(&self) -> Option<String> {
         let damage = self.damage.as_ref().map(|damage| format!("{damage}; its first {} calls are intact", self.next));
         damage.or_else(|| self.threads.damage.clone()).or_else(|| self.source.trace.shortfall())
+    }
+
+    /// Whether any call so far was one to compare.
+    pub fn has_calls(&self) -> bool {
+        !self.reader.counts.is_empty()
     }
 
     pub fn has_left_out_memory(&self) -> bool {
@@ -172,17 +189,17 @@ impl Reader<'_> {
         if let Some((lane, identity)) = lane.zip(identity) {
             let call = CallTokens::of(seen, &mut process.identities, identity, self.wanted_token(seen));
             self.found = self.wanted_token(seen).map(|_| Part::of_call(seen, &call.found));
-            self.add(seen, lane, call.tokens);
+            self.add(seen, (lane, identity), call.tokens).members = call.members;
         }
         if self.scope.contents {
             self.contents(seen, lane.zip(identity), &mut process)?;
         }
-        if let Some(lane) = lane.filter(|_| self.scope.checksums) {
+        if let Some(own) = lane.zip(identity).filter(|_| self.scope.checksums) {
             for (address, hash, kernel) in checksums(&seen.call) {
                 if self.wanted_token(seen).is_some() {
                     self.found = Some(Part::of_checksum(seen, address, hash, kernel));
                 }
-                self.add(seen, lane, vec![Token::number(hash)]);
+                self.add(seen, own, vec![Token::number(hash)]).is_result = true;
             }
         }
         for change in seen.changes {
@@ -201,16 +218,33 @@ impl Reader<'_> {
         if call.depth > *inside_hip && function.is_entry_point() {
             return None;
         } else if call.depth <= *inside_hip {
-            *inside_hip =
-                if function.library == Library::Hip && function.is_entry_point() { call.depth } else { u16::MAX };
+            let is_runtime = matches!(function.library, Library::Hip | Library::Hiprtc);
+            *inside_hip = if is_runtime && function.is_entry_point() { call.depth } else { u16::MAX };
         }
-        // How often a program must ask before the work is done is a matter of time.
-        let is_early = function.library == Library::Hip && call.status(function) == Some(NOT_READY);
+        let is_timing = self.is_a_matter_of_timing(seen);
         match function.is_entry_point() {
-            _ if is_early || function.traits.registers || !self.scope.filter.passes_either(seen) => None,
+            _ if is_timing || function.traits.registers || !self.scope.filter.passes_either(seen) => None,
+            _ if function.library == Library::Hiprtc && !self.scope.compilations => None,
             true => self.threads.lane(call.thread),
             false if function.library != Library::Hip => None,
             false => process.host_functions.get(&word(call.args)).copied().map(Lane::HostFunction),
+        }
+    }
+
+    fn is_a_matter_of_timing(&self, seen: &Seen) -> bool {
+        let function = seen.function;
+        let ends_event = |param: &Field| matches!((&param.ty, &param.meaning.role), (Type::Handle(ty), Role::Destroyed) if seen.model()[*ty] == "hipEvent_t");
+        let is_pinned = |change: &Change| {
+            let (Change::Allocated(allocation) | Change::Freed(allocation)) = change;
+            allocation.kind == MemoryKind::Pinned
+        };
+        match seen.call.status(function) {
+            Some(0) => {
+                function.traits.polls
+                    || !self.scope.event_ends && function.params.iter().any(ends_event)
+                    || !self.scope.staging && !seen.changes.is_empty() && seen.changes.iter().all(is_pinned)
+            }
+            status => function.library == Library::Hip && status == Some(NOT_READY),
         }
     }
 
@@ -219,14 +253,18 @@ impl Reader<'_> {
         self.wanted.filter(|&(seq, index, _)| (seq, index) == (seen.call.seq, self.records.len())).map(|it| it.2)
     }
 
-    pub fn add(&mut self, seen: &Seen, lane: Lane, tokens: Vec<Token>) {
+    pub fn add(&mut self, seen: &Seen, (lane, call): (Lane, u64), tokens: Vec<Token>) -> &mut Record {
         self.records.push(Record {
             lane,
             seq: seen.call.seq,
             thread: seen.call.thread,
             index: self.records.len(),
             tokens,
+            members: Vec::new(),
+            call,
+            is_result: false,
         });
+        self.records.last_mut().expect("it has just been added")
     }
 }
 

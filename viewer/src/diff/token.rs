@@ -17,10 +17,12 @@ pub fn digest(value: impl Hash) -> u64 {
 }
 
 /// What a handle or an address stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
-    /// An object, by the place of its creation among its thread's calls, and an offset in it.
+    /// An allocation, by the place of its creation among its thread's calls, and an offset in it.
     Object(u64, u64),
+    /// A stream, an event or the like, in the same way.
+    Handle(u64),
     /// An object that has ended, or whose creation was not compared. It can be any.
     Lost,
     /// The program's own memory.
@@ -43,6 +45,13 @@ impl Token {
 
     pub fn target(target: Target) -> Self {
         Self { number: None, target: Some(target) }
+    }
+
+    pub fn identity(&self) -> Option<u64> {
+        match self.target? {
+            Target::Object(identity, _) | Target::Handle(identity) => Some(identity),
+            _ => None,
+        }
     }
 
     pub fn matches(&self, other: &Self) -> bool {
@@ -80,14 +89,14 @@ impl Identities {
         self.objects.insert(Key::Handle(ty, value), (by, identity));
     }
 
-    fn object(&self, key: Key, created_by: Seq, offset: u64) -> Target {
+    fn object(&self, key: Key, created_by: Seq, target: impl FnOnce(u64) -> Target) -> Target {
         let known = self.objects.get(&key).filter(|(by, _)| *by == created_by);
-        known.map_or(Target::Lost, |&(_, identity)| Target::Object(identity, offset))
+        known.map_or(Target::Lost, |&(_, identity)| target(identity))
     }
 
     pub fn handle(&self, process: &Process, ty: HandleTypeId, value: u64, at_ns: u64) -> Token {
         match process.handles.get(ty, value, at_ns) {
-            Some(handle) => Token::target(self.object(Key::Handle(ty, value), handle.created_by, 0)),
+            Some(handle) => Token::target(self.object(Key::Handle(ty, value), handle.created_by, Target::Handle)),
             // Null, and the default streams.
             None if value <= 2 => Token::number(value),
             None => Token::target(Target::Elsewhere),
@@ -99,7 +108,8 @@ impl Identities {
         match process.allocation(address, at_ns) {
             Some((_, true)) => Target::Lost,
             Some((made, false)) => {
-                self.object(Key::Allocation(made.allocation.address), made.by, address - made.allocation.address)
+                let start = made.allocation.address;
+                self.object(Key::Allocation(start), made.by, |identity| Target::Object(identity, address - start))
             }
             None => Target::Elsewhere,
         }

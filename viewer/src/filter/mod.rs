@@ -1,5 +1,6 @@
 //! The one filter syntax of `view`, `dump`, `stats` and `export`. docs/reading.md describes it.
 
+mod names;
 mod parse;
 
 pub use parse::FilterError;
@@ -8,6 +9,7 @@ use crate::arguments::Decoded;
 use crate::follow::{Ending, Seen, StreamId, Subject, Work};
 use crate::ranges::Range;
 use hiptape_formats::ids::SymbolId;
+use hiptape_formats::text::printable;
 use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
 
@@ -20,9 +22,17 @@ enum Pattern {
 
 impl Pattern {
     fn new(text: &str) -> Self {
-        match text.contains(['*', '?']) {
+        match names::has_wildcard(text) {
             true => Self::Whole(WildMatch::new_case_insensitive(text)),
             false => Self::Part(text.into()),
+        }
+    }
+
+    /// Only then is it held against a kernel's parameters, or `float` would name most kernels.
+    fn has_parenthesis(&self) -> bool {
+        match self {
+            Self::Part(part) => part.contains('('),
+            Self::Whole(pattern) => pattern.pattern_chars().contains(&'('),
         }
     }
 
@@ -75,6 +85,12 @@ pub struct Filter {
 impl Filter {
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// With the other's terms too.
+    pub fn and(mut self, other: Self) -> Self {
+        self.terms.extend(other.terms);
+        Self { text: format!("{} {}", self.text, other.text).trim().into(), ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -176,7 +192,9 @@ fn has_kernel(pattern: &Pattern, seen: &Seen, work: Option<&Work>) -> bool {
         let mangled = || seen.source.trace.facts.symbols.get(&symbol).map_or("", |symbol| &symbol.name);
         let is_mangled =
             matches!(pattern, Pattern::Part(part) if part.starts_with("_Z") && mangled().starts_with(part));
-        pattern.matches(&signature.name) || pattern.matches(&signature.short) || is_mangled
+        let names = [&signature.name, &signature.short].into_iter();
+        let mut names = names.chain(pattern.has_parenthesis().then_some(&signature.full));
+        is_mangled || names.any(|name| pattern.matches(&printable(name)))
     };
     let runs = |work: &Work| matches!(work.subject, Subject::Kernel(Some(symbol)) if fits(symbol));
     work.map_or_else(|| seen.kernels().any(fits) || seen.work.iter().any(runs), runs)

@@ -1,5 +1,6 @@
 //! Reads a filter, and points at any mistake in it.
 
+use super::names::masked;
 use super::{Filter, Pattern, Term, Test};
 use crate::units::parse_duration;
 use hiptape_formats::api::Library;
@@ -37,30 +38,35 @@ impl std::str::FromStr for Filter {
 
     fn from_str(text: &str) -> Result<Self, FilterError> {
         let terms = split_terms(text).and_then(|terms| terms.into_iter().map(term).collect());
-        terms.map(|terms| Self { text: text.trim().into(), terms }).map_err(|(part, message)| {
-            let start = part.as_ptr().addr() - text.as_ptr().addr();
-            FilterError { text: text.into(), place: start..start + part.len(), message }
+        terms.map(|terms| Self { text: text.trim().into(), terms }).map_err(|(part, message)| FilterError {
+            text: text.into(),
+            place: place(part, text),
+            message,
         })
     }
 }
 
-/// Splits at the separators that are outside quotes.
-fn split_unquoted(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterator<Item = &str> {
-    let mut quoted = false;
-    text.split(move |c| {
-        quoted ^= c == '"';
-        !quoted && is_separator(c)
-    })
+/// Splits at the separators that are outside quotes and brackets.
+fn split(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
+    let mask = masked(text);
+    mask.split(is_separator).map(|part| &text[place(part, &mask)]).collect()
 }
 
-/// Splits at spaces, but for those around an operator and before a unit: `duration > 1 ms` is one term.
+/// Where a part of a text lies in it.
+fn place(part: &str, text: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
+/// Splits at spaces, but for those around an operator, before a unit and after a kernel's `void`: `duration > 1 ms` is
+/// one term.
 fn split_terms(text: &str) -> Parsed<'_, Vec<&str>> {
     if let Some(at) = text.rfind('"').filter(|_| text.matches('"').count() % 2 == 1) {
         return Err((&text[at..], "this quote is not closed".into()));
     }
-    let mut terms: Vec<Range<usize>> = Vec::new();
-    for word in split_unquoted(text, char::is_whitespace).filter(|word| !word.is_empty()) {
-        let start = word.as_ptr().addr() - text.as_ptr().addr();
+    let (mask, mut terms) = (masked(text), Vec::<Range<usize>>::new());
+    for word in mask.split_whitespace() {
+        let own = place(word, &mask);
         let continues = |last: &str| {
             let is_unit = || {
                 last.ends_with(|c: char| c.is_ascii_digit()) && {
@@ -70,11 +76,13 @@ fn split_terms(text: &str) -> Parsed<'_, Vec<&str>> {
             };
             let is_open =
                 last.ends_with([':', '=', ',']) || last.ends_with(['<', '>']) && last.matches(['<', '>']).count() == 1;
-            is_open || word.starts_with(COMPARISONS) || word.starts_with(',') || is_unit()
+            let is_signature =
+                last.rsplit([':', '=', ',', '!', '-', ' ']).next() == Some("void") && text[own.clone()].contains('(');
+            is_open || word.starts_with(COMPARISONS) || word.starts_with(',') || is_unit() || is_signature
         };
         match terms.last_mut() {
-            Some(last) if continues(&text[last.clone()]) => last.end = start + word.len(),
-            _ => terms.push(start..start + word.len()),
+            Some(last) if continues(&mask[last.clone()]) => last.end = own.end,
+            _ => terms.push(own),
         }
     }
     Ok(terms.into_iter().map(|term| &text[term]).collect())
@@ -82,16 +90,22 @@ fn split_terms(text: &str) -> Parsed<'_, Vec<&str>> {
 
 fn term(text: &str) -> Parsed<'_, Term> {
     let (negated, text) = text.strip_prefix(['!', '-']).map_or((false, text), |rest| (true, rest));
-    // A C++ name has colons of its own.
-    let is_key_end = |at: &usize| !text[*at..].starts_with("::") && !text.starts_with('"');
-    let (key, rest) = text.split_at(text.find(COMPARISONS).filter(is_key_end).unwrap_or(0));
+    let (key, rest) = text.split_at(masked(text).find(COMPARISONS).filter(|_| !begins_name(text)).unwrap_or(0));
     let (operator, values) = match key {
         "" => rest.split_at(0),
         _ => rest.split_at(if rest[1..].starts_with('=') { 2 } else { 1 }),
     };
-    let values = split_unquoted(values, |c| c == ',').map(|value| value.trim().trim_matches('"'));
+    let values = split(values, |c| c == ',').into_iter().map(|value| value.trim().trim_matches('"'));
     let alternatives = values.map(|value| test(key.trim_end(), operator, value)).collect::<Parsed<_>>()?;
     Ok(Term { negated, alternatives })
+}
+
+/// No key has these, so they begin a name whose brackets may not be closed.
+fn begins_name(text: &str) -> bool {
+    text.find(['"', '('])
+        .into_iter()
+        .chain(text.find("::"))
+        .any(|at| text.find(COMPARISONS).is_none_or(|key| at <= key))
 }
 
 fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test> {

@@ -1,5 +1,9 @@
 use crate::reports::{dumped, text};
+use crate::script::Script;
 use crate::traces::{self, open};
+use hiptape_formats::ids::SymbolId;
+use hiptape_formats::text::printable;
+use hiptape_formats::trace::Outcome;
 use hiptape_viewer::filter::Filter;
 use hiptape_viewer::report::{Form, stats};
 
@@ -38,6 +42,54 @@ fn each_term_keeps_the_calls_that_it_names() {
             assert_eq!(seqs, expected, "{filter}");
         }
     }
+}
+
+#[test]
+fn a_kernel_is_found_by_each_name_that_is_printed_for_it() {
+    let symbols = [
+        "_ZN12_GLOBAL__N_14foldIfLi4EEEvPT_St4pairIiiEd",
+        "_ZN12_GLOBAL__N_14foldIPfLi4EEEvPT_St4pairIiiEd",
+        "_Z4copyIPcEvT_",
+        "_Z4copyIcEvT_",
+        "_Z8overloadPi",
+        "_Z8overloadPiPFiiE",
+        "_Z5depthILi3EEvv",
+        "_Z4timeIjLin1ELc65EEvv",
+        "_ZN2at6native4eachILi4EZNS0_3addEiEUlffE_St5arrayIPcLm3EEEEviT0_T1_",
+        "_Z5applyIXadL_ZN1AltERKS0_EEEvv",
+        "_Z5applyIXadL_ZN1ArsEiEEEvv",
+        "_Z6taggedB5cxx11PKVi",
+        "_Z4pickILb1EEvNSt9enable_ifIXltLi1ELi2EEiE4typeE",
+        "loop_add_fusion.1",
+        "tab\there",
+    ];
+    let (_folder, source) = open(|path| {
+        let mut script = Script::new(path, &["app"], 0);
+        for symbol in symbols {
+            let kernel = script.kernel(symbol);
+            script.launch(kernel, 0, 0);
+        }
+        script.end(Outcome::Exited(0));
+    });
+    let seqs = |filter: &str| Vec::from_iter(dumped(&source, filter).iter().map(|call| call["seq"].as_u64().unwrap()));
+    for own in 0..symbols.len() as u64 {
+        let signature = source.signature(SymbolId(own as u32));
+        assert!(!signature.full.starts_with("_Z"), "{}", signature.full);
+        for name in [&signature.full, &signature.name].map(|name| printable(name)) {
+            let expected = if name == "overload" { vec![4, 5] } else { vec![own] };
+            for filter in
+                ["@", "kernel:@", "\"@\"", "kernel:\"@\"", "seq<99 kernel:@ depth<1 duration>1ns", "nothing,@"]
+            {
+                let filter = filter.replace('@', &name);
+                assert_eq!(seqs(&filter), expected, "{filter}");
+            }
+            assert_eq!(seqs(&format!("!{name}")).len(), symbols.len() - expected.len(), "!{name}");
+        }
+    }
+    assert_eq!(seqs("copy<*>"), [2, 3]);
+    assert_eq!(seqs("*fold<*, 4>"), [0, 1]);
+    assert_eq!(seqs("kernel:fold<float seq>0"), [1]);
+    assert_eq!(seqs("double"), [0; 0]);
 }
 
 #[test]
