@@ -1,13 +1,16 @@
 //! How a verb writes a file: privately, never over its input, over another only with `--force`, and whole or not at all.
 
 use anyhow::{Context, Result, bail, ensure};
+use std::ffi::OsString;
 use std::fs::{File, Permissions};
 use std::io::ErrorKind;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use tempfile::{TempDir, TempPath};
 
 const PARTIAL: &str = "hiptape-partial-";
+const MAX_STEM: usize = 200;
 const EXISTS: &str = "it exists; --force overwrites it";
 
 /// Dropped without [`Self::keep`], it leaves nothing behind.
@@ -72,9 +75,14 @@ pub fn cannot_write(path: &Path) -> String {
 
 /// A name in the current directory that is not taken: `run.hiptape` gives `run-trimmed.hiptape`, then `run-trimmed-2.hiptape`.
 pub fn name_after(input: &Path, suffix: &str) -> PathBuf {
-    let stem = format!("{}-{suffix}", input.file_stem().unwrap_or_default().display());
+    let stem = input.file_stem().unwrap_or_default().as_bytes();
+    // The suffix must fit in a name's 255 bytes, and a name that starts with a dash would be taken for an option.
+    let ends_character = |len: &usize| stem.get(*len).is_none_or(|next| next & 0xc0 != 0x80);
+    let len = (0..=stem.len().min(MAX_STEM)).rfind(ends_character).unwrap_or(0);
+    let folder: &[u8] = if stem.starts_with(b"-") { b"./" } else { b"" };
     let name = |number| {
-        PathBuf::from(if number == 1 { format!("{stem}.hiptape") } else { format!("{stem}-{number}.hiptape") })
+        let ending = if number == 1 { format!("-{suffix}.hiptape") } else { format!("-{suffix}-{number}.hiptape") };
+        PathBuf::from(OsString::from_vec([folder, &stem[..len], ending.as_bytes()].concat()))
     };
     (1u64..).map(name).find(|name| name.symlink_metadata().is_err()).expect("the names never run out")
 }

@@ -3,6 +3,7 @@
 mod damage;
 mod hostile;
 mod manual;
+mod names;
 mod outputs;
 mod processes;
 mod rewriting;
@@ -12,6 +13,7 @@ mod script;
 
 use hiptape_formats::rewrite::Rewriter;
 use hiptape_formats::trace::{Facts, Header, Trace};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -45,8 +47,8 @@ struct Ran {
 }
 
 /// A hang ends with the status 124.
-fn run(folder: &Path, words: &str, file: &str) -> Ran {
-    let words = words.split(' ').map(|word| if word == "FILE" { file } else { word });
+fn run(folder: &Path, words: &str, file: impl AsRef<OsStr>) -> Ran {
+    let words = words.split(' ').map(|word| if word == "FILE" { file.as_ref() } else { word.as_ref() });
     let output = Command::new("timeout")
         .args(["120", env!("CARGO_BIN_EXE_hiptape")])
         .args(words)
