@@ -7,6 +7,7 @@ use std::path::Path;
 pub const MASK: &str = "***";
 const QUOTES: [char; 2] = ['"', '\''];
 const MAX_WORD: usize = 16;
+const MAX_SHORT_PART: usize = 12;
 const MAX_NAME: usize = 64;
 const MAX_DIGITS: usize = 12;
 /// A name that ends so is that of a secret.
@@ -26,6 +27,8 @@ const SECRET_ENDINGS: [&str; 12] = [
 ];
 /// These end ordinary words too, so they count only as a name's whole last part.
 const SECRET_PARTS: [&str; 6] = ["pw", "pwd", "pin", "psk", "otp", "pat"];
+/// Services start their tokens so.
+const TOKEN_STARTS: [&str; 7] = ["hf_", "sk-", "sk_", "ghp_", "gho_", "glpat-", "xox"];
 const LOGIN_NAMES: [&str; 3] = ["u", "user", "login"];
 
 /// What an option says of its value.
@@ -251,7 +254,10 @@ fn is_name(text: &str) -> bool {
 }
 
 fn is_short(text: &str) -> bool {
-    text.len() <= MAX_WORD && is_name(text)
+    text.len() <= MAX_WORD
+        && is_name(text)
+        && text.split(['-', '_', '.']).all(|part| part.len() <= MAX_SHORT_PART)
+        && !TOKEN_STARTS.iter().any(|start| text.starts_with(start))
 }
 
 fn is_plain_part(part: &str) -> bool {
@@ -302,6 +308,7 @@ mod tests {
     fn the_rest_is_masked() {
         for (words, expected) in [
             ("run|hf_aBcDeFgHiJkLmNoPqRsT|sk-9f8e7d6c5b4a|AKIAIOSFODNN7EXAMPLE|dXNlcjpwYXNz", "run|***|***|***|***"),
+            ("run|hf_plain|qwzkhvbnmrtplsdf", "run|***|***"),
             ("run|4111-1111-1111-1111|d41d8cd98f00b204|s3cr3t|c2VjcmV0==|two plain words", "run|***|***|***|***|***"),
             (
                 "curl|-u|me:plain|--user=me:1234|me:plain|-ume:plain|-pplain|-p|plain",

@@ -45,6 +45,13 @@ int main() {
         check("2D", stream, stream, [&] { CHECK(hipMemcpy2D(host, 16, device, 32, 8, 4, hipMemcpyDeviceToHost)); });
     }
     check("a copy, asked of null", blocking, null, [&] { CHECK(hipMemcpyDtoH(host, device, BYTES)); });
+    for (hipStream_t stream : {new_stream(), hipStreamPerThread}) {
+        check("its own copy", stream, stream, [&] {
+            CHECK(hipEventRecord(event, stream));
+            CHECK(hipMemcpyWithStream(host, device, BYTES, hipMemcpyDeviceToHost, stream));
+            CHECK(hipEventQuery(event));
+        });
+    }
     check("null's event", blocking, blocking, [&] {
         CHECK(hipEventRecord(event, null));
         CHECK(hipEventSynchronize(event));

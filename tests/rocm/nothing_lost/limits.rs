@@ -55,6 +55,15 @@ fn a_trace_fills_its_maximum_size_and_no_more() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_failure_after_the_trace_stops_is_not_called_faultless() {
+    let recording = Recording::with_options(&["--max-size", "1MB"], &words("uploads 40 run false"), &[]);
+    assert_eq!(recording.ran.status, 1);
+    assert_contains(&recording.ran.stderr, "ends before the program did");
+    assert!(!recording.ran.stderr.contains("no mistake"), "{}", recording.ran.stderr);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn half_of_the_disk_is_left_for_the_job_unless_told_otherwise() {
     for (option, checkpoint, kept) in [("", "4M", "4.0 MiB"), ("--reserve 6MiB", "6M", "6.0 MiB")] {
         let folder = tempfile::tempdir().unwrap();

@@ -70,6 +70,7 @@ impl Local {
         if !self.is_lost.get() {
             self.thread.set(uncancellable(Thread::start).unwrap_or_default());
             self.is_lost.set(self.thread.get().is_null());
+            HAS_STOPPED.fetch_or(self.is_lost.get(), Relaxed);
         }
         (!self.is_lost.get()).then_some(())
     }
@@ -113,7 +114,7 @@ pub fn with_thread<T>(ours: impl FnOnce(&mut Thread) -> T) -> Option<T> {
     })
 }
 
-/// Whether the collector takes no more.
+/// Whether some thread's calls go unseen, as all do once the collector takes no more.
 pub fn has_stopped() -> bool {
     HAS_STOPPED.load(Relaxed)
 }

@@ -132,7 +132,7 @@ extern "C-unwind" fn on_register(
     runtime: &Runtime,
 ) -> u32 {
     let waiting = Stage::Waiting { signal, load: runtime.load };
-    let Some(id) = shielded(|| add(waiting)).flatten() else {
+    let Some(id) = add(waiting) else {
         return (runtime.register)(signal, condition, value, handle, argument);
     };
     let wrapped = Box::into_raw(Box::new(Wrapped { id, handle, argument, waiting }));

@@ -9,6 +9,7 @@ use super::handlers::HandlerId;
 use hiptape_formats::api::{Action, Function, Region, Role, Wait};
 use hiptape_formats::state::{State, Step, Stream, Streams};
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 
 /// Counts calls.
 type Tick = u64;
@@ -85,7 +86,7 @@ impl Progress {
                 _ => {}
             }
         }
-        Some(Waiting {
+        (wait.is_some() || moves_array_or_variable).then_some(Waiting {
             entry: Mark { stream: stream?, tick: self.tick },
             wait,
             moves_host_memory,
@@ -143,11 +144,18 @@ impl Progress {
     fn finish(&mut self, marks: impl IntoIterator<Item = Mark>, streams: &Streams) {
         let mut marks = Vec::from_iter(marks);
         while let Some(mark) = marks.pop() {
-            let is_earlier = |&stream: &Stream, work: &mut Unfinished| {
-                work.last <= mark.tick && (stream == mark.stream || follows(mark.stream, stream, streams))
-            };
-            for (stream, work) in self.busy.extract_if(is_earlier) {
-                marks.extend(work.after.into_iter().chain([Mark { stream, tick: work.last }]));
+            let null = Stream::Null { device: streams.device_of(mark.stream) };
+            let candidates =
+                if mark.stream == null { self.busy.keys().copied().collect() } else { vec![mark.stream, null] };
+            for stream in
+                candidates.into_iter().filter(|&stream| stream == mark.stream || follows(mark.stream, stream, streams))
+            {
+                if let Entry::Occupied(work) = self.busy.entry(stream)
+                    && work.get().last <= mark.tick
+                {
+                    let Unfinished { last, after } = work.remove();
+                    marks.extend(after.into_iter().chain([Mark { stream, tick: last }]));
+                }
             }
         }
         if self.busy.is_empty() {
