@@ -73,6 +73,11 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
     if !compilations {
         notes.push("one run compiled more than the other, as with a cold cache, so hiprtc was not compared".into());
     }
+    let mut devices =
+        sources.iter().flat_map(|source| &source.trace.facts.processes).flat_map(|process| &process.devices);
+    if devices.any(|device| device.large_bar) {
+        notes.push("what the CPU read straight from device memory, through a large BAR, was not compared".into());
+    }
     if contents && !shared_memory {
         notes.push("threads raced over host memory that kernels can reach, so its contents were not compared".into());
     }
