@@ -58,7 +58,7 @@ fn place(part: &str, text: &str) -> Range<usize> {
     start..start + part.len()
 }
 
-/// Splits at spaces, but for those around an operator, before a unit and after a kernel's `void`: `duration > 1 ms` is
+/// Splits at spaces, but for those around an operator, before a unit and in a kernel's signature: `duration > 1 ms` is
 /// one term.
 fn split_terms(text: &str) -> Parsed<'_, Vec<&str>> {
     if let Some(at) = text.rfind('"').filter(|_| text.matches('"').count() % 2 == 1) {
@@ -78,7 +78,8 @@ fn split_terms(text: &str) -> Parsed<'_, Vec<&str>> {
                 last.ends_with([':', '=', ',']) || last.ends_with(['<', '>']) && last.matches(['<', '>']).count() == 1;
             let is_signature =
                 last.rsplit([':', '=', ',', '!', '-', ' ']).next() == Some("void") && text[own.clone()].contains('(');
-            is_open || word.starts_with(COMPARISONS) || word.starts_with(',') || is_unit() || is_signature
+            let is_suffix = text[own.clone()].starts_with("[clone ");
+            is_open || is_suffix || word.starts_with(COMPARISONS) || word.starts_with(',') || is_unit() || is_signature
         };
         match terms.last_mut() {
             Some(last) if continues(&mask[last.clone()]) => last.end = own.end,

@@ -1,5 +1,5 @@
 use crate::reports::{dumped, text};
-use crate::script::Script;
+use crate::script::{Script, dice};
 use crate::traces::{self, open};
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::text::printable;
@@ -60,6 +60,7 @@ fn a_kernel_is_found_by_each_name_that_is_printed_for_it() {
         "_Z5applyIXadL_ZN1ArsEiEEEvv",
         "_Z6taggedB5cxx11PKVi",
         "_Z4pickILb1EEvNSt9enable_ifIXltLi1ELi2EEiE4typeE",
+        "_ZL5localPi.intern.5",
         "loop_add_fusion.1",
         "tab\there",
     ];
@@ -90,6 +91,21 @@ fn a_kernel_is_found_by_each_name_that_is_printed_for_it() {
     assert_eq!(seqs("*fold<*, 4>"), [0, 1]);
     assert_eq!(seqs("kernel:fold<float seq>0"), [1]);
     assert_eq!(seqs("double"), [0; 0]);
+}
+
+#[test]
+fn any_text_is_a_filter_or_a_mistake() {
+    let pieces: Vec<_> =
+        "< > ( ) [ ] \" :: : , ! - * = é \u{2003} 1 ms void operator kernel seq".split(' ').chain([" "]).collect();
+    let (mut dice, mut filters) = (dice(1), 0);
+    for _ in 0..20_000 {
+        let text: String = (0..dice(9)).map(|_| pieces[dice(pieces.len())]).collect();
+        match text.parse::<Filter>() {
+            Ok(_) => filters += 1,
+            Err(mistake) => assert!(mistake.to_string().contains('^'), "{text}"),
+        }
+    }
+    assert!((2_000..18_000).contains(&filters), "{filters}");
 }
 
 #[test]
