@@ -13,6 +13,9 @@ pub static NATIVE_TARGET: LazyLock<String> = LazyLock::new(|| {
     listed.lines().find(|target| *target != "gfx000").expect("there is a GPU").into()
 });
 
+/// Names a folder whose HIP takes the place of the installed one.
+const OTHER_HIP: &str = "HIPTAPE_TEST_HIP";
+
 static COMPILER_VERSION: LazyLock<String> =
     LazyLock::new(|| Ran::of(Command::new("hipconfig").arg("--version")).succeeded().stdout);
 
@@ -25,7 +28,7 @@ pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
         beside.filter(|path| path.extension().is_some_and(|extension| extension == "h")).collect();
     files.extend([source.clone(), checkout().join("tests/programs/common.h")]);
     let texts: Vec<_> = files.iter().map(|path| std::fs::read(path).unwrap()).collect();
-    (compiler, flags, texts, &*COMPILER_VERSION).hash(&mut hasher);
+    (compiler, flags, texts, &*COMPILER_VERSION, std::env::var_os(OTHER_HIP)).hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", hasher.finish()));
     let output = folder.join(source.file_stem().unwrap());
     std::fs::create_dir_all(&folder).unwrap();
@@ -49,5 +52,7 @@ pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
 pub fn rocm_library(name: &str) -> PathBuf {
     let root = Ran::of(Command::new("hipconfig").arg("--rocmpath")).succeeded().stdout;
     let candidates = ["lib", "lib/x86_64-linux-gnu"].map(|folder| Path::new(root.trim()).join(folder).join(name));
-    candidates.iter().find_map(|path| path.canonicalize().ok()).unwrap_or_else(|| panic!("{name} is not installed"))
+    let other = std::env::var_os(OTHER_HIP).map(|folder| Path::new(&folder).join("lib").join(name));
+    let found = other.iter().chain(&candidates).find_map(|path| path.canonicalize().ok());
+    found.unwrap_or_else(|| panic!("{name} is not installed"))
 }

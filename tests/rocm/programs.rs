@@ -31,6 +31,7 @@ programs! {
     api_graphs
     api_libraries
     api_memory
+    api_newest
     api_per_thread
     api_streams
     api_texture_references
