@@ -2,7 +2,7 @@
 
 use super::super::Draft;
 use super::super::calls::for_each_in;
-use crate::api::{Action, Library, MemoryKind};
+use crate::api::{Action, Library, MemoryKind, Model, Role};
 use crate::ids::{ProcessId, Seq, SymbolId};
 use crate::ranges::Ranges;
 use crate::state::{Allocation, CaptureId, Destination, State, Step};
@@ -94,6 +94,16 @@ pub(super) struct Scene {
     pub in_graphs: BTreeSet<u64>,
     /// The device variable at each address that the program had asked for.
     pub variables: FxHashMap<u64, SymbolId>,
+    /// For each allocation that flags or advice have made special, by its start: those calls.
+    pub special: FxHashMap<u64, Vec<Draft>>,
+}
+
+/// The address that a call has given advice on: it takes that and plain numbers, and has no other effect.
+fn advised(model: &Model, call: &Call) -> Option<u64> {
+    let function = &model[call.function];
+    let mut references = model.arguments(function, call.args).filter(|(param, _)| !model.is_plain(&param.ty));
+    let (_, first) = references.next().filter(|_| !function.acts && call.status(function) == Some(0))?;
+    (matches!(first.role(), Role::Allocation) && references.next().is_none()).then(|| first.word())
 }
 
 impl Scene {
@@ -126,8 +136,21 @@ impl Scene {
                     .collect();
                 scene.freed = starts.into_values().collect();
             }
-            for step in steps.iter().filter(|_| call.status(&trace.model[call.function]) == Some(0)) {
+            let function = &trace.model[call.function];
+            if let Some(advised) = advised(&trace.model, call).and_then(|address| allocations.find(address)) {
+                scene.special.entry(advised.address).and_modify(|calls| calls.push(Draft::from(*call)));
+            }
+            for step in steps.iter().filter(|_| call.status(function) == Some(0)) {
                 match step.action {
+                    Action::Allocates {
+                        kind: MemoryKind::Device | MemoryKind::Pinned | MemoryKind::Managed,
+                        address,
+                        ..
+                    } => {
+                        let has_flags = function.params.iter().any(|it| matches!(it.meaning.role, Role::Flags(_)));
+                        scene.special.remove(&address);
+                        scene.special.extend(has_flags.then(|| (address, vec![Draft::from(*call)])));
+                    }
                     Action::Frees { address } => {
                         let old = allocations.find(address).filter(|old| old.kind != MemoryKind::Reserved);
                         freed

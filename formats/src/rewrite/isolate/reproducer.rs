@@ -62,7 +62,7 @@ impl Isolated<'_> {
         }
         for (call, (device, given)) in self.setup.iter().zip(&self.scene.setup) {
             if !self.is_graph {
-                hold(script, &mut alive, given)?;
+                self.hold(script, &mut alive, given)?;
             }
             if !self.belongs_inside(call) && !self.configures(call) {
                 script.use_device(*device)?;
@@ -79,12 +79,35 @@ impl Isolated<'_> {
         alive: &mut Vec<Allocation>,
         needed: &[Allocation],
     ) -> Result<()> {
-        hold(script, alive, needed)?;
+        self.hold(script, alive, needed)?;
         for old in self.scene.freed.iter().filter(|old| !needed.iter().any(|new| overlaps(old, new))) {
-            hold(script, alive, &[*old])?;
+            self.hold(script, alive, &[*old])?;
         }
         let is_spare = |old: &mut Allocation| !needed.iter().any(|new| new.range() == old.range());
         alive.extract_if(.., is_spare).try_for_each(|old| script.free(old.kind, old.address))
+    }
+
+    /// Makes those of these allocations that are not alive, after freeing whatever is in their way.
+    fn hold(&self, script: &mut Script<impl Write>, alive: &mut Vec<Allocation>, wanted: &[Allocation]) -> Result<()> {
+        for new in wanted.iter().filter(|new| !matches!(new.kind, MemoryKind::Variable | MemoryKind::Descriptor)) {
+            if alive.iter().any(|old| old.range() == new.range() && old.kind == new.kind) {
+                continue;
+            }
+            alive.extract_if(.., |old| overlaps(old, new)).try_for_each(|old| script.free(old.kind, old.address))?;
+            if !new.kind.is_shared() {
+                script.use_device(new.device)?;
+            }
+            match self.scene.special.get(&new.address).filter(|calls| self.makes(&calls[0], new)) {
+                Some(calls) => calls.iter().try_for_each(|call| script.again(call))?,
+                None => script.allocate(new.kind, new.address, new.size)?,
+            }
+            alive.push(*new);
+        }
+        Ok(())
+    }
+
+    fn makes(&self, call: &Draft, &Allocation { kind, address, size, .. }: &Allocation) -> bool {
+        actions(self.trace, &call.view()).contains(&Action::Allocates { kind, address, size })
     }
 
     /// It belongs right before the launch.
@@ -205,7 +228,10 @@ const BRIEF_NS: u64 = 1000;
 
 fn is_about_host_memory(block: &Block) -> bool {
     block.content.data().is_some()
-        || matches!(block.content, Content::Watched(_) | Content::Given | Content::Settled | Content::Checksum(_))
+        || matches!(
+            block.content,
+            Content::Watched(_) | Content::Given | Content::Settled | Content::Checksum(_) | Content::Sample(_)
+        )
 }
 
 fn brief(call: &Draft, depth: u16, start_ns: u64) -> Draft {
@@ -217,22 +243,6 @@ fn brief(call: &Draft, depth: u16, start_ns: u64) -> Draft {
 
 fn put_briefly(script: &mut Script<impl Write>, call: &Draft) -> Result<()> {
     script.put(&brief(call, 0, script.now_ns)).map(drop)
-}
-
-/// Makes those of these allocations that are not alive, after freeing whatever is in their way.
-fn hold(script: &mut Script<impl Write>, alive: &mut Vec<Allocation>, wanted: &[Allocation]) -> Result<()> {
-    for new in wanted.iter().filter(|new| !matches!(new.kind, MemoryKind::Variable | MemoryKind::Descriptor)) {
-        if alive.iter().any(|old| old.range() == new.range() && old.kind == new.kind) {
-            continue;
-        }
-        alive.extract_if(.., |old| overlaps(old, new)).try_for_each(|old| script.free(old.kind, old.address))?;
-        if !new.kind.is_shared() {
-            script.use_device(new.device)?;
-        }
-        script.allocate(new.kind, new.address, new.size)?;
-        alive.push(*new);
-    }
-    Ok(())
 }
 
 fn overlaps(a: &Allocation, b: &Allocation) -> bool {

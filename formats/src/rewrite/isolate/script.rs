@@ -87,6 +87,14 @@ impl<W: Write> Script<'_, W> {
         self.put(&call).map(drop)
     }
 
+    /// A recorded call that refers to nothing but its own outputs.
+    pub fn again(&mut self, call: &Draft) -> Result<()> {
+        let (call, name) = (call.view(), &self.trace.model[call.function].name);
+        let outputs = call.outputs().iter().filter(|block| matches!(block.content, Content::Pointee(_)));
+        let outputs: Vec<_> = outputs.map(|block| (block.address, block.content)).collect();
+        self.call(name, &crate::bytes::words(call.args).collect::<Vec<_>>(), &[], &outputs)
+    }
+
     pub fn number(&self, recorded: u32) -> u32 {
         self.devices.iter().position(|device| *device == recorded).map_or(recorded, |index| index as u32)
     }
