@@ -35,7 +35,8 @@ pub struct Args {
     /// Print the report as one line of JSON
     #[arg(long)]
     json: bool,
-    /// Read buffers as f16, bf16, f32 or f64, and let each number differ by LIMIT times the larger of itself and 1
+    /// Let each float differ by LIMIT times the larger of itself and 1. TYPE (f16, bf16, f32 or f64) is assumed for
+    /// buffers whose type the trace does not have
     #[arg(long, value_name = "TYPE:LIMIT")]
     tolerance: Option<Tolerance>,
     /// `hip` runs the recorded kernels; `library` calls MIOpen and hipDNN again, on any GPU [default: hip where the
@@ -189,10 +190,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ignore_unwritten: args.ignore_unwritten,
         device_map: args.device_map.unwrap_or_default(),
         hang_timeout: args.timeout,
-        hip_library: args.hip_library,
+        hip_library: args.hip_library.map(Into::into),
         level: args.level,
         fill: args.experiments.fill,
         pid: args.process.pid(&source.trace)?,
+        diagnoses: true,
         ..Options::default()
     };
     let mut report = with_replay(&source.trace, &args.file, options, |replay| experiment(replay, &args.experiments))?;

@@ -1,11 +1,10 @@
 //! Builds a call's arguments for this process, as their meanings direct. No pointer of the trace's gets through as it is.
 
-use crate::board::Board;
 use crate::code::CodeStore;
-use crate::confinement::Bound;
 use crate::handles::Handles;
 use crate::host_functions;
-use crate::memory::{Addresses, TWIN_EXTENT};
+use crate::memory::{Addresses, Bound, TWIN_EXTENT};
+use crate::sharing::Sharing;
 use anyhow::{Context, Result, bail};
 use hiptape_formats::api::{Direction, Expr, Field, Function, Memory, Model, Role, Type, Value};
 use hiptape_formats::bytes::put_word;
@@ -68,12 +67,27 @@ impl Arguments {
     }
 }
 
+/// What becomes of a call's sizes.
+#[derive(Clone, Copy)]
+pub enum Extents {
+    AsRecorded,
+    /// The call makes a twin.
+    Cut,
+    /// They count from this recorded address, which a twin stands for.
+    InTwin(u64),
+}
+
 pub struct Builder<'a> {
     pub call: Call<'a>,
     pub succeeded: bool,
     pub is_library: bool,
-    /// Cut extents down to a twin's.
-    pub for_twin: bool,
+    pub extents: Extents,
+    /// The call failed and moves no data. Mapped memory may pass where the program's did not, so it gets twins.
+    pub only_asks: bool,
+    /// A stream that no replayed call made becomes the null stream.
+    pub forgives_streams: bool,
+    /// This machine's HIP takes a pointer to a descriptor where the recorded one did.
+    pub has_recorded_release: bool,
     /// The call overran these allocations, and must fail for it here too, though mapped memory has no bounds.
     pub overrun: &'a [u64],
     /// The address that a reservation got.
@@ -83,7 +97,7 @@ pub struct Builder<'a> {
     pub handles: &'a Handles,
     pub code: &'a mut CodeStore,
     pub blobs: &'a mut BlobReader<'static>,
-    pub board: &'a Board,
+    pub sharing: &'a Sharing,
     pub arguments: Arguments,
 }
 
@@ -103,7 +117,7 @@ impl Builder<'_> {
     fn bind(&mut self, value: Value, block: &mut [u8], direction: Direction) -> Result<()> {
         match (value.ty, value.role()) {
             (_, Role::Token) if direction.is_read() => {
-                let live = self.board.token(value.bytes).map(Ok).unwrap_or_else(|| {
+                let live = self.sharing.import_token(value.bytes).map(Ok).unwrap_or_else(|| {
                     self.or_if_failed(vec![0; value.bytes.len()], "the process that exported it was not recorded")
                 })?;
                 block[value.offset..][..live.len()].copy_from_slice(&live);
@@ -129,10 +143,14 @@ impl Builder<'_> {
     }
 
     fn cut(&self, value: Value, block: &mut [u8]) {
-        if self.for_twin {
-            block[value.offset..][..value.bytes.len()]
-                .copy_from_slice(&value.word().min(TWIN_EXTENT).to_le_bytes()[..value.bytes.len()]);
-        }
+        let extent = match self.extents {
+            Extents::InTwin(from) if let Some((twin, whole)) = self.addresses.twin(from) => {
+                twin.count(whole, from, value.word())
+            }
+            Extents::Cut => value.word().min(TWIN_EXTENT),
+            _ => return,
+        };
+        block[value.offset..][..value.bytes.len()].copy_from_slice(&extent.to_le_bytes()[..value.bytes.len()]);
     }
 
     /// A call that failed may have done so for this very argument, and gets one that is as bad.
@@ -156,13 +174,14 @@ impl Builder<'_> {
             (Role::Kernel | Role::Variable, _) => self.symbol(recorded, matches!(value.ty, Type::Handle(_))),
             (_, &Type::Handle(ty)) => match self.handles.get(ty, recorded) {
                 Some(live) => Ok(live),
-                None if direction == Direction::InOut => Ok(0),
+                None if direction == Direction::InOut || self.forgives_streams => Ok(0),
                 None => self
                     .or_if_failed((), "the handle is destroyed, or no replayed call created it")
                     .map(|()| self.zeros()),
             },
             (Role::Address, _) => Ok(self.address(recorded)),
-            (Role::Allocation, _) => Ok(self.twin(recorded, false).unwrap_or(guard)),
+            (Role::Allocation, _) => Ok(self.allocation(recorded)),
+            (Role::Descriptor, _) => self.descriptor(recorded),
             (Role::Text | Role::SymbolName { .. } | Role::Scalar { .. }, _) => match inputs.pointee(recorded) {
                 // The linker writes each input to a file of the name that it is given.
                 Some(text) if matches!(value.role(), Role::Text) => Ok(self
@@ -201,31 +220,36 @@ impl Builder<'_> {
     }
 
     fn address(&mut self, recorded: u64) -> u64 {
-        let twin =
-            self.addresses.find(recorded).and_then(|found| found.twin).filter(|_| self.overrun.contains(&recorded));
-        let bound = match twin.zip(self.twin(recorded, true)) {
-            Some((start, pointer)) => Bound { pointer, range: start..pointer, kind: None, is_checked_by_hip: true },
-            None if self.is_library => self.addresses.for_library(recorded),
-            None => self.addresses.bound(recorded).unwrap_or_else(|| self.addresses.guard_bound()),
+        let in_twin = |pointer, start| Bound { pointer, range: start..pointer, kind: None, is_checked_by_hip: true };
+        let bound = match self.addresses.twin(recorded) {
+            Some((twin, whole)) if self.overrun.contains(&recorded) => {
+                in_twin(twin.as_near_the_end(whole, recorded), twin.live.start)
+            }
+            Some((twin, whole)) if self.only_asks => in_twin(twin.address(whole, recorded), twin.live.start),
+            _ if self.is_library => self.addresses.for_library(recorded),
+            _ => self.addresses.bound(recorded).unwrap_or_else(|| self.addresses.guard_bound(recorded)),
         };
         let pointer = bound.pointer;
         self.arguments.bounds.push(bound);
         pointer
     }
 
-    /// The address in an allocation's twin that is as far from the start, or from the end, as the twin allows.
-    fn twin(&self, recorded: u64, from_end: bool) -> Option<u64> {
-        let Some((found, twin)) = self.addresses.find(recorded).and_then(|found| Some((found, found.twin?))) else {
-            return self.addresses.live(recorded);
+    /// HIP also knows an array by its handle here.
+    fn allocation(&self, recorded: u64) -> u64 {
+        (self.addresses.twin(recorded).map(|(twin, whole)| twin.address(whole, recorded)))
+            .or_else(|| self.handles.named("hipArray_t", recorded))
+            .or_else(|| self.addresses.live(recorded))
+            .unwrap_or_else(|| self.addresses.guard_bound(recorded).pointer)
+    }
+
+    fn descriptor(&mut self, recorded: u64) -> Result<u64> {
+        let file = self.call.inputs.pointee(recorded).context("the trace does not say which file it stands for");
+        let live = match file.and_then(|file| self.sharing.import_descriptor(file)) {
+            Err(_) if !self.succeeded => i32::MAX,
+            live => live?,
         };
-        let size = (found.recorded.end - found.recorded.start).min(TWIN_EXTENT);
-        Some(
-            twin + if from_end {
-                size - (found.recorded.end - recorded).min(size)
-            } else {
-                (recorded - found.recorded.start).min(1)
-            },
-        )
+        let is_pointer = i32::try_from(recorded).is_err() && self.has_recorded_release;
+        Ok(if is_pointer { self.arguments.keep(&live.to_le_bytes()) } else { live as u64 })
     }
 
     fn symbol(&mut self, recorded: u64, is_handle: bool) -> Result<u64> {

@@ -1,7 +1,11 @@
 //! What the supervisor and its workers share: counters in memory, which outlive a worker's crash, and a stream of events.
 
+use crate::compare::Tolerated;
 use crate::experiments::{Gauges, Yield};
+use crate::fault::Fault;
+use crate::flow::Fed;
 use crate::report::Difference;
+use crate::tolerance::Float;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
 use memmap2::MmapRaw;
@@ -11,7 +15,7 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 /// How many processes can share memory by IPC in one trace.
 pub const MAX_WORKERS: usize = 256;
@@ -35,8 +39,16 @@ pub enum Event {
     /// A GPU fault, or an abort that may stand for one, showed at this call.
     Faulted(Seq),
     Reproduced(String),
+    /// Every call was replayed, and so many launches can have fed a compared byte.
+    Fed(Fed),
+    /// The difference is another, or none, with new memory filled with this byte.
+    DependsOnFill(u8),
+    /// This tolerance would have let every difference through.
+    Covered(Float, f64),
     /// How the recorded process failed, which the supervisor needs if this one crashes or hangs.
-    Expects(crate::failure::Failure),
+    Expects(Box<crate::failure::Failure>),
+    /// HIP is another release here, as this says. So a crash inside it proves nothing.
+    OtherRelease(String),
     /// A recorded address is taken in this process, so another layout is worth a try.
     AddressTaken,
     /// The replay cannot be at this level, for this reason, and may be at that one.
@@ -51,6 +63,17 @@ pub struct Progress {
     pub turns: AtomicU64,
     pub calls: AtomicU64,
     pub checked_bytes: AtomicU64,
+    /// How many statuses and outputs were the recorded ones.
+    pub same_statuses: AtomicU64,
+    pub same_outputs: AtomicU64,
+    /// As in [`Tolerated`] and [`Counts::needed`]. Errors are never negative, so their bits are ordered as they are.
+    tolerated: AtomicU64,
+    assumed: AtomicU64,
+    largest_error: AtomicU64,
+    needed: [AtomicU64; Float::ALL.len()],
+    /// One more than the page of the first memory fault, and whether a queue has reported an error.
+    faulted_at: AtomicU64,
+    queue_failed: AtomicBool,
     /// The last call that was issued.
     pub seq: AtomicU64,
     /// How many of the calls that never returned have been issued, and have not returned here either.
@@ -60,7 +83,55 @@ pub struct Progress {
     pub gauges: Gauges,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub calls: u64,
+    pub checked_bytes: u64,
+    pub same_statuses: u64,
+    pub same_outputs: u64,
+    pub tolerated: Tolerated,
+    /// For each type that could be assumed, the limit that would have let the differences through.
+    pub needed: [f64; Float::ALL.len()],
+}
+
 impl Progress {
+    pub fn counts(&self) -> Counts {
+        let error = |bits: &AtomicU64| f64::from_bits(bits.load(Relaxed));
+        let (count, assumed) = (self.tolerated.load(Relaxed), self.assumed.load(Relaxed));
+        Counts {
+            calls: self.calls.load(Relaxed),
+            checked_bytes: self.checked_bytes.load(Relaxed),
+            same_statuses: self.same_statuses.load(Relaxed),
+            same_outputs: self.same_outputs.load(Relaxed),
+            tolerated: Tolerated { count, assumed, largest_error: error(&self.largest_error) },
+            needed: self.needed.each_ref().map(error),
+        }
+    }
+
+    pub fn note_tolerated(&self, tolerated: Tolerated) {
+        self.tolerated.fetch_add(tolerated.count, Relaxed);
+        self.assumed.fetch_add(tolerated.assumed, Relaxed);
+        self.largest_error.fetch_max(tolerated.largest_error.to_bits(), Relaxed);
+    }
+
+    pub fn note_needed(&self, limits: [f64; Float::ALL.len()]) {
+        self.needed.iter().zip(limits).for_each(|(needed, limit)| _ = needed.fetch_max(limit.to_bits(), Relaxed));
+    }
+
+    pub fn note_fault(&self, page: u64) {
+        _ = self.faulted_at.compare_exchange(0, page.wrapping_add(1), Release, Relaxed);
+    }
+
+    pub fn note_queue_error(&self) {
+        self.queue_failed.store(true, Release);
+    }
+
+    /// How a kernel has failed here, if one has. `status` is what HIP has said of it.
+    pub fn fault(&self, status: Option<u64>) -> Option<Fault> {
+        let page = self.faulted_at.load(Acquire).checked_sub(1);
+        (status.is_some() || page.is_some() || self.queue_failed.load(Acquire)).then_some(Fault { status, page })
+    }
+
     pub fn seq(&self) -> Seq {
         Seq(self.seq.load(Relaxed))
     }
@@ -99,7 +170,8 @@ impl Board {
     pub fn publish_token(&self, recorded: &[u8], live: &[u8]) {
         let entry = &self.layout().tokens[self.layout().token_count.fetch_add(1, AcqRel) as usize % TOKENS];
         for (cells, bytes) in entry.iter().zip([recorded, live]) {
-            cells.iter().zip(bytes).for_each(|(cell, &byte)| cell.store(byte, Release));
+            let padded = bytes.iter().chain(std::iter::repeat(&0));
+            cells.iter().zip(padded).for_each(|(cell, &byte)| cell.store(byte, Release));
         }
     }
 

@@ -2,26 +2,15 @@
 //! trusts every count, so a made-up trace could otherwise have it write anywhere in this process.
 
 use crate::arguments::Arguments;
+use crate::memory::Bound;
 use anyhow::{Result, ensure};
 use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, Region, Role, Transfer, Value};
 use rustc_hash::FxHashMap;
-use std::ops::Range;
 
 /// Below this, HIP's own arithmetic on a copy's size cannot wrap around.
 const MAX_SPAN: u64 = 1 << 62;
 /// No array or variable is this large.
 const MAX_ARRAY: u64 = 1 << 40;
-
-/// An address among a call's arguments, and the memory that it may lead to.
-#[derive(Clone, Debug)]
-pub struct Bound {
-    pub pointer: u64,
-    pub range: Range<u64>,
-    /// `None` for a stand-in, or the guard.
-    pub kind: Option<MemoryKind>,
-    /// HIP knows where it ends, and refuses to go further.
-    pub is_checked_by_hip: bool,
-}
 
 #[derive(Default)]
 pub struct Confinement {

@@ -1,22 +1,46 @@
 //! Traces a difference back to its cause: for bytes, the copy that fetched them, their buffer, and its last kernel.
 
-use crate::report::{ByteDifference, Difference};
+use crate::flow::{Handouts, ResultTypes};
+use crate::report::{ByteDifference, Difference, Excerpt, Numbers};
 use crate::schedule::walk;
 use anyhow::{Context, Result};
-use hiptape_formats::api::{Action, Region, Transfer};
-use hiptape_formats::bytes::word;
+use hiptape_formats::api::{Action, MemoryKind, Region, Transfer};
+use hiptape_formats::bytes::{signed, word};
 use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_formats::operations::Element;
 use hiptape_formats::state::Allocation;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Call, Content, Symbol, SymbolKind, Trace};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub fn explain(trace: &Trace, process: ProcessId, mut difference: Difference) -> Result<Difference> {
     if let Some(bytes) = &mut difference.bytes {
+        if let Some(excerpt) = bytes.excerpt.take() {
+            let types = ResultTypes::of(trace, process, Some(difference.seq))?;
+            let number = ResultTypes::around(types.at(excerpt.block, difference.seq), bytes.host_address);
+            bytes.numbers = number.and_then(|(start, element)| numbers(&excerpt, start, element));
+        }
         difference.seq = locate(trace, process, difference.seq, bytes)?;
     }
     difference.call = with_call(trace, difference.seq, |call| trace.model[call.function].name.clone())?;
     Ok(difference)
+}
+
+/// The number that starts at an address, and up to three more.
+fn numbers(excerpt: &Excerpt, start: u64, element: Element) -> Option<Numbers> {
+    let show = |bytes: &[u8]| match element.name {
+        "f64" => format!("{:?}", element.value(bytes)),
+        "f32" | "f16" | "bf16" => format!("{:?}", element.value(bytes) as f32),
+        name if name.starts_with('i') => signed(word(bytes), element.bits.into()).to_string(),
+        _ => word(bytes).to_string(),
+    };
+    let offset = start.checked_sub(excerpt.address)? as usize;
+    let list = |bytes: &[u8]| Some(bytes.get(offset..)?.chunks_exact(element.size()).take(4).map(show).collect());
+    Some(Numbers {
+        element: element.name.into(),
+        recorded: list(&excerpt.recorded)?,
+        replayed: list(&excerpt.replayed)?,
+    })
 }
 
 /// Why a GPU fault that the recording did not have may be the replay's own doing, if there is a reason. Some GPUs can
@@ -63,56 +87,59 @@ pub fn symbol_name(trace: &Trace, call: &Call) -> Option<String> {
     Some(demangle(&trace.facts.symbols.get(&call.inputs.any_symbol()?)?.name).into())
 }
 
+#[derive(Clone)]
+struct Launch {
+    seq: Seq,
+    described_by: Seq,
+    /// What it was handed that no earlier call can have written.
+    unwritten: Vec<Allocation>,
+}
+
 /// Fills in `bytes`, which were compared at `seen`. Returns the call that fetched them.
 fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifference) -> Result<Seq> {
     let address = bytes.host_address;
-    // For each call that describes a launch, the allocations in its arguments.
-    let mut handed: HashMap<Seq, Vec<u64>> = HashMap::new();
-    // For each allocation, the last call that ran a kernel on it, and the call that described that kernel.
-    let mut last_kernels: HashMap<u64, (Seq, Seq)> = HashMap::new();
+    let (mut handouts, mut written) = (Handouts::default(), HashSet::new());
+    // By each allocation's address.
+    let mut last_kernels: HashMap<u64, Launch> = HashMap::new();
     let (mut fetched_by, mut kernel, mut symbol_copy) = (seen, None, None);
     walk(trace, process, |follower, entry, steps| {
         let (call, allocations) = (entry.call(), &follower.state.allocations);
-        let mut place = |source: Option<&Allocation>, at: u64, last_kernels: &HashMap<_, _>| {
+        let mut place = |source: Option<&Allocation>, at: u64, last_kernels: &HashMap<_, Launch>| {
             bytes.buffer = source.map_or("an array or a variable".into(), Allocation::to_string);
             bytes.buffer_offset = at.wrapping_sub(source.map_or(0, |source| source.address));
-            kernel = source.and_then(|source| last_kernels.get(&source.address).copied());
+            kernel = source.and_then(|source| last_kernels.get(&source.address).cloned());
         };
-        for block in call.inputs.iter() {
-            if let Content::KernelArgs(args) = block.content {
-                handed.entry(call.seq).or_default().extend(
-                    args.windows(8).filter_map(|bytes| allocations.find(word(bytes))).map(|found| found.address),
-                );
-            }
-        }
-        for step in steps {
-            follower.for_each_running(step, &call, &mut |action, described_by| match action {
+        let start_of = |address| allocations.find(address).map(|found| found.address);
+        handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, described_by, handed| {
+            match action {
                 Action::Launches { .. } => {
-                    last_kernels.extend(
-                        handed.get(&described_by).into_iter().flatten().map(|&start| (start, (call.seq, described_by))),
-                    );
-                    // Kernels write to host memory with no copy.
-                    if let Some(shared) = allocations
-                        .find(address)
-                        .filter(|found| last_kernels.get(&found.address) == Some(&(call.seq, described_by)))
-                    {
-                        place(Some(shared), address, &last_kernels);
-                        (fetched_by, symbol_copy, bytes.offset) = (seen, None, address - shared.address);
+                    let found = || handed.iter().filter_map(|it| Some((allocations.find(it.pointer)?, it.is_const)));
+                    let is_unwritten = |it: &&Allocation| {
+                        matches!(it.kind, MemoryKind::Device | MemoryKind::Pool) && !written.contains(&it.address)
+                    };
+                    let unwritten = found().map(|(it, _)| it).filter(is_unwritten).copied().collect();
+                    let launch = Launch { seq: call.seq, described_by, unwritten };
+                    last_kernels.extend(found().map(|(it, _)| (it.address, launch.clone())));
+                    written.extend(found().filter(|(_, is_const)| !is_const).map(|(it, _)| it.address));
+                    // The CPU reads some memory with no copy.
+                    if let Some((direct, _)) = found().find(|(it, _)| it.range().contains(&address)) {
+                        place(Some(direct), address, &last_kernels);
+                        (fetched_by, symbol_copy, bytes.offset) = (seen, None, address - direct.address);
                     }
                 }
                 Action::Copies(transfer) => {
+                    written.extend(start_of(transfer.dst.base));
                     if let Some((offset, source)) = source_of(&transfer, address) {
                         place(allocations.find(source), source, &last_kernels);
                         (fetched_by, symbol_copy, bytes.offset) =
                             (call.seq, (transfer.src.base == 0).then_some(described_by), offset);
                     }
                 }
+                Action::Fills(region) => written.extend(start_of(region.base)),
+                Action::Allocates { address, .. } => _ = (written.remove(&address), last_kernels.remove(&address)),
                 _ => {}
-            });
-        }
-        if steps.iter().all(|step| step.runs()) {
-            handed.remove(&call.seq);
-        }
+            }
+        });
         call.seq != seen
     })?;
     if let Some(name) =
@@ -123,7 +150,9 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
     if bytes.buffer.is_empty() {
         (bytes.buffer, bytes.buffer_offset) = ("host memory".into(), address);
     }
-    if let Some((seq, described_by)) = kernel {
+    if let Some(Launch { seq, described_by, unwritten }) = kernel {
+        let names = unwritten.iter().map(Allocation::to_string).filter(|name| *name != bytes.buffer);
+        bytes.unwritten_inputs = names.collect::<BTreeSet<_>>().into_iter().collect();
         (bytes.last_kernel_seq, bytes.last_kernel) =
             (Some(seq), with_call(trace, described_by, |call| symbol_name(trace, &call))?);
     }

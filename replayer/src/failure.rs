@@ -1,18 +1,25 @@
 //! How the recorded process failed, if it did, and what counts as the same failure.
 
+use crate::board::Event;
+use crate::fault::Fault;
+use crate::preflight::major;
+use crate::report::Difference;
 use crate::schedule::{Entry, Follower};
-use hiptape_formats::api::{Action, Wait};
-use hiptape_formats::ids::Seq;
+use hiptape_formats::api::{Action, Library, Wait};
+use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::state::{Step, Stream};
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_formats::trace::{Content, Outcome, Trace};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 /// What timeout(1) exits with.
 const TIMEOUT_STATUS: i32 = 124;
 /// A call that had waited less when its process was killed was merely interrupted.
 const MIN_HANG_NS: u64 = 250_000_000;
+
+/// From this major version on, HIP returns a GPU fault as a status unless it is told to abort.
+const REPORTS_FAULTS: u32 = 7;
 
 /// Whether a process dies of this signal by its own doing.
 pub fn is_crash(signal: i32) -> bool {
@@ -26,37 +33,69 @@ pub struct Unfinished {
     pub waited_ns: u64,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailedCall {
+    pub seq: Seq,
+    pub name: String,
+    pub status: String,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Failure {
-    /// The first call that reported a GPU fault, and its status.
-    pub fault: Option<(Seq, u64)>,
+    /// "the program", or one process of several.
+    pub who: String,
+    /// The command's, as a shell gives it.
+    pub status: i32,
+    pub fault: Fault,
+    /// The first call that reported a GPU fault.
+    pub fault_reported_at: Option<Seq>,
+    /// The recorded HIP aborts where another would report one.
+    pub aborts_on_faults: bool,
     /// The signal by which the command crashed.
     pub crash: Option<i32>,
     /// Something else ended the command: a user, a scheduler, a watchdog.
     pub was_stopped: bool,
     pub unfinished: Vec<Unfinished>,
-    /// The last of the polls that were all that the process did before it was stopped.
+    /// The last of the polls that were all that the process did before it ended.
     pub polling: Option<Unfinished>,
     /// The first work that no wait had shown to be finished by then.
     pub first_suspect: Option<Seq>,
+    /// All the kernels among that work are the same one.
+    pub suspects_one_kernel: bool,
     /// The last call that failed, if the command then ran no kernel, read nothing back, and gave up.
-    pub last_error: Option<(Seq, String, String)>,
+    pub last_error: Option<FailedCall>,
     /// The longest time that a wait took, and the longest from the end of one wait to the end of the next.
     pub longest_wait_ns: u64,
     pub longest_stretch_ns: u64,
+    /// The longest from the call that queued some work to the end of the wait for it.
+    pub longest_work_ns: u64,
 }
 
 impl Failure {
     /// The runtime aborts on a GPU fault where it is set up to.
     pub fn involves_gpu(&self) -> bool {
-        self.fault.is_some() || self.crash == Some(libc::SIGABRT) && self.first_suspect.is_some()
+        self.fault.status.or(self.fault.page).is_some()
+            || self.crash == Some(libc::SIGABRT) && self.first_suspect.is_some()
     }
 
-    /// Whether a GPU fault that shows at `seq` here can stem from the work that failed in the recording.
-    /// `status` is `None` where the runtime aborted instead.
-    pub fn explains_fault(&self, seq: Seq, status: Option<u64>) -> bool {
-        let is_same_kind = self.fault.zip(status).is_none_or(|((_, recorded), status)| recorded == status);
-        self.involves_gpu() && is_same_kind && self.first_suspect.is_some_and(|first| first <= seq)
+    /// What a GPU fault that shows at `seq` here means. `otherwise` is the difference if the recording had none by then.
+    pub fn weigh_fault(&self, seq: Seq, here: Fault, otherwise: Difference) -> Vec<Event> {
+        let difference = match self.first_suspect.filter(|&first| self.involves_gpu() && first <= seq) {
+            Some(first) if self.fault.is_like(here, self.suspects_one_kernel) => {
+                let how = here
+                    .status
+                    .map_or("and the runtime aborted".into(), |it| format!("with {}", crate::status::name(it)));
+                return vec![Event::Reproduced(format!(
+                    "the GPU faulted again {how}, in work queued from call {first} on"
+                ))];
+            }
+            _ if self.involves_gpu() => {
+                let (recorded, replayed) = (self.fault.to_string(), here.to_string());
+                Difference { what: "outcome".into(), recorded, replayed, ..otherwise }
+            }
+            _ => otherwise,
+        };
+        vec![Event::Faulted(seq), Event::Differs(difference)]
     }
 
     pub fn hang(&self) -> Option<&Unfinished> {
@@ -68,11 +107,18 @@ impl Failure {
     }
 }
 
+struct Unproven {
+    first: Seq,
+    since_ns: u64,
+    /// `None` stands for those of a graph.
+    kernels: FxHashSet<Option<SymbolId>>,
+}
+
 #[derive(Default)]
 pub struct FailureFinder {
     failure: Failure,
-    /// The first work on each stream since its last successful wait.
-    unproven: FxHashMap<Stream, Seq>,
+    /// The work on each stream since its last successful wait.
+    unproven: FxHashMap<Stream, Unproven>,
     last_wait_end: Option<u64>,
     polling_since: Option<u64>,
 }
@@ -81,7 +127,7 @@ impl FailureFinder {
     pub fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
         let (call, failure) = (entry.call(), &mut self.failure);
         let name = || trace.model[call.function].name.clone();
-        if failure.fault.is_some() {
+        if failure.fault.status.is_some() {
             return;
         }
         let reads_back =
@@ -89,10 +135,14 @@ impl FailureFinder {
         let reports_old_error = entry.function().is_some_and(|function| function.traits.reports_last_error);
         let launches = |step: &Step| matches!(step.action, Action::Launches { .. } | Action::LaunchesGraph { .. });
         if entry.status() == Some(0) && !steps.is_empty() {
+            let polled_ns = failure.polling.as_ref().map_or(0, |poll| poll.waited_ns);
+            failure.longest_work_ns = failure.longest_work_ns.max(polled_ns);
             (self.polling_since, failure.polling) = (None, None);
         }
         match entry.status() {
-            Some(status) if is_gpu_fault(status) => failure.fault = Some((entry.replayed_as(), status)),
+            Some(status) if is_gpu_fault(status) => {
+                (failure.fault.status, failure.fault_reported_at) = (Some(status), Some(entry.replayed_as()))
+            }
             Some(0) if reads_back || steps.iter().any(launches) => failure.last_error = None,
             // The library call has a status of its own.
             _ if entry.within.is_some() => {}
@@ -108,7 +158,7 @@ impl FailureFinder {
             None | Some(0 | NOT_READY) => {}
             Some(status) if !reports_old_error || failure.last_error.is_none() => {
                 let status = trace.model.status_name(trace.model[call.function].library, status);
-                failure.last_error = Some((call.seq, name(), status))
+                failure.last_error = Some(FailedCall { seq: call.seq, name: name(), status })
             }
             Some(_) => {}
         }
@@ -116,26 +166,37 @@ impl FailureFinder {
             let streams = &follower.state.streams;
             match step.action {
                 Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::Copies(_) | Action::Fills(_) => {
-                    self.unproven.entry(step.stream).or_insert(entry.replayed_as());
+                    let new = || Unproven {
+                        first: entry.replayed_as(),
+                        since_ns: call.start_ns,
+                        kernels: Default::default(),
+                    };
+                    let kernels = &mut self.unproven.entry(step.stream).or_insert_with(new).kernels;
+                    kernels.extend(launches(step).then(|| call.inputs.any_symbol()));
+                    // A copy to pageable memory waits for its stream, whatever its name says.
+                    let took = call.exit.filter(|_| reads_back).map_or(0, |exit| exit.end_ns - call.start_ns);
+                    failure.longest_wait_ns = failure.longest_wait_ns.max(took);
                 }
                 Action::Waits(wait) if entry.status() == Some(0) => {
                     let end = call.exit.map_or(0, |exit| exit.end_ns);
                     failure.longest_wait_ns = failure.longest_wait_ns.max(end - call.start_ns);
                     let stretch = end.saturating_sub(self.last_wait_end.replace(end).unwrap_or(call.start_ns));
                     failure.longest_stretch_ns = failure.longest_stretch_ns.max(stretch);
-                    self.unproven.retain(|&stream, _| match wait {
-                        Wait::Device => streams.device_of(stream) != streams.device_of(step.stream),
-                        Wait::Stream => stream != step.stream,
-                        Wait::StreamIfHostMemory => stream != step.stream || !reads_back,
-                        Wait::Event(_) => true,
+                    let proven = self.unproven.extract_if(|&stream, _| match wait {
+                        Wait::Device => streams.device_of(stream) == streams.device_of(step.stream),
+                        Wait::Stream => stream == step.stream,
+                        Wait::StreamIfHostMemory => stream == step.stream && reads_back,
+                        Wait::Event(_) => false,
                     });
+                    let times = proven.map(|(_, work)| end.saturating_sub(work.since_ns));
+                    failure.longest_work_ns = times.fold(failure.longest_work_ns, u64::max);
                 }
                 _ => {}
             }
         }
     }
 
-    pub fn finish(self, trace: &Trace) -> Failure {
+    pub fn finish(self, trace: &Trace, process: ProcessId) -> Failure {
         // A shell or a launcher reports its child's signal in its own status.
         let status = trace.facts.end.map_or(0, |end| match end.outcome {
             Outcome::Killed(signal) => 128 + signal,
@@ -143,12 +204,24 @@ impl FailureFinder {
         });
         let crash = Some(status - 128).filter(|&signal| is_crash(signal));
         let was_stopped = crash.is_none() && (status == TIMEOUT_STATUS || (129..=128 + libc::SIGSYS).contains(&status));
+        let (facts, recorded) = (&trace.facts, &trace.facts.processes[process.index()]);
+        let is_alone = facts.threads.iter().all(|thread| thread.process == process);
+        let reports_faults = recorded.versions.get(&Library::Hip).and_then(|it| major(it)) >= Some(REPORTS_FAULTS)
+            && !recorded.environment.contains_key("HIP_SKIP_ABORT_ON_GPU_ERROR");
+        let page = facts.faults.iter().find(|fault| fault.process == process).map(|fault| fault.address);
+        let kernels: FxHashSet<_> = self.unproven.values().flat_map(|work| &work.kernels).collect();
         Failure {
+            who: if is_alone { "the program".into() } else { format!("process {}", recorded.pid) },
+            status,
+            fault: Fault { page, ..self.failure.fault },
+            aborts_on_faults: !reports_faults,
             crash,
             was_stopped,
-            first_suspect: self.unproven.into_values().min(),
-            polling: self.failure.polling.filter(|_| was_stopped),
+            first_suspect: self.unproven.values().map(|work| work.first).min(),
+            suspects_one_kernel: kernels.len() == 1 && !kernels.contains(&None),
+            polling: self.failure.polling.filter(|poll| was_stopped || poll.waited_ns >= MIN_HANG_NS),
             last_error: self.failure.last_error.filter(|_| status != 0 && !was_stopped),
+            longest_work_ns: self.failure.longest_work_ns.max(self.failure.longest_wait_ns),
             ..self.failure
         }
     }

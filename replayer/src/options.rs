@@ -2,12 +2,11 @@
 
 use crate::experiments::Setup;
 use crate::library::Level;
-use anyhow::{Context, Error, Result, bail, ensure};
-use half::{bf16, f16};
-use hiptape_formats::bytes::word;
+use crate::tolerance::Tolerance;
+use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -19,13 +18,15 @@ pub struct Options {
     pub device_map: DeviceMap,
     /// How long a call that never returned must make no progress here to count as the same hang.
     pub hang_timeout: Duration,
-    pub hip_library: Option<PathBuf>,
+    pub hip_library: Option<OsString>,
     /// Without one, it is `hip` where the recorded code fits this machine's GPUs.
     pub level: Option<Level>,
     /// What new device memory holds, if the user has chosen that.
     pub fill: Option<u8>,
     /// Replay only the process with this pid.
     pub pid: Option<u32>,
+    /// After a difference, replay again to see what it depends on.
+    pub diagnoses: bool,
     /// [`crate::Replay`] fills this in.
     pub setup: Setup,
 }
@@ -41,96 +42,9 @@ impl Default for Options {
             level: None,
             fill: None,
             pid: None,
+            diagnoses: false,
             setup: Setup::default(),
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Float {
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-impl Float {
-    pub fn size(self) -> usize {
-        match self {
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
-        }
-    }
-
-    pub fn value(self, bytes: &[u8]) -> f64 {
-        let bits = word(bytes);
-        match self {
-            Self::F16 => f16::from_bits(bits as u16).into(),
-            Self::Bf16 => bf16::from_bits(bits as u16).into(),
-            Self::F32 => f32::from_bits(bits as u32).into(),
-            Self::F64 => f64::from_bits(bits),
-        }
-    }
-
-    /// The bits of infinity. All higher ones, but for the sign, are NaNs.
-    pub fn infinity(self) -> u64 {
-        match self {
-            Self::F16 => f16::INFINITY.to_bits().into(),
-            Self::Bf16 => bf16::INFINITY.to_bits().into(),
-            Self::F32 => f32::INFINITY.to_bits().into(),
-            Self::F64 => f64::INFINITY.to_bits(),
-        }
-    }
-}
-
-impl FromStr for Float {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(match text.trim().to_lowercase().as_str() {
-            "f16" | "fp16" | "float16" | "half" => Self::F16,
-            "bf16" | "bfloat16" => Self::Bf16,
-            "f32" | "fp32" | "float32" | "float" => Self::F32,
-            "f64" | "fp64" | "float64" | "double" => Self::F64,
-            other => bail!("{other} is not one of f16, bf16, f32 and f64"),
-        })
-    }
-}
-
-/// Reads every buffer as one type of float, and lets each number differ a little.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Tolerance {
-    float: Float,
-    limit: f64,
-}
-
-impl Tolerance {
-    pub fn size(&self) -> usize {
-        self.float.size()
-    }
-
-    pub fn value(&self, bytes: &[u8]) -> f64 {
-        self.float.value(bytes)
-    }
-
-    /// The limit is absolute below 1, and relative above.
-    pub fn allows(&self, recorded: &[u8], replayed: &[u8]) -> bool {
-        let (a, b) = (self.value(recorded), self.value(replayed));
-        recorded.len() == self.size()
-            && (a.is_nan() && b.is_nan() || a.is_finite() && (a - b).abs() <= self.limit * a.abs().max(1.0))
-    }
-}
-
-impl FromStr for Tolerance {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (float, limit) = text.split_once([':', '=']).context("give a type and a limit, as in f16:1e-3")?;
-        let float = float.parse()?;
-        let limit: f64 = limit.trim().parse().with_context(|| format!("{limit} is not a number"))?;
-        ensure!(limit.is_finite() && limit >= 0.0, "the limit must be finite, and not negative");
-        Ok(Self { float, limit })
     }
 }
 
@@ -175,14 +89,6 @@ impl FromStr for DeviceMap {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_tolerance_is_absolute_for_small_numbers_and_relative_for_large_ones() {
-        let tolerance: Tolerance = "Float32: 1e-3".parse().unwrap();
-        let allows = |a: f32, b: f32| tolerance.allows(&a.to_le_bytes(), &b.to_le_bytes());
-        assert!(allows(0.0, 0.0009) && allows(1000.0, 1000.9) && allows(f32::NAN, -f32::NAN));
-        assert!(!allows(0.0, 0.002) && !allows(1.0, f32::NAN) && !allows(f32::INFINITY, 1.0));
-    }
 
     #[test]
     fn a_device_map_is_a_permutation() {

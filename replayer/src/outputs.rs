@@ -1,7 +1,7 @@
 //! Holds what a call wrote through its pointers against what it wrote in the recording, and binds the handles among it.
 
-use crate::board::Board;
 use crate::handles::{Handles, Live};
+use crate::sharing::Sharing;
 use hiptape_formats::api::{Direction, Memory, Role, Type, Value, Variation};
 use hiptape_formats::bytes::until_nul;
 use hiptape_formats::trace::Blocks;
@@ -17,6 +17,15 @@ impl Memory for OwnMemory {
     }
 }
 
+/// Whether a call's outputs hold a value here that must be the recorded one.
+pub fn is_compared(pointer: Value, outputs: Blocks) -> bool {
+    let Role::Points { direction, element, .. } = pointer.role() else { return false };
+    let is_number = matches!(element.role, Role::Plain | Role::Flags(_))
+        && !matches!(pointer.ty, Type::Pointer { to, .. } if matches!(**to, Type::Handle(_) | Type::Pointer { .. }));
+    let is_exact = pointer.variation.max(element.variation) == Variation::Exact;
+    direction.is_written() && is_number && is_exact && outputs.pointee(pointer.word()).is_some()
+}
+
 pub struct Mismatch {
     pub what: String,
     pub recorded: String,
@@ -29,8 +38,10 @@ pub struct Checker<'a> {
     pub handles: &'a mut Handles,
     /// The objects that the call was given.
     pub given: &'a [Live],
-    pub board: &'a Board,
+    pub sharing: &'a Sharing,
     pub mismatches: Vec<Mismatch>,
+    /// The descriptors that it has handed out, each with how the recording knew its file.
+    pub descriptors: Vec<(&'a [u8], i32)>,
 }
 
 impl Checker<'_> {
@@ -53,7 +64,10 @@ impl Checker<'_> {
 
     pub fn value(&mut self, path: &dyn Fn() -> String, recorded: Value, live: Value) {
         match (recorded.ty, recorded.role()) {
-            (_, Role::Token) => self.board.publish_token(recorded.bytes, live.bytes),
+            (_, Role::Token) => self.sharing.export_token(recorded.bytes, live.bytes),
+            (_, Role::Descriptor) => {
+                self.descriptors.extend(self.outputs.pointee(recorded.word()).map(|file| (file, live.word() as i32)))
+            }
             (_, Role::Ignored | Role::Extent) => {}
             (&Type::Handle(ty), _) if live.word() != 0 => {
                 self.handles.bind(ty, recorded.word(), live.word(), self.given)

@@ -2,6 +2,7 @@
 
 use crate::engine::{Recipe, Repeat};
 use crate::failure::{Failure, FailureFinder};
+use crate::flow::Feeds;
 use crate::library::Scope;
 use crate::memory::MemoryPlan;
 use crate::schedule::{Entry, Follower, Schedule, Turn};
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 pub struct Plan {
     pub memory: MemoryPlan,
     pub failure: Failure,
+    pub feeds: Feeds,
     pub last_calls: FxHashMap<ThreadId, Seq>,
     pub devices: BTreeSet<u32>,
     /// The code that was used with success on each device.
@@ -29,21 +31,22 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(trace: &'static Trace, process: ProcessId, scope: Scope) -> Result<Self> {
-        let (mut plan, mut finder) = (Self::default(), FailureFinder::default());
+        let mut plan = Self { feeds: Feeds::new(&trace.facts), ..Self::default() };
+        let mut finder = FailureFinder::default();
         let (mut schedule, mut follower) = (Schedule::new(trace, process, scope)?.reading_ahead(), Follower::default());
         // Since the last call that was no routine. To launch one of these again tells nothing new.
         let mut launched = FxHashSet::default();
         loop {
-            let (mut last, mut seen) = (None, [Repeat::default(); Repeat::SLOTS]);
+            let (mut last, mut seen) = (None, [(Repeat::default(), None); Repeat::SLOTS]);
             schedule.take_run(|call, id| {
                 let recipe = Recipe::of(id)?;
-                if std::mem::replace(&mut seen[id.index() % Repeat::SLOTS], Repeat::of(call)) != Repeat::of(call) {
-                    recipe
-                        .read(call, &follower.state)?
-                        .kernel
-                        .is_none_or(|kernel| launched.contains(&kernel))
-                        .then_some(())?;
+                let (repeat, launch) = &mut seen[id.index() % Repeat::SLOTS];
+                if std::mem::replace(repeat, Repeat::of(call)) != Repeat::of(call) {
+                    let kernel = recipe.read(call, &follower.state)?.kernel;
+                    kernel.is_none_or(|kernel| launched.contains(&kernel)).then_some(())?;
+                    *launch = kernel.map(|_| plan.feeds.launch(&trace.facts, call, &follower.state.allocations));
                 }
+                launch.iter().for_each(|&launch| plan.feeds.repeat(launch));
                 last = Some((call.thread, call.seq));
                 Some(())
             })?;
@@ -62,10 +65,15 @@ impl Plan {
                 }
                 finder.observe(trace, &follower, &entry, &steps);
                 plan.observe(trace, &follower, &entry, &steps);
+                plan.feeds.observe(&trace.facts, &follower, &entry, &steps);
                 follower.apply(&entry, &steps);
             }
+            // A call inside a library's has no turn to finish.
+            if !is_start || entry.within.is_some() {
+                plan.feeds.observe_blocks(entry.call().seq, entry.call().outputs());
+            }
         }
-        plan.failure = finder.finish(trace);
+        plan.failure = finder.finish(trace, process);
         Ok(plan)
     }
 

@@ -8,8 +8,11 @@ use crate::runtime::Runtime;
 use hiptape_formats::api::Library;
 use hiptape_formats::code::runs_on;
 use hiptape_formats::machine::{describe_devices, is_rocm_variable};
+use hiptape_formats::secrets::Masker;
 use hiptape_formats::trace::{Device, Process, Trace};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::Path;
 
 pub struct Machine {
     pub devices: Vec<Device>,
@@ -18,6 +21,28 @@ pub struct Machine {
 
 pub fn major(version: &str) -> Option<u32> {
     version.split('.').next()?.parse().ok()
+}
+
+/// What to do where no HIP is found. That may be so on the recorded machine too: a Python wheel brings its own.
+pub fn no_rocm(recorded: &Process) -> String {
+    let missing = "ROCm was not found on this machine (no libamdhip64.so)";
+    let usual = "install it, or set ROCM_PATH, or pass --hip-library";
+    match recorded_hip(recorded) {
+        Some(path) if Path::new(path).is_file() => {
+            format!("{missing}. The program used {path}: if you trust that file, pass --hip-library {}", quoted(path))
+        }
+        Some(path) => format!("{missing}: {usual} with your copy of the one that the program used, {path}"),
+        None => format!("{missing}: {usual}"),
+    }
+}
+
+fn recorded_hip(recorded: &Process) -> Option<&str> {
+    let mut paths = recorded.libraries.iter().filter(|(library, _)| *library == Library::Hip);
+    paths.next().map(|(_, path)| path.as_str()).filter(|path| !path.is_empty())
+}
+
+fn quoted(path: &str) -> String {
+    shlex::try_quote(path).map_or_else(|_| path.into(), String::from)
 }
 
 impl Machine {
@@ -107,7 +132,14 @@ impl Machine {
     pub fn remarks(&self, recorded: &Process, plan: &Plan) -> Vec<Event> {
         let mut notes = Vec::new();
         if let Some(version) = recorded.versions.get(&Library::Hip).filter(|version| **version != self.hip_version) {
-            notes.push(format!("recorded with HIP {version}, replayed with {}", self.hip_version));
+            let own = recorded_hip(recorded).filter(|path| Path::new(path).is_file());
+            let advice =
+                own.map(|path| format!("; the program's own may be the one for --hip-library {}", quoted(path)));
+            notes.push(format!(
+                "recorded with HIP {version}, replayed with {}{}",
+                self.hip_version,
+                advice.unwrap_or_default()
+            ));
         }
         for (index, there, here) in self.other_devices(recorded, plan) {
             notes.push(format!("device {index} was a {there}, and is a {here}: rounding may differ, see --tolerance"));
@@ -128,14 +160,13 @@ impl Machine {
     }
 }
 
-fn all_variables() -> BTreeMap<String, String> {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
-}
-
-/// Those of this process that a trace may hold.
+/// Those of this process, as a trace may hold them.
 pub fn rocm_variables() -> BTreeMap<String, String> {
-    all_variables().into_iter().filter(|(name, _)| is_rocm_variable(name)).collect()
+    let (masker, text) = (Masker { folder: ".".as_ref() }, |text: OsString| text.to_string_lossy().into_owned());
+    let all = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    all.filter(|(name, _)| is_rocm_variable(name))
+        .map(|(name, value)| (name.clone(), masker.variable(&name, &value)))
+        .collect()
 }
 
 fn is_replays_own(variable: &str) -> bool {
@@ -144,8 +175,8 @@ fn is_replays_own(variable: &str) -> bool {
 
 /// A trace's variables are never set for the user: some name libraries to load.
 fn changed_variables(recorded: &BTreeMap<String, String>) -> Option<String> {
-    let here = all_variables();
-    let names: BTreeSet<_> = recorded.keys().chain(here.keys().filter(|name| is_rocm_variable(name))).collect();
+    let here = rocm_variables();
+    let names: BTreeSet<_> = recorded.keys().chain(here.keys()).collect();
     let show = |value: Option<&String>| value.map_or("unset".into(), |value| format!("{value:?}"));
     let differing = names.into_iter().filter(|name| !is_replays_own(name) && recorded.get(*name) != here.get(*name));
     let changes: Vec<_> = differing

@@ -42,6 +42,39 @@ pub struct Difference {
     pub bytes: Option<ByteDifference>,
 }
 
+impl Difference {
+    /// Whether two replays have differed in the same way.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let digest = |it: &Self| it.bytes.as_ref().and_then(|bytes| bytes.excerpt.as_ref()).map(|it| it.digest);
+        match digest(self) {
+            Some(own) => self.seq == other.seq && Some(own) == digest(other),
+            // A fault shows at whichever call comes after it, and times differ.
+            None => self.what == other.what,
+        }
+    }
+}
+
+/// The bytes around a difference, on their way to becoming [`Numbers`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// Where the compared block starts, and where these bytes do.
+    pub block: u64,
+    pub address: u64,
+    pub recorded: Vec<u8>,
+    pub replayed: Vec<u8>,
+    /// Of the replayed bytes that differ, but for those that new memory may have been filled with.
+    pub digest: u64,
+}
+
+/// The first number that differs, and a few after it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Numbers {
+    #[serde(rename = "type")]
+    pub element: String,
+    pub recorded: Vec<String>,
+    pub replayed: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ByteDifference {
     /// Where the first of them lay in the recorded process's host memory.
@@ -54,6 +87,14 @@ pub struct ByteDifference {
     pub offset: u64,
     pub last_kernel: Option<String>,
     pub last_kernel_seq: Option<Seq>,
+    /// Where the trace has the buffer's type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub numbers: Option<Numbers>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
+    /// The other allocations that the last kernel was handed, and that no earlier call can have written.
+    #[serde(skip)]
+    pub unwritten_inputs: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -64,6 +105,18 @@ pub struct Report {
     pub calls: u64,
     /// How many bytes of the GPU's results were compared.
     pub checked_bytes: u64,
+    /// How many launches can have fed one of those bytes, and how many cannot. Known once every call was replayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_launches: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchecked_launches: Option<u64>,
+    pub same_statuses: u64,
+    pub same_outputs: u64,
+    /// How many numbers the tolerance let through, and the largest of their errors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerated: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_error: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_difference: Option<Difference>,
     /// The recorded failure that happened again.
@@ -87,6 +140,11 @@ impl fmt::Display for Report {
         writeln!(f, "{verdict}: {} calls replayed, {} bytes compared", self.calls, self.checked_bytes)?;
         let mut line = |label: &str, text: &str| writeln!(f, "  {label}{}", printable(text));
         self.failure.iter().try_for_each(|failure| line("", failure))?;
+        if let Some((can, cannot)) = self.checked_launches.zip(self.unchecked_launches) {
+            let (statuses, outputs) = (self.same_statuses, self.same_outputs);
+            line("", &format!("launches that can have fed a compared byte: {can}; that cannot: {cannot}"))?;
+            line("", &format!("the same as recorded: {statuses} statuses and {outputs} outputs"))?;
+        }
         self.causes.iter().try_for_each(|cause| line("cause: ", cause))?;
         if let Some(Difference { seq, call, message: Some(message), .. }) = &self.first_difference {
             line("found: ", &format!("call {seq} ({call}): {message}"))?;
@@ -98,6 +156,10 @@ impl fmt::Display for Report {
             line("first difference: ", &format!("call {seq} ({call}), {place}"))?;
             line("  recorded: ", recorded)?;
             line("  replayed: ", replayed)?;
+            if let Some(Numbers { element, recorded, replayed }) = bytes.as_ref().and_then(|it| it.numbers.as_ref()) {
+                line(&format!("  recorded as {element}: "), &recorded.join(", "))?;
+                line(&format!("  replayed as {element}: "), &replayed.join(", "))?;
+            }
             if let Some(ByteDifference { last_kernel: Some(kernel), last_kernel_seq: Some(seq), .. }) = bytes {
                 line("  last kernel that was handed the buffer: ", &format!("{kernel}, call {seq}"))?;
             }

@@ -88,8 +88,8 @@ fn open(path: &Path) -> Result<unix::Library, libloading::Error> {
 }
 
 impl Runtime {
-    /// Prefers the recorded major version. No path from the trace is used.
-    pub fn open(chosen: Option<&Path>, recorded_major: Option<u32>) -> Result<&'static Self> {
+    /// Prefers the recorded major version. No path from the trace is used. `None` if none was chosen or found.
+    pub fn open(chosen: Option<&Path>, recorded_major: Option<u32>) -> Result<Option<&'static Self>> {
         let suffixes =
             recorded_major.map(|major| format!(".{major}")).into_iter().chain(["", ".7", ".6"].map(String::from));
         let rocm = std::env::var_os("ROCM_PATH").map_or("/opt/rocm".into(), PathBuf::from);
@@ -99,14 +99,13 @@ impl Runtime {
             .flat_map(|suffix| folders.iter().map(move |folder| folder.join(format!("libamdhip64.so{suffix}"))));
         let library = match chosen {
             Some(path) => open(path).map_err(|error| anyhow!("cannot load HIP: {error}"))?,
-            None => usual.into_iter().find_map(|path| open(&path).ok()).context(
-                "ROCm was not found on this machine (no libamdhip64.so): install it, or set ROCM_PATH, or pass --hip-library",
-            )?,
+            None if let Some(found) = usual.into_iter().find_map(|path| open(&path).ok()) => found,
+            None => return Ok(None),
         };
         let functions = Model::builtin().functions.iter().map(|_| OnceLock::new()).collect();
         let runtime = Self { libraries: Default::default(), folders, functions, errands: OnceLock::new() };
         _ = runtime.libraries[Library::Hip as usize].set(library);
-        Ok(Box::leak(Box::new(runtime)))
+        Ok(Some(Box::leak(Box::new(runtime))))
     }
 
     /// Opens MIOpen or hipDNN.

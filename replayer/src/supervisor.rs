@@ -1,6 +1,6 @@
 //! Runs workers to their end, and accounts for those that crash or hang.
 
-use crate::board::{Board, Event, Progress};
+use crate::board::{Board, Counts, Event, Progress};
 use crate::experiments::Gauges;
 use crate::failure::Failure;
 use crate::library::Called;
@@ -25,11 +25,24 @@ const MIN_TIMEOUT_OF_LIBRARY: Duration = Duration::from_secs(20 * 60);
 #[derive(Default)]
 pub struct Outcome {
     pub events: Vec<Event>,
-    pub calls: u64,
-    pub checked_bytes: u64,
+    pub counts: Counts,
     /// The recorded process ended in a GPU fault.
     pub expected_fault: bool,
     pub gauges: Gauges<u64>,
+}
+
+impl Outcome {
+    pub fn difference(&self) -> Option<&Difference> {
+        self.events.iter().find_map(|event| if let Event::Differs(found) = event { Some(found) } else { None })
+    }
+}
+
+pub fn first_difference(outcomes: &[Outcome]) -> Option<&Difference> {
+    outcomes.iter().filter_map(Outcome::difference).min_by_key(|difference| difference.seq)
+}
+
+pub fn any(outcomes: &[Outcome], is_it: impl Fn(&Event) -> bool) -> bool {
+    outcomes.iter().flat_map(|outcome| &outcome.events).any(is_it)
 }
 
 struct Worker {
@@ -87,8 +100,7 @@ pub fn supervise(
     }
     let outcome = |(index, worker): (usize, Worker)| Outcome {
         events: worker.events,
-        calls: board.progress(index).calls.load(Relaxed),
-        checked_bytes: board.progress(index).checked_bytes.load(Relaxed),
+        counts: board.progress(index).counts(),
         expected_fault: worker.failure.is_some_and(|failure| failure.involves_gpu()),
         gauges: board.progress(index).gauges.read(),
     };
@@ -99,7 +111,7 @@ impl Worker {
     fn take(&mut self, event: Event) {
         match event {
             _ if self.is_finished => {}
-            Event::Expects(failure) => self.failure = Some(failure),
+            Event::Expects(failure) => self.failure = Some(*failure),
             Event::Finished => self.is_finished = true,
             event => self.events.push(event),
         }
@@ -108,8 +120,13 @@ impl Worker {
     fn end(&mut self, progress: &Progress) -> Result<()> {
         let status = self.child.wait()?;
         if !self.is_finished {
-            self.events.extend((status.signal() == Some(libc::SIGABRT)).then(|| Event::Faulted(progress.seq())));
-            self.events.push(crash(status, &self.failure.clone().unwrap_or_default(), progress));
+            let release = |event: &Event| if let Event::OtherRelease(it) = event { Some(it.clone()) } else { None };
+            let release = self.events.iter().find_map(release).filter(|_| progress.fault(None).is_none());
+            let events = crash(status, &self.failure.clone().unwrap_or_default(), progress);
+            if let (Some(release), [Event::Differs(_)]) = (release, &events[..]) {
+                self.events.push(Event::Doubt(format!("the crash may be this release's own: {release}")));
+            }
+            self.events.extend(events);
         }
         (self.is_finished, self.has_ended) = (true, true);
         Ok(())
@@ -145,23 +162,24 @@ impl Worker {
     }
 }
 
-fn crash(status: ExitStatus, failure: &Failure, progress: &Progress) -> Event {
+fn crash(status: ExitStatus, failure: &Failure, progress: &Progress) -> Vec<Event> {
     let seq = progress.seq();
     let unfinished = failure.unfinished.iter().find(|call| call.seq == seq && progress.stuck_calls.load(Relaxed) > 0);
-    match (status.signal(), unfinished) {
-        (Some(libc::SIGABRT), _) if failure.explains_fault(seq, None) => {
-            let first = failure.first_suspect.unwrap_or_default();
-            Event::Reproduced(format!(
-                "the GPU faulted again and the runtime aborted, in work queued from call {first} on"
-            ))
+    let differs = |replayed| {
+        let recorded =
+            failure.crash.map_or("no crash".into(), |signal| format!("a crash with signal {signal} elsewhere"));
+        Difference { seq, what: "outcome".into(), recorded, replayed, ..Difference::default() }
+    };
+    vec![match (status.signal(), unfinished) {
+        (Some(libc::SIGABRT), _) if let Some(fault) = progress.fault(None) => {
+            return failure.weigh_fault(seq, fault, differs(format!("{fault}, and the process crashed with signal 6")));
         }
-        (Some(signal), Some(call)) if failure.crash == Some(signal) => {
+        (Some(signal), Some(call)) if failure.crash == Some(signal) && failure.fault.page.is_none() => {
             Event::Reproduced(format!("call {seq} ({}) crashed again with signal {signal}", call.name))
         }
         (Some(signal), _) if crate::failure::is_crash(signal) && progress.turns.load(Relaxed) > 0 => {
-            let (recorded, replayed) = ("no crash".into(), format!("the process crashed with signal {signal}"));
-            Event::Differs(Difference { seq, what: "outcome".into(), recorded, replayed, ..Difference::default() })
+            Event::Differs(differs(format!("the process crashed with signal {signal}, and no kernel had failed")))
         }
         _ => Event::Doubt(format!("the replay ended at call {seq} with {status}")),
-    }
+    }]
 }

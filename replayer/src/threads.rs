@@ -184,8 +184,9 @@ fn serve(table: Shared, id: ThreadId) {
             }
             guard.pass_on(table);
             loop {
+                let runtime = guard.engine.runtime;
                 drop(guard);
-                call.invoke();
+                call.invoke(runtime);
                 guard = lock(table);
                 // An experiment can put several calls in the place of one.
                 if !guard.engine.in_lab(|lab, engine| lab.after(engine, call)) {

@@ -138,7 +138,7 @@ pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) 
     let options = Options {
         tolerance: args.tolerance,
         hang_timeout: args.timeout,
-        hip_library: args.hip_library.clone(),
+        hip_library: args.hip_library.clone().map(Into::into),
         ..Options::default()
     };
     let wanted = Wanted { addresses: isolated.allocations(), variables_of: isolated.codes(), follow_pointers: true };

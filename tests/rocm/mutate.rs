@@ -9,6 +9,8 @@ use std::path::Path;
 pub enum Mutation {
     DropFirstLaunch,
     ChangeFirstUpload,
+    NullFirstUpload,
+    DropFirstStream,
     /// What a call that failed wrote through a pointer.
     ChangeOutputOfFailure,
     DropExport,
@@ -51,11 +53,15 @@ fn mutated(trace: &Trace, call: Call, mutation: Mutation) -> Option<Draft> {
     match mutation {
         Mutation::DropFirstLaunch => (succeeded && launches).then(dropped),
         Mutation::DropExport => (succeeded && function.name == "hipIpcGetMemHandle").then(dropped),
-        Mutation::ChangeFirstUpload if succeeded => {
+        Mutation::DropFirstStream => function.name.starts_with("hipStreamCreate").then(dropped),
+        Mutation::ChangeFirstUpload | Mutation::NullFirstUpload if succeeded => {
             let mut blocks = call.inputs.iter().chain(call.outputs().iter());
             let upload = blocks.find(|block| matches!(block.content, Content::Upload(_)))?;
             let bytes = trace.blobs().read(upload.content.data()?).unwrap();
-            let changed: Vec<_> = bytes.iter().map(|byte| byte.wrapping_add(1)).collect();
+            let changed: Vec<_> = bytes
+                .iter()
+                .map(|byte| if mutation == Mutation::NullFirstUpload { 0 } else { byte.wrapping_add(1) })
+                .collect();
             Some(replaced(call, upload, Content::Upload(Data::inline(&changed))))
         }
         Mutation::ChangeOutputOfFailure if !succeeded => call.outputs().iter().find_map(|block| {

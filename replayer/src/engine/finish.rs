@@ -5,13 +5,14 @@ use crate::board::Event;
 use crate::handles;
 use crate::host_bytes::Moment;
 use crate::memory::Mapping;
-use crate::outputs::{Checker, Mismatch, OwnMemory};
+use crate::outputs::{Checker, Mismatch, OwnMemory, is_compared};
 use crate::report::Difference;
 use crate::status::Judgement;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library, Memory as _, Model, Variation};
-use hiptape_formats::bytes::word;
+use hiptape_formats::bytes::{word, words};
 use hiptape_formats::trace::Content;
+use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A stand-in for a smaller copy is not worth giving back.
@@ -24,7 +25,10 @@ impl Engine {
         match self.statuses.judge(call.seq, issued.function, issued.entry.status(), status, || {
             Self::drain(self.runtime, &self.devices)
         }) {
-            Judgement::Same => return true,
+            Judgement::Same => {
+                self.reporter.progress().same_statuses.fetch_add(issued.function.returns_status.into(), Relaxed);
+                return true;
+            }
             Judgement::Excused(events) => {
                 events.into_iter().for_each(|event| self.reporter.send_once(&issued.function.name, || event))
             }
@@ -53,8 +57,10 @@ impl Engine {
 
     pub(super) fn check(&mut self, issued: &mut Issued) {
         if !self.check_status(issued) {
+            issued.requests.drain(..).for_each(|request| self.memory.withdraw(request));
             return;
         }
+        self.list_kernels_as_recorded(issued);
         // A call that fails can say why, as hipMemcpyBatchAsync does with an index.
         self.check_outputs(issued);
         if issued.entry.status() != Some(0) {
@@ -63,6 +69,7 @@ impl Engine {
         if let Err(error) = self.follow_up(issued) {
             self.fail(&error);
         }
+        self.memory.follow_access();
         self.host_blocks(&issued.entry, Moment::Exit);
         self.in_lab(|lab, engine| lab.log_read_backs(engine, issued.entry.call().seq, issued.entry.call().outputs()));
         for span in issued.steps.iter().filter(|step| step.runs()).flat_map(regions).map(|side| side.span()) {
@@ -72,32 +79,56 @@ impl Engine {
         }
     }
 
+    /// Releases of HIP list a library's kernels in different orders, so each place gets the kernel of its recorded name.
+    fn list_kernels_as_recorded(&self, issued: &mut Issued) -> Option<()> {
+        let Action::ListsKernels { module, address, .. } = issued.steps.first()?.action else { return None };
+        let live = self.confinement.actions(issued.function, &issued.arguments);
+        let Action::ListsKernels { address: places, .. } = *live.first()? else { return None };
+        let (outputs, library) = (issued.entry.call().outputs(), self.handles.named("hipLibrary_t", module)?);
+        for (index, handle) in (0..).zip(words(outputs.pointee(address)?)) {
+            let name = CString::new(self.trace.facts.symbols.get(&outputs.symbol(handle)?)?.name.as_str()).ok()?;
+            // SAFETY: the place is in the array that the call was given, and the name is a C string.
+            unsafe { self.runtime.call("hipLibraryGetKernel", &[places + 8 * index, library, name.as_ptr() as u64]) };
+        }
+        Some(())
+    }
+
     fn check_outputs(&mut self, issued: &Issued) {
         let (model, function, call) = (Model::builtin(), issued.function, issued.entry.call());
+        let given = handles::given(function, &issued.arguments, |_| true);
         let mut checker = Checker {
             outputs: call.outputs(),
             handles: &mut self.handles,
-            given: &handles::given(function, &issued.arguments, |_| true),
-            board: &self.reporter.board,
+            given: &given,
+            sharing: &self.sharing,
             mismatches: Vec::new(),
+            descriptors: Vec::new(),
         };
         for ((param, recorded), (_, live)) in
             model.arguments(function, call.args).zip(model.arguments(function, &issued.arguments.bytes))
         {
+            let known = checker.mismatches.len();
             checker.argument(&|| param.name.clone(), recorded, live);
+            let is_same = checker.mismatches.len() == known && is_compared(recorded, call.outputs());
+            self.reporter.progress().same_outputs.fetch_add(is_same.into(), Relaxed);
         }
         if let Some(result) = call.result(function).filter(|_| !function.returns_status) {
             checker.value(&|| "result".into(), model.result(function, result), model.result(function, &issued.result));
         }
-        for Mismatch { what, recorded, replayed, variation } in checker.mismatches {
+        let descriptors: Vec<_> = checker.descriptors.into_iter().map(|(file, live)| (file.to_vec(), live)).collect();
+        let mismatches = checker.mismatches;
+        for (file, live) in descriptors {
+            self.sharing.export_descriptor(&file, live).unwrap_or_else(|error| self.give_up(&error));
+            for handle in model.arguments(function, call.args).map(|(_, value)| value.word()) {
+                self.memory.filler.exported(handle);
+                self.host_bytes.feeds.exported(handle);
+            }
+        }
+        for Mismatch { what, recorded, replayed, variation } in mismatches {
             if variation == Variation::Exact {
-                self.reporter.stop([Event::Differs(Difference {
-                    seq: call.seq,
-                    what,
-                    recorded,
-                    replayed,
-                    ..Difference::default()
-                })]);
+                let difference = Difference { seq: call.seq, what, recorded, replayed, ..Difference::default() };
+                let excuse = self.statuses.other_release(call.seq, function);
+                self.reporter.stop(excuse.into_iter().chain([Event::Differs(difference)]));
             }
             let name = &function.name;
             self.reporter.send_once(name, || {
@@ -150,10 +181,13 @@ impl Engine {
                     self.memory.filler.mapped(range, handle);
                 }
                 Action::GrantsAccess { address, size } => {
-                    let (range, device) = (live(address, size), self.device(step));
-                    self.memory.filler.granted(range, device);
+                    let range = live(address, size);
+                    self.memory.filler.granted(range);
                 }
-                Action::EnablesPeer { device } => self.memory.enable_peer(self.device(step), device as u32),
+                Action::Unmaps { address, size } => {
+                    let range = live(address, size);
+                    self.memory.filler.unmapped(range);
+                }
                 Action::LoadsModule { module } => {
                     let ids = call
                         .inputs

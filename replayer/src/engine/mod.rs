@@ -7,20 +7,22 @@ mod routine;
 
 pub use routine::{Recipe, Repeat, Workbench};
 
-use crate::arguments::{Arguments, Builder};
+use crate::arguments::{Arguments, Builder, Extents};
 use crate::board::{Event, Reporter};
 use crate::code::CodeStore;
 use crate::confinement::Confinement;
 use crate::experiments::lab::{Lab, Trial};
 use crate::fences::{Fences, LiveStream};
+use crate::flow::Signatures;
 use crate::handles::Handles;
-use crate::host_bytes::{HostBytes, Moment, Setting};
+use crate::host_bytes::{HostBytes, Moment, Reach, Setting};
+use crate::hsa::steering::steered;
 use crate::library::{Libraries, supply_tensors};
-use crate::memory::{Memory, Request};
+use crate::memory::{Memory, Request, is_special};
 use crate::runtime::{Callable, Refused, Runtime};
 use crate::schedule::{Entry, Follower};
+use crate::sharing::Sharing;
 use crate::status::Statuses;
-use crate::writers::Reach;
 use anyhow::{Context, Error, Result, anyhow};
 use hiptape_formats::api::{Action, Function, Library, Model, Region, Role};
 use hiptape_formats::ranges::Ranges;
@@ -45,6 +47,8 @@ pub struct Engine {
     pub fences: Fences,
     pub needs_fences: bool,
     pub statuses: Statuses,
+    pub sharing: Sharing,
+    pub signatures: Signatures,
     pub devices: BTreeSet<u32>,
     /// Pageable memory that graphs copy from or to at any time.
     pub in_graphs: Ranges,
@@ -85,8 +89,12 @@ impl Issued {
     }
 
     /// A poll that succeeded in the recording is a wait here.
-    pub fn invoke(&mut self) {
+    pub fn invoke(&mut self, runtime: &Runtime) {
         let withheld = matches!(self.destruction, Destruction::Withheld).then(|| self.entry.status().unwrap_or(0));
+        if withheld.is_some() && self.steps.iter().any(|step| matches!(step.action, Action::Waits(_))) {
+            // SAFETY: the call has no arguments. The program may have relied on the wait in the one that is withheld.
+            _ = unsafe { runtime.check("hipDeviceSynchronize", &[]) };
+        }
         if let Some(status) = withheld.or_else(|| self.trial.as_mut()?.issue_part()) {
             self.result = status.to_le_bytes()[..self.function.result.size].into();
             return;
@@ -95,7 +103,11 @@ impl Issued {
         let waits = self.function.traits.polls && self.entry.status() != Some(NOT_READY);
         loop {
             // SAFETY: the builder has made every pointer valid, or as invalid as it was in a call that failed.
-            self.result = unsafe { self.callable.call(&self.arguments.bytes) };
+            let call = || unsafe { self.callable.call(&self.arguments.bytes) };
+            self.result = match self.requests.first_mut() {
+                Some(request) => steered(&mut request.aim, call),
+                None => call(),
+            };
             if !waits || self.function.status(&self.result) != NOT_READY {
                 break;
             }
@@ -115,8 +127,8 @@ impl Engine {
     /// As [`Self::give_up`], for an error of the replayer's own calls, which fail too once a kernel has faulted.
     pub fn fail(&self, error: &Error) -> ! {
         let fault = error.downcast_ref().map(|refused: &Refused| refused.status).filter(|&status| is_gpu_fault(status));
-        match fault.and_then(|status| self.statuses.fault(self.reporter.progress().seq(), status)) {
-            Some(event) => self.reporter.stop([event]),
+        match fault {
+            Some(status) => self.reporter.stop(self.statuses.fault(self.reporter.progress().seq(), Some(0), status)),
             None => self.give_up(error),
         }
     }
@@ -139,11 +151,16 @@ impl Engine {
             return None;
         }
         let steps = self.follower.steps(&entry);
-        let issued = self.prepare(&entry, &steps).inspect_err(|error| {
+        let issued = self.prepare(&entry, &steps, false).inspect_err(|error| {
             let name = &self.trace.model[call.function].name;
             self.reporter
                 .send_once(name, || Event::Doubt(format!("{name} (call {}) cannot be replayed: {error:#}", call.seq)));
         });
+        // HIP keeps a stack of launch configurations, and a later call would crash on one that is missing.
+        let only_configures = entry.function().is_some_and(|function| function.stream.is_some())
+            && steps.iter().all(|step| step.action == Action::ConfiguresLaunch);
+        let issued =
+            issued.or_else(|error| if only_configures { self.prepare(&entry, &steps, true) } else { Err(error) });
         self.follower.apply(&entry, &steps);
         progress.calls.fetch_add(issued.is_ok().into(), Relaxed);
         progress.stuck_calls.fetch_add((issued.is_ok() && call.exit.is_none()).into(), Relaxed);
@@ -167,7 +184,10 @@ impl Engine {
             call,
             succeeded: false,
             is_library: function.library != Library::Hip,
-            for_twin: false,
+            extents: Extents::AsRecorded,
+            only_asks: false,
+            forgives_streams: false,
+            has_recorded_release: self.statuses.has_recorded_release(),
             overrun: &[],
             hint: 0,
             facts: &self.trace.facts,
@@ -175,12 +195,12 @@ impl Engine {
             handles: &self.handles,
             code: &mut self.code,
             blobs: &mut self.blobs,
-            board: &self.reporter.board,
+            sharing: &self.sharing,
             arguments: Arguments::default(),
         }
     }
 
-    fn prepare(&mut self, entry: &Entry, steps: &[Step]) -> Result<Issued> {
+    fn prepare(&mut self, entry: &Entry, steps: &[Step], forgives_streams: bool) -> Result<Issued> {
         let (call, succeeded) = (entry.call(), entry.status() == Some(0));
         let recorded = &self.trace.model[call.function];
         let unknown = || recorded.no_replay.clone().unwrap_or("it was recorded with another signature".into());
@@ -195,21 +215,23 @@ impl Engine {
         if function.library == Library::Miopen {
             supply_tensors(function, call, &mut self.handles, self.runtime);
         }
-        let requests = if succeeded { self.request_memory(steps)? } else { Vec::new() };
-        let names_twin = |(_, value): (_, hiptape_formats::api::Value)| {
-            matches!(value.role(), Role::Allocation)
-                && self.memory.addresses.find(value.word()).is_some_and(|found| found.twin.is_some())
+        let requests = if succeeded { self.request_memory(function, call, steps)? } else { Vec::new() };
+        let mut values = Model::builtin().arguments(function, call.args).map(|(_, value)| value);
+        let extents = match values.find(|value| matches!(value.role(), Role::Allocation)) {
+            _ if requests.iter().any(Request::wants_twin) => Extents::Cut,
+            Some(allocation) => Extents::InTwin(allocation.word()),
+            None => Extents::AsRecorded,
         };
-        let for_twin = succeeded
-            && (requests.iter().any(Request::wants_twin)
-                || Model::builtin().arguments(function, call.args).any(names_twin));
         let overrun = if succeeded { Vec::new() } else { self.overrun(steps) };
         // The call's arguments may point at them.
         call.inputs.any_symbol().map_or(Ok(()), |symbol| self.code.place_managed(symbol, &mut self.memory))?;
         let hint = requests.first().map_or(0, |request| request.recorded.start);
-        let arguments =
-            Builder { succeeded, for_twin, overrun: &overrun, hint, ..self.builder(call, function) }.build(function)?;
         let has_failed = call.exit.is_some() && !succeeded;
+        let uses_memory = |step: &Step| step.action.is_work() || matches!(step.action, Action::Exposes { .. });
+        let only_asks = !succeeded && function.library == Library::Hip && !steps.iter().any(uses_memory);
+        let builder = self.builder(call, function);
+        let arguments = Builder { succeeded, extents, only_asks, forgives_streams, overrun: &overrun, hint, ..builder }
+            .build(function)?;
         self.confinement.check(function, &arguments, has_failed)?;
         if let Some(kernel) = call.inputs.any_symbol() {
             let device =
@@ -220,7 +242,8 @@ impl Engine {
         for step in steps.iter().filter(|_| !has_failed) {
             let allocations = &self.follower.state.allocations;
             if step.runs() && step.action.is_work() && self.needs_fences {
-                let reach = || Reach::of(step.action, &call, function, &self.trace.facts, allocations);
+                let handed = || self.signatures.handed(&self.trace.facts, &call, allocations);
+                let reach = || Reach::of(step.action, function, allocations, handed);
                 self.host_bytes.queued(call.seq, call.start_ns, reach);
             }
             match step.action {
@@ -230,13 +253,14 @@ impl Engine {
                 {
                     // HIP may free an allocation by any address in it.
                     let start = self.memory.addresses.find(address).map_or(address, |found| found.recorded.start);
-                    self.host_bytes.forget(Some(start));
+                    self.host_bytes.forget(start..start.saturating_add(1));
                     self.memory.begin_free(call.seq, start);
                 }
                 Action::Allocates { address, size, .. } => {
-                    self.host_bytes.forget(Some(address));
+                    self.host_bytes.forget(address..address.saturating_add(1));
                     self.libraries.nested.reclaim(address..address.saturating_add(size));
                 }
+                Action::Unmaps { address, size } => self.host_bytes.forget(address..address.saturating_add(size)),
                 Action::ResetsDevice if succeeded => self.memory.reset(self.device(step)),
                 Action::Copies(transfer) => {
                     self.in_graphs
@@ -268,11 +292,13 @@ impl Engine {
         is_running.then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })
     }
 
-    fn request_memory(&mut self, steps: &[Step]) -> Result<Vec<Request>> {
+    fn request_memory(&mut self, function: &Function, call: Call, steps: &[Step]) -> Result<Vec<Request>> {
         let mut requests = Vec::new();
         for step in steps {
             if let Action::Allocates { kind, address: address @ 1.., size: size @ 1.. } = step.action {
-                requests.push(self.memory.request(kind, address..address.saturating_add(size), self.device(step))?);
+                let (is_special, range) =
+                    (is_special(kind, function, call.args), address..address.saturating_add(size));
+                requests.push(self.memory.request(kind, is_special, range, self.device(step))?);
             }
         }
         Ok(requests)
@@ -303,12 +329,12 @@ impl Engine {
             seq: entry.call().seq,
             time,
             moment,
-            addresses: &self.memory.addresses,
+            memory: &mut self.memory,
             blobs: &mut self.blobs,
             fences: &self.fences,
         };
         if let Err(error) = self.host_bytes.apply(blocks, &mut setting) {
-            self.give_up(&error);
+            self.fail(&error);
         }
     }
 

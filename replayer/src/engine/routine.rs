@@ -41,6 +41,8 @@ pub struct Recipe {
     outputs: Vec<Output>,
     launch: Option<Launch>,
     per_thread: bool,
+    /// How many of the outputs are numbers that must be the recorded ones.
+    exact_outputs: u64,
 }
 
 /// What a routine call holds.
@@ -89,6 +91,8 @@ impl Recipe {
                     (is_simple && (2..=4 * OUTPUT_WORDS).contains(&size) && recipe.outputs.len() < MAX_OUTPUTS)
                         .then_some(())?;
                     let is_compared = handle.is_some() || meaning.variation.max(element.variation) != Variation::Free;
+                    let is_exact = handle.is_none() && meaning.variation.max(element.variation) == Variation::Exact;
+                    recipe.exact_outputs += u64::from(is_exact);
                     recipe.outputs.push(Output { offset: *offset, size, handle, is_compared });
                 }
                 _ => return None,
@@ -189,6 +193,7 @@ impl Engine {
         let (progress, mut surprise) = (self.reporter.progress(), None);
         let Workbench { kernels, benches, run } = workbench;
         *run += 1;
+        let (mut same_statuses, mut same_outputs) = (0, 0);
         schedule.take_run(|call, id| {
             if surprise.is_some() || call.seq == last {
                 return None;
@@ -210,9 +215,13 @@ impl Engine {
             let is_as_before = recipe.outputs.is_empty() || is_repeat && bench.outputs == bench.right_outputs;
             if status != 0 || !is_as_before && !self.has_recorded_outputs(recipe, call, bench) {
                 surprise = Some((call.seq, id, callable, status));
+            } else {
+                (same_statuses, same_outputs) = (same_statuses + 1, same_outputs + recipe.exact_outputs);
             }
             Some(())
         })?;
+        progress.same_statuses.fetch_add(same_statuses, Relaxed);
+        progress.same_outputs.fetch_add(same_outputs, Relaxed);
         if let Some((seq, id, callable, status)) = surprise {
             let mut arguments = Arguments::default();
             arguments.bytes.clone_from(&benches[id.index() % Repeat::SLOTS].args);

@@ -1,19 +1,12 @@
 //! What new memory is filled with, and what a second replay with another byte shows.
 
 use crate::board::Event;
-use crate::report::Difference;
+use crate::conditions::FILLS;
 use crate::supervisor::Outcome;
-
-/// A wrong byte can equal one of them by chance, but not both.
-const FILLS: [u8; 2] = [0xa5, 0x5a];
 
 /// The byte for the first replay, and the one for a second.
 pub fn fills(chosen: Option<u8>) -> [u8; 2] {
     chosen.map_or(FILLS, |byte| [byte, FILLS[usize::from(byte != FILLS[1])]])
-}
-
-fn difference(outcome: &Outcome) -> Option<&Difference> {
-    outcome.events.iter().find_map(|event| if let Event::Differs(found) = event { Some(found) } else { None })
 }
 
 fn has_unwritten(outcome: &Outcome) -> bool {
@@ -26,7 +19,7 @@ pub fn weigh_fills(
     outcomes: &mut [Outcome],
     replay_with: impl FnOnce(u8) -> anyhow::Result<Vec<Outcome>>,
 ) -> anyhow::Result<()> {
-    let is_worth_it = match outcomes.iter().find_map(difference) {
+    let is_worth_it = match outcomes.iter().find_map(Outcome::difference) {
         Some(_) => chosen.is_some(),
         None => outcomes.iter().any(has_unwritten),
     };
@@ -40,7 +33,7 @@ pub fn weigh_fills(
         ))
     };
     for (first, second) in outcomes.iter_mut().zip(replay_with(other)?) {
-        match (difference(first), difference(&second)) {
+        match (first.difference(), second.difference()) {
             (Some(_), None) => first.events.push(note("this does not differ")),
             (Some(one), Some(two)) if (one.seq, &one.replayed) != (two.seq, &two.replayed) => {
                 first.events.push(note("the result is yet another"))

@@ -24,9 +24,10 @@ pub use setup::{NanSearch, Setup, Stop};
 pub use snapshot::{Buffer, Origin, Snapshot, Wanted, snapshot};
 pub use timing::KernelTime;
 
+use crate::attempts::gather;
 use crate::options::Options;
 use crate::report::Report;
-use crate::verdict::{Tally, gather};
+use crate::verdict::Tally;
 use anyhow::{Context, Result, ensure};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;

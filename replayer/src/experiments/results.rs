@@ -47,6 +47,7 @@ pub enum Yield {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Log {
     pub process: ProcessId,
+    #[serde(with = "crate::any_path")]
     pub path: PathBuf,
     pub devices: Vec<Device>,
     pub hip_version: String,

@@ -1,7 +1,7 @@
 //! What one run's workers are to do beyond replaying.
 
 use crate::explain::with_call;
-use crate::options::Float;
+use crate::tolerance::Float;
 use anyhow::{Result, ensure};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::Trace;
@@ -21,6 +21,7 @@ pub struct Setup {
     pub(super) read_backs: bool,
     pub(super) timing: bool,
     /// Where workers leave their files.
+    #[serde(with = "crate::any_path")]
     pub(super) folder: PathBuf,
 }
 
@@ -42,6 +43,7 @@ pub(super) enum Guard {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Substitute {
     pub recorded: SymbolId,
+    #[serde(with = "crate::any_path")]
     pub file: PathBuf,
     pub name: String,
     /// A device variable that both pieces of code define.

@@ -1,8 +1,8 @@
 //! The contents of memory at one call, for a caller that makes something of them.
 
 use super::Replay;
-use super::lab::could_be_pointer;
 use super::setup::{Setup, Source, Stop, Until};
+use crate::flow::could_be_pointer;
 use crate::report::Report;
 use anyhow::{Context, Result};
 use hiptape_formats::api::MemoryKind;
@@ -43,6 +43,7 @@ pub struct Buffer {
     pub size: u64,
     pub device: u32,
     /// Holds the bytes. Pointers among them are the recorded ones.
+    #[serde(with = "crate::any_path")]
     pub file: PathBuf,
 }
 

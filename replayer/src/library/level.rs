@@ -53,7 +53,7 @@ impl Called {
             Library::Hip => true,
             Library::Miopen => self >= Self::Miopen,
             Library::Hipdnn => self >= Self::Hipdnn,
-            Library::Hiprtc | Library::Roctx => false,
+            _ => false,
         }
     }
 }

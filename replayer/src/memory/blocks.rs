@@ -1,23 +1,25 @@
-//! Device memory at chosen addresses, made with HIP's virtual-memory calls: one reservation and one mapping for each block.
+//! Ordinary device memory at chosen addresses. A block is one reservation with one mapping of virtual memory or, where
+//! that will not do, one allocation that was steered there.
 
+use super::fill::{ACCESS_READ_WRITE, LOCATION_TYPE_DEVICE, set_access};
 use super::plan::MemoryPlan;
-use super::space::{Space, round_out};
+use super::space::{Space, round_out, with_margins};
+use crate::hsa::access::{Agent, open_allocation, open_mapping};
+use crate::hsa::steering::steered;
 use crate::runtime::{Refused, Runtime, place};
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::status::OUT_OF_MEMORY;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 const ALLOCATION_TYPE_PINNED: u32 = 1;
-const LOCATION_TYPE_DEVICE: u32 = 1;
-const ACCESS_READ_WRITE: u32 = 3;
 
 /// Why memory is not at its recorded address.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Misplaced {
     Taken,
     HintIgnored,
-    Shared,
+    RuntimesChoice,
     Refused(Refused),
 }
 
@@ -26,7 +28,7 @@ impl std::fmt::Display for Misplaced {
         match self {
             Self::Taken => f.write_str("the address is taken in this process"),
             Self::HintIgnored => f.write_str("this runtime does not reserve the addresses that it is asked for"),
-            Self::Shared => f.write_str("it is shared with another process or copied between devices"),
+            Self::RuntimesChoice => f.write_str("the runtime had to allocate it, and chose another"),
             Self::Refused(refused) => refused.fmt(f),
         }
     }
@@ -35,23 +37,23 @@ impl std::fmt::Display for Misplaced {
 struct Block {
     range: Range<u64>,
     device: u32,
-    handle: u64,
+    /// Of its physical memory, if it is virtual memory.
+    handle: Option<u64>,
     users: usize,
-    accessors: BTreeSet<u32>,
+    peers: Vec<Agent>,
 }
 
 pub struct Blocks {
     runtime: &'static Runtime,
     by_start: BTreeMap<u64, Block>,
-    /// Each device that has enabled access to another's memory, and that other.
-    peers: BTreeSet<(u32, u32)>,
+    uses_virtual_memory: bool,
     /// What an allocation's range is rounded out to.
     unit: u64,
 }
 
 impl Blocks {
-    pub fn new(runtime: &'static Runtime, unit: u64) -> Self {
-        Self { runtime, by_start: BTreeMap::new(), peers: BTreeSet::new(), unit }
+    pub fn new(runtime: &'static Runtime, unit: u64, uses_virtual_memory: bool) -> Self {
+        Self { runtime, by_start: BTreeMap::new(), uses_virtual_memory, unit }
     }
 
     fn find(&mut self, address: u64) -> Option<&mut Block> {
@@ -95,17 +97,15 @@ impl Blocks {
         {
             wanted = part;
         }
-        let handle = match self.map(&wanted, device, space) {
+        let is_virtual = self.uses_virtual_memory && plan.shared.within(wanted.clone()).next().is_none();
+        let handle = match self.make(&wanted, device, is_virtual, space) {
             Err(Misplaced::Refused(Refused { status: OUT_OF_MEMORY, .. })) => {
                 self.evict(&(0..u64::MAX), space);
-                self.map(&wanted, device, space)
+                self.make(&wanted, device, is_virtual, space)
             }
-            mapped => mapped,
+            made => made,
         }?;
-        self.by_start
-            .insert(wanted.start, Block { range: wanted, device, handle, users: 1, accessors: [device].into() });
-        let peers: Vec<_> = self.peers.iter().filter(|(_, owner)| *owner == device).map(|(peer, _)| *peer).collect();
-        peers.into_iter().for_each(|peer| self.grant(range.start, peer));
+        self.by_start.insert(wanted.start, Block { range: wanted, device, handle, users: 1, peers: Vec::new() });
         Ok(())
     }
 
@@ -125,35 +125,60 @@ impl Blocks {
             self.by_start.extract_if(first..range.end, |_, block| block.users == 0)
         {
             let (runtime, start, len) = (self.runtime, range.start, range.end - range.start);
-            runtime.aside(device, move || unmap(runtime, start, len, Some(handle)));
+            runtime.aside(device, move || match handle {
+                Some(_) => unmap(runtime, start, len, handle),
+                None => free(runtime, start),
+            });
             space.take_back(range);
         }
     }
 
-    fn map(&self, range: &Range<u64>, device: u32, space: &mut Space) -> Result<u64, Misplaced> {
-        // With the placeholder still there, HIP reports success and reserves another address.
-        space.release(range).then_some(()).ok_or(Misplaced::Taken)?;
+    fn make(
+        &mut self,
+        range: &Range<u64>,
+        device: u32,
+        is_virtual: bool,
+        space: &mut Space,
+    ) -> Result<Option<u64>, Misplaced> {
         let (runtime, start, len) = (self.runtime, range.start, range.end - range.start);
-        runtime.aside(device, move || map(runtime, start, len, device)).inspect_err(|_| space.take_back(range.clone()))
+        if is_virtual {
+            // With the placeholder still there, HIP reports success and reserves another address.
+            space.release(range).then_some(()).ok_or(Misplaced::Taken)?;
+            let mapped = runtime.aside(device, move || map(runtime, start, len, device));
+            return mapped.map(Some).inspect_err(|_| space.take_back(range.clone()));
+        }
+        self.evict(&with_margins(range), space);
+        let mut aim = space.aim_at(range.clone());
+        let (made, aim) = runtime.aside(device, move || (steered(&mut aim, || allocate(runtime, start, len)), aim));
+        space.end_aim(aim);
+        made.map(|()| None)
     }
 
-    pub fn enable_peer(&mut self, device: u32, owner: u32) {
-        self.peers.insert((device, owner));
-        let owned: Vec<_> =
-            self.by_start.values().filter(|block| block.device == owner).map(|block| block.range.start).collect();
-        owned.into_iter().for_each(|start| self.grant(start, device));
-    }
-
-    /// Lets a device reach the block at `address`, where the machine allows it.
-    fn grant(&mut self, address: u64, device: u32) {
-        let runtime = self.runtime;
-        if let Some(block) = self.find(address)
-            && block.accessors.insert(device)
-        {
-            let (start, len) = (block.range.start, block.range.end - block.range.start);
-            _ = runtime.aside(block.device, move || set_access(runtime, start, len, device));
+    /// Lets a GPU reach the block at `address`.
+    pub fn grant(&mut self, address: u64, agent: Agent) {
+        let Some(block) = self.find(address).filter(|block| !block.peers.contains(&agent)) else { return };
+        block.peers.push(agent);
+        match block.handle {
+            Some(_) => open_mapping(&block.range, agent),
+            None => open_allocation(block.range.start, &block.peers),
         }
     }
+}
+
+fn allocate(runtime: &Runtime, start: u64, len: u64) -> Result<(), Misplaced> {
+    let mut address = 0u64;
+    // SAFETY: the address's place is valid.
+    unsafe { runtime.check("hipMalloc", &[place(&mut address), len]) }.map_err(Misplaced::Refused)?;
+    if address != start {
+        free(runtime, address);
+        return Err(Misplaced::RuntimesChoice);
+    }
+    Ok(())
+}
+
+fn free(runtime: &Runtime, start: u64) {
+    // SAFETY: the allocation is ours.
+    _ = unsafe { runtime.check("hipFree", &[start]) };
 }
 
 fn map(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<u64, Misplaced> {
@@ -169,18 +194,13 @@ fn map(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<u64, Misp
         }
         let created = runtime.check("hipMemCreate", &[place(&mut handle), len, place(&mut properties), 0]);
         let mapped = created.and_then(|()| runtime.check("hipMemMap", &[start, len, 0, handle, 0]));
-        mapped.and_then(|()| set_access(runtime, start, len, device)).map(|()| handle).map_err(|refused| {
-            unmap(runtime, start, len, created.ok().map(|()| handle));
-            Misplaced::Refused(refused)
-        })
-    }
-}
-
-fn set_access(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<(), Refused> {
-    // SAFETY: the array is a hipMemAccessDesc.
-    unsafe {
-        runtime
-            .check("hipMemSetAccess", &[start, len, place(&mut [LOCATION_TYPE_DEVICE, device, ACCESS_READ_WRITE]), 1])
+        mapped
+            .and_then(|()| set_access(runtime, start..start + len, device, ACCESS_READ_WRITE))
+            .map(|()| handle)
+            .map_err(|refused| {
+                unmap(runtime, start, len, created.ok().map(|()| handle));
+                Misplaced::Refused(refused)
+            })
     }
 }
 

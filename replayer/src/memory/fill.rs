@@ -2,11 +2,13 @@
 //! A fill fails only after a GPU fault, which the next replayed call reports.
 
 use crate::fences::{Fences, LiveStream};
-use crate::runtime::{Runtime, place};
+use crate::runtime::{Refused, Runtime, place};
 use hiptape_formats::ranges::Ranges;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
+pub const LOCATION_TYPE_DEVICE: u32 = 1;
+pub const ACCESS_READ_WRITE: u32 = 3;
 const STREAM_NON_BLOCKING: u64 = 1;
 /// Such a stream has a hardware queue of its own, so it never waits behind the program's work.
 const PRIORITY_HIGH: i32 = -1;
@@ -18,15 +20,15 @@ pub struct Filler {
     fences: Fences,
     /// Pooled memory that has been freed, by the fence behind its last use.
     freed: HashMap<u64, Ranges>,
-    /// Physical memory that has been mapped before, and ranges that hold some that has not.
-    used_handles: HashSet<u64>,
-    fresh: Ranges,
+    /// Physical memory that nothing can have written yet, and where that is mapped.
+    fresh_handles: HashSet<u64>,
+    fresh: BTreeMap<u64, (u64, u64)>,
 }
 
 impl Filler {
     pub fn new(runtime: &'static Runtime, byte: u8) -> Self {
-        let (streams, freed, used_handles, fresh) = Default::default();
-        Self { byte, runtime, streams, fences: Fences::new(runtime), freed, used_handles, fresh }
+        let (streams, freed, fresh_handles, fresh) = Default::default();
+        Self { byte, runtime, streams, fences: Fences::new(runtime), freed, fresh_handles, fresh }
     }
 
     /// A stream for the replayer's own work.
@@ -76,18 +78,61 @@ impl Filler {
     }
 
     pub fn created(&mut self, handle: u64) {
-        self.used_handles.remove(&handle);
+        self.fresh_handles.insert(handle);
+    }
+
+    /// Whoever imports it may write to it first.
+    pub fn exported(&mut self, handle: u64) {
+        self.fresh_handles.remove(&handle);
     }
 
     pub fn mapped(&mut self, live: Range<u64>, handle: u64) {
-        if self.used_handles.insert(handle) { self.fresh.insert(live) } else { self.fresh.remove(live) }
+        self.fresh.insert(live.start, (live.end, handle));
     }
 
-    /// Mapped memory can be written once access to it is granted.
-    pub fn granted(&mut self, live: Range<u64>, device: u32) {
-        for part in self.fresh.within(live.clone()).collect::<Vec<_>>() {
-            self.fill(part.start, part.end - part.start, device);
+    /// Mapped memory can be filled once a device has access to it. Where that is only to read, it may write meanwhile.
+    pub fn granted(&mut self, live: Range<u64>) {
+        if !self.fresh.range(live.clone()).any(|(_, (_, handle))| self.fresh_handles.contains(handle)) {
+            return;
         }
-        self.fresh.remove(live);
+        let (runtime, start) = (self.runtime, live.start);
+        let Some((device, flags)) = runtime.aside(0, move || widest_access(runtime, start)) else { return };
+        let set = |live: Range<u64>, flags| runtime.aside(device, move || set_access(runtime, live, device, flags));
+        if flags != ACCESS_READ_WRITE && set(live.clone(), ACCESS_READ_WRITE).is_err() {
+            return;
+        }
+        for (start, (end, handle)) in self.fresh.extract_if(live.clone(), |_, _| true).collect::<Vec<_>>() {
+            if self.fresh_handles.remove(&handle) {
+                self.fill(start, end - start, device);
+            }
+        }
+        if flags != ACCESS_READ_WRITE {
+            _ = set(live, flags);
+        }
     }
+
+    pub fn unmapped(&mut self, live: Range<u64>) {
+        self.fresh.extract_if(live, |_, _| true).for_each(drop);
+    }
+}
+
+/// The device that may do the most with mapped memory, and what that is.
+fn widest_access(runtime: &Runtime, address: u64) -> Option<(u32, u32)> {
+    let ask = |device: u32| {
+        let mut flags = 0u64;
+        let location = &mut [LOCATION_TYPE_DEVICE, device];
+        // SAFETY: the array is a hipMemLocation, and the flags' place is valid.
+        _ = unsafe { runtime.check("hipMemGetAccess", &[place(&mut flags), place(location), address]) };
+        (device, flags as u32)
+    };
+    let mut count = 0u32;
+    // SAFETY: the count's place is valid.
+    _ = unsafe { runtime.check("hipGetDeviceCount", &[place(&mut count)]) };
+    (0..count).rev().map(ask).filter(|(_, flags)| *flags != 0).max_by_key(|(_, flags)| *flags)
+}
+
+pub fn set_access(runtime: &Runtime, range: Range<u64>, device: u32, flags: u32) -> Result<(), Refused> {
+    let access = &mut [LOCATION_TYPE_DEVICE, device, flags];
+    // SAFETY: the array is a hipMemAccessDesc.
+    unsafe { runtime.check("hipMemSetAccess", &[range.start, range.end - range.start, place(access), 1]) }
 }

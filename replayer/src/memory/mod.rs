@@ -1,19 +1,32 @@
 //! Puts each allocation at its recorded address, so that pointers in structs and in device memory need no translation.
-//! Where that fails, the recorded call allocates as it would, and pointers are translated.
+//!
+//! Ordinary device memory goes into [`blocks`]. Every other kind is made by the recorded call, which is steered to the
+//! address. Where either fails, the memory lies where the runtime has put it, and pointers are translated.
 
 mod addresses;
 mod blocks;
+mod contents;
 mod fill;
+mod kind;
+mod moved;
+mod pages;
 mod plan;
 mod space;
+mod twin;
 
-pub use addresses::{Addresses, Mapping, TWIN_EXTENT};
+pub use addresses::{Addresses, Bound, Mapping, SamePointer};
+pub use kind::is_special;
 pub use plan::MemoryPlan;
 pub use space::Space;
+pub use twin::TWIN_EXTENT;
 
 use crate::board::{Event, Reporter};
+use crate::conditions::Conditions;
 use crate::fences::LiveStream;
+use crate::hsa::access::take_grants;
+use crate::hsa::steering::Aim;
 use crate::runtime::{Runtime, place};
+use addresses::Supplier;
 use anyhow::{Context, ensure};
 use blocks::{Blocks, Misplaced};
 use fill::Filler;
@@ -21,10 +34,9 @@ use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use space::round_out;
+use space::{BLOCK, round_out, with_margins};
 use std::ops::Range;
-
-const REGISTER_PORTABLE_MAPPED: u64 = 3;
+use twin::{Twin, TwinAccess};
 
 pub struct Memory {
     pub addresses: Addresses,
@@ -34,6 +46,7 @@ pub struct Memory {
     plan: MemoryPlan,
     space: Space,
     blocks: Blocks,
+    twin_access: TwinAccess,
     /// Host memory that has been opened at its recorded address.
     opened: Ranges,
     being_freed: Vec<(Seq, Mapping)>,
@@ -43,19 +56,19 @@ pub struct Memory {
 }
 
 /// An allocation that a recorded call is about to make.
-#[derive(Clone)]
 pub struct Request {
     pub kind: MemoryKind,
     pub recorded: Range<u64>,
     pub device: u32,
-    /// Where the replayer has put it.
-    placed: Option<u64>,
+    is_special: bool,
+    supplier: Supplier,
+    pub aim: Option<Aim>,
 }
 
 impl Request {
     /// The memory is there already, so the call need only make a twin.
     pub fn wants_twin(&self) -> bool {
-        self.placed.is_some() && !matches!(self.kind, MemoryKind::Registered | MemoryKind::Reserved)
+        self.supplier == Supplier::Block
     }
 }
 
@@ -65,22 +78,17 @@ impl Memory {
         reporter: &'static Reporter,
         plan: MemoryPlan,
         space: Space,
-        fill: u8,
-        in_blocks: bool,
+        Conditions { fill, in_blocks, virtual_memory, .. }: Conditions,
     ) -> Self {
-        let (addresses, blocks, filler) = (
-            Addresses::new(&plan.pageable),
-            Blocks::new(runtime, if in_blocks { plan::BLOCK } else { PAGE }),
-            Filler::new(runtime, fill),
-        );
         Self {
-            addresses,
-            filler,
+            addresses: Addresses::new(&plan.pageable),
+            filler: Filler::new(runtime, fill),
             runtime,
             reporter,
             plan,
             space,
-            blocks,
+            blocks: Blocks::new(runtime, if in_blocks { BLOCK } else { PAGE }, virtual_memory),
+            twin_access: TwinAccess::default(),
             opened: Ranges::default(),
             being_freed: Vec::new(),
             in_blocks,
@@ -96,46 +104,75 @@ impl Memory {
     }
 
     /// Before the call that allocates.
-    pub fn request(&mut self, kind: MemoryKind, recorded: Range<u64>, device: u32) -> anyhow::Result<Request> {
+    pub fn request(
+        &mut self,
+        kind: MemoryKind,
+        is_special: bool,
+        recorded: Range<u64>,
+        device: u32,
+    ) -> anyhow::Result<Request> {
+        let mut request =
+            Request { kind, recorded: recorded.clone(), device, is_special, supplier: Supplier::Runtime, aim: None };
+        if self.opened_before(&request).is_some() {
+            return Ok(request);
+        }
         // Whatever still lies there went away with its owner: a module, a graph, a pool.
         let stale: Vec<_> = self.addresses.overlapping(&recorded).map(|old| old.recorded.start).collect();
         stale.into_iter().for_each(|start| self.discard(start));
         self.hasten_frees(&recorded);
-        let placed = match kind {
-            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {
-                return Ok(Request { kind, recorded, device, placed: None });
-            }
+        match kind {
+            MemoryKind::Imported | MemoryKind::Variable | MemoryKind::Descriptor => {}
+            MemoryKind::Device | MemoryKind::Pool if self.plan.moves_all => {}
             MemoryKind::Device | MemoryKind::Pool
-                if self.plan.moves_all || self.plan.shared.contains(&recorded.start) =>
+                if is_special || self.plan.exported_alone.contains(&recorded.start) =>
             {
-                Err(Misplaced::Shared)
+                // The runtime would take a whole block for a small one, and ordinary memory may need that block.
+                let blocks = round_out(&recorded, BLOCK);
+                if recorded.end - recorded.start >= BLOCK || self.plan.ordinary.within(blocks.clone()).next().is_none()
+                {
+                    request.aim = self.aim_at(blocks, device);
+                }
             }
             MemoryKind::Device | MemoryKind::Pool => {
-                self.blocks.acquire(&recorded, device, &self.plan, &mut self.space)
+                match self.blocks.acquire(&recorded, device, &self.plan, &mut self.space) {
+                    Ok(()) => request.supplier = Supplier::Block,
+                    Err(why) => self.report_moved(why),
+                }
             }
-            MemoryKind::Pinned | MemoryKind::Managed | MemoryKind::Registered => self.open(&recorded),
+            MemoryKind::Pinned | MemoryKind::Managed => request.aim = self.aim_at(round_out(&recorded, PAGE), device),
+            MemoryKind::Registered => {
+                // The call is given this memory, so there must be some.
+                let mapping = self.supply_pages(kind, &recorded, device);
+                self.addresses.insert(mapping.context("there is no room for the memory that it registers")?);
+            }
             MemoryKind::Reserved => {
                 self.blocks.evict(&recorded, &mut self.space);
-                self.space.release(&round_out(&recorded, PAGE)).then_some(()).ok_or(Misplaced::Taken)
+                if !self.space.release(&round_out(&recorded, PAGE)) {
+                    self.report_moved(Misplaced::Taken);
+                }
             }
-        };
-        let mut placed = placed.inspect_err(|why| self.report_moved(*why)).ok().map(|()| recorded.start);
-        if kind == MemoryKind::Registered {
-            // The call is given this memory, so there must be some.
-            let live = placed
-                .or_else(|| self.elsewhere(&recorded))
-                .context("there is no room for the memory that it registers")?;
-            self.addresses.insert(self.host_mapping(kind, &recorded, *placed.insert(live), device));
         }
-        Ok(Request { kind, recorded, device, placed })
+        Ok(request)
+    }
+
+    /// HIP counts how often one handle is opened, and gives the same memory each time.
+    fn opened_before(&self, request: &Request) -> Option<&Mapping> {
+        let is_same = |old: &&Mapping| (old.kind, &old.recorded) == (request.kind, &request.recorded);
+        self.addresses.find(request.recorded.start).filter(is_same).filter(|old| old.kind == MemoryKind::Imported)
+    }
+
+    fn aim_at(&mut self, pages: Range<u64>, device: u32) -> Option<Aim> {
+        // Or what HIP allocates as it starts on a device could be taken for the call's own memory.
+        self.filler.stream(device);
+        self.blocks.evict(&with_margins(&pages), &mut self.space);
+        self.space.aim_at(pages)
     }
 
     /// The recorded runtime handed out memory that another thread was still freeing, so that call's wait was over.
     fn hasten_frees(&mut self, wanted: &Range<u64>) {
         let is_in_the_way = |(_, old): &mut (Seq, Mapping)| {
-            let is_large = |range: &Range<u64>| range.end - range.start >= plan::BLOCK;
-            let taken =
-                round_out(&old.recorded, if is_large(&old.recorded) || is_large(wanted) { plan::BLOCK } else { 1 });
+            let is_large = |range: &Range<u64>| range.end - range.start >= BLOCK;
+            let taken = round_out(&old.recorded, if is_large(&old.recorded) || is_large(wanted) { BLOCK } else { 1 });
             old.kind != MemoryKind::Pool && taken.start < wanted.end && wanted.start < taken.end
         };
         for (_, old) in self.being_freed.extract_if(.., is_in_the_way).collect::<Vec<_>>() {
@@ -146,7 +183,12 @@ impl Memory {
 
     /// Before the call that frees. No later call can name the memory, but queued work may still use it.
     pub fn begin_free(&mut self, call: Seq, address: u64) {
-        self.being_freed.extend(self.addresses.remove(address).map(|mapping| (call, mapping)));
+        match self.addresses.remove(address) {
+            Some(open @ Mapping { reopened: more @ 1.., .. }) => {
+                self.addresses.insert(Mapping { reopened: more - 1, ..open })
+            }
+            last => self.being_freed.extend(last.map(|mapping| (call, mapping))),
+        }
     }
 
     /// After that call. `stream` is the one that it ran on.
@@ -161,11 +203,13 @@ impl Memory {
 
     /// How many bytes behind the allocation that starts here are mapped and belong to none, up to `limit`.
     pub fn room_behind(&mut self, start: u64, limit: u64) -> u64 {
-        let Some(found) = self.addresses.find(start).filter(|found| found.is_placed) else { return 0 };
+        let Some(found) = self.addresses.find(start) else { return 0 };
         let end = found.recorded.end;
         let mapped_end = match found.kind {
-            MemoryKind::Device | MemoryKind::Pool => self.blocks.end_around(start).unwrap_or(end),
-            MemoryKind::Pinned | MemoryKind::Managed if found.twin.is_some() => end.next_multiple_of(PAGE),
+            _ if found.supplier == Supplier::Block => self.blocks.end_around(start).unwrap_or(end),
+            MemoryKind::Pinned | MemoryKind::Managed if found.live == start && start.is_multiple_of(PAGE) => {
+                end.next_multiple_of(PAGE)
+            }
             _ => end,
         };
         let behind = end..mapped_end.min(end.saturating_add(limit));
@@ -177,35 +221,6 @@ impl Memory {
             .saturating_sub(end)
     }
 
-    fn open(&mut self, range: &Range<u64>) -> Result<(), Misplaced> {
-        let pages = round_out(range, PAGE);
-        self.blocks.evict(&pages, &mut self.space);
-        // Registered ranges can share a page.
-        for part in self.opened.outside(pages) {
-            self.space.open(&part).then_some(()).ok_or(Misplaced::Taken)?;
-            self.opened.insert(part);
-        }
-        Ok(())
-    }
-
-    fn elsewhere(&self, range: &Range<u64>) -> Option<u64> {
-        let pages = round_out(range, PAGE);
-        space::map(0, pages.end - pages.start, libc::PROT_READ | libc::PROT_WRITE, 0)
-            .map(|start| start + range.start % PAGE)
-    }
-
-    fn host_mapping(&self, kind: MemoryKind, recorded: &Range<u64>, live: u64, device: u32) -> Mapping {
-        Mapping {
-            kind,
-            recorded: recorded.clone(),
-            live,
-            on_device: live,
-            device,
-            twin: None,
-            is_placed: live == recorded.start,
-        }
-    }
-
     fn report_moved(&self, why: Misplaced) {
         self.reporter.send_once("moved", || {
             Event::Caveat(format!(
@@ -214,54 +229,73 @@ impl Memory {
         });
     }
 
-    /// After that call, which gave `result`, of the size that its arguments here say. `stream` is the one that it ran on, unless it went into a graph.
+    /// After that call, which gave `result`, of the size that its arguments here say. `stream` is the one that it ran
+    /// on, unless it went into a graph.
     pub fn allocated(
         &mut self,
         request: Request,
         (result, given): (u64, u64),
         stream: Option<LiveStream>,
     ) -> anyhow::Result<()> {
-        let (twin, Request { kind, recorded, device, placed }) = (request.wants_twin().then_some(result), request);
-        let live = if twin.is_some() { recorded.start } else { result };
-        let (size, is_placed) =
-            (recorded.end - recorded.start, placed == Some(recorded.start) && live == recorded.start);
+        if let Some(old) = self.opened_before(&request).cloned() {
+            self.addresses.insert(Mapping { reopened: old.reopened + 1, ..old });
+            return Ok(());
+        }
+        let Request { kind, recorded, device, is_special, supplier, aim } = request;
+        self.space.end_aim(aim);
+        let (size, made) = (recorded.end - recorded.start, Twin { live: result..result.saturating_add(given) });
         let given = match kind {
-            _ if twin.is_some() => size,
-            MemoryKind::Variable | MemoryKind::Imported => self.size_from(live, device)?,
+            _ if supplier == Supplier::Block => size,
+            MemoryKind::Variable | MemoryKind::Imported => self.size_from(result, device)?,
             _ => given,
         };
         ensure!(size <= given, "it gives {given} bytes here, and the trace says {size}");
-        let mut on_device = live;
+        let mut mapping =
+            Mapping { kind, recorded, live: result, on_device: result, device, supplier, twin: None, reopened: 0 };
+        let (start, has_missed) = (mapping.recorded.start, result != mapping.recorded.start);
         match kind {
-            MemoryKind::Device => self.filler.fill(live, size, device),
-            MemoryKind::Pool => {
-                stream.into_iter().for_each(|stream| self.filler.fill_in_order(&recorded, live, stream))
+            _ if supplier == Supplier::Block => {
+                self.twin_access.add(&made, start).into_iter().for_each(|agent| self.blocks.grant(start, agent));
+                mapping = Mapping { live: start, on_device: start, twin: Some(made), ..mapping };
             }
-            MemoryKind::Reserved if placed.is_some() && !is_placed => {
+            MemoryKind::Pinned if has_missed && !is_special => {
+                mapping = Mapping { twin: Some(made), ..self.supply_pinned(kind, &mapping.recorded, device)? };
+            }
+            MemoryKind::Registered => {
+                let supplier = self.addresses.find(start).map_or(supplier, |supplied| supplied.supplier);
+                mapping = Mapping { supplier, on_device: self.device_pointer(result, device)?, ..mapping };
+            }
+            MemoryKind::Reserved if has_missed => {
                 self.report_moved(Misplaced::HintIgnored);
-                self.space.take_back(round_out(&recorded, PAGE));
+                self.space.take_back(round_out(&mapping.recorded, PAGE));
             }
-            MemoryKind::Pinned | MemoryKind::Managed if twin.is_some() => on_device = self.pin(live, size, device)?,
-            MemoryKind::Registered => on_device = self.device_pointer(live, device)?,
+            MemoryKind::Device | MemoryKind::Pool | MemoryKind::Pinned | MemoryKind::Managed if has_missed => {
+                self.report_moved(Misplaced::RuntimesChoice)
+            }
             _ => {}
         }
-        if on_device != live {
-            let why = "pointers were translated, because this GPU sees host memory at other addresses";
-            self.reporter.send_once("aliased", || Event::Caveat(why.into()));
+        match (kind, stream) {
+            (MemoryKind::Device, _) => self.filler.fill(mapping.live, size, device),
+            (MemoryKind::Pool, Some(stream)) => self.filler.fill_in_order(&mapping.recorded, mapping.live, stream),
+            _ => {}
         }
-        self.addresses.insert(Mapping { kind, recorded, live, on_device, device, twin, is_placed });
+        self.addresses.insert(mapping);
         Ok(())
     }
 
-    /// Memory for a `__managed__` variable, which no call allocates. Returns the address that kernels need.
-    pub fn place_variable(&mut self, recorded: Range<u64>) -> anyhow::Result<u64> {
-        if self.addresses.find(recorded.start).is_none() {
-            let opened = self.open(&recorded).inspect_err(|why| self.report_moved(*why)).ok().map(|()| recorded.start);
-            let live = opened.or_else(|| self.elsewhere(&recorded)).ok_or_else(|| anyhow::anyhow!("out of memory"))?;
-            let on_device = self.pin(live, recorded.end - recorded.start, 0)?;
-            self.addresses.insert(Mapping { on_device, ..self.host_mapping(MemoryKind::Managed, &recorded, live, 0) });
+    /// The call has not allocated after all.
+    pub fn withdraw(&mut self, request: Request) {
+        self.space.end_aim(request.aim);
+    }
+
+    /// Gives the blocks the access that HIP has given to their twins since the last time.
+    pub fn follow_access(&mut self) {
+        // The rest are the blocks themselves, and the program's own mappings.
+        for (range, agent) in
+            take_grants().into_iter().filter(|(range, _)| self.plan.wanted.find(range.start).is_none())
+        {
+            self.twin_access.grant(range, agent).into_iter().for_each(|start| self.blocks.grant(start, agent));
         }
-        Ok(self.addresses.moved(recorded.start).unwrap_or(recorded.start))
     }
 
     /// How many bytes HIP knows of from an address on.
@@ -275,48 +309,21 @@ impl Memory {
         })?)
     }
 
-    fn pin(&self, start: u64, size: u64, device: u32) -> anyhow::Result<u64> {
-        let runtime = self.runtime;
-        // SAFETY: we have just mapped this range.
-        runtime.aside(device, move || unsafe {
-            runtime.check("hipHostRegister", &[start, size, REGISTER_PORTABLE_MAPPED])
-        })?;
-        self.device_pointer(start, device)
-    }
-
-    fn device_pointer(&self, start: u64, device: u32) -> anyhow::Result<u64> {
-        let runtime = self.runtime;
-        Ok(runtime.aside(device, move || {
-            let mut pointer = 0u64;
-            // SAFETY: the pointer's place is valid.
-            unsafe { runtime.check("hipHostGetDevicePointer", &[place(&mut pointer), start, 0]) }.map(|()| pointer)
-        })?)
-    }
-
     /// Gives up the memory of a mapping that has been taken out of [`Self::addresses`], once its call has freed it.
     fn release(&mut self, mapping: Mapping) {
-        let Mapping { kind, recorded, device, .. } = mapping;
-        match kind {
-            _ if !mapping.is_placed => {}
-            MemoryKind::Device | MemoryKind::Pool => {
-                let keep = kind == MemoryKind::Pool || self.in_blocks && recorded.end - recorded.start < plan::BLOCK;
+        let Mapping { kind, ref recorded, live, .. } = mapping;
+        match mapping.supplier {
+            Supplier::Runtime if live == recorded.start => {
+                let is_on_device = matches!(kind, MemoryKind::Device | MemoryKind::Pool);
+                self.space.take_back(round_out(recorded, if is_on_device { BLOCK } else { PAGE }))
+            }
+            Supplier::Runtime => {}
+            Supplier::Block => {
+                mapping.twin.iter().for_each(|twin| self.twin_access.remove(twin, kind == MemoryKind::Pool));
+                let keep = kind == MemoryKind::Pool || self.in_blocks && recorded.end - recorded.start < BLOCK;
                 self.blocks.release(recorded.start, keep, &mut self.space);
             }
-            MemoryKind::Reserved => self.space.take_back(round_out(&recorded, PAGE)),
-            _ => {
-                if kind != MemoryKind::Registered {
-                    let runtime = self.runtime;
-                    // SAFETY: we registered this range.
-                    _ = runtime.aside(device, move || unsafe { runtime.check("hipHostUnregister", &[recorded.start]) });
-                }
-                let pages = round_out(&recorded, PAGE);
-                let in_use: Ranges =
-                    self.addresses.overlapping(&pages).map(|other| round_out(&other.recorded, PAGE)).collect();
-                for part in in_use.outside(pages) {
-                    self.opened.remove(part.clone());
-                    self.space.close(part);
-                }
-            }
+            Supplier::Pages => self.release_pages(&mapping),
         }
     }
 
@@ -335,9 +342,5 @@ impl Memory {
         if let Some(mapping) = self.addresses.remove(start) {
             self.release(mapping);
         }
-    }
-
-    pub fn enable_peer(&mut self, device: u32, owner: u32) {
-        self.blocks.enable_peer(device, owner);
     }
 }

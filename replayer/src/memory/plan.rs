@@ -1,6 +1,7 @@
 //! Which addresses a trace uses, and for what.
 
-use super::space::round_out;
+use super::kind::is_special;
+use super::space::{BLOCK, round_out};
 use crate::schedule::{Entry, Follower};
 use hiptape_formats::api::{Action, MemoryKind, Region};
 use hiptape_formats::bytes::PAGE;
@@ -10,8 +11,6 @@ use hiptape_formats::trace::Content;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-/// ROCm gives out device memory in blocks of this size, and a kernel can overrun an allocation up to its block's end.
-pub const BLOCK: u64 = 2 << 20;
 const MAX_EARLY_BYTES: u64 = 256 << 20;
 
 #[derive(Default)]
@@ -24,14 +23,18 @@ pub struct MemoryPlan {
     pub pooled: Ranges,
     /// The program's pageable memory that copies touch.
     pub pageable: Ranges,
-    /// The addresses of allocations that are exported to another process or copied between devices.
-    /// HIP does neither with mapped memory.
-    pub shared: HashSet<u64>,
+    /// The blocks that ever hold ordinary device memory.
+    pub ordinary: Ranges,
+    /// Allocations that are exported to another process or copied between devices. HIP does neither with virtual memory.
+    pub shared: Ranges,
+    /// The addresses of exported allocations that no block can stand for: a pool must know its own, and HIP opens a
+    /// handle at the start of the allocation that it knows.
+    pub exported_alone: HashSet<u64>,
     /// The first blocks, each with its device. Mapping waits for the null stream, which a program that holds streams
     /// up with host functions or flags may not expect, so such a program gets these before it starts.
     pub early_blocks: Vec<(Range<u64>, u32)>,
     pub holds_streams_up: bool,
-    /// An experiment has the runtime choose every device address.
+    /// The runtime is to choose every device address.
     pub moves_all: bool,
     early_bytes: u64,
     /// For each device, the bytes in use, and the most that were.
@@ -53,6 +56,7 @@ impl MemoryPlan {
                 Action::Allocates { kind, address, size } if succeeded && address != 0 => {
                     self.allocate(
                         kind,
+                        entry.function().is_some_and(|function| is_special(kind, function, call.args)),
                         address..address.saturating_add(size),
                         follower.state.streams.device_of(step.stream),
                     );
@@ -66,14 +70,23 @@ impl MemoryPlan {
                         *used = used.saturating_sub(freed.size);
                     }
                 }
-                Action::Exports { address } => self.shared.extend(allocations.find(address).map(|found| found.address)),
+                Action::Exports { address } => match allocations.find(address) {
+                    Some(found)
+                        if found.kind == MemoryKind::Pool
+                            || !found.address.is_multiple_of(BLOCK)
+                            || self.pooled.find(found.address).is_some() =>
+                    {
+                        self.exported_alone.insert(found.address);
+                    }
+                    found => self.shared.extend(found.map(|found| found.range())),
+                },
                 Action::CallsHost { .. } | Action::WaitsForValue(_) => self.holds_streams_up = true,
                 Action::Copies(transfer) => {
                     let on_device = |side: Region| allocations.find(side.base).filter(|found| !found.kind.is_shared());
                     if let (Some(dst), Some(src)) = (on_device(transfer.dst), on_device(transfer.src))
                         && dst.device != src.device
                     {
-                        self.shared.extend([dst.address, src.address]);
+                        self.shared.extend([dst.range(), src.range()]);
                     }
                     // A freed device pointer crashes HIP, which takes it for host memory. It must do so here too.
                     let is_dangling = |side: &Region| call.exit.is_none() && self.wanted.find(side.base).is_some();
@@ -102,20 +115,22 @@ impl MemoryPlan {
         self.not_blocks.insert(round_out(range, PAGE));
     }
 
-    fn allocate(&mut self, kind: MemoryKind, range: Range<u64>, device: u32) {
+    fn allocate(&mut self, kind: MemoryKind, is_special: bool, range: Range<u64>, device: u32) {
         match kind {
             MemoryKind::Device | MemoryKind::Pool => {
                 let (blocks, size) = (round_out(&range, BLOCK), range.end - range.start);
                 let (used, peak) = self.usage.entry(device).or_default();
                 *used = used.saturating_add(size);
                 *peak = (*peak).max(*used);
-                if self.wanted.within(blocks.clone()).next().is_none()
+                if !is_special
+                    && self.wanted.within(blocks.clone()).next().is_none()
                     && self.early_bytes.saturating_add(size) <= MAX_EARLY_BYTES
                 {
                     self.early_bytes += blocks.end - blocks.start;
                     self.early_blocks.push((range, device));
                 }
                 self.pooled.extend((kind == MemoryKind::Pool).then(|| blocks.clone()));
+                self.ordinary.extend((!is_special).then(|| blocks.clone()));
                 self.wanted.insert(blocks);
             }
             MemoryKind::Pinned | MemoryKind::Managed | MemoryKind::Registered | MemoryKind::Reserved => {

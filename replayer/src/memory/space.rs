@@ -1,7 +1,21 @@
 //! Holds the recorded addresses in this process, so that neither the runtime nor the allocator takes them.
 
+use crate::hsa::steering::Aim;
+use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
 use std::ops::Range;
+
+/// ROCm gives out device memory in blocks of this size, and a kernel can overrun an allocation up to its block's end.
+pub const BLOCK: u64 = 2 << 20;
+
+/// No process has addresses from here on.
+const ADDRESS_LIMIT: u64 = 1 << 56;
+
+/// With as much on each side as ROCr can add to a reservation, to align it and to guard it.
+pub fn with_margins(pages: &Range<u64>) -> Range<u64> {
+    let margin = (pages.end - pages.start).min(BLOCK) + 2 * PAGE;
+    pages.start.saturating_sub(margin).max(PAGE)..pages.end.saturating_add(margin)
+}
 
 pub fn round_out(range: &Range<u64>, unit: u64) -> Range<u64> {
     range.start - range.start % unit..range.end.checked_next_multiple_of(unit).unwrap_or(u64::MAX)
@@ -15,6 +29,13 @@ pub fn map(address: u64, len: u64, protection: i32, flags: i32) -> Option<u64> {
     (start != libc::MAP_FAILED).then_some(start as u64)
 }
 
+/// After a mapping there has failed: whether that was for another one, which leaves some of the range free.
+fn is_partly_mapped(range: &Range<u64>) -> bool {
+    std::io::Error::last_os_error().raw_os_error() == Some(libc::EEXIST)
+        // SAFETY: this changes nothing. It fails if any page is unmapped.
+        && unsafe { libc::msync(range.start as _, (range.end - range.start) as usize, libc::MS_ASYNC) } != 0
+}
+
 #[derive(Default)]
 pub struct Space {
     /// Mapped by us, with no access.
@@ -24,15 +45,10 @@ pub struct Space {
 impl Space {
     /// Holds all of `wanted` that is free. Returns whether that was all of it.
     pub fn hold(wanted: &Ranges) -> (Self, bool) {
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-        let parse = |line: &str| {
-            let (start, end) = line.split(' ').next()?.split_once('-')?;
-            Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-        };
-        let occupied: Ranges = maps.lines().filter_map(parse).collect();
         let mut space = Self::default();
-        wanted.iter().flat_map(|range| occupied.outside(range)).for_each(|range| space.take_back(range));
+        wanted.iter().for_each(|range| space.take_back(range));
         let is_complete = space.held == *wanted;
+        wanted.iter().for_each(|range| space.take_back(with_margins(&range)));
         (space, is_complete)
     }
 
@@ -56,13 +72,37 @@ impl Space {
         released
     }
 
-    /// Holds a range that nothing is mapped in.
+    /// Holds the pages of a range that nothing is mapped in.
     pub fn take_back(&mut self, range: Range<u64>) {
-        if range.start != 0
-            && map(range.start, range.end - range.start, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE)
-                == Some(range.start)
-        {
-            self.held.insert(range);
+        let mut parts = self.held.outside(range.start.max(PAGE)..range.end.min(ADDRESS_LIMIT));
+        while let Some(part) = parts.pop() {
+            let len = part.end - part.start;
+            if map(part.start, len, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE) == Some(part.start) {
+                self.held.insert(part);
+            } else if len > PAGE && is_partly_mapped(&part) {
+                let middle = part.start + (len / 2).next_multiple_of(PAGE);
+                parts.extend([part.start..middle, middle..part.end]);
+            }
+        }
+    }
+
+    /// Sets aside the placeholders around some pages for the runtime to reserve, until [`Self::end_aim`].
+    pub fn aim_at(&mut self, pages: Range<u64>) -> Option<Aim> {
+        let widest = with_margins(&pages);
+        self.take_back(widest.clone());
+        let held = self.around(pages.start).filter(|held| pages.end <= held.end)?;
+        let room = held.start.max(widest.start)..held.end.min(widest.end);
+        self.held.remove(room.clone());
+        Some(Aim { pages, room, used: None })
+    }
+
+    pub fn end_aim(&mut self, aim: Option<Aim>) {
+        let Some(Aim { room, used, .. }) = aim else { return };
+        self.held.insert(room);
+        if let Some(used) = used {
+            // The runtime has unmapped its padding by now.
+            self.held.remove(used.clone());
+            self.take_back(used);
         }
     }
 

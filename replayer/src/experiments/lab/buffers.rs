@@ -1,6 +1,7 @@
 //! Finds the memory that pointers lead to, and reads it.
 
 use crate::engine::Engine;
+use crate::flow::could_be_pointer;
 use anyhow::{Context, Result};
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::bytes::word;
@@ -12,7 +13,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Memory is read in pieces of this size, which any number's size divides.
 const PIECE: u64 = 8 << 20;
-const COPY_DEFAULT: u64 = 4;
 
 /// Is handed each piece with its offset.
 pub type Visit<'a> = &'a mut dyn FnMut(u64, &[u8]);
@@ -75,11 +75,6 @@ impl Buffers {
     }
 }
 
-/// Most data fails this, which is quicker than a search.
-pub fn could_be_pointer(word: u64) -> bool {
-    (1 << 16..1 << 57).contains(&word)
-}
-
 impl Extent {
     pub fn size(&self) -> u64 {
         self.recorded.end - self.recorded.start
@@ -101,7 +96,7 @@ impl Extent {
 
 /// Reads recorded host addresses. Pointers that were translated become the recorded ones again.
 pub fn read_host(engine: &Engine, range: &Range<u64>, visit: Visit) -> Result<()> {
-    let memory = engine.memory.addresses.host(range).context("the program did not have that memory")?;
+    let memory = engine.memory.addresses.watched(range).context("the program did not have that memory")?;
     let back = engine.memory.addresses.moved_back();
     // SAFETY: the memory stays mapped until a later turn.
     for (offset, piece) in (0..).step_by(PIECE as usize).zip(unsafe { &*memory }.chunks(PIECE as usize)) {
@@ -114,17 +109,11 @@ pub fn read_host(engine: &Engine, range: &Range<u64>, visit: Visit) -> Result<()
 
 /// The same for device memory, by its address here.
 pub fn read_device(engine: &mut Engine, live: u64, size: u64, device: u32, visit: Visit) -> Result<()> {
-    let (runtime, stream) = (engine.runtime, engine.memory.filler.stream(device));
     let (back, mut piece) = (engine.memory.addresses.moved_back(), Vec::new());
     for offset in (0..size).step_by(PIECE as usize) {
         let len = PIECE.min(size - offset);
         piece.resize(len as usize, 0);
-        let target = piece.as_mut_ptr() as u64;
-        // SAFETY: the piece has room, and outlives the wait. HIP checks device addresses itself.
-        runtime.aside(device, move || unsafe {
-            runtime.check("hipMemcpyAsync", &[target, live + offset, len, COPY_DEFAULT, stream])?;
-            runtime.check("hipStreamSynchronize", &[stream])
-        })?;
+        engine.memory.read_live(live + offset, &mut piece, device)?;
         back.translate(&mut piece, live.wrapping_neg() as usize % 8, 8);
         visit(offset, &piece);
         // To the supervisor, this is progress.

@@ -57,7 +57,7 @@ impl Guards {
                 gauges(engine).without_room.fetch_add(1, Relaxed);
                 continue;
             } else if extent.kind.is_shared() {
-                // SAFETY: it is the rest of a page that we mapped for this allocation alone.
+                // SAFETY: it is the rest of a page that was mapped for this allocation alone.
                 unsafe { (start as *mut u8).write_bytes(PATTERN, room as usize) };
             } else {
                 let stream = engine.memory.filler.stream(extent.device);

@@ -9,7 +9,6 @@ mod pace;
 mod stop;
 mod stopwatch;
 
-pub use buffers::could_be_pointer;
 pub use stop::stop;
 
 use super::log::{self, Measure, Record};

@@ -8,7 +8,8 @@ use crate::board::Event;
 use crate::engine::Engine;
 use crate::fences::LiveStream;
 use anyhow::{Context, Result, bail, ensure};
-use hiptape_formats::api::{Action, Function, Memory, Model, Type, Value};
+use hiptape_formats::api::{Action, Function, Memory, Model, Role, Type, Value};
+use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::state::{Graph, Node};
 use std::collections::{BTreeSet, HashSet, VecDeque};
@@ -88,7 +89,7 @@ impl Unrolling<'_> {
                 (Some(child), _) => self.graph(child, Some(index))?,
                 (None, None | Some(Action::Embeds { .. } | Action::LaunchesGraph { .. })) => {}
                 (None, Some(&Action::Allocates { address, .. })) => {
-                    let is_there = self.engine.memory.addresses.find(address).is_some_and(|found| found.is_placed);
+                    let is_there = self.engine.memory.addresses.find(address).is_some_and(|found| found.twin.is_some());
                     ensure!(is_there, "its own memory is not at the recorded address");
                     self.allocated.insert(address);
                 }
@@ -113,6 +114,11 @@ impl Unrolling<'_> {
         let mut arguments = self.engine.arguments_again(call, &model[id])?;
         let part: Part = if *was_captured {
             set_stream(&model[id], &mut arguments, self.stream)?;
+            if matches!(action, Action::RecordsEvent { .. } | Action::WaitsForEvent { .. }) {
+                // HIP takes the flag that made it a node only inside a capture.
+                let flags = model[id].params.iter().filter(|param| matches!(param.meaning.role, Role::Flags(_)));
+                flags.for_each(|param| put_word(&mut arguments.bytes, param.offset, 0));
+            }
             let callable = runtime.function(id).context("this machine's HIP lacks it")?;
             Box::new(move || {
                 // SAFETY: the builder has made every pointer valid, and they lead into the arguments.

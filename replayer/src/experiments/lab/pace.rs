@@ -58,7 +58,7 @@ pub fn poll(patience: Duration, mut ask: impl FnMut() -> u64) -> u64 {
 
 impl Pace {
     pub fn new(engine: &Engine, timeout: Duration) -> Self {
-        let longest = Duration::from_nanos(engine.statuses.failure.longest_wait_ns);
+        let longest = Duration::from_nanos(engine.statuses.failure.longest_work_ns);
         let [work, gates] = [engine.runtime; 2].map(Fences::new);
         Self {
             work,

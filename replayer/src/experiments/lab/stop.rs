@@ -1,20 +1,18 @@
 //! Ends a replay early, and hands over the memory that was asked for.
 
-use super::buffers::{Extent, Visit, could_be_pointer, read_device};
+use super::buffers::{Extent, Visit, read_device};
 use super::{Lab, pace};
 use crate::board::Event;
 use crate::engine::Engine;
 use crate::experiments::setup::{Source, Stop, Until};
 use crate::experiments::{Buffer, Origin, Yield};
+use crate::flow::could_be_pointer;
 use crate::host_bytes::Moment;
-use crate::report::Difference;
-use crate::status;
 use crate::threads::Table;
 use anyhow::{Context, Result};
 use hiptape_formats::bytes::word;
-use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::status::{NOT_READY, is_gpu_fault};
+use hiptape_formats::status::NOT_READY;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::Mutex;
@@ -48,24 +46,13 @@ pub fn stop(table: &Mutex<Table>) -> Result<Vec<Event>> {
             "the work that is queued {stop} had not finished after {patience:.0?}: it hangs, or waits for a later call; if the GPU is only slow, raise --timeout"
         ))]);
     } else if status != 0 {
-        return Ok(fault(engine, stop.seq(), status));
+        return Ok(engine.statuses.fault(stop.seq(), Some(0), status));
     }
     let mut events = vec![Event::Unproven(format!("the replay stopped {stop}, as asked"))];
     if process == until.process {
         events.push(Event::Yields(Yield::Buffers(engine.in_lab(|lab, engine| lab.hand_over(engine, &until)))));
     }
     Ok(events)
-}
-
-fn fault(engine: &Engine, seq: Seq, status: u64) -> Vec<Event> {
-    match engine.statuses.fault(seq, status).filter(|_| is_gpu_fault(status)) {
-        Some(reproduced) => vec![reproduced],
-        None => {
-            let (recorded, replayed) = (status::name(0), status::name(status));
-            let difference = Difference { seq, what: "status".into(), recorded, replayed, ..Difference::default() };
-            vec![Event::Faulted(seq), Event::Differs(difference)]
-        }
-    }
 }
 
 impl Lab {

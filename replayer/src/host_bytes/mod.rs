@@ -1,23 +1,30 @@
 //! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
 
+mod results;
+mod writers;
+
+pub use writers::Reach;
+
 use crate::board::{Event, Reporter};
-use crate::compare::{Comparison, Tally};
 use crate::fences::Fences;
-use crate::memory::Addresses;
-use crate::options::{Options, Tolerance};
-use crate::report::{ByteDifference, Difference};
-use crate::writers::{Reach, Writers};
+use crate::flow::{Feeds, ResultTypes};
+use crate::library::Called;
+use crate::memory::Memory;
+use crate::worker::Job;
 use anyhow::{Context, Result};
 use hiptape_formats::bytes::words;
 use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
+use results::{Judge, Source};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+use writers::Writers;
 
-/// Work that had written by some time in the recording gets this long here, plus that time ten times over.
+/// Work that had written by some time in the recording gets this long here, beyond a multiple of that time.
 const MIN_PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// When blocks were recorded.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,12 +51,12 @@ struct Watched {
 
 pub struct HostBytes {
     reporter: &'static Reporter,
-    tolerance: Option<Tolerance>,
-    fill: u8,
-    /// The user chose the fill, perhaps zero, which results often are: bytes that hold it never count as checked.
-    is_fill_chosen: bool,
-    /// An experiment goes on past bytes that differ.
-    goes_on: bool,
+    judge: Judge,
+    pub feeds: Feeds,
+    /// Samples are of what the recorded kernels were handed, and a library may run others here.
+    takes_samples: bool,
+    /// Bytes that the GPU was seen to wait for.
+    awaited: Ranges,
     ignore_unwritten: bool,
     watched: BTreeMap<u64, Watched>,
     /// The recorded time at which the replay was last level with the recording.
@@ -61,7 +68,7 @@ pub struct Setting<'a> {
     pub seq: Seq,
     pub time: u64,
     pub moment: Moment,
-    pub addresses: &'a Addresses,
+    pub memory: &'a mut Memory,
     pub blobs: &'a mut BlobReader<'static>,
     pub fences: &'a Fences,
 }
@@ -69,38 +76,36 @@ pub struct Setting<'a> {
 impl Setting<'_> {
     /// The GPU may be writing to it, so each use must bear with bytes that change under it.
     fn memory<'m>(&self, range: &Range<u64>) -> Result<&'m mut [u8]> {
-        let memory = self.addresses.host(range).context("it holds bytes for memory that the program did not have")?;
+        let memory =
+            self.memory.addresses.watched(range).context("it holds bytes for memory that the program did not have")?;
         // SAFETY: the memory stays mapped until a later turn, and only the thread whose turn it is uses it.
         Ok(unsafe { &mut *memory })
+    }
+
+    fn is_on_host(&self, range: &Range<u64>) -> bool {
+        self.memory.addresses.host(range).is_some()
     }
 
     /// Recorded bytes as they should be here.
     fn translated(&mut self, address: u64, data: Data) -> Result<Vec<u8>> {
         let mut bytes = self.blobs.read(data)?;
-        self.addresses.translate(&mut bytes, address.wrapping_neg() as usize % 8, 8);
+        self.memory.addresses.translate(&mut bytes, address.wrapping_neg() as usize % 8, 8);
         Ok(bytes)
     }
 }
 
 impl HostBytes {
-    pub fn new(reporter: &'static Reporter, options: &Options, fill: u8) -> Self {
-        let (tolerance, is_fill_chosen, goes_on) =
-            (options.tolerance, options.fill.is_some(), options.setup.is_active());
+    pub fn new(reporter: &'static Reporter, job: &Job, types: ResultTypes, feeds: Feeds) -> Self {
         Self {
             reporter,
-            tolerance,
-            fill,
-            is_fill_chosen,
-            goes_on,
-            ignore_unwritten: options.ignore_unwritten,
+            judge: Judge::new(reporter, job, types),
+            feeds,
+            takes_samples: job.called == Called::Hip,
+            awaited: Ranges::default(),
+            ignore_unwritten: job.options.ignore_unwritten,
             watched: BTreeMap::new(),
             level_at: 0,
         }
-    }
-
-    fn find(&mut self, range: &Range<u64>) -> Option<(u64, &mut Watched)> {
-        let (&start, watched) = self.watched.range_mut(..=range.start).next_back()?;
-        (range.end <= start + watched.expected.len() as u64).then_some((start, watched))
     }
 
     pub fn apply(&mut self, blocks: Blocks, setting: &mut Setting) -> Result<()> {
@@ -111,7 +116,9 @@ impl HostBytes {
             match block.content {
                 Content::Upload(data) => self.upload(&block, data, setting)?,
                 Content::ReadBack(data) => self.read_back(&block, data, setting)?,
+                Content::Sample(bytes) => self.sample(block.address, bytes, setting)?,
                 Content::Watched(len) => {
+                    self.forget(block.address..block.address + 1);
                     let expected = setting.memory(&(block.address..block.address + len))?.to_vec();
                     let writers = Writers::new(block.address..block.address + len, setting.seq);
                     self.watched.insert(
@@ -122,12 +129,12 @@ impl HostBytes {
                 Content::Given => given = Some(block.address),
                 Content::Changed(data) => {
                     let (new, memory) = (setting.translated(block.address, data)?, setting.memory(&block.range())?);
-                    let start = self.find(&block.range()).map(|(start, _)| start);
+                    let start = find(&mut self.watched, &block.range()).map(|(start, _)| start);
                     let is_given = start.is_some() && start == given;
                     let has_settled = is_given
                         && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
                     if !has_waited && !has_settled && *memory != *new {
-                        is_stalled = !self.wait_for_gpu(&new, memory, setting);
+                        is_stalled = !self.wait_for_gpu(block.range(), &new, memory, setting);
                         has_waited = *memory != *new;
                     }
                     self.changed(&block, &new, memory, is_given, is_stalled, setting);
@@ -143,14 +150,20 @@ impl HostBytes {
 
     /// Notes the watched memory whose address the blocks have put where any kernel may find it.
     fn find_escapes(&mut self, blocks: Blocks, setting: &Setting) -> Result<()> {
+        if !blocks.iter().any(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_))) {
+            return Ok(());
+        }
+        let watched_ranges: Ranges = self.watched.iter().map(|(&at, it)| at..at + it.expected.len() as u64).collect();
         for (&start, watched) in
             self.watched.iter_mut().filter(|(_, watched)| watched.writers.can_escape_at(setting.seq))
         {
-            let start = setting.addresses.moved(start).unwrap_or(start);
+            let start = setting.memory.addresses.moved(start).unwrap_or(start);
             let range = start..start + watched.expected.len() as u64;
             for block in blocks.iter().filter(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_)))
             {
-                let aligned = setting.memory(&block.range())?.get(block.address.wrapping_neg() as usize % 8..);
+                let is_watched = setting.is_on_host(&block.range()) || watched_ranges.find(block.address).is_some();
+                let bytes = if is_watched { &*setting.memory(&block.range())? } else { &[] };
+                let aligned = bytes.get(block.address.wrapping_neg() as usize % 8..);
                 if words(aligned.unwrap_or_default()).any(|word| range.contains(&word)) {
                     watched.writers.escape();
                 }
@@ -160,8 +173,21 @@ impl HostBytes {
     }
 
     fn upload(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
-        let memory = setting.memory(&block.range())?;
-        match self.find(&block.range()) {
+        if find(&mut self.watched, &block.range()).is_none() && !setting.is_on_host(&block.range()) {
+            // With a large BAR, the CPU writes straight into device memory.
+            let bytes = setting.translated(block.address, data)?;
+            self.feeds.uploaded(block.address, &bytes, &setting.memory.addresses);
+            return setting.memory.write(block.address, &bytes);
+        }
+        let (memory, addresses) = (setting.memory(&block.range())?, &setting.memory.addresses);
+        let is_plain = find(&mut self.watched, &block.range()).is_none() && !addresses.anything_moved();
+        setting.blobs.for_each_piece(data, |offset, piece| {
+            self.feeds.uploaded(block.address + offset, piece, addresses);
+            if is_plain {
+                memory[offset as usize..][..piece.len()].copy_from_slice(piece)
+            }
+        })?;
+        match find(&mut self.watched, &block.range()) {
             // Only what the CPU changed is put back, so that a wrong result next to it is still found.
             Some((start, watched)) => {
                 let expected = &mut watched.expected[(block.address - start) as usize..];
@@ -173,71 +199,72 @@ impl HostBytes {
                     }
                 }
             }
-            None if setting.addresses.anything_moved() => {
-                memory.copy_from_slice(&setting.translated(block.address, data)?)
-            }
-            None => setting.blobs.for_each_piece(data, |offset, piece| {
-                memory[offset as usize..][..piece.len()].copy_from_slice(piece)
-            })?,
+            None if !is_plain => memory.copy_from_slice(&setting.translated(block.address, data)?),
+            None => {}
         }
         Ok(())
     }
 
-    fn read_back(&self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
-        let (memory, addresses) = (setting.memory(&block.range())?, setting.addresses);
-        let moved = |pointer| addresses.moved(pointer);
-        let mut comparison = Comparison::new(Some(self.fill), self.tolerance, &moved);
-        setting.blobs.for_each_piece(data, |offset, piece| {
-            comparison.feed(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
-        })?;
-        self.count(if self.is_fill_chosen { comparison.beside_fill() } else { comparison.checked() });
-        self.judge(comparison, setting.seq);
-        Ok(())
-    }
-
-    fn count(&self, bytes: u64) {
-        self.reporter.progress().checked_bytes.fetch_add(bytes, Relaxed);
-    }
-
-    fn judge(&self, comparison: Comparison, seq: Seq) {
-        let difference = |Tally { count, first }| {
-            first.map(|first| {
-                let bytes = Some(ByteDifference {
-                    host_address: first.address,
-                    differing_bytes: count,
-                    ..ByteDifference::default()
-                });
-                Difference {
-                    seq,
-                    what: "bytes".into(),
-                    recorded: first.recorded,
-                    replayed: first.replayed,
-                    bytes,
-                    ..Difference::default()
-                }
-            })
+    fn read_back(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+        let mut mapped;
+        let memory = match setting.is_on_host(&block.range()) {
+            true => &*setting.memory(&block.range())?,
+            // The program has mapped host memory into a reservation.
+            false => {
+                mapped = setting.blobs.read(data)?;
+                setting.memory.read(block.address, &mut mapped)?;
+                &mapped
+            }
         };
-        if let Some(difference) = difference(comparison.different) {
-            match self.goes_on {
-                true => self.reporter.send_once("differs", || Event::Differs(difference)),
-                false => self.reporter.stop([Event::Differs(difference)]),
-            }
+        let (at, addresses) = ((block.address, setting.seq), &mut setting.memory.addresses);
+        let checked = self.judge.compare(Source::ReadBack, at, addresses, |compare| {
+            setting.blobs.for_each_piece(data, |offset, piece| {
+                compare(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
+            })
+        })?;
+        self.note_checked(checked, at);
+        Ok(())
+    }
+
+    fn sample(&mut self, address: u64, recorded: &[u8], setting: &mut Setting) -> Result<()> {
+        let (at, mut live, mut checked) = ((address, setting.seq), recorded.to_vec(), 0);
+        if self.takes_samples {
+            setting.memory.read(address, &mut live)?;
+            checked = self.judge.compare(Source::Sample, at, &mut setting.memory.addresses, |compare| {
+                compare(address, recorded, &live);
+                Ok(())
+            })?;
         }
-        if let Some(difference) = difference(comparison.unwritten) {
-            self.reporter.send_once("unwritten", || Event::Unwritten(difference));
+        self.note_checked(checked, at);
+        Ok(())
+    }
+
+    fn note_checked(&mut self, checked: u64, (address, seq): (u64, Seq)) {
+        if checked == 0 {
+            self.feeds.note_fruitless(seq, address);
         }
     }
 
     /// Waits until the GPU has written `new`, or has nothing left to do. Returns false if it seems to be waiting itself.
-    fn wait_for_gpu(&self, new: &[u8], memory: &[u8], setting: &Setting) -> bool {
-        let deadline = Instant::now()
-            + MIN_PATIENCE
-            + Duration::from_nanos(setting.time.saturating_sub(self.level_at)).saturating_mul(10);
+    fn wait_for_gpu(&mut self, range: Range<u64>, new: &[u8], memory: &[u8], setting: &Setting) -> bool {
+        let (started, recorded) = (Instant::now(), Duration::from_nanos(setting.time.saturating_sub(self.level_at)));
+        let patience = match self.awaited.outside(range.clone()).is_empty() {
+            true => recorded,
+            // This GPU may be slower, and the first launch of a kernel loads it.
+            false => MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE),
+        };
         while std::hint::black_box(memory) != new && !setting.fences.are_passed() {
-            if Instant::now() > deadline {
+            if started.elapsed() > patience {
+                self.awaited.insert(range);
+                self.reporter.send_once("awaited", || {
+                    Event::Note(format!(
+                        "at call {}, the replay waited {patience:.1?} to see that the GPU itself was waiting, for host memory that the CPU writes",
+                        setting.seq
+                    ))
+                });
                 return false;
             }
-            std::thread::sleep(Duration::from_micros(50));
+            std::thread::sleep((started.elapsed() / 8).min(LONGEST_PAUSE));
         }
         true
     }
@@ -252,25 +279,26 @@ impl HostBytes {
         is_stalled: bool,
         setting: &Setting,
     ) {
-        let (seq, reporter, tolerance, is_ignored) =
-            (setting.seq, self.reporter, self.tolerance, self.ignore_unwritten);
-        let Some((start, watched)) = self.find(&block.range()) else {
-            return match *memory == *new {
-                true => self.count(new.len() as u64),
+        let (seq, reporter, is_ignored) = (setting.seq, self.reporter, self.ignore_unwritten);
+        let at = (block.address, seq);
+        let Some((start, watched)) = find(&mut self.watched, &block.range()) else {
+            let is_same = *memory == *new || self.judge.tolerates(at, block.address, new, memory);
+            return match is_same {
+                true => self.judge.count(new.len() as u64),
                 false => reporter.send_once("unwaited", || {
                     Event::Doubt(format!(
-                        "call {seq} frees the target of a copy that nothing waited for, and it held other bytes then"
+                        "at call {seq}, bytes differ that the program polled for, or freed with no wait; the CPU may have changed them"
                     ))
                 }),
             };
         };
         let (mut checked, mut put_back) = (0, false);
         let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
-        // Numbers are judged whole: a wrong one can share some bytes with the old one.
-        let unit = tolerance.map_or(8, |tolerance| tolerance.size());
-        for ((live, old), new) in memory.chunks_mut(unit).zip(expected.chunks(unit)).zip(new.chunks(unit)) {
+        let unit = self.judge.unit(at);
+        let units = memory.chunks_mut(unit).zip(expected.chunks(unit)).zip(new.chunks(unit));
+        for (((live, old), new), address) in units.zip((block.address..).step_by(unit)) {
             let changed = (0..new.len()).filter(|&at| old[at] != new[at]);
-            if live != old && tolerance.is_some_and(|tolerance| tolerance.allows(new, live)) {
+            if live != old && self.judge.tolerates(at, address, new, live) {
                 checked += changed.count() as u64;
             } else if changed.clone().any(|at| live[at] != old[at] && live[at] != new[at]) {
                 watched.unsettled_at.get_or_insert(seq);
@@ -297,19 +325,20 @@ impl HostBytes {
                 });
             }
         }
-        self.count(checked);
+        self.judge.count(checked);
+        self.note_checked(checked, at);
     }
 
     /// No work that could write to it is left, so all of it must be as it was.
-    fn settle(&mut self, start: u64, setting: &Setting) -> Result<()> {
+    fn settle(&mut self, start: u64, setting: &mut Setting) -> Result<()> {
         let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
         let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
-        let moved = |pointer| setting.addresses.moved(pointer);
-        let mut comparison = Comparison::new(None, self.tolerance, &moved);
-        comparison.feed(start, &watched.expected, memory);
+        self.judge.compare(Source::Watched, (start, setting.seq), &mut setting.memory.addresses, |compare| {
+            compare(start, &watched.expected, memory);
+            Ok(())
+        })?;
         (watched.is_busy, watched.unsettled_at) = (false, None);
         watched.writers.settle();
-        self.judge(comparison, setting.seq);
         Ok(())
     }
 
@@ -327,10 +356,9 @@ impl HostBytes {
         }
     }
 
-    /// The memory that starts here is being freed. With `None`, the replay is over.
-    pub fn forget(&mut self, start: Option<u64>) {
-        let range = start.map_or(0..u64::MAX, |start| start..start.saturating_add(1));
-        for (_, watched) in self.watched.extract_if(range, |_, _| true) {
+    /// The memory that starts within this range is going away.
+    pub fn forget(&mut self, starts: Range<u64>) {
+        for (_, watched) in self.watched.extract_if(starts, |_, _| true) {
             watched.guessed_at.into_iter().for_each(|seq| report_missing(self.reporter, seq, self.ignore_unwritten));
             if let Some(seq) = watched.unsettled_at {
                 self.reporter.send_once("unsettled", || {
@@ -339,6 +367,11 @@ impl HostBytes {
             }
         }
     }
+}
+
+fn find<'a>(watched: &'a mut BTreeMap<u64, Watched>, range: &Range<u64>) -> Option<(u64, &'a mut Watched)> {
+    let (&start, watched) = watched.range_mut(..=range.start).next_back()?;
+    (range.end <= start + watched.expected.len() as u64).then_some((start, watched))
 }
 
 fn report_missing(reporter: &Reporter, seq: Seq, is_ignored: bool) {

@@ -1,27 +1,26 @@
 //! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
 
+use crate::flow::Handed;
 use hiptape_formats::api::{Action, Function, Region};
-use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::signature::Signature;
 use hiptape_formats::state::Allocations;
-use hiptape_formats::trace::{Call, Content, Facts, SymbolKind};
 use std::ops::Range;
 
 /// What one piece of work can do to host memory.
 pub enum Reach {
-    /// The words among its arguments, each with whether the kernel declares it a pointer to const.
-    Kernel(Vec<(u64, bool)>),
-    Touches {
-        reads: Range<u64>,
-        writes: Range<u64>,
-    },
+    Kernel(Vec<Handed>),
+    Touches { reads: Range<u64>, writes: Range<u64> },
     Anything,
 }
 
 impl Reach {
-    pub fn of(action: Action, call: &Call, function: &Function, facts: &Facts, allocations: &Allocations) -> Self {
+    pub fn of(
+        action: Action,
+        function: &Function,
+        allocations: &Allocations,
+        handed: impl FnOnce() -> Vec<Handed>,
+    ) -> Self {
         let span = |region: Region| {
             let (span, start) = (region.span(), allocations.unalias(region.span().start));
             start..start.saturating_add(span.end - span.start)
@@ -29,7 +28,7 @@ impl Reach {
         match action {
             // Those arguments came in earlier calls.
             Action::Launches { .. } if function.traits.as_configured => Self::Anything,
-            Action::Launches { kernel } => Self::Kernel(pointers(call, kernel, facts, allocations)),
+            Action::Launches { .. } => Self::Kernel(handed()),
             Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
             Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
             Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
@@ -37,25 +36,6 @@ impl Reach {
             _ => Self::Touches { reads: 0..0, writes: 0..0 },
         }
     }
-}
-
-fn pointers(call: &Call, kernel: u64, facts: &Facts, allocations: &Allocations) -> Vec<(u64, bool)> {
-    let symbol = call.inputs.symbol(kernel).and_then(|id| facts.symbols.get(&id));
-    let mut read_only = Vec::new();
-    if let Some((symbol, SymbolKind::Kernel { args: Some(args) })) = symbol.map(|symbol| (symbol, &symbol.kind)) {
-        let signature = Some(Signature::of(&symbol.name)).filter(|signature| signature.params.len() == args.len());
-        let args = args.iter().zip(signature.iter().flat_map(Signature::points_to_const));
-        read_only
-            .extend(args.filter(|(arg, is_const)| *is_const && arg.is_pointer()).map(|(arg, _)| arg.offset as usize));
-    }
-    let mut found = Vec::new();
-    for block in call.inputs.iter() {
-        if let Content::KernelArgs(bytes) = block.content {
-            let words = bytes.windows(8).enumerate();
-            found.extend(words.map(|(at, bytes)| (allocations.unalias(word(bytes)), read_only.contains(&at))));
-        }
-    }
-    found
 }
 
 /// For one piece of memory that kernels can reach.
@@ -95,10 +75,10 @@ impl Writers {
         let touches = |range: &Range<u64>| range.start < all.end && all.start < range.end;
         let (is_handed, writes) = match reach {
             Reach::Kernel(pointers) => {
-                let mut own = pointers.iter().filter(|(pointer, _)| all.contains(pointer)).peekable();
+                let mut own = pointers.iter().filter(|handed| all.contains(&handed.pointer)).peekable();
                 let is_handed = own.peek().is_some();
                 self.appeared_at.take_if(|at| is_handed && *at == seq);
-                let can_write = self.is_within_any_reach() || own.any(|(_, is_const)| !is_const);
+                let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_const);
                 (is_handed, if can_write { all.clone() } else { 0..0 })
             }
             Reach::Touches { reads, writes } => (touches(reads), writes.start.max(all.start)..writes.end.min(all.end)),
