@@ -47,6 +47,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
+    source.trace.passed_over().iter().for_each(|notice| crate::say(notice));
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
     ensure!(args.level.is_none() || args.format == Format::Hip, "--level goes with --format hip");
     let format = match args.format {

@@ -51,6 +51,8 @@ pub enum Content<'a> {
     Engine(u64),
     /// A few bytes of device memory, which the recorder read through a large BAR when the program's wait returned.
     Sample(&'a [u8]),
+    /// Of a kind that a later release added. It is never written, so a copy of the trace lacks it.
+    Unknown,
 }
 
 /// The contents of a buffer.
@@ -140,6 +142,7 @@ impl<'a> Block<'a> {
             Content::Description(bytes) => (14, Some(bytes.len() as u64), bytes),
             Content::Engine(id) => (15, Some(id), [].as_slice()),
             Content::Sample(bytes) => (16, Some(bytes.len() as u64), bytes),
+            Content::Unknown => return,
         };
         let [a, b, c, d, e, f, g, h] = self.address.to_le_bytes();
         match number {
@@ -177,7 +180,7 @@ impl<'a> Block<'a> {
             14 => Content::Description(cursor.counted()?),
             15 => Content::Engine(cursor.varint()?),
             16 => Content::Sample(cursor.counted().filter(|bytes| address.checked_add(bytes.len() as u64).is_some())?),
-            _ => return None,
+            _ => cursor.counted().map(|_| Content::Unknown)?,
         };
         Some(Self { address, content })
     }
@@ -198,10 +201,12 @@ impl<'a> Blocks<'a> {
     }
 
     #[inline]
-    pub(super) fn are_whole(self) -> bool {
+    pub(super) fn are_whole(self, may_be_unknown: bool) -> bool {
         let mut cursor = Cursor(self.0);
         while !cursor.0.is_empty() {
-            if Block::decode(&mut cursor).is_none() {
+            if Block::decode(&mut cursor)
+                .is_none_or(|block| matches!(block.content, Content::Unknown) && !may_be_unknown)
+            {
                 return false;
             }
         }

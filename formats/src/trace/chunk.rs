@@ -97,6 +97,11 @@ impl Chunk {
         self.len() == MAX_CHUNK_CALLS || self.payloads.len() >= held || self.payload_bytes >= PAYLOAD_BYTES
     }
 
+    /// Those that have been called since it was last drained.
+    pub(super) fn functions(&self) -> impl Iterator<Item = FunctionId> {
+        (0..).map(FunctionId).zip(&self.last_stored.0).filter(|(_, [entry, _])| entry.len > 0).map(|(id, _)| id)
+    }
+
     pub(super) fn payload_bytes(&self) -> usize {
         self.payload_bytes
     }
@@ -199,7 +204,13 @@ impl Chunk {
     }
 
     /// `None` unless every call fits the model and the facts, so that readers can index them freely.
-    pub(super) fn decode(seqs: Range<Seq>, columns: Columns, model: &Model, facts: &Facts) -> Option<Self> {
+    pub(super) fn decode(
+        seqs: Range<Seq>,
+        columns: Columns,
+        model: &Model,
+        facts: &Facts,
+        has_unknown_blocks: bool,
+    ) -> Option<Self> {
         let Columns { functions, threads, callers, depths, gaps, durations, mut repeats, lengths, mut payloads } =
             columns;
         let [mut functions, mut threads, mut callers, mut depths, mut gaps, mut durations, mut lengths] =
@@ -208,13 +219,13 @@ impl Chunk {
         let (mut rows, mut previous) =
             (Vec::with_capacity(repeats.len()), vec![[Payload::default(); 2]; model.functions.len()]);
         let (mut time, mut start, mut payload_bytes) = (0u64, 0u32, 0);
-        let mut next_payload = |before: Payload, function: &Function, is_sound: fn(&[u8], &Function) -> bool| {
+        let mut next_payload = |before: Payload, function: &Function, is_sound: fn(&[u8], &Function, bool) -> bool| {
             let payload = Payload { start, len: lengths.varint()? };
             let (done, rest) = payloads.split_at_mut(start as usize);
             let bytes = rest.get_mut(..payload.len as usize)?;
             xor(bytes, &done[before.range()]);
             start += payload.len;
-            is_sound(bytes, function).then_some(payload)
+            is_sound(bytes, function, has_unknown_blocks).then_some(payload)
         };
         for repeated in repeats {
             let function = FunctionId(functions.varint()?);
@@ -237,10 +248,11 @@ impl Chunk {
     }
 
     /// As [`Self::leave`], for an exit from the file. Returns whether it fits its call.
-    pub(super) fn leave_late(&mut self, seq: Seq, exit: &Exit, model: &Model) -> bool {
+    pub(super) fn leave_late(&mut self, seq: Seq, exit: &Exit, model: &Model, has_unknown_blocks: bool) -> bool {
         self.leave(seq, exit);
         let row = &self.rows[seq.index() - self.first.index()];
-        row.end_ns >= row.start_ns && is_sound_exit(&self.payloads[row.exit.range()], &model[row.function])
+        row.end_ns >= row.start_ns
+            && is_sound_exit(&self.payloads[row.exit.range()], &model[row.function], has_unknown_blocks)
     }
 }
 
@@ -252,14 +264,16 @@ fn split(payload: &[u8]) -> Option<(&[u8], Blocks<'_>)> {
 }
 
 #[inline]
-fn is_sound_entry(payload: &[u8], function: &Function) -> bool {
-    split(payload).is_some_and(|(args, inputs)| args.len() == function.args_size && inputs.are_whole())
+fn is_sound_entry(payload: &[u8], function: &Function, has_unknown_blocks: bool) -> bool {
+    split(payload)
+        .is_some_and(|(args, inputs)| args.len() == function.args_size && inputs.are_whole(has_unknown_blocks))
 }
 
 #[inline]
-fn is_sound_exit(payload: &[u8], function: &Function) -> bool {
-    let is_sound =
-        |(result, outputs): (&[u8], Blocks)| [0, function.result.size].contains(&result.len()) && outputs.are_whole();
+fn is_sound_exit(payload: &[u8], function: &Function, has_unknown_blocks: bool) -> bool {
+    let is_sound = |(result, outputs): (&[u8], Blocks)| {
+        [0, function.result.size].contains(&result.len()) && outputs.are_whole(has_unknown_blocks)
+    };
     payload.is_empty() || split(payload).is_some_and(is_sound)
 }
 

@@ -17,6 +17,8 @@ pub struct Header {
     pub started_unix_ns: u64,
     /// It holds no buffer contents or code.
     pub light: bool,
+    /// A file holds the entries of the libraries that were used. Its reader fills in the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub schema: Vec<Declarations>,
 }
 

@@ -29,12 +29,13 @@ pub mod kind {
     pub const LATE_EXITS: u32 = 4;
     pub const BLOBS: u32 = 5;
     pub const SPANS: u32 = 6;
+    pub const SCHEMA: u32 = 7;
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Label {
     pub kind: u32,
-    /// The first call's seq, the spans' lowest seq or the first blob's id, and how many there are.
+    /// The first call's seq, the spans' lowest seq, the first blob's id or the schema's index, and how many there are.
     pub first: u64,
     pub count: u32,
     pub time_ns: Range<u64>,

@@ -7,6 +7,8 @@ pub const MAX_NESTING: usize = 32;
 /// With those that repeat, each of which a reader looks at again.
 pub const MAX_CHUNK_PAYLOADS: usize = 512 << 20;
 pub const MAX_FUNCTIONS: usize = 1 << 16;
+/// Each can make a reader link the whole schema again.
+pub const MAX_LIBRARIES: usize = 64;
 pub const MAX_CODE_SIZE: u64 = 4 << 30;
 /// What a reader holds for a MessagePack value, beyond its bytes.
 pub const VALUE_WEIGHT: u64 = 32;
@@ -14,7 +16,7 @@ pub const VALUE_WEIGHT: u64 = 32;
 /// The most bytes and values in a frame of this kind, once it is decompressed.
 pub fn of_frame(kind: u32) -> (usize, u64) {
     match kind {
-        kind::HEADER => (16 << 20, 1 << 20),
+        kind::HEADER | kind::SCHEMA => (16 << 20, 1 << 20),
         kind::FACTS => (32 << 20, 1 << 21),
         kind::BLOBS | kind::SPANS => (8 << 20, 1 << 18),
         _ => (256 << 20, 1 << 20),

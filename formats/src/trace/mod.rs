@@ -1,5 +1,6 @@
 //! The trace file: its writer and its reader. docs/format.md describes the bytes.
 
+mod additions;
 mod blobs;
 mod block;
 mod call;
@@ -9,6 +10,7 @@ mod frame;
 mod frame_writer;
 pub(crate) mod limits;
 mod reader;
+mod schema;
 mod span_reader;
 mod spans;
 mod writer;

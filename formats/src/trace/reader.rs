@@ -1,15 +1,17 @@
 //! Opens a trace: reads its facts, and indexes its chunks and blobs by their labels.
 
+use super::additions::{Additions, StoredFact};
 use super::chunk::MAX_CHUNK_CALLS;
 use super::frame::{Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE, kind};
 use super::limits;
+use super::schema::{Listed, Listing};
 use super::spans::SpanColumns;
 use super::writer::{LateExit, MAX_CHUNK_SPANS};
 use super::{BlobReader, Blocks, Call, Chunk, DeviceSpan, Exit, FORMAT_VERSION, Fact, Facts, Header, SpanReader};
-use crate::api::Model;
+use crate::api::{Declarations, Library, Model};
 use crate::bytes::word;
 use crate::ids::Seq;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -48,6 +50,9 @@ pub struct Trace {
     pub chunks: Vec<ChunkInfo>,
     pub span_chunks: Vec<SpanChunkInfo>,
     file: Arc<File>,
+    /// The entries of the schema that have not been read.
+    unread: Vec<Option<Listed>>,
+    additions: Additions,
     blob_packs: Vec<Frame>,
     late_exits: BTreeMap<Seq, LateExit>,
     /// Where the next label lies.
@@ -87,7 +92,11 @@ impl Trace {
         );
         let frame = frame_at(&file, PREAMBLE_SIZE as u64, file.metadata()?.len())?.context(cut_off)?;
         ensure!(frame.label.kind == kind::HEADER, frame.damaged());
-        let header: Header = frame.read(&file)?;
+        let mut header: Header = frame.read(&file)?;
+        let listing: Listing = if header.schema.is_empty() { frame.read(&file)? } else { Listing::default() };
+        if !listing.libraries.is_empty() {
+            header.schema = listing.first_schema().context("its schema is damaged")?;
+        }
         let mut trace = Self {
             model: Model::new(&header.schema).context("its schema is damaged")?,
             header,
@@ -95,6 +104,8 @@ impl Trace {
             chunks: Vec::new(),
             span_chunks: Vec::new(),
             file: Arc::new(file),
+            unread: listing.libraries.into_iter().map(Some).collect(),
+            additions: Additions::default(),
             blob_packs: Vec::new(),
             late_exits: BTreeMap::new(),
             position: frame.end(),
@@ -134,7 +145,8 @@ impl Trace {
         let (label, end) = (&frame.label, frame.end());
         match label.kind {
             kind::FACTS => {
-                for fact in self.hold::<Fact>(&frame, size)? {
+                for fact in self.hold::<StoredFact>(&frame, size)? {
+                    let Some(fact) = self.known(fact) else { continue };
                     ensure!(
                         fact.is_within_limits(),
                         frame.past_limit("some code, variable or kernel argument is too large")
@@ -179,11 +191,40 @@ impl Trace {
                 ensure!(label.first == next, frame.damaged());
                 self.blob_packs.push(frame);
             }
-            // A later release may add kinds that older ones can do without.
-            _ => {}
+            kind::SCHEMA => self.take_schema(&frame)?,
+            kind::HEADER => bail!(frame.damaged()),
+            other => self.additions.pass_over(format!("frame {other}")),
         }
         self.position = end;
         Ok(true)
+    }
+
+    fn known(&mut self, fact: StoredFact) -> Option<Fact> {
+        match fact {
+            StoredFact::Known(fact) => return Some(fact),
+            StoredFact::Announcement(announcement) => return self.additions.announce(announcement),
+            StoredFact::Unknown(key) => self.additions.pass_over(format!("fact {key}")),
+        }
+        None
+    }
+
+    fn take_schema(&mut self, frame: &Frame) -> Result<()> {
+        let (index, entry) = (frame.label.first as usize, frame.read::<Declarations>(&self.file)?);
+        let listed = self.unread.get_mut(index).and_then(Option::take).with_context(|| frame.damaged())?;
+        ensure!(Listed::of(&entry) == Listed::of(&self.header.schema[index]), frame.damaged());
+        if !Library::ALL.contains(&entry.name) {
+            self.additions.pass_over(format!("library {}", listed.name));
+        }
+        if entry == self.header.schema[index] {
+            return Ok(());
+        }
+        let stand_in = std::mem::replace(&mut self.header.schema[index], entry);
+        let linked = Model::new(&self.header.schema).inspect_err(|_| self.header.schema[index] = stand_in);
+        self.model = linked.map_err(|error| anyhow!("the trace's schema is damaged: {error:#}"))?;
+        for (name, library) in &self.facts.undeclared_functions {
+            self.model.add_undeclared(name, *library);
+        }
+        Ok(())
     }
 
     /// Reads a list that stays in memory.
@@ -201,6 +242,12 @@ impl Trace {
             None => return None,
         };
         Some(format!("{cause}; its first {} calls are intact", self.call_count()))
+    }
+
+    /// What a later release has put into it that this one does not know, if anything. What a replay needs of that is
+    /// among the gaps too.
+    pub fn passed_over(&self) -> Option<String> {
+        self.additions.notice()
     }
 
     pub fn call_count(&self) -> u64 {
@@ -241,13 +288,15 @@ impl Trace {
 
     pub fn read_chunk(&self, index: usize) -> Result<Chunk> {
         let ChunkInfo { seqs, frame, .. } = &self.chunks[index];
-        let decoded = Chunk::decode(seqs.clone(), frame.read(&self.file)?, &self.model, &self.facts);
+        let has_unknown_blocks = self.additions.has_blocks;
+        let decoded =
+            Chunk::decode(seqs.clone(), frame.read(&self.file)?, &self.model, &self.facts, has_unknown_blocks);
         let mut chunk = decoded.with_context(|| frame.damaged())?;
         let too_large = || frame.past_limit("the calls of a chunk may hold 512 MiB");
         ensure!(chunk.payload_bytes() <= limits::MAX_CHUNK_PAYLOADS, too_large());
         for (&seq, late) in self.late_exits.range(seqs.clone()) {
             let exit = Exit { end_ns: late.end_ns, result: &late.result, outputs: Blocks(&late.outputs) };
-            ensure!(chunk.leave_late(seq, &exit, &self.model), frame.damaged());
+            ensure!(chunk.leave_late(seq, &exit, &self.model, has_unknown_blocks), frame.damaged());
         }
         Ok(chunk)
     }

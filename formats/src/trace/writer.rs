@@ -3,6 +3,7 @@
 use super::blobs::BlobPacker;
 use super::chunk::Columns;
 use super::frame::{ARRAY, Label, kind};
+use super::schema::Unstored;
 use super::spans::SpanColumns;
 use super::{Chunk, DeviceSpan, Entry, Exit, Fact, FrameSink, FrameWriter, Header, RawFrame, limits};
 use crate::ids::{BlobId, Seq};
@@ -27,6 +28,7 @@ pub type Writer<W> = Encoder<FrameWriter<W>>;
 /// A writer for any sink of frames.
 pub struct Encoder<S> {
     frames: Frames<S>,
+    schema: Unstored,
     blobs: BlobPacker,
     facts: Vec<Fact>,
     chunk: Chunk,
@@ -44,10 +46,11 @@ impl<W: Write> Writer<W> {
 impl<S: FrameSink> Encoder<S> {
     pub fn with_sink(sink: S, header: &Header) -> Result<Self> {
         let mut frames = Frames { sink, buffer: Vec::new() };
-        frames.put(Label { kind: kind::HEADER, ..Label::default() }, header)?;
+        let (header, schema) = Unstored::split(header);
+        frames.put(Label { kind: kind::HEADER, ..Label::default() }, &header)?;
         frames.sink.flush()?;
         let (blobs, facts, chunk, columns, late_exits, spans) = Default::default();
-        Ok(Self { frames, blobs, facts, chunk, columns, late_exits, spans })
+        Ok(Self { frames, schema, blobs, facts, chunk, columns, late_exits, spans })
     }
 
     /// Stores up to [`super::BLOB_SIZE`] bytes, unless the same ones are stored already.
@@ -107,6 +110,7 @@ impl<S: FrameSink> Encoder<S> {
     }
 
     fn put_all(&mut self) -> Result<()> {
+        self.put_schema()?;
         self.put_blobs()?;
         // The end is written last, so that a reader who finds it has everything.
         let (end, facts): (Vec<_>, _) = self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_)));
@@ -119,6 +123,18 @@ impl<S: FrameSink> Encoder<S> {
         }
         self.put_spans()?;
         self.frames.put_list(kind::FACTS, &end)
+    }
+
+    fn put_schema(&mut self) -> Result<()> {
+        let named = self.facts.iter().filter_map(|fact| match fact {
+            Fact::Library { library, .. } | Fact::Function { library, .. } => Some(*library),
+            _ => None,
+        });
+        let used: Vec<_> = named.chain(self.chunk.functions().filter_map(|id| self.schema.library_of(id))).collect();
+        for (index, entry) in self.schema.take(&used) {
+            self.frames.put(Label { kind: kind::SCHEMA, first: index as u64, ..Label::default() }, &entry)?;
+        }
+        Ok(())
     }
 
     fn put_spans(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Files that were made to do harm. Their labels and checksums are right, so only the parsers stand in the way.
 
+mod additions;
 mod bombs;
 mod fuzz;
 
@@ -13,6 +14,7 @@ const CALLS: u32 = 3;
 const LATE_EXITS: u32 = 4;
 const BLOBS: u32 = 5;
 const SPANS: u32 = 6;
+const SCHEMA: u32 = 7;
 
 /// A frame as docs/format.md describes it.
 #[derive(Clone, Default)]
