@@ -32,7 +32,7 @@ struct Parts {
     /// All of the following
     #[arg(long)]
     all: bool,
-    /// The contents of buffers
+    /// The contents of buffers, and the structs among kernels' arguments
     #[arg(long, aliases = ["buffers", "data"])]
     contents: bool,
     /// Code objects, and the sources too
@@ -96,6 +96,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if parts.contains(&Part::Paths) && left.iter().any(|part| matches!(part, Part::Code | Part::Sources)) {
         say("code and sources can name their own files; --code leaves them out");
     }
+    trace.passed_over().iter().for_each(|notice| say(&format!("{notice}, which the copy lacks")));
     trace.shortfall().iter().for_each(|shortfall| say(shortfall));
     Ok(ExitCode::SUCCESS)
 }

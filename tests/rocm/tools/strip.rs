@@ -46,7 +46,7 @@ fn check(recording: &Recording, secrets: &[(&str, &[u8])]) {
 #[ignore = "needs ROCm"]
 fn what_is_stripped_is_nowhere_in_the_bytes() {
     let program = Program::named("modules").build();
-    let command: Vec<_> = ["env".into(), "PROJECT=moonshot".into()].into_iter().chain(program.clone()).collect();
+    let command: Vec<_> = ["env", "-u", "moonshot"].map(PathBuf::from).into_iter().chain(program.clone()).collect();
     let recording = Recording::with_options(&["--stacks"], &command, &[("HIP_FORCE_DEV_KERNARG", "0")]);
     let info: Value = serde_json::from_str(&recording.read(&["info", "--json"])).unwrap();
     // A short name could be a part of anything else, so it is sought as the header has it.
@@ -82,8 +82,20 @@ fn what_is_stripped_is_nowhere_in_the_bytes() {
 fn sources_and_the_names_of_ranges_can_be_stripped() {
     let ranges =
         compile("gcc", "tests/programs/operations/ranges.c", &["-D__HIP_PLATFORM_AMD__", "-lroctx64", "-lamdhip64"]);
-    check(&Recording::of(&[ranges], &[]), &[("ranges", b"prefetch"), ("ranges", b"=loss")]);
+    check(&Recording::of(&[ranges], &[]), &[("ranges", b"never popped"), ("ranges", b"=loss")]);
     let compiles = compile("gcc", "tests/programs/operations/compile.c", &["-D__HIP_PLATFORM_AMD__", "-lhiprtc"]);
     let recording = Recording::of(&[compiles.as_os_str(), "log".as_ref()], &[]);
     check(&recording, &[("sources", b"secret_data"), ("sources", b"31337"), ("sources", b"-DLIMIT")]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn data_that_travels_outside_buffers_goes_with_the_contents() {
+    let recording = Recording::of(&[super::build("by_value", &[])], &[]);
+    let secrets =
+        ["launched", "sm4l", "captured", "in a node", "changed node", "in one buffer", "set up", "in a union"];
+    check(&recording, &secrets.map(|secret| ("contents", secret.as_bytes())));
+    let dump = Ran::of(hiptape().arg("dump").arg(recording.folder.path().join("--contents"))).succeeded().stdout;
+    let launch = dump.lines().find(|line| line.contains("hipLaunchKernel(")).unwrap();
+    ["dev1", "dev2", "31337"].into_iter().for_each(|kept| assert_contains(launch, kept));
 }

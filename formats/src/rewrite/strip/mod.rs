@@ -1,11 +1,14 @@
 //! The parts of a trace that its sender may want to keep private, and a copy without them.
 
+mod values;
+
 use super::{Draft, Rewriter};
 use crate::api::{Library, Role, Type};
 use crate::trace::{Block, BlocksBuf, Call, Content, Facts, Header, Trace};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io::Write;
+use values::Clearer;
 
 const NO_HOST: &str = "(stripped)";
 
@@ -85,7 +88,12 @@ struct Stripper<'a> {
 pub fn strip(trace: &Trace, out: impl Write, parts: &BTreeSet<Part>) -> Result<()> {
     let stripper = Stripper { trace, parts };
     let mut rewriter = Rewriter::new(trace, out, &stripper.header(), &stripper.facts())?;
-    trace.for_each_call(|call| rewriter.copy(stripper.call(call).view()).map(drop))?;
+    let mut clearer = stripper.drops(Part::Contents).then(|| Clearer::new(trace));
+    trace.for_each_call(|call| {
+        let mut draft = stripper.call(call);
+        clearer.iter_mut().for_each(|clearer| clearer.clear(call, &mut draft));
+        rewriter.copy(draft.view()).map(drop)
+    })?;
     rewriter.finish()
 }
 
@@ -197,9 +205,6 @@ impl Stripper<'_> {
                 out.push(address, Content::Pointee(text.as_bytes()));
             }
             Content::Stack(_) if self.drops(Part::Stacks) => {}
-            Content::Watched(_) | Content::Given | Content::Settled | Content::Sample(_)
-                if self.drops(Part::Contents) => {}
-            _ if content.data().is_some() && self.drops(Part::Contents) => {}
             _ => out.push(address, content),
         });
         draft
