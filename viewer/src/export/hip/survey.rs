@@ -171,7 +171,7 @@ fn hides_address(seen: &Seen, arguments: &[u8]) -> bool {
     for (at, _) in arguments.windows(8).enumerate().filter(|(_, bytes)| is_address(word(bytes))) {
         rest[at..at + 8].fill(0);
     }
-    let halves = || rest.chunks_exact(4).map(word).filter(|half| *half != 0);
+    let halves = || rest.windows(4).map(word).filter(|half| *half != 0);
     let starts_address = |half: &u64| {
         let addresses = half << 32..(half << 32 | u64::from(u32::MAX));
         seen.process.state.allocations.overlapping(addresses).next().is_some()
