@@ -226,6 +226,10 @@ pub enum Action {
     IsExternal,
 
     // Events.
+    /// A wait for this event leaves results in the GPU's cache, where the CPU does not see them.
+    CreatesUnfencedEvent {
+        event: u64,
+    },
     DestroysEvent {
         event: u64,
     },

@@ -15,6 +15,8 @@ const WRITE_DECREMENT: u64 = 0x1001;
 const SIGNAL_MEMORY: u64 = 2;
 const LOCATION_DEVICE: u64 = 1;
 const EVENT_EXTERNAL: u64 = 1;
+/// `hipEventDisableSystemFence` and `hipEventReleaseToDevice`.
+const EVENT_UNFENCED: u64 = 0x6000_0000;
 
 #[derive(Clone, Debug)]
 pub struct Effect {
@@ -126,6 +128,7 @@ verbs! {
     },
     expects(value, mask, flags) => Action::Expects(Condition { value, mask, flags }),
     is_external(flags) => (flags == EVENT_EXTERNAL).then_some(Action::IsExternal),
+    creates_event(event, flags) => (flags & EVENT_UNFENCED != 0).then_some(Action::CreatesUnfencedEvent { event }),
     destroys_event(event) => Action::DestroysEvent { event },
     shares_event() => Action::SharesEvent,
 

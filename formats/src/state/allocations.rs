@@ -46,6 +46,10 @@ pub struct Allocations {
     alive: BTreeMap<u64, Allocation>,
     /// Where the GPU sees host allocations, if not at their own address: that start, and the allocation's.
     aliases: BTreeMap<u64, u64>,
+    /// The start and the end of each mapping of host memory in a reservation.
+    host_mappings: BTreeMap<u64, u64>,
+    /// How often imported memory has been opened again. It lives until it is closed as often.
+    reopened: HashMap<u64, u32>,
     counts: HashMap<MemoryKind, u32>,
 }
 
@@ -71,6 +75,15 @@ impl Allocations {
         if self.alive.get(start).is_some_and(|found| offset < found.size) { start + offset } else { address }
     }
 
+    /// The memory that both the CPU and the GPU can use, and that a pointer can lead to: the allocation that it points
+    /// into, or each mapping of host memory in that reservation.
+    pub fn shared_near(&self, address: u64) -> impl Iterator<Item = Range<u64>> + use<'_> {
+        let found = self.find(self.unalias(address));
+        let mappings = found.into_iter().flat_map(|found| self.host_mappings.range(found.range()));
+        let whole = found.filter(|found| found.kind.is_shared()).map(Allocation::range);
+        whole.into_iter().chain(mappings.map(|(&start, &end)| start..end))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Allocation> {
         self.alive.values()
     }
@@ -82,6 +95,10 @@ impl Allocations {
         {
             return;
         }
+        if kind == MemoryKind::Imported && self.alive.get(&address).is_some_and(|found| found.kind == kind) {
+            *self.reopened.entry(address).or_default() += 1;
+            return;
+        }
         // Whatever lay there went away with its owner: a module, a graph, a pool.
         for start in self.overlapping(address..end).map(|old| old.address).collect::<Vec<_>>() {
             self.remove(start);
@@ -91,7 +108,23 @@ impl Allocations {
         self.alive.insert(address, Allocation { kind, number: *number, address, size, device, in_graph });
     }
 
-    pub(super) fn remove(&mut self, address: u64) {
+    pub(super) fn free(&mut self, address: u64) {
+        match self.reopened.get_mut(&address) {
+            Some(count @ 1..) => *count -= 1,
+            _ => self.remove(address),
+        }
+    }
+
+    pub(super) fn map_host_memory(&mut self, range: Range<u64>) {
+        self.host_mappings.insert(range.start, range.end);
+    }
+
+    pub(super) fn unmap(&mut self, range: Range<u64>) {
+        self.host_mappings.extract_if(range, |_, _| true).for_each(drop);
+    }
+
+    fn remove(&mut self, address: u64) {
+        self.reopened.remove(&address);
         if self.alive.remove(&address).is_some_and(|removed| removed.kind.is_shared()) {
             self.aliases.retain(|_, start| *start != address);
         }

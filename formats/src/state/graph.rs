@@ -2,6 +2,7 @@
 
 use crate::api::Action;
 use crate::ids::Seq;
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// Graphs that embed each other multiply out to any size, so child graphs past this many nodes are left out.
@@ -13,6 +14,8 @@ pub struct Node {
     pub work: Vec<Action>,
     /// The nodes that it waits for, as indices into [`Graph::nodes`].
     pub after: Vec<usize>,
+    /// The nodes that wait for it, in the order in which they came to.
+    pub(super) followers: Vec<usize>,
     /// What a child graph held when it was embedded.
     pub child: Option<Arc<Graph>>,
     /// The call that gave it its present parameters.
@@ -22,6 +25,12 @@ pub struct Node {
     pub removed: bool,
 }
 
+impl Node {
+    pub fn runs(&self) -> bool {
+        !self.disabled && !self.removed
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// In the order of their creation.
@@ -29,23 +38,39 @@ pub struct Graph {
     pub(super) depth: usize,
     /// The nodes of all its child graphs, and of theirs.
     nested: usize,
+    has_links: bool,
+    /// HIP has counted other nodes or edges in it than the calls show.
+    pub(super) is_miscounted: bool,
 }
 
 impl Graph {
+    /// Whether it or a child graph has had an event node or a host node.
+    pub fn has_links(&self) -> bool {
+        self.has_links
+    }
+
     /// Visits each node that a launch runs, those of child graphs too.
     pub fn for_each_running(&self, visit: &mut dyn FnMut(&Node)) {
-        for node in self.nodes.iter().filter(|node| !node.disabled && !node.removed) {
+        for node in self.nodes.iter().filter(|node| node.runs()) {
             visit(node);
             node.child.iter().for_each(|child| child.for_each_running(visit));
         }
     }
 
-    /// Whether its nodes run one after another.
-    pub fn is_chain(&self) -> bool {
-        self.nodes.iter().enumerate().all(|(index, node)| {
-            (index == 0 || node.after.contains(&(index - 1)))
-                && node.child.as_ref().is_none_or(|child| child.is_chain())
-        })
+    /// Visits the nodes that `is_wanted` picks, and enters each of their child graphs once: graphs that embed each other
+    /// twice at each level multiply out to any size.
+    pub fn for_each_once<'a>(
+        graphs: impl IntoIterator<Item = &'a Self>,
+        is_wanted: impl Fn(&Node) -> bool,
+        mut visit: impl FnMut(&Node),
+    ) {
+        let (mut pending, mut entered) = (Vec::from_iter(graphs), FxHashSet::default());
+        while let Some(graph) = pending.pop() {
+            for node in graph.nodes.iter().filter(|node| is_wanted(node)) {
+                visit(node);
+                pending.extend(node.child.as_deref().filter(|child| entered.insert(std::ptr::from_ref(*child))));
+            }
+        }
     }
 
     /// For each node, whether it has finished by the time that `index` starts.
@@ -62,9 +87,26 @@ impl Graph {
     pub(super) fn push(&mut self, mut node: Node) -> usize {
         let index = self.nodes.len();
         node.after.retain(|&before| before < index);
+        node.after.iter().for_each(|&before| self.nodes[before].followers.push(index));
         self.nodes.push(Node::default());
         self.put(index, |slot| *slot = node);
         index
+    }
+
+    pub(super) fn set_edge(&mut self, from: usize, to: usize, is_there: bool) {
+        self.nodes[to].after.retain(|&before| before != from);
+        self.nodes[from].followers.retain(|&follower| follower != to);
+        if is_there {
+            self.nodes[to].after.push(from);
+            self.nodes[from].followers.push(to);
+        }
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        let Some(Node { after, followers, .. }) = self.nodes.get(index).cloned() else { return };
+        after.into_iter().for_each(|before| self.set_edge(before, index, false));
+        followers.into_iter().for_each(|follower| self.set_edge(index, follower, false));
+        self.put(index, |node| *node = Node { removed: true, ..Node::default() });
     }
 
     pub(super) fn put(&mut self, index: usize, change: impl FnOnce(&mut Node)) {
@@ -76,6 +118,10 @@ impl Graph {
                 node.child = None;
             }
             self.nested += size(node);
+            let is_link = |action: &Action| {
+                matches!(action, Action::RecordsEvent { .. } | Action::WaitsForEvent { .. } | Action::CallsHost { .. })
+            };
+            self.has_links |= node.work.iter().any(is_link) || node.child.as_ref().is_some_and(|child| child.has_links);
             self.depth = self.depth.max(node.child.as_ref().map_or(0, |child| child.depth + 1));
         }
     }

@@ -4,7 +4,7 @@ use super::streams::capture_is_over;
 use super::{CaptureId, Destination, Graph, Node, Step, Stream, Streams};
 use crate::api::{Action, Memory, NodeTarget, Nodes};
 use crate::ids::Seq;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::mem::discriminant;
 use std::sync::Arc;
 
@@ -33,6 +33,8 @@ pub struct Graphs {
     captures: FxHashMap<CaptureId, Capture>,
     /// The graph and the index of each node whose handle the program has seen.
     nodes: Arc<FxHashMap<u64, (u64, usize)>>,
+    /// Those handles for each graph. They end with it, and HIP gives them out again.
+    handles: Arc<FxHashMap<u64, Vec<u64>>>,
     /// The graph that holds each child graph whose handle the program has seen, and the node's index there.
     parents: FxHashMap<u64, (u64, usize)>,
     lost_track_at: Option<Seq>,
@@ -55,7 +57,7 @@ impl Graphs {
     }
 
     /// The first edit that named a node which has no known place, from which on the graphs may not be HIP's.
-    /// A program gets such handles by walking the edges of a graph that it captured or cloned.
+    /// A program gets such handles from a graph that holds a node which no call shows.
     pub fn lost_track_at(&self) -> Option<Seq> {
         self.lost_track_at
     }
@@ -79,6 +81,7 @@ impl Graphs {
     }
 
     pub(super) fn apply(&mut self, seq: Seq, steps: &[Step], memory: &dyn Memory, status: u64, streams: &Streams) {
+        let is_external = steps.iter().any(|step| step.action == Action::IsExternal);
         for step in steps {
             if status == 0 && self.names_unknown_node(step.action, memory) {
                 self.lost_track_at.get_or_insert(seq);
@@ -90,15 +93,18 @@ impl Graphs {
                     self.graphs.remove(&Key::Capture(id));
                 }
                 _ if status != 0 => {}
-                (Action::Node(target), _) => self.set_node(target, self.node(seq, steps), memory),
-                (_, Destination::Capture(id)) => self.capture(id, seq, step, memory),
+                (Action::Node(target), _) => self.set_node(seq, target, self.node(seq, steps), memory),
+                (_, Destination::Capture(id)) => self.capture(id, seq, step, is_external, memory),
                 (Action::BeginsCapture { graph, after }, _) => {
                     let tails = FxHashMap::from_iter([(step.stream, self.indices(after, graph, memory))]);
                     let handle = (graph != 0).then_some(graph);
                     self.captures.insert(streams.next_capture(), Capture { tails, handle, ..Capture::default() });
                 }
                 (Action::WaitsForEvent { event }, Destination::Stream) => {
-                    streams.capture_of_event(event).into_iter().for_each(|id| self.capture(id, seq, step, memory));
+                    streams
+                        .capture_of_event(event)
+                        .into_iter()
+                        .for_each(|id| self.capture(id, seq, step, false, memory));
                 }
                 (action, _) => self.edit(action, memory),
             }
@@ -135,12 +141,12 @@ impl Graphs {
         located.filter(|&(owner, index)| owner == graph && index < len).map(|(_, index)| index).collect()
     }
 
-    fn set_node(&mut self, target: NodeTarget, mut new: Node, memory: &dyn Memory) {
+    fn set_node(&mut self, seq: Seq, target: NodeTarget, mut new: Node, memory: &dyn Memory) {
         match target {
             NodeTarget::Added { node, graph, after } => {
                 new.after = self.indices(after, graph, memory);
                 let index = self.change(Key::Handle(graph), |graph| graph.push(new));
-                Arc::make_mut(&mut self.nodes).insert(node, (graph, index));
+                self.name(graph, [(node, index)]);
             }
             // Not even its graph is known.
             NodeTarget::Changed { node, exec: 0 } if self.locate(node).is_none() => {}
@@ -148,30 +154,69 @@ impl Graphs {
                 let (owner, index) = self.locate(node).unwrap_or((0, usize::MAX));
                 let handle = if exec == 0 { owner } else { exec };
                 let kind = |node: &Node| node.work.first().map(discriminant);
-                self.change(Key::Handle(handle), |graph| match graph.nodes.get(index) {
-                    Some(old) if kind(old) == kind(&new) => graph.put(index, |old| {
-                        *old = Node { after: std::mem::take(&mut old.after), disabled: old.disabled, ..new }
-                    }),
+                let old = self.get(handle).and_then(|graph| graph.nodes.get(index));
+                if old.is_some_and(|old| kind(old) == kind(&new)) {
+                    let change = |old: &mut Node| (old.work, old.child, old.set_by) = (new.work, new.child, seq);
+                    self.change(Key::Handle(handle), |graph| graph.put(index, change));
+                } else {
                     // Its place is unknown, but its work will run.
-                    _ => _ = graph.push(new),
-                });
+                    self.change(Key::Handle(handle), |graph| graph.push(new));
+                    self.lost_track_at.get_or_insert(seq);
+                }
             }
         }
     }
 
-    fn capture(&mut self, id: CaptureId, seq: Seq, step: &Step, memory: &dyn Memory) {
+    fn name(&mut self, graph: u64, nodes: impl IntoIterator<Item = (u64, usize)>) {
+        for (node, index) in nodes {
+            if Arc::make_mut(&mut self.nodes).insert(node, (graph, index)).is_none_or(|(old, _)| old != graph) {
+                Arc::make_mut(&mut self.handles).entry(graph).or_default().push(node);
+            }
+        }
+    }
+
+    /// HIP has listed the nodes that `expected` picks, or the first of them. With no array, it has only counted them.
+    fn take_list(&mut self, graph: u64, list: Nodes, memory: &dyn Memory, expected: impl FnOnce(&Graph) -> Vec<usize>) {
+        let Some(expected) = self.get(graph).filter(|graph| !graph.is_miscounted).map(|graph| expected(graph)) else {
+            return;
+        };
+        let count = expected.len() as u64;
+        if list.count > count || list.address == 0 && list.count < count {
+            return self.change(Key::Handle(graph), |graph| graph.is_miscounted = true);
+        }
+        let is_new = |(node, _): &(u64, usize)| self.locate(*node).is_none_or(|(owner, _)| owner != graph);
+        let new: Vec<_> = list.read(memory).zip(expected).filter(is_new).collect();
+        self.name(graph, new);
+    }
+
+    fn destroy(&mut self, graph: u64) {
+        let mut gone = vec![graph];
+        while let Some(graph) = gone.pop() {
+            self.graphs.remove(&Key::Handle(graph));
+            gone.extend(self.parents.extract_if(|_, (parent, _)| *parent == graph).map(|(child, _)| child));
+            if !self.handles.contains_key(&graph) {
+                continue;
+            }
+            for node in Arc::make_mut(&mut self.handles).remove(&graph).into_iter().flatten() {
+                if self.locate(node).is_some_and(|(owner, _)| owner == graph) {
+                    Arc::make_mut(&mut self.nodes).remove(&node);
+                }
+            }
+        }
+    }
+
+    fn capture(&mut self, id: CaptureId, seq: Seq, step: &Step, is_external: bool, memory: &dyn Memory) {
         if let Action::NamesCapture { graph, .. } = step.action {
             self.name_capture(id, graph);
         }
         let Some(mut capture) = self.captures.remove(&id) else { return };
         let tail = capture.tails.entry(step.stream).or_default();
         match step.action {
-            Action::RecordsEvent { event } => _ = capture.events.insert(event, tail.clone()),
-            Action::WaitsForEvent { event } => tail.extend(capture.events.get(&event).into_iter().flatten()),
-            Action::NamesCapture { graph, tail: handles } => {
-                Arc::make_mut(&mut self.nodes)
-                    .extend(handles.read(memory).zip(tail.iter().map(|&index| (graph, index))));
+            Action::RecordsEvent { event } if !is_external => _ = capture.events.insert(event, tail.clone()),
+            Action::WaitsForEvent { event } if !is_external => {
+                tail.extend(capture.events.get(&event).into_iter().flatten())
             }
+            Action::NamesCapture { graph, tail: handles } => self.name(graph, handles.read(memory).zip(tail.clone())),
             Action::SetsCaptureTail { tail: handles, replace } => {
                 tail.retain(|_| !replace);
                 tail.extend(self.indices(handles, capture.handle.unwrap_or(0), memory));
@@ -186,8 +231,9 @@ impl Graphs {
                 }
             }
         }
-        tail.sort_unstable();
-        tail.dedup();
+        // HIP lists them in the order in which they came.
+        let mut seen = FxHashSet::default();
+        tail.retain(|&index| seen.insert(index));
         self.captures.insert(id, capture);
     }
 
@@ -206,39 +252,38 @@ impl Graphs {
             | Action::Updates { exec: copy, graph } => {
                 self.graphs.insert(Key::Handle(copy), self.get(graph).cloned().unwrap_or_default());
             }
-            Action::DestroysGraph { graph } => {
-                self.graphs.remove(&Key::Handle(graph));
-                self.parents.retain(|_, (parent, _)| *parent != graph);
-            }
+            Action::DestroysGraph { graph } => self.destroy(graph),
             Action::AddsEdges { graph, from, to } | Action::RemovesEdges { graph, from, to } => {
                 let edges = self.indices(from, graph, memory).into_iter().zip(self.indices(to, graph, memory));
-                self.change(Key::Handle(graph), |graph| {
-                    for (from, to) in edges {
-                        graph.nodes[to].after.retain(|&before| before != from);
-                        graph.nodes[to].after.extend(matches!(action, Action::AddsEdges { .. }).then_some(from));
-                    }
-                });
+                let adds = matches!(action, Action::AddsEdges { .. });
+                self.change(Key::Handle(graph), |graph| edges.for_each(|(from, to)| graph.set_edge(from, to, adds)));
             }
             Action::RemovesNode { node } => {
                 let Some((graph, index)) = Arc::make_mut(&mut self.nodes).remove(&node) else { return };
-                self.change(Key::Handle(graph), |graph| {
-                    graph.put(index, |node| *node = Node { removed: true, ..Node::default() });
-                    graph.nodes.iter_mut().for_each(|node| node.after.retain(|&before| before != index));
-                });
+                self.change(Key::Handle(graph), |graph| graph.remove(index));
             }
             Action::EnablesNode { exec, node, enabled } => {
                 let Some((_, index)) = self.locate(node) else { return };
                 self.change(Key::Handle(exec), |graph| graph.put(index, |node| node.disabled = !enabled));
             }
-            Action::ListsNodes { graph, nodes } => {
-                let Some(listed) = self.get(graph).cloned() else { return };
-                let alive =
-                    listed.nodes.iter().enumerate().filter(|(_, node)| !node.removed).map(|(index, _)| (graph, index));
-                Arc::make_mut(&mut self.nodes).extend(nodes.read(memory).zip(alive));
+            Action::ListsNodes { graph, nodes } => self.take_list(graph, nodes, memory, Graph::listed),
+            Action::ListsRoots { graph, nodes } => self.take_list(graph, nodes, memory, Graph::roots),
+            Action::ListsEdges { graph, from, to } => {
+                self.take_list(graph, from, memory, |graph| graph.edges().0);
+                self.take_list(graph, to, memory, |graph| graph.edges().1);
+            }
+            Action::ListsDependencies { node, nodes } | Action::ListsDependents { node, nodes } => {
+                let Some((graph, index)) = self.locate(node) else { return };
+                let neighbours = |node: &Node| match action {
+                    Action::ListsDependencies { .. } => node.after.clone(),
+                    _ => node.followers.clone(),
+                };
+                self.take_list(graph, nodes, memory, |graph| {
+                    graph.nodes.get(index).map(neighbours).unwrap_or_default()
+                });
             }
             Action::FindsNode { node, original, graph } => {
-                let found = self.locate(original).map(|(_, index)| (node, (graph, index)));
-                Arc::make_mut(&mut self.nodes).extend(found);
+                self.name(graph, self.locate(original).map(|(_, index)| (node, index)))
             }
             Action::NamesChild { graph, node } => {
                 let Some((parent, index)) = self.locate(node) else { return };

@@ -1,9 +1,11 @@
-//! What one process's HIP runtime holds, as its calls tell it: allocations, streams, graphs, current devices.
+//! What one process's HIP runtime holds, as its calls tell it: allocations, streams, graphs, current devices, order.
 //! The tracer, the replayer and the viewer each follow the calls through one of these.
 
 mod allocations;
 mod graph;
 mod graphs;
+mod listing;
+pub mod order;
 mod streams;
 
 pub use allocations::{Allocation, Allocations};
@@ -13,7 +15,7 @@ pub use streams::{CaptureId, STREAM_PER_THREAD, Stream, Streams};
 
 use crate::api::{Action, Function, Memory, MemoryKind, Model, NodeTarget, Wait};
 use crate::ids::{Seq, ThreadId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Where a call's work goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +32,8 @@ pub struct Step {
     pub action: Action,
     pub stream: Stream,
     pub destination: Destination,
+    /// The call names the null stream as `hipStreamLegacy`, a wait for which leaves out the blocking streams.
+    pub names_legacy: bool,
 }
 
 impl Step {
@@ -38,12 +42,20 @@ impl Step {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Array {
+    element_size: u64,
+    device: u32,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub allocations: Allocations,
     pub streams: Streams,
     pub graphs: Graphs,
-    element_sizes: FxHashMap<u64, u64>,
+    arrays: FxHashMap<u64, Array>,
+    /// The handles of physical memory that is the host's.
+    host_memory: FxHashSet<u64>,
 }
 
 impl State {
@@ -61,7 +73,7 @@ impl State {
             return steps;
         }
         let (mut node, mut context) = (None, None);
-        let element_size = |array| self.element_sizes.get(&array).copied().unwrap_or(1);
+        let element_size = |array| self.arrays.get(&array).map_or(1, |array| array.element_size);
         model.for_each_action(function, args, memory, &element_size, &mut |stream, action| {
             match action {
                 Action::Node(target) => node = Some(target),
@@ -83,27 +95,35 @@ impl State {
         steps
     }
 
+    /// Whether a handle of physical memory stands for the host's.
+    pub fn is_host_memory(&self, handle: u64) -> bool {
+        self.host_memory.contains(&handle)
+    }
+
     /// Sets one action of a call that makes no graph node. `stream` is the handle as the call was given it.
     #[inline]
     pub fn step(&self, thread: ThreadId, function: &Function, stream: u64, action: Action) -> Step {
+        let names_legacy = stream == streams::STREAM_LEGACY;
         let configured = function.traits.as_configured.then(|| self.streams.configured(thread)).flatten();
         let stream = configured.unwrap_or_else(|| self.streams.resolve(thread, stream, function.per_thread));
         // A call with no stream, such as hipMalloc, is no part of a capture on the default stream.
         let capture = self.streams.capture_of(stream).filter(|_| function.stream.is_some() || action.is_work());
-        Step { action, stream, destination: capture.map_or(Destination::Stream, Destination::Capture) }
+        Step { action, stream, destination: capture.map_or(Destination::Stream, Destination::Capture), names_legacy }
     }
 
     /// Freeing waits for the device that owns the memory, and for none if a pool owns it or the pointer is null.
     fn narrow_wait_of_free(&self, steps: &mut Vec<Step>) {
-        if let [
-            wait @ Step { action: Action::Waits(Wait::Device), .. },
-            Step { action: Action::Frees { address }, .. },
-        ] = steps.as_mut_slice()
-        {
-            match self.allocations.find(*address).filter(|freed| freed.kind != MemoryKind::Pool) {
-                Some(freed) => wait.stream = Stream::Null { device: freed.device },
-                None => _ = steps.remove(0),
+        let [wait @ Step { action: Action::Waits(Wait::Device), .. }, free] = steps.as_mut_slice() else { return };
+        let owner = match free.action {
+            Action::Frees { address } => {
+                self.allocations.find(address).filter(|freed| freed.kind != MemoryKind::Pool).map(|freed| freed.device)
             }
+            Action::FreesArray { array } => self.arrays.get(&array).map(|array| array.device),
+            _ => return,
+        };
+        match owner {
+            Some(device) => wait.stream = Stream::Null { device },
+            None => _ = steps.remove(0),
         }
     }
 
@@ -119,10 +139,19 @@ impl State {
                 }
                 // A graph's own memory comes back at each launch.
                 Action::Frees { address } if self.allocations.find(address).is_some_and(|found| found.in_graph) => {}
-                Action::Frees { address } => self.allocations.remove(address),
+                Action::Frees { address } => self.allocations.free(address),
                 Action::Aliases { alias, address } => self.allocations.alias(alias, address),
                 Action::ResetsDevice => self.allocations.remove_device(self.streams.current_device(thread)),
-                Action::CreatesArray { array, element_size } => _ = self.element_sizes.insert(array, element_size),
+                Action::CreatesArray { array, element_size } => {
+                    self.arrays.insert(array, Array { element_size, device: self.streams.current_device(thread) });
+                }
+                Action::FreesArray { array } => _ = self.arrays.remove(&array),
+                Action::CreatesMemory { handle } => _ = self.host_memory.remove(&handle),
+                Action::CreatesOnHost { handle } => _ = self.host_memory.insert(handle),
+                Action::Maps { address, size, handle } if self.is_host_memory(handle) => {
+                    self.allocations.map_host_memory(address..address.saturating_add(size))
+                }
+                Action::Unmaps { address, size } => self.allocations.unmap(address..address.saturating_add(size)),
                 _ => {}
             }
         }

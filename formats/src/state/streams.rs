@@ -7,7 +7,7 @@ use crate::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
-const STREAM_LEGACY: u64 = 1;
+pub(super) const STREAM_LEGACY: u64 = 1;
 pub const STREAM_PER_THREAD: u64 = 2;
 
 /// Whether `hipStreamEndCapture` ended the capture, with a graph or without one.

@@ -125,7 +125,8 @@ impl OpenCall {
             self.hook.convention.write_args(&substituted, registers, stack);
         }
         let kernel = self.found.symbol.as_deref();
-        let in_flight = (!outbox.light).then(|| shared.host.enter(&shared.state, &steps, kernel, live, outbox));
+        let in_flight =
+            (!outbox.light).then(|| shared.host.enter(&shared.state, (function, &steps), kernel, live, outbox));
         // Another thread can be given the same address before this call returns.
         let mut freed = None;
         if let Some(step @ &Step { action: Action::Frees { address }, .. }) = steps.last().filter(|step| step.runs()) {
@@ -212,10 +213,11 @@ impl OpenCall {
         }
         let mut lock = shared();
         let Shared { state, symbols, host, .. } = &mut *lock;
+        let seq = in_flight.as_ref().map(InFlight::seq).unwrap_or_default();
         if let Some(in_flight) = in_flight {
             host.leave(in_flight, state, &steps, status == 0, live, &mut thread.outbox);
         }
-        state.apply(thread.id, Seq::default(), &steps, live, status);
+        state.apply(thread.id, seq, &steps, live, status);
         if let Some(Allocation { kind, address, size, device, in_graph, .. }) = freed.filter(|_| status != 0) {
             state.allocations.insert(kind, address, size, device, in_graph);
         }

@@ -68,7 +68,11 @@ pub fn after_success(hook: &Hook, outbox: &mut Outbox) {
         outbox.fact(Fact::Version { process: THIS_PROCESS, library: copy.library, version });
     }
     if copy.library == Library::Hip {
-        outbox.fact(Fact::Devices { process: THIS_PROCESS, devices: describe_devices(&ask) });
+        let devices = describe_devices(&ask);
+        let large_bars =
+            (0..).zip(&devices).filter(|(_, device)| device.large_bar && !outbox.light).map(|(number, _)| number);
+        process::shared().host.note_large_bars(large_bars.collect());
+        outbox.fact(Fact::Devices { process: THIS_PROCESS, devices });
     }
 }
 

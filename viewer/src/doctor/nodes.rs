@@ -35,7 +35,7 @@ impl Nodes {
         Arc::make_mut(self.given.entry(visit.site.seq).or_insert_with(new)).touches.extend(touches);
         if self.given.len() >= self.sweep_at.max(MIN_SWEEP) {
             let mut alive = FxHashSet::default();
-            for_each_node(visit.seen.process.state.graphs.all(), |_| true, |node| _ = alive.insert(node.set_by));
+            Graph::for_each_once(visit.seen.process.state.graphs.all(), |_| true, |node| _ = alive.insert(node.set_by));
             self.given.retain(|seq, _| alive.contains(seq));
             self.sweep_at = 2 * alive.len();
             let needed = self.given.values().flat_map(|given| &given.touches).map(|touch| touch.buffer);
@@ -54,20 +54,5 @@ impl Nodes {
 }
 
 pub fn for_each_running(graph: &Graph, visit: impl FnMut(&Node)) {
-    for_each_node([graph], |node| !node.disabled && !node.removed, visit);
-}
-
-/// Enters each child graph once: graphs that embed each other twice at each level multiply out to any size.
-fn for_each_node<'a>(
-    graphs: impl IntoIterator<Item = &'a Graph>,
-    is_wanted: impl Fn(&Node) -> bool,
-    mut visit: impl FnMut(&Node),
-) {
-    let (mut pending, mut entered) = (Vec::from_iter(graphs), FxHashSet::default());
-    while let Some(graph) = pending.pop() {
-        for node in graph.nodes.iter().filter(|node| is_wanted(node)) {
-            visit(node);
-            pending.extend(node.child.as_deref().filter(|child| entered.insert(std::ptr::from_ref(*child))));
-        }
-    }
+    Graph::for_each_once([graph], Node::runs, visit);
 }

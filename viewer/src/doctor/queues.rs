@@ -1,52 +1,37 @@
-//! What is sure to have finished before what, and which work may still be running.
+//! Follows the order of a process's work, and keeps the work that may still be running.
 //!
 //! The program's own locks and joins are not in the trace, so what one thread has waited for counts for all threads.
 
 use super::buffers::BufferId;
-use super::nodes::for_each_running;
 use super::touches::Touch;
 use super::{Site, Visit};
 use crate::follow::StreamId;
 use crate::source::Source;
-use hiptape_formats::api::{Action, MemoryKind, Region, Wait};
+use hiptape_formats::api::{Action, MemoryKind, Region};
+use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
+use hiptape_formats::state::order::{Clock, Lane, Launch, Order, Point, Tick};
 use hiptape_formats::state::{Graph, Step, Stream};
+use hiptape_formats::trace::Content;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// With more streams busy at once, the work of the longest idle one counts as finished.
 const MAX_LANES: usize = 256;
 /// A lane keeps its oldest and its newest unfinished work, and drops what lies between.
 const MAX_PENDING: usize = 1024;
 const MIN_KEPT: usize = 64;
+/// With more host functions set or waiting to run, all are forgotten.
+const MAX_HOST_FUNCTIONS: usize = 1 << 12;
 
-/// A stream's place in every [`Clock`]. A later stream takes it over once its work has finished.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lane(usize);
+/// Calls count in the order of their entries, as if none overlapped.
+fn tick(seq: Seq) -> Tick {
+    seq.0 + 1
+}
 
-/// For each lane, the work of all calls before this `Seq`.
-#[derive(Clone, Debug, Default)]
-pub struct Clock(Vec<u64>);
-
-impl Clock {
-    fn get(&self, lane: usize) -> u64 {
-        self.0.get(lane).copied().unwrap_or(0)
-    }
-
-    fn set(&mut self, lane: usize, value: u64) {
-        if self.0.len() <= lane {
-            self.0.resize(lane + 1, 0);
-        }
-        self.0[lane] = value;
-    }
-
-    fn join(&mut self, other: &Self) {
-        if self.0.len() < other.0.len() {
-            self.0.resize(other.0.len(), 0);
-        }
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = (*own).max(*other));
-    }
+/// Where a call's work stands in the order.
+pub fn point(seq: Seq, lane: Lane, node: Option<Seq>) -> Point {
+    Point { lane, entered: tick(seq), returned: tick(seq), node }
 }
 
 /// Work that the program has not waited for.
@@ -87,23 +72,27 @@ pub fn in_stream(stream: StreamId) -> String {
 
 #[derive(Clone)]
 struct Queue {
-    stream: Stream,
+    /// `None` once a later stream may have its handle.
+    stream: Option<Stream>,
     id: StreamId,
-    is_blocking: bool,
-    /// What its last work follows, that work included.
-    clock: Clock,
     pending: VecDeque<Pending>,
 }
 
 #[derive(Clone, Default)]
 pub struct Queues {
+    order: Order<MAX_LANES>,
+    /// By lane.
     queues: Vec<Queue>,
-    lanes: FxHashMap<Stream, usize>,
-    events: FxHashMap<u64, Clock>,
-    /// What the program has waited for.
-    awaited: Clock,
-    /// That, and what device times show to have finished.
+    /// The last work that was queued, if that is a graph with event nodes or host nodes.
+    launch: Option<Box<Launch>>,
+    /// What the program has waited for, and what device times show to have finished.
     finished: Clock,
+    /// What the program can have learnt to be finished because a host function ran. JAX never waits in another way.
+    announced: Clock,
+    /// The id of the host function that each call has put in a node, and what the next runs of each come after.
+    host_nodes: FxHashMap<Seq, u64>,
+    host_runs: FxHashMap<u64, VecDeque<Clock>>,
+    host_runs_kept: usize,
     /// The last call whose work could tell the program or another stream how far its stream has got, unseen by HIP.
     last_signal: Option<Seq>,
     /// Work may be held up by something that the trace does not show.
@@ -111,13 +100,17 @@ pub struct Queues {
 }
 
 impl Queues {
-    /// Whether a call's work in `lane` has finished when the last work in `later` starts.
-    pub fn precedes(&self, seq: Seq, lane: Lane, later: Lane) -> bool {
-        lane == later || self.is_awaited(seq, lane) || seq.0 < self.queues[later.0].clock.get(lane.0)
+    /// Whether earlier work and the last that was queued may run in either order.
+    pub fn are_unordered(&self, old: &Point, new: &Point) -> bool {
+        let is_covered = || match self.launch.as_ref().zip(new.node) {
+            Some((launch, node)) => launch.start_of(node).covers(old),
+            None => self.order.work_on(new.lane).covers(old),
+        };
+        !self.is_awaited(old) && !is_covered() && !self.order.is_held_up(old)
     }
 
-    pub fn is_awaited(&self, seq: Seq, lane: Lane) -> bool {
-        seq.0 < self.awaited.get(lane.0)
+    pub fn is_awaited(&self, point: &Point) -> bool {
+        self.order.finished().covers(point) || self.announced.covers(point)
     }
 
     /// Whether flags in memory or another process could order later work after this call's.
@@ -126,37 +119,51 @@ impl Queues {
     }
 
     pub fn stream(&self, lane: Lane) -> StreamId {
-        self.queues[lane.0].id
+        self.queues[lane.index()].id
     }
 
-    /// Work that has no device time either, in the order of its calls. With a clock, only what it covers.
-    pub fn pending(&self, covered_by: Option<&Clock>) -> Vec<&Pending> {
+    /// The unfinished work that `picks` takes, in the order of its calls.
+    fn picked(&self, picks: impl Fn(&Point) -> bool) -> Vec<&Pending> {
         let mut all = Vec::new();
-        for (lane, queue) in self.queues.iter().enumerate() {
-            let open = self.finished.get(lane)..covered_by.map_or(u64::MAX, |clock| clock.get(lane));
-            all.extend(queue.pending.iter().filter(|pending| open.contains(&pending.site.seq.0)));
+        for (lane, queue) in self.order.lanes().zip(&self.queues) {
+            let open = queue.pending.iter().map(|pending| (pending, point(pending.site.seq, lane, None)));
+            all.extend(
+                open.filter(|(_, point)| !self.order.finished().covers(point) && picks(point))
+                    .map(|(pending, _)| pending),
+            );
         }
         all.sort_by_key(|pending| pending.site.seq);
         all
     }
 
-    /// Work that has a device time, but that the program has not waited for. The latest first.
-    pub fn timed(&self) -> Vec<&Pending> {
-        let mut all = Vec::new();
-        for (lane, queue) in self.queues.iter().enumerate() {
-            let timed = self.awaited.get(lane)..self.finished.get(lane);
-            all.extend(queue.pending.iter().filter(|pending| timed.contains(&pending.site.seq.0)));
-        }
-        all.sort_by_key(|pending| std::cmp::Reverse(pending.site.seq));
-        all
+    /// Work that has no device time either, in the order of its calls. With a clock, only what it covers some of.
+    pub fn pending(&self, covered_by: Option<&Clock>) -> Vec<&Pending> {
+        self.picked(|point| !self.finished.covers(point) && covered_by.is_none_or(|clock| clock.covers_any_of(point)))
     }
 
-    /// For what the model has no action for.
+    /// Work that has a device time, but that the program has not waited for. The latest first.
+    pub fn timed(&self) -> Vec<&Pending> {
+        self.picked(|point| self.finished.covers(point)).into_iter().rev().collect()
+    }
+
+    /// Follows what a call says about order beside the work that it queues.
     pub fn note_event(&mut self, visit: &Visit) {
-        match visit.seen.function.name.as_str() {
-            "hipIpcGetEventHandle" | "hipIpcOpenEventHandle" => self.has_gates = true,
-            "hipEventDestroy" if visit.succeeded() => _ = visit.word("event").map(|event| self.events.remove(&event)),
-            _ => {}
+        let (seen, seq) = (visit.seen, visit.site.seq);
+        if !seen.function.is_entry_point() {
+            let start = self.host_runs.get_mut(&word(seen.call.args)).and_then(VecDeque::pop_front);
+            start.into_iter().for_each(|start| self.announced.join(&start));
+        }
+        for step in seen.steps {
+            match step.action {
+                Action::SharesEvent => self.has_gates = true,
+                Action::CallsHost { .. } if !step.runs() => {
+                    if self.host_nodes.len() == MAX_HOST_FUNCTIONS {
+                        self.host_nodes.clear();
+                    }
+                    self.host_nodes.extend(host_function_of(visit).map(|id| (seq, id)));
+                }
+                _ => {}
+            }
         }
     }
 
@@ -165,30 +172,44 @@ impl Queues {
         if !step.action.is_work() && touches.is_empty() {
             return None;
         }
-        let (lane, seq) = (self.lane_of(visit, step.stream), visit.site.seq);
-        self.follow_blocking_streams(lane);
-        self.queues[lane].clock.set(lane, seq.0 + 1);
+        let (seen, now) = (visit.seen, tick(visit.site.seq));
+        let mut placed =
+            self.order.place(&seen.process.state, &seen.steps[seen.steps.element_offset(step)?..], &[], now, &());
+        self.order.commit(&mut placed, now);
+        self.launch = placed.launch;
+        let lane = placed.point.lane;
+        self.open(visit, lane, step.stream);
         let job = self.take_in(visit, lane, &step.action, touches);
-        let work = visit.seen.work;
-        let has_run =
-            !work.is_empty() && work.iter().all(|work| work.ran_ns.as_ref().is_some_and(|ran| ran.end < fault_ns));
-        let queue = &mut self.queues[lane];
+        let has_run = !seen.work.is_empty()
+            && seen.work.iter().all(|work| work.ran_ns.as_ref().is_some_and(|ran| ran.end < fault_ns));
         if has_run {
-            self.finished.join(&queue.clock);
+            self.finished.join(self.order.work_on(lane));
         }
-        while queue.pending.pop_front_if(|oldest| oldest.site.seq.0 < self.awaited.get(lane)).is_some() {}
+        let (queue, awaited) = (&mut self.queues[lane.index()], self.order.finished().tick(lane));
+        while queue.pending.pop_front_if(|oldest| tick(oldest.site.seq) <= awaited).is_some() {}
         if let Some(job) = job {
             if queue.pending.len() == MAX_PENDING {
-                let running = queue.pending.partition_point(|old| old.site.seq.0 < self.finished.get(lane));
+                let running = queue.pending.partition_point(|old| tick(old.site.seq) <= self.finished.tick(lane));
                 let timed = running.saturating_sub(MIN_KEPT);
                 queue.pending.drain(if timed > MIN_KEPT { 0..timed } else { 3 * MIN_KEPT..MAX_PENDING / 2 });
             }
             queue.pending.push_back(Pending { site: visit.site, stream: queue.id, job });
         }
-        Some(Lane(lane))
+        Some(lane)
     }
 
-    fn take_in(&mut self, visit: &Visit, lane: usize, action: &Action, touches: &[Touch]) -> Option<Job> {
+    fn open(&mut self, visit: &Visit, lane: Lane, stream: Stream) {
+        if self.queues.get(lane.index()).is_none_or(|queue| queue.stream != Some(stream)) {
+            let id = visit.seen.process.stream_id(visit.seen.model(), stream);
+            let queue = Queue { stream: Some(stream), id, pending: VecDeque::new() };
+            match self.queues.get_mut(lane.index()) {
+                Some(old) => *old = queue,
+                None => self.queues.push(queue),
+            }
+        }
+    }
+
+    fn take_in(&mut self, visit: &Visit, lane: Lane, action: &Action, touches: &[Touch]) -> Option<Job> {
         let state = &visit.seen.process.state;
         let is_private = |region: &Region| {
             let found = state.allocations.find(region.base);
@@ -208,131 +229,69 @@ impl Queues {
             buffers: std::array::from_fn(|index| touches.get(index).map(|touch| touch.buffer)),
         };
         match *action {
-            Action::Launches { .. } => return Some(memory(true)),
-            Action::Copies(_) | Action::Fills(_) => return Some(memory(false)),
-            Action::CallsHost { .. } => return Some(Job::HostFunction),
+            Action::Launches { .. } => Some(memory(true)),
+            Action::Copies(_) | Action::Fills(_) => Some(memory(false)),
+            Action::CallsHost { .. } => {
+                let start = self.order.work_on(lane).clone();
+                host_function_of(visit).into_iter().for_each(|id| self.expect_run(id, start.clone()));
+                Some(Job::HostFunction)
+            }
             Action::WaitsForValue(_) => {
                 self.has_gates = true;
-                return Some(Job::WaitForValue);
+                Some(Job::WaitForValue)
             }
             Action::LaunchesGraph { exec } => {
-                let graph = state.graphs.get(exec)?;
-                // As if all of the graph waited for its events, and then recorded the others.
-                let mut edges: Vec<Action> = Vec::new();
-                let is_edge =
-                    |action: &&Action| matches!(action, Action::WaitsForEvent { .. } | Action::RecordsEvent { .. });
-                for_each_running(graph, |node| edges.extend(node.work.iter().filter(is_edge)));
-                edges.sort_by_key(|action| matches!(action, Action::RecordsEvent { .. }));
-                edges.iter().for_each(|edge| _ = self.take_in(visit, lane, edge, &[]));
-                return Some(Job::Graph(graph.clone()));
+                self.has_gates |= self.launch.as_ref().is_some_and(|launch| launch.hides_order);
+                let nodes = self.launch.iter().flat_map(|launch| &launch.host_nodes);
+                let runs = nodes.filter_map(|node| Some((*self.host_nodes.get(&node.node)?, node.start.clone())));
+                runs.collect::<Vec<_>>().into_iter().for_each(|(id, start)| self.expect_run(id, start));
+                state.graphs.get(exec).cloned().map(Job::Graph)
             }
-            Action::RecordsEvent { event } => {
-                self.events.entry(event).or_default().0.clone_from(&self.queues[lane].clock.0)
-            }
-            Action::WaitsForEvent { event } => self.queues[lane].clock.join(self.events.get(&event)?),
-            _ => {}
+            _ => None,
         }
-        None
+    }
+
+    fn expect_run(&mut self, id: u64, start: Clock) {
+        self.host_runs_kept += 1;
+        if self.host_runs_kept >= MAX_HOST_FUNCTIONS {
+            self.host_runs.retain(|_, runs| !runs.is_empty());
+            self.host_runs_kept = self.host_runs.values().map(VecDeque::len).sum();
+            if self.host_runs_kept > MAX_HOST_FUNCTIONS / 2 {
+                (self.host_runs, self.host_runs_kept) = Default::default();
+            }
+        }
+        self.host_runs.entry(id).or_default().push_back(start);
     }
 
     /// Follows what a call that succeeded has waited for.
     pub fn wait(&mut self, visit: &Visit) {
         if let Some(clock) = self.awaited_by(visit) {
-            self.awaited.join(&clock);
+            self.order.finish(&clock);
             self.finished.join(&clock);
         }
+        self.order.follow(visit.seen.steps);
         for step in visit.seen.steps {
-            match step.action {
-                Action::DestroysStream => _ = self.lanes.remove(&step.stream),
-                // A reset of the device destroys streams too.
-                Action::CreatesStream { stream: handle, .. } => _ = self.lanes.remove(&Stream::Created { handle }),
-                _ => {}
+            if let Action::CreatesStream { stream: handle, .. } = step.action {
+                self.queues
+                    .iter_mut()
+                    .for_each(|queue| _ = queue.stream.take_if(|old| *old == Stream::Created { handle }));
             }
         }
     }
 
     /// The work that must finish before a call returns. `None` if it is no wait.
     pub fn awaited_by(&self, visit: &Visit) -> Option<Clock> {
-        let (state, mut clock) = (&visit.seen.process.state, None::<Clock>);
-        let kind = |region: &Region| state.allocations.find(region.base).map(|found| found.kind);
-        let is_pageable = |region: &Region| region.base != 0 && kind(region).is_none();
-        let is_host = |region: &Region| is_pageable(region) || kind(region).is_some_and(MemoryKind::is_shared);
-        let moves_host_memory = || {
-            visit.seen.steps.iter().any(|step| match &step.action {
-                Action::Copies(copy) => is_host(&copy.src) || is_host(&copy.dst),
-                Action::Fills(region) => is_host(region),
-                _ => false,
-            })
-        };
-        for step in visit.seen.steps.iter().filter(|step| step.runs()) {
-            let is_of_device = match step.action {
-                Action::Waits(Wait::Event(event)) => {
-                    let clock = clock.get_or_insert_default();
-                    self.events.get(&event).into_iter().for_each(|recorded| clock.join(recorded));
-                    continue;
-                }
-                Action::Waits(Wait::Device) => true,
-                Action::Waits(Wait::Stream) | Action::DestroysStream => false,
-                Action::Waits(Wait::StreamIfHostMemory) if moves_host_memory() => false,
-                // Even the asynchronous form returns only once the bytes are there.
-                Action::Copies(copy) if is_pageable(&copy.dst) => false,
-                _ => continue,
-            };
-            let (clock, device) = (clock.get_or_insert_default(), state.streams.device_of(step.stream));
-            let (is_null, is_blocking) =
-                (matches!(step.stream, Stream::Null { .. }), state.streams.is_blocking(step.stream));
-            for queue in self.queues.iter().filter(|queue| queue.stream == step.stream || queue.id.device() == device) {
-                let is_linked =
-                    is_null && queue.is_blocking || is_blocking && matches!(queue.stream, Stream::Null { .. });
-                if is_of_device || is_linked || queue.stream == step.stream {
-                    clock.join(&queue.clock);
-                }
-            }
-        }
-        clock
+        let streams = &visit.seen.process.state.streams;
+        let clocks = visit.seen.waits.iter().map(|awaited| self.order.work_in(awaited.scope, streams));
+        clocks.reduce(|mut all, clock| {
+            all.join(&clock);
+            all
+        })
     }
+}
 
-    /// The null stream and the blocking streams of its device wait for each other.
-    fn follow_blocking_streams(&mut self, lane: usize) {
-        let is_null = |queue: &Queue| matches!(queue.stream, Stream::Null { .. });
-        if !self.queues[lane].is_blocking {
-            return;
-        }
-        for index in 0..self.queues.len() {
-            let Ok([own, other]) = self.queues.get_disjoint_mut([lane, index]) else { continue };
-            if other.is_blocking
-                && (is_null(own) || is_null(other))
-                && own.id.device() == other.id.device()
-                && own.clock.get(index) < other.clock.get(index)
-            {
-                own.clock.join(&other.clock);
-            }
-        }
-    }
-
-    fn lane_of(&mut self, visit: &Visit, stream: Stream) -> usize {
-        if let Some(&lane) = self.lanes.get(&stream) {
-            return lane;
-        }
-        let process = visit.seen.process;
-        let (id, is_blocking) =
-            (process.stream_id(visit.seen.model(), stream), process.state.streams.is_blocking(stream));
-        let queue = Queue { stream, id, is_blocking, clock: Clock::default(), pending: VecDeque::new() };
-        let lanes = 0..self.queues.len();
-        let is_free = |lane: &usize| self.lanes.get(&self.queues[*lane].stream) != Some(lane);
-        let tail = |lane: &usize| self.queues[*lane].clock.get(*lane);
-        let taken =
-            lanes.clone().find(is_free).or_else(|| lanes.clone().min_by_key(tail).filter(|_| lanes.len() == MAX_LANES));
-        let lane = taken.unwrap_or(lanes.len());
-        if taken.is_some() {
-            let old = std::mem::replace(&mut self.queues[lane], queue);
-            self.lanes.retain(|_, other| *other != lane);
-            self.awaited.join(&old.clock);
-            self.finished.join(&old.clock);
-        } else {
-            self.queues.push(queue);
-        }
-        self.lanes.insert(stream, lane);
-        lane
-    }
+/// The id of the host function that a call hands to HIP.
+fn host_function_of(visit: &Visit) -> Option<u64> {
+    let mut blocks = visit.seen.call.inputs.iter();
+    blocks.find_map(|block| if let Content::HostFunction(id) = block.content { Some(id) } else { None })
 }

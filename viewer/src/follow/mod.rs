@@ -17,7 +17,7 @@ use crate::source::Source;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, Model};
 use hiptape_formats::ids::{ProcessId, SymbolId};
-use hiptape_formats::state::Step;
+use hiptape_formats::state::{self, Step};
 use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
 use plan::Plan;
@@ -44,6 +44,10 @@ pub struct Seen<'a> {
     pub process: &'a Process,
     /// Empty for a call that another HIP call encloses.
     pub steps: &'a [Step],
+    /// Another HIP call encloses it, so its arguments are HIP's own.
+    pub is_enclosed: bool,
+    /// What must finish before it returns.
+    pub waits: &'a [state::order::Awaited],
     pub work: &'a [Work],
     /// What the call, or the work that it queued, had to wait for.
     pub awaited: &'a [Awaited],
@@ -71,8 +75,8 @@ impl Seen<'_> {
     /// The streams that it acts on or creates.
     pub fn streams(&self) -> impl Iterator<Item = StreamId> {
         let streams = self.steps.iter().filter_map(|step| match step.action {
-            Action::CreatesStream { stream: handle, .. } => Some(hiptape_formats::state::Stream::Created { handle }),
-            _ if matches!(step.destination, hiptape_formats::state::Destination::Node(_)) => None,
+            Action::CreatesStream { stream: handle, .. } => Some(state::Stream::Created { handle }),
+            _ if matches!(step.destination, state::Destination::Node(_)) => None,
             action => (self.function.stream.is_some() || action.is_work()).then_some(step.stream),
         });
         streams.map(|stream| self.process.stream_id(self.model(), stream))
@@ -137,6 +141,7 @@ impl Follower {
             if !enclosed {
                 plan.steps(&process.state, model, function, &call, &mut steps);
             }
+            let mut waits = Vec::new();
             let spans = spans.next_if(|spans| spans[0].seq == call.seq);
             let takes_effect = matches!(ending, Ending::Succeeded | Ending::Unfinished);
             match (steps.as_slice(), spans.unwrap_or_default()) {
@@ -145,10 +150,11 @@ impl Follower {
                     if takes_effect && step.runs() =>
                 {
                     let launch = process.launch(model, &call, *kernel, step.stream, spans.first());
-                    process.order_work(call.seq, &launch, &mut awaited);
+                    process.order_work(call.seq, step.stream, &launch, &mut awaited);
                     work.push(launch);
                 }
                 (steps, spans) => {
+                    waits = process.state.awaited_by(function, steps, &|_| true);
                     process.apply(&call, steps, call.status(function).unwrap_or(u64::MAX), &mut changes);
                     for step in steps.iter().filter(|step| takes_effect && step.runs()) {
                         process.queue(model, step, &mut work);
@@ -157,7 +163,7 @@ impl Follower {
                         process.time(model, steps, spans, &mut work);
                     }
                     if takes_effect {
-                        process.order(model, call.seq, steps, &work, &mut awaited);
+                        process.order(model, call.seq, (steps, &waits), &work, &mut awaited);
                     }
                 }
             }
@@ -176,6 +182,8 @@ impl Follower {
                 process_id,
                 process,
                 steps: &steps,
+                is_enclosed: enclosed,
+                waits: &waits,
                 work: &work,
                 awaited: &awaited,
                 changes: &changes,

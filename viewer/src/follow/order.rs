@@ -1,15 +1,18 @@
-//! Which earlier work a call or its work had to wait for.
+//! Names the earlier work that a call or its work had to wait for, by the rules in [`hiptape_formats::state::order`].
 
 use super::{Process, StreamId, Work};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
-use hiptape_formats::api::{Action, Model, Wait};
+use hiptape_formats::api::{Action, Model};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::Step;
+use hiptape_formats::state::order::{self, Link, Scope};
+use hiptape_formats::state::{Graph, Node, Step, Stream};
 use rustc_hash::FxHashMap;
 
 /// A stream that waits again and again, and runs nothing, remembers this many waits.
 const MAX_PENDING: usize = 16;
+/// With values written to more words, all are forgotten.
+const MAX_WORDS: usize = 1 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Awaited {
@@ -35,14 +38,18 @@ impl Awaited {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Order {
     last: FxHashMap<StreamId, (Seq, Work)>,
+    /// Those streams as the calls name them.
+    streams: FxHashMap<StreamId, Stream>,
     events: FxHashMap<u64, Awaited>,
+    /// The last value that a stream wrote to each word.
+    words: FxHashMap<u64, (u64, Awaited)>,
     /// The events that each stream's next work waits for.
     pending: FxHashMap<StreamId, Vec<Awaited>>,
 }
 
 impl Order {
     pub fn len(&self) -> usize {
-        self.last.len() + self.events.len() + self.pending.len()
+        2 * self.last.len() + self.events.len() + self.words.len() + self.pending.len()
     }
 
     fn tail(&self, stream: StreamId) -> Awaited {
@@ -52,56 +59,108 @@ impl Order {
 
 impl Process {
     #[inline]
-    pub(super) fn order_work(&mut self, seq: Seq, last: &Work, awaited: &mut Vec<Awaited>) {
+    pub(super) fn order_work(&mut self, seq: Seq, stream: Stream, last: &Work, awaited: &mut Vec<Awaited>) {
         if !self.order.pending.is_empty() {
             awaited.extend(self.order.pending.remove(&last.stream).into_iter().flatten());
         }
         match self.order.last.get_mut(&last.stream) {
             Some(known) => *known = (seq, last.clone()),
-            None => _ = self.order.last.insert(last.stream, (seq, last.clone())),
+            None => {
+                self.order.last.insert(last.stream, (seq, last.clone()));
+                self.order.streams.insert(last.stream, stream);
+            }
         }
     }
 
-    pub(super) fn order(&mut self, model: &Model, seq: Seq, steps: &[Step], work: &[Work], awaited: &mut Vec<Awaited>) {
-        if let Some(last) = work.iter().max_by_key(|work| work.ran_ns.as_ref().map(|ran| ran.end)) {
-            self.order_work(seq, last, awaited);
+    pub(super) fn order(
+        &mut self,
+        model: &Model,
+        seq: Seq,
+        (steps, waits): (&[Step], &[order::Awaited]),
+        work: &[Work],
+        awaited: &mut Vec<Awaited>,
+    ) {
+        // A blocking copy shows as work of its own.
+        for wait in waits.iter().filter(|_| work.is_empty()) {
+            self.name_scope(model, wait.scope, awaited);
         }
-        for step in steps.iter().filter(|step| step.runs()) {
-            let stream = || self.stream_id(model, step.stream);
-            match step.action {
-                Action::RecordsEvent { event } => {
+        let mut links = Vec::new();
+        for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.runs()) {
+            let mut add = |link| links.push((self.stream_id(model, step.stream), link));
+            Link::of(&steps[index..]).into_iter().for_each(&mut add);
+            if let Action::LaunchesGraph { exec } = step.action {
+                let graph = self.state.graphs.get(exec).map(|graph| &**graph).filter(|graph| graph.has_links());
+                Graph::for_each_once(graph, Node::runs, |node| {
+                    node.work.iter().copied().filter_map(Link::of_event).for_each(&mut add)
+                });
+            }
+        }
+        for &(stream, link) in &links {
+            let signal = match link {
+                Link::WaitsFor { event } => self.order.events.get(&event),
+                Link::Expects { word, condition } => {
+                    self.order.words.get(&word.base).filter(|(value, _)| condition.is_met_by(*value)).map(|(_, by)| by)
+                }
+                _ => continue,
+            };
+            let signal = signal.cloned();
+            awaited.extend(signal.clone().filter(|_| work.is_empty()));
+            let pending = self.order.pending.entry(stream).or_default();
+            pending.truncate(MAX_PENDING - 1);
+            pending.extend(signal);
+        }
+        if let Some(last) = work.iter().max_by_key(|work| work.ran_ns.as_ref().map(|ran| ran.end)) {
+            let is_its = |stream: &Stream| self.stream_id(model, *stream) == last.stream;
+            let stream = steps.iter().map(|step| step.stream).find(is_its);
+            self.order_work(seq, stream.unwrap_or(Stream::Null { device: last.stream.device() }), last, awaited);
+        }
+        for (stream, link) in links {
+            match link {
+                Link::Records { event } => {
                     let recorded =
-                        Awaited { event: self.number(model, "hipEvent_t", event), ..self.order.tail(stream()) };
+                        Awaited { event: self.number(model, "hipEvent_t", event), ..self.order.tail(stream) };
                     self.order.events.insert(event, recorded);
                 }
-                Action::WaitsForEvent { event } => {
-                    let (stream, recorded) = (stream(), self.order.events.get(&event).cloned());
-                    awaited.extend(recorded.clone());
-                    let pending = self.order.pending.entry(stream).or_default();
-                    pending.truncate(MAX_PENDING - 1);
-                    pending.extend(recorded);
+                Link::Writes { word, value } => {
+                    if self.order.words.len() == MAX_WORDS {
+                        self.order.words.clear();
+                    }
+                    self.order.words.insert(word.base, (value, self.order.tail(stream)));
                 }
-                Action::Waits(Wait::Event(event)) => awaited.extend(self.order.events.get(&event).cloned()),
-                Action::Waits(Wait::Stream) => awaited.push(self.order.tail(stream())),
-                Action::Waits(Wait::Device) => {
-                    let device = stream().device();
-                    let streams = self.order.last.keys().filter(|stream| stream.device() == device);
-                    awaited.extend(streams.map(|stream| self.order.tail(*stream)));
-                    let end = |awaited: &Awaited| {
-                        awaited
-                            .last
-                            .as_ref()
-                            .map(|(seq, work)| (work.ran_ns.as_ref().map_or(u64::MAX, |ran| ran.end), *seq))
-                    };
-                    awaited.sort_unstable_by_key(|awaited| std::cmp::Reverse(end(awaited)));
-                }
+                _ => {}
+            }
+        }
+        for step in steps {
+            match step.action {
+                Action::DestroysEvent { event } => _ = self.order.events.remove(&event),
                 Action::DestroysStream => {
-                    let stream = stream();
+                    let stream = self.stream_id(model, step.stream);
                     self.order.last.remove(&stream);
+                    self.order.streams.remove(&stream);
                     self.order.pending.remove(&stream);
                 }
                 _ => {}
             }
         }
+    }
+
+    /// The last work of each stream in it, from the one that ended last.
+    fn name_scope(&self, model: &Model, scope: Scope, awaited: &mut Vec<Awaited>) {
+        let own = match scope {
+            Scope::Event(event) => return awaited.extend(self.order.events.get(&event).cloned()),
+            Scope::Stream(own) => return awaited.push(self.order.tail(self.stream_id(model, own))),
+            Scope::Before(own) => Some(self.stream_id(model, own)),
+            Scope::Device(_) => None,
+        };
+        let others = self
+            .order
+            .streams
+            .iter()
+            .filter(|&(&id, &other)| Some(id) != own && scope.includes(other, &self.state.streams));
+        awaited.extend(own.into_iter().chain(others.map(|(&id, _)| id)).map(|stream| self.order.tail(stream)));
+        let end = |awaited: &Awaited| {
+            awaited.last.as_ref().map(|(seq, work)| (work.ran_ns.as_ref().map_or(u64::MAX, |ran| ran.end), *seq))
+        };
+        awaited.sort_unstable_by_key(|awaited| std::cmp::Reverse(end(awaited)));
     }
 }

@@ -35,7 +35,12 @@ fn a_race_is_found_exactly_where_nothing_orders_two_copies() {
                     }
                     3 => {
                         let (name, handle, covered) = match below(2) {
-                            0 => ("hipStreamSynchronize", streams[lane], &before),
+                            // Only the null stream's wait takes in other streams.
+                            0 => (
+                                "hipStreamSynchronize",
+                                streams[lane],
+                                if lane == 0 { &before } else { &follows[lane] },
+                            ),
                             _ => ("hipEventSynchronize", events[event], &recorded[event]),
                         };
                         script.call(name, &[handle], 10);

@@ -1,9 +1,11 @@
 //! Records the bytes that pass between the CPU and the GPU, without ever waiting for the GPU: an upload when it is
 //! queued, and a read-back when one of the program's own waits proves that it has arrived.
 
-mod order;
+mod nodes;
 mod outstanding;
+mod polls;
 mod queue;
+mod samples;
 mod shadow;
 mod watch;
 
@@ -12,39 +14,55 @@ use crate::outbox::{Buffer, Outbox};
 use crate::process::{self, shared};
 use crate::symbols::Symbol;
 use crate::thread::with_thread;
-use hiptape_formats::api::{Action, Wait};
+use hiptape_formats::api::{Action, Function, Memory, Transfer};
 use hiptape_formats::code::KernelArg;
-use hiptape_formats::state::{State, Step};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::order::{Awaited, Clock, Order, Placed, Point, Scope, Tick};
+use hiptape_formats::state::{Destination, State, Step, Stream};
 use hiptape_formats::trace::Content;
-use order::{Frontier, Lane, Order, Tick};
-use outstanding::{Outstanding, Running, Work, Write};
+use nodes::{Handed, KernelNodes};
+use outstanding::{Outstanding, Write};
+use polls::Polls;
 use queue::Queuing;
+use samples::Samples;
 use std::ops::Range;
-use watch::{Scene, Watch, shared_range};
+use watch::{Scene, Watch};
 
 #[derive(Default)]
 pub struct HostMemory {
     order: Order,
     outstanding: Outstanding,
     watch: Watch,
+    polls: Polls,
+    samples: Samples,
+    nodes: KernelNodes,
+    /// Counts the entries and exits of calls.
     tick: Tick,
-    calls_in_flight: usize,
+    /// When each call that has not returned was entered, and whether it only waits.
+    open_calls: Vec<(Tick, bool)>,
+    /// Likewise the launches that took the shortcut, while samples are taken.
+    open_launches: Vec<Placed>,
     /// The GPU may have written to watched memory since the last look.
     was_busy: bool,
+    has_unsure_graph: bool,
 }
 
 /// What a call's exit needs from its entry.
 #[derive(Default)]
 pub struct InFlight {
     entered: Tick,
-    /// Each lane that it queues work on, and what that work comes after.
-    lanes: Vec<(Lane, Frontier)>,
-    /// What has finished if it succeeds.
-    proves: Option<Frontier>,
+    placed: Vec<Placed>,
+    /// What it waits for, and the work in all of that as it began.
+    awaited: Vec<Awaited>,
+    proves: Clock,
     write_keys: Vec<(u64, u64)>,
-    touches_host: bool,
-    /// Its own work has finished too when it returns.
-    is_synchronous: bool,
+}
+
+impl InFlight {
+    /// Tells the graph nodes that the call sets from all others.
+    pub fn seq(&self) -> Seq {
+        Seq(self.entered)
+    }
 }
 
 macro_rules! scene {
@@ -59,50 +77,114 @@ macro_rules! scene {
 }
 use scene;
 
+/// The device memory that a step can write to, if any. `Some(None)` stands for all.
+fn written_by(action: Action) -> Option<Option<Range<u64>>> {
+    match action {
+        Action::Copies(Transfer { dst, .. }) | Action::Fills(dst) => Some(Some(dst.span())),
+        Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::CallsHost { .. } | Action::Queues => {
+            Some(None)
+        }
+        _ => None,
+    }
+}
+
 impl HostMemory {
     fn tick(&mut self) -> Tick {
         self.tick += 1;
         self.tick
     }
 
+    /// The CPU can read and write the memory of these devices.
+    pub fn note_large_bars(&mut self, devices: Vec<u32>) {
+        self.samples.turn_on(devices);
+    }
+
     pub fn enter(
         &mut self,
         state: &State,
-        steps: &[Step],
+        (function, steps): (&Function, &[Step]),
         kernel: Option<&Symbol>,
         live: &Live,
         outbox: &mut Outbox,
     ) -> InFlight {
         let mut call = InFlight { entered: self.tick(), ..InFlight::default() };
-        self.calls_in_flight += 1;
-        let matters =
-            |step: &Step| step.action.is_work() || matches!(step.action, Action::Waits(_) | Action::Frees { .. });
-        if steps.iter().any(|step| step.runs() && matters(step)) {
-            self.look(state, live, outbox);
+        self.open_calls.push((call.entered, steps.iter().all(|step| matches!(step.action, Action::Waits(_)))));
+        call.awaited = state.awaited_by(function, steps, &|address| live.read(address, 1).is_some());
+        call.awaited.iter().for_each(|awaited| call.proves.join(&self.order.work_in(awaited.scope, &state.streams)));
+        let running = || steps.iter().enumerate().filter(|(_, step)| step.runs());
+        let queues_work = running().any(|(_, step)| step.action.is_work());
+        if queues_work
+            || !call.awaited.is_empty()
+            || running().any(|(_, step)| matches!(step.action, Action::Frees { .. }))
+        {
+            self.look_at_entry(steps, queues_work, state, live, outbox);
         }
         let given = self.expose(state, steps, kernel, live, outbox);
-        for step in steps.iter().filter(|step| step.runs() && step.action.is_work()) {
-            Queuing::new(self, &mut call, state, live, outbox).add(step, &given);
-        }
-        for step in steps.iter().filter(|step| step.runs()) {
+        self.note_arguments(call.seq(), steps, &given, state, outbox);
+        self.samples.enter(steps, live, outbox);
+        for (index, step) in running() {
+            written_by(step.action).into_iter().for_each(|range| self.samples.disturb(range));
             match step.action {
-                Action::Waits(wait) => self.prepare_wait(wait, step, state, &mut call),
-                Action::Frees { address } => self.release(address, state, live, outbox),
-                Action::DestroysStream => self.order.retire(step.stream),
+                Action::Frees { address } => {
+                    state
+                        .allocations
+                        .find(address)
+                        .into_iter()
+                        .for_each(|freed| self.samples.disturb(Some(freed.range())));
+                    self.release(address..address.saturating_add(1), state, live, outbox)
+                }
+                Action::Unmaps { address, size } => {
+                    self.samples.disturb(None);
+                    self.release(address..address.saturating_add(size), state, live, outbox)
+                }
+                Action::ResetsDevice => self.samples.disturb(None),
+                action if action.is_work() => {
+                    let placed = self.order.place(state, &steps[index..], &call.placed, call.entered, live);
+                    let write_keys = &mut call.write_keys;
+                    Queuing { host: self, write_keys, placed: &placed, state, live, outbox, node: None }
+                        .add(&steps[index..], &given);
+                    call.placed.push(placed);
+                }
                 _ => {}
             }
         }
         call
     }
 
-    /// Whether [`Self::enter`] and [`Self::leave`] would do nothing for a lone launch with these arguments and no managed
-    /// variables, so that they can be skipped.
+    /// Whether a lone launch with these arguments and no managed variables adds no block, and can skip [`Self::enter`].
     #[inline(always)]
-    pub fn ignores_launch(&self, args: &[u8], layout: &[KernelArg], state: &State) -> bool {
+    pub fn ignores_launch(&self, args: &[u8], layout: &[KernelArg], state: &State, live: &Live) -> bool {
         self.watch.is_empty()
             && self.outstanding.is_empty()
             && (!self.watch.has_candidates()
                 || self.watch.pointers_in_arguments(args, layout, &state.allocations).is_empty())
+            && !(self.samples.is_on() && self.samples.has_changed(live))
+    }
+
+    /// Follows such a launch if samples are taken. [`Self::leave_launch`] must then get the result.
+    #[inline(always)]
+    pub fn enter_launch(&mut self, stream: Stream, args: &[u8], state: &State) -> Option<Tick> {
+        self.samples.is_on().then(|| self.place_launch(stream, args, state))
+    }
+
+    #[inline(never)]
+    fn place_launch(&mut self, stream: Stream, args: &[u8], state: &State) -> Tick {
+        let (action, destination, entered) = (Action::Launches { kernel: 0 }, Destination::Stream, self.tick());
+        let step = Step { action, stream, destination, names_legacy: false };
+        self.open_launches.push(self.order.place(state, &[step], &[], entered, &()));
+        self.samples.disturb(None);
+        self.samples.add_kernel(args);
+        entered
+    }
+
+    #[inline(never)]
+    pub fn leave_launch(&mut self, entered: Tick, succeeded: bool) {
+        let Some(index) = self.open_launches.iter().position(|open| open.point.entered == entered) else { return };
+        let (mut placed, now) = (self.open_launches.swap_remove(index), self.tick());
+        if succeeded {
+            self.order.commit(&mut placed, now);
+            self.samples.add_writer(placed.point, None);
+        }
     }
 
     /// Watches the host memory that the call hands to kernels. Returns the start of each piece that is in its arguments.
@@ -117,17 +199,17 @@ impl HostMemory {
         let layout = kernel.and_then(Symbol::kernel_args).unwrap_or_default();
         let managed = kernel.map_or(&[][..], |kernel| &kernel.code.managed);
         let mut in_arguments = Vec::new();
-        for block in outbox.blocks.blocks().iter() {
-            if let Content::KernelArgs(args) = block.content {
-                in_arguments.extend(self.watch.pointers_in_arguments(args, layout, &state.allocations));
-            }
+        for args in kernel_args(outbox) {
+            in_arguments.extend(self.watch.pointers_in_arguments(args, layout, &state.allocations));
         }
         let mut escaped: Vec<_> =
             managed.iter().map(|variable| variable.address..variable.address + variable.size).collect();
         for step in steps {
             match step.action {
-                Action::Exposes { address } => escaped.extend(shared_range(address, &state.allocations)),
-                Action::WaitsForValue(region) => in_arguments.extend(shared_range(region.base, &state.allocations)),
+                Action::Exposes { address } => escaped.extend(state.allocations.shared_near(address)),
+                Action::WaitsForValue(region) | Action::AddsTo(region) => {
+                    in_arguments.extend(state.allocations.shared_near(region.base))
+                }
                 _ => {}
             }
         }
@@ -141,29 +223,25 @@ impl HostMemory {
         given
     }
 
-    fn prepare_wait(&mut self, wait: Wait, step: &Step, state: &State, call: &mut InFlight) {
-        match wait {
-            Wait::StreamIfHostMemory => call.is_synchronous |= call.touches_host,
-            _ if self.outstanding.is_empty() => {}
-            Wait::Event(event) => call.proves.get_or_insert_default().join(&self.order.of_event(event)),
-            Wait::Device => {
-                call.proves = Some(self.order.of_device(state.streams.device_of(step.stream), call.entered))
-            }
-            Wait::Stream => {
-                let lane = self.order.lane(step.stream, &state.streams);
-                call.proves = Some(self.order.of_lane(lane, call.entered, false));
-            }
+    /// Keeps what the call's kernel is handed: for its node, or for the next samples.
+    fn note_arguments(&mut self, call: Seq, steps: &[Step], given: &[u64], state: &State, outbox: &Outbox) {
+        let args = kernel_args(outbox).filter(|_| self.samples.is_on());
+        if steps.iter().all(Step::runs) {
+            return args.collect::<Vec<_>>().into_iter().for_each(|args| self.samples.add_kernel(args));
+        }
+        let handed = Handed { given: given.into(), args: args.flatten().copied().collect() };
+        if !handed.given.is_empty() || !handed.args.is_empty() {
+            self.nodes.insert(call, handed, &state.graphs, Seq(self.open_calls[0].0));
         }
     }
 
-    /// The memory is about to go. A copy into it that nothing waited for may have arrived and been read all the same.
-    fn release(&mut self, address: u64, state: &State, live: &Live, outbox: &mut Outbox) {
-        let Some(range) = shared_range(address, &state.allocations).filter(|range| range.start == address) else {
-            return;
-        };
-        self.watch.forget(address);
-        for write in self.outstanding.take_writes_into(&range).iter().filter(|write| write.from_gpu) {
-            live.range(&write.range).inspect(|bytes| outbox.buffer(write.range.start, bytes, Buffer::Changed));
+    /// The memory that starts in this range is about to go. A copy into it that nothing waited for may have arrived and
+    /// been read all the same.
+    fn release(&mut self, starts: Range<u64>, state: &State, live: &Live, outbox: &mut Outbox) {
+        for range in state.allocations.shared_near(starts.start).filter(|range| starts.contains(&range.start)) {
+            self.watch.forget(range.start);
+            let writes = self.outstanding.take_writes_into(&range, |_| true);
+            self.read_back(writes, true, live, outbox);
         }
     }
 
@@ -176,83 +254,132 @@ impl HostMemory {
         live: &Live,
         outbox: &mut Outbox,
     ) {
-        let now = self.tick();
-        self.calls_in_flight -= 1;
-        self.outstanding.returned(call.entered, &call.write_keys, now);
-        let mut arrived = Vec::new();
-        if call.is_synchronous || !succeeded {
-            arrived.extend(call.write_keys.iter().filter_map(|key| self.outstanding.take_write(*key)));
-            self.outstanding.work.retain(|(origin, _)| origin.entered != call.entered);
+        let (entered, now) = (call.entered, self.tick());
+        let only_waits = self.open_calls.extract_if(.., |(open, _)| *open == entered).any(|(_, only_waits)| only_waits);
+        self.outstanding.returned(entered, &call.write_keys, now);
+        if !succeeded {
+            call.write_keys.iter().for_each(|key| _ = self.outstanding.take_write(*key));
+            self.outstanding.work.retain(|(origin, _)| origin.point.entered != entered);
+            return self.polls.finish(|point| point.entered == entered);
         }
-        if succeeded {
-            if call.is_synchronous {
-                call.lanes.iter().for_each(|(_, after)| call.proves.get_or_insert_default().join(after));
-            }
-            self.follow(&call, state, steps, now);
-            if let Some(frontier) = call.proves {
-                arrived.extend(self.outstanding.finish(&frontier, |_| false));
-                self.read_back(arrived, live, outbox);
-                self.look(state, live, outbox);
+        let work = steps.iter().filter(|step| step.runs() && step.action.is_work());
+        for (placed, step) in call.placed.iter_mut().zip(work) {
+            self.order.commit(placed, now);
+            self.polls.returned(placed.point);
+            if let Some(range) = written_by(step.action).filter(|_| self.samples.is_on()) {
+                self.samples.add_writer(placed.point, range);
             }
         }
-        if self.outstanding.is_empty() && self.calls_in_flight == 0 {
-            self.order = Order::default();
+        // Another thread's call can hold on to a stream, whose destruction then waits for nothing.
+        let is_overlapped = now != entered + 1 || !self.open_calls.is_empty() || !self.open_launches.is_empty();
+        if !call.awaited.is_empty()
+            && !(is_overlapped && steps.iter().any(|step| step.action == Action::DestroysStream))
+        {
+            self.take_results(call, now, state, live, outbox);
+            // An open call may have queued work already, or be taking memory away.
+            if only_waits && self.open_launches.is_empty() && self.open_calls.iter().all(|&(_, only_waits)| only_waits)
+            {
+                self.samples.take(steps, &state.allocations, live, outbox);
+            }
+        }
+        self.order.follow(steps);
+        if self.samples.is_on() {
+            self.samples.follow(steps, &state.allocations);
+        }
+        steps.iter().for_each(|step| self.note_shared(step.action, state));
+    }
+
+    /// A call that waits has succeeded.
+    fn take_results(&mut self, mut call: InFlight, now: Tick, state: &State, live: &Live, outbox: &mut Outbox) {
+        let awaits_own_work = call.awaited.iter().any(|awaited| matches!(awaited.scope, Scope::Before(_)));
+        if awaits_own_work && now == call.entered + 1 {
+            call.placed.iter().for_each(|placed| call.proves.join(self.order.work_on(placed.point.lane)));
+        }
+        self.order.finish(&call.proves);
+        let has_finished =
+            |point: &Point| call.proves.covers(point) || awaits_own_work && point.entered == call.entered;
+        let arrived = self.finish(has_finished, live, outbox);
+        // A replay may not wait here.
+        let is_incidental = call.awaited.iter().any(|awaited| awaited.is_incidental);
+        self.read_back(arrived, is_incidental, live, outbox);
+        self.polls.finish(has_finished);
+        self.samples.finish(has_finished);
+        self.look(is_incidental, state, live, outbox);
+    }
+
+    /// Drops the work that has finished, and returns the writes among it.
+    fn finish(&mut self, has_finished: impl Fn(&Point) -> bool, live: &Live, outbox: &mut Outbox) -> Vec<Write> {
+        // Another thread may have filled a source, and let its stream go on, since the last look.
+        self.look_at_sources(live, outbox);
+        self.outstanding.finish(has_finished)
+    }
+
+    fn note_shared(&mut self, action: Action, state: &State) {
+        match action {
+            Action::Allocates { kind, address, size } if kind.is_shared() => {
+                // What lay here may have gone without a call to free it, as in hipDeviceReset.
+                self.watch.forget(address);
+                self.watch.note_shared(address..address + size)
+            }
+            Action::Maps { address, handle, .. } if state.is_host_memory(handle) => state
+                .allocations
+                .find(address)
+                .into_iter()
+                .for_each(|reserved| self.watch.note_shared(reserved.range())),
+            Action::Aliases { alias: alias @ 1.., address } => {
+                for range in state.allocations.shared_near(address) {
+                    self.watch.note_shared(
+                        alias.saturating_sub(address.saturating_sub(range.start))
+                            ..alias + range.end.saturating_sub(address),
+                    );
+                }
+            }
+            _ => {}
         }
     }
 
-    /// Takes in the order that a call has made, and the memory that it has shared.
-    fn follow(&mut self, call: &InFlight, state: &State, steps: &[Step], now: Tick) {
-        call.lanes.iter().for_each(|(lane, after)| self.order.follow(*lane, after));
-        for step in steps {
-            match step.action {
-                Action::Allocates { kind, address, size } if kind.is_shared() => {
-                    // What lay here may have gone without a call to free it, as in hipDeviceReset.
-                    self.watch.forget(address);
-                    self.watch.note_shared(address..address + size)
-                }
-                Action::Aliases { alias: alias @ 1.., address } => {
-                    if let Some(range) = shared_range(address, &state.allocations) {
-                        self.watch.note_shared(
-                            alias.saturating_sub(address.saturating_sub(range.start))
-                                ..alias + range.end.saturating_sub(address),
-                        );
-                    }
-                }
-                Action::RecordsEvent { event } if step.runs() => {
-                    let (lane, mut frontier) = call
-                        .lanes
-                        .first()
-                        .cloned()
-                        .map_or((None, Frontier::default()), |(lane, after)| (Some(lane), after));
-                    // A launch that records an event comes before it.
-                    lane.filter(|_| steps.len() > 1).inspect(|lane| frontier.advance(*lane, now + 1));
-                    self.order.record(event, frontier);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn read_back(&mut self, mut arrived: Vec<Write>, live: &Live, outbox: &mut Outbox) {
+    /// With `is_unsure`, the bytes may not be as the GPU left them.
+    fn read_back(&mut self, mut arrived: Vec<Write>, is_unsure: bool, live: &Live, outbox: &mut Outbox) {
         // Where two wrote the same bytes, the program sees only the later one's.
-        arrived.sort_by_key(|write| write.origin.entered);
+        arrived.sort_by_key(|write| write.origin.point.entered);
         let mut seen = hiptape_formats::ranges::Ranges::default();
         let mut visible = Vec::new();
         for write in arrived.iter().rev() {
             let parts = seen.outside(write.range.clone()).into_iter().flat_map(|part| self.outstanding.at_rest(part));
-            visible.extend(parts.rev().map(|part| (part, write.from_gpu)));
+            visible.extend(parts.rev().map(|part| (part, write)));
             seen.insert(write.range.clone());
         }
-        for (range, from_gpu) in visible.into_iter().rev() {
+        for (range, write) in visible.into_iter().rev() {
             self.outstanding.sources().for_each(|shadow| _ = shadow.refresh(&range, live));
-            if let Some(bytes) = live.range(&range).filter(|_| from_gpu) {
-                outbox.buffer(range.start, bytes, Buffer::ReadBack);
+            if let Some(bytes) = live.range(&range).filter(|_| write.from_gpu) {
+                let is_unsure = is_unsure || self.polls.may_know(&write.origin.point);
+                outbox.buffer(range.start, bytes, if is_unsure { Buffer::Changed } else { Buffer::ReadBack });
             }
         }
     }
 
-    /// Records what has changed in watched memory, and in the sources of copies that are held up.
-    fn look(&mut self, state: &State, live: &Live, outbox: &mut Outbox) {
+    /// The program's own code has run since the last look, and may have polled.
+    fn look_at_entry(&mut self, steps: &[Step], queues_work: bool, state: &State, live: &Live, outbox: &mut Outbox) {
+        for step in steps {
+            if let Action::WaitsForValue(word) = step.action {
+                self.polls.stream_waits_for(state.allocations.unalias(word.base));
+            }
+        }
+        if queues_work {
+            self.polls.look_at_copies(live);
+        }
+        let shown = self.polls.take_set_flags(live);
+        if !shown.is_empty() {
+            let arrived = self.finish(|point| shown.iter().any(|past| past.covers(point)), live, outbox);
+            self.read_back(arrived, true, live, outbox);
+        }
+        for start in self.look(!shown.is_empty(), state, live, outbox) {
+            self.polls.note_small_change(start);
+        }
+    }
+
+    /// Records what has changed in the sources of copies that are held up.
+    fn look_at_sources(&mut self, live: &Live, outbox: &mut Outbox) {
         let ranges: Vec<Range<u64>> = self.outstanding.sources().map(|shadow| shadow.range()).collect();
         for (index, range) in ranges.into_iter().enumerate() {
             for part in self.outstanding.at_rest(range) {
@@ -262,37 +389,43 @@ impl HostMemory {
                 }
             }
         }
+    }
+
+    /// Records what has changed in those, and in watched memory. Takes and returns what [`Watch::look`] does.
+    fn look(&mut self, is_unsure: bool, state: &State, live: &Live, outbox: &mut Outbox) -> Vec<u64> {
+        self.look_at_sources(live, outbox);
         if self.watch.is_empty() {
-            return;
+            return Vec::new();
         }
         let is_busy = self.outstanding.writers().next().is_some();
         let was_busy = std::mem::replace(&mut self.was_busy, is_busy);
-        self.watch.look(was_busy || is_busy, scene!(self, state, live, outbox));
+        self.watch.look(was_busy || is_busy, is_unsure, scene!(self, state, live, outbox))
     }
 
     /// All that the function comes after has finished, and it may read the results.
     pub fn begin_host_function(&mut self, id: u64, state: &State, live: &Live, outbox: &mut Outbox) {
-        let gate = self.outstanding.gate_of(id).map(|index| &self.outstanding.work[index]);
-        let Some((origin, Work::Gate { after, is_alone, .. })) = gate else { return };
-        let (origin, after) = (*origin, after.clone());
-        self.outstanding.running.push(Running { id, origin, is_alone: *is_alone });
-        let arrived = self
-            .outstanding
-            .finish(&after, |write| write.origin.entered == origin.entered && write.before.contains(&id));
-        self.read_back(arrived, live, outbox);
-        self.look(state, live, outbox);
+        let Some(start) = self.outstanding.reach_gate(id) else { return };
+        let arrived = self.finish(|point| start.covers(point), live, outbox);
+        self.read_back(arrived, false, live, outbox);
+        self.polls.finish(|point| start.covers(point));
+        self.look(false, state, live, outbox);
     }
 
     pub fn end_host_function(&mut self, id: u64, state: &State, live: &Live, outbox: &mut Outbox) {
         if outbox.light {
             return;
         }
-        self.look(state, live, outbox);
+        self.look(false, state, live, outbox);
         self.outstanding.pass_gate(id);
         // What it held back runs now.
         self.was_busy |= self.outstanding.writers().next().is_some();
         self.outstanding.writers().for_each(|given| self.watch.unsettle(given));
     }
+}
+
+fn kernel_args(outbox: &Outbox) -> impl Iterator<Item = &[u8]> {
+    let blocks = outbox.blocks.blocks().iter();
+    blocks.filter_map(|block| if let Content::KernelArgs(args) = block.content { Some(args) } else { None })
 }
 
 /// A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call

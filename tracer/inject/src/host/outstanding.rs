@@ -1,18 +1,18 @@
 //! Queued work that touches host memory, until a wait proves that it has finished.
 
-use super::order::{Frontier, Lane, Tick};
 use super::shadow::Shadow;
 use hiptape_formats::ranges::Ranges;
+use hiptape_formats::state::order::{Clock, HostNode, Point, Tick};
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-/// The call that queued a piece of work.
-#[derive(Clone, Copy)]
+/// Where a piece of work stands in the order.
+#[derive(Clone)]
 pub struct Origin {
-    pub lane: Lane,
-    pub entered: Tick,
-    /// `Tick::MAX` until it has: no wait can vouch for it before.
-    pub returned: Tick,
+    pub point: Point,
+    /// What it comes after, if it was queued while there was a gate.
+    pub start: Option<Arc<Clock>>,
 }
 
 /// A copy or fill into host memory that is not watched.
@@ -21,24 +21,25 @@ pub struct Write {
     pub range: Range<u64>,
     /// False where it only moves the CPU's own bytes, which would prove nothing.
     pub from_gpu: bool,
-    /// The host nodes of its own graph launch that wait for it.
-    pub before: Vec<u64>,
+    /// What it found there, if it writes one word and nothing else was about to.
+    pub found: Option<u64>,
 }
 
 pub enum Work {
     /// It can write to watched memory: to the range that starts here, or to any.
     Writer { given: Option<u64> },
     /// A host function, or a wait for a value. The CPU may yet fill the sources of what follows it.
-    Gate { host_function: Option<u64>, after: Frontier, is_alone: bool },
+    Gate(Option<Box<HostFunction>>),
     /// The source of a copy behind a gate.
     Source(Shadow),
 }
 
-pub struct Running {
+#[derive(Clone)]
+pub struct HostFunction {
     pub id: u64,
-    pub origin: Origin,
-    /// False in a graph with branches, whose other work can run beside it.
-    pub is_alone: bool,
+    /// What has finished when it runs.
+    pub start: Clock,
+    pub node: Option<HostNode>,
 }
 
 #[derive(Default)]
@@ -48,17 +49,18 @@ pub struct Outstanding {
     writes: BTreeMap<(u64, u64), Write>,
     longest_write: u64,
     serial: u64,
-    /// The host functions that are running. Later work on their lanes has not started.
-    pub running: Vec<Running>,
+    /// The host functions that are running. What comes after them has not started.
+    running: Vec<(Point, HostFunction)>,
 }
 
 impl Outstanding {
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.work.is_empty() && self.writes.is_empty()
     }
 
     pub fn has_gate(&self) -> bool {
-        self.work.iter().any(|(_, work)| matches!(work, Work::Gate { .. }))
+        self.work.iter().any(|(_, work)| matches!(work, Work::Gate(_)))
     }
 
     pub fn writes(&self) -> impl Iterator<Item = &Write> {
@@ -69,22 +71,30 @@ impl Outstanding {
         self.work.iter_mut().filter_map(|(_, work)| if let Work::Source(shadow) = work { Some(shadow) } else { None })
     }
 
+    /// A host function's next run, with its place in [`Self::work`].
+    fn gate_of(&self, id: u64) -> Option<(usize, &HostFunction)> {
+        self.work.iter().enumerate().find_map(|(index, (_, work))| match work {
+            Work::Gate(Some(function)) if function.id == id => Some((index, &**function)),
+            _ => None,
+        })
+    }
+
+    /// A host function has begun. Returns what it comes after.
+    pub fn reach_gate(&mut self, id: u64) -> Option<Clock> {
+        let (index, function) = self.gate_of(id)?;
+        let running = (self.work[index].0.point, function.clone());
+        Some(self.running.push_mut(running).1.start.clone())
+    }
+
     /// A host function has returned.
     pub fn pass_gate(&mut self, id: u64) {
-        self.running.retain(|running| running.id != id);
-        if let Some(index) = self.gate_of(id) {
+        self.running.retain(|(_, function)| function.id != id);
+        if let Some((index, _)) = self.gate_of(id) {
             self.work.remove(index);
         }
         if !self.has_gate() {
             self.work.retain(|(_, work)| !matches!(work, Work::Source(_)));
         }
-    }
-
-    /// Where a host function's next run is in [`Self::work`].
-    pub fn gate_of(&self, id: u64) -> Option<usize> {
-        self.work
-            .iter()
-            .position(|(_, work)| matches!(work, Work::Gate { host_function, .. } if *host_function == Some(id)))
     }
 
     /// The watched memory that was given to each piece of work that may be running.
@@ -95,31 +105,39 @@ impl Outstanding {
         })
     }
 
-    fn is_held_back(&self, origin: &Origin) -> bool {
-        self.running.iter().any(|Running { origin: gate, is_alone, .. }| {
-            gate.lane == origin.lane && (gate.entered < origin.entered || gate.entered == origin.entered && *is_alone)
+    fn is_held_back(&self, Origin { point, start }: &Origin) -> bool {
+        self.running.iter().any(|(gate, function)| match function.node.as_ref().zip(point.node) {
+            Some((host_node, node)) if gate.entered == point.entered => host_node.precedes(node),
+            _ => start.as_ref().is_some_and(|start| start.covers(gate)),
         })
     }
 
-    pub fn add_writer(&mut self, origin: Origin, given: Option<u64>) {
+    pub fn add_writer(&mut self, mut origin: Origin, given: Option<u64>) {
         // It finishes after an equal one on its lane, which then matters only to a host function between the two.
         if !self.has_gate() {
-            let is_equal = |old: &Origin, work: &Work| {
-                old.lane == origin.lane && matches!(work, Work::Writer { given: old } if *old == given)
+            let new = origin.point;
+            let is_equal = |(old, work): &mut (Origin, Work)| {
+                old.point.lane == new.lane
+                    && (old.point.returned < new.entered || old.point.entered == new.entered)
+                    && matches!(work, Work::Writer { given: old } if *old == given)
             };
-            self.work.retain(|(old, work)| !is_equal(old, work));
+            // Of two nodes of one launch, either may be the last.
+            if self.work.extract_if(.., is_equal).filter(|(old, _)| old.point.entered == new.entered).count() > 0 {
+                origin.point.node = None;
+            }
         }
         self.work.push((origin, Work::Writer { given }));
     }
 
     /// Returns its key.
     pub fn add_write(&mut self, write: Write) -> (u64, u64) {
-        // The program can never rely on an earlier write to the same bytes, unless a host function comes between.
+        // Without a host function between them, no call tells the program of an earlier write to the same bytes.
         if !self.has_gate() {
-            let same_start = (write.range.start, 0)..(write.range.start + 1, 0);
-            self.writes
-                .extract_if(same_start, |_, old| old.range == write.range && old.origin.lane == write.origin.lane)
-                .count();
+            let (same_start, new) = ((write.range.start, 0)..(write.range.start + 1, 0), write.origin.point);
+            let is_replaced = |old: &Write| {
+                old.range == write.range && old.origin.point.lane == new.lane && old.origin.point.returned < new.entered
+            };
+            self.writes.extract_if(same_start, |_, old| is_replaced(old)).for_each(drop);
         }
         self.serial += 1;
         self.longest_write = self.longest_write.max(write.range.end - write.range.start);
@@ -132,19 +150,19 @@ impl Outstanding {
         (range.start.saturating_sub(self.longest_write), 0)..(range.end, 0)
     }
 
-    /// The parts of `range` that the GPU is not writing, and will not write before a running host function has returned.
-    pub fn at_rest(&self, range: Range<u64>) -> Vec<Range<u64>> {
-        let writes = self
-            .writes
-            .range(self.near(&range))
-            .map(|(_, write)| write)
-            .filter(|write| !self.is_held_back(&write.origin));
-        writes.map(|write| write.range.clone()).collect::<Ranges>().outside(range)
+    pub fn writes_into(&self, range: &Range<u64>) -> impl Iterator<Item = &Write> {
+        self.writes.range(self.near(range)).map(|(_, write)| write).filter(|write| write.range.end > range.start)
     }
 
-    pub fn take_writes_into(&mut self, range: &Range<u64>) -> Vec<Write> {
+    /// The parts of `range` that the GPU is not writing, and will not write before a running host function has returned.
+    pub fn at_rest(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let writes = self.writes_into(&range).filter(|write| !self.is_held_back(&write.origin));
+        writes.map(|write| write.range.clone()).collect::<Ranges>().outside(range.clone())
+    }
+
+    pub fn take_writes_into(&mut self, range: &Range<u64>, picks: impl Fn(&Write) -> bool) -> Vec<Write> {
         self.writes
-            .extract_if(self.near(range), |_, write| write.range.end > range.start)
+            .extract_if(self.near(range), |_, write| write.range.end > range.start && picks(write))
             .map(|(_, write)| write)
             .collect()
     }
@@ -155,20 +173,15 @@ impl Outstanding {
 
     /// Notes that the call that entered at `entered` has returned.
     pub fn returned(&mut self, entered: Tick, write_keys: &[(u64, u64)], now: Tick) {
-        self.work
-            .iter_mut()
-            .filter(|(origin, _)| origin.entered == entered)
-            .for_each(|(origin, _)| origin.returned = now);
-        write_keys.iter().for_each(|key| _ = self.writes.get_mut(key).map(|write| write.origin.returned = now));
+        let work = self.work.iter_mut().map(|(origin, _)| &mut origin.point);
+        let points = work.chain(self.running.iter_mut().map(|(point, _)| point));
+        points.filter(|point| point.entered == entered).for_each(|point| point.returned = now);
+        write_keys.iter().for_each(|key| _ = self.writes.get_mut(key).map(|write| write.origin.point.returned = now));
     }
 
-    /// Drops all that `frontier` covers. Returns the writes among it, and any that `also` picks.
-    pub fn finish(&mut self, frontier: &Frontier, also: impl Fn(&Write) -> bool) -> Vec<Write> {
-        let is_covered = |origin: &Origin| frontier.covers(origin.lane, origin.returned);
-        self.work.retain(|(origin, _)| !is_covered(origin));
-        self.writes
-            .extract_if(.., |_, write| is_covered(&write.origin) || also(write))
-            .map(|(_, write)| write)
-            .collect()
+    /// Drops all that has finished, and returns the writes among it.
+    pub fn finish(&mut self, has_finished: impl Fn(&Point) -> bool) -> Vec<Write> {
+        self.work.retain(|(origin, _)| !has_finished(&origin.point));
+        self.writes.extract_if(.., |_, write| has_finished(&write.origin.point)).map(|(_, write)| write).collect()
     }
 }

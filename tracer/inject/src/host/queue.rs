@@ -1,13 +1,19 @@
 //! Takes in the work that one call queues: sends its uploads, and notes what it will write.
 
-use super::outstanding::{Origin, Work, Write};
+use super::outstanding::{HostFunction, Origin, Work, Write};
+use super::polls::{Hint, Past, read_word};
+use super::samples::MAX_KERNELS;
 use super::shadow::Shadow;
 use super::watch::Scene;
-use super::{HostMemory, InFlight, scene};
+use super::{HostMemory, scene};
 use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
-use hiptape_formats::state::{Graph, State, Step, Stream};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::order::{Clock, HostNode, Link, Placed, Point};
+use hiptape_formats::state::{Graph, State, Step};
+use std::ops::Range;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -21,117 +27,137 @@ enum Side {
     Invalid,
 }
 
+/// Takes in one step.
 pub struct Queuing<'a> {
-    host: &'a mut HostMemory,
-    call: &'a mut InFlight,
-    state: &'a State,
-    live: &'a Live,
-    outbox: &'a mut Outbox,
-    stream: Stream,
-    in_graph: bool,
+    pub host: &'a mut HostMemory,
+    pub write_keys: &'a mut Vec<(u64, u64)>,
+    pub placed: &'a Placed,
+    pub state: &'a State,
+    pub live: &'a Live,
+    pub outbox: &'a mut Outbox,
+    /// The node of a graph that it has come to.
+    pub node: Option<Seq>,
 }
 
-impl<'a> Queuing<'a> {
-    pub fn new(
-        host: &'a mut HostMemory,
-        call: &'a mut InFlight,
-        state: &'a State,
-        live: &'a Live,
-        outbox: &'a mut Outbox,
-    ) -> Self {
-        Self { host, call, state, live, outbox, stream: Stream::Null { device: 0 }, in_graph: false }
+impl Queuing<'_> {
+    /// The step is the first of `steps`. `given` are the watched ranges in its kernel's arguments.
+    pub fn add(mut self, steps: &[Step], given: &[u64]) {
+        match (steps[0].action, Link::of(steps)) {
+            (Action::LaunchesGraph { exec }, _) => self.state.graphs.get(exec).into_iter().for_each(|g| self.graph(g)),
+            (Action::Launches { .. }, _) => self.kernel(given),
+            (Action::CallsHost { function }, _) => self.host_function(function, None),
+            (_, Some(Link::Writes { word, value })) => self.fill(&word, Some(value)),
+            (action, _) => self.work(action),
+        }
     }
 
-    /// `given` are the watched ranges in its kernel's arguments.
-    pub fn add(mut self, step: &Step, given: &[u64]) {
-        self.stream = step.stream;
-        // Order matters only among work that we are waiting for.
-        if !self.host.outstanding.is_empty() {
-            self.origin();
+    fn graph(&mut self, graph: &Graph) {
+        let (placed, known) = (self.placed, self.host.outstanding.work.len() + self.write_keys.len());
+        for node in placed.launch.iter().flat_map(|launch| &launch.host_nodes) {
+            self.node = Some(node.node);
+            self.host_function(node.function, Some(node));
         }
-        match step.action {
-            Action::LaunchesGraph { exec } => {
-                self.in_graph = true;
-                let Some(graph) = self.state.graphs.get(exec) else { return };
-                let mut is_alone = None;
-                graph.for_each_running(&mut |node| {
-                    for id in host_functions(&node.work) {
-                        self.gate(Some(id), *is_alone.get_or_insert_with(|| graph.is_chain()));
+        let (is_unsure, mut kernels) = (self.state.graphs.lost_track_at().is_some(), Vec::new());
+        graph.for_each_running(&mut |node| {
+            self.node = Some(node.set_by);
+            for &action in &node.work {
+                match action {
+                    Action::Launches { .. } if !is_unsure => {
+                        let given = self.host.nodes.get(node.set_by).map(|handed| handed.given.clone());
+                        self.kernel(&given.unwrap_or_default());
+                        kernels.extend(self.host.samples.is_on().then_some(node.set_by));
                     }
-                });
-                self.graph(graph, &[], is_alone.is_some());
+                    action => self.work(action),
+                }
             }
-            Action::Launches { .. } if !self.host.watch.is_empty() => {
-                // No range starts at 0, so that stands for those that any kernel can reach.
-                given.iter().chain([&0]).for_each(|&start| self.writer(Some(start)));
-            }
-            Action::CallsHost { function } => self.gate(Some(function), true),
-            Action::WaitsForEvent { event } => {
-                let frontier = self.host.order.of_event(event);
-                self.call.lanes.iter_mut().for_each(|(_, after)| after.join(&frontier));
-            }
-            action => self.work(action, &[]),
+        });
+        let HostMemory { nodes, samples, outstanding, .. } = self.host;
+        let last = kernels[kernels.len().saturating_sub(MAX_KERNELS)..].iter().filter_map(|&call| nodes.get(call));
+        last.for_each(|handed| samples.add_kernel(&handed.args));
+        if is_unsure && outstanding.work.len() + self.write_keys.len() != known && !self.host.has_unsure_graph {
+            self.host.has_unsure_graph = true;
+            self.outbox.gap("the program edited a graph's node whose place is unknown, so what its graphs read from host memory and wrote there is unknown too".into());
         }
     }
 
-    /// `before` are the host nodes that wait for the whole graph.
-    fn graph(&mut self, graph: &Graph, before: &[u64], has_host_nodes: bool) {
-        let mut waiting = Vec::new();
-        for (index, node) in graph.nodes.iter().enumerate().filter(|_| has_host_nodes) {
-            let mut ids: Vec<_> = host_functions(&node.work).collect();
-            node.child
-                .iter()
-                .for_each(|child| child.for_each_running(&mut |inner| ids.extend(host_functions(&inner.work))));
-            waiting.extend(ids.into_iter().map(|id| (id, graph.ancestors(index))));
+    fn kernel(&mut self, given: &[u64]) {
+        if self.host.watch.is_empty() {
+            return;
         }
-        for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.disabled) {
-            let own = waiting.iter().filter(|(_, ancestors)| ancestors[index]).map(|(id, _)| *id);
-            let before: Vec<_> = before.iter().copied().chain(own).collect();
-            node.work.iter().for_each(|&action| self.work(action, &before));
-            if let Some(child) = &node.child {
-                self.graph(child, &before, has_host_nodes);
-            }
+        // No range starts at 0, so that stands for those that any kernel can reach.
+        given.iter().chain([&0]).for_each(|&start| self.writer(Some(start)));
+        if !given.is_empty() {
+            self.hint(Hint::Kernel(given.into()));
         }
     }
 
-    fn work(&mut self, action: Action, before: &[u64]) {
+    fn work(&mut self, action: Action) {
         match action {
             Action::Copies(transfer) => {
                 let [dst, src] = [&transfer.dst, &transfer.src].map(|region| self.side(region));
-                self.call.touches_host |= [dst, src] != [Side::Device; 2];
                 if dst != Side::Invalid && src != Side::Invalid {
                     let from_cpu = matches!(src, Side::Shared | Side::Pageable) && self.upload(&transfer.src, src);
-                    self.write(&transfer.dst, dst, !from_cpu, before);
+                    self.hint_by_word(&transfer.dst, dst);
+                    self.write(&transfer.dst, dst, !from_cpu);
                 }
             }
-            Action::Fills(region) => {
-                let side = self.side(&region);
-                self.call.touches_host |= side != Side::Device;
-                self.write(&region, side, true, before);
+            Action::Fills(region) => self.fill(&region, None),
+            Action::WaitsForValue(word) => {
+                self.host.polls.stream_waits_for(self.on_host(&word).base);
+                self.host.outstanding.work.push((self.origin(), Work::Gate(None)));
             }
-            Action::WaitsForValue(_) => self.gate(None, true),
             Action::Launches { .. } | Action::Queues if !self.host.watch.is_empty() => self.writer(None),
             _ => {}
         }
     }
 
+    fn fill(&mut self, region: &Region, value: Option<u64>) {
+        let side = self.side(region);
+        if self.node.is_some() {
+            self.hint_by_word(region, side);
+        }
+        self.write(region, side, true);
+        if let Some(word) = self.shared_word(region, side).filter(|_| self.node.is_none()) {
+            self.host.polls.add_flag(word, value, self.past(), self.live);
+        }
+    }
+
+    fn shared_word(&self, region: &Region, side: Side) -> Option<Range<u64>> {
+        let span = self.on_host(region).span();
+        (matches!(side, Side::Shared | Side::Watched(_)) && span.end - span.start <= 8).then_some(span)
+    }
+
+    fn hint_by_word(&mut self, region: &Region, side: Side) {
+        let Some(word) = self.shared_word(region, side) else { return };
+        if self.host.outstanding.writes_into(&word).next().is_none() {
+            read_word(&word, self.live)
+                .into_iter()
+                .for_each(|found| self.hint(Hint::Copy { word: word.clone(), found }));
+        }
+    }
+
+    fn hint(&mut self, hint: Hint) {
+        if self.host.outstanding.writes().next().is_some() {
+            self.host.polls.add_hint(hint, self.past());
+        }
+    }
+
     /// HIP goes by the pointer too, whatever direction the call states.
     fn side(&self, region: &Region) -> Side {
-        let (span, allocations) = (region.span(), &self.state.allocations);
+        let (span, allocations) = (self.on_host(region).span(), &self.state.allocations);
+        let is_unreadable = |address| self.live.read(address, 1).is_none();
         match allocations.find(allocations.unalias(region.base)) {
             _ if region.base == 0 || span.is_empty() => Side::Device,
-            Some(found)
-                if found.kind != MemoryKind::Reserved
-                    && span.end - region.base > found.range().end - allocations.unalias(region.base) =>
-            {
-                Side::Invalid
+            Some(found) if found.kind != MemoryKind::Reserved && span.end > found.range().end => Side::Invalid,
+            Some(found) if !allocations.shared_near(found.address).any(|shared| shared.contains(&span.start)) => {
+                Side::Device
             }
-            Some(found) if !found.kind.is_shared() => Side::Device,
-            found => match self.host.watch.find(allocations.unalias(region.base)) {
+            found => match self.host.watch.find(span.start) {
                 Some(start) => Side::Watched(start),
+                None if found.is_some_and(|found| found.kind.is_shared()) => Side::Shared,
+                None if is_unreadable(span.start) => Side::Device,
+                None if is_unreadable(span.end - 1) => Side::Invalid,
                 None if found.is_some() => Side::Shared,
-                None if self.live.read(span.start, 1).is_none() => Side::Device,
-                None if self.live.read(span.end - 1, 1).is_none() => Side::Invalid,
                 None => Side::Pageable,
             },
         }
@@ -143,17 +169,18 @@ impl<'a> Queuing<'a> {
 
     /// Returns whether all of it is the CPU's own bytes. Those that the GPU is still to write, it writes at replay too.
     fn upload(&mut self, region: &Region, side: Side) -> bool {
-        let Self { host, state, live, .. } = self;
-        let (state, live) = (*state, *live);
+        let (state, live) = (self.state, self.live);
         // HIP has taken pageable bytes by the time that the call returns.
-        let is_held_up = host.outstanding.has_gate() && (side == Side::Shared || self.in_graph);
+        let is_held_up = self.host.outstanding.has_gate() && (side == Side::Shared || self.node.is_some());
         let mut uploaded = 0;
         for run in self.on_host(region).runs() {
             if let Some(shadow) = is_held_up.then(|| Shadow::of(&run, live)).flatten() {
-                let origin = self.origin();
-                self.host.outstanding.work.push((origin, Work::Source(shadow)));
+                self.host.outstanding.work.push((self.origin(), Work::Source(shadow)));
             }
             let Self { host, outbox, .. } = self;
+            if host.outstanding.writes_into(&run).any(|write| host.polls.may_know(&write.origin.point)) {
+                outbox.gap("the program uploads bytes that it may have waited for by polling memory, so whether it had changed them is unknown".into());
+            }
             for part in host.outstanding.at_rest(run) {
                 let Some(bytes) = live.range(&part) else { return false };
                 outbox.buffer(part.start, bytes, Buffer::Upload);
@@ -164,45 +191,68 @@ impl<'a> Queuing<'a> {
         uploaded == region.bytes()
     }
 
-    fn write(&mut self, region: &Region, side: Side, from_gpu: bool, before: &[u64]) {
+    fn write(&mut self, region: &Region, side: Side, from_gpu: bool) {
         match side {
             Side::Device | Side::Invalid => {}
-            Side::Watched(start) => self.writer(Some(start)),
+            Side::Watched(start) => {
+                // It can run on into the next mapping.
+                let stays = self.host.watch.find(self.on_host(region).span().end - 1) == Some(start);
+                self.writer(stays.then_some(start))
+            }
             Side::Shared | Side::Pageable => {
-                // HIP finishes even an asynchronous copy to pageable memory before it returns.
-                self.call.is_synchronous |= side == Side::Pageable && !self.in_graph;
                 let origin = self.origin();
                 for range in self.on_host(region).runs() {
-                    let key = self.host.outstanding.add_write(Write { origin, range, from_gpu, before: before.into() });
-                    self.call.write_keys.push(key);
+                    let Self { host, live, outbox, .. } = self;
+                    // This is the last chance to see what the program may have read there.
+                    let may_be_read = |old: &Write| {
+                        old.origin.point.entered != origin.point.entered
+                            && (host.polls.may_know(&old.origin.point)
+                                || old.found.is_some_and(|found| read_word(&old.range, live) != Some(found)))
+                    };
+                    let earlier = host.outstanding.take_writes_into(&range, may_be_read);
+                    host.read_back(earlier, true, live, outbox);
+                    let is_alone = host.outstanding.writes_into(&range).next().is_none();
+                    let found = (is_alone && side == Side::Shared).then(|| read_word(&range, live)).flatten();
+                    self.write_keys.push(host.outstanding.add_write(Write {
+                        origin: origin.clone(),
+                        range,
+                        from_gpu,
+                        found,
+                    }));
                 }
             }
         }
     }
 
     fn writer(&mut self, given: Option<u64>) {
-        let origin = self.origin();
-        self.host.outstanding.add_writer(origin, given);
+        self.host.outstanding.add_writer(self.origin(), given);
         self.host.watch.unsettle(given);
         self.host.was_busy = true;
     }
 
-    fn gate(&mut self, host_function: Option<u64>, is_alone: bool) {
-        let origin = self.origin();
-        let after = self.call.lanes.last().map(|(_, after)| after.clone()).unwrap_or_default();
-        self.host.outstanding.work.push((origin, Work::Gate { host_function, after, is_alone }));
+    fn host_function(&mut self, id: u64, node: Option<&HostNode>) {
+        let start = node.map_or_else(|| self.start(), |node| node.start.clone());
+        let function = HostFunction { id, start, node: node.cloned() };
+        self.host.outstanding.work.push((self.origin(), Work::Gate(Some(Box::new(function)))));
     }
 
-    /// Puts the call's work in its place on its lane.
-    fn origin(&mut self) -> Origin {
-        let (lane, entered) = (self.host.order.lane(self.stream, &self.state.streams), self.call.entered);
-        if self.call.lanes.last().is_none_or(|(last, _)| *last != lane) {
-            self.call.lanes.push((lane, self.host.order.of_lane(lane, entered, true)));
+    fn point(&self) -> Point {
+        Point { node: self.node, ..self.placed.point }
+    }
+
+    /// The other calls' work that has finished when this starts.
+    fn start(&self) -> Clock {
+        match self.placed.launch.as_ref().zip(self.node) {
+            Some((launch, node)) => launch.start_of(node),
+            None => self.host.order.start_of(self.placed),
         }
-        Origin { lane, entered, returned: u64::MAX }
     }
-}
 
-fn host_functions(work: &[Action]) -> impl Iterator<Item = u64> {
-    work.iter().filter_map(|action| if let Action::CallsHost { function } = action { Some(*function) } else { None })
+    fn origin(&self) -> Origin {
+        Origin { point: self.point(), start: self.host.outstanding.has_gate().then(|| Arc::new(self.start())) }
+    }
+
+    fn past(&self) -> Past {
+        Past { call: self.point(), before: self.start() }
+    }
 }

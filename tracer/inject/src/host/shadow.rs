@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// Memory is compared in pieces of this size, first large and then small. The replay sees which bytes differ in one.
 const COARSE: usize = 4096;
-const FINE: usize = 32;
+pub const FINE: usize = 32;
 
 pub struct Shadow {
     pub start: u64,

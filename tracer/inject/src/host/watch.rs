@@ -1,7 +1,7 @@
 //! Host memory that kernels can reach. No call says when it changes, so it is compared at each launch and wait.
 
 use super::outstanding::Outstanding;
-use super::shadow::Shadow;
+use super::shadow::{FINE, Shadow};
 use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::bytes::word;
@@ -92,9 +92,10 @@ impl Watch {
             return Vec::new();
         }
         let words = bytes.windows(8).enumerate().step_by(step).map(|(at, bytes)| (at, word(bytes)));
-        let target =
-            |(at, address)| shared_range(address, allocations).filter(|range| counts(at, range.start == address));
-        let mut found: Vec<_> = words.filter(|(_, address)| self.bounds.contains(address)).filter_map(target).collect();
+        let target = |(at, address)| {
+            allocations.shared_near(address).filter(|range| counts(at, range.start == address)).collect::<Vec<_>>()
+        };
+        let mut found: Vec<_> = words.filter(|(_, address)| self.bounds.contains(address)).flat_map(target).collect();
         found.sort_by_key(|range| range.start);
         found.dedup();
         found
@@ -133,8 +134,10 @@ impl Watch {
     }
 
     /// Records every change. `was_busy` says that the GPU may have been writing at some time since the last look.
-    pub fn look(&mut self, was_busy: bool, scene: &mut Scene) {
-        let mut pointed_at = Vec::new();
+    /// With `is_unsure`, no wait that a replay can rely on has shown that work has finished, and the CPU may have changed
+    /// its results. Returns the start of each range in which only a few words have changed.
+    pub fn look(&mut self, was_busy: bool, is_unsure: bool, scene: &mut Scene) -> Vec<u64> {
+        let (mut pointed_at, mut hardly_changed) = (Vec::new(), Vec::new());
         for start in self.watched.keys().copied().collect::<Vec<_>>() {
             let watched = self.watched.get_mut(&start).expect("listed above");
             let changed = watched.shadow.refresh(&watched.shadow.range(), scene.live);
@@ -150,11 +153,17 @@ impl Watch {
                 scene.outbox.buffer(range.start, bytes, if was_busy { Buffer::Changed } else { Buffer::Upload });
                 pointed_at.extend(self.pointers_in(bytes, scene.allocations));
             }
-            if settles {
+            hardly_changed
+                .extend(matches!(&changed[..], [only] if only.end - only.start <= FINE as u64).then_some(start));
+            if settles && is_unsure {
+                // Watching it anew keeps a difference from counting as the GPU's.
+                announce(&self.watched[&start].shadow, scene);
+            } else if settles {
                 scene.outbox.blocks.push(start, Content::Settled);
             }
         }
         self.expose(pointed_at, true, scene);
+        hardly_changed
     }
 
     pub fn has_changed(&self, live: &Live) -> bool {
@@ -164,15 +173,11 @@ impl Watch {
     }
 }
 
-pub fn shared_range(address: u64, allocations: &Allocations) -> Option<Range<u64>> {
-    allocations.find(allocations.unalias(address)).filter(|found| found.kind.is_shared()).map(|found| found.range())
-}
-
 /// Sends newly watched memory. Copies that are on their way into it count as its first writers.
 /// Returns whether there are any.
 fn announce(shadow: &Shadow, scene: &mut Scene) -> bool {
     scene.outbox.blocks.push(shadow.start, Content::Watched(shadow.bytes.len() as u64));
-    let writes = scene.outstanding.take_writes_into(&shadow.range());
+    let writes = scene.outstanding.take_writes_into(&shadow.range(), |_| true);
     let in_doubt: hiptape_formats::ranges::Ranges = writes.iter().map(|write| write.range.clone()).collect();
     for range in in_doubt.outside(shadow.range()) {
         scene.outbox.buffer(range.start, shadow.slice(&range), Buffer::Upload);

@@ -5,9 +5,10 @@ use super::Entry;
 use super::frame::Place;
 use crate::arguments::{extra_kernel_args, gather_kernel_args};
 use crate::device::Tagging;
-use crate::process::shared;
+use crate::process::{Shared, shared};
 use crate::thread::Thread;
 use hiptape_formats::api::{Action, Expr, Function, Model, Role, Type};
+use hiptape_formats::state::order::Tick;
 use hiptape_formats::trace::{Block, Content, MAX_BLOCK_OVERHEAD};
 
 /// What the arguments are gathered onto. Longer ones take the full way.
@@ -45,7 +46,7 @@ impl Launch {
 
     /// `None`, with nothing sent, if this launch is more than the plan covers.
     #[inline(always)]
-    pub(super) fn enter(&self, entry: Entry, thread: &mut Thread) -> Option<Option<Tagging>> {
+    pub(super) fn enter(&self, entry: Entry, thread: &mut Thread) -> Option<(Option<Tagging>, Option<Tick>)> {
         let Entry { hook, frame, .. } = entry;
         if thread.outbox.stacks || self.events.iter().any(|&event| frame.get(event) != 0) {
             return None;
@@ -70,12 +71,14 @@ impl Launch {
             (0, 1..) => args.copy_from_slice(extra_kernel_args(extra, Some(symbol), &live)?),
             _ => return None,
         }
-        if !outbox.light && !shared.host.ignores_launch(args, layout, &shared.state) {
+        if !outbox.light && !shared.host.ignores_launch(args, layout, &shared.state, &live) {
             return None;
         }
+        let Shared { host, state, .. } = &mut *shared;
+        let followed = host.enter_launch(stream, args, state);
         draft.send();
         let device = outbox.device_times.then(|| shared.queues_timed_work(stream));
         drop(shared);
-        Some(device.map(|device| thread.device_times.begin_kernel(hook.copy, device, outbox)))
+        Some((device.map(|device| thread.device_times.begin_kernel(hook.copy, device, outbox)), followed))
     }
 }

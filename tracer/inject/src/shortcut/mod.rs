@@ -8,6 +8,7 @@ mod outputs;
 pub use frame::entry;
 
 use crate::hook::Hook;
+use crate::process::shared;
 use crate::stacks;
 use crate::thread::{Thread, with_thread};
 use frame::{Frame, Place};
@@ -49,7 +50,8 @@ impl Shortcut {
             ),
             Plan::Launch(launch) => entry.record(
                 |thread| launch.enter(entry, thread),
-                |tagging, time, status, thread| {
+                |(tagging, followed), time, status, thread| {
+                    followed.into_iter().for_each(|entered| shared().host.leave_launch(entered, status == 0));
                     thread.outbox.sender.draft_leave(time, status, 0).into_iter().for_each(Draft::send);
                     tagging.into_iter().for_each(|tagging| tagging.end(&mut thread.outbox));
                 },

@@ -5,12 +5,13 @@
 use crate::doctor::buffers::{BufferId, Buffers};
 use crate::doctor::finding::Findings;
 use crate::doctor::nodes::{Given, Nodes};
-use crate::doctor::queues::{Lane, Queues, in_stream};
+use crate::doctor::queues::{Queues, in_stream, point};
 use crate::doctor::touches::{How, Touch};
 use crate::doctor::{Kind, Severity, Site, Visit};
 use hiptape_formats::api::{Action, MemoryKind, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::state::Graph;
+use hiptape_formats::state::order::{Lane, Point};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
@@ -30,6 +31,12 @@ struct Use {
     lane: Lane,
     /// HIP may finish it before its call returns, though it need not.
     may_be_done: bool,
+}
+
+impl Use {
+    fn point(&self) -> Point {
+        point(self.site.seq, self.lane, self.node)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -99,20 +106,21 @@ impl Races {
         }
         let history = self.histories.entry(new.touch.buffer).or_default();
         let is_write = new.touch.how.is_write();
-        while history.writes.pop_front_if(|old| queues.is_awaited(old.site.seq, old.lane)).is_some() {}
+        while history.writes.pop_front_if(|old| queues.is_awaited(&old.point())).is_some() {}
         let rivals =
             history.writes.iter().rev().chain(history.others.iter().rev().take(if is_write { MAX_USES } else { 0 }));
         let mut rivals = rivals.filter(|old| {
             old.site.seq != new.site.seq
-                && !queues.precedes(old.site.seq, old.lane, new.lane)
+                && old.lane != new.lane
                 && old.touch.overlaps(&new.touch)
+                && queues.are_unordered(&old.point(), &new.point())
         });
         if let Some(old) = rivals.next() {
             report(visit, old, &new, buffers, queues, found);
         }
         let uses = if is_write { &mut history.writes } else { &mut history.others };
-        uses.pop_back_if(|last| last.lane == new.lane && last.touch == new.touch);
-        if uses.len() == MAX_USES || uses.front().is_some_and(|old| queues.is_awaited(old.site.seq, old.lane)) {
+        uses.pop_back_if(|last| last.lane == new.lane && last.touch == new.touch && last.site.seq != new.site.seq);
+        if uses.len() == MAX_USES || uses.front().is_some_and(|old| queues.is_awaited(&old.point())) {
             uses.pop_front();
         }
         uses.push_back(new);
@@ -120,7 +128,7 @@ impl Races {
 
     fn forget_finished(&mut self, queues: &Queues) {
         self.histories.retain(|_, history| {
-            history.writes.iter().chain(&history.others).any(|old| !queues.is_awaited(old.site.seq, old.lane))
+            history.writes.iter().chain(&history.others).any(|old| !queues.is_awaited(&old.point()))
         });
         if self.histories.len() >= MAX_BUFFERS / 2 {
             self.histories.clear();
@@ -181,7 +189,7 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &Nodes, buffers: &Buffers,
         return;
     }
     let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, &Touch)>> = FxHashMap::default();
-    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.disabled && !node.removed) {
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.runs()) {
         for given in nodes.get(node).into_iter().filter(|_| node.child.is_none()) {
             given
                 .touches

@@ -1,0 +1,130 @@
+//! The order inside one launch of a graph, as far as other streams and the CPU can rely on it.
+
+use super::clock::{Clock, NodeSet, Point};
+use super::links::Link;
+use crate::api::Action;
+use crate::ids::Seq;
+use crate::state::{Graph, Node};
+
+/// Bounds the nodes times the event nodes and host nodes. Beyond it, each stands for no more than the launch's start.
+const BUDGET: usize = 1 << 22;
+
+#[derive(Clone, Debug)]
+pub struct HostNode {
+    pub function: u64,
+    pub node: Seq,
+    /// What has finished when it runs.
+    pub start: Clock,
+    later: NodeSet,
+}
+
+impl HostNode {
+    /// Whether a node of the same launch waits for it.
+    pub fn precedes(&self, node: Seq) -> bool {
+        self.later.contains(&node)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    start: Clock,
+    /// What each event's wait node waits for, and the nodes from it on.
+    pub(super) waits: Vec<(Clock, NodeSet)>,
+    pub(super) records: Vec<(u64, Clock)>,
+    pub host_nodes: Vec<HostNode>,
+    /// Its events order more than is known here.
+    pub hides_order: bool,
+}
+
+impl Launch {
+    /// `event` gives what an event stands for as the launch begins.
+    pub(super) fn new(graph: &Graph, call: Point, start: Clock, event: &dyn Fn(u64) -> Clock) -> Self {
+        let mut nodes = Flat::default();
+        nodes.add(graph, &[]);
+        let is_link = |action: &Action| Link::of_event(*action).is_some() || matches!(action, Action::CallsHost { .. });
+        let running = nodes.nodes.iter().enumerate().filter(|(_, node)| !node.disabled);
+        let links: Vec<_> = running
+            .flat_map(|(index, node)| node.work.iter().copied().filter(is_link).map(move |action| (index, action)))
+            .collect();
+        let is_too_large = links.len() * nodes.nodes.len() > BUDGET;
+        let reach = |index, edges| if is_too_large { NodeSet::default() } else { nodes.reach(index, edges) };
+        let (waits, records, host_nodes) = Default::default();
+        let mut launch = Self { start, waits, records, host_nodes, hides_order: is_too_large };
+        let recorded: rustc_hash::FxHashSet<_> = links
+            .iter()
+            .filter_map(|(_, action)| if let Action::RecordsEvent { event } = action { Some(*event) } else { None })
+            .collect();
+        for &(index, action) in &links {
+            match action {
+                // Whether it gets this launch's record or an earlier one depends on how HIP schedules the nodes.
+                Action::WaitsForEvent { event } if recorded.contains(&event) => launch.hides_order = true,
+                Action::WaitsForEvent { event: handle } if !is_too_large => {
+                    launch.waits.push((event(handle), reach(index, &nodes.later)))
+                }
+                _ => {}
+            }
+        }
+        for &(index, action) in &links {
+            let node = nodes.nodes[index].set_by;
+            let start = || launch.start_of(node).with(call, Some(reach(index, &nodes.earlier)));
+            match action {
+                Action::RecordsEvent { event } => launch.records.push((event, start())),
+                Action::CallsHost { function } => launch.host_nodes.push(HostNode {
+                    function,
+                    node,
+                    start: start(),
+                    later: reach(index, &nodes.later),
+                }),
+                _ => {}
+            }
+        }
+        launch
+    }
+
+    /// The other calls' work that has finished when a node starts.
+    pub fn start_of(&self, node: Seq) -> Clock {
+        let mut clock = self.start.clone();
+        self.waits.iter().filter(|(_, later)| later.contains(&node)).for_each(|(awaited, _)| clock.join(awaited));
+        clock
+    }
+}
+
+/// A graph and its child graphs as one. The node that embeds a child comes after all of the child's.
+#[derive(Default)]
+struct Flat<'a> {
+    nodes: Vec<&'a Node>,
+    earlier: Vec<Vec<usize>>,
+    later: Vec<Vec<usize>>,
+}
+
+impl<'a> Flat<'a> {
+    /// `after` are the nodes that the whole graph waits for. Returns where its own lie.
+    fn add(&mut self, graph: &'a Graph, after: &[usize]) -> std::ops::Range<usize> {
+        let own = self.nodes.len()..self.nodes.len() + graph.nodes.len();
+        self.nodes.extend(&graph.nodes);
+        self.earlier.resize(own.end, Vec::new());
+        self.later.resize(own.end, Vec::new());
+        for (index, node) in own.clone().zip(&graph.nodes) {
+            let mut earlier: Vec<_> = node.after.iter().map(|before| own.start + before).collect();
+            if earlier.is_empty() {
+                earlier.extend(after);
+            }
+            if let Some(child) = node.child.as_ref().filter(|_| !node.disabled) {
+                let inner = self.add(child, &earlier);
+                earlier.extend(inner);
+            }
+            earlier.iter().for_each(|&before| self.later[before].push(index));
+            self.earlier[index] = earlier;
+        }
+        own
+    }
+
+    fn reach(&self, from: usize, edges: &[Vec<usize>]) -> NodeSet {
+        let (mut is_reached, mut frontier) = (vec![false; self.nodes.len()], vec![from]);
+        while let Some(index) = frontier.pop() {
+            frontier.extend(edges[index].iter().filter(|&&next| !std::mem::replace(&mut is_reached[next], true)));
+        }
+        let reached = self.nodes.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
+        NodeSet::new(reached.map(|(node, _)| node.set_by).collect())
+    }
+}

@@ -1,0 +1,40 @@
+//! What each kernel node of a graph was handed.
+
+use hiptape_formats::ids::Seq;
+use hiptape_formats::state::{Graph, Graphs};
+use std::collections::{HashMap, HashSet};
+
+const MIN_SWEEP: usize = 1 << 12;
+
+#[derive(Default)]
+pub struct Handed {
+    /// The starts of the watched ranges among its arguments.
+    pub given: Vec<u64>,
+    /// Kept only for samples.
+    pub args: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct KernelNodes {
+    /// By the call that set the node.
+    handed: HashMap<Seq, Handed>,
+    /// At this many, those of graphs that are gone are dropped.
+    sweep_at: usize,
+}
+
+impl KernelNodes {
+    /// The calls from `oldest_open` on may not have made their nodes yet.
+    pub fn insert(&mut self, call: Seq, handed: Handed, graphs: &Graphs, oldest_open: Seq) {
+        if self.handed.len() >= self.sweep_at.max(MIN_SWEEP) {
+            let mut alive = HashSet::new();
+            Graph::for_each_once(graphs.all(), |_| true, |node| _ = alive.insert(node.set_by));
+            self.handed.retain(|call, _| *call >= oldest_open || alive.contains(call));
+            self.sweep_at = 2 * alive.len().max(self.handed.len());
+        }
+        self.handed.insert(call, handed);
+    }
+
+    pub fn get(&self, call: Seq) -> Option<&Handed> {
+        self.handed.get(&call)
+    }
+}

@@ -1,0 +1,170 @@
+//! With a large BAR the CPU reads and writes device memory with no call, as PyTorch does to get a loss. So when a wait
+//! returns, a few words are stored of what the last kernels were handed.
+
+use crate::live::Live;
+use crate::outbox::{Buffer, Outbox};
+use hiptape_formats::api::{Action, Memory, MemoryKind, Wait};
+use hiptape_formats::bytes::word;
+use hiptape_formats::state::order::Point;
+use hiptape_formats::state::{Allocations, Step};
+use hiptape_formats::trace::Content;
+use std::collections::{HashSet, VecDeque};
+use std::ops::Range;
+
+pub const MAX_KERNELS: usize = 8;
+/// Each is a read across the bus, of a microsecond or two.
+const MAX_SAMPLES: usize = 16;
+const SAMPLE_BYTES: usize = 32;
+/// With more copies unfinished, each counts as writing anywhere.
+const MAX_COPIES: usize = 32;
+/// Most windows on a kernel's arguments are small numbers, or floats.
+const ADDRESSES: Range<u64> = 1 << 32..1 << 57;
+
+struct Sample {
+    range: Range<u64>,
+    bytes: [u8; SAMPLE_BYTES],
+}
+
+#[derive(Default)]
+pub struct Samples {
+    /// The devices that have a large BAR.
+    devices: Vec<u32>,
+    /// The arguments of the last kernels since the last samples, and spare buffers for more.
+    kernels: VecDeque<Vec<u8>>,
+    spare: Vec<Vec<u8>>,
+    /// Unfinished work, with where it writes. A kernel can write anywhere.
+    writers: Vec<(Point, Option<Range<u64>>)>,
+    /// The last samples, until work is queued that can change them.
+    resting: Vec<Sample>,
+    /// Allocations that another process can write to.
+    exported: HashSet<u64>,
+    /// Events that leave results in the GPU's cache.
+    unfenced: HashSet<u64>,
+}
+
+impl Sample {
+    /// The runs of bytes that are no longer as they were.
+    fn changes(&self, live: &Live) -> Vec<(u64, Vec<u8>)> {
+        let now = Self::read(self.range.clone(), live).map_or(self.bytes, |now| now.bytes);
+        let changed: Vec<_> = (0..SAMPLE_BYTES).filter(|&at| now[at] != self.bytes[at]).collect();
+        let runs = changed.chunk_by(|a, b| a + 1 == *b);
+        runs.map(|run| (self.range.start + run[0] as u64, now[run[0]..][..run.len()].to_vec())).collect()
+    }
+
+    fn read(range: Range<u64>, live: &Live) -> Option<Self> {
+        let (memory, mut bytes) = (live.read(range.start, (range.end - range.start) as usize)?, [0; _]);
+        bytes[..memory.len()].copy_from_slice(memory);
+        Some(Self { range, bytes })
+    }
+}
+
+impl Samples {
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
+    pub fn turn_on(&mut self, devices: Vec<u32>) {
+        self.devices = devices;
+    }
+
+    pub fn add_kernel(&mut self, args: &[u8]) {
+        let oldest = (self.kernels.len() == MAX_KERNELS).then(|| self.kernels.pop_front()).flatten();
+        let mut kept = oldest.or_else(|| self.spare.pop()).unwrap_or_default();
+        kept.clear();
+        kept.extend(args);
+        self.kernels.push_back(kept);
+    }
+
+    /// Whether the CPU has written to any of the last samples.
+    pub fn has_changed(&self, live: &Live) -> bool {
+        self.resting.iter().any(|sample| !sample.changes(live).is_empty())
+    }
+
+    /// Records what the CPU has written to the last samples, before work can read it.
+    pub fn enter(&mut self, steps: &[Step], live: &Live, outbox: &mut Outbox) {
+        let queues_work = steps.iter().any(|step| step.runs() && step.action.is_work());
+        for sample in self.resting.iter_mut().filter(|_| queues_work) {
+            for (address, bytes) in sample.changes(live) {
+                outbox.buffer(address, &bytes, Buffer::Upload);
+                sample.bytes[(address - sample.range.start) as usize..][..bytes.len()].copy_from_slice(&bytes);
+            }
+        }
+    }
+
+    /// These bytes are about to be written, or to go. `None` stands for any.
+    pub fn disturb(&mut self, range: Option<Range<u64>>) {
+        self.resting.retain(|sample| range.as_ref().is_some_and(|range| !overlaps(range, &sample.range)));
+    }
+
+    pub fn add_writer(&mut self, point: Point, range: Option<Range<u64>>) {
+        let range = range.filter(|_| self.writers.len() < MAX_COPIES);
+        // An earlier call's work on its lane finishes first.
+        self.writers.retain(|(old, _)| range.is_some() || old.lane != point.lane || old.returned > point.entered);
+        self.writers.push((point, range));
+    }
+
+    /// Follows a call that has succeeded.
+    pub fn follow(&mut self, steps: &[Step], allocations: &Allocations) {
+        for step in steps {
+            match step.action {
+                Action::Allocates { address, .. } => _ = self.exported.remove(&address),
+                Action::Exports { address } => {
+                    self.exported.extend(allocations.find(address).map(|found| found.address))
+                }
+                Action::CreatesUnfencedEvent { event } => _ = self.unfenced.insert(event),
+                Action::DestroysEvent { event } => _ = self.unfenced.remove(&event),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn finish(&mut self, has_finished: impl Fn(&Point) -> bool) {
+        self.writers.retain(|(point, _)| !has_finished(point));
+    }
+
+    /// Takes samples as a wait returns, if it leaves no kernel unfinished. No other call may be open, but for waits.
+    pub fn take(&mut self, steps: &[Step], allocations: &Allocations, live: &Live, outbox: &mut Outbox) {
+        let is_unfenced =
+            |step: &Step| matches!(step.action, Action::Waits(Wait::Event(event)) if self.unfenced.contains(&event));
+        let is_busy = self.writers.iter().any(|(_, range)| range.is_none());
+        if self.kernels.is_empty() || is_busy || steps.iter().any(is_unfenced) {
+            return;
+        }
+        // A struct may be packed, but most pointers are aligned.
+        let windows = |is_aligned: bool| {
+            let windows = self.kernels.iter().rev().flat_map(|args| args.windows(8).enumerate());
+            windows.filter(move |(at, _)| (at % 8 == 0) == is_aligned).map(|(_, window)| word(window))
+        };
+        let mut taken: Vec<Sample> = Vec::new();
+        for address in windows(true).chain(windows(false)).filter(|address| ADDRESSES.contains(address)) {
+            if taken.len() == MAX_SAMPLES {
+                break;
+            }
+            let is_new = |range: &Range<u64>| taken.iter().all(|sample| sample.range.start != range.start);
+            taken
+                .extend(self.place_at(address, allocations).filter(is_new).and_then(|range| Sample::read(range, live)));
+        }
+        for Sample { range, bytes } in &taken {
+            outbox.blocks.push(range.start, Content::Sample(&bytes[..(range.end - range.start) as usize]));
+        }
+        self.spare.extend(self.kernels.drain(..));
+        self.resting = taken;
+    }
+
+    /// The bytes to sample at an address, if nothing but the CPU can be writing them.
+    fn place_at(&self, address: u64, allocations: &Allocations) -> Option<Range<u64>> {
+        let found =
+            allocations.find(address).filter(|found| self.devices.contains(&found.device) && !found.in_graph)?;
+        let range = address..found.range().end.min(address + SAMPLE_BYTES as u64);
+        let is_own = matches!(found.kind, MemoryKind::Device | MemoryKind::Pool | MemoryKind::Reserved)
+            && !self.exported.contains(&found.address)
+            && !allocations.shared_near(address).any(|shared| overlaps(&shared, &range));
+        let is_written = self.writers.iter().any(|(_, written)| written.as_ref().is_none_or(|w| overlaps(w, &range)));
+        (is_own && !is_written).then_some(range)
+    }
+}
+
+fn overlaps(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
