@@ -1,1 +1,68 @@
-//! GPUs whose memory the CPU reads and writes directly.
+//! With a large BAR, the CPU reads and writes device memory with no call.
+
+use crate::build::{NATIVE_TARGET, compile};
+use crate::harness::{Env, Recording};
+use hiptape_formats::trace::Content;
+use hiptape_viewer::follow::each_call;
+use hiptape_viewer::source::Source;
+
+const LARGE_BAR: Env = &[("SOFTGPU_LARGE_BAR", "1")];
+
+fn record(args: &[&str], env: Env) -> Recording {
+    let target = format!("--offload-arch={}", *NATIVE_TARGET);
+    let program = compile("hipcc", "tests/programs/order/large_bar.hip", &[&target]);
+    let recording = Recording::of(&[&[program.to_str().unwrap()], args].concat(), env);
+    assert_eq!(recording.ran.status, 0, "{:#?}", recording.ran);
+    recording
+}
+
+/// For each call that has samples, the first word of each.
+fn samples(recording: &Recording) -> Vec<Vec<u64>> {
+    let mut all = Vec::new();
+    each_call(&Source::open(&recording.path).unwrap(), |seen| {
+        let words = seen.call.outputs().iter().filter_map(|block| match block.content {
+            Content::Sample(bytes) => Some(hiptape_formats::bytes::word(bytes)),
+            _ => None,
+        });
+        all.push(words.collect::<Vec<_>>());
+        Ok(())
+    })
+    .unwrap();
+    all.retain(|words| !words.is_empty());
+    all
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn each_loss_that_the_cpu_reads_is_sampled_and_compared() {
+    for way in ["pointer", "struct", "graph", "event", "freed"] {
+        let recording = record(&[way, "clock"], LARGE_BAR);
+        let losses = recording.ran.stdout.lines().filter_map(|line| line.strip_prefix("loss ")?.parse().ok());
+        let sampled = samples(&recording);
+        assert_eq!(losses.zip(&sampled).filter(|(loss, words)| words.contains(loss)).count(), 3, "{way}: {sampled:?}");
+        assert!(sampled.iter().all(|words| words.len() == 2), "{way}: {sampled:?}");
+        recording.replay(&[], LARGE_BAR).is("diverged");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn equal_losses_match_on_any_gpu() {
+    let recording = record(&["pointer"], LARGE_BAR);
+    recording.replay(&[], LARGE_BAR).is("match");
+    recording.replay(&[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn nothing_is_sampled_that_the_cpu_cannot_rely_on() {
+    for (way, env) in [("pointer", &[][..]), ("beside", LARGE_BAR), ("unfenced", LARGE_BAR)] {
+        assert_eq!(samples(&record(&[way], env)), [[0u64]; 0], "{way}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_the_cpu_writes_to_a_sample_is_put_back() {
+    record(&["writes"], LARGE_BAR).replay(&[], &[]).is("match");
+}

@@ -10,7 +10,7 @@ constexpr int MAX_THREADS = 3;
 
 const char* module_path;
 __device__ unsigned variable[MAX_THREADS * WORDS];
-// HIP refuses other threads' calls during a capture, and a stream that is held up can block them.
+// HIP refuses other threads' calls during a capture, and can crash them when a stream goes. A held stream blocks them.
 std::shared_mutex turn;
 
 __global__ void sample(unsigned* dst, hipTextureObject_t texture) {
@@ -164,6 +164,7 @@ struct Program : World {
             {12, true, [](Program& p) { p.new_graph(); }},
             {12, true, [](Program& p) { p.any_recipe().launch(); }},
             {10, true, [](Program& p) { p.any_recipe().change(), p.any_recipe().launch(); }},
+            {4, true, [](Program& p) { p.replace_stream(SLOTS - 1); }},
             {4, false, [](Program& p) { p.go_through_array(); }},
             {4, false, [](Program& p) { p.go_through_variable(); }},
             {4, false, [](Program& p) { p.ask(); }},
@@ -214,7 +215,7 @@ struct Program : World {
             if (has_race && index == race_at) race();
             step();
         }
-        std::shared_lock lock{turn};
+        std::unique_lock lock{turn};
         for (Recipe& recipe : recipes) recipe.destroy();
         finish();
         return digest;
@@ -227,12 +228,14 @@ int main(int argc, char** argv) {
     for_each_seed(argv, [&](Dice dice) {
         int count = has_race || !dice.one_in(4) ? 1 : 2 + dice.below(MAX_THREADS - 1);
         std::vector<std::thread> threads;
-        std::atomic<unsigned> digest{0};
+        std::atomic<unsigned> digest{0}, running(count);
         auto run = [&](Dice dice, int thread) {
             std::shared_lock lock{turn};
             Program program(dice, thread, count > 1);
             lock.unlock();
             digest += program.run(4 + 24 / count, has_race);
+            // HIP destroys a thread's own stream as it ends, and can crash another's call that is using that.
+            for (running--; running > 0;) usleep(100);
         };
         for (int thread = 1; thread < count; thread++) threads.emplace_back(run, Dice{dice.word()}, thread);
         run(dice, 0);

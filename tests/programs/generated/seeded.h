@@ -1,9 +1,11 @@
 // What the seeded programs share: their dice, their checks, and the loop over a range of seeds.
 #pragma once
+#include <execinfo.h>
 #include <hip/hip_runtime.h>
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -52,6 +54,11 @@ struct Dice {
 // Runs the seeds from argv[1] up to argv[2], each in a roctx range of its name, and prints what `run` returns.
 template <typename Run>
 void for_each_seed(char** argv, Run run) {
+    signal(SIGSEGV, [](int number) {
+        void* frames[32];
+        backtrace_symbols_fd(frames, backtrace(frames, std::size(frames)), STDERR_FILENO);
+        signal(number, SIG_DFL);
+    });
     for (current_seed = atoi(argv[1]); current_seed < unsigned(atoi(argv[2])); current_seed++) {
         std::string name = "seed " + std::to_string(current_seed);
         printf("%s: ", name.c_str());

@@ -42,6 +42,12 @@ struct World {
         else CHECK(hipStreamCreateWithFlags(&streams[slot], flags));
     }
 
+    void replace_stream(int slot) {
+        CHECK(hipStreamDestroy(streams[slot]));
+        create_stream(slot);
+        pass_on(slot, HOST);
+    }
+
     int any_slot() { return dice.below(SLOTS); }
     int created_slot() { return FIRST_CREATED + dice.below(SLOTS - FIRST_CREATED); }
     bool are_linked(int a, int b) { return (a == NULL_SLOT || b == NULL_SLOT) && is_blocking[a] && is_blocking[b]; }
@@ -140,11 +146,8 @@ struct World {
             case 6: await_callback(slot); break;
             case 7: CHECK(hipStreamSynchronize(is_blocking[slot] ? nullptr : stream)); break;
             case 8:
-                if (slot > LASTING_SLOT) {
-                    CHECK(hipStreamDestroy(stream));
-                    create_stream(slot);
-                    break;
-                }
+                // Another thread's call can hold on to the stream, and HIP then does not wait.
+                if (slot > LASTING_SLOT && !has_company) return replace_stream(slot);
                 [[fallthrough]];
             default:
                 CHECK(hipStreamSynchronize(stream));

@@ -1,0 +1,66 @@
+//! One program for each kind of wait, where the generated ones take them at random or not at all.
+
+use crate::build::{NATIVE_TARGET, compile};
+use crate::harness::{Env, Ran, Recording, hiptape};
+
+fn record(name: &str, args: &[&str], env: Env) -> Recording {
+    let target = format!("--offload-arch={}", *NATIVE_TARGET);
+    let program = compile("hipcc", &format!("tests/programs/order/{name}.hip"), &[&target]);
+    let recording = Recording::of(&[&[program.to_str().unwrap()], args].concat(), env);
+    assert_eq!(recording.ran.status, 0, "{:#?}", recording.ran);
+    recording
+}
+
+#[track_caller]
+fn assert_no_race(recording: &Recording) {
+    let findings = Ran::of(hiptape().arg("doctor").arg(&recording.path)).succeeded().stdout;
+    assert!(!findings.contains("stream-race"), "{findings}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_read_back_is_taken_at_each_kind_of_wait() {
+    let recording = record("waits", &[], &[("SOFTGPU_DELAY_QUEUE", "1"), ("SOFTGPU_DELAY_MS", "5")]);
+    // Thirteen results, and the two copies that follow an event node.
+    assert_eq!(recording.replay(&[], &[]).is("match").json["checked_bytes"].as_u64().unwrap() / 256, 15);
+    assert_no_race(&recording);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_captured_node_is_placed_however_it_was_found() {
+    let recording = record("nodes", &[], &[]);
+    // Two read-backs from each of seven graphs, and the last sum.
+    assert_eq!(recording.replay(&[], &[]).is("match").json["checked_bytes"], 15 * 256);
+    recording.replay(&["--graphs-as-launches"], &[]).is("match");
+    assert_no_race(&recording);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_result_that_the_cpu_polled_for_is_never_blamed_or_passed_over() {
+    let ways = [["value", "copy"], ["value", "direct"], ["fill", "copy"], ["copy", "copy"], ["kernel", "copy"]];
+    for [flag, result] in ways.into_iter().chain([["self", "copy"]]) {
+        for (usage, verdict) in [("reads", "match"), ("changes", "incomplete"), ("clock", "incomplete")] {
+            // Nothing tells a word that the CPU polls and then changes from a wrong result.
+            if (flag, usage) != ("self", "changes") {
+                let report = record("polls", &[flag, result, usage], &[]).replay(&[], &[]);
+                assert_eq!(report.verdict(), verdict, "{flag} {result} {usage} {}", report.text);
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn signal_memory_is_watched() {
+    record("host_memory", &["signal"], &[]).replay(&[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn mapped_host_memory_is_watched() {
+    // HIP 7.2 takes such memory from the device, where only a large BAR lets the CPU reach it.
+    let large_bar = [("SOFTGPU_LARGE_BAR", "1")];
+    record("host_memory", &["mapped"], &large_bar).replay(&[], &large_bar).is("match");
+}
