@@ -102,6 +102,24 @@ def launches(setting: Setting) -> Iterator[Target]:
     yield Target("The collector, on timed launches", rate, " million calls per CPU-second", 5, is_ceiling=False)
 
 
+def waits(setting: Setting) -> Iterator[Target]:
+    """With a large BAR, each wait samples what the last kernels were handed."""
+    for title, options, per_wait in [
+        ("A launch, with a wait after each", ["wait-each"], 1),
+        ("A launch, with a wait after each eighth", ["wait-eighth"], 8),
+        ("A launch, with a wait after each 2,000th", [], 0),
+    ]:
+        arguments = ["launch", *options]
+        small, large = Variant(arguments, UNTIMED), Variant([*arguments, "large-bar"], UNTIMED)
+        variants = {"plain": Variant(arguments), "`--no-device-time`": small, "the same with a large BAR": large}
+        compare(setting, title, variants, 20, 4000, "ns", starts=STARTS)
+        added = paired(sub, large.cpu_ns, small.cpu_ns)
+        if per_wait:
+            yield Target(f"A wait after {per_wait}, added by a large BAR", added * per_wait / 1000, " us", 20)
+        else:
+            yield Target("A launch, added by a large BAR", added, " ns", 150)
+
+
 def uploads(setting: Setting) -> Iterator[Target]:
     plain, repeated = Variant(["upload"]), Variant(["upload"], DEFAULTS)
     distinct, light = Variant(["upload", "distinct"], DEFAULTS), Variant(["upload", "distinct"], ["--light"])
@@ -225,7 +243,7 @@ def clients(setting: Setting) -> Iterator[Target]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in [calls, launches, uploads, start, whole_runs, growth, clients]
+    for section in [calls, launches, waits, uploads, start, whole_runs, growth, clients]
 }
 
 

@@ -63,6 +63,8 @@ struct Launch : Loop {
     hipStream_t stream;
     std::minstd_rand random;
     int launches = 0;
+    // The last eight launches before a wait have sixteen pointers, which is as many as are sampled.
+    long between_waits = options.contains("wait-each") ? 1 : options.contains("wait-eighth") ? 8 : 2000;
 
     Launch() {
         check(hipMalloc(&buffer, 1 << 20));
@@ -74,7 +76,7 @@ struct Launch : Loop {
         while (count--) {
             auto choice = random();
             scale<<<1, 64, 0, stream>>>(buffer + 1024 * (1 + choice % 64), buffer + 1024 * (choice / 64 % 64), 0.5f, ++launches);
-            if (count % 2000 == 0) check(hipStreamSynchronize(stream));
+            if (count % between_waits == 0) check(hipStreamSynchronize(stream));
         }
     }
 
@@ -131,6 +133,7 @@ long peak_kib(pid_t pid) {
 
 int main(int argc, char** argv) {
     options = {argv + 2, argv + argc};
+    if (options.contains("large-bar")) setenv("SOFTGPU_LARGE_BAR", "1", 1);
     // Asks HIP for device times and drops them, which shows what HIP itself spends on them.
     if (options.contains("timed"))
         hipRegisterTracerCallback([](int domain, uint32_t op, void*) { return domain == 2 && op < 2 ? 0 : -1; });
