@@ -1,9 +1,11 @@
 //! What deserves a look: failed calls, grouped, and calls that never returned.
 
 use crate::arguments::Decoded;
+use crate::doctor::Doctor;
 use crate::explain;
 use crate::follow::{Ending, Seen};
 use crate::phrase::{Phrase, Tone};
+use hiptape_formats::api::Model;
 use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
 use std::collections::BTreeMap;
 
@@ -19,6 +21,8 @@ pub struct Notice {
     /// How many calls it stands for, of which `seq` is the first.
     pub count: u64,
     pub is_unfinished: bool,
+    /// The program or a library dealt with each of these failures.
+    pub is_handled: bool,
     pub text: Phrase,
     pub remark: Phrase,
 }
@@ -27,6 +31,7 @@ pub struct Notice {
 pub struct Notices {
     failed: BTreeMap<(FunctionId, Ending), Notice>,
     unfinished: Vec<Notice>,
+    /// Without the handled ones, once those are known.
     pub errors: u64,
 }
 
@@ -34,12 +39,26 @@ impl Notices {
     /// The unfinished calls, and then the errors in order.
     pub fn list(&self) -> Vec<&Notice> {
         let mut list: Vec<_> = self.unfinished.iter().chain(self.failed.values()).collect();
-        list.sort_by_key(|notice| (!notice.is_unfinished, notice.seq));
+        list.sort_by_key(|notice| (!notice.is_unfinished, notice.is_handled, notice.seq));
         list
     }
 
     pub fn unfinished(&self) -> &[Notice] {
         &self.unfinished
+    }
+
+    /// For a doctor that has seen every call.
+    pub(super) fn mark_handled(&mut self, doctor: &Doctor, model: &Model) {
+        let unhandled: Vec<_> = doctor.unhandled_failures().collect();
+        for (&(function, ending), notice) in &mut self.failed {
+            let is_echo = model[function].traits.reports_last_error;
+            let is_own = |&(failed, status): &_| ending == Ending::Failed(status) && (is_echo || failed == function);
+            notice.is_handled = ending != Ending::Threw && !unhandled.iter().any(is_own);
+            if notice.is_handled {
+                self.errors -= notice.count;
+                notice.remark = Phrase::of(Tone::Faint, "The caller dealt with this itself.");
+            }
+        }
     }
 
     pub(super) fn add(&mut self, seen: &Seen) {
@@ -71,5 +90,14 @@ fn notice(seen: &Seen) -> Notice {
             (text, Phrase::of(Tone::Faint, explain::of_call(&decoded).unwrap_or_default()))
         }
     };
-    Notice { seq: call.seq, thread: call.thread, start_ns: call.start_ns, count: 1, is_unfinished, text, remark }
+    Notice {
+        seq: call.seq,
+        thread: call.thread,
+        start_ns: call.start_ns,
+        count: 1,
+        is_unfinished,
+        is_handled: false,
+        text,
+        remark,
+    }
 }

@@ -60,6 +60,7 @@ impl Snapshot {
         let (doctor, is_whole) = (std::mem::take(&mut index.doctor), has_every_call(&index, &source));
         if is_whole {
             index.add_open_ranges();
+            index.notices.mark_handled(&doctor, &source.trace.model);
         }
         Self {
             findings: Findings::new(if is_whole { doctor.findings(&source) } else { Vec::new() }),
