@@ -83,13 +83,16 @@ impl Watched {
             return Some(None);
         }
         self.shape = [stat.size, stat.threads];
-        let maps = std::fs::read(format!("/proc/{pid}/maps"));
-        let cause = match &maps {
+        let threads = if has_driver { None } else { Some(stat.threads) };
+        let cause = match Maps::of(pid) {
             Ok(maps) => {
-                let maps = Maps(&String::from_utf8_lossy(maps));
                 // Reading them holds up the process's own changes to them.
                 self.next_reading = if maps.is_recorded() { time + interval } else { 0 };
-                maps.why_missed(if has_driver { None } else { Some(stat.threads) })
+                // They are read in parts, so the recording can have been mapped behind the reader.
+                maps.why_missed(threads).filter(|cause| {
+                    let again = Maps::of(pid).ok().filter(Maps::is_whole);
+                    again.is_none_or(|again| again.why_missed(threads) == Some(cause))
+                })
             }
             Err(_) => Path::new(DRIVERS_USERS).join(pid.to_string()).exists().then_some("it runs as another user"),
         };
@@ -99,9 +102,18 @@ impl Watched {
 }
 
 /// The text of /proc/PID/maps.
-struct Maps<'a>(&'a str);
+struct Maps(String);
 
-impl Maps<'_> {
+impl Maps {
+    fn of(pid: u32) -> std::io::Result<Self> {
+        Ok(Self(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/maps"))?).into()))
+    }
+
+    /// The text breaks off if the process ends or starts another program meanwhile. The stack is above all libraries.
+    fn is_whole(&self) -> bool {
+        self.0.contains(" [stack]")
+    }
+
     fn copies_of(&self, name: &str) -> usize {
         let is_first_page = |line: &&str| line.split(' ').nth(2) == Some("00000000");
         let files = self.0.lines().filter(is_first_page).filter_map(|line| line.rsplit('/').next());
@@ -117,7 +129,8 @@ impl Maps<'_> {
     fn why_missed(&self, threads: Option<u64>) -> Option<&'static str> {
         let runtimes = self.copies_of("libhsa-runtime64");
         let uses_driver = self.0.lines().any(|line| line.ends_with(DRIVER));
-        (uses_driver || runtimes > 0 && threads.is_some_and(|threads| threads > 1)).then_some(())?;
+        (self.is_whole() && (uses_driver || runtimes > 0 && threads.is_some_and(|threads| threads > 1)))
+            .then_some(())?;
         let has_namespaces = self.copies_of("libc.so.6") > 1;
         if has_namespaces && runtimes > usize::from(self.is_recorded()) {
             Some("it loaded the runtime with dlmopen")
@@ -137,8 +150,14 @@ mod tests {
     use super::Maps;
 
     fn why_missed(files: &[&str], threads: Option<u64>) -> Option<&'static str> {
-        let lines: Vec<_> = files.iter().map(|file| format!("1000-2000 r--p 00000000 00:01 7    {file}")).collect();
-        Maps(&lines.join("\n")).why_missed(threads)
+        let lines: Vec<_> =
+            files.iter().chain(&["[stack]"]).map(|file| format!("1000-2000 r--p 00000000 00:01 7    {file}")).collect();
+        Maps(lines.join("\n")).why_missed(threads)
+    }
+
+    #[test]
+    fn a_list_that_breaks_off_shows_nothing() {
+        assert_eq!(Maps("1000-2000 r--p 00000000 00:01 7    /dev/kfd".into()).why_missed(None), None);
     }
 
     #[test]
