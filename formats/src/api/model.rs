@@ -17,6 +17,9 @@ pub enum Library {
     Hipdnn,
     Hiprtc,
     Roctx,
+    /// One that a later release recorded.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Library {
@@ -29,6 +32,7 @@ impl Library {
             Self::Hipdnn => "hipDNN",
             Self::Hiprtc => "hiprtc",
             Self::Roctx => "roctx",
+            Self::Unknown => "an unknown library",
         }
     }
 
@@ -38,6 +42,7 @@ impl Library {
             Self::Hip | Self::Miopen | Self::Hipdnn => None,
             Self::Hiprtc => Some("a replay loads the code that was compiled, and needs no compiler"),
             Self::Roctx => Some("it only labels what the program does"),
+            Self::Unknown => Some("this hiptape does not know its library, and replays the HIP calls that it made"),
         }
     }
 
@@ -48,7 +53,7 @@ impl Library {
             Self::Miopen => "miopenStatus_t",
             Self::Hipdnn => "hipdnnStatus_t",
             Self::Hiprtc => "hiprtcResult",
-            Self::Roctx => "",
+            Self::Roctx | Self::Unknown => "",
         }
     }
 
@@ -60,6 +65,7 @@ impl Library {
             Self::Hipdnn => "hipdnn",
             Self::Hiprtc => "hiprtc",
             Self::Roctx => "roctx",
+            Self::Unknown => return false,
         };
         let name = match symbol.strip_prefix("_Z") {
             Some(mangled) if self == Self::Hip => mangled.trim_start_matches(|c: char| c.is_ascii_digit()),

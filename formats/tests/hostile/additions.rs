@@ -1,7 +1,7 @@
 //! Traces of a release that is yet to come, made as docs/format.md tells it to.
 
 use crate::*;
-use hiptape_formats::api::Declarations;
+use hiptape_formats::api::{Declarations, Library};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
 use hiptape_formats::rewrite::strip::strip;
 use hiptape_formats::trace::{Blocks, BlocksBuf, Content, End, Entry, Fact, Header, Outcome, Thread, Writer};
@@ -103,6 +103,22 @@ fn only_the_libraries_that_were_used_are_stored() {
     for trace in [copy_of(&trace), trace] {
         assert_eq!(names_of_calls(&trace).unwrap(), ["i", "g", "i"]);
         assert_eq!([trace.model.function_named("h"), trace.model.function_named("j")], [None, Some(FunctionId(4))]);
+    }
+}
+
+#[test]
+fn the_calls_of_an_unknown_library_are_still_read() {
+    let mut frames = frames(vec![library("hip", "f"), library("miopen", "g"), library("roctx", "i")], &[1, 2], &[]);
+    for frame in &mut frames {
+        if let Some(at) = frame.raw.windows(6).position(|name| name == b"miopen") {
+            frame.raw[at..at + 6].copy_from_slice(b"rocfft");
+        }
+    }
+    let trace = open_with(frames, json!([]));
+    assert!(trace.passed_over().unwrap().ends_with("library rocfft"));
+    for trace in [copy_of(&trace), trace] {
+        assert_eq!(names_of_calls(&trace).unwrap(), ["g", "i"]);
+        assert_eq!(trace.model[FunctionId(1)].library, Library::Unknown);
     }
 }
 
