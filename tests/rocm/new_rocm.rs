@@ -98,6 +98,14 @@ fn code_that_hip_makes_as_it_loads_is_recorded() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn code_that_is_first_used_after_a_fault_is_no_gap() {
+    let recording = record_hidden(Hidden::Inside, &[], "fault", &[]);
+    assert_eq!(gaps(&recording), [""; 0]);
+    recording.replay(&[], &[]).is("reproduced");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn code_that_cannot_be_had_is_a_gap_that_record_reports() {
     for (how, first_use, gap) in [
         (Hidden::AndUnusable, "launch", "the code of _Z5blendc4Wide is not recorded"),

@@ -41,21 +41,24 @@ int main(int, char** argv) {
         show("other", other);
     } else if (first == "error") {
         GIVES(hipSetDevice(-1), hipErrorInvalidDevice);
-    } else if (first == "module" || first == "library") {
+    } else if (first == "module" || first == "library" || first == "fault") {
         char small = 2;
         double large = 3;
-        void* args[] = {&data, &small, &large};
+        int* target = first == "fault" ? nullptr : data;
+        void* args[] = {&target, &small, &large};
         hipModule_t module;
         hipLibrary_t library;
         hipFunction_t function;
-        if (first == "module") {
+        if (first != "library") {
             CHECK(hipModuleLoadData(&module, slurp(argv[2])));
             CHECK(hipModuleGetFunction(&function, module, "blend"));
         } else {
             CHECK(hipLibraryLoadFromFile(&library, argv[2], (hipJitOption*)nullptr, nullptr, 0, nullptr, nullptr, 0));
             CHECK(hipLibraryGetKernel((hipKernel_t*)&function, library, "blend"));
         }
-        CHECK(hipModuleLaunchKernel(function, 1, 1, 1, N, 1, 1, 0, nullptr, args, nullptr));
+        // A fault can show in the launch already.
+        (void)hipModuleLaunchKernel(function, 1, 1, 1, N, 1, 1, 0, nullptr, args, nullptr);
+        GIVES(hipDeviceSynchronize(), target ? hipSuccess : hipErrorIllegalAddress);
     }
     for (int round = 0; round < 2; round++) {
         launch(data);

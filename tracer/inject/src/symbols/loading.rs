@@ -6,8 +6,16 @@ use crate::hook::LibraryCopy;
 use crate::live::Live;
 use std::sync::{Arc, OnceLock};
 
-/// The code object of a registered bundle; `None` inside if HIP was asked for it, and none arrived.
-pub type Loaded = Arc<OnceLock<Option<Arc<Arrival>>>>;
+/// What came of loading a registered bundle.
+pub type Loaded = Arc<OnceLock<Outcome>>;
+
+pub enum Outcome {
+    Arrived(Arc<Arrival>),
+    /// HIP could not load it, or had done so before.
+    Nothing,
+    /// HIP refuses every call, as it does after a fault or without a GPU.
+    Broken,
+}
 
 /// A bundle to load. That takes long and calls HIP, so it is done without the lock.
 pub struct Load {
@@ -32,7 +40,11 @@ impl Load {
                 // SAFETY: HIP has just written there, and every other user of the bundle is waiting for us.
                 unsafe { (self.handle as *mut u64).write(0) };
             }
-            defining(heard, &self.name)
+            match defining(heard, &self.name) {
+                Some(arrival) => Outcome::Arrived(arrival),
+                None if ask(copy, "hipGetDevice", 0).0 => Outcome::Nothing,
+                None => Outcome::Broken,
+            }
         });
     }
 }
@@ -46,7 +58,7 @@ pub fn load_library(copy: &LibraryCopy, library: u64) -> Vec<Arc<Arrival>> {
     ask(copy, "hipLibraryGetKernelCount", library).1
 }
 
-/// Calls a function that writes an answer about its second argument. Returns whether it succeeded, and what it loaded.
+/// Calls a function that writes an answer, about its second argument if it has one. Returns whether it succeeded, and what it loaded.
 fn ask(copy: &LibraryCopy, question: &str, subject: u64) -> (bool, Vec<Arc<Arrival>>) {
     let mut answer = [0u64; 64];
     // SAFETY: the place has room for any of the answers, and the program is passing HIP the same subject.

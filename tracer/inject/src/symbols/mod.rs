@@ -18,7 +18,7 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::trace::{self, CodeOrigin, Fact, ManagedVariable, SymbolKind};
-use loading::{Load, Loaded};
+use loading::{Load, Loaded, Outcome};
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -42,10 +42,13 @@ impl Symbol {
 
     /// For a kernel that is handed arguments which its code does not describe.
     pub fn report_lost_arguments(&self, outbox: &mut Outbox) {
-        // Where all the code is lost, that has been said.
-        if self.code.contents().is_some() {
+        // A kernel that its code lacks altogether fails to launch, and so does its replay.
+        if self.code.contents().is_none_or(|contents| contents.defines(&format!("{}.kd", self.name))) {
             self.reported.call_once(|| {
-                outbox.gap(format!("the arguments of {} are not recorded: its code does not describe them", self.name))
+                outbox.gap(format!(
+                    "the arguments of {} are not recorded: no code was seen that describes them",
+                    self.name
+                ))
             });
         }
     }
@@ -156,7 +159,7 @@ impl Symbols {
         let (heard, wrapper) = (arrivals::heard(), *self.wrappers.get(&arg("modules")?)?);
         let Bundle { symbols, addresses, loaded, .. } = self.bundles.get_mut(&wrapper)?;
         if !heard.is_empty() && !Image::registered(wrapper, live).is_compiled() {
-            loading::defining(heard, &name.text(live)?).inspect(|arrival| _ = loaded.set(Some(arrival.clone())));
+            loading::defining(heard, &name.text(live)?).into_iter().for_each(|it| _ = loaded.set(Outcome::Arrived(it)));
         }
         let start = if symbols.is_empty() { address } else { address.min(addresses.start) };
         *addresses = start..addresses.end.max(address.saturating_add(1));
@@ -187,6 +190,10 @@ impl Symbols {
         let (index, &wrapper, bundle) = holders.min_by_key(|(.., bundle)| bundle.number)?;
         let (name, kind) = (bundle.symbols[index].name.text(live)?, bundle.symbols[index].kind);
         if bundle.code.is_none() {
+            // The call fails whatever it is given, so a replay needs no code for it.
+            if let Some(Outcome::Broken) = bundle.loaded.get() {
+                return None;
+            }
             let image = Image::registered(wrapper, live);
             if !image.is_compiled() && bundle.handle != 0 && bundle.loaded.get().is_none() {
                 let (loaded, is_kernel) = (bundle.loaded.clone(), matches!(kind, Kind::Kernel));
@@ -208,9 +215,7 @@ impl Symbols {
     pub fn find_in_module(&mut self, module: u64, name: &str, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
         let Module { code, by_name } = self.modules.get_mut(&module)?;
         let symbol = by_name.entry(name.into()).or_insert_with(|| {
-            if code.contents().is_none() {
-                outbox.gap("a module's kernel arguments are not recorded: HIP was not seen to load its code".into());
-            } else if code.contents().is_some_and(|contents| contents.is_managed(name)) {
+            if code.contents().is_some_and(|contents| contents.is_managed(name)) {
                 outbox.gap(format!(
                     "the CPU's reads and writes of a module's `__managed__` variable {name} are not recorded"
                 ));
@@ -240,11 +245,13 @@ impl Symbols {
 impl Bundle {
     /// `name` is the symbol that the program uses first.
     fn store(&mut self, image: Image, name: &str, live: &Live, outbox: &mut Outbox) -> Arc<Code> {
-        let loaded = std::mem::take(&mut self.loaded).get().map(|arrival| {
-            let names = self.managed.iter().map(|variable| variable.name.as_str()).chain([name]);
-            arrival.clone().or_else(|| arrivals::managed_with(names).filter(|_| !self.managed.is_empty()))
-        });
-        let image = match loaded.flatten() {
+        let names = self.managed.iter().map(|variable| variable.name.as_str()).chain([name]);
+        let loaded = match std::mem::take(&mut self.loaded).get() {
+            Some(Outcome::Arrived(arrival)) => Some(arrival.clone()),
+            Some(_) if !self.managed.is_empty() => arrivals::managed_with(names),
+            _ => None,
+        };
+        let image = match loaded {
             Some(arrival) => image.with(&arrival),
             None => image,
         };
