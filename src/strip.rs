@@ -1,8 +1,9 @@
 use crate::output::{Output, name_after};
 use crate::say;
 use anyhow::{Result, ensure};
-use hiptape_formats::rewrite::strip::{Part, strip};
+use hiptape_formats::rewrite::Part;
 use hiptape_formats::trace::Trace;
+use hiptape_reduce::strip::strip;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;

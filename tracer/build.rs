@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
-    for input in ["inject", "channel", "../formats/src", "../formats/api", "../formats/Cargo.toml"] {
+    for input in ["inject", "channel", "../formats/src", "../formats/api", "../formats/Cargo.toml", "../state"] {
         println!("cargo::rerun-if-changed={input}");
     }
     // The outer build holds the lock on its own folder. This one lies beside it, and serves every profile.

@@ -10,7 +10,6 @@ pub mod ranges;
 pub mod rewrite;
 pub mod secrets;
 pub mod signature;
-pub mod state;
 pub mod status;
 pub mod text;
 pub mod trace;

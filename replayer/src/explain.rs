@@ -8,9 +8,9 @@ use hiptape_formats::api::{Action, MemoryKind, Region, Transfer};
 use hiptape_formats::bytes::{signed, word};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
-use hiptape_formats::state::Allocation;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Call, Content, Symbol, SymbolKind, Trace};
+use hiptape_state::Allocation;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub fn explain(trace: &Trace, process: ProcessId, mut difference: Difference) -> Result<Difference> {

@@ -7,9 +7,9 @@ use crate::report::Difference;
 use crate::schedule::{Entry, Follower};
 use hiptape_formats::api::{Action, Library, Wait};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
-use hiptape_formats::state::{Step, Stream};
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_formats::trace::{Content, Outcome, Trace};
+use hiptape_state::{Step, Stream};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,8 @@
 //! Events of the replayer's own, which mark how far each stream has been given work.
 
 use crate::runtime::{Runtime, place};
-use hiptape_formats::state::Stream;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
+use hiptape_state::Stream;
 use std::collections::{HashMap, HashSet};
 
 const EVENT_DISABLE_TIMING: u64 = 2;

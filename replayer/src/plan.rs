@@ -9,8 +9,8 @@ use crate::schedule::{Entry, Follower, Schedule, Turn};
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};
-use hiptape_formats::state::Step;
 use hiptape_formats::trace::{Content, Trace};
+use hiptape_state::Step;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 

@@ -4,7 +4,7 @@ use crate::options::Options;
 use anyhow::Result;
 use hiptape_formats::api::{Function, Library, Role};
 use hiptape_formats::ids::{ProcessId, Seq};
-use hiptape_formats::rewrite::strip::Part;
+use hiptape_formats::rewrite::Part;
 use hiptape_formats::trace::{Call, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -23,7 +23,7 @@ use crate::{hsa, threads};
 use anyhow::{Result, anyhow};
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::ProcessId;
-use hiptape_formats::rewrite::strip::Part;
+use hiptape_formats::rewrite::Part;
 use hiptape_formats::trace::Trace;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;

@@ -3,8 +3,8 @@
 use crate::replay::with_replay;
 use anyhow::{Context, Result, bail};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::rewrite::isolate::{Buffer, Isolated, Place, Portion};
 use hiptape_formats::trace::Trace;
+use hiptape_reduce::isolate::{Buffer, Isolated, Place, Portion};
 use hiptape_replayer::{Level, Options, Origin, Report, Snapshot, Stop, Tolerance, Verdict, Wanted, snapshot};
 use hiptape_viewer::units::size;
 use memmap2::Mmap;

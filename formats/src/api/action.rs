@@ -250,7 +250,7 @@ pub enum Action {
     DestroysContext {
         context: u64,
     },
-    /// The next action applies to all the streams of an execution context. [`crate::state::State::steps`] spells that out.
+    /// The next action applies to all the streams of an execution context. `State::steps` spells that out.
     OnContext {
         context: u64,
     },

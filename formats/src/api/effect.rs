@@ -258,7 +258,7 @@ impl Resolver<'_> {
 
 impl Model {
     /// Emits what a call does: first the work in the structs that it is given, then its own effects.
-    /// [`crate::state::State::steps`] adds what depends on earlier calls.
+    /// `State::steps` adds what depends on earlier calls.
     pub fn for_each_action(
         &self,
         function: &Function,

@@ -1,14 +1,11 @@
 //! Writes a new trace from an old one, call by call, in flat memory. The caller decides what to keep, change and add.
 
-mod calls;
 mod draft;
 mod facts;
-pub mod isolate;
-pub mod shorten;
-pub mod strip;
-mod subset;
+mod part;
 
 pub use draft::{Draft, DraftExit};
+pub use part::Part;
 
 use crate::ids::{BlobId, Seq};
 use crate::trace::{

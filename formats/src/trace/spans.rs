@@ -21,7 +21,7 @@ impl SpanKind {
 pub struct DeviceSpan {
     /// The call that queued it.
     pub seq: Seq,
-    /// An index into the launched graph's [`crate::state::Graph::nodes`], if known. Check it before use.
+    /// An index into the launched graph's `Graph::nodes`, if known. Check it before use.
     /// Work inside a child graph has the index of the node that embeds it.
     pub node: Option<u32>,
     pub kind: SpanKind,

@@ -3,8 +3,8 @@
 use crate::*;
 use hiptape_formats::api::{Declarations, Library};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
-use hiptape_formats::rewrite::strip::strip;
 use hiptape_formats::trace::{Blocks, BlocksBuf, Content, End, Entry, Fact, Header, Outcome, Thread, Writer};
+use hiptape_reduce::strip::strip;
 use serde_json::{Value, json};
 
 /// Kind 200 at address 8, with three bytes.

@@ -4,7 +4,7 @@ use super::{Engine, Issued};
 use crate::handles::{Live, given};
 use hiptape_formats::api::{Action, Library, Model, Role};
 use hiptape_formats::ids::FunctionId;
-use hiptape_formats::state::Step;
+use hiptape_state::Step;
 
 /// What becomes of a call that destroys an object.
 #[derive(Default)]

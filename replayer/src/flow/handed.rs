@@ -6,8 +6,8 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{Seq, SymbolId, ThreadId};
 use hiptape_formats::operations::Element;
 use hiptape_formats::signature::Signature;
-use hiptape_formats::state::{Allocations, Step};
 use hiptape_formats::trace::{Call, Content, Facts, SymbolKind};
+use hiptape_state::{Allocations, Step};
 use rustc_hash::FxHashMap;
 
 /// Most data fails this, which is quicker than a search.

@@ -7,8 +7,8 @@ use anyhow::Result;
 use hiptape_formats::api::{Action, Description, Model, Role, Tensor, Transfer, Type};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
-use hiptape_formats::state::Allocations;
 use hiptape_formats::trace::{Content, Trace};
+use hiptape_state::Allocations;
 use std::collections::BTreeMap;
 use std::ops::Range;
 

@@ -4,7 +4,7 @@ use crate::flow::Handed;
 use hiptape_formats::api::{Action, Function, Region};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::state::Allocations;
+use hiptape_state::Allocations;
 use std::ops::Range;
 
 /// What one piece of work can do to host memory.

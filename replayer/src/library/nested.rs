@@ -5,8 +5,8 @@ use crate::schedule::Follower;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::state::Step;
 use hiptape_formats::trace::{Block, Blocks, BlocksBuf, Content};
+use hiptape_state::Step;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 

@@ -6,8 +6,8 @@ use crate::schedule::{Entry, walk_level};
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library, Model, Role, Type};
 use hiptape_formats::ids::{ProcessId, Seq};
-use hiptape_formats::state::Step;
 use hiptape_formats::trace::Trace;
+use hiptape_state::Step;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]

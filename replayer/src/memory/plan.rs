@@ -6,8 +6,8 @@ use crate::schedule::{Entry, Follower};
 use hiptape_formats::api::{Action, MemoryKind, Region};
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::state::Step;
 use hiptape_formats::trace::Content;
+use hiptape_state::Step;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 

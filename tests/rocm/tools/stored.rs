@@ -26,7 +26,7 @@ fn each_stored_trace_opens_whole() {
         assert_eq!(read(&["dump"]).lines().count() as u64, calls);
         // A copy reads every buffer and all code.
         let trace = Trace::open(&stored(name)).unwrap();
-        hiptape_formats::rewrite::strip::strip(&trace, std::io::sink(), &Default::default()).unwrap();
+        hiptape_reduce::strip::strip(&trace, std::io::sink(), &Default::default()).unwrap();
     }
 }
 

@@ -13,8 +13,8 @@ use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::{Allocation, Step};
 use hiptape_formats::trace::Content;
+use hiptape_state::{Allocation, Step};
 use std::ops::Range;
 use std::sync::MutexGuard;
 

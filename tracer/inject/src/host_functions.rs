@@ -6,8 +6,8 @@ use crate::process::{Shared, shared};
 use crate::thread::with_thread;
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Value};
 use hiptape_formats::bytes::{put_word, word};
-use hiptape_formats::state::Step;
 use hiptape_formats::trace::Content;
+use hiptape_state::Step;
 use std::collections::HashMap;
 
 #[derive(Clone, Copy)]

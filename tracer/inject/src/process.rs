@@ -7,7 +7,7 @@ use crate::library::Objects;
 use crate::loaded::WALKS;
 use crate::symbols::Symbols;
 use hiptape_channel::Session;
-use hiptape_formats::state::{State, Stream};
+use hiptape_state::{State, Stream};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -5,7 +5,7 @@ use crate::follow::Change;
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
-use hiptape_formats::state::Allocation;
+use hiptape_state::Allocation;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;

@@ -4,7 +4,7 @@ use super::buffers::Buffers;
 use super::touches::Touch;
 use super::{Site, Visit};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::{Graph, Node};
+use hiptape_state::{Graph, Node};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 

@@ -1,12 +1,12 @@
-//! Names the earlier work that a call or its work had to wait for, by the rules in [`hiptape_formats::state::order`].
+//! Names the earlier work that a call or its work had to wait for, by the rules in [`hiptape_state::order`].
 
 use super::{Process, StreamId, Work};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use hiptape_formats::api::{Action, Model};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::order::{self, Link, Scope};
-use hiptape_formats::state::{Graph, Node, Step, Stream};
+use hiptape_state::order::{self, Link, Scope};
+use hiptape_state::{Graph, Node, Step, Stream};
 use rustc_hash::FxHashMap;
 
 /// A stream that waits again and again, and runs nothing, remembers this many waits.

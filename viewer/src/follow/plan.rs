@@ -3,8 +3,8 @@
 use super::handles::changes_handles;
 use hiptape_formats::api::{Action, Expr, Function, Library, Model, Role, Type};
 use hiptape_formats::bytes::word;
-use hiptape_formats::state::{State, Step};
 use hiptape_formats::trace::Call;
+use hiptape_state::{State, Step};
 
 #[derive(Clone, Copy)]
 pub(super) struct Plan {

@@ -6,8 +6,8 @@ use crate::operations::Operations;
 use crate::ranges::Ranges;
 use hiptape_formats::api::{Action, Model};
 use hiptape_formats::ids::{HandleTypeId, Seq, SymbolId};
-use hiptape_formats::state::{Allocation, State, Step, Stream};
 use hiptape_formats::trace::{Call, Content};
+use hiptape_state::{Allocation, State, Step, Stream};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 

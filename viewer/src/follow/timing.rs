@@ -2,8 +2,8 @@
 
 use super::{Process, StreamId, Subject, Work};
 use hiptape_formats::api::{Action, Model};
-use hiptape_formats::state::{Node, Step};
 use hiptape_formats::trace::{DeviceSpan, SpanKind};
+use hiptape_state::{Node, Step};
 use std::ops::Range;
 
 /// A walk of child graphs stops here, since graphs that embed each other multiply out to any size.

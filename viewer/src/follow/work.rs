@@ -4,8 +4,8 @@ use super::Process;
 use crate::source::Source;
 use hiptape_formats::api::{Action, MemoryKind, Model, Region};
 use hiptape_formats::ids::{FunctionId, SymbolId, ThreadId};
-use hiptape_formats::state::{Step, Stream};
 use hiptape_formats::trace::{Call, DeviceSpan};
+use hiptape_state::{Step, Stream};
 use std::fmt;
 use std::ops::Range;
 

@@ -3,7 +3,7 @@
 use crate::follow::{Change, Ending, Seen};
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::ids::ProcessId;
-use hiptape_formats::state::Allocation;
+use hiptape_state::Allocation;
 use std::collections::BTreeMap;
 use std::ops::Range;
 

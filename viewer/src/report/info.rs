@@ -4,7 +4,7 @@ use super::{Form, write_json};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units::{self, counted};
-use hiptape_formats::rewrite::strip::Part;
+use hiptape_formats::rewrite::Part;
 use hiptape_formats::trace::{Device, Outcome, Process, SymbolKind, Trace};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::state::Step;
+use hiptape_state::Step;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;

@@ -6,8 +6,8 @@ use crate::engine::{Engine, Issued};
 use hiptape_formats::api::{Action, NodeTarget};
 use hiptape_formats::ids::{FunctionId, Seq, SymbolId};
 use hiptape_formats::rewrite::Draft;
-use hiptape_formats::state::{Destination, Graph};
 use hiptape_formats::trace::{Call, Content};
+use hiptape_state::{Destination, Graph};
 use std::collections::{HashMap, HashSet};
 
 /// Fewer descriptions than this are not worth sorting out.

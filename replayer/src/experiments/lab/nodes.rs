@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Type, Value};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::{Graph, Node};
+use hiptape_state::{Graph, Node};
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -21,7 +21,7 @@ use crate::process::Shared;
 use crate::symbols::Symbols;
 use hiptape_channel::{GraphNode, Notice, Queued, Ticket, Work};
 use hiptape_formats::api::{Action, Region};
-use hiptape_formats::state::{Graph, Node, State, Step};
+use hiptape_state::{Graph, Node, State, Step};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

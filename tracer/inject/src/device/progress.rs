@@ -7,7 +7,7 @@
 
 use super::handlers::HandlerId;
 use hiptape_formats::api::{Action, Function, Region, Role, Wait};
-use hiptape_formats::state::{State, Step, Stream, Streams};
+use hiptape_state::{State, Step, Stream, Streams};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 

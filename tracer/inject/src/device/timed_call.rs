@@ -7,8 +7,8 @@ use crate::process::{Shared, shared};
 use crate::thread::{shielded, with_thread};
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, NodeTarget, Wait};
-use hiptape_formats::state::{Destination, Step};
 use hiptape_formats::status::NOT_READY;
+use hiptape_state::{Destination, Step};
 
 pub struct TimedCall {
     waiting: Option<Waiting>,

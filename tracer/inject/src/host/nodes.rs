@@ -1,7 +1,7 @@
 //! What each kernel node of a graph was handed.
 
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::{Graph, Graphs};
+use hiptape_state::{Graph, Graphs};
 use std::collections::{HashMap, HashSet};
 
 const MIN_SWEEP: usize = 1 << 12;

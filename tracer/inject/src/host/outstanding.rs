@@ -2,7 +2,7 @@
 
 use super::shadow::Shadow;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::state::order::{Clock, HostNode, Point, Tick};
+use hiptape_state::order::{Clock, HostNode, Point, Tick};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;

@@ -4,7 +4,7 @@
 use crate::live::Live;
 use hiptape_formats::api::Memory;
 use hiptape_formats::bytes::word;
-use hiptape_formats::state::order::{Clock, Point};
+use hiptape_state::order::{Clock, Point};
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 

@@ -10,8 +10,8 @@ use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::order::{Clock, HostNode, Link, Placed, Point};
-use hiptape_formats::state::{Graph, State, Step};
+use hiptape_state::order::{Clock, HostNode, Link, Placed, Point};
+use hiptape_state::{Graph, State, Step};
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -5,9 +5,9 @@ use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Wait};
 use hiptape_formats::bytes::word;
-use hiptape_formats::state::order::Point;
-use hiptape_formats::state::{Allocations, Step};
 use hiptape_formats::trace::Content;
+use hiptape_state::order::Point;
+use hiptape_state::{Allocations, Step};
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 

@@ -6,8 +6,8 @@ use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
-use hiptape_formats::state::Allocations;
 use hiptape_formats::trace::Content;
+use hiptape_state::Allocations;
 use std::collections::BTreeMap;
 use std::ops::Range;
 

@@ -8,8 +8,8 @@ use crate::device::Tagging;
 use crate::process::{Shared, shared};
 use crate::thread::Thread;
 use hiptape_formats::api::{Action, Expr, Function, Model, Role, Type};
-use hiptape_formats::state::order::Tick;
 use hiptape_formats::trace::{Block, Content, MAX_BLOCK_OVERHEAD};
+use hiptape_state::order::Tick;
 
 /// What the arguments are gathered onto. Longer ones take the full way.
 static ZEROS: [u8; 4096] = [0; _];

@@ -9,8 +9,8 @@ use crate::follow::StreamId;
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::Action;
-use hiptape_formats::state::{CaptureId, Destination, Step};
 use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED, is_gpu_fault};
+use hiptape_state::{CaptureId, Destination, Step};
 use rustc_hash::FxHashMap;
 
 const UNSUPPORTED: u64 = 900;

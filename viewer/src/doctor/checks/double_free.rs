@@ -4,8 +4,8 @@ use crate::doctor::buffers::Buffers;
 use crate::doctor::finding::Findings;
 use crate::doctor::{Kind, Severity, Visit};
 use hiptape_formats::api::{Action, MemoryKind};
-use hiptape_formats::state::Step;
 use hiptape_formats::status::is_gpu_fault;
+use hiptape_state::Step;
 
 pub fn examine(visit: &Visit, step: &Step, buffers: &Buffers, found: &mut Findings) {
     let Action::Frees { address } = step.action else { return };

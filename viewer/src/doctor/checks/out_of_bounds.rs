@@ -7,9 +7,9 @@ use crate::doctor::touches::How;
 use crate::doctor::{Kind, Severity, Visit};
 use crate::units::count;
 use hiptape_formats::api::{Action, MemoryKind, Region};
-use hiptape_formats::state::Step;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::SymbolKind;
+use hiptape_state::Step;
 
 const INVALID_VALUE: u64 = 1;
 /// A pointer that HIP refused, and that lies at most this far past an allocation, is taken to mean it.

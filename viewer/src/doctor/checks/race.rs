@@ -10,8 +10,8 @@ use crate::doctor::touches::{How, Touch};
 use crate::doctor::{Kind, Severity, Site, Visit};
 use hiptape_formats::api::{Action, MemoryKind, Wait};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state::Graph;
-use hiptape_formats::state::order::{Lane, Point};
+use hiptape_state::Graph;
+use hiptape_state::order::{Lane, Point};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 

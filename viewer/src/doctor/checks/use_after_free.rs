@@ -7,8 +7,8 @@ use crate::doctor::nodes::{Given, Nodes};
 use crate::doctor::touches::{How, Touch};
 use crate::doctor::{Kind, Severity, Visit};
 use hiptape_formats::api::MemoryKind;
-use hiptape_formats::state::{Graph, Step};
 use hiptape_formats::status::is_gpu_fault;
+use hiptape_state::{Graph, Step};
 
 enum Evidence {
     Proved,

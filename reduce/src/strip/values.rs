@@ -1,12 +1,12 @@
 //! Clears the program's data from its calls: the contents of buffers, and what travels outside them.
 
-use crate::api::{Action, Model, Role, Type, Value};
-use crate::bytes::word;
-use crate::ids::SymbolId;
-use crate::ranges::Ranges;
-use crate::rewrite::Draft;
-use crate::signature::Signature;
-use crate::trace::{Block, Call, Content, SymbolKind, Trace};
+use hiptape_formats::api::{Action, Model, Role, Type, Value};
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::SymbolId;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::signature::Signature;
+use hiptape_formats::trace::{Block, Call, Content, SymbolKind, Trace};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 

@@ -1,7 +1,7 @@
 //! The facts that some of a trace's calls need.
 
-use crate::ids::{CallerId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
-use crate::trace::{Call, Content, Facts, GpuFault, Thread};
+use hiptape_formats::ids::{CallerId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
+use hiptape_formats::trace::{Call, Content, Facts, GpuFault, Thread};
 use std::collections::BTreeSet;
 
 #[derive(Default)]

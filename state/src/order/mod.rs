@@ -13,8 +13,8 @@ pub use launch::{HostNode, Launch};
 pub use links::{Awaited, Link, Scope};
 
 use super::{State, Step, Stream, Streams};
-use crate::api::{Action, Memory, Region, Transfer};
-use crate::bytes::word;
+use hiptape_formats::api::{Action, Memory, Region, Transfer};
+use hiptape_formats::bytes::word;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use values::{Gate, Release, Values, Write};

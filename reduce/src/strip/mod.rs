@@ -1,84 +1,14 @@
-//! The parts of a trace that its sender may want to keep private, and a copy without them.
+//! A copy of a trace without the parts that its sender wants to keep private.
 
 mod values;
 
-use super::{Draft, Rewriter};
-use crate::api::{Library, Role, Type};
-use crate::trace::{Block, BlocksBuf, Call, Content, Facts, Header, Trace};
 use anyhow::Result;
+use hiptape_formats::api::{Library, Role, Type};
+use hiptape_formats::rewrite::{Draft, Part, Rewriter};
+use hiptape_formats::trace::{Block, BlocksBuf, Call, Content, Facts, Header, Trace};
 use std::collections::BTreeSet;
 use std::io::Write;
 use values::Clearer;
-
-const NO_HOST: &str = "(stripped)";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
-    Contents,
-    Code,
-    Sources,
-    Ranges,
-    Stacks,
-    Paths,
-    Command,
-    Environment,
-    Host,
-}
-
-impl Part {
-    pub const ALL: [Self; 9] = [
-        Self::Contents,
-        Self::Code,
-        Self::Sources,
-        Self::Ranges,
-        Self::Stacks,
-        Self::Paths,
-        Self::Command,
-        Self::Environment,
-        Self::Host,
-    ];
-
-    /// As `strip`'s option.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Contents => "contents",
-            Self::Code => "code",
-            Self::Sources => "sources",
-            Self::Ranges => "ranges",
-            Self::Stacks => "stacks",
-            Self::Paths => "paths",
-            Self::Command => "command",
-            Self::Environment => "environment",
-            Self::Host => "host",
-        }
-    }
-
-    /// What a trace says of itself once the part is gone.
-    fn edit(self) -> String {
-        format!("stripped of its {}", self.name())
-    }
-
-    pub fn was_stripped(self, facts: &Facts) -> bool {
-        facts.edits.contains(&self.edit())
-    }
-
-    /// Told without reading a call, so a trace may hold sources or ranges whenever their library was loaded.
-    pub fn is_in(self, trace: &Trace) -> bool {
-        let (header, facts) = (&trace.header, &trace.facts);
-        let has =
-            |library| facts.processes.iter().flat_map(|process| &process.libraries).any(|(own, _)| *own == library);
-        let is_left = !self.was_stripped(facts);
-        match self {
-            Self::Contents => !header.light,
-            Self::Code => facts.codes.values().any(|code| !code.blobs.is_empty()),
-            Self::Sources => is_left && has(Library::Hiprtc) && (!header.light || Self::Contents.was_stripped(facts)),
-            Self::Ranges => is_left && has(Library::Roctx),
-            Self::Stacks => !facts.stacks.is_empty(),
-            Self::Environment => facts.processes.iter().any(|process| !process.environment.is_empty()),
-            Self::Paths | Self::Command | Self::Host => is_left,
-        }
-    }
-}
 
 struct Stripper<'a> {
     trace: &'a Trace,
@@ -119,7 +49,7 @@ impl Stripper<'_> {
         }
         for name in [host.as_str(), host.split('.').next().unwrap_or(host)] {
             if self.drops(Part::Host) && !name.is_empty() {
-                *text = text.replace(name, NO_HOST);
+                *text = text.replace(name, Part::NO_HOST);
             }
         }
     }
@@ -136,7 +66,7 @@ impl Stripper<'_> {
         self.command(&mut header.command);
         header.light |= self.drops(Part::Contents);
         if self.drops(Part::Host) {
-            header.host = NO_HOST.into();
+            header.host = Part::NO_HOST.into();
         }
         header
     }

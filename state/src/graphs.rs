@@ -2,8 +2,8 @@
 
 use super::streams::capture_is_over;
 use super::{CaptureId, Destination, Graph, Node, Step, Stream, Streams};
-use crate::api::{Action, Memory, NodeTarget, Nodes};
-use crate::ids::Seq;
+use hiptape_formats::api::{Action, Memory, NodeTarget, Nodes};
+use hiptape_formats::ids::Seq;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::mem::discriminant;
 use std::sync::Arc;

@@ -1,11 +1,11 @@
 //! Finds the earlier calls that one depends on, by reading backwards with the set of handles that are still needed.
 
-use super::super::Draft;
 use super::history::Outline;
-use crate::api::{Action, Direction, Function, Library, NodeTarget, Role, Type};
-use crate::ids::{FunctionId, ProcessId, Seq};
-use crate::trace::{Call, Content, Trace};
 use anyhow::Result;
+use hiptape_formats::api::{Action, Direction, Function, Library, NodeTarget, Role, Type};
+use hiptape_formats::ids::{FunctionId, ProcessId, Seq};
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::trace::{Call, Content, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a call does to a handle.

@@ -1,6 +1,6 @@
 //! Places in the order of a process's GPU work, and sets of them.
 
-use crate::ids::Seq;
+use hiptape_formats::ids::Seq;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 

@@ -1,12 +1,12 @@
 //! Writes calls one after another on one thread: recorded ones at new times, and made-up ones.
 
-use super::super::subset::Numbering;
-use super::super::{Draft, DraftExit, Rewriter};
-use crate::api::MemoryKind;
-use crate::bytes::from_words;
-use crate::ids::{Seq, SymbolId};
-use crate::trace::{BlocksBuf, Content, Data, DeviceSpan, Trace};
+use crate::subset::Numbering;
 use anyhow::{Context, Result, ensure};
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::bytes::from_words;
+use hiptape_formats::ids::{Seq, SymbolId};
+use hiptape_formats::rewrite::{Draft, DraftExit, Rewriter};
+use hiptape_formats::trace::{BlocksBuf, Content, Data, DeviceSpan, Trace};
 use std::io::Write;
 
 /// Made-up calls point here, far from where Linux puts anything.
@@ -92,7 +92,7 @@ impl<W: Write> Script<'_, W> {
         let (call, name) = (call.view(), &self.trace.model[call.function].name);
         let outputs = call.outputs().iter().filter(|block| matches!(block.content, Content::Pointee(_)));
         let outputs: Vec<_> = outputs.map(|block| (block.address, block.content)).collect();
-        self.call(name, &crate::bytes::words(call.args).collect::<Vec<_>>(), &[], &outputs)
+        self.call(name, &hiptape_formats::bytes::words(call.args).collect::<Vec<_>>(), &[], &outputs)
     }
 
     pub fn number(&self, recorded: u32) -> u32 {

@@ -1,13 +1,13 @@
 //! What the runtime held on the way to the call.
 
-use super::super::Draft;
-use super::super::calls::for_each_in;
-use crate::api::{Action, Library, MemoryKind, Model, Role};
-use crate::ids::{ProcessId, Seq, SymbolId};
-use crate::ranges::Ranges;
-use crate::state::{Allocation, CaptureId, Destination, State, Step};
-use crate::trace::{Call, Trace};
+use crate::calls::for_each_in;
 use anyhow::Result;
+use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
+use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::trace::{Call, Trace};
+use hiptape_state::{Allocation, CaptureId, Destination, State, Step};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 

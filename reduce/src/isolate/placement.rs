@@ -1,14 +1,14 @@
 //! Gives each buffer an address in the new trace, and a way to come into being there.
 
-use super::super::Draft;
 use super::script::VARIABLES;
 use super::{Buffer, Isolated, Place, Portion, actions};
-use crate::api::{Action, MemoryKind};
-use crate::ids::{CodeId, SymbolId};
-use crate::ranges::Ranges;
-use crate::state::Allocation;
-use crate::trace::{CodeOrigin, Content, Facts, Symbol, SymbolKind};
 use anyhow::{Result, bail};
+use hiptape_formats::api::{Action, MemoryKind};
+use hiptape_formats::ids::{CodeId, SymbolId};
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::trace::{CodeOrigin, Content, Facts, Symbol, SymbolKind};
+use hiptape_state::Allocation;
 use std::ops::Range;
 
 /// A buffer, where the new trace has it.

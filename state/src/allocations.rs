@@ -1,6 +1,6 @@
 //! The allocations that are alive, by address.
 
-use crate::api::MemoryKind;
+use hiptape_formats::api::MemoryKind;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::ops::Range;

@@ -2,9 +2,9 @@
 
 use super::clock::{Clock, NodeSet, Point};
 use super::links::Link;
-use crate::api::Action;
-use crate::ids::Seq;
-use crate::state::{Graph, Node};
+use crate::{Graph, Node};
+use hiptape_formats::api::Action;
+use hiptape_formats::ids::Seq;
 
 /// Bounds the nodes times the event nodes and host nodes. Beyond it, each stands for no more than the launch's start.
 const BUDGET: usize = 1 << 22;

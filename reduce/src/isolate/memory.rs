@@ -1,10 +1,10 @@
 //! Chooses which parts of the buffers a new trace holds. A framework puts small tensors into huge allocations.
 
-use crate::api::MemoryKind;
-use crate::bytes::words;
-use crate::ids::CodeId;
-use crate::ranges::Ranges;
-use crate::trace::BLOB_SIZE;
+use hiptape_formats::api::MemoryKind;
+use hiptape_formats::bytes::words;
+use hiptape_formats::ids::CodeId;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::trace::BLOB_SIZE;
 use std::collections::BTreeMap;
 
 /// Parts begin and end at multiples of this, so that what a call leaves alone is stored once.

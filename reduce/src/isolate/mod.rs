@@ -10,13 +10,13 @@ mod setup;
 
 pub use memory::{Buffer, Place, Portion};
 
-use super::Draft;
-use super::calls::{fault_status, for_each_in, nest};
-use crate::api::{Action, Library, Role};
-use crate::bytes::word;
-use crate::ids::{CodeId, ProcessId, Seq};
-use crate::trace::{Call, Content, Outcome, Trace};
+use crate::calls::{fault_status, for_each_in, nest};
 use anyhow::{Result, ensure};
+use hiptape_formats::api::{Action, Library, Role};
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::{CodeId, ProcessId, Seq};
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::trace::{Call, Content, Outcome, Trace};
 use history::{Outline, Scene};
 use std::collections::BTreeSet;
 

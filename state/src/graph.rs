@@ -1,7 +1,7 @@
 //! One graph: its nodes, and the order among them.
 
-use crate::api::Action;
-use crate::ids::Seq;
+use hiptape_formats::api::Action;
+use hiptape_formats::ids::Seq;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 

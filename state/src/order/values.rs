@@ -1,7 +1,7 @@
 //! Streams that order each other through a word of memory: one writes a value, and another waits for it.
 
 use super::clock::{Clock, Point};
-use crate::api::Condition;
+use hiptape_formats::api::Condition;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 

@@ -1,9 +1,9 @@
 //! Which stream a handle means on which thread, and which streams are being captured.
 
 use super::Step;
-use crate::api::Action;
-use crate::ids::ThreadId;
-use crate::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED};
+use hiptape_formats::api::Action;
+use hiptape_formats::ids::ThreadId;
+use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 

@@ -1,16 +1,16 @@
 //! Lays out the new trace.
 
-use super::super::subset::Subset;
-use super::super::{Draft, Rewriter};
 use super::placement::{Home, Placed};
 use super::script::Script;
 use super::{Buffer, Isolated, Portion, actions};
-use crate::api::{Action, Library, MemoryKind};
-use crate::ids::{ProcessId, Seq};
-use crate::ranges::Ranges;
-use crate::state::Allocation;
-use crate::trace::*;
+use crate::subset::Subset;
 use anyhow::Result;
+use hiptape_formats::api::{Action, Library, MemoryKind};
+use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::rewrite::{Draft, Rewriter};
+use hiptape_formats::trace::*;
+use hiptape_state::Allocation;
 use std::collections::BTreeSet;
 use std::io::Write;
 

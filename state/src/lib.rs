@@ -13,8 +13,8 @@ pub use graph::{Graph, Node};
 pub use graphs::Graphs;
 pub use streams::{CaptureId, STREAM_PER_THREAD, Stream, Streams};
 
-use crate::api::{Action, Function, Memory, MemoryKind, Model, NodeTarget, Wait};
-use crate::ids::{Seq, ThreadId};
+use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, NodeTarget, Wait};
+use hiptape_formats::ids::{Seq, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Where a call's work goes.

@@ -1,11 +1,11 @@
 //! Keeps a trace's calls up to one of them, or those of one process.
 
-use super::Rewriter;
-use super::calls::{fault_status, for_each_in, nest};
-use super::subset::Subset;
-use crate::ids::Seq;
-use crate::trace::{Call, End, Outcome, Trace};
+use crate::calls::{fault_status, for_each_in, nest};
+use crate::subset::Subset;
 use anyhow::{Result, ensure};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::rewrite::Rewriter;
+use hiptape_formats::trace::{Call, End, Outcome, Trace};
 use std::io::Write;
 
 pub struct Shortened {

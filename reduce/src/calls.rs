@@ -1,11 +1,11 @@
 //! Ways to pick a trace's calls.
 
-use super::Draft;
-use crate::api::Library;
-use crate::ids::Seq;
-use crate::status::is_gpu_fault;
-use crate::trace::{Call, Trace};
 use anyhow::{Context, Result};
+use hiptape_formats::api::Library;
+use hiptape_formats::ids::Seq;
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::status::is_gpu_fault;
+use hiptape_formats::trace::{Call, Trace};
 use std::ops::Range;
 
 /// Visits the calls in a range, and reads no chunk outside it.

@@ -1,0 +1,7 @@
+//! Makes a trace smaller, or safer to send.
+
+mod calls;
+pub mod isolate;
+pub mod shorten;
+pub mod strip;
+mod subset;
