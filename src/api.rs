@@ -1,5 +1,5 @@
 use crate::reading::{FormOption, print};
-use hiptape_viewer::report::api;
+use hiptape_analysis::report::api;
 use std::process::ExitCode;
 
 /// List the functions that hiptape knows, and whether each replays

@@ -1,6 +1,6 @@
 use crate::reading::{FilterOption, FormOption, print};
 use anyhow::Result;
-use hiptape_viewer::{diff, source::Source};
+use hiptape_analysis::{diff, source::Source};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Show the first difference between two traces, and how their machines differ

@@ -1,6 +1,6 @@
 use crate::reading::{FormOption, ProcessOption, print};
-use hiptape_viewer::doctor::{HANG_AFTER_NS, report::Diagnosis};
-use hiptape_viewer::source::Source;
+use hiptape_analysis::doctor::{HANG_AFTER_NS, report::Diagnosis};
+use hiptape_analysis::source::Source;
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 /// Find the program's mistakes: faults, uses after free, races, hangs and more

@@ -1,5 +1,5 @@
 use crate::reading::{FilterOption, FormOption, print};
-use hiptape_viewer::{report::dump, source::Source};
+use hiptape_analysis::{report::dump, source::Source};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Print every call, with its arguments and its result

@@ -1,5 +1,5 @@
 use crate::reading::{FormOption, print};
-use hiptape_viewer::report::explain;
+use hiptape_analysis::report::explain;
 use std::process::ExitCode;
 
 /// Say what a status of HIP, hiprtc, MIOpen, hipDNN, hipBLAS or hipSOLVER means, and what to do about it

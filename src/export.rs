@@ -1,10 +1,11 @@
 use crate::output::{Output, OutputFolder};
 use crate::reading::{FilterOption, print, write_to};
 use anyhow::{Context, Result, ensure};
+use hiptape_analysis::export;
+use hiptape_analysis::source::Source;
 use hiptape_replayer::Level;
-use hiptape_viewer::export;
-use hiptape_viewer::source::Source;
-use std::io::IsTerminal;
+use hiptape_viewer::diagram::dot;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -51,23 +52,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
     ensure!(args.level.is_none() || args.format == Format::Hip, "--level goes with --format hip");
     let format = match args.format {
+        Format::Dot => None,
         Format::Hip => {
             ensure!(filter.is_empty(), "a program needs all of its calls: choose them with `hiptape trim`");
             return write_program(&source, &args);
         }
-        Format::Perfetto => export::Format::Perfetto,
-        Format::Chrome => export::Format::Chrome,
-        Format::Csv => export::Format::Csv,
-        Format::Dot => export::Format::Dot,
-        Format::MiopenDriver => export::Format::MiopenDriver,
+        Format::Perfetto => Some(export::Format::Perfetto),
+        Format::Chrome => Some(export::Format::Chrome),
+        Format::Csv => Some(export::Format::Csv),
+        Format::MiopenDriver => Some(export::Format::MiopenDriver),
+    };
+    let write = |out: &mut dyn Write| match format {
+        Some(format) => export::write(out, source, filter, format),
+        None => dot::write(out, source, filter),
     };
     let Some(path) = args.output.as_ref().filter(|path| path.as_os_str() != "-") else {
         let is_unreadable = args.format == Format::Perfetto && std::io::stdout().is_terminal();
         ensure!(!is_unreadable, "Perfetto's format is binary; give -o FILE, or redirect the output");
-        return print(|out| export::write(out, source, filter, format));
+        return print(write);
     };
     let output = Output::create(path, args.force, &args.file)?;
-    let status = write_to(output.file(), |out| export::write(out, source, filter, format))?;
+    let status = write_to(output.file(), write)?;
     output.keep().map(|()| status)
 }
 

@@ -1,5 +1,5 @@
 use crate::reading::{FormOption, ProcessOption, print};
-use hiptape_viewer::{report::info, source::Source};
+use hiptape_analysis::{report::info, source::Source};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Print what was recorded, on which devices, how it ended, and what the file holds

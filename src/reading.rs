@@ -1,10 +1,10 @@
 //! What the verbs that read a trace share: their options, and their way of printing.
 
 use anyhow::{Context, Result, ensure};
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::report::Form;
+use hiptape_analysis::source::Source;
 use hiptape_formats::trace::Trace;
-use hiptape_viewer::filter::Filter;
-use hiptape_viewer::report::Form;
-use hiptape_viewer::source::Source;
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 

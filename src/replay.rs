@@ -2,13 +2,13 @@ use crate::output::Output;
 use crate::reading::ProcessOption;
 use crate::values::{seq, time};
 use anyhow::{Context, Result, bail, ensure};
+use hiptape_analysis::{arguments::Decoded, follow::each_call, report::json_text, source::Source};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use hiptape_replayer::{
     Destination, DeviceMap, Experiments, Float, Level, NanSearch, Options, Replacement, Replay, Report, Save, Stop,
     Tolerance,
 };
-use hiptape_viewer::{arguments::Decoded, follow::each_call, report::json_text, source::Source};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -185,6 +185,7 @@ fn invocation(source: &Source, seq: Seq) -> Option<String> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
+    source.trace.passed_over().iter().for_each(|notice| crate::say(notice));
     let options = Options {
         tolerance: args.tolerance,
         ignore_unwritten: args.ignore_unwritten,

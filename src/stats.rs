@@ -1,5 +1,5 @@
 use crate::reading::{FilterOption, FormOption, print};
-use hiptape_viewer::{report::stats, source::Source};
+use hiptape_analysis::{report::stats, source::Source};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Print totals and percentiles for kernels, copies and functions

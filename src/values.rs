@@ -1,7 +1,7 @@
 //! The values of options that several verbs have, as people write them.
 
+use hiptape_analysis::units::parse_duration;
 use hiptape_formats::ids::Seq;
-use hiptape_viewer::units::parse_duration;
 use std::time::Duration;
 
 /// The viewer shows a call as `#4711`, and counts as `4,711`.

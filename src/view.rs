@@ -1,6 +1,6 @@
 use crate::reading::{FilterOption, print};
+use hiptape_analysis::source::{Source, TIME_TO_OPEN, await_header};
 use hiptape_viewer::index::Snapshot;
-use hiptape_viewer::source::{Source, TIME_TO_OPEN, await_header};
 use hiptape_viewer::ui::{self, App, Look};
 use std::io::IsTerminal;
 use std::{path::PathBuf, process::ExitCode};

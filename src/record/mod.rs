@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     say(&format!("wrote {} calls to {}", recording.calls, path.display()));
     if recording.outcome != Outcome::Exited(0) {
-        hiptape_viewer::doctor::report::last_words(&path).iter().for_each(|line| say(line));
+        hiptape_analysis::doctor::report::last_words(&path).iter().for_each(|line| say(line));
     }
     recording.interrupted.into_iter().for_each(Interrupted::die_likewise);
     Ok(match recording.outcome {

@@ -5,10 +5,10 @@ use crate::reading::ProcessOption;
 use crate::values::seq;
 use anyhow::Result;
 use clap::ArgGroup;
+use hiptape_analysis::units::{counted, size};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use hiptape_reduce::shorten::shorten;
-use hiptape_viewer::units::{counted, size};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -44,6 +44,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let trace = Trace::open(&args.file)?;
+    trace.passed_over().iter().for_each(|notice| crate::say(notice));
     let path = args.output.unwrap_or_else(|| crate::output::name_after(&args.file, "trimmed"));
     let output = Output::create(&path, args.force, &args.file)?;
     let (calls, notes) = match args.only {

@@ -2,11 +2,11 @@
 
 use crate::replay::with_replay;
 use anyhow::{Context, Result, bail};
+use hiptape_analysis::units::size;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use hiptape_reduce::isolate::{Buffer, Isolated, Place, Portion};
 use hiptape_replayer::{Level, Options, Origin, Report, Snapshot, Stop, Tolerance, Verdict, Wanted, snapshot};
-use hiptape_viewer::units::size;
 use memmap2::Mmap;
 use std::fs::File;
 use std::path::{Path, PathBuf};

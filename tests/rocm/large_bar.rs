@@ -2,9 +2,9 @@
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Env, Recording};
+use hiptape_analysis::follow::each_call;
+use hiptape_analysis::source::Source;
 use hiptape_formats::trace::Content;
-use hiptape_viewer::follow::each_call;
-use hiptape_viewer::source::Source;
 
 const LARGE_BAR: Env = &[("SOFTGPU_LARGE_BAR", "1")];
 

@@ -8,7 +8,7 @@ mod generated;
 mod script;
 
 use anyhow::{Context, Result, ensure};
-use hiptape_viewer::source::{Source, TIME_TO_OPEN};
+use hiptape_analysis::source::{Source, TIME_TO_OPEN};
 use hiptape_viewer::ui::App;
 use ratatui::crossterm::event::{Event, KeyCode};
 use ratatui::prelude::{CrosstermBackend, Rect, Terminal};

@@ -2,9 +2,9 @@
 
 use super::{assert_faultless, command, program};
 use crate::harness::{Ran, Recording};
-use hiptape_viewer::doctor::{Doctor, Kind};
-use hiptape_viewer::follow::each_call;
-use hiptape_viewer::source::Source;
+use hiptape_analysis::doctor::{Doctor, Kind};
+use hiptape_analysis::follow::each_call;
+use hiptape_analysis::source::Source;
 use std::process::Command;
 
 /// HIP makes this many for streams of normal priority, unless it is told otherwise.

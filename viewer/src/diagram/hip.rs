@@ -1,14 +1,14 @@
 //! The diagram of a HIP graph, captured or built.
 
 use super::{Diagram, Node};
-use crate::arguments::{Decoded, Shown, pointer};
-use crate::follow::{Seen, Subject, Work, is_chain, union};
 use crate::index::{Progress, Snapshot};
-use crate::phrase::{Phrase, Tone};
-use crate::units;
+use hiptape_analysis::arguments::{Decoded, Shown, pointer};
+use hiptape_analysis::follow::{Seen, Subject, Work, is_chain, union};
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::units;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
-use hiptape_formats::state;
+use hiptape_state as state;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

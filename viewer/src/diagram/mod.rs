@@ -1,12 +1,13 @@
 //! A graph as something to draw. Layout, drawing and export know only this, and not where the nodes came from.
 
+pub mod dot;
 mod hip;
 pub mod layout;
 mod operations;
 
 use crate::index::graphs::{GraphAt, GraphId};
 use crate::index::{Progress, Snapshot};
-use crate::phrase::Phrase;
+use hiptape_analysis::phrase::Phrase;
 use hiptape_formats::ids::Seq;
 use std::ops::Range;
 use std::sync::Arc;

@@ -3,9 +3,9 @@
 use super::{Diagram, Node};
 use crate::index::inside::Stretch;
 use crate::index::{Progress, Snapshot};
-use crate::operations::text::{Labels, nature, shape};
-use crate::operations::{Defined, Use};
-use crate::phrase::{Phrase, Tone};
+use hiptape_analysis::operations::text::{Labels, nature, shape};
+use hiptape_analysis::operations::{Defined, Use};
+use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::operations::{self, Graph, Port, list};
 use rustc_hash::FxHashMap;

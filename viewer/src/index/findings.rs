@@ -1,7 +1,7 @@
 //! The doctor's findings, by the calls that have a part in them.
 
 use super::Direction;
-use crate::doctor::{Finding, Severity};
+use hiptape_analysis::doctor::{Finding, Severity};
 use hiptape_formats::ids::{Seq, ThreadId};
 
 #[derive(Default)]

@@ -1,8 +1,8 @@
 //! Which graphs a trace holds. Only where to find each is kept: its diagram is made on demand.
 
-use crate::filter::Filter;
-use crate::follow::{Ending, Seen};
-use crate::operations::{Defined, Use};
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::follow::{Ending, Seen};
+use hiptape_analysis::operations::{Defined, Use};
 use hiptape_formats::api::{Action, NodeTarget};
 use hiptape_formats::ids::{ProcessId, Seq};
 use rustc_hash::FxHashMap;

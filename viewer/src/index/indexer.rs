@@ -1,9 +1,9 @@
 //! Builds the index on a thread of its own, and follows a trace that is still being recorded.
 
 use super::{Index, Snapshot};
-use crate::doctor::HANG_AFTER_NS;
-use crate::filter::Filter;
-use crate::source::Source;
+use hiptape_analysis::doctor::HANG_AFTER_NS;
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::source::Source;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 

@@ -1,9 +1,9 @@
 //! The device work that a thread queued inside a range, or inside a library's call.
 
-use crate::follow::{Seen, Subject};
-use crate::phrase::{Phrase, Tone};
-use crate::source::Source;
-use crate::units;
+use hiptape_analysis::follow::{Seen, Subject};
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::source::Source;
+use hiptape_analysis::units;
 use hiptape_formats::ids::{Seq, ThreadId};
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
 //! Memory in use over time, for each device and for pinned host memory.
 
-use crate::follow::{Change, Ending, Seen};
+use hiptape_analysis::follow::{Change, Ending, Seen};
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::ids::ProcessId;
 use hiptape_state::Allocation;

@@ -1,10 +1,10 @@
 //! What deserves a look: failed calls, grouped, and calls that never returned.
 
-use crate::arguments::Decoded;
-use crate::doctor::Doctor;
-use crate::explain;
-use crate::follow::{Ending, Seen};
-use crate::phrase::{Phrase, Tone};
+use hiptape_analysis::arguments::Decoded;
+use hiptape_analysis::doctor::Doctor;
+use hiptape_analysis::explain;
+use hiptape_analysis::follow::{Ending, Seen};
+use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_formats::api::Model;
 use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
 use std::collections::BTreeMap;

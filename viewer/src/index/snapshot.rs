@@ -3,11 +3,11 @@
 use super::Index;
 use super::findings::Findings;
 use super::inside::{Stretch, WorkInside};
-use super::lanes::{Lanes, Level, OPEN, Span};
-use crate::filter::Filter;
-use crate::follow::{Ending, Follower, Seen};
-use crate::source::Source;
-use crate::totals::Row;
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::follow::{Ending, Follower, Seen};
+use hiptape_analysis::lanes::{Lanes, Level, OPEN, Span};
+use hiptape_analysis::source::Source;
+use hiptape_analysis::totals::Row;
 use hiptape_formats::ids::Seq;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::{ControlFlow, Range};

@@ -3,8 +3,8 @@
 use super::canvas::Canvas;
 use super::theme;
 use crate::index::Direction;
-use crate::phrase::{Phrase, Tone};
-use crate::units;
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::units;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug)]

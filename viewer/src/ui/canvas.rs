@@ -1,7 +1,7 @@
 //! A part of the screen, which clips whatever is drawn outside it.
 
 use super::theme;
-use crate::phrase::{Phrase, Tone};
+use hiptape_analysis::phrase::{Phrase, Tone};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;

@@ -4,8 +4,8 @@ use super::canvas::Canvas;
 use super::keys::{Binding, EVERYWHERE};
 use super::session::{ScreenId, Session};
 use super::{Prompt, SCREENS, theme};
-use crate::phrase::{Phrase, Tone};
-use crate::units;
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::units;
 use ratatui::style::{Color, Style};
 use std::ops::Range;
 

@@ -1,19 +1,19 @@
 //! Everything about the selected call, and its two forms: a summary under the timeline, and the full list.
 
 use super::canvas::wrap;
-use crate::arguments::{Decoded, Shown};
-use crate::doctor::{Finding, Severity, frame_text};
-use crate::explain;
-use crate::follow::{Awaited, Seen, Work};
 use crate::index::findings::{Findings, Part};
 use crate::index::graphs::GraphAt;
 use crate::index::inside::{Stretch, WorkInside};
-use crate::index::lanes::{LaneId, Span};
 use crate::index::{Progress, Snapshot};
-use crate::phrase::{Phrase, Tone};
-use crate::ranges::{Place, Range};
-use crate::source::Source;
-use crate::units;
+use hiptape_analysis::arguments::{Decoded, Shown};
+use hiptape_analysis::doctor::{Finding, Severity, frame_text};
+use hiptape_analysis::explain;
+use hiptape_analysis::follow::{Awaited, Seen, Work};
+use hiptape_analysis::lanes::{LaneId, Span};
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::ranges::{Place, Range};
+use hiptape_analysis::source::Source;
+use hiptape_analysis::units;
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
 

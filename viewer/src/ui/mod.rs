@@ -20,10 +20,10 @@ pub use overview::write_summary;
 pub use terminal::run;
 pub use theme::Look;
 
-use crate::filter::{Filter, FilterError};
 use crate::index::Direction;
-use crate::source::Source;
 use canvas::Canvas;
+use hiptape_analysis::filter::{Filter, FilterError};
+use hiptape_analysis::source::Source;
 use keys::{Action, Binding};
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{

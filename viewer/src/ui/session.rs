@@ -2,12 +2,12 @@
 
 use super::details::Details;
 use super::task::Task;
-use crate::filter::Filter;
-use crate::follow::Seen;
 use crate::index::graphs::GraphAt;
 use crate::index::{Direction, Indexer, Progress, Snapshot};
-use crate::phrase::{Phrase, Tone};
-use crate::source::Source;
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::follow::Seen;
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::source::Source;
 use hiptape_formats::ids::Seq;
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
 //! Colours that read on light and dark backgrounds, and the plainer looks for terminals that want them.
 
-use crate::doctor::Severity;
-use crate::follow::Subject;
-use crate::phrase::Tone;
+use hiptape_analysis::doctor::Severity;
+use hiptape_analysis::follow::Subject;
+use hiptape_analysis::phrase::Tone;
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier, Style};
 

@@ -2,9 +2,9 @@
 
 use crate::script::*;
 use crate::*;
+use hiptape_analysis::doctor::report::last_words;
 use hiptape_formats::ids::{CodeId, ProcessId};
 use hiptape_formats::trace::{Code, CodeOrigin, Content, Device, Fact, GpuFault, SpanKind};
-use hiptape_viewer::doctor::report::last_words;
 
 const MINUTE_NS: u64 = 60_000_000_000;
 const KILLED: Outcome = Outcome::Killed(9);

@@ -2,8 +2,8 @@
 
 use crate::script::*;
 use crate::*;
-use hiptape_viewer::doctor::Doctor;
-use hiptape_viewer::follow::each_call;
+use hiptape_analysis::doctor::Doctor;
+use hiptape_analysis::follow::each_call;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 

@@ -9,10 +9,10 @@ mod probes;
 #[path = "../viewer/script.rs"]
 mod script;
 
+use hiptape_analysis::doctor::report::Diagnosis;
+use hiptape_analysis::doctor::{Finding, HANG_AFTER_NS, Kind};
+use hiptape_analysis::source::Source;
 use hiptape_formats::trace::Outcome;
-use hiptape_viewer::doctor::report::Diagnosis;
-use hiptape_viewer::doctor::{Finding, HANG_AFTER_NS, Kind};
-use hiptape_viewer::source::Source;
 use script::{IN, OUT, Script};
 use tempfile::NamedTempFile;
 

@@ -2,9 +2,9 @@
 
 use crate::script::*;
 use crate::*;
+use hiptape_analysis::doctor::report::last_words;
 use hiptape_formats::ids::CallerId;
 use hiptape_formats::trace::Fact;
-use hiptape_viewer::doctor::report::last_words;
 
 const NOT_FOUND: u32 = 500;
 

@@ -3,12 +3,12 @@
 use crate::driver::Driver;
 use crate::script::*;
 use crate::traces::{self, open};
+use hiptape_analysis::export::{self, Format};
+use hiptape_analysis::report::{Form, dump, stats};
+use hiptape_analysis::source::Source;
 use hiptape_formats::api::Model;
 use hiptape_formats::ids::{CallerId, FunctionId, SymbolId, ThreadId};
 use hiptape_formats::trace::{Content, Entry, Exit, Outcome, SpanKind};
-use hiptape_viewer::export::{self, Format};
-use hiptape_viewer::report::{Form, dump, stats};
-use hiptape_viewer::source::Source;
 use std::io::sink;
 use std::path::Path;
 
@@ -101,9 +101,10 @@ fn absurd_calls_are_read_to_the_end() {
         let again = || Source::open(&source.path).unwrap();
         assert_eq!(dump::write(&mut sink(), &source, &Default::default(), Form::Json).unwrap(), None);
         assert_eq!(stats::write(&mut sink(), &source, &Default::default(), Form::Text).unwrap(), None);
-        for format in [Format::Perfetto, Format::Csv, Format::Dot] {
+        for format in [Format::Perfetto, Format::Csv] {
             export::write(&mut sink(), again(), Default::default(), format).unwrap();
         }
+        hiptape_viewer::diagram::dot::write(&mut sink(), again(), Default::default()).unwrap();
         let mut viewer = Driver::of(vec![again(), open(traces::small).1], Default::default());
         viewer.keys("\nzslljjlwwdimlz0GhhiIoa3j]j]z5llwwdp]6]l]\nzs4Gx");
         viewer.keys("1g\n4G").shows("#1499 ");

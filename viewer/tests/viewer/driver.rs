@@ -1,6 +1,6 @@
 //! Drives the viewer with keys and the mouse, and reads its screen.
 
-use hiptape_viewer::source::Source;
+use hiptape_analysis::source::Source;
 use hiptape_viewer::ui::{App, Look};
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers, MouseEvent, MouseEventKind};

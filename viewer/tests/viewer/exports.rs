@@ -2,14 +2,18 @@
 
 use crate::reports::text;
 use crate::traces::{self, HOSTILE_NAME, open};
+use hiptape_analysis::export::{self, Format};
+use hiptape_analysis::report::{Form, dump, info, stats};
 use hiptape_formats::text::printable;
-use hiptape_viewer::export::{self, Format};
-use hiptape_viewer::report::{Form, dump, info, stats};
 use serde_json::{Value, json};
 use std::path::Path;
 
 pub fn exported(write: fn(&Path), filter: &str, format: Format) -> String {
     text(|out| export::write(out, open(write).1, filter.parse().unwrap(), format).unwrap())
+}
+
+fn dot(write: fn(&Path)) -> String {
+    text(|out| hiptape_viewer::diagram::dot::write(out, open(write).1, Default::default()).unwrap())
 }
 
 pub fn chrome_events(write: fn(&Path)) -> Vec<Value> {
@@ -57,7 +61,8 @@ fn a_hostile_name_stays_text() {
     });
     for output in reports
         .into_iter()
-        .chain([Format::Chrome, Format::Csv, Format::Dot].map(|format| exported(traces::hostile, "", format)))
+        .chain([Format::Chrome, Format::Csv].map(|format| exported(traces::hostile, "", format)))
+        .chain([dot(traces::hostile)])
     {
         assert!(output.contains("=cmd|") && output.lines().all(|line| printable(line) == line), "{output:?}");
     }
@@ -78,7 +83,7 @@ fn a_graph_says_that_an_edit_could_not_be_placed() {
         script.create("hipGraphInstantiate", &[OUT, graph], 0xd100);
         script.end(hiptape_formats::trace::Outcome::Exited(0));
     };
-    let dot = exported(write, "", Format::Dot);
+    let dot = dot(write);
     assert!(dot.contains("exec2 of graph1 (may lack the edit of call 5)"), "{dot}");
     assert_eq!(dot.matches("may lack").count(), 1, "{dot}");
 }

@@ -3,8 +3,8 @@
 use crate::driver::Driver;
 use crate::script::*;
 use crate::traces::{self, open};
+use hiptape_analysis::source::{Source, await_header};
 use hiptape_formats::trace::{Outcome, SpanKind};
-use hiptape_viewer::source::{Source, await_header};
 use hiptape_viewer::ui::Look;
 use ratatui::crossterm::event::MouseButton::Left;
 use ratatui::crossterm::event::MouseEventKind::{Down, Drag, ScrollDown, ScrollUp};

@@ -4,8 +4,8 @@ use crate::driver::Driver;
 use crate::exports::exported;
 use crate::script::*;
 use crate::traces::{self, STARTED_UNIX_NS};
+use hiptape_analysis::export::Format;
 use hiptape_formats::trace::{Content, Outcome};
-use hiptape_viewer::export::Format;
 
 #[test]
 fn a_graph_shows_its_nodes_and_tensors_with_their_shapes() {

@@ -4,9 +4,9 @@ use crate::driver::Driver;
 use crate::exports::{chrome_events, exported};
 use crate::script::Script;
 use crate::traces::{self, HOSTILE_NAME, STARTED_UNIX_NS};
+use hiptape_analysis::export::Format;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::Outcome;
-use hiptape_viewer::export::Format;
 use std::path::Path;
 
 #[test]

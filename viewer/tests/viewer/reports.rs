@@ -1,8 +1,8 @@
 use crate::script::*;
 use crate::traces::{self, open};
+use hiptape_analysis::report::{Form, api, dump, info, stats};
+use hiptape_analysis::source::Source;
 use hiptape_formats::trace::{Content, Outcome};
-use hiptape_viewer::report::{Form, api, dump, info, stats};
-use hiptape_viewer::source::Source;
 use serde_json::{Value, json};
 
 pub fn text<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> String {

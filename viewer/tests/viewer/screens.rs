@@ -170,7 +170,7 @@ fn a_long_trace_unfolds_to_single_spans_and_its_large_graph_can_be_searched() {
 
 #[test]
 fn calls_read_from_a_checkpoint_or_a_recent_state_have_the_names_that_dump_gives() {
-    use hiptape_viewer::arguments::Decoded;
+    use hiptape_analysis::arguments::Decoded;
     use hiptape_viewer::index::{Direction, Progress, Snapshot};
     let (_folder, source) = traces::open(|path| {
         let mut script = Script::new(path, &["many chunks"], 0);
@@ -192,14 +192,15 @@ fn calls_read_from_a_checkpoint_or_a_recent_state_have_the_names_that_dump_gives
 
 #[test]
 fn unfolded_lanes_hold_exactly_the_spans_of_their_time() {
-    use hiptape_viewer::index::{Progress, Snapshot, lanes::Span};
+    use hiptape_analysis::lanes::Span;
+    use hiptape_viewer::index::{Progress, Snapshot};
     let (_folder, source) = traces::open(|path| generated::write(path, 160_000));
     let snapshot = Snapshot::whole(source, Default::default());
     assert!(snapshot.index.lanes.grain_ns() > 0);
     let boundary_ns = snapshot.source.trace.chunks.last().unwrap().time_ns.start;
     let (time, mut expected) = (boundary_ns - 1_000_000..boundary_ns + 1_000_000, Vec::new());
     let is_inside = |span: &Span| span.start_ns < time.end && span.end_ns > time.start;
-    hiptape_viewer::follow::each_call(&snapshot.source, |seen| {
+    hiptape_analysis::follow::each_call(&snapshot.source, |seen| {
         Span::of_call(seen, &snapshot.filter, |id, span| expected.extend(is_inside(&span).then_some((id, span))));
         Ok(())
     })

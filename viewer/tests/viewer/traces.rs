@@ -1,9 +1,9 @@
 //! The traces that the tests look at.
 
 use crate::script::*;
+use hiptape_analysis::source::Source;
 use hiptape_formats::api::Model;
 use hiptape_formats::trace::{Content, Outcome, SpanKind};
-use hiptape_viewer::source::Source;
 use std::path::Path;
 use tempfile::TempDir;
 

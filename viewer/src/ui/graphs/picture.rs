@@ -2,10 +2,10 @@
 
 use crate::diagram::layout::{Layer, Layout, Wire};
 use crate::diagram::{Diagram, Node};
-use crate::phrase::{Phrase, Tone};
 use crate::ui::canvas::Canvas;
 use crate::ui::theme;
-use crate::units;
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::units;
 use ratatui::style::{Color, Style};
 use std::sync::Arc;
 

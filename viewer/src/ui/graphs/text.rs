@@ -3,9 +3,9 @@
 use super::picture::Picture;
 use crate::diagram::Node;
 use crate::index::graphs::{GraphAt, GraphEntry};
-use crate::phrase::{Phrase, Tone};
 use crate::ui::canvas::wrap;
-use crate::units;
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::units;
 
 pub fn summary(entry: &GraphEntry, picture: &Picture, at: GraphAt) -> Phrase {
     let nodes = &picture.diagram.nodes;

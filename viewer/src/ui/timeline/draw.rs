@@ -2,12 +2,12 @@
 
 use super::rows::{all_rows, device_of, gutter};
 use super::{HEADER_ROWS, Strip, Timeline};
-use crate::index::lanes::{LaneId, Level, Owner};
-use crate::phrase::{Phrase, Tone};
 use crate::ui::canvas::Canvas;
 use crate::ui::session::Session;
 use crate::ui::theme;
-use crate::units;
+use hiptape_analysis::lanes::{LaneId, Level, Owner};
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::units;
 use ratatui::style::{Modifier, Style};
 
 /// A graph launch leads to its first pieces of work only, or the links would hide the lanes.

@@ -2,13 +2,13 @@
 
 use super::{Fit, HEADER_ROWS, Timeline};
 use crate::index::Direction;
-use crate::index::lanes::{Lane, LaneId, Lanes, Level, Owner, Span, next_gap};
 use crate::ui::Screen;
 use crate::ui::axis::Axis;
 use crate::ui::canvas::{Canvas, within};
 use crate::ui::keys::{self, Action, Binding, key};
 use crate::ui::session::{ScreenId, Selection, Session, further};
-use crate::units;
+use hiptape_analysis::lanes::{Lane, LaneId, Lanes, Level, Owner, Span, next_gap};
+use hiptape_analysis::units;
 use ratatui::layout::Position;
 
 /// An idle gap takes at least this part of the view.

@@ -12,7 +12,7 @@ use super::axis::Axis;
 use super::canvas::Scroll;
 use super::session::Session;
 use super::task::Task;
-use crate::index::lanes::{Lane, LaneId, Lanes, Level, Owner, Span};
+use hiptape_analysis::lanes::{Lane, LaneId, Lanes, Level, Owner, Span};
 use hiptape_formats::ids::Seq;
 use ratatui::layout::Rect;
 use std::ops::Range;

@@ -1,10 +1,10 @@
 //! The timeline's rows: a heading for each file, process and device, and the lanes under them.
 
-use crate::index::lanes::{LaneId, Level, Owner};
-use crate::phrase::{Phrase, Tone};
-use crate::ranges::Place;
-use crate::source::{Source, file_name};
 use crate::ui::session::Session;
+use hiptape_analysis::lanes::{LaneId, Level, Owner};
+use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::ranges::Place;
+use hiptape_analysis::source::{Source, file_name};
 use hiptape_formats::ids::ProcessId;
 
 pub struct Row {

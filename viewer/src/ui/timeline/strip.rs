@@ -1,12 +1,12 @@
 //! Draws one lane into one row. Wide spans are labelled bars with edges at an eighth of a cell, and a cell
 //! with several spans is a column as high as it was busy.
 
-use crate::index::lanes::{Lane, LaneId, Level, OPEN, Owner, Span};
-use crate::ranges::Place;
 use crate::ui::axis::Axis;
 use crate::ui::canvas::Canvas;
 use crate::ui::session::File;
 use crate::ui::theme;
+use hiptape_analysis::lanes::{Lane, LaneId, Level, OPEN, Owner, Span};
+use hiptape_analysis::ranges::Place;
 use ratatui::style::{Color, Style};
 use std::ops::Range;
 

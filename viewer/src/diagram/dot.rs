@@ -1,11 +1,11 @@
 //! The trace's graphs for Graphviz, each as a cluster.
 
 use crate::diagram::Diagram;
-use crate::filter::Filter;
 use crate::index::{Progress, Snapshot};
-use crate::source::Source;
-use crate::units;
 use anyhow::Result;
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::source::Source;
+use hiptape_analysis::units;
 use hiptape_formats::text::printable;
 use std::io::{self, Write};
 

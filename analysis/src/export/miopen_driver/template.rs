@@ -1,4 +1,4 @@
-//! Fills in the lines of `viewer/data/miopen-driver.txt`, which also has their grammar.
+//! Fills in the lines of `analysis/data/miopen-driver.txt`, which also has their grammar.
 
 use super::type_suffix;
 use crate::arguments::Arguments;

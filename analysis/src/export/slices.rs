@@ -3,7 +3,7 @@
 use crate::arguments::Decoded;
 use crate::filter::Filter;
 use crate::follow::{Seen, each_call};
-use crate::index::lanes::{LaneId, Level, OPEN, Owner, Span, ended_range};
+use crate::lanes::{LaneId, Level, OPEN, Owner, Span, ended_range};
 use crate::ranges::{Place, Range};
 use crate::report::info::command_line;
 use crate::source::Source;

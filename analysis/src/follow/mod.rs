@@ -19,7 +19,7 @@ use hiptape_formats::api::{Action, Function, Model};
 use hiptape_formats::ids::{ProcessId, SymbolId};
 use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
-use hiptape_state::{self, Step};
+use hiptape_state::Step;
 use plan::Plan;
 use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
@@ -47,7 +47,7 @@ pub struct Seen<'a> {
     /// Another HIP call encloses it, so its arguments are HIP's own.
     pub is_enclosed: bool,
     /// What must finish before it returns.
-    pub waits: &'a [state::order::Awaited],
+    pub waits: &'a [hiptape_state::order::Awaited],
     pub work: &'a [Work],
     /// What the call, or the work that it queued, had to wait for.
     pub awaited: &'a [Awaited],
@@ -75,8 +75,8 @@ impl Seen<'_> {
     /// The streams that it acts on or creates.
     pub fn streams(&self) -> impl Iterator<Item = StreamId> {
         let streams = self.steps.iter().filter_map(|step| match step.action {
-            Action::CreatesStream { stream: handle, .. } => Some(state::Stream::Created { handle }),
-            _ if matches!(step.destination, state::Destination::Node(_)) => None,
+            Action::CreatesStream { stream: handle, .. } => Some(hiptape_state::Stream::Created { handle }),
+            _ if matches!(step.destination, hiptape_state::Destination::Node(_)) => None,
             action => (self.function.stream.is_some() || action.is_work()).then_some(step.stream),
         });
         streams.map(|stream| self.process.stream_id(self.model(), stream))

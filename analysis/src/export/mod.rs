@@ -2,7 +2,6 @@
 
 mod chrome;
 mod csv;
-mod dot;
 pub mod hip;
 mod miopen_driver;
 mod perfetto;
@@ -18,7 +17,6 @@ pub enum Format {
     Perfetto,
     Chrome,
     Csv,
-    Dot,
     MiopenDriver,
 }
 
@@ -28,7 +26,6 @@ pub fn write(out: &mut dyn Write, source: Source, filter: Filter, format: Format
         Format::Perfetto => perfetto::write(out, &source, &filter),
         Format::Chrome => chrome::write(out, &source, &filter),
         Format::Csv => csv::write(out, &source, &filter),
-        Format::Dot => dot::write(out, source, filter),
         Format::MiopenDriver => miopen_driver::write(out, &source, &filter),
     }
 }
