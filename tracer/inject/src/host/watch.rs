@@ -6,6 +6,7 @@ use crate::live::Live;
 use crate::outbox::{Buffer, Outbox};
 use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
+use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::Content;
 use hiptape_state::Allocations;
 use std::collections::BTreeMap;
@@ -17,6 +18,9 @@ struct Watched {
     escaped: bool,
     /// The GPU may have written to it since it last settled.
     unsettled: bool,
+    /// The targets of copies that were on their way when it was first watched. A replay may find other bytes there until
+    /// those have arrived, so they are sent only then.
+    unsent: Ranges,
 }
 
 #[derive(Default)]
@@ -116,8 +120,8 @@ impl Watch {
                 watched.escaped |= escaped;
             } else if let Some(shadow) = Shadow::of(&range, scene.live) {
                 queue.extend(self.pointers_in(&shadow.bytes, scene.allocations).into_iter().map(|range| (range, true)));
-                let unsettled = announce(&shadow, scene);
-                self.watched.insert(range.start, Watched { shadow, escaped, unsettled });
+                let unsent = announce(&shadow, scene);
+                self.watched.insert(range.start, Watched { shadow, escaped, unsettled: !unsent.is_empty(), unsent });
             }
         }
     }
@@ -140,9 +144,16 @@ impl Watch {
         let (mut pointed_at, mut hardly_changed) = (Vec::new(), Vec::new());
         for start in self.watched.keys().copied().collect::<Vec<_>>() {
             let watched = self.watched.get_mut(&start).expect("listed above");
-            let changed = watched.shadow.refresh(&watched.shadow.range(), scene.live);
+            let mut changed = watched.shadow.refresh(&watched.shadow.range(), scene.live);
             let is_given =
                 scene.outstanding.writers().any(|given| watched.escaped || given.is_none_or(|given| given == start));
+            if !watched.unsent.is_empty() {
+                changed = changed.into_iter().flat_map(|range| watched.unsent.outside(range)).collect();
+                if !is_given {
+                    changed.extend(std::mem::take(&mut watched.unsent).iter());
+                }
+            }
+            let was_busy = was_busy || watched.unsettled;
             let settles = !is_given && (watched.unsettled || was_busy && !changed.is_empty());
             if watched.unsettled && !changed.is_empty() {
                 scene.outbox.blocks.push(start, Content::Given);
@@ -174,17 +185,15 @@ impl Watch {
 }
 
 /// Sends newly watched memory. Copies that are on their way into it count as its first writers.
-/// Returns whether there are any.
-fn announce(shadow: &Shadow, scene: &mut Scene) -> bool {
+/// Returns their targets, which it leaves out.
+fn announce(shadow: &Shadow, scene: &mut Scene) -> Ranges {
     scene.outbox.blocks.push(shadow.start, Content::Watched(shadow.bytes.len() as u64));
     let writes = scene.outstanding.take_writes_into(&shadow.range(), |_| true);
-    let in_doubt: hiptape_formats::ranges::Ranges = writes.iter().map(|write| write.range.clone()).collect();
+    let within = |range: &Range<u64>| range.start.max(shadow.start)..range.end.min(shadow.range().end);
+    let in_doubt: Ranges = writes.iter().map(|write| within(&write.range)).collect();
     for range in in_doubt.outside(shadow.range()) {
         scene.outbox.buffer(range.start, shadow.slice(&range), Buffer::Upload);
     }
-    for range in in_doubt.within(shadow.range()) {
-        scene.outbox.buffer(range.start, shadow.slice(&range), Buffer::Changed);
-    }
     writes.into_iter().for_each(|write| scene.outstanding.add_writer(write.origin, Some(shadow.start)));
-    !in_doubt.is_empty()
+    in_doubt
 }
