@@ -1,6 +1,6 @@
-use crate::reading::{FilterOption, FormOption, print};
+use crate::reading::{FilterOption, FormOption, open, print};
 use anyhow::Result;
-use hiptape_analysis::{diff, source::Source};
+use hiptape_analysis::diff;
 use std::{path::PathBuf, process::ExitCode};
 
 /// Show the first difference between two traces, and how their machines differ
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let sources = [Source::open(&args.a)?, Source::open(&args.b)?];
+    let sources = [open(&args.a)?, open(&args.b)?];
     let pids = args.filter.process.pids(&sources.each_ref().map(|source| &source.trace))?;
     let mut report = diff::compare(sources.each_ref(), [pids[0], pids[1]], &args.filter.terms())?;
     if args.ignore_machines {

@@ -1,6 +1,5 @@
-use crate::reading::{FormOption, ProcessOption, print};
+use crate::reading::{FormOption, ProcessOption, open, print};
 use hiptape_analysis::doctor::{HANG_AFTER_NS, report::Diagnosis};
-use hiptape_analysis::source::Source;
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 /// Find the program's mistakes: faults, uses after free, races, hangs and more
@@ -22,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let source = Source::open(&args.file)?;
+    let source = open(&args.file)?;
     let hang_after_ns = args.hang_after.map_or(HANG_AFTER_NS, |time| time.as_nanos().try_into().unwrap_or(u64::MAX));
     let diagnosis = Diagnosis::of(&source, hang_after_ns, args.process.pid(&source.trace)?)?;
     let printed = print(|out| {

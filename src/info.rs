@@ -1,5 +1,5 @@
-use crate::reading::{FormOption, ProcessOption, print};
-use hiptape_analysis::{report::info, source::Source};
+use crate::reading::{FormOption, ProcessOption, open, print};
+use hiptape_analysis::report::info;
 use std::{path::PathBuf, process::ExitCode};
 
 /// Print what was recorded, on which devices, how it ended, and what the file holds
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let source = Source::open(&args.file)?;
+    let source = open(&args.file)?;
     let pid = args.process.pid(&source.trace)?;
     print(|out| {
         match pid {

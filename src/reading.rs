@@ -6,6 +6,7 @@ use hiptape_analysis::report::Form;
 use hiptape_analysis::source::Source;
 use hiptape_formats::trace::Trace;
 use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 const FILTER_HELP: &str = "\
@@ -89,6 +90,15 @@ impl FormOption {
     pub fn form(&self) -> Form {
         if self.json { Form::Json } else { Form::Text }
     }
+}
+
+pub fn open(path: &Path) -> Result<Source> {
+    Source::open(path).inspect(mention_passed_over)
+}
+
+/// A later release may have put things in the trace that this one cannot show.
+pub fn mention_passed_over(source: &Source) {
+    source.trace.passed_over().iter().for_each(|notice| crate::say(notice));
 }
 
 /// Writes to stdout. `write` returns why the trace stops short, if it does, which then goes to stderr.

@@ -1,5 +1,5 @@
-use crate::reading::{FilterOption, FormOption, print};
-use hiptape_analysis::{report::stats, source::Source};
+use crate::reading::{FilterOption, FormOption, open, print};
+use hiptape_analysis::report::stats;
 use std::{path::PathBuf, process::ExitCode};
 
 /// Print totals and percentiles for kernels, copies and functions
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let source = Source::open(&args.file)?;
+    let source = open(&args.file)?;
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
     print(|out| stats::write(out, &source, &filter, args.form.form()))
 }

@@ -1,4 +1,4 @@
-use crate::reading::{FilterOption, print};
+use crate::reading::{FilterOption, mention_passed_over, print};
 use hiptape_analysis::source::{Source, TIME_TO_OPEN, await_header};
 use hiptape_viewer::index::Snapshot;
 use hiptape_viewer::ui::{self, App, Look};
@@ -30,6 +30,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         false => Source::open(file),
     };
     let sources = args.files.iter().map(open).collect::<anyhow::Result<Vec<_>>>()?;
+    sources.iter().for_each(mention_passed_over);
     let filter = args.filter.joined(&sources)?;
     if has_terminal {
         let mut look = Look::from_environment();

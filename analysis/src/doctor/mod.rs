@@ -21,7 +21,7 @@ use crate::follow::{Ending, Seen};
 use crate::source::Source;
 use failures::Failure;
 use finding::Findings;
-use hiptape_formats::api::{Action, Library};
+use hiptape_formats::api::Action;
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId};
 use hiptape_formats::trace::Outcome;
 use patient::Patient;
@@ -62,11 +62,13 @@ impl Doctor {
         }
         let outermost = &mut self.outermost[call.thread.index()];
         if call.depth == 0 {
-            let has_result = seen.ending == Ending::Succeeded || seen.function.library == Library::Hip;
-            *outermost = Some(((call.function, call.caller), has_result && seen.function.is_entry_point()));
+            *outermost = Some((
+                (call.function, call.caller),
+                seen.ending == Ending::Succeeded && seen.function.is_entry_point(),
+            ));
         }
         let (within, absorbs) = outermost.filter(|_| call.depth > 0).unzip();
-        let (site, is_absorbed) = (Site::of(call, within), absorbs == Some(true));
+        let (site, is_absorbed) = (Site::of(call, within), seen.is_enclosed || absorbs == Some(true));
         let visit = Visit { seen, site, status: call.status(seen.function), is_absorbed };
         let known = self.found.len();
         self.patients[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);
@@ -95,6 +97,10 @@ impl Doctor {
         let mut last = *leads.iter().max_by_key(|failure| failure.site.seq)?;
         last.count = leads.iter().map(|failure| failure.count).sum();
         Some(last)
+    }
+
+    fn running_kernel(&self) -> Option<Site> {
+        self.patients.iter().flatten().find_map(|patient| patient.running_kernel())
     }
 
     fn ends<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = (&'a Patient, End<'a>)> {

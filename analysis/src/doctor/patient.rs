@@ -5,9 +5,9 @@ use super::checks::*;
 use super::failures::Failures;
 use super::finding::Findings;
 use super::nodes::Nodes;
-use super::queues::Queues;
+use super::queues::{Job, Pending, Queues};
 use super::touches::Touches;
-use super::{End, Visit};
+use super::{End, Site, Visit};
 use crate::follow::Ending;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::status::is_gpu_fault;
@@ -33,7 +33,10 @@ pub struct Patient {
 impl Patient {
     pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
         self.failures.examine(visit);
-        self.handles.examine(visit, found);
+        // HIP's calls of itself carry its own handles, which can lie where a destroyed one did.
+        if !visit.seen.is_enclosed {
+            self.handles.examine(visit, found);
+        }
         if visit.seen.function.library == Library::Hip {
             self.faults.examine(visit, &self.buffers, &self.nodes, &self.queues);
             self.last_errors.examine(visit, found);
@@ -85,6 +88,13 @@ impl Patient {
             self.queues.wait(visit);
         }
         self.buffers.follow(visit);
+    }
+
+    /// A kernel that is not known to have finished.
+    pub fn running_kernel(&self) -> Option<Site> {
+        let runs_kernel =
+            |pending: &&Pending| matches!(pending.job, Job::Memory { is_kernel: true, .. } | Job::Graph(_));
+        self.queues.pending(None).into_iter().find(runs_kernel).map(|pending| pending.site)
     }
 
     pub fn conclude(&self, end: &End, found: &mut Findings) {

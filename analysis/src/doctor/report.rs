@@ -11,6 +11,7 @@ use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::Outcome;
 use serde_json::{Value as Json, json};
+use signal_hook::consts::SIGABRT;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -31,6 +32,7 @@ pub struct Diagnosis {
     /// The last that the program itself made.
     last_call: Option<Seq>,
     lead: Option<Failure>,
+    running_kernel: Option<Site>,
 }
 
 impl Diagnosis {
@@ -53,7 +55,8 @@ impl Diagnosis {
             }
             Ok(())
         })?;
-        Ok(Self { findings: doctor.findings(source), shortfall, calls, last_call, lead: doctor.lead(source) })
+        let (findings, lead, running_kernel) = (doctor.findings(source), doctor.lead(source), doctor.running_kernel());
+        Ok(Self { findings, shortfall, calls, last_call, lead, running_kernel })
     }
 
     pub fn has_error(&self) -> bool {
@@ -104,12 +107,17 @@ impl Diagnosis {
             return Some(if source.is_live() { STILL_RUNNING } else { ENDS_EARLY }.into());
         };
         let is_explained = self.findings.iter().any(|finding| matches!(finding.kind, Kind::GpuFault | Kind::Hang));
-        let signal = info::signal_name(fatal_signal(end.outcome).filter(|_| !is_explained)?);
+        let number = fatal_signal(end.outcome).filter(|_| !is_explained)?;
+        let signal = info::signal_name(number);
+        let doubt = self.running_kernel.filter(|_| number == SIGABRT).map(|launch| {
+            format!(" But {} may not have finished, and HIP 6 aborts if a kernel traps.", launch.name(source))
+        });
         let death = match end.outcome {
             Outcome::Killed(_) => format!("The program was killed by {signal}"),
             Outcome::Exited(status) => format!("The command exited with status {status}, which stands for {signal},"),
         };
-        Some(format!("{death} outside HIP, after its last call (#{}) had returned.", self.last_call?))
+        let text = format!("{death} outside HIP, after its last call (#{}) had returned.", self.last_call?);
+        Some(printable(&(text + &doubt.unwrap_or_default())).into())
     }
 
     fn failure(&self, source: &Source) -> Option<String> {

@@ -199,3 +199,16 @@ fn names_from_the_trace_stay_text() {
     });
     assert!(found[0].message.contains("evil") && !found[0].message.contains(char::is_control), "{found:?}");
 }
+
+#[test]
+fn a_stream_of_hips_own_can_lie_where_a_destroyed_one_did() {
+    let found = findings(|script| {
+        let stream = script.stream(0x1000, NON_BLOCKING);
+        script.call("hipStreamDestroy", &[stream], 100);
+        let outer = script.enter("hipDeviceSynchronize", &[]);
+        script.depth = 1;
+        script.call("hipStreamSynchronize", &[stream], 100);
+        script.leave(outer, 100, 0);
+    });
+    assert_are(found, &[]);
+}

@@ -79,6 +79,20 @@ fn a_shell_passes_a_crash_on_as_a_status() {
 }
 
 #[test]
+fn an_abort_is_the_programs_own_unless_a_kernel_may_have_trapped() {
+    let words = |waits: bool| {
+        let file = trace(Outcome::Killed(6), |script| {
+            let kernel = script.kernel("_Z5scalePffi");
+            script.launch(kernel, 0, 0);
+            waits.then(|| script.call("hipDeviceSynchronize", &[], 100));
+        });
+        last_words(file.path()).remove(0)
+    };
+    assert_eq!(words(true), "The program was killed by SIGABRT outside HIP, after its last call (#1) had returned.");
+    assert!(words(false).contains("But kernel scale (#0) may not have finished"));
+}
+
+#[test]
 fn a_trace_with_a_gap_is_not_called_free_of_mistakes() {
     let lead = lead_after(|script| {
         script.malloc(DEVICE, 64);
