@@ -100,7 +100,7 @@ impl OpenCall {
             call.acting = lock.as_mut().map(|shared| call.begin_acting(shared, thread, registers, stack, &live));
             thread.outbox.enter(hook.id, caller, &call.scratch.args);
             if let (Some(shared), Some(acting)) = (&mut lock, &call.acting) {
-                call.tagging = thread.device_times.begin(hook.copy, &acting.steps, shared, &live, &mut thread.outbox);
+                call.tagging = thread.device_times.begin(hook, &acting.steps, shared, &live, &mut thread.outbox);
             }
             thread.inside_hip |= call.is_outer_hip;
             call.is_open = true;

@@ -113,7 +113,7 @@ pub unsafe extern "C-unwind" fn record_in_full(
     if let Some(activity) = hook.copy.activity.filter(|_| hook.registers_profiler) {
         registers.args[0] = activity.register(registers.args[0]);
     }
-    let timed = hook.copy.activity.and_then(|_| TimedCall::before(hook, registers));
+    let timed = hook.copy.activity.and_then(|_| TimedCall::before(hook));
     // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
     unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
     if let Some(timed) = timed {

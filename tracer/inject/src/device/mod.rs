@@ -14,7 +14,7 @@ pub use progress::Progress;
 pub use streams::hook_destructor;
 pub use timed_call::TimedCall;
 
-use crate::hook::LibraryCopy;
+use crate::hook::{Hook, LibraryCopy};
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::Shared;
@@ -48,13 +48,13 @@ impl DeviceTimes {
     /// Follows the entry of a call, which may have work to time.
     pub fn begin(
         &mut self,
-        copy: &LibraryCopy,
+        Hook { function, copy, .. }: &Hook,
         steps: &[Step],
         shared: &mut Shared,
         live: &Live,
         outbox: &mut Outbox,
     ) -> Option<Tagging> {
-        self.entered = copy.activity.and_then(|_| TimedCall::new(steps, shared));
+        self.entered = copy.activity.and_then(|_| TimedCall::new(function, steps, shared));
         let mut work = steps.iter().filter(|step| step.runs() && is_timed(&step.action));
         let first = work.next().filter(|_| outbox.device_times)?;
         let device = device_of(first, &shared.state)

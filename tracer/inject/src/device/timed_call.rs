@@ -1,77 +1,74 @@
 //! What a call needs around it because HIP is timing work, so that the program cannot tell.
 
 use super::handlers;
-use super::progress::Waiting;
+use super::progress::Tick;
 use crate::hook::Hook;
 use crate::process::{Shared, shared};
 use crate::thread::{shielded, with_thread};
 use hiptape_formats::api::abi::Registers;
-use hiptape_formats::api::{Action, NodeTarget, Wait};
+use hiptape_formats::api::{Action, Function, NodeTarget};
 use hiptape_formats::status::NOT_READY;
+use hiptape_state::order::{Awaited, Scope};
 use hiptape_state::{Destination, Step};
 
 pub struct TimedCall {
-    waiting: Option<Waiting>,
-    is_for_stream: bool,
+    entered: Tick,
+    awaited: Vec<Awaited>,
     /// It frees something that a report reads.
     needs_reports: bool,
-    /// It waits for a stream, and names that by null.
-    is_for_null: bool,
 }
 
 impl TimedCall {
-    pub(super) fn new(steps: &[Step], shared: &mut Shared) -> Option<Self> {
-        let (waiting, needs_reports) = (shared.progress.enter(steps, &shared.state), steps.iter().any(frees_names));
-        let is_for_stream = steps.iter().any(|step| step.action == Action::Waits(Wait::Stream));
-        (waiting.is_some() || needs_reports).then_some(Self {
-            waiting,
-            is_for_stream,
-            needs_reports,
-            is_for_null: false,
-        })
+    pub(super) fn new(function: &Function, steps: &[Step], shared: &mut Shared) -> Option<Self> {
+        let (entered, needs_reports) = (shared.progress.enter(steps), steps.iter().any(frees_names));
+        let awaited = shared.state.awaited_by(function, steps, &|_| true);
+        (!awaited.is_empty() || needs_reports).then_some(Self { entered, awaited, needs_reports })
     }
 
     /// Runs just before the real function, with no lock held.
     #[inline]
-    pub fn before(hook: &Hook, registers: &Registers) -> Option<Self> {
+    pub fn before(hook: &Hook) -> Option<Self> {
         if hook.function.traits.registers {
             // A library that is being closed takes its kernels' names with it.
             shielded(handlers::catch_up);
         }
         hook.function.acts.then_some(())?;
         with_thread(|thread| {
-            let mut call = thread.device_times.entered.take()?;
+            let call = thread.device_times.entered.take()?;
             call.needs_reports.then(handlers::catch_up);
-            call.is_for_null = call.is_for_stream && registers.args[0] == 0;
             handlers::take_last_registered();
             Some(call)
         })?
     }
 
     pub fn after(self, hook: &Hook, registers: &mut Registers) -> Option<()> {
-        let (function, waiting, status) = (hook.function, self.waiting?, &mut registers.results[0]);
+        let status = &mut registers.results[0];
         shielded(|| {
-            if function.traits.polls && self.is_for_stream && u64::from(*status as u32) == NOT_READY {
-                self.outwait_marker(waiting)?;
+            if hook.function.traits.polls && u64::from(*status as u32) == NOT_READY {
+                self.outwait_marker()?;
                 // HIP remembers each thread's last status.
                 // SAFETY: the place takes the device's number.
                 unsafe { hook.copy.probe("hipGetDevice", &[std::ptr::from_mut(&mut 0u32) as u64]) };
                 *status = 0;
             }
             let Shared { progress, state, .. } = &mut *shared();
-            (*status as u32 == 0).then(|| progress.succeeded(waiting, function, self.is_for_null, &state.streams))
+            let awaited = self.awaited.iter().filter(|_| *status as u32 == 0);
+            awaited.for_each(|awaited| progress.has_waited(awaited.scope, self.entered, &state.streams));
+            Some(())
         })?
     }
 
-    /// `Some` if the stream was busy only with the query's own marker, and that has finished now.
-    fn outwait_marker(&self, query: Waiting) -> Option<()> {
+    /// `Some` if a stream was busy only with the query's own marker, and that has finished now.
+    fn outwait_marker(&self) -> Option<()> {
+        let scope @ (Scope::Stream(stream) | Scope::Before(stream)) = self.awaited.first()?.scope else { return None };
         let marker = handlers::take_last_registered()?;
         {
             let Shared { progress, state, .. } = &mut *shared();
-            progress.has_only(marker, query, self.is_for_null, &state.streams).then_some(())?;
+            progress.has_only(marker, scope, self.entered, &state.streams).then_some(())?;
         }
         marker.finishes_soon().then_some(()).or_else(|| {
-            shared().progress.is_still_busy(query);
+            // It has work that we do not know of.
+            shared().progress.queue(stream);
             None
         })
     }
