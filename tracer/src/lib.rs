@@ -24,7 +24,7 @@ use hiptape_formats::api::Declarations;
 use hiptape_formats::machine::host_name;
 use hiptape_formats::secrets::Masker;
 use hiptape_formats::trace::{Header, Outcome};
-use preload::Library;
+use preload::InjectedLibrary;
 use std::ffi::OsString;
 use std::fs::File;
 use std::sync::{OnceLock, mpsc};
@@ -64,7 +64,7 @@ pub fn record(
     say: fn(&str),
 ) -> Result<Recording> {
     let no_memory = "cannot create shared memory";
-    let library = Library::new().context(no_memory)?;
+    let library = InjectedLibrary::new().context(no_memory)?;
     // The witness keeps the library, since it outlives a collector that is killed.
     let supervisor = Supervisor::new(library.descriptor(), || library.outlive_its_users())?;
     let session = Session::create(options).context(no_memory)?;
@@ -79,7 +79,7 @@ pub fn record(
     let (stop_watching, told_to_stop) = mpsc::channel::<()>();
     Ok(std::thread::scope(|scope| {
         let watching = scope.spawn(move || {
-            let mut watch = unrecorded::Watch::new(pid);
+            let mut watch = unrecorded::Descendants::new(pid);
             let mut look = || watch.look(|gap| _ = missed.send(gap));
             while told_to_stop.recv_timeout(look()) == Err(mpsc::RecvTimeoutError::Timeout) {}
         });

@@ -18,9 +18,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// A process shows neither its library nor its variables while the kernel replaces its program.
 const EXEC_TIME: Duration = Duration::from_millis(10);
 
-pub struct Library(File);
+pub struct InjectedLibrary(File);
 
-impl Library {
+impl InjectedLibrary {
     pub fn new() -> Result<Self> {
         let (mut file, _) = Session::anonymous_file(LIBRARY_NAME)?;
         // Going past the limit would be a signal, and not an error.

@@ -1,7 +1,7 @@
 //! Turns one ring's messages into the trace's calls and facts.
 
 use crate::sink::Sink;
-use crate::spans::{Issued, Plan};
+use crate::spans::{GraphShape, Issued};
 use hiptape_channel::{Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, StackId, ThreadId};
 use hiptape_formats::secrets::Masker;
@@ -31,7 +31,7 @@ struct ThreadState {
     undeclared: FunctionId,
     open_calls: Vec<Seq>,
     last_entry_ns: u64,
-    graphs: HashMap<u32, Option<Rc<Plan>>>,
+    graphs: HashMap<u32, Option<Rc<GraphShape>>>,
     /// Stored, and waiting for the message that holds them.
     blobs: Vec<BlobId>,
     stacks: HashMap<u32, StackId>,
@@ -102,9 +102,9 @@ impl ThreadState {
 
     fn queued(&self, Queued { ticket, device, graph }: Queued, sink: &mut Sink) {
         let Some(&seq) = self.open_calls.last() else { return };
-        let plan = graph.and_then(|slot| self.graphs.get(&slot)?.clone());
+        let shape = graph.and_then(|slot| self.graphs.get(&slot)?.clone());
         let (process, start_ns) = (self.process, self.last_entry_ns);
-        sink.spans.queued(Issued { ticket, seq, process, start_ns, device, plan, is_reported: false });
+        sink.spans.queued(Issued { ticket, seq, process, start_ns, device, shape, is_reported: false });
     }
 
     /// With the blobs and the stack that were sent ahead of them.
@@ -139,7 +139,7 @@ impl ThreadState {
             }
             Notice::Caller { path } => self.callers.push(sink.caller(path)),
             Notice::Undeclared { name, library } => self.undeclared = sink.undeclared(name, library),
-            Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.plan(&nodes).map(Rc::new)),
+            Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.shape(&nodes).map(Rc::new)),
             Notice::Stack { slot, files, frames } => match sink.stacks.intern(&files, &frames) {
                 Some((id, fact)) => {
                     fact.into_iter().for_each(|fact| sink.writer.fact(fact));

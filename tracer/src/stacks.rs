@@ -19,11 +19,11 @@ pub struct Stacks {
     /// By each frame's index in `symbols`, and address.
     ids: HashMap<Vec<(usize, u64)>, StackId>,
     files: HashMap<LoadedFile, usize>,
-    symbols: Vec<Symbols>,
+    symbols: Vec<DebugInfo>,
     weight: usize,
 }
 
-struct Symbols {
+struct DebugInfo {
     path: String,
     loader: Option<Loader>,
 }
@@ -51,7 +51,7 @@ impl Stacks {
         }
         let loader = is_unchanged(file).then(|| Loader::new(&file.path).ok()).flatten();
         self.files.insert(file.clone(), self.symbols.len());
-        self.symbols.push(Symbols { path: file.path.clone(), loader });
+        self.symbols.push(DebugInfo { path: file.path.clone(), loader });
         self.symbols.len() - 1
     }
 }
@@ -66,7 +66,7 @@ fn is_unchanged(loaded: &LoadedFile) -> bool {
         && File::open(&loaded.path).is_ok_and(|file| loaded.notes.iter().all(|note| holds(&file, note)))
 }
 
-impl Symbols {
+impl DebugInfo {
     /// A frame for each function that was inlined there, and then for the one that holds them.
     fn frames_at(&self, offset: u64) -> Vec<StackFrame> {
         let unnamed = StackFrame { object: self.path.clone(), offset, ..StackFrame::default() };

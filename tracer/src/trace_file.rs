@@ -22,9 +22,9 @@ pub struct Limits {
 /// Takes each write whole or not at all, so that it always ends with a whole frame. One thread writes, and another
 /// asks its copy for the room that is left.
 #[derive(Clone)]
-pub struct TraceFile(Arc<Shared>);
+pub struct TraceFile(Arc<OpenTrace>);
 
-struct Shared {
+struct OpenTrace {
     file: File,
     size: AtomicU64,
     max_size: u64,
@@ -46,12 +46,12 @@ impl TraceFile {
         }
         let reserve = limits.reserve.or_else(|| Some(MAX_DEFAULT_RESERVE.min(free_space(&file)? / 2))).unwrap_or(0);
         let (max_size, kept_back) = (limits.max_size.unwrap_or(u64::MAX), LAST_WORDS.into());
-        Self(Arc::new(Shared { file, size: 0.into(), max_size, reserve, kept_back, is_torn: false.into() }))
+        Self(Arc::new(OpenTrace { file, size: 0.into(), max_size, reserve, kept_back, is_torn: false.into() }))
     }
 
     /// This asks the disk, which others fill too.
     pub fn room(&self) -> Room {
-        let (Shared { file, reserve, kept_back, .. }, own) = (&*self.0, self.own_room());
+        let (OpenTrace { file, reserve, kept_back, .. }, own) = (&*self.0, self.own_room());
         match free_space(file).map(|free| free.saturating_sub(reserve.saturating_add(kept_back.load(Relaxed)))) {
             Some(spare) if spare < own => {
                 Room(spare, limit(format!("{} of its disk are kept free (--reserve)", ByteSize(*reserve))))

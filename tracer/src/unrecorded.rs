@@ -19,7 +19,7 @@ const DRIVER: &str = "/dev/kfd";
 const DRIVERS_USERS: &str = "/sys/class/kfd/kfd/proc";
 
 #[derive(Default)]
-struct Watched {
+struct Descendant {
     /// Tells the process from a later one with its pid.
     started: u64,
     /// Changes with its program.
@@ -32,15 +32,15 @@ struct Watched {
     is_reported: bool,
 }
 
-pub struct Watch {
-    processes: BTreeMap<u32, Watched>,
+pub struct Descendants {
+    processes: BTreeMap<u32, Descendant>,
     last_pid: u32,
     has_driver: bool,
 }
 
-impl Watch {
+impl Descendants {
     pub fn new(command: u32) -> Self {
-        let watched = |stat: Stat| (command, Watched { started: stat.started, ..Watched::default() });
+        let watched = |stat: Stat| (command, Descendant { started: stat.started, ..Descendant::default() });
         let processes = Stat::of(command).map(watched).into_iter().collect();
         Self { processes, last_pid: command, has_driver: Path::new(DRIVER).exists() }
     }
@@ -64,13 +64,13 @@ impl Watch {
         self.last_pid = last;
         for (pid, stat) in (first..=last).filter_map(|pid| Some((pid, Stat::of(pid)?))) {
             if !stat.is_thread && self.processes.contains_key(&stat.parent) {
-                self.processes.entry(pid).or_insert(Watched { started: stat.started, ..Watched::default() });
+                self.processes.entry(pid).or_insert(Descendant { started: stat.started, ..Descendant::default() });
             }
         }
     }
 }
 
-impl Watched {
+impl Descendant {
     /// `None` once the process has gone; otherwise the gap, if there is a new one.
     fn look(&mut self, pid: u32, time: u64, has_driver: bool) -> Option<Option<String>> {
         let stat = Stat::of(pid).filter(|stat| stat.started == self.started)?;

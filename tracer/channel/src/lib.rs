@@ -8,7 +8,7 @@ mod ring;
 mod session;
 
 pub use clock::{Calibration, Clock, now, read_clock};
-pub use message::{Enter, EnterHead, GraphNode, Leave, LoadedFile, Message, Notice, Queued, Ran, Ticket, Work};
+pub use message::{Enter, EnterHead, GraphNode, Leave, LoadedFile, Message, NodeWork, Notice, Queued, Ran, Ticket};
 pub use ring::{Draft, Receiver, Sender};
 pub use session::{Options, Session, Slot, file_size_limit};
 

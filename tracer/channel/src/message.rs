@@ -1,6 +1,6 @@
 //! What a thread sends. Those that every call needs are raw bytes; the rare ones are MessagePack.
 
-use crate::{Draft, Receiver, Sender};
+use crate::ring::{Draft, Receiver, Sender};
 use hiptape_formats::api::Library;
 use hiptape_formats::bytes::{Cursor, Put};
 use hiptape_formats::ids::SymbolId;
@@ -68,11 +68,11 @@ pub struct Ran<'a> {
 pub struct GraphNode {
     pub after: Vec<u32>,
     /// Its child graph's too.
-    pub work: Vec<Work>,
+    pub work: Vec<NodeWork>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Work {
+pub enum NodeWork {
     Kernel(Option<SymbolId>),
     Copy,
     Fill,

@@ -1,7 +1,7 @@
 //! One thread's ring of records. A record becomes visible with one release store, so none is ever seen torn.
 
-use crate::Session;
 use crate::bell::Bell;
+use crate::session::{SLOT_SIZE, Session, Slot};
 use hiptape_formats::bytes::{Put, copy_short};
 use memmap2::{Advice, MmapRaw};
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
@@ -9,9 +9,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-const CAPACITY: usize = 2 << 20;
 const CONTROL_SIZE: usize = 4096;
-pub const SLOT_SIZE: usize = CONTROL_SIZE + CAPACITY;
+const CAPACITY: usize = SLOT_SIZE - CONTROL_SIZE;
 /// A longer message is sent as several records.
 const MAX_DRAFT: usize = CAPACITY / 4;
 /// A record starts with its length and its kind, and ends on a multiple of this size.
@@ -19,10 +18,27 @@ const RECORD_HEADER: usize = 8;
 /// The receiver tells the sender of new room each time that it has read this much.
 const ROOM_STEP: u64 = MAX_DRAFT as u64;
 /// A sender that waits for room looks this often whether the collector is still there.
-const PATIENCE: Duration = Duration::from_millis(20);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 const READ_AHEAD: u64 = 1024;
 const KIND_PADDING: u32 = u32::MAX;
 const KIND_PART: u32 = u32::MAX - 1;
+
+impl Session {
+    /// A ring for the calling thread.
+    pub fn claim(&'static self) -> Option<Sender> {
+        self.claim_slot().map(|(index, memory)| Sender::new(self, index, memory))
+    }
+
+    pub fn receiver(&self, slot: Slot) -> std::io::Result<Receiver> {
+        self.map_slot(slot.index).map(Receiver::new)
+    }
+
+    /// Lets another thread claim a slot whose sender is gone.
+    pub fn release(&self, slot: Slot, receiver: Receiver) {
+        receiver.reset();
+        self.free(slot);
+    }
+}
 
 struct Ring(MmapRaw);
 
@@ -150,7 +166,7 @@ impl Sender {
                 // Looking again soon wakes the collector well before the ring is full.
                 return Some(free_up_to.min(end + CAPACITY as u64 / 8));
             }
-            self.ring.room_bell().wait(PATIENCE);
+            self.ring.room_bell().wait(LOOK_INTERVAL);
             if self.ring.tail().load(Acquire) + CAPACITY as u64 == free_up_to && self.session.is_stopped() {
                 // A process that has changed its user or its root cannot see a collector that is still there.
                 self.session.lose_thread();

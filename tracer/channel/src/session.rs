@@ -1,9 +1,8 @@
 //! The shared memory of one recording: a header, and a slot for each thread's ring. It has no name in any file system,
 //! so it is private to the user, counts against no /dev/shm limit, and is gone with its last user.
 
-use crate::Clock;
 use crate::bell::Bell;
-use crate::ring::{Receiver, SLOT_SIZE, Sender};
+use crate::clock::Clock;
 use memmap2::{MmapOptions, MmapRaw};
 use std::ffi::CStr;
 use std::fs::{File, Permissions};
@@ -18,6 +17,8 @@ use std::time::Duration;
 
 /// How many threads can be recorded at one time.
 const MAX_SLOTS: usize = 8192;
+/// A page for a ring's counters, and its records.
+pub(crate) const SLOT_SIZE: usize = 4096 + (2 << 20);
 const HEADER_SIZE: usize = size_of::<Header>().next_multiple_of(4096);
 /// A thread takes this many at a time, so that threads seldom touch the counter.
 const TICKET_BATCH: u64 = 64;
@@ -139,7 +140,7 @@ impl Session {
         first..first + TICKET_BATCH
     }
 
-    fn map_slot(&self, index: usize) -> Result<MmapRaw> {
+    pub(crate) fn map_slot(&self, index: usize) -> Result<MmapRaw> {
         let file = File::options().read(true).write(true).open(&self.path)?;
         if file.metadata()?.ino() != self.inode {
             return Err(Error::other("the collector has gone"));
@@ -147,15 +148,15 @@ impl Session {
         MmapOptions::new().offset((HEADER_SIZE + index * SLOT_SIZE) as u64).len(SLOT_SIZE).map_raw(&file)
     }
 
-    /// A ring for the calling thread. A thread that gets none is counted, so that the trace can say so.
-    pub fn claim(&'static self) -> Option<Sender> {
+    /// A thread that gets none is counted, so that the trace can say so.
+    pub(crate) fn claim_slot(&self) -> Option<(usize, MmapRaw)> {
         let header = Some(self.header()).filter(|header| !header.stopped.load(Acquire))?;
         let claim = |slot: &AtomicU32| slot.compare_exchange(0, std::process::id(), AcqRel, Relaxed).is_ok();
-        let sender = header.slots.iter().take(self.slot_count).position(claim).and_then(|index| {
+        let slot = header.slots.iter().take(self.slot_count).position(claim).and_then(|index| {
             header.slots_used.fetch_max(index as u32 + 1, AcqRel);
-            Some(Sender::new(self, index, self.map_slot(index).ok()?))
+            Some((index, self.map_slot(index).ok()?))
         });
-        sender.or_else(|| {
+        slot.or_else(|| {
             self.lose_thread();
             None
         })
@@ -180,13 +181,7 @@ impl Session {
         claimed.map(|(index, state)| Slot { index, pid: state & !CLOSED, closed: state & CLOSED != 0 })
     }
 
-    pub fn receiver(&self, slot: Slot) -> Result<Receiver> {
-        self.map_slot(slot.index).map(Receiver::new)
-    }
-
-    /// Lets another thread claim a slot whose sender is gone.
-    pub fn release(&self, slot: Slot, receiver: Receiver) {
-        receiver.reset();
+    pub(crate) fn free(&self, slot: Slot) {
         self.header().slots[slot.index].store(0, Release);
     }
 

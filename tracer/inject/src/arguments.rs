@@ -5,7 +5,8 @@ use crate::library::Informed;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::shared;
-use crate::symbols::{self, Code, Image, Symbol};
+use crate::symbols::using::{find_loading, load_library};
+use crate::symbols::{self, Code, Image, Symbol, size_of_args};
 use hiptape_formats::api::{Direction, Expr, Memory, Role, Type, Value};
 use hiptape_formats::bytes::{copy_short, from_words, word};
 use hiptape_formats::code::KernelArg;
@@ -159,7 +160,7 @@ impl<'a> Capture<'a> {
                 self.outbox.blocks.push(address, Content::KernelArgs(live.read(address, len as usize)?));
             }
             Role::Plain if matches!(value.ty, Type::Handle(ty) if value.model[*ty] == "hipLibrary_t") => {
-                symbols::load_library(address, self.hook.copy, self.outbox);
+                load_library(address, self.hook.copy, self.outbox);
             }
             _ => {}
         }
@@ -179,11 +180,11 @@ impl<'a> Capture<'a> {
     }
 
     fn kernel(&mut self, kernel: &Expr, sibling: Value) -> Option<Arc<Symbol>> {
-        symbols::find_loading(kernel.eval(sibling.scope, self.live)?, self.hook.copy, self.live, self.outbox)
+        find_loading(kernel.eval(sibling.scope, self.live)?, self.hook.copy, self.live, self.outbox)
     }
 
     fn registered_symbol(&mut self, address: u64) {
-        let symbol = symbols::find_loading(address, self.hook.copy, self.live, self.outbox);
+        let symbol = find_loading(address, self.hook.copy, self.live, self.outbox);
         symbol.into_iter().for_each(|symbol| self.name_symbol(address, symbol));
     }
 
@@ -224,9 +225,4 @@ pub fn extra_kernel_args<'a>(address: u64, kernel: Option<&Symbol>, live: &'a Li
     let len =
         kernel.and_then(Symbol::kernel_args).map(size_of_args).or_else(stated).filter(|&len| len <= MAX_POINTEE)?;
     live.read(entry(LAUNCH_PARAM_BUFFER_POINTER)?, len)
-}
-
-#[inline]
-pub fn size_of_args(args: &[KernelArg]) -> usize {
-    args.iter().map(|arg| arg.range().end).max().unwrap_or(0)
 }

@@ -1,13 +1,14 @@
 //! Records one call: its entry before the real function runs, so that a call that never returns is there too.
 
 use crate::arguments::{Capture, Found};
-use crate::device::Tagging;
+use crate::device::tagging::Tagging;
+use crate::device::timed_call::TimedCall;
 use crate::hook::Hook;
 use crate::host::InFlight;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
-use crate::thread::{Thread, with_thread};
+use crate::thread::{Scratch, Thread, with_thread};
 use crate::{host_functions, library, machine, stacks};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
@@ -17,12 +18,6 @@ use hiptape_formats::trace::Content;
 use hiptape_state::{Allocation, Step};
 use std::ops::Range;
 use std::sync::MutexGuard;
-
-#[derive(Default)]
-pub struct Scratch {
-    args: Vec<u8>,
-    buffer: Vec<u8>,
-}
 
 pub struct OpenCall {
     hook: &'static Hook,
@@ -35,6 +30,7 @@ pub struct OpenCall {
     is_outer_hip: bool,
     acting: Option<Acting>,
     tagging: Option<Tagging>,
+    pub timed: Option<TimedCall>,
     is_open: bool,
 }
 
@@ -67,6 +63,7 @@ impl OpenCall {
                 is_outer_hip: function.library == Library::Hip && !thread.inside_hip,
                 acting: None,
                 tagging: None,
+                timed: None,
                 is_open: false,
             };
             let Scratch { args, buffer } = &mut call.scratch;
@@ -93,14 +90,15 @@ impl OpenCall {
                     .notice(&Notice::Undeclared { name: function.name.clone(), library: function.library });
             }
             if thread.outbox.stacks && call.is_outer_hip && stacks::is_wanted(function, args, &live) {
-                stacks::send(thread, return_address);
+                thread.send_stack(return_address);
             }
             // Sending under the lock puts changes to host memory in the trace in the order in which they were seen.
             let mut lock = (call.is_outer_hip && function.acts).then(shared);
             call.acting = lock.as_mut().map(|shared| call.begin_acting(shared, thread, registers, stack, &live));
             thread.outbox.enter(hook.id, caller, &call.scratch.args);
             if let (Some(shared), Some(acting)) = (&mut lock, &call.acting) {
-                call.tagging = thread.device_times.begin(hook, &acting.steps, shared, &live, &mut thread.outbox);
+                call.timed = hook.copy.activity.and_then(|_| TimedCall::new(function, &acting.steps, shared));
+                call.tagging = Tagging::begin(hook.copy, &acting.steps, shared, &live, thread);
             }
             thread.inside_hip |= call.is_outer_hip;
             call.is_open = true;
@@ -119,9 +117,15 @@ impl OpenCall {
         let (function, args, outbox) = (self.hook.function, &self.scratch.args, &mut thread.outbox);
         let mut steps = shared.state.steps(thread.id, Model::builtin(), function, args, live);
         let mut substitutes = Vec::new();
-        if let Some(substituted) =
-            shared.host_functions.substitute(function, args, &mut steps, live, outbox, &mut substitutes)
-        {
+        if let Some(substituted) = host_functions::substitute(
+            &mut shared.host_functions,
+            function,
+            args,
+            &mut steps,
+            live,
+            outbox,
+            &mut substitutes,
+        ) {
             self.hook.convention.write_args(&substituted, registers, stack);
         }
         let kernel = self.found.symbol.as_deref();
@@ -151,7 +155,7 @@ impl OpenCall {
             if status == 0 && (self.is_outer_hip || function.library != Library::Hip) {
                 machine::after_success(self.hook, &mut thread.outbox);
             } else if self.is_outer_hip || function.library != Library::Hip {
-                stacks::send_if_failed(function, status, thread, self.return_address);
+                thread.send_stack_if_failed(function, status, self.return_address);
             }
             let mut capture = Capture {
                 hook: self.hook,

@@ -1,7 +1,6 @@
 //! Tells which executable or library a call came from.
 
-use crate::install::GENERATION;
-use crate::loaded::for_each_object;
+use crate::loaded::{GENERATION, for_each_object};
 use hiptape_channel::{Notice, Sender};
 use hiptape_formats::bytes::PAGE;
 use std::ops::Range;

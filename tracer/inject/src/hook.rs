@@ -1,15 +1,30 @@
-//! The routine that a hooked function jumps to, unless it has a shortcut.
+//! What is known of each hooked function, and of its library.
 
-use crate::call::OpenCall;
-use crate::device::{Activity, TimedCall};
-use crate::machine::Introduction;
-use crate::shortcut::Shortcut;
-use hiptape_formats::api::abi::{Convention, Registers, invoke};
+use crate::device::activity::Activity;
+use crate::session;
+use crate::shortcut::layout::Shortcut;
+use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Function, Library, Model};
 use hiptape_formats::bytes::from_words;
 use hiptape_formats::ids::FunctionId;
-use std::arch::naked_asm;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// For each fact about a library, the key of the process that has sent it: a forked child must send them again.
+#[derive(Default)]
+pub struct Introduction {
+    pub path: AtomicU32,
+    pub environment: AtomicU32,
+    pub version: AtomicU32,
+}
+
+impl Introduction {
+    /// Whether no call has any more to add.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.version.load(Relaxed) == session::key()
+    }
+}
 
 /// One loaded copy of a library. A process can hold several of HIP.
 pub struct LibraryCopy {
@@ -56,70 +71,4 @@ pub struct Hook {
     pub copy: &'static LibraryCopy,
     /// It is the function by which a profiler registers its callback.
     pub registers_profiler: bool,
-}
-
-/// Saves the argument registers as [`Registers`], and calls [`record_in_full`] with the [`Hook`] in r11.
-#[unsafe(naked)]
-pub unsafe extern "C-unwind" fn entry() {
-    naked_asm!(
-        ".cfi_startproc",
-        "endbr64",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        "sub rsp, {size}",
-        "and rsp, -16",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "mov [rsp + 16], rdx",
-        "mov [rsp + 24], rcx",
-        "mov [rsp + 32], r8",
-        "mov [rsp + 40], r9",
-        ".irp n, 0,1,2,3,4,5,6,7",
-        "movq qword ptr [rsp + 48 + 8 * \\n], xmm\\n",
-        ".endr",
-        "mov [rsp + 112], rax",
-        "mov rdi, r11",
-        "mov rsi, rsp",
-        "mov rdx, [rbp + 8]",
-        "lea rcx, [rbp + 16]",
-        "call {record}",
-        "mov rax, [rsp + 112]",
-        "mov rdx, [rsp + 120]",
-        "movq xmm0, qword ptr [rsp + 128]",
-        "movq xmm1, qword ptr [rsp + 136]",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-        size = const size_of::<Registers>(),
-        record = sym record_in_full,
-    )
-}
-
-/// # Safety
-/// The arguments must be those of a call of the hook's function.
-pub unsafe extern "C-unwind" fn record_in_full(
-    hook: &'static Hook,
-    registers: &mut Registers,
-    return_address: u64,
-    stack: *mut u64,
-) {
-    // SAFETY: these are the function's arguments on its caller's stack, which the ABI lets a callee change.
-    let stack = unsafe { std::slice::from_raw_parts_mut(stack, hook.convention.stack_words) };
-    let call = OpenCall::enter(hook, registers, stack, return_address);
-    if let Some(activity) = hook.copy.activity.filter(|_| hook.registers_profiler) {
-        registers.args[0] = activity.register(registers.args[0]);
-    }
-    let timed = hook.copy.activity.and_then(|_| TimedCall::before(hook));
-    // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
-    unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
-    if let Some(timed) = timed {
-        timed.after(hook, registers);
-    }
-    if let Some(call) = call {
-        call.leave(registers);
-    }
 }

@@ -2,7 +2,7 @@
 
 use crate::live::Live;
 use crate::outbox::Outbox;
-use crate::process::{Shared, shared};
+use crate::process::{Shared, WrappedFunction, shared};
 use crate::thread::with_thread;
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Value};
 use hiptape_formats::bytes::{put_word, word};
@@ -10,54 +10,36 @@ use hiptape_formats::trace::Content;
 use hiptape_state::Step;
 use std::collections::HashMap;
 
-#[derive(Clone, Copy)]
-struct HostFunction {
-    function: u64,
-    data: u64,
-    /// A graph's runs at each launch; a stream's runs once.
-    in_graph: bool,
-}
-
-#[derive(Default)]
-pub struct HostFunctions {
-    by_id: HashMap<u64, HostFunction>,
-}
-
-impl HostFunctions {
-    /// The arguments to pass instead, if the call hands HIP a host function. Its step then holds the id.
-    pub fn substitute(
-        &mut self,
-        function: &Function,
-        args: &[u8],
-        steps: &mut [Step],
-        live: &Live,
-        outbox: &mut Outbox,
-        copies: &mut Vec<Vec<u64>>,
-    ) -> Option<Vec<u8>> {
-        let step =
-            steps.iter_mut().find(|step| matches!(step.action, Action::CallsHost { function } if function != 0))?;
-        let (id, in_graph) = (u64::from(outbox.session.new_id()) + 1, !step.runs());
-        step.action = Action::CallsHost { function: id };
-        let mut wrap = |value: Value, block: &mut [u8]| {
-            let Some((data_at, wrapper)) = slot(value) else { return };
-            self.by_id.insert(id, HostFunction { function: value.word(), data: word(&block[data_at..]), in_graph });
-            outbox.blocks.push(value.word(), Content::HostFunction(id));
-            put_word(block, value.offset, wrapper);
-            put_word(block, data_at, id);
-        };
-        let mut substituted = args.to_vec();
-        for (param, value) in Model::builtin().arguments(function, args) {
-            wrap(value, &mut substituted);
-            let Some(original) = pointee_with_host_function(value, live) else { continue };
-            let mut copy = original.to_vec();
-            value
-                .pointees(original)
-                .for_each(|element| element.for_each_reference(&mut |member| wrap(member, &mut copy)));
-            copies.push(copy.chunks(8).map(word).collect());
-            put_word(&mut substituted, param.offset, copies.last()?.as_ptr() as u64);
-        }
-        Some(substituted)
+/// The arguments to pass instead, if the call hands HIP a host function. Its step then holds the id.
+pub fn substitute(
+    by_id: &mut HashMap<u64, WrappedFunction>,
+    function: &Function,
+    args: &[u8],
+    steps: &mut [Step],
+    live: &Live,
+    outbox: &mut Outbox,
+    copies: &mut Vec<Vec<u64>>,
+) -> Option<Vec<u8>> {
+    let step = steps.iter_mut().find(|step| matches!(step.action, Action::CallsHost { function } if function != 0))?;
+    let (id, in_graph) = (u64::from(outbox.session.new_id()) + 1, !step.runs());
+    step.action = Action::CallsHost { function: id };
+    let mut wrap = |value: Value, block: &mut [u8]| {
+        let Some((data_at, wrapper)) = slot(value) else { return };
+        by_id.insert(id, WrappedFunction { function: value.word(), data: word(&block[data_at..]), in_graph });
+        outbox.blocks.push(value.word(), Content::HostFunction(id));
+        put_word(block, value.offset, wrapper);
+        put_word(block, data_at, id);
+    };
+    let mut substituted = args.to_vec();
+    for (param, value) in Model::builtin().arguments(function, args) {
+        wrap(value, &mut substituted);
+        let Some(original) = pointee_with_host_function(value, live) else { continue };
+        let mut copy = original.to_vec();
+        value.pointees(original).for_each(|element| element.for_each_reference(&mut |member| wrap(member, &mut copy)));
+        copies.push(copy.chunks(8).map(word).collect());
+        put_word(&mut substituted, param.offset, copies.last()?.as_ptr() as u64);
     }
+    Some(substituted)
 }
 
 /// For a host function, the offset of its data in the same block, and the wrapper of its signature.
@@ -85,7 +67,7 @@ pub fn restore(pointer: Value, live: &Live) {
     for element in pointer.pointees(&block) {
         element.for_each_reference(&mut |member| {
             let Some((data_at, _)) = slot(member).filter(|(_, wrapper)| *wrapper == member.word()) else { return };
-            let Some(own) = shared().host_functions.by_id.get(&word(&block[data_at..])).copied() else { return };
+            let Some(own) = shared().host_functions.get(&word(&block[data_at..])).copied() else { return };
             for (offset, word) in [(member.offset, own.function), (data_at, own.data)] {
                 // SAFETY: HIP has just written these very words.
                 unsafe { ((pointer.word() + offset as u64) as *mut u64).write_unaligned(word) };
@@ -106,9 +88,9 @@ extern "C-unwind" fn run_with_status(stream: u64, status: u32, id: u64) {
     });
 }
 
-fn run(id: u64, call: impl FnOnce(HostFunction)) {
+fn run(id: u64, call: impl FnOnce(WrappedFunction)) {
     let own = {
-        let by_id = &mut shared().host_functions.by_id;
+        let by_id = &mut shared().host_functions;
         by_id.get(&id).copied().inspect(|own| _ = (!own.in_graph).then(|| by_id.remove(&id)))
     };
     let Some(own) = own else { return };

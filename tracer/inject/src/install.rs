@@ -1,18 +1,21 @@
 //! Finds the model's libraries among the loaded objects, by the symbols that they define, and hooks them.
 
-use crate::device::{Activity, REGISTER_CALLBACK, handlers, hook_destructor};
-use crate::hook::{self, Hook, LibraryCopy};
-use crate::loaded::{Object, for_each_object};
+use crate::device::activity::{Activity, REGISTER_CALLBACK};
+use crate::device::handlers;
+use crate::device::streams::hook_destructor;
+use crate::fork::follow_forks;
+use crate::hook::{Hook, LibraryCopy};
+use crate::loaded::{GENERATION, Object, for_each_object};
 use crate::patch::{Patch, Patcher, keep};
-use crate::shortcut::{self, Shortcut};
-use crate::{arena, faults, process, thread};
+use crate::shortcut::layout::Shortcut;
+use crate::{arena, entry, faults, session, shortcut, thread};
 use anyhow::Result;
 use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What an object can hold. One can hold two: HIP 6 has a copy of hiprtc in it.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,9 +32,6 @@ struct Installed {
 }
 
 static INSTALLED: Mutex<Installed> = Mutex::new(Installed { patches: Vec::new(), refused: Vec::new() });
-
-/// Changes whenever an object is loaded or unloaded.
-pub static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 /// A library that wraps a few functions defines some of these, but not all.
 fn markers(library: Library) -> [&'static str; 2] {
@@ -61,7 +61,7 @@ pub fn hook_new_libraries(is_early: bool) {
 
 fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
     if faults::is_runtime(object)
-        && process::session().is_some()
+        && session::join(follow_forks).is_some()
         && let Ok(mut installed) = INSTALLED.lock()
         && !installed.has(Hooked::Hsa, object)
     {
@@ -69,7 +69,7 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
         installed.patches.extend(faults::hook(object).map(|patch| (Hooked::Hsa, patch, None)));
     }
     if handlers::is_runtime(object)
-        && process::session().is_some_and(|session| session.options().device_times)
+        && session::join(follow_forks).is_some_and(|session| session.options().device_times)
         && let Ok(mut installed) = INSTALLED.lock()
         && !installed.has(Hooked::HsaHandlers, object)
     {
@@ -78,7 +78,7 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
     }
     for library in Library::ALL {
         let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
-        let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), process::session()) else { return };
+        let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), session::join(follow_forks)) else { return };
         if installed.refused.contains(&marker.code) || installed.has(Hooked::Library(library), object) {
             continue;
         }
@@ -139,7 +139,7 @@ fn hook_library(
         let original = patcher.next_trampoline() as usize;
         let convention = Convention::of(model, function);
         let shortcut = Shortcut::of(model, function, &convention);
-        let entry = if shortcut.is_some() { shortcut::entry } else { hook::entry };
+        let entry = if shortcut.is_some() { shortcut::entry } else { entry::entry };
         let hook = Hook {
             function,
             id: id.map(|id| id as u32),

@@ -7,8 +7,11 @@ mod call;
 mod callers;
 mod device;
 mod dynamic;
+mod entry;
 mod exec;
+mod exit;
 mod faults;
+mod fork;
 mod hook;
 mod host;
 mod host_functions;
@@ -21,13 +24,10 @@ mod machine;
 mod outbox;
 mod patch;
 mod process;
+mod session;
 mod shortcut;
 mod stacks;
 mod static_local;
 mod symbols;
 mod thread;
 mod trigger;
-
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static ON_EXIT: extern "C" fn() = host::report_unseen_results;

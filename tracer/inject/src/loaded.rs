@@ -6,9 +6,13 @@ use libc::{Elf64_Phdr, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::RwLock;
+use std::sync::atomic::AtomicU64;
 
 /// A child that was forked during a walk would find the loader's list locked for ever. So a fork waits for ours.
 pub static WALKS: RwLock<()> = RwLock::new(());
+
+/// Changes whenever an object is loaded or unloaded.
+pub static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 pub struct Object<'a>(&'a dl_phdr_info);
 

@@ -1,10 +1,10 @@
 //! Records the libraries, the devices and the environment, each at a moment when asking changes nothing.
 
-use crate::device::REGISTER_CALLBACK;
+use crate::device::activity::REGISTER_CALLBACK;
 use crate::hook::{Hook, LibraryCopy};
 use crate::loaded::for_each_object;
 use crate::outbox::Outbox;
-use crate::process;
+use crate::{process, session};
 use hiptape_formats::api::{Field, Function, Library};
 use hiptape_formats::bytes::until_nul;
 use hiptape_formats::ids::ProcessId;
@@ -18,24 +18,8 @@ const THIS_PROCESS: ProcessId = ProcessId(0);
 /// The first errors are the ones that matter.
 const MAX_LOG: usize = 1 << 20;
 
-/// For each fact about a library, the key of the process that has sent it: a forked child must send them again.
-#[derive(Default)]
-pub struct Introduction {
-    path: AtomicU32,
-    environment: AtomicU32,
-    version: AtomicU32,
-}
-
-impl Introduction {
-    /// Whether no call has any more to add.
-    #[inline]
-    pub fn is_complete(&self) -> bool {
-        self.version.load(Relaxed) == process::key()
-    }
-}
-
 fn is_first(sent_by: &AtomicU32) -> bool {
-    sent_by.load(Relaxed) != process::key() && sent_by.swap(process::key(), Relaxed) != process::key()
+    sent_by.load(Relaxed) != session::key() && sent_by.swap(session::key(), Relaxed) != session::key()
 }
 
 pub fn before_call(hook: &Hook, outbox: &mut Outbox) {

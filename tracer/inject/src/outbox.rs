@@ -8,13 +8,13 @@ const MAX_INLINE: usize = 128;
 
 /// The kinds of [`Content`] that hold buffer contents.
 #[derive(Clone, Copy)]
-pub enum Buffer {
+pub enum Payload {
     Upload,
     ReadBack,
     Changed,
 }
 
-impl Buffer {
+impl Payload {
     fn holding(self, data: Data) -> Content {
         match self {
             Self::Upload => Content::Upload(data),
@@ -41,7 +41,7 @@ impl Outbox {
     }
 
     /// Adds a block of buffer contents.
-    pub fn buffer(&mut self, address: u64, bytes: &[u8], kind: Buffer) {
+    pub fn buffer(&mut self, address: u64, bytes: &[u8], kind: Payload) {
         if bytes.len() <= MAX_INLINE {
             return self.blocks.push(address, kind.holding(Data::inline(bytes)));
         }

@@ -1,25 +1,27 @@
 //! What the threads of one process share.
 
-use crate::device::Progress;
+use crate::device::progress::Progress;
 use crate::host::HostMemory;
-use crate::host_functions::HostFunctions;
-use crate::library::Objects;
-use crate::loaded::WALKS;
 use crate::symbols::Symbols;
-use hiptape_channel::Session;
 use hiptape_state::{State, Stream};
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{LazyLock, LockResult, Mutex, MutexGuard, OnceLock, PoisonError, RwLockWriteGuard};
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+/// A host function of the program's, for which HIP has been given a wrapper and an id.
+#[derive(Clone, Copy)]
+pub struct WrappedFunction {
+    pub function: u64,
+    pub data: u64,
+    /// A graph's runs at each launch; a stream's runs once.
+    pub in_graph: bool,
+}
 
 #[derive(Default)]
 pub struct Shared {
     pub state: State,
     pub symbols: Symbols,
     pub host: HostMemory,
-    pub host_functions: HostFunctions,
-    pub objects: Objects,
+    pub host_functions: HashMap<u64, WrappedFunction>,
     pub progress: Progress,
 }
 
@@ -33,56 +35,9 @@ impl Shared {
 }
 
 static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(Mutex::default);
-static KEY: AtomicU32 = AtomicU32::new(0);
-
-type Locks = (LockResult<RwLockWriteGuard<'static, ()>>, MutexGuard<'static, Shared>);
-
-thread_local! {
-    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
-}
 
 /// Never held across a call of the program's, or while asking the dynamic loader anything.
 #[inline]
 pub fn shared() -> MutexGuard<'static, Shared> {
     SHARED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-static SESSION: OnceLock<Option<Session>> = OnceLock::new();
-
-/// Joins the recording. A process that never loads a library of ours does not.
-pub fn session() -> Option<&'static Session> {
-    let join = || {
-        let session = Session::open(crate::exec::session_path()?).ok()?;
-        KEY.store(session.new_id() + 1, Relaxed);
-        // A panic is reported in the trace, and not on the program's stderr.
-        std::panic::set_hook(Box::new(|_| {}));
-        // SAFETY: the handlers stay loaded, as a preloaded library does.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };
-        Some(session)
-    };
-    SESSION.get_or_init(join).as_ref()
-}
-
-pub fn has_joined() -> bool {
-    SESSION.get().is_some_and(Option::is_some)
-}
-
-/// Tells this program image from every other in the recording. Never 0.
-#[inline]
-pub fn key() -> u32 {
-    KEY.load(Relaxed)
-}
-
-extern "C" fn before_fork() {
-    crate::thread::shielded(|| HELD_OVER_FORK.set(Some(ManuallyDrop::new((WALKS.write(), shared())))));
-}
-
-extern "C" fn after_fork() {
-    drop(HELD_OVER_FORK.take().map(ManuallyDrop::into_inner));
-}
-
-extern "C" fn after_fork_in_child() {
-    after_fork();
-    KEY.store(session().map_or(0, Session::new_id) + 1, Relaxed);
-    crate::thread::forget_parents_ring();
 }

@@ -1,12 +1,9 @@
 //! Takes the native stack of a call. Only addresses leave the program: the collector finds their names.
 
-use crate::install::GENERATION;
 use crate::live::Live;
-use crate::loaded::for_each_object;
-use crate::thread::Thread;
-use hiptape_channel::{LoadedFile, Notice};
+use crate::loaded::{GENERATION, for_each_object};
+use hiptape_channel::{LoadedFile, Notice, Sender};
 use hiptape_formats::api::{Action, Function, Model};
-use hiptape_formats::status::NOT_READY;
 use rustc_hash::FxHashMap;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +14,7 @@ const SLOTS: usize = 1 << 14;
 
 /// The stacks that a thread has described to the collector.
 #[derive(Default)]
-pub struct Stacks {
+pub struct SentStacks {
     slots: FxHashMap<Vec<u64>, u32>,
     generation: u64,
 }
@@ -33,30 +30,23 @@ pub fn is_wanted(function: &Function, args: &[u8], live: &Live) -> bool {
     is_wanted
 }
 
-#[cold]
-pub fn send_if_failed(function: &Function, status: u64, thread: &mut Thread, return_address: u64) {
-    if status != 0 && !(function.traits.polls && status == NOT_READY) {
-        send(thread, return_address);
+impl SentStacks {
+    pub fn send(&mut self, return_address: u64, can_unwind: bool, sender: &mut Sender) {
+        let mut addresses = if can_unwind { unwind_from(return_address) } else { Vec::new() };
+        if addresses.is_empty() {
+            addresses.push(return_address);
+        }
+        let Self { slots, generation } = self;
+        if std::mem::replace(generation, GENERATION.load(Relaxed)) != *generation || slots.len() == SLOTS {
+            slots.clear();
+        }
+        let next = slots.len() as u32;
+        let slot = *slots.entry(addresses).or_insert_with_key(|addresses| {
+            sender.notice(&describe(next, addresses));
+            next
+        });
+        sender.stack(slot);
     }
-}
-
-/// Gives the next entry or exit a stack. This asks the loader, so the process's shared state must not be locked.
-pub fn send(thread: &mut Thread, return_address: u64) {
-    // A coroutine's stack may end without saying so, and the unwinder would follow whatever lies there.
-    let mut addresses = if thread.stack_in_use().is_empty() { Vec::new() } else { unwind_from(return_address) };
-    if addresses.is_empty() {
-        addresses.push(return_address);
-    }
-    let (Stacks { slots, generation }, sender) = (&mut thread.stacks, &mut thread.outbox.sender);
-    if std::mem::replace(generation, GENERATION.load(Relaxed)) != *generation || slots.len() == SLOTS {
-        slots.clear();
-    }
-    let next = slots.len() as u32;
-    let slot = *slots.entry(addresses).or_insert_with_key(|addresses| {
-        sender.notice(&describe(next, addresses));
-        next
-    });
-    sender.stack(slot);
 }
 
 /// The return addresses on this thread's stack, from this one outwards.

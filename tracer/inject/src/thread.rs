@@ -1,15 +1,16 @@
 //! Each thread's own recorder, and the shield between our code and the program's.
 
-use crate::call::Scratch;
 use crate::callers::Callers;
-use crate::device::DeviceTimes;
+use crate::device::tickets::Tickets;
 use crate::live::Live;
 use crate::outbox::Outbox;
-use crate::process;
-use crate::stacks::Stacks;
+use crate::session;
+use crate::stacks::SentStacks;
 use crate::static_local::static_local;
 use hiptape_channel::Notice;
+use hiptape_formats::api::Function;
 use hiptape_formats::ids::ThreadId;
+use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::Fact;
 use std::any::Any;
 use std::cell::Cell;
@@ -20,12 +21,18 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+#[derive(Default)]
+pub struct Scratch {
+    pub args: Vec<u8>,
+    pub buffer: Vec<u8>,
+}
+
 pub struct Thread {
     pub id: ThreadId,
     pub outbox: Outbox,
     pub callers: Callers,
-    pub stacks: Stacks,
-    pub device_times: DeviceTimes,
+    pub stacks: SentStacks,
+    pub tickets: Tickets,
     /// Whether a HIP call is running on it, so that another is HIP's own doing.
     pub inside_hip: bool,
     /// Buffers of finished calls, kept so that the next ones allocate nothing.
@@ -136,13 +143,13 @@ pub fn forget_parents_ring() {
 impl Thread {
     #[cold]
     fn start() -> Option<*mut Self> {
-        let session = process::session()?;
+        let session = session::joined()?;
         let mut sender = session.claim()?;
         // SAFETY: neither call has a precondition.
         let (tid, parent_pid) = unsafe { (libc::syscall(libc::SYS_gettid) as u32, libc::getppid() as u32) };
         let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         sender.notice(&Notice::Thread {
-            process: process::key(),
+            process: session::key(),
             pid: std::process::id(),
             parent_pid,
             command: read("/proc/self/cmdline").split_terminator('\0').map(String::from).collect(),
@@ -155,8 +162,8 @@ impl Thread {
             id: ThreadId(session.new_id()),
             outbox: Outbox::new(sender, session),
             callers: Callers::default(),
-            stacks: Stacks::default(),
-            device_times: DeviceTimes::default(),
+            stacks: SentStacks::default(),
+            tickets: Tickets::default(),
             inside_hip: false,
             spare: Vec::new(),
             stack: (tid == std::process::id()).then(first_stack).flatten().unwrap_or_else(stack_bounds),
@@ -168,9 +175,23 @@ impl Thread {
         Live::new(self.stack_in_use())
     }
 
+    /// Gives the next entry or exit a stack. This asks the loader, so the process's shared state must not be locked.
+    pub fn send_stack(&mut self, return_address: u64) {
+        // A coroutine's stack may end without saying so, and the unwinder would follow whatever lies there.
+        let can_unwind = !self.stack_in_use().is_empty();
+        self.stacks.send(return_address, can_unwind, &mut self.outbox.sender);
+    }
+
+    #[cold]
+    pub fn send_stack_if_failed(&mut self, function: &Function, status: u64, return_address: u64) {
+        if status != 0 && !(function.traits.polls && status == NOT_READY) {
+            self.send_stack(return_address);
+        }
+    }
+
     /// Empty in a coroutine, which runs on a stack of its own.
     #[inline]
-    pub fn stack_in_use(&self) -> Range<u64> {
+    fn stack_in_use(&self) -> Range<u64> {
         let here = (&raw const self) as u64;
         if self.stack.contains(&here) { here..self.stack.end } else { 0..0 }
     }

@@ -5,7 +5,7 @@ use crate::imports::bind_to_libc;
 use crate::install::hook_new_libraries;
 use crate::loaded::for_each_object;
 use crate::patch::Patcher;
-use crate::{exec, process, thread};
+use crate::{exec, session, thread};
 use std::arch::{global_asm, naked_asm};
 use std::ffi::c_char;
 
@@ -37,7 +37,7 @@ global_asm!(
 /// Before libc's own init code, there are no variables.
 fn libc_has_started() -> bool {
     // SAFETY: only the pointer is read.
-    process::has_joined() || !unsafe { libc::environ }.is_null()
+    session::joined().is_some() || !unsafe { libc::environ }.is_null()
 }
 
 extern "C" fn on_init_code() {
@@ -61,7 +61,7 @@ extern "C" fn start(bound: u64, own: u64, variables: *const *const c_char) {
     });
     if libc_has_started() {
         hook_new_libraries(false);
-        if process::has_joined() {
+        if session::joined().is_some() {
             let reason = "the program has its own __gmon_start__ (was it built with -pg?), so calls from libraries' \
                           constructors were not recorded";
             thread::report_gap(reason.into());

@@ -3,24 +3,24 @@
 mod nodes;
 mod tickets;
 
-pub use nodes::Plan;
+pub use nodes::GraphShape;
 pub use tickets::Issued;
 
-use hiptape_channel::{GraphNode, Ran, Work};
+use hiptape_channel::{GraphNode, NodeWork, Ran};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::{DeviceSpan, SpanKind};
 use nodes::{Class, bare_name, whole_name};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
-use tickets::Tickets;
+use tickets::AwaitedTickets;
 
 /// The driver's conversion of device time to host time is off by less than this.
 const CLOCK_TOLERANCE_NS: u64 = 20_000_000;
 const MAX_HELD_SPANS: usize = 1 << 16;
 
 /// The spans of one graph launch, held until they can be given their nodes.
-struct Launch {
-    plan: Rc<Plan>,
+struct HeldLaunch {
+    shape: Rc<GraphShape>,
     /// Those too whose times were left out.
     reported: Vec<Class>,
     spans: Vec<(Class, DeviceSpan)>,
@@ -35,11 +35,11 @@ pub struct Spans {
     /// For the writer to take.
     pub ready: Vec<DeviceSpan>,
     origin: u64,
-    tickets: Tickets,
+    tickets: AwaitedTickets,
     /// Reports name a device by the driver's number. Work whose device is certain shows which one that is.
     devices: BTreeMap<(ProcessId, u32), u32>,
     on_unknown_devices: Vec<((ProcessId, u32), DeviceSpan)>,
-    launches: BTreeMap<Seq, Launch>,
+    launches: BTreeMap<Seq, HeldLaunch>,
     held_spans: usize,
     kernel_names: HashMap<SymbolId, Vec<u8>>,
     classes: HashMap<Vec<u8>, Option<Class>>,
@@ -55,13 +55,13 @@ impl Spans {
         self.kernel_names.insert(id, name.into());
     }
 
-    pub fn plan(&mut self, nodes: &[GraphNode]) -> Option<Plan> {
-        let mut class = |work: &Work| match work {
-            Work::Kernel(id) => self.class_of(&self.kernel_names.get(id.as_ref()?)?.clone()),
-            Work::Copy => Some(Class::Copy),
-            Work::Fill => Some(Class::Fill),
+    pub fn shape(&mut self, nodes: &[GraphNode]) -> Option<GraphShape> {
+        let mut class = |work: &NodeWork| match work {
+            NodeWork::Kernel(id) => self.class_of(&self.kernel_names.get(id.as_ref()?)?.clone()),
+            NodeWork::Copy => Some(Class::Copy),
+            NodeWork::Fill => Some(Class::Fill),
         };
-        Plan::new(nodes, |node| node.work.iter().map(&mut class).collect())
+        GraphShape::new(nodes, |node| node.work.iter().map(&mut class).collect())
     }
 
     pub fn queued(&mut self, issued: Issued) {
@@ -86,9 +86,9 @@ impl Spans {
         };
         let call = self.tickets.find(ran.ticket)?;
         call.is_reported = true;
-        if let Some(plan) = call.plan.clone() {
+        if let Some(shape) = call.shape.clone() {
             let (reported, spans, paired) = Default::default();
-            let new = Launch { plan, reported, spans, paired, has_grown: true };
+            let new = HeldLaunch { shape, reported, spans, paired, has_grown: true };
             let launch = self.launches.entry(call.seq).or_insert(new);
             launch.reported.push(class);
             launch.has_grown = true;
@@ -151,19 +151,19 @@ impl Spans {
 
     /// Releases the launches that are complete and have not grown since the last time, or at the end all of them.
     pub fn settle(&mut self, is_end: bool) {
-        let is_over = |_: &Seq, launch: &mut Launch| {
-            is_end || !std::mem::take(&mut launch.has_grown) && launch.reported.len() >= launch.plan.spans
+        let is_over = |_: &Seq, launch: &mut HeldLaunch| {
+            is_end || !std::mem::take(&mut launch.has_grown) && launch.reported.len() >= launch.shape.spans
         };
         let over: Vec<_> = self.launches.extract_if(.., is_over).collect();
         over.into_iter().for_each(|(_, launch)| self.release(launch));
     }
 
-    fn release(&mut self, mut launch: Launch) {
+    fn release(&mut self, mut launch: HeldLaunch) {
         self.held_spans -= launch.reported.len();
-        if launch.plan.is_covered_by(&launch.reported) {
+        if launch.shape.is_covered_by(&launch.reported) {
             launch.spans.append(&mut launch.paired);
         }
-        launch.plan.assign(&mut launch.spans);
+        launch.shape.assign(&mut launch.spans);
         self.ready.extend(launch.spans.into_iter().map(|(_, span)| span));
     }
 }
@@ -182,13 +182,13 @@ mod tests {
     fn kept(names: &[&str], is_paired: bool) -> Vec<Option<u32>> {
         let mut spans = Spans::new(0);
         [(0, "first"), (1, "second")].into_iter().for_each(|(id, name)| spans.name_kernel(SymbolId(id), name));
-        let work = [Work::Fill, Work::Kernel(Some(SymbolId(0))), Work::Kernel(Some(SymbolId(1)))];
+        let work = [NodeWork::Fill, NodeWork::Kernel(Some(SymbolId(0))), NodeWork::Kernel(Some(SymbolId(1)))];
         let nodes = (0u32..)
             .zip(work)
             .map(|(at, work)| GraphNode { after: Vec::from_iter(at.checked_sub(1)), work: vec![work] });
-        let (ticket, plan) = (Ticket(1), spans.plan(&nodes.collect::<Vec<_>>()).map(Rc::new));
+        let (ticket, shape) = (Ticket(1), spans.shape(&nodes.collect::<Vec<_>>()).map(Rc::new));
         let (seq, process) = Default::default();
-        spans.queued(Issued { ticket, seq, process, start_ns: 0, device: Some(0), plan, is_reported: false });
+        spans.queued(Issued { ticket, seq, process, start_ns: 0, device: Some(0), shape, is_reported: false });
         for (begin_ns, name) in (1..).zip(names) {
             let (kind, name) = (SpanKind::Kernel, name.as_bytes());
             spans.ran(&Ran { ticket, kind, agent: 1, begin_ns, end_ns: begin_ns + 1, is_paired, name }, 9);

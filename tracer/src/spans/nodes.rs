@@ -32,14 +32,14 @@ enum Members {
     Unordered,
 }
 
-pub struct Plan {
+pub struct GraphShape {
     /// Of each class and each family, with how many spans it should have.
     classes: HashMap<Class, (usize, Members)>,
     /// How many spans a launch should give.
     pub spans: usize,
 }
 
-impl Plan {
+impl GraphShape {
     /// `classes_of` gives `None` for a kernel that is unknown, and so could pass for any other.
     pub fn new(nodes: &[GraphNode], mut classes_of: impl FnMut(&GraphNode) -> Option<Vec<Class>>) -> Option<Self> {
         let order = running_order(nodes)?;
@@ -191,7 +191,9 @@ mod tests {
             |start_ns| DeviceSpan { seq: Seq(0), node: None, kind: SpanKind::Kernel, device: 0, start_ns, end_ns: 9 };
         let mut spans: Vec<_> = reported.iter().map(|&(whole, start)| (instance(whole), span(start))).collect();
         let mut order = running_order(&nodes).unwrap().into_iter();
-        Plan::new(&nodes, |_| Some(vec![instance(instances[order.next()? as usize])])).unwrap().assign(&mut spans);
+        GraphShape::new(&nodes, |_| Some(vec![instance(instances[order.next()? as usize])]))
+            .unwrap()
+            .assign(&mut spans);
         spans.sort_by_key(|(_, span)| span.start_ns);
         spans.iter().map(|(_, span)| span.node).collect()
     }

@@ -1,6 +1,6 @@
 //! The calls whose work may still be reported, in bounded memory.
 
-use super::nodes::Plan;
+use super::nodes::GraphShape;
 use hiptape_channel::Ticket;
 use hiptape_formats::ids::{ProcessId, Seq};
 use std::collections::BTreeMap;
@@ -16,18 +16,18 @@ pub struct Issued {
     pub process: ProcessId,
     pub start_ns: u64,
     pub device: Option<u32>,
-    pub plan: Option<Rc<Plan>>,
+    pub shape: Option<Rc<GraphShape>>,
     pub is_reported: bool,
 }
 
 #[derive(Default)]
-pub struct Tickets {
+pub struct AwaitedTickets {
     recent: Vec<Option<Issued>>,
     /// HIP holds back an idle stream's reports until the program exits.
     overdue: BTreeMap<Ticket, Issued>,
 }
 
-impl Tickets {
+impl AwaitedTickets {
     pub fn insert(&mut self, issued: Issued) {
         let index = issued.ticket.0 as usize % RECENT;
         if index >= self.recent.len() {

@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub const REGISTER_CALLBACK: &str = "hipRegisterTracerCallback";
 const DOMAIN_COMMANDS: u32 = 2;
 const DOMAIN_CALLS: u32 = 3;
 const OP_KERNEL: u32 = 0;

@@ -13,7 +13,7 @@ const MAX_INSTRUCTION_SIZE: usize = 15;
 const MAX_DISTANCE: i64 = 1 << 28;
 
 #[derive(Clone, Copy)]
-enum Loaded {
+enum Held {
     /// From the library's table of offsets.
     Constant(i64),
     Id,
@@ -54,7 +54,7 @@ pub fn find_variable(resume: u64, memory: &dyn Memory) -> Option<i64> {
                     && step.memory_index() == Register::None
                     && step.memory_displacement64() == 0;
                 let loaded = |register: Register| register.is_gpr64().then(|| registers[register.number()]).flatten();
-                let (Loaded::Constant(offset), Loaded::Id) = (loaded(step.memory_base())?, loaded(source)?) else {
+                let (Held::Constant(offset), Held::Id) = (loaded(step.memory_base())?, loaded(source)?) else {
                     return None;
                 };
                 let is_plausible = (-MAX_DISTANCE..0).contains(&offset) && offset % 8 == 0;
@@ -63,8 +63,8 @@ pub fn find_variable(resume: u64, memory: &dyn Memory) -> Option<i64> {
             (_, FlowControl::Next) if target.is_gpr() => {
                 let is_load = step.code() == Code::Mov_r64_rm64 && step.op1_kind() == OpKind::Memory;
                 registers[target.full_register().number()] = match (is_load, step.is_ip_rel_memory_operand()) {
-                    (true, true) => Some(Loaded::Constant(word(memory.read(step.ip_rel_memory_address(), 8)?) as i64)),
-                    (true, false) => Some(Loaded::Id),
+                    (true, true) => Some(Held::Constant(word(memory.read(step.ip_rel_memory_address(), 8)?) as i64)),
+                    (true, false) => Some(Held::Id),
                     (false, _) => None,
                 };
             }

@@ -3,7 +3,7 @@
 
 use crate::loaded::Object;
 use crate::patch::{Patch, Patcher, keep};
-use crate::process;
+use crate::session;
 use crate::static_local::static_local;
 use crate::thread::shielded;
 use anyhow::Result;
@@ -16,21 +16,21 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const SUCCESS: u32 = 0;
 /// No wait of ours is longer.
-const PATIENCE_NS: u64 = 250_000_000;
+const MAX_WAIT_NS: u64 = 250_000_000;
 const LOOK_INTERVAL_NS: i64 = 20_000;
 const FUNCTIONS: [&str; 3] = ["hsa_amd_signal_async_handler", "hsa_shut_down", "hsa_signal_load_relaxed"];
 
 type Handle = extern "C-unwind" fn(i64, usize) -> bool;
-type Register = extern "C-unwind" fn(u64, u32, i64, Handle, usize) -> u32;
+type AddHandler = extern "C-unwind" fn(u64, u32, i64, Handle, usize) -> u32;
 type ShutDown = extern "C-unwind" fn() -> u32;
-type Load = extern "C" fn(u64) -> i64;
+type ReadSignal = extern "C" fn(u64) -> i64;
 /// Deletes an object of HIP's.
 pub type Destructor = extern "C-unwind" fn(usize);
 
 /// One loaded copy of the HSA runtime.
-struct Runtime {
-    register: Register,
-    load: Load,
+struct HandlerApi {
+    register: AddHandler,
+    load: ReadSignal,
 }
 
 /// Handlers are ordered by age. One that another registers carries on that one's work, and is as old.
@@ -44,7 +44,7 @@ pub struct HandlerId {
 enum Stage {
     Waiting {
         signal: u64,
-        load: Load,
+        load: ReadSignal,
     },
     Reporting,
     /// HIP holds the signal up until a host function of the program's has returned.
@@ -81,17 +81,17 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 static ARE_FOLLOWED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
-struct Local {
+struct OnThisThread {
     /// Of the handler that this thread is running, or 0.
     running_age: u64,
     /// With the number 0 for none.
     last_registered: HandlerId,
 }
 
-static_local!(unsafe fn handlers_local() -> &Cell<Local>);
+static_local!(unsafe fn handlers_local() -> &Cell<OnThisThread>);
 
 fn handlers() -> Option<MutexGuard<'static, Handlers>> {
-    (OWNER.load(Relaxed) == process::key()).then(|| HANDLERS.lock().unwrap_or_else(PoisonError::into_inner))
+    (OWNER.load(Relaxed) == session::key()).then(|| HANDLERS.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 pub fn are_followed() -> bool {
@@ -107,9 +107,9 @@ pub fn hook(object: &Object) -> Result<Patch> {
     let mut patcher = Patcher::new(register.start, 2)?;
     // SAFETY: these are the signatures in HSA's headers, and a trampoline has that of its function.
     let runtime = unsafe {
-        Runtime {
-            register: transmute::<u64, Register>(patcher.next_trampoline()),
-            load: transmute::<u64, Load>(load.start),
+        HandlerApi {
+            register: transmute::<u64, AddHandler>(patcher.next_trampoline()),
+            load: transmute::<u64, ReadSignal>(load.start),
         }
     };
     patcher.add(&register, register_entry as *const () as u64, std::ptr::from_ref(keep(runtime)) as u64)?;
@@ -117,7 +117,7 @@ pub fn hook(object: &Object) -> Result<Patch> {
     patcher.commit().inspect(|_| ARE_FOLLOWED.store(true, Relaxed))
 }
 
-/// Takes the [`Runtime`] in r11.
+/// Takes the [`HandlerApi`] in r11.
 #[unsafe(naked)]
 unsafe extern "C-unwind" fn register_entry() {
     naked_asm!("endbr64", "mov r9, r11", "jmp {on_register}", on_register = sym on_register)
@@ -129,7 +129,7 @@ extern "C-unwind" fn on_register(
     value: i64,
     handle: Handle,
     argument: usize,
-    runtime: &Runtime,
+    runtime: &HandlerApi,
 ) -> u32 {
     let waiting = Stage::Waiting { signal, load: runtime.load };
     let Some(id) = add(waiting) else {
@@ -145,7 +145,7 @@ extern "C-unwind" fn on_register(
 }
 
 fn add(stage: Stage) -> Option<HandlerId> {
-    if OWNER.compare_exchange(0, process::key(), Relaxed, Relaxed).is_ok() {
+    if OWNER.compare_exchange(0, session::key(), Relaxed, Relaxed).is_ok() {
         // SAFETY: the function stays loaded. It comes after HIP's own, and so runs before them.
         unsafe { libc::atexit(on_exit) };
     }
@@ -154,7 +154,7 @@ fn add(stage: Stage) -> Option<HandlerId> {
     let number = handlers.count;
     let id = HandlerId { age: if local.running_age == 0 { number } else { local.running_age }, number };
     handlers.pending.insert(id, stage);
-    handlers_local().set(Local { last_registered: id, ..local });
+    handlers_local().set(OnThisThread { last_registered: id, ..local });
     Some(id)
 }
 
@@ -162,7 +162,7 @@ extern "C-unwind" fn run(value: i64, wrapped: usize) -> bool {
     // SAFETY: it is the box from `on_register`, which lasts until the handler declines to run again.
     let Wrapped { id, handle, argument, waiting } = *unsafe { &*(wrapped as *const Wrapped) };
     let reach = |stage, running_age| {
-        handlers_local().update(|local| Local { running_age, ..local });
+        handlers_local().update(|local| OnThisThread { running_age, ..local });
         handlers()?.pending.get_mut(&id).map(|own| *own = stage)
     };
     reach(if value > 0 { Stage::InHostFunction } else { Stage::Reporting }, id.age);
@@ -173,7 +173,7 @@ extern "C-unwind" fn run(value: i64, wrapped: usize) -> bool {
         // SAFETY: as above.
         drop(unsafe { Box::from_raw(wrapped as *mut Wrapped) });
         remove(id);
-        handlers_local().update(|local| Local { running_age: 0, ..local });
+        handlers_local().update(|local| OnThisThread { running_age: 0, ..local });
     }
     runs_again
 }
@@ -239,7 +239,7 @@ pub fn catch_up() -> Option<()> {
 /// The last handler that HIP registered on this thread, since this was last asked.
 pub fn take_last_registered() -> Option<HandlerId> {
     let local = handlers_local().get();
-    handlers_local().set(Local { last_registered: HandlerId { age: 0, number: 0 }, ..local });
+    handlers_local().set(OnThisThread { last_registered: HandlerId { age: 0, number: 0 }, ..local });
     Some(local.last_registered).filter(|id| id.number != 0)
 }
 
@@ -260,7 +260,7 @@ impl HandlerId {
 }
 
 fn wait_until(mut holds: impl FnMut(&Handlers) -> bool) -> bool {
-    let deadline = hiptape_channel::now() + PATIENCE_NS;
+    let deadline = hiptape_channel::now() + MAX_WAIT_NS;
     while !handlers().is_some_and(|handlers| holds(&handlers)) {
         if hiptape_channel::now() > deadline {
             return false;

@@ -4,7 +4,7 @@ use super::handlers;
 use super::progress::Tick;
 use crate::hook::Hook;
 use crate::process::{Shared, shared};
-use crate::thread::{shielded, with_thread};
+use crate::thread::shielded;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Function, NodeTarget};
 use hiptape_formats::status::NOT_READY;
@@ -19,26 +19,18 @@ pub struct TimedCall {
 }
 
 impl TimedCall {
-    pub(super) fn new(function: &Function, steps: &[Step], shared: &mut Shared) -> Option<Self> {
+    pub fn new(function: &Function, steps: &[Step], shared: &mut Shared) -> Option<Self> {
         let (entered, needs_reports) = (shared.progress.enter(steps), steps.iter().any(frees_names));
         let awaited = shared.state.awaited_by(function, steps, &|_| true);
         (!awaited.is_empty() || needs_reports).then_some(Self { entered, awaited, needs_reports })
     }
 
     /// Runs just before the real function, with no lock held.
-    #[inline]
-    pub fn before(hook: &Hook) -> Option<Self> {
-        if hook.function.traits.registers {
-            // A library that is being closed takes its kernels' names with it.
+    pub fn before(&self) {
+        if self.needs_reports {
             shielded(handlers::catch_up);
         }
-        hook.function.acts.then_some(())?;
-        with_thread(|thread| {
-            let call = thread.device_times.entered.take()?;
-            call.needs_reports.then(handlers::catch_up);
-            handlers::take_last_registered();
-            Some(call)
-        })?
+        handlers::take_last_registered();
     }
 
     pub fn after(self, hook: &Hook, registers: &mut Registers) -> Option<()> {

@@ -3,10 +3,9 @@
 //! The list becomes: `ASAN_OPTIONS`, the session, the program's own, `LD_PRELOAD`, and a mark. AddressSanitizer takes
 //! the first variable of a name, from the kernel's copy of the list, and the loader takes the last.
 
-use super::Recording;
 use crate::live::Live;
 use hiptape_channel::{ASAN_OPTION, SESSION_VARIABLE};
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
 
 pub type List = *const *const c_char;
@@ -19,6 +18,12 @@ const ADDED: usize = 2;
 const AT_IGNORE: usize = 1;
 /// `posix_spawn` gives its child a stack of 32 KiB.
 const STACK_WORDS: usize = 1024;
+
+/// What a process needs in order to be recorded.
+pub struct Injection {
+    pub library: CString,
+    pub session: Vec<u8>,
+}
 
 fn value<'a>(variable: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     variable.strip_prefix(name)?.strip_prefix(b"=")
@@ -63,7 +68,7 @@ pub unsafe fn take_session(list: List) -> Option<&'static [u8]> {
 }
 
 pub struct Environment<'a> {
-    recording: &'a Recording,
+    injection: &'a Injection,
     entries: &'a [*const c_char],
     preload: &'a [u8],
     asan: &'a [u8],
@@ -72,7 +77,7 @@ pub struct Environment<'a> {
 
 impl<'a> Environment<'a> {
     /// `None` if the kernel will refuse the list, or it belongs to a recording inside this one.
-    pub fn read(list: List, recording: &'a Recording) -> Option<Self> {
+    pub fn read(list: List, injection: &'a Injection) -> Option<Self> {
         let (slots, texts) = (Live::new(0..0), Live::new(0..0));
         let (mut preload, mut asan, mut session) = (None, None, None);
         for slot in (list as u64..).step_by(8).take_while(|_| !list.is_null()) {
@@ -84,8 +89,8 @@ impl<'a> Environment<'a> {
             asan = asan.or(value(variable, ASAN));
             session = session.or(value(variable, SESSION_VARIABLE.as_bytes()));
         }
-        session.is_none_or(|session| session == recording.session).then(|| Self {
-            recording,
+        session.is_none_or(|session| session == injection.session).then(|| Self {
+            injection,
             // SAFETY: as above.
             entries: unsafe { entries(list) },
             preload: preload.unwrap_or_default(),
@@ -95,11 +100,11 @@ impl<'a> Environment<'a> {
     }
 
     fn has_library(&self) -> bool {
-        paths(self.preload).any(|path| path == self.recording.library.to_bytes())
+        paths(self.preload).any(|path| path == self.injection.library.to_bytes())
     }
 
     fn other_libraries(&self) -> impl Iterator<Item = &[u8]> {
-        paths(self.preload).filter(|path| *path != self.recording.library.to_bytes())
+        paths(self.preload).filter(|path| *path != self.injection.library.to_bytes())
     }
 
     /// `None` if it has all that it needs.
@@ -107,9 +112,9 @@ impl<'a> Environment<'a> {
         (!(self.has_library() && self.has_session && self.asan.ends_with(ASAN_OPTION.as_bytes()))).then_some(())?;
         self.build(exec, |list| {
             list.add_joined(ASAN, [self.asan, ASAN_OPTION.as_bytes()].into_iter().filter(|part| !part.is_empty()));
-            list.add_joined(SESSION_VARIABLE.as_bytes(), [&self.recording.session[..]].into_iter());
+            list.add_joined(SESSION_VARIABLE.as_bytes(), [&self.injection.session[..]].into_iter());
             self.entries.iter().for_each(|&variable| list.add(variable));
-            list.add_joined(PRELOAD, self.other_libraries().chain([self.recording.library.to_bytes()]));
+            list.add_joined(PRELOAD, self.other_libraries().chain([self.injection.library.to_bytes()]));
             list.add(MARK.as_ptr());
         })
     }
@@ -130,7 +135,7 @@ impl<'a> Environment<'a> {
     /// A mapping would be left behind in a parent that shares our memory, so only a very long list gets one.
     #[inline(never)]
     fn build(&self, exec: &dyn Fn(List) -> i64, fill: impl FnOnce(&mut Builder)) -> Option<i64> {
-        let Recording { library, session } = self.recording;
+        let Injection { library, session } = self.injection;
         let count = self.entries.len() + 2 * ADDED + 1;
         let texts = self.preload.len() + self.asan.len() + library.count_bytes() + session.len() + 128;
         let (mut on_stack, size) = ([null::<c_char>(); STACK_WORDS], 8 * count + texts);

@@ -9,7 +9,7 @@ mod program;
 
 use crate::dynamic::LinkMap;
 use crate::patch::replace;
-use environment::{Environment, List};
+use environment::{Environment, Injection, List};
 use hiptape_channel::SESSION_VARIABLE;
 use program::{Loader, Program};
 use std::ffi::{CString, OsStr, c_char, c_int};
@@ -17,20 +17,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-/// What a process needs in order to be recorded.
-struct Recording {
-    library: CString,
-    session: Vec<u8>,
-}
-
-static RECORDING: OnceLock<Recording> = OnceLock::new();
+static INJECTION: OnceLock<Injection> = OnceLock::new();
 
 /// # Safety
 /// `variables` must be the list that the process was started with, and it must have one thread.
 pub unsafe fn start(variables: List) -> Option<()> {
     // SAFETY: the caller vouches for the list.
     let session = unsafe { environment::take_session(variables) }?.into();
-    RECORDING.set(Recording { library: CString::new(LinkMap::own()?.path()).ok()?, session }).ok()?;
+    INJECTION.set(Injection { library: CString::new(LinkMap::own()?.path()).ok()?, session }).ok()?;
     let ours = [("execve", execve as *const ()), ("execveat", execveat as _), ("fexecve", fexecve as _)];
     for (name, ours) in ours {
         for function in LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(Some(name.as_bytes()))) {
@@ -44,7 +38,7 @@ pub unsafe fn start(variables: List) -> Option<()> {
 /// As the process was given it: a program may clear its variables before it loads HIP. An old C library's init code
 /// comes before [`start`].
 pub fn session_path() -> Option<PathBuf> {
-    let given = RECORDING.get().map(|recording| OsStr::from_bytes(&recording.session).into());
+    let given = INJECTION.get().map(|injection| OsStr::from_bytes(&injection.session).into());
     given.or_else(|| std::env::var_os(SESSION_VARIABLE).map(Into::into))
 }
 
@@ -72,9 +66,9 @@ extern "C" fn fexecve(file: c_int, words: List, variables: List) -> c_int {
 
 fn run(program: Program, variables: List, exec: impl Fn(List) -> i64) -> c_int {
     let changed = || {
-        let recording = RECORDING.get()?;
-        let environment = Environment::read(variables, recording)?;
-        match program.loader(&recording.library)? {
+        let injection = INJECTION.get()?;
+        let environment = Environment::read(variables, injection)?;
+        match program.loader(&injection.library)? {
             Loader::Loads => environment.with_recording(&exec),
             Loader::Complains => environment.without_library(&exec),
         }

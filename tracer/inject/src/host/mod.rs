@@ -1,6 +1,7 @@
 //! Records the bytes that pass between the CPU and the GPU, without ever waiting for the GPU: an upload when it is
 //! queued, and a read-back when one of the program's own waits proves that it has arrived.
 
+mod memory;
 mod nodes;
 mod outstanding;
 mod polls;
@@ -9,43 +10,23 @@ mod samples;
 mod shadow;
 mod watch;
 
+pub use memory::HostMemory;
+
 use crate::live::Live;
-use crate::outbox::{Buffer, Outbox};
-use crate::process::{self, shared};
+use crate::outbox::{Outbox, Payload};
 use crate::symbols::Symbol;
-use crate::thread::with_thread;
 use hiptape_formats::api::{Action, Function, Memory, Transfer};
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Content;
-use hiptape_state::order::{Awaited, Clock, Order, Placed, Point, Scope, Tick};
+use hiptape_state::order::{Awaited, Clock, Placed, Point, Scope, Tick};
 use hiptape_state::{Destination, State, Step, Stream};
-use nodes::{Handed, KernelNodes};
-use outstanding::{Outstanding, Write};
-use polls::Polls;
+use memory::scene;
+use nodes::Handed;
+use outstanding::Write;
 use queue::Queuing;
-use samples::Samples;
 use std::ops::Range;
-use watch::{Scene, Watch};
-
-#[derive(Default)]
-pub struct HostMemory {
-    order: Order,
-    outstanding: Outstanding,
-    watch: Watch,
-    polls: Polls,
-    samples: Samples,
-    nodes: KernelNodes,
-    /// Counts the entries and exits of calls.
-    tick: Tick,
-    /// When each call that has not returned was entered, and whether it only waits.
-    open_calls: Vec<(Tick, bool)>,
-    /// Likewise the launches that took the shortcut, while samples are taken.
-    open_launches: Vec<Placed>,
-    /// The GPU may have written to watched memory since the last look.
-    was_busy: bool,
-    has_unsure_graph: bool,
-}
+use watch::Scene;
 
 /// What a call's exit needs from its entry.
 #[derive(Default)]
@@ -64,18 +45,6 @@ impl InFlight {
         Seq(self.entered)
     }
 }
-
-macro_rules! scene {
-    ($host:ident, $state:ident, $live:ident, $outbox:ident) => {
-        &mut Scene {
-            allocations: &$state.allocations,
-            outstanding: &mut $host.outstanding,
-            live: $live,
-            outbox: $outbox,
-        }
-    };
-}
-use scene;
 
 /// The device memory that a step can write to, if any. `Some(None)` stands for all.
 fn written_by(action: Action) -> Option<Option<Range<u64>>> {
@@ -338,26 +307,6 @@ impl HostMemory {
         }
     }
 
-    /// With `is_unsure`, the bytes may not be as the GPU left them.
-    fn read_back(&mut self, mut arrived: Vec<Write>, is_unsure: bool, live: &Live, outbox: &mut Outbox) {
-        // Where two wrote the same bytes, the program sees only the later one's.
-        arrived.sort_by_key(|write| write.origin.point.entered);
-        let mut seen = hiptape_formats::ranges::Ranges::default();
-        let mut visible = Vec::new();
-        for write in arrived.iter().rev() {
-            let parts = seen.outside(write.range.clone()).into_iter().flat_map(|part| self.outstanding.at_rest(part));
-            visible.extend(parts.rev().map(|part| (part, write)));
-            seen.insert(write.range.clone());
-        }
-        for (range, write) in visible.into_iter().rev() {
-            self.outstanding.sources().for_each(|shadow| _ = shadow.refresh(&range, live));
-            if let Some(bytes) = live.range(&range).filter(|_| write.from_gpu) {
-                let is_unsure = is_unsure || self.polls.may_know(&write.origin.point);
-                outbox.buffer(range.start, bytes, if is_unsure { Buffer::Changed } else { Buffer::ReadBack });
-            }
-        }
-    }
-
     /// The program's own code has run since the last look, and may have polled.
     fn look_at_entry(&mut self, steps: &[Step], queues_work: bool, state: &State, live: &Live, outbox: &mut Outbox) {
         for step in steps {
@@ -385,7 +334,7 @@ impl HostMemory {
             for part in self.outstanding.at_rest(range) {
                 let shadow = self.outstanding.sources().nth(index).expect("listed above");
                 for changed in shadow.refresh(&part, live) {
-                    outbox.buffer(changed.start, shadow.slice(&changed), Buffer::Upload);
+                    outbox.buffer(changed.start, shadow.slice(&changed), Payload::Upload);
                 }
             }
         }
@@ -426,20 +375,4 @@ impl HostMemory {
 fn kernel_args(outbox: &Outbox) -> impl Iterator<Item = &[u8]> {
     let blocks = outbox.blocks.blocks().iter();
     blocks.filter_map(|block| if let Content::KernelArgs(args) = block.content { Some(args) } else { None })
-}
-
-/// A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call
-/// is left to hold those bytes.
-pub extern "C" fn report_unseen_results() {
-    if !process::has_joined() || crate::thread::shielded(|| shared().host.outstanding.is_empty()) != Some(false) {
-        return;
-    }
-    with_thread(|thread| {
-        let (live, outbox) = (thread.live(), &mut thread.outbox);
-        let host = &shared().host;
-        let unwaited = host.outstanding.writes().any(|write| write.from_gpu);
-        if unwaited || host.was_busy && host.watch.has_changed(&live) {
-            outbox.gap("the program exited without waiting for GPU work that writes to its memory, so what it read there is unknown".into());
-        }
-    });
 }

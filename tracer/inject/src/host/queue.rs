@@ -1,13 +1,13 @@
 //! Takes in the work that one call queues: sends its uploads, and notes what it will write.
 
+use super::memory::{HostMemory, scene};
 use super::outstanding::{HostFunction, Origin, Work, Write};
 use super::polls::{Hint, Past, read_word};
 use super::samples::MAX_KERNELS;
 use super::shadow::Shadow;
 use super::watch::Scene;
-use super::{HostMemory, scene};
 use crate::live::Live;
-use crate::outbox::{Buffer, Outbox};
+use crate::outbox::{Outbox, Payload};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
 use hiptape_formats::ids::Seq;
 use hiptape_state::order::{Clock, HostNode, Link, Placed, Point};
@@ -183,7 +183,7 @@ impl Queuing<'_> {
             }
             for part in host.outstanding.at_rest(run) {
                 let Some(bytes) = live.range(&part) else { return false };
-                outbox.buffer(part.start, bytes, Buffer::Upload);
+                outbox.buffer(part.start, bytes, Payload::Upload);
                 host.watch.follow_pointers(part.start, bytes, scene!(host, state, live, outbox));
                 uploaded += bytes.len() as u64;
             }

@@ -2,7 +2,7 @@
 //! returns, a few words are stored of what the last kernels were handed.
 
 use crate::live::Live;
-use crate::outbox::{Buffer, Outbox};
+use crate::outbox::{Outbox, Payload};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Wait};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Content;
@@ -86,7 +86,7 @@ impl Samples {
         let queues_work = steps.iter().any(|step| step.runs() && step.action.is_work());
         for sample in self.resting.iter_mut().filter(|_| queues_work) {
             for (address, bytes) in sample.changes(live) {
-                outbox.buffer(address, &bytes, Buffer::Upload);
+                outbox.buffer(address, &bytes, Payload::Upload);
                 sample.bytes[(address - sample.range.start) as usize..][..bytes.len()].copy_from_slice(&bytes);
             }
         }

@@ -3,7 +3,7 @@
 use super::outstanding::Outstanding;
 use super::shadow::{FINE, Shadow};
 use crate::live::Live;
-use crate::outbox::{Buffer, Outbox};
+use crate::outbox::{Outbox, Payload};
 use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::ranges::Ranges;
@@ -161,7 +161,7 @@ impl Watch {
             watched.unsettled &= !settles;
             for range in &changed {
                 let bytes = self.watched[&start].shadow.slice(range);
-                scene.outbox.buffer(range.start, bytes, if was_busy { Buffer::Changed } else { Buffer::Upload });
+                scene.outbox.buffer(range.start, bytes, if was_busy { Payload::Changed } else { Payload::Upload });
                 pointed_at.extend(self.pointers_in(bytes, scene.allocations));
             }
             hardly_changed
@@ -192,7 +192,7 @@ fn announce(shadow: &Shadow, scene: &mut Scene) -> Ranges {
     let within = |range: &Range<u64>| range.start.max(shadow.start)..range.end.min(shadow.range().end);
     let in_doubt: Ranges = writes.iter().map(|write| within(&write.range)).collect();
     for range in in_doubt.outside(shadow.range()) {
-        scene.outbox.buffer(range.start, shadow.slice(&range), Buffer::Upload);
+        scene.outbox.buffer(range.start, shadow.slice(&range), Payload::Upload);
     }
     writes.into_iter().for_each(|write| scene.outstanding.add_writer(write.origin, Some(shadow.start)));
     in_doubt

@@ -1,19 +1,16 @@
 //! Records each run of a program's allocator inside MIOpen, so that the HIP calls in it are known as the program's.
 
-use crate::process::shared;
+use super::objects::{Callbacks, objects};
 use crate::thread::with_thread;
 use hiptape_formats::api::{Function, Model};
 use hiptape_formats::bytes::{from_words, word};
-
-/// The allocator, the deallocator and their context, as the program gave them.
-pub type Callbacks = [u64; 3];
 
 /// The arguments to pass instead, if the call gives MIOpen an allocator.
 pub fn wrap_allocator(function: &Function, args: &[u8]) -> Option<Vec<u8>> {
     function.param("allocatorContext")?;
     let own: Callbacks = [8, 16, 24].map(|offset| word(&args[offset..]));
     // MIOpen frees a buffer with the callbacks that made it, at any later time.
-    let context = *shared().objects.allocators.entry(own).or_insert_with(|| Box::leak(Box::new(own)));
+    let context = *objects().allocators.entry(own).or_insert_with(|| Box::leak(Box::new(own)));
     let unless_null = |own: u64, ours: *const ()| if own == 0 { 0 } else { ours as u64 };
     let wrappers = [unless_null(own[0], allocate as *const ()), unless_null(own[1], deallocate as *const ())];
     Some(from_words(&[word(args), wrappers[0], wrappers[1], context.as_ptr() as u64]))

@@ -1,28 +1,21 @@
 //! What a call of MIOpen or hipDNN needs recorded beyond its arguments.
 
 mod allocator;
+pub mod objects;
 mod scalars;
 
 pub use allocator::wrap_allocator;
 
 use crate::hook::{Hook, LibraryCopy};
 use crate::live::Live;
-use crate::process::shared;
 use hiptape_formats::api::backend::{Attribute, Backend};
 use hiptape_formats::api::{Direction, Library, Memory, Model, Role, Type, Value};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};
 use hiptape_formats::trace::{BlocksBuf, Content};
-use rustc_hash::{FxHashMap, FxHashSet};
+use objects::objects;
+use rustc_hash::FxHashSet;
 use std::sync::LazyLock;
-
-#[derive(Default)]
-pub struct Objects {
-    /// Those that are alive. A call may be given garbage for a descriptor that it does not use.
-    descriptors: FxHashSet<(HandleTypeId, u64)>,
-    scalars: scalars::Scalars,
-    allocators: FxHashMap<allocator::Callbacks, &'static allocator::Callbacks>,
-}
 
 /// The program's memory, with what has been found out for one call.
 pub struct Informed<'a> {
@@ -77,7 +70,7 @@ fn looks_like_a_tensor(handle: u64, live: &Live) -> bool {
 }
 
 fn describe(copy: &LibraryCopy, key @ (ty, handle): (HandleTypeId, u64), live: &Live, blocks: &mut BlocksBuf) {
-    let is_known = shared().objects.descriptors.contains(&key);
+    let is_known = objects().descriptors.contains(&key);
     let is_alive = is_known || Model::builtin()[ty] == "miopenTensorDescriptor_t" && looks_like_a_tensor(handle, live);
     if is_alive && let Some(bytes) = Model::builtin().descriptors[&ty].read(handle, &|id, args| ask(copy, id, args)) {
         blocks.push(handle, Content::Description(&bytes));
@@ -94,7 +87,7 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
         (Some(key), Role::Plain) if direction.is_read() && seen.insert(key) => {
             describe(hook.copy, key, live, &mut blocks)
         }
-        (Some(key), Role::Destroyed) => _ = shared().objects.descriptors.remove(&key),
+        (Some(key), Role::Destroyed) => _ = objects().descriptors.remove(&key),
         _ => {}
     });
     if function.name == "miopenSaveSolution" {
@@ -105,7 +98,7 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
         }
     }
     if function.name == "hipdnnBackendExecute" {
-        scalars::capture(function.word("variantPack", args).unwrap_or(0), live, &mut blocks);
+        scalars::capture(&objects().scalars, function.word("variantPack", args).unwrap_or(0), live, &mut blocks);
     }
     blocks
 }
@@ -115,7 +108,7 @@ pub fn after_success(hook: &Hook, args: &[u8], live: &Live, blocks: &mut BlocksB
     let (model, function) = (Model::builtin(), hook.function);
     model.for_each_reference(function, args, live, &mut |value, direction| match (descriptor(value), value.role()) {
         (Some(key), Role::New) if direction == Direction::Out => {
-            shared().objects.descriptors.insert(key);
+            objects().descriptors.insert(key);
             // The others are still empty. Without a count, there is no telling which solutions were found.
             if model[key.0] == "miopenSolution_t" && function.word("numSolutions", args) != Some(0) {
                 describe(hook.copy, key, live, blocks);
@@ -127,7 +120,7 @@ pub fn after_success(hook: &Hook, args: &[u8], live: &Live, blocks: &mut BlocksB
     if function.library != Library::Hipdnn {
         return;
     }
-    scalars::follow(function, args, live);
+    scalars::follow(&mut objects().scalars, function, args, live);
     // Heuristics choose the engine, and the program need not ask which.
     if function.name == "hipdnnBackendSetAttribute"
         && let Some(set) = Attribute::of(function, args).filter(|set| set.is("ATTR_EXECUTION_PLAN_ENGINE_CONFIG"))

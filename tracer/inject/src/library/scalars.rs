@@ -34,8 +34,7 @@ impl Scalars {
 }
 
 /// Takes in a call of hipDNN's that succeeded.
-pub fn follow(function: &Function, args: &[u8], live: &Live) -> Option<()> {
-    let scalars = &mut shared().objects.scalars;
+pub fn follow(scalars: &mut Scalars, function: &Function, args: &[u8], live: &Live) -> Option<()> {
     match function.name.as_str() {
         "hipdnnBackendSetAttribute" => {
             let set = Attribute::of(function, args)?;
@@ -70,9 +69,8 @@ pub fn follow(function: &Function, args: &[u8], live: &Live) -> Option<()> {
 }
 
 /// Adds the value of each such tensor in a variant pack.
-pub fn capture(pack: u64, live: &Live, blocks: &mut BlocksBuf) {
+pub fn capture(scalars: &Scalars, pack: u64, live: &Live, blocks: &mut BlocksBuf) {
     let shared = shared();
-    let scalars = &shared.objects.scalars;
     let Some(Descriptor { uids, pointers, .. }) = scalars.descriptors.get(&pack) else { return };
     // Another graph may use the uid for a tensor on the device.
     for (uid, &pointer) in

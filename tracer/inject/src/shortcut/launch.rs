@@ -1,53 +1,23 @@
-//! The plan for a launch that changes nothing that we follow: a known kernel, on a stream that is not being captured,
+//! The shortcut for a launch that changes nothing that we follow: a known kernel, on a stream that is not being captured,
 //! with no host memory in play.
 
-use super::Entry;
-use super::frame::Place;
+use super::layout::LaunchLayout;
+use super::quick_call::QuickCall;
 use crate::arguments::{extra_kernel_args, gather_kernel_args};
-use crate::device::Tagging;
+use crate::device::tagging::Tagging;
 use crate::process::{Shared, shared};
 use crate::thread::Thread;
-use hiptape_formats::api::{Action, Expr, Function, Model, Role, Type};
 use hiptape_formats::trace::{Block, Content, MAX_BLOCK_OVERHEAD};
 use hiptape_state::order::Tick;
 
 /// What the arguments are gathered onto. Longer ones take the full way.
 static ZEROS: [u8; 4096] = [0; _];
 
-pub struct Launch {
-    kernel: Place,
-    stream: Place,
-    params: Place,
-    extra: Option<Place>,
-    /// Events to record, which must be null.
-    events: Vec<Place>,
-}
-
-impl Launch {
-    pub fn of(model: &Model, function: &Function, places: &[Place]) -> Option<Self> {
-        let Some(Expr::Place { offset: stream, then, .. }) = &function.stream else { return None };
-        let (mut kernel, mut params, mut extra, mut events) = (None, None, None, Vec::new());
-        for param in function.params.iter().filter(|param| param.offset != *stream && !model.is_plain(&param.ty)) {
-            let place = places[param.offset / 8];
-            match (&param.ty, &param.meaning.role) {
-                (_, Role::Kernel) => kernel = Some(place),
-                (_, Role::KernelParams { .. }) => params = Some(place),
-                (_, Role::KernelExtra { .. }) => extra = Some(place),
-                (Type::Handle(_), Role::Plain) => events.push(place),
-                _ => return None,
-            }
-        }
-        let (mut actions, all_null) = (Vec::new(), vec![0; function.args_size]);
-        model.for_each_action(function, &all_null, &(), &|_| 1, &mut |_, action| actions.push(action));
-        actions.retain(|action| *action != Action::RecordsEvent { event: 0 });
-        let only_launches = actions == [Action::Launches { kernel: 0 }] && then.is_empty();
-        only_launches.then_some(Self { kernel: kernel?, stream: places[stream / 8], params: params?, extra, events })
-    }
-
-    /// `None`, with nothing sent, if this launch is more than the plan covers.
+impl LaunchLayout {
+    /// `None`, with nothing sent, if this launch is more than the shortcut covers.
     #[inline(always)]
-    pub(super) fn enter(&self, entry: Entry, thread: &mut Thread) -> Option<(Option<Tagging>, Option<Tick>)> {
-        let Entry { hook, frame, .. } = entry;
+    pub(super) fn enter(&self, entry: QuickCall, thread: &mut Thread) -> Option<(Option<Tagging>, Option<Tick>)> {
+        let QuickCall { hook, frame, .. } = entry;
         if thread.outbox.stacks || self.events.iter().any(|&event| frame.get(event) != 0) {
             return None;
         }
@@ -79,6 +49,6 @@ impl Launch {
         draft.send();
         let device = outbox.device_times.then(|| shared.queues_timed_work(stream));
         drop(shared);
-        Some((device.map(|device| thread.device_times.begin_kernel(hook.copy, device, outbox)), followed))
+        Some((device.map(|device| Tagging::begin_kernel(hook.copy, device, thread)), followed))
     }
 }

@@ -1,42 +1,16 @@
-//! The plan for a function that has no effects, and only writes values of fixed sizes through its pointers.
+//! The shortcut for a function that has no effects, and only writes values of fixed sizes through its pointers.
 
-use super::Entry;
-use super::frame::{Frame, Place};
+use super::frame::Frame;
+use super::layout::OutputLayout;
+use super::quick_call::QuickCall;
 use crate::thread::Thread;
 use hiptape_channel::Draft;
-use hiptape_formats::api::{Direction, Expr, Function, Memory, Model, Role, Type};
-use hiptape_formats::trace::{Block, Content, MAX_BLOCK_OVERHEAD};
+use hiptape_formats::api::Memory;
+use hiptape_formats::trace::{Block, Content};
 
-pub struct Outputs {
-    /// Each pointer, and the size of its value.
-    pointers: Vec<(Place, usize)>,
-    /// For the blocks of all of them.
-    room: usize,
-    /// The arguments that can name something that another thread made.
-    references: Vec<Place>,
-}
-
-impl Outputs {
-    pub fn of(model: &Model, function: &Function, places: &[Place]) -> Option<Self> {
-        let (mut pointers, mut references) = (Vec::new(), Vec::new());
-        for param in function.params.iter().filter(|param| !model.is_plain(&param.ty)) {
-            let place = places[param.offset / 8];
-            match (&param.ty, &param.meaning.role) {
-                (ty, role) if is_opaque(ty, role) => references.push(place),
-                (
-                    Type::Pointer { to, .. },
-                    Role::Points { direction: Direction::Out, count: Expr::Number(1), element },
-                ) if is_opaque(to, &element.role) || model.is_plain(to) && !matches!(**to, Type::Char | Type::Void) => {
-                    pointers.push((place, model.size_of(to)));
-                }
-                _ => return None,
-            }
-        }
-        Some(Self { room: pointers.iter().map(|(_, size)| MAX_BLOCK_OVERHEAD + size).sum(), pointers, references })
-    }
-
+impl OutputLayout {
     #[inline(always)]
-    pub(super) fn enter(&self, entry: Entry, thread: &mut Thread) -> Option<()> {
+    pub(super) fn enter(&self, entry: QuickCall, thread: &mut Thread) -> Option<()> {
         let (caller, clock) = (entry.caller(thread), thread.outbox.clock);
         let stands_alone = self.references.iter().all(|&place| entry.frame.get(place) == 0);
         let time = if stands_alone { clock.unordered_ticks() } else { clock.ticks() };
@@ -55,9 +29,4 @@ impl Outputs {
         }
         draft.send();
     }
-}
-
-/// Whether it is a reference whose own bytes are all that there is to record.
-fn is_opaque(ty: &Type, role: &Role) -> bool {
-    matches!((ty, role), (Type::Handle(_), Role::Plain) | (Type::Pointer { .. }, Role::Address))
 }

@@ -4,15 +4,13 @@
 mod arrivals;
 mod code;
 mod loading;
+pub mod using;
 
 pub use arrivals::hook_reader;
 pub use code::{Code, Image, image_at};
 
-use crate::arguments::size_of_args;
-use crate::hook::LibraryCopy;
 use crate::live::Live;
 use crate::outbox::Outbox;
-use crate::process::shared;
 use hiptape_formats::api::Function;
 use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
@@ -268,20 +266,6 @@ impl Bundle {
     }
 }
 
-/// As [`Symbols::find`], for a call that is about to use the symbol.
-pub fn find_loading(address: u64, copy: &LibraryCopy, live: &Live, outbox: &mut Outbox) -> Option<Arc<Symbol>> {
-    let found = shared().symbols.look_up(address, live, outbox)?;
-    found.map_err(|load| load.run(copy, live)).ok().or_else(|| shared().symbols.find(address, live, outbox))
-}
-
-/// Learns what a library holds, if its image does not show that, for a call that is about to use it.
-pub fn load_library(library: u64, copy: &LibraryCopy, outbox: &mut Outbox) {
-    let code = shared().symbols.modules.get(&library).map(|module| module.code.clone());
-    if let Some(code) = code.filter(|code| code.contents().is_none()) {
-        code.complete(loading::load_library(copy, library), outbox);
-    }
-}
-
 /// As `from_utf8_lossy`, which is several times slower on valid text.
 fn lossy(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from)
@@ -294,4 +278,9 @@ fn announce(code: &Arc<Code>, name: &str, kind: SymbolKind, outbox: &mut Outbox)
         Symbol { id, code: code.clone(), kind, plain_size: None, name: name.into(), reported: Once::new() };
     symbol.plain_size = symbol.kernel_args().filter(|_| code.managed.is_empty()).map(size_of_args);
     Arc::new(symbol)
+}
+
+#[inline]
+pub fn size_of_args(args: &[KernelArg]) -> usize {
+    args.iter().map(|arg| arg.range().end).max().unwrap_or(0)
 }
