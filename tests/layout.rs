@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
-const CRATES: &[&str] = &[".", "reduce", "tracer"];
+const CRATES: &[&str] = &[".", "reduce", "tracer", "tracer/channel", "tracer/inject"];
 
 /// A module's path from its crate's root.
 type Module = Vec<String>;

@@ -6,8 +6,10 @@ mod witness;
 
 use crate::processes::is_stopped;
 use hiptape_formats::trace::Outcome;
-use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGCONT, SIGINT, SIGPIPE, SIGXFSZ, c_int, siginfo_t};
-use signals::{Signals, is_pending, send, set_disposition, suffer};
+use libc::{SIGCHLD, SIGCONT, SIGINT, siginfo_t};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::unistd::{Pid, getpgid, getpgrp};
+use signals::{is_pending, only, send, set_ignored, suffer, take};
 use std::io::Result;
 use std::os::fd::RawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -23,7 +25,7 @@ static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
     extern "C" fn note() {
-        SIGPIPE_WAS_IGNORED.store(set_disposition(SIGPIPE, SIG_IGN) == SIG_IGN, Relaxed);
+        SIGPIPE_WAS_IGNORED.store(set_ignored(Signal::SIGPIPE, true), Relaxed);
     }
     note
 };
@@ -34,14 +36,15 @@ pub struct Interrupted;
 impl Interrupted {
     /// A shell gives up its loop or script only if the command that it waits for dies of the signal too.
     pub fn die_likewise(self) {
-        suffer(SIGINT);
+        _ = suffer(Signal::SIGINT);
     }
 }
 
 pub struct Supervisor {
-    awaited: Signals,
-    inherited_mask: Signals,
-    inherited_dispositions: [(c_int, libc::sighandler_t); 3],
+    awaited: SigSet,
+    inherited_mask: SigSet,
+    /// Whether each was ignored.
+    inherited_dispositions: [(Signal, bool); 3],
     witness: Witness,
 }
 
@@ -49,14 +52,15 @@ impl Supervisor {
     /// Call this while the process has one thread. The arguments are for [`Witness::start`].
     pub fn new(kept: RawFd, afterwards: impl FnOnce()) -> Result<Self> {
         // Our own writes raise these two.
-        let awaited = Signals::of((1..=libc::SIGRTMAX()).filter(|signal| ![SIGPIPE, SIGXFSZ].contains(signal)));
-        let inherited_mask = awaited.mask(libc::SIG_BLOCK);
+        let mut awaited = SigSet::all();
+        [Signal::SIGPIPE, Signal::SIGXFSZ].into_iter().for_each(|signal| awaited.remove(signal));
+        let inherited_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let inherited_dispositions = [
-            (SIGPIPE, if SIGPIPE_WAS_IGNORED.load(Relaxed) { SIG_IGN } else { SIG_DFL }),
+            (Signal::SIGPIPE, SIGPIPE_WAS_IGNORED.load(Relaxed)),
             // Ignoring it would discard the command's status.
-            (SIGCHLD, set_disposition(SIGCHLD, SIG_DFL)),
+            (Signal::SIGCHLD, set_ignored(Signal::SIGCHLD, false)),
             // A limit on file sizes must be a write error here, not death.
-            (SIGXFSZ, set_disposition(SIGXFSZ, SIG_IGN)),
+            (Signal::SIGXFSZ, set_ignored(Signal::SIGXFSZ, true)),
         ];
         Ok(Self { awaited, inherited_mask, inherited_dispositions, witness: Witness::start(kept, afterwards)? })
     }
@@ -70,9 +74,8 @@ impl Supervisor {
         // SAFETY: the closure makes only async-signal-safe calls.
         unsafe {
             command.pre_exec(move || {
-                dispositions.iter().for_each(|&(signal, disposition)| _ = set_disposition(signal, disposition));
-                mask.mask(libc::SIG_SETMASK);
-                Ok(())
+                dispositions.iter().for_each(|&(signal, was_ignored)| _ = set_ignored(signal, was_ignored));
+                Ok(mask.thread_set_mask()?)
             })
         };
         command.spawn()
@@ -88,16 +91,16 @@ impl Supervisor {
                     return (Outcome::Exited(code), None);
                 }
                 if let Some(signal) = status.signal() {
-                    saw_ctrl_c |= Signals::of([SIGINT]).take(Some(Duration::ZERO)).as_ref().is_some_and(is_ctrl_c);
+                    saw_ctrl_c |= take(only(SIGINT), Some(Duration::ZERO)).as_ref().is_some_and(is_ctrl_c);
                     return (Outcome::Killed(signal), (saw_ctrl_c && signal == SIGINT).then_some(Interrupted));
                 }
                 // Stopping would discard a SIGCONT that has yet to be passed on.
-                if !is_pending(SIGCONT) {
+                if !is_pending(Signal::SIGCONT) {
                     self.witness.wake_us_with(pid);
-                    status.stopped_signal().into_iter().for_each(suffer);
+                    _ = status.stopped_signal().map(|signal| Signal::try_from(signal).and_then(suffer));
                 }
             }
-            if let Some(signal) = self.awaited.take(None).filter(|signal| signal.si_signo != SIGCHLD) {
+            if let Some(signal) = take(self.awaited, None).filter(|signal| signal.si_signo != SIGCHLD) {
                 saw_ctrl_c |= is_ctrl_c(&signal);
                 self.pass_on(&signal, pid);
             }
@@ -107,13 +110,13 @@ impl Supervisor {
     /// The command has not been reaped, so `pid` is still its own.
     fn pass_on(&mut self, details: &siginfo_t, pid: i32) {
         let signal = details.si_signo;
-        // SAFETY: a signal from a process names its sender, and the calls have no precondition.
-        let (sender, own_group, its_group) = unsafe { (details.si_pid(), libc::getpgrp(), libc::getpgid(pid)) };
+        // SAFETY: a signal from a process names its sender.
+        let sender = unsafe { details.si_pid() };
         let went_to_group = self.witness.got(signal);
         if details.si_code == libc::SI_USER && sender as u32 == self.witness.pid {
             return;
         }
-        if went_to_group && its_group == pid && own_group as u32 == std::process::id() {
+        if went_to_group && getpgid(Some(Pid::from_raw(pid))).map(Pid::as_raw) == Ok(pid) && getpgrp() == Pid::this() {
             // It has started a group of its own, as `timeout` does. In our place it would have led this one.
             send(-pid, signal);
         } else if !went_to_group || signal == SIGCONT && is_stopped(pid as u32) {

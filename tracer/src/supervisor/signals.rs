@@ -1,60 +1,50 @@
-//! Sets of signals, and what this thread does with them.
+//! What nix lacks. It has no real-time signals, which are passed on like any other, so those are plain numbers here.
 
-use libc::{c_int, siginfo_t, sigset_t};
+use libc::{c_int, siginfo_t};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, raise, signal};
+use nix::sys::time::TimeSpec;
 use std::ptr::null;
 use std::time::Duration;
 
-#[derive(Clone, Copy)]
-pub struct Signals(sigset_t);
-
-impl Signals {
-    pub fn of(signals: impl IntoIterator<Item = c_int>) -> Self {
-        // SAFETY: zeros are the empty set.
-        let mut set = unsafe { std::mem::zeroed() };
-        // SAFETY: the set is initialised.
-        signals.into_iter().for_each(|signal| _ = unsafe { libc::sigaddset(&mut set, signal) });
-        Self(set)
-    }
-
-    /// `how` is as for `sigprocmask`. Returns the earlier mask.
-    pub fn mask(&self, how: c_int) -> Self {
-        let mut earlier = Self::of([]);
-        // SAFETY: both sets are initialised.
-        unsafe { libc::pthread_sigmask(how, &self.0, &mut earlier.0) };
-        earlier
-    }
-
-    /// Waits for one of them, which must be blocked.
-    pub fn take(&self, limit: Option<Duration>) -> Option<siginfo_t> {
-        let limit =
-            limit.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
-        // SAFETY: the details are plain numbers, and each pointer is valid or null.
-        unsafe {
-            let mut details = std::mem::zeroed();
-            let limit = limit.as_ref().map_or(null(), std::ptr::from_ref);
-            (libc::sigtimedwait(&self.0, &mut details, limit) > 0).then_some(details)
-        }
-    }
-}
-
-pub fn is_pending(signal: c_int) -> bool {
-    let mut pending = Signals::of([]);
+/// The set of one signal.
+pub fn only(signal: c_int) -> SigSet {
+    let mut set = *SigSet::empty().as_ref();
     // SAFETY: the set is initialised.
-    unsafe { libc::sigpending(&mut pending.0) == 0 && libc::sigismember(&pending.0, signal) == 1 }
+    unsafe {
+        libc::sigaddset(&mut set, signal);
+        SigSet::from_sigset_t_unchecked(set)
+    }
 }
 
-/// Returns the earlier one.
-pub fn set_disposition(signal: c_int, disposition: libc::sighandler_t) -> libc::sighandler_t {
-    // SAFETY: only SIG_IGN and SIG_DFL are ever passed, so no handler is installed.
-    unsafe { libc::signal(signal, disposition) }
+/// Waits for one of the signals, which must be blocked.
+pub fn take(signals: SigSet, limit: Option<Duration>) -> Option<siginfo_t> {
+    let limit = limit.map(TimeSpec::from_duration);
+    // SAFETY: the details are plain numbers, and each pointer is valid or null.
+    unsafe {
+        let mut details = std::mem::zeroed();
+        let limit = limit.as_ref().map_or(null(), |limit| limit.as_ref());
+        (libc::sigtimedwait(signals.as_ref(), &mut details, limit) > 0).then_some(details)
+    }
+}
+
+pub fn is_pending(signal: Signal) -> bool {
+    let mut pending = *SigSet::empty().as_ref();
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigpending(&mut pending) == 0 && SigSet::from_sigset_t_unchecked(pending).contains(signal) }
+}
+
+/// Otherwise it has its default effect. Returns whether it was ignored before.
+pub fn set_ignored(which: Signal, is_ignored: bool) -> bool {
+    // SAFETY: no handler is installed.
+    let earlier = unsafe { signal(which, if is_ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) };
+    matches!(earlier, Ok(SigHandler::SigIgn))
 }
 
 /// Lets a blocked signal stop or end this process.
-pub fn suffer(signal: c_int) {
-    set_disposition(signal, libc::SIG_DFL);
-    // SAFETY: the signal has no handler.
-    unsafe { libc::raise(signal) };
-    Signals::of([signal]).mask(libc::SIG_UNBLOCK).mask(libc::SIG_SETMASK);
+pub fn suffer(signal: Signal) -> nix::Result<()> {
+    set_ignored(signal, false);
+    raise(signal)?;
+    SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_UNBLOCK)?.thread_set_mask()
 }
 
 /// A negative `pid` is a group.

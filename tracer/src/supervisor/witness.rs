@@ -3,10 +3,12 @@
 //! A signal that it got too was sent to the whole group or job, so the command has it already. While the supervisor
 //! is stopped, it watches for the command to be continued.
 
-use super::signals::{Signals, send};
+use super::signals::{only, send, take};
 use crate::processes::is_stopped;
 use libc::c_int;
-use std::io::{Error, ErrorKind, Read, Result, Write};
+use nix::sys::prctl::set_name;
+use nix::unistd::{ForkResult, fork, setsid};
+use std::io::{ErrorKind, Read, Result, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -27,16 +29,15 @@ impl Witness {
     pub fn start(kept: RawFd, afterwards: impl FnOnce()) -> Result<Self> {
         let ((requests, theirs), supervisor) = (UnixStream::pair()?, std::process::id());
         // SAFETY: the process has one thread, so the child may run any code.
-        match unsafe { libc::fork() } {
-            -1 => return Err(Error::last_os_error()),
-            0 => let_go_of_all_but([kept, theirs.as_raw_fd()]),
-            pid => return Ok(Self { pid: pid as u32, requests }),
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Self { pid: child.as_raw() as u32, requests });
         }
-        // SAFETY: the name is a C string. It keeps `pkill hiptape` from looking like a signal to the group.
-        unsafe { libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr()) };
+        let_go_of_all_but([kept, theirs.as_raw_fd()]);
+        // This keeps `pkill hiptape` from looking like a signal to the group.
+        _ = set_name(c"signal-witness");
         _ = serve(&theirs, supervisor);
-        // SAFETY: the call has no precondition. The job is over, and this process is no longer part of it.
-        unsafe { libc::setsid() };
+        // The job is over, and this process is no longer part of it.
+        _ = setsid();
         afterwards();
         // SAFETY: this copy of the process has nothing to clean up.
         unsafe { libc::_exit(0) }
@@ -73,7 +74,7 @@ fn serve(mut requests: &UnixStream, supervisor: u32) -> Result<()> {
             Ok(command @ ..0) => watched = Some(command.unsigned_abs()),
             Ok(signal) => {
                 watched = None;
-                requests.write_all(&[Signals::of([signal]).take(Some(SIGNAL_SPREAD)).is_some().into()])?;
+                requests.write_all(&[take(only(signal), Some(SIGNAL_SPREAD)).is_some().into()])?;
             }
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
             Err(_) if watched.is_some_and(is_stopped) || !is_stopped(supervisor) => {}
