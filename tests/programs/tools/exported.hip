@@ -303,6 +303,46 @@ void both_sides() {
     show("released", data);
 }
 
+// The CPU learns from a flag that results have arrived, and changes some.
+void polled() {
+    int *data = upload(1), *copied = pinned_ints(), *managed;
+    volatile int* flag = pinned_ints(1);
+    hipStream_t stream = new_stream();
+    CHECK(hipMallocManaged(&managed, BYTES));
+    fill(managed, 2);
+    *flag = 0;
+    for (int step = 1; step <= 3; step++) {
+        advance<<<1, N, 0, stream>>>(managed);
+        mix<<<1, N, 0, stream>>>(data, managed, step);
+        CHECK(hipMemcpyAsync(copied, data, BYTES, hipMemcpyDeviceToHost, stream));
+        CHECK(hipStreamWriteValue32(stream, (void*)flag, step, 0));
+        while (*flag != step) usleep(100);
+        print("copied", copied);
+    }
+    CHECK(hipDeviceSynchronize());
+}
+
+// It needs a large BAR.
+void direct() {
+    int *data = upload(1), *half_used = device_ints();
+    for (int step = 0; step < 2; step++) {
+        advance<<<1, N>>>(data);
+        CHECK(hipDeviceSynchronize());
+        data[1] = data[0] + 5;
+    }
+    mix<<<1, 1>>>(half_used, data + 1, 1);
+    CHECK(hipDeviceSynchronize());
+}
+
+void half_used_array() {
+    int host[N] = {};
+    hipArray_t array;
+    hipChannelFormatDesc format = hipCreateChannelDesc<int>();
+    CHECK(hipMallocArray(&array, &format, 8, 8));
+    CHECK(hipMemcpy2DToArray(array, 0, 0, host, 32, 32, 4, hipMemcpyHostToDevice));
+    CHECK(hipMemcpy2DFromArray(host, 32, array, 0, 0, 32, 8, hipMemcpyDeviceToHost));
+}
+
 void half_used() {
     int* out = device_ints();
     mix<<<1, N / 2>>>(out, upload(1), 1);
@@ -313,9 +353,9 @@ void half_used() {
 int main(int argc, char** argv) {
 #define CASE(name) {#name, name}
     std::map<std::string, void (*)()> cases = {
-        CASE(textures), CASE(code_addresses), CASE(odd_pointers),     CASE(masked_pointer), CASE(tagged_pointer),
-        CASE(nodes),    CASE(copies),         CASE(threads),          CASE(flag),           CASE(flag_from_thread),
-        CASE(both_sides), CASE(conversation), CASE(half_used),
+        CASE(textures), CASE(code_addresses), CASE(odd_pointers), CASE(masked_pointer), CASE(tagged_pointer), CASE(nodes),
+        CASE(copies), CASE(threads), CASE(flag), CASE(flag_from_thread), CASE(conversation), CASE(both_sides),
+        CASE(polled), CASE(direct), CASE(half_used_array), CASE(half_used),
     };
     for (int index = 1; index < argc; index++) cases.at(argv[index])();
 }

@@ -130,14 +130,27 @@ fn each_copy_has_one_file_and_every_row_is_compared() {
 #[test]
 #[ignore = "needs ROCm"]
 fn threads_keep_their_state_and_the_cpu_writes_for_running_work() {
-    assert_same_at_once(&exported_cases(&["threads", "flag", "both_sides"], &[("SOFTGPU_DEVICES", "2")]).2);
+    assert_same_at_once(&exported_cases(&["threads", "flag", "both_sides", "polled"], &[("SOFTGPU_DEVICES", "2")]).2);
 }
 
 #[test]
 #[ignore = "needs ROCm"]
 fn a_pointer_that_no_translation_finds_gets_the_recorded_addresses() {
-    let ran = exported_cases(&["masked_pointer"], &[]).2.succeeded();
-    assert_contains(&ran.stdout, "256 bytes compared, with memory at its recorded addresses");
+    let (folder, _recording, ran) = exported_cases(&["masked_pointer"], &[]);
+    for ran in [ran, run(&folder, &[("SOFTGPU_ABORT_ON_FAULT", "1")])] {
+        assert_contains(&ran.succeeded().stdout, "256 bytes compared, with memory at its recorded addresses");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_what_the_cpu_did_through_a_large_bar_is_done_on_any_gpu() {
+    let (folder, _recording, ran) = exported_cases(&["direct"], &[("SOFTGPU_LARGE_BAR", "1")]);
+    for ran in [ran, run(&folder, &[])] {
+        assert!(ran.status == 0 && !ran.stdout.contains(" 0 bytes"), "{ran:#?}");
+    }
+    std::fs::write(folder.join("1-input.bin"), [1; 256]).unwrap();
+    gives(&folder, 2, "differs: ");
 }
 
 #[test]
@@ -155,7 +168,9 @@ fn full_a_kernel_gets_what_another_thread_wrote_during_the_wait() {
 #[test]
 #[ignore = "needs ROCm"]
 fn full_what_the_trace_cannot_decide_is_neither_the_same_nor_a_difference() {
-    for (case, cause) in [("conversation", "waits for the CPU"), ("half_used", "that nothing wrote here")] {
+    for (case, cause) in
+        [("conversation", "waits for the CPU"), ("half_used", "nothing wrote"), ("half_used_array", "nothing wrote")]
+    {
         let (_, _, ran) = exported_cases(&[case], &[]);
         assert!(ran.status == 3 && ran.stdout.contains(cause), "{ran:#?}");
     }

@@ -8,7 +8,7 @@ use super::selection::{Choice, fault_of};
 use super::{Program, cpp};
 use crate::follow::{Change, Ending, Seen};
 use anyhow::{Context, Result, bail};
-use hiptape_formats::api::{Action, Field, MemoryKind, Model};
+use hiptape_formats::api::{Action, Field, MemoryKind, Model, Type, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{BlocksBuf, Outcome};
 
@@ -32,7 +32,7 @@ impl Program<'_> {
         }
         let Statements { mut watches, announcements, checks, mut loads, releases } =
             self.contents(call.inputs, Moment { time_ns: call.start_ns, is_exit: false, is_inside })?;
-        if let Some(&outer) = self.last_calls.get(&call.thread).filter(|_| is_inside && call.depth > 0) {
+        if let Some(&Some(outer)) = self.last_calls.get(&call.thread).filter(|_| is_inside && call.depth > 0) {
             self.script.add_before(outer, [&mut watches, &mut loads].map(std::mem::take).concat());
         }
         self.script.add([watches, announcements, checks, loads, releases].concat());
@@ -52,8 +52,10 @@ impl Program<'_> {
             let can_block = call.exit.is_none()
                 || seen.steps.iter().any(|step| matches!(step.action, Action::Waits(_) | Action::Copies(_)));
             index = Some(self.script.call(call.thread, lines, can_block));
-            self.last_calls.extend(index.map(|index| (call.thread, index)));
             self.libraries.insert(seen.function.library);
+        }
+        if !is_inside {
+            self.last_calls.insert(call.thread, index);
         }
         self.follow(seen, &mut made)?;
         let mut outputs = BlocksBuf::new();
@@ -90,14 +92,20 @@ impl Program<'_> {
         for change in seen.changes {
             if let Change::Freed(allocation) = change {
                 self.addresses.free(allocation.address);
-                self.sharing.forget(allocation.address);
+                self.sharing.forget(allocation.range());
             }
         }
         for step in seen.steps {
             match step.action {
                 action if action.is_work() && step.runs() => self.sharing.work_is_queued(call.start_ns),
                 Action::BeginsCapture { .. } => self.capturing.push(step.stream),
-                Action::Waits(_) => self.longest_wait_ns = self.longest_wait_ns.max(call.duration_ns().unwrap_or(0)),
+                Action::Waits(wait) => {
+                    self.longest_wait_ns = self.longest_wait_ns.max(call.duration_ns().unwrap_or(0));
+                    if wait == Wait::Device {
+                        self.sharing.last_wait_ns = call.start_ns;
+                    }
+                }
+                Action::Unmaps { address, size } => self.sharing.forget(address..address.saturating_add(size)),
                 Action::Aliases { alias, address }
                     if alias != address && state.allocations.unalias(alias) == address =>
                 {
@@ -125,6 +133,14 @@ impl Program<'_> {
         let argument =
             |(param, value): (&Field, _)| statement.expression(&param.name, value).with_context(|| param.name.clone());
         let arguments = model.arguments(function, seen.call.args).map(argument).collect::<Result<Vec<_>>>()?;
+        // A level of another array is not new.
+        let is_given_handle = function.params.iter().any(|param| matches!(param.ty, Type::Handle(_)));
+        for step in seen.steps.iter().filter(|_| !is_given_handle && !seen.is_error()) {
+            let Action::CreatesArray { array, .. } = step.action else { continue };
+            let at_ns = seen.call.exit.map_or(0, |exit| exit.end_ns);
+            let name = model.handle_type("hipArray_t").and_then(|ty| statement.handle(ty, array, at_ns));
+            statement.after.extend(name.map(|name| format!("mark({name});")));
+        }
         let Statement { before, mut after, made: allocated, .. } = statement;
         *made = allocated;
         for change in seen.changes {

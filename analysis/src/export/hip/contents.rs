@@ -17,6 +17,8 @@ pub(super) struct Sharing {
     watched: BTreeMap<u64, (u64, Option<u64>)>,
     /// The addresses at which streams wait for a value.
     pub flags: BTreeSet<u64>,
+    /// When the last wait for a whole device began.
+    pub last_wait_ns: u64,
     pub is_used: bool,
 }
 
@@ -25,8 +27,8 @@ impl Sharing {
         self.watched.values_mut().for_each(|(_, since_ns)| _ = since_ns.get_or_insert(time_ns));
     }
 
-    pub fn forget(&mut self, start: u64) {
-        self.watched.remove(&start);
+    pub fn forget(&mut self, range: Range<u64>) {
+        self.watched.extract_if(range, |_, _| true).count();
     }
 
     fn find(&self, address: u64) -> Option<Range<u64>> {
@@ -36,7 +38,7 @@ impl Sharing {
 
     fn watch(&mut self, range: Range<u64>) {
         let first = self.find(range.start).map_or(range.start, |old| old.start);
-        self.watched.extract_if(first..range.end, |_, _| true).count();
+        self.forget(first..range.end);
         self.watched.insert(range.start, (range.end, None));
         self.is_used = true;
     }
@@ -69,6 +71,7 @@ enum Use {
     FirstContents,
     BeingWritten,
     Change { is_given: bool },
+    Arrival,
     Result,
     Sample,
     Input,
@@ -85,18 +88,29 @@ impl Program<'_> {
     pub(super) fn contents(&mut self, blocks: Blocks, moment: Moment) -> Result<Statements> {
         let mut statements = Statements::default();
         let (mut groups, mut new, mut given, mut settled) = (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
+        // Memory is watched anew where the CPU may have changed results, which must have arrived first.
+        let (mut renewed, mut renewals) = (Vec::new(), Vec::new());
         for block in blocks.iter() {
             let is_programs = !moment.is_inside || self.addresses.is_allocated(block.address);
             let Some(memory) = self.addresses.for_cpu(block.address).filter(|_| is_programs) else { continue };
-            let watched = self.sharing.find(block.address).filter(|_| memory.is_on_host());
+            // A reservation can hold mappings of host memory.
+            let is_reserved = memory.origin == Origin::Allocated(MemoryKind::Reserved);
+            let can_be_watched = memory.is_on_host() || is_reserved;
+            let watched =
+                self.sharing.find(block.address).filter(|it| can_be_watched && memory.range.start <= it.start);
             let start = watched.as_ref().map_or(memory.range.start, |watched| watched.start);
             let holds_flag = watched.clone().is_some_and(|watched| self.sharing.flags.range(watched).next().is_some());
-            let is_unmarked = matches!(memory.origin, Origin::Allocated(kind) if kind == MemoryKind::Pool || kind == MemoryKind::Reserved);
             let (purpose, data) = match block.content {
-                Content::Watched(len) if memory.is_on_host() && len > 0 => {
+                Content::Watched(len) if can_be_watched && len > 0 => {
                     ensure!(block.address + len <= memory.range.end, OUTSIDE);
-                    statements.watches.push(format!("watch({}, {len});", memory.at(block.address)));
-                    self.sharing.watch(block.address..block.address + len);
+                    let watch = format!("watch({}, {len});", memory.at(block.address));
+                    if watched == Some(block.address..block.address + len) {
+                        renewed.push(block.address);
+                        renewals.push(watch);
+                    } else {
+                        self.sharing.watch(block.address..block.address + len);
+                        statements.watches.push(watch);
+                    }
                     new.push(block.address);
                     continue;
                 }
@@ -115,10 +129,11 @@ impl Program<'_> {
                 }
                 Content::Upload(data) => (Use::Input, data),
                 Content::Changed(data) if watched.is_some() => (Use::Change { is_given: given.contains(&start) }, data),
+                Content::Changed(data) if memory.is_on_host() => (Use::Arrival, data),
                 Content::ReadBack(data) if memory.is_on_host() => (Use::Result, data),
                 Content::ReadBack(data) => (Use::Sample, data),
                 // Only new memory that is marked can show which bytes of a sample nothing wrote.
-                Content::Sample(bytes) if !is_unmarked => (Use::Sample, Data::inline(bytes)),
+                Content::Sample(bytes) if !is_reserved => (Use::Sample, Data::inline(bytes)),
                 _ => continue,
             };
             let is_change = matches!(purpose, Use::BeingWritten | Use::Change { .. });
@@ -133,23 +148,38 @@ impl Program<'_> {
         let is_alone_in_wait = moment.is_exit && self.survey.threads.len() == 1;
         let mut busy_since_ns = None;
         for ((purpose, start), group) in groups {
-            let is_result = matches!(purpose, Use::Result | Use::Sample | Use::Change { .. } | Use::BeingWritten);
+            let is_result = !matches!(purpose, Use::FirstContents | Use::Input | Use::Release);
             let file = self.file(if is_result { "result" } else { "input" }, &group)?;
-            let load = if group.memory.is_on_host() { "load" } else { "load_on_device" };
+            let load = if group.memory.is_on_host() || self.sharing.watched.contains_key(&start) {
+                "load"
+            } else {
+                "load_on_device"
+            };
+            let first = if renewed.contains(&start) { &mut renewals } else { &mut statements.watches };
             match purpose {
-                Use::FirstContents => statements.watches.push(format!("load({file});")),
-                Use::BeingWritten => statements.watches.push(format!("was_being_written({file});")),
+                Use::FirstContents => first.push(format!("load({file});")),
+                Use::BeingWritten => first.push(format!("was_being_written({file});")),
                 Use::Change { is_given } => {
                     let is_variable = group.memory.origin == Origin::ManagedVariable;
+                    let is_reserved = group.memory.origin == Origin::Allocated(MemoryKind::Reserved);
+                    let allocation = if is_reserved { group.memory.range.start } else { start };
                     let is_gpus = is_given && is_alone_in_wait;
                     let is_input =
-                        !is_given || !is_gpus && self.survey.is_used_from(start, is_variable, moment.time_ns);
+                        !is_given || !is_gpus && self.survey.is_used_from(allocation, is_variable, moment.time_ns);
                     let writer = if is_input { "CPU_OR_GPU" } else { "GPU" };
                     statements.announcements.push(format!("will_change({file}, {writer});"));
                     if !(is_gpus && settled.iter().any(|(own, _)| *own == start)) {
                         let since_ns = self.sharing.watched.get(&start).and_then(|(_, since_ns)| *since_ns);
                         busy_since_ns = Some(busy_since_ns.unwrap_or(moment.time_ns).min(since_ns.unwrap_or(u64::MAX)));
                     }
+                }
+                Use::Arrival => {
+                    statements.announcements.push(format!("will_arrive({file});"));
+                    busy_since_ns = Some(self.sharing.last_wait_ns.min(busy_since_ns.unwrap_or(moment.time_ns)));
+                    self.sharing.is_used = true;
+                }
+                Use::Sample if group.memory.origin == Origin::Allocated(MemoryKind::Pool) => {
+                    statements.checks.push(format!("compare_on_device({file}, POOLED);"));
                 }
                 Use::Result => statements.checks.push(format!("compare({file});")),
                 Use::Sample => statements.checks.push(format!("compare_on_device({file});")),
@@ -161,6 +191,7 @@ impl Program<'_> {
             let streams = if self.capturing.is_empty() { "" } else { ", CAPTURING" };
             statements.checks.push(format!("catch_up({}{streams});", cpp::seconds(moment.time_ns - since_ns)));
         }
+        statements.checks.append(&mut renewals);
         for (start, place) in settled {
             self.sharing.watched.entry(start).and_modify(|(_, since_ns)| *since_ns = None);
             statements.checks.push(format!("compare_watched({place}, {});", cpp::string(place.as_bytes())));

@@ -46,7 +46,7 @@ struct Program<'a> {
     sharing: contents::Sharing,
     files: usize,
     libraries: BTreeSet<Library>,
-    last_calls: BTreeMap<ThreadId, CallIndex>,
+    last_calls: BTreeMap<ThreadId, Option<CallIndex>>,
     /// The calls in flight, by their ends.
     exits: BTreeMap<(u64, Seq), calls::Exit>,
     capturing: Vec<Stream>,

@@ -78,7 +78,7 @@ inline std::map<uint64_t, char*> found_addresses;
 inline std::map<char**, char*> replaced;
 inline std::recursive_mutex places_mutex;
 
-inline void was_at(const void* now, uint64_t recorded, uint64_t size) {
+[[gnu::noinline]] inline void was_at(const void* now, uint64_t recorded, uint64_t size) {
     std::lock_guard lock(places_mutex);
     auto first = places.lower_bound(recorded);
     if (first != places.begin() && std::prev(first)->first + std::prev(first)->second.size > recorded) first--;
@@ -89,7 +89,7 @@ inline void was_at(const void* now, uint64_t recorded, uint64_t size) {
 enum Kind { DEVICE, POOLED, SHARED };
 
 // If the recorded address is mapped, that takes the allocation's place.
-inline void was_at(char*& variable, uint64_t recorded, uint64_t size, Kind kind) {
+[[gnu::noinline]] inline void was_at(char*& variable, uint64_t recorded, uint64_t size, Kind kind) {
     std::lock_guard lock(places_mutex);
     for (Block block : mapped_blocks)
         if (recorded - block.address < block.size && (block.device == HOST) == (kind == SHARED))
@@ -99,8 +99,20 @@ inline void was_at(char*& variable, uint64_t recorded, uint64_t size, Kind kind)
     was_at(variable, recorded, size);
 }
 
+inline void mark(hipArray_t array) {
+    hipChannelFormatDesc format;
+    hipMemcpy3DParms copy = {};
+    unsigned flags;
+    if (!marks_memory() || hipArrayGetInfo(&format, &copy.extent, &flags, array) != hipSuccess) return;
+    copy.extent.height += copy.extent.height == 0, copy.extent.depth += copy.extent.depth == 0;
+    size_t row = copy.extent.width * (format.x + format.y + format.z + format.w) / 8;
+    std::string marks(row * copy.extent.height * copy.extent.depth, MARK);
+    copy.srcPtr = {marks.data(), row, copy.extent.width, copy.extent.height}, copy.dstArray = array, copy.kind = hipMemcpyHostToDevice;
+    (void)on_the_side([&](hipStream_t stream) { return hipMemcpy3DAsync(&copy, stream); });
+}
+
 // What HIP returned, for the calls that free an allocation or check its bounds.
-inline char* as_allocated(char*& variable) {
+[[gnu::noinline]] inline char* as_allocated(char*& variable) {
     std::lock_guard lock(places_mutex);
     return replaced.count(&variable) ? replaced[&variable] : variable;
 }

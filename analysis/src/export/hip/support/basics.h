@@ -42,7 +42,7 @@ inline std::atomic<int> calls_made{0}, failed_calls{0};
 }
 
 [[noreturn]] inline void differs(const std::string& what) {
-    if (!is_second_run) {
+    if (!is_second_run && doubt.empty()) {
         fprintf(stderr, "%s; running again with memory at %s addresses\n", what.c_str(), keeps_addresses ? "new" : "its recorded");
         fflush(stdout);
         setenv("REPRODUCER_SECOND_RUN", "1", 1);
@@ -72,14 +72,15 @@ inline std::string status_name(hipError_t status) { return hipGetErrorName(statu
 inline std::string status_name(int status) { return "status " + std::to_string(status); }
 
 template <typename Status>
-void expect(const std::string& call, Status status, Status recorded = Status(0)) {
+[[gnu::noinline]] void expect(const char* text, Status status, Status recorded = Status(0)) {
+    std::string call = text;
     calls_made++;
     // A fault shows at whichever call comes after it.
     if (std::is_same_v<Status, hipError_t> && recorded_fault != hipSuccess && int(status) == recorded_fault)
         finish(FAILS_AS_RECORDED, "fails as recorded: " + call + " gave " + status_name(status));
     if (status != recorded) differs(call + " gave " + status_name(status) + ", and was recorded with " + status_name(recorded));
     if (status == Status(0)) return;
-    printf("%s gave %s, as recorded\n", call.c_str(), status_name(status).c_str());
+    printf("%s gave %s, as recorded\n", text, status_name(status).c_str());
     failed_calls++;
 }
 

@@ -68,7 +68,7 @@ inline void load_on_device(char* memory, const char* name) {
 }
 
 // The program may never have read these bytes, so those that nothing wrote do not count.
-inline void compare_on_device(const char* memory, const char* name) {
+inline void compare_on_device(const char* memory, const char* name, Kind kind = DEVICE) {
     Comparison comparison;
     for_each_piece(name, [&](size_t offset, char* bytes, size_t size) {
         std::string here(size, 0);
@@ -76,6 +76,7 @@ inline void compare_on_device(const char* memory, const char* name) {
         comparison.add(here.data(), bytes, size, offset);
     });
     comparison.unwritten = 0;
+    if (comparison.different > 0 && kind == POOLED && is_second_run && !keeps_addresses) doubt = "nothing may have written them";
     comparison.judge(name);
     compared_bytes += comparison.same;
 }

@@ -8,8 +8,8 @@
 #include <thread>
 #include <utility>
 
-// GPU means that nothing later shows a use for these bytes as input.
-enum Writer { GPU, CPU_OR_GPU };
+// GPU means that nothing later shows a use for these bytes as input. COPY means that no kernel can reach them.
+enum Writer { GPU, CPU_OR_GPU, COPY };
 
 struct Change {
     char *start, *memory;
@@ -26,7 +26,13 @@ inline std::set<char*> answered, out_of_step;
 
 inline char* start_of(char* memory) { return std::prev(watched.upper_bound(memory))->first; }
 
+inline void check_that_all_was_in_step() {
+    if (!out_of_step.empty() && unproven.empty())
+        unproven = "host memory held other bytes than were recorded, and the program had not waited through HIP for the work that writes to it";
+}
+
 inline void watch(char* memory, size_t size) {
+    if (out_of_step.count(memory)) check_that_all_was_in_step();
     watched.erase(watched.lower_bound(memory), watched.lower_bound(memory + size));
     watched[memory].assign(memory, size);
 }
@@ -48,6 +54,16 @@ inline void will_change(char* memory, const char* name, Writer writer) {
     });
 }
 
+// The program learned without a call that this copy had arrived, and may have changed its bytes since.
+inline void will_arrive(char* memory, const char* name) {
+    std::lock_guard lock(changes_mutex);
+    for_each_piece(name, [&](size_t offset, char* bytes, size_t size) {
+        translate(bytes, size);
+        changes.push_back({nullptr, memory + offset, {bytes, size}, {bytes, size}, name, COPY});
+        for (char& byte : changes.back().before) byte = ~byte;
+    });
+}
+
 // Counts the changed bytes that the GPU has written alike, and writes those that it has left alone.
 inline void make_changes(bool is_gpu_waiting) {
     struct Write {
@@ -56,6 +72,13 @@ inline void make_changes(bool is_gpu_waiting) {
     };
     std::vector<Write> writes;
     for (Change& change : changes) {
+        if (change.writer == COPY) {
+            Comparison comparison;
+            comparison.add(change.memory, change.after.data(), change.after.size(), 0);
+            compared_bytes += comparison.same;
+            if (comparison.same < change.after.size()) out_of_step.insert(nullptr);
+            continue;
+        }
         for (size_t word = 0; word < change.after.size(); word += 8) {
             // A number is judged whole, since a later value can share some bytes with the old one.
             size_t end = std::min(word + 8, change.after.size());
@@ -130,11 +153,6 @@ inline void compare_watched(char* memory, const char* name) {
         for (size_t at = 0; at < change->after.size(); at++) compared_bytes += change->before[at] != change->after[at];
     changes.erase(own, changes.end());
     out_of_step.erase(memory);
-}
-
-inline void check_that_all_was_in_step() {
-    if (!out_of_step.empty() && unproven.empty())
-        unproven = "host memory held other bytes than were recorded, and the program never waited for the kernels that write to it";
 }
 
 // While a call waited for a kernel, another thread of the program may have written what that kernel waited for.
