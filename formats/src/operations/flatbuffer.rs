@@ -7,12 +7,12 @@ use std::cell::Cell;
 /// Tables can share a vector, so a small buffer could otherwise decode to any size.
 const MAX_GROWTH: usize = 16;
 
-pub struct Buffer<'a> {
+pub struct Flatbuffer<'a> {
     bytes: &'a [u8],
     budget: Cell<usize>,
 }
 
-impl<'a> Buffer<'a> {
+impl<'a> Flatbuffer<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, budget: Cell::new(bytes.len().saturating_mul(MAX_GROWTH)) }
     }
@@ -39,7 +39,7 @@ impl<'a> Buffer<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
-    buffer: &'a Buffer<'a>,
+    buffer: &'a Flatbuffer<'a>,
     start: usize,
     slots: &'a [u8],
 }

@@ -1,6 +1,6 @@
 //! Decodes hipDNN's FlatBuffers graphs. The numbers here are the slots of its tables.
 
-use super::flatbuffer::{Buffer, Table};
+use super::flatbuffer::{Flatbuffer, Table};
 use super::schema::{KINDS, value_names};
 use super::{Element, Graph, Node, Port, Tensor, list};
 use crate::bytes::{float, signed};
@@ -11,8 +11,8 @@ const CONTAINER: &[u8] = b"HDGP";
 impl Graph {
     /// Takes a serialized graph, or a container of one and its plan.
     pub fn from_flatbuffer(bytes: &[u8]) -> Result<Self> {
-        let outer = Buffer::new(bytes);
-        let buffer = Buffer::new(if bytes.get(4..8) == Some(CONTAINER) { outer.root()?.bytes(0)? } else { bytes });
+        let outer = Flatbuffer::new(bytes);
+        let buffer = Flatbuffer::new(if bytes.get(4..8) == Some(CONTAINER) { outer.root()?.bytes(0)? } else { bytes });
         let root = buffer.root()?;
         let defaults = [Element::numbered(root.number(3, 1)?), Element::numbered(root.number(2, 1)?)];
         let tensors = root.tables(4)?.into_iter().map(|table| tensor(table, defaults)).collect::<Result<_>>()?;

@@ -1,6 +1,6 @@
 //! What a later release has put into a trace, and this one passes over.
 
-use super::Fact;
+use super::facts::Fact;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, forward_to_deserialize_any};

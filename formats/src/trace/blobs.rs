@@ -1,8 +1,9 @@
 //! Blobs: pieces of buffers and code, each stored once, packed several to a frame.
 
+use super::block::{Data, Storage};
+use super::facts::Code;
 use super::frame::{ARRAY, Frame};
 use super::limits::room_for;
-use super::{Code, Data, Storage};
 use crate::ids::BlobId;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;

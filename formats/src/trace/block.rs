@@ -1,6 +1,6 @@
 //! Blocks: what lay in host memory when a call began or ended, each at its address.
 
-use super::BLOB_SIZE;
+use super::blobs::BLOB_SIZE;
 use crate::api::Memory;
 use crate::bytes::{Cursor, Put, put_varint, words};
 use crate::ids::{BlobId, CodeId, StackId, SymbolId};

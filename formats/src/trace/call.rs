@@ -1,6 +1,6 @@
 //! One call, as a view into the chunk that holds it.
 
-use super::Blocks;
+use super::block::Blocks;
 use crate::api::{Function, Memory};
 use crate::ids::{CallerId, FunctionId, Seq, StackId, ThreadId};
 

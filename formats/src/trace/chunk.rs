@@ -1,6 +1,8 @@
 //! A chunk: consecutive calls, held as rows in memory and as delta-coded columns in the file.
 
-use super::{Blocks, Call, Entry, Exit, Facts};
+use super::block::Blocks;
+use super::call::{Call, Entry, Exit};
+use super::facts::Facts;
 use crate::api::{Function, Model};
 use crate::bytes::{Cursor, put_counted, put_difference, put_time, put_varint};
 use crate::ids::{CallerId, FunctionId, Seq, ThreadId};

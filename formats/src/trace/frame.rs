@@ -11,6 +11,8 @@ use std::os::unix::fs::FileExt;
 use xxhash_rust::xxh3::xxh3_64;
 use zstd::bulk::Decompressor;
 
+/// The format that this release writes. It reads every earlier one.
+pub const FORMAT_VERSION: u32 = 2;
 /// A skippable frame of 12 bytes: the name, and then the format's version.
 pub const SIGNATURE: &[u8; 16] = b"\x5e\x2a\x4d\x18\x0c\0\0\0hiptape\0";
 pub const PREAMBLE_SIZE: usize = SIGNATURE.len() + 4;
@@ -21,16 +23,6 @@ const BEST_RATIO: u64 = 1 << 15;
 
 /// MessagePack's mark for an array, which a length of four bytes follows.
 pub const ARRAY: u8 = 0xdd;
-
-pub mod kind {
-    pub const HEADER: u32 = 1;
-    pub const FACTS: u32 = 2;
-    pub const CALLS: u32 = 3;
-    pub const LATE_EXITS: u32 = 4;
-    pub const BLOBS: u32 = 5;
-    pub const SPANS: u32 = 6;
-    pub const SCHEMA: u32 = 7;
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Label {

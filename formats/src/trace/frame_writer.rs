@@ -1,7 +1,8 @@
 //! Compresses frames, and writes each with its label.
 
-use super::FORMAT_VERSION;
-use super::frame::{LABEL_SIZE, Label, SIGNATURE, kind};
+use super::frame::FORMAT_VERSION;
+use super::frame::{LABEL_SIZE, Label, SIGNATURE};
+use super::kind;
 use std::io::{Cursor, Result, Write};
 use zstd::bulk::Compressor;
 

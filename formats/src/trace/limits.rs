@@ -1,6 +1,6 @@
 //! What a file may ask of its reader. Real traces stay far below these, and docs/format.md states them.
 
-use super::frame::kind;
+use super::kind;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 pub const MAX_NESTING: usize = 32;

@@ -8,6 +8,7 @@ mod chunk;
 mod facts;
 mod frame;
 mod frame_writer;
+mod kind;
 pub(crate) mod limits;
 mod reader;
 mod schema;
@@ -20,11 +21,9 @@ pub use block::{Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Sto
 pub use call::{Call, CallMemory, Entry, Exit};
 pub use chunk::Chunk;
 pub use facts::*;
+pub use frame::FORMAT_VERSION;
 pub use frame_writer::{FrameSink, FrameWriter, RawFrame};
 pub use reader::{ChunkInfo, SpanChunkInfo, Trace};
 pub use span_reader::SpanReader;
 pub use spans::{DeviceSpan, SpanKind};
 pub use writer::{Encoder, Writer};
-
-/// The format that this release writes. It reads every earlier one.
-pub const FORMAT_VERSION: u32 = 2;

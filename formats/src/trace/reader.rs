@@ -1,13 +1,17 @@
 //! Opens a trace: reads its facts, and indexes its chunks and blobs by their labels.
 
 use super::additions::{Additions, StoredFact};
-use super::chunk::MAX_CHUNK_CALLS;
-use super::frame::{Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE, kind};
+use super::blobs::BlobReader;
+use super::block::Blocks;
+use super::call::{Call, Exit};
+use super::chunk::{Chunk, MAX_CHUNK_CALLS};
+use super::facts::{Fact, Facts, Header};
+use super::frame::{FORMAT_VERSION, Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE};
+use super::kind;
 use super::limits;
 use super::schema::{Listed, Listing};
-use super::spans::SpanColumns;
+use super::spans::{DeviceSpan, SpanColumns};
 use super::writer::{LateExit, MAX_CHUNK_SPANS};
-use super::{BlobReader, Blocks, Call, Chunk, DeviceSpan, Exit, FORMAT_VERSION, Fact, Facts, Header, SpanReader};
 use crate::api::{Declarations, Library, Model};
 use crate::bytes::word;
 use crate::ids::Seq;
@@ -316,11 +320,6 @@ impl Trace {
         spans
             .filter(|spans| spans.iter().all(fits) && spans.is_sorted_by_key(|span| span.start_ns))
             .with_context(|| frame.damaged())
-    }
-
-    /// [`SpanReader::of`], for a single range.
-    pub fn spans_of(&self, calls: Range<Seq>) -> Result<Vec<DeviceSpan>> {
-        SpanReader::new(self).of(calls)
     }
 
     pub fn blobs(&self) -> BlobReader<'_> {

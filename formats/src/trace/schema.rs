@@ -1,7 +1,8 @@
 //! The schema in a file. Its header lists the libraries, which fixes the functions' numbers, and the declarations of
 //! each follow once the recording has used it.
 
-use super::{Header, limits};
+use super::facts::Header;
+use super::limits;
 use crate::api::{Declarations, Library};
 use crate::ids::FunctionId;
 use anyhow::{Result, ensure};

@@ -1,6 +1,7 @@
 //! The device spans of one range of calls after another.
 
-use super::{DeviceSpan, Trace};
+use super::reader::Trace;
+use super::spans::DeviceSpan;
 use crate::ids::Seq;
 use anyhow::Result;
 use std::ops::Range;
@@ -12,6 +13,13 @@ pub struct SpanReader<'a> {
     trace: &'a Trace,
     /// A chunk of spans serves several chunks of calls, so the last few are kept, by their index and sorted by call.
     kept: Vec<(usize, Vec<DeviceSpan>)>,
+}
+
+impl Trace {
+    /// [`SpanReader::of`], for a single range.
+    pub fn spans_of(&self, calls: Range<Seq>) -> Result<Vec<DeviceSpan>> {
+        SpanReader::new(self).of(calls)
+    }
 }
 
 fn sort(spans: &mut [DeviceSpan]) {

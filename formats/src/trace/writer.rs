@@ -1,11 +1,15 @@
 //! Writes a trace as its calls arrive. Whatever a frame refers to is written before it, so any prefix of the file is sound.
 
 use super::blobs::BlobPacker;
-use super::chunk::Columns;
-use super::frame::{ARRAY, Label, kind};
+use super::call::{Entry, Exit};
+use super::chunk::{Chunk, Columns};
+use super::facts::{Fact, Header};
+use super::frame::{ARRAY, Label};
+use super::frame_writer::{FrameSink, FrameWriter, RawFrame};
+use super::kind;
+use super::limits;
 use super::schema::Unstored;
-use super::spans::SpanColumns;
-use super::{Chunk, DeviceSpan, Entry, Exit, Fact, FrameSink, FrameWriter, Header, RawFrame, limits};
+use super::spans::{DeviceSpan, SpanColumns};
 use crate::ids::{BlobId, Seq};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
