@@ -1,68 +1,48 @@
 //! A set of addresses, held as disjoint ranges.
 
-use std::collections::BTreeMap;
+use rangemap::RangeSet;
 use std::ops::Range;
 
+/// Unlike the set inside it, it takes empty ranges, which a trace can hold anywhere.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ranges {
-    /// From each start to its end. No two touch.
-    ends: BTreeMap<u64, u64>,
-}
+pub struct Ranges(RangeSet<u64>);
 
 impl Ranges {
     pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
+        self.0.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
-        self.ends.iter().map(|(&start, &end)| start..end)
+        self.0.iter().cloned()
     }
 
     /// The whole range that holds an address.
     pub fn find(&self, address: u64) -> Option<Range<u64>> {
-        self.ends
-            .range(..=address)
-            .next_back()
-            .map(|(&start, &end)| start..end)
-            .filter(|found| found.contains(&address))
+        self.0.get(&address).cloned()
     }
 
-    pub fn insert(&mut self, mut range: Range<u64>) {
-        if range.is_empty() {
-            return;
+    pub fn insert(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.0.insert(range);
         }
-        while let Some((&start, &end)) =
-            self.ends.range(..=range.end).next_back().filter(|(_, end)| **end >= range.start)
-        {
-            self.ends.remove(&start);
-            range = range.start.min(start)..range.end.max(end);
-        }
-        self.ends.insert(range.start, range.end);
     }
 
     pub fn remove(&mut self, range: Range<u64>) {
-        if range.is_empty() {
-            return;
-        }
-        while let Some((&start, &end)) = self.ends.range(..range.end).next_back().filter(|(_, end)| **end > range.start)
-        {
-            self.ends.remove(&start);
-            self.ends.extend([(start, range.start), (range.end, end)].into_iter().filter(|(start, end)| start < end));
+        if !range.is_empty() {
+            self.0.remove(range);
         }
     }
 
     /// The parts of `range` that are in the set, in order.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let first = self.find(range.start).map_or(range.start, |found| found.start);
-        let touching = self.ends.range(first..range.end.max(first));
-        touching.map(move |(&start, &end)| start.max(range.start)..end.min(range.end)).filter(|part| !part.is_empty())
+        let Range { start, end } = range;
+        let parts = self.0.overlapping(range).map(move |found| found.start.max(start)..found.end.min(end));
+        parts.filter(|part| !part.is_empty())
     }
 
     /// The parts of `range` that are not in the set, in order.
     pub fn outside(&self, range: Range<u64>) -> Vec<Range<u64>> {
-        let mut start = range.start;
-        let stops = self.within(range.clone()).chain(std::iter::once(range.end..range.end));
-        stops.map(|stop| std::mem::replace(&mut start, stop.end)..stop.start).filter(|gap| !gap.is_empty()).collect()
+        if range.is_empty() { Vec::new() } else { self.0.gaps(&range).collect() }
     }
 }
 

@@ -4,99 +4,119 @@ use super::slices::{Event, Slice, each_event};
 use crate::filter::Filter;
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::bytes::{put_counted, put_varint};
+use prost::Message;
 use std::io::Write;
 
-/// The numbers of fields in Perfetto's schema, by message.
-mod field {
-    pub const TRACE_PACKET: u32 = 1;
-    pub const PACKET_TIMESTAMP: u32 = 8;
-    pub const PACKET_SEQUENCE: u32 = 10;
-    pub const PACKET_EVENT: u32 = 11;
-    pub const PACKET_TRACK: u32 = 60;
-    pub const TRACK_UUID: u32 = 1;
-    pub const TRACK_NAME: u32 = 2;
-    pub const TRACK_PROCESS: u32 = 3;
-    pub const TRACK_PARENT: u32 = 5;
-    pub const PROCESS_PID: u32 = 1;
-    pub const PROCESS_NAME: u32 = 6;
-    pub const EVENT_ANNOTATION: u32 = 4;
-    pub const EVENT_TYPE: u32 = 9;
-    pub const EVENT_TRACK: u32 = 11;
-    pub const EVENT_CATEGORY: u32 = 22;
-    pub const EVENT_NAME: u32 = 23;
-    pub const EVENT_FLOW: u32 = 47;
-    pub const EVENT_ENDING_FLOW: u32 = 48;
-    pub const ANNOTATION_TEXT: u32 = 6;
-    pub const ANNOTATION_NAME: u32 = 10;
-}
-use field::*;
+/// The parts of Perfetto's schema that are used, by its names and numbers.
+mod schema {
+    use prost::Message;
 
-const SLICE_BEGIN: u64 = 1;
-const SLICE_END: u64 = 2;
-const INSTANT: u64 = 3;
+    pub const SLICE_BEGIN: i32 = 1;
+    pub const SLICE_END: i32 = 2;
+    pub const INSTANT: i32 = 3;
 
-#[derive(Default)]
-struct Message(Vec<u8>);
-
-impl Message {
-    fn number(mut self, field: u32, value: u64) -> Self {
-        put_varint(&mut self.0, field << 3);
-        put_varint(&mut self.0, value);
-        self
+    /// Several in a row are one longer trace.
+    #[derive(Message)]
+    pub struct Trace {
+        #[prost(message, repeated, tag = "1")]
+        pub packet: Vec<TracePacket>,
     }
 
-    fn fixed(mut self, field: u32, value: u64) -> Self {
-        put_varint(&mut self.0, field << 3 | 1);
-        self.0.extend(value.to_le_bytes());
-        self
+    #[derive(Message)]
+    pub struct TracePacket {
+        #[prost(uint64, optional, tag = "8")]
+        pub timestamp: Option<u64>,
+        #[prost(uint32, required, tag = "10")]
+        pub trusted_packet_sequence_id: u32,
+        #[prost(message, tag = "11")]
+        pub track_event: Option<TrackEvent>,
+        #[prost(message, tag = "60")]
+        pub track_descriptor: Option<TrackDescriptor>,
     }
 
-    fn bytes(mut self, field: u32, bytes: impl AsRef<[u8]>) -> Self {
-        put_varint(&mut self.0, field << 3 | 2);
-        put_counted(&mut self.0, bytes.as_ref());
-        self
+    #[derive(Message)]
+    pub struct TrackDescriptor {
+        #[prost(uint64, required, tag = "1")]
+        pub uuid: u64,
+        #[prost(string, optional, tag = "2")]
+        pub name: Option<String>,
+        #[prost(message, tag = "3")]
+        pub process: Option<ProcessDescriptor>,
+        #[prost(uint64, optional, tag = "5")]
+        pub parent_uuid: Option<u64>,
+    }
+
+    #[derive(Message)]
+    pub struct ProcessDescriptor {
+        #[prost(uint32, required, tag = "1")]
+        pub pid: u32,
+        #[prost(string, required, tag = "6")]
+        pub process_name: String,
+    }
+
+    #[derive(Message)]
+    pub struct TrackEvent {
+        #[prost(message, repeated, tag = "4")]
+        pub debug_annotations: Vec<DebugAnnotation>,
+        #[prost(int32, required, tag = "9")]
+        pub r#type: i32,
+        #[prost(uint64, required, tag = "11")]
+        pub track_uuid: u64,
+        #[prost(string, repeated, tag = "22")]
+        pub categories: Vec<String>,
+        #[prost(string, optional, tag = "23")]
+        pub name: Option<String>,
+        #[prost(fixed64, repeated, packed = "false", tag = "47")]
+        pub flow_ids: Vec<u64>,
+        #[prost(fixed64, repeated, packed = "false", tag = "48")]
+        pub terminating_flow_ids: Vec<u64>,
+    }
+
+    #[derive(Message)]
+    pub struct DebugAnnotation {
+        #[prost(string, required, tag = "6")]
+        pub string_value: String,
+        #[prost(string, required, tag = "10")]
+        pub name: String,
     }
 }
-
-fn message() -> Message {
-    Message::default()
-}
+use schema::*;
 
 pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Option<String>> {
-    each_event(source, filter, &mut |event| {
-        let framed = |packet: Message| message().bytes(TRACE_PACKET, packet.number(PACKET_SEQUENCE, 1).0).0;
-        packets(event).into_iter().try_for_each(|packet| out.write_all(&framed(packet)))
-    })
+    each_event(source, filter, &mut |event| out.write_all(&Trace { packet: packets(event) }.encode_to_vec()))
 }
 
-fn packets(event: Event) -> Vec<Message> {
+fn packet() -> TracePacket {
+    TracePacket { trusted_packet_sequence_id: 1, ..TracePacket::default() }
+}
+
+fn packets(event: Event) -> Vec<TracePacket> {
     let process_uuid = |pid: u32| 1 << 40 | u64::from(pid);
     let track = match event {
         Event::Process { pid, name } => {
-            let process = message().number(PROCESS_PID, pid.into()).bytes(PROCESS_NAME, name);
-            message().number(TRACK_UUID, process_uuid(pid)).bytes(TRACK_PROCESS, process.0)
+            let process = Some(ProcessDescriptor { pid, process_name: name });
+            TrackDescriptor { uuid: process_uuid(pid), process, ..TrackDescriptor::default() }
         }
         Event::Lane { pid, id, name } => {
-            message().number(TRACK_UUID, id).number(TRACK_PARENT, process_uuid(pid)).bytes(TRACK_NAME, name)
+            TrackDescriptor { uuid: id, name: Some(name), process: None, parent_uuid: Some(process_uuid(pid)) }
         }
         Event::Slice(slice) => return slice_packets(slice),
     };
-    vec![message().bytes(PACKET_TRACK, track.0)]
+    vec![TracePacket { track_descriptor: Some(track), ..packet() }]
 }
 
-fn slice_packets(slice: Slice) -> Vec<Message> {
-    let event = |kind| message().number(EVENT_TYPE, kind).number(EVENT_TRACK, slice.lane);
-    let packet = |time_ns, event: Message| message().number(PACKET_TIMESTAMP, time_ns).bytes(PACKET_EVENT, event.0);
-    let mut begin = event(if slice.end_ns.is_some() { SLICE_BEGIN } else { INSTANT });
-    begin = begin.bytes(EVENT_NAME, &slice.name).bytes(EVENT_CATEGORY, slice.category);
-    for (name, text) in &slice.args {
-        begin = begin.bytes(EVENT_ANNOTATION, message().bytes(ANNOTATION_NAME, name).bytes(ANNOTATION_TEXT, text).0);
-    }
-    begin = slice.flows_out.iter().fold(begin, |begin, id| begin.fixed(EVENT_FLOW, *id));
-    begin = slice.flow_in.iter().fold(begin, |begin, id| begin.fixed(EVENT_ENDING_FLOW, *id));
-    [packet(slice.start_ns, begin)]
-        .into_iter()
-        .chain(slice.end_ns.map(|end_ns| packet(end_ns, event(SLICE_END))))
-        .collect()
+fn slice_packets(slice: Slice) -> Vec<TracePacket> {
+    let at = |time_ns, event| TracePacket { timestamp: Some(time_ns), track_event: Some(event), ..packet() };
+    let end = || TrackEvent { r#type: SLICE_END, track_uuid: slice.lane, ..TrackEvent::default() };
+    let annotations = slice.args.into_iter().map(|(name, text)| DebugAnnotation { name, string_value: text });
+    let begin = TrackEvent {
+        debug_annotations: annotations.collect(),
+        r#type: if slice.end_ns.is_some() { SLICE_BEGIN } else { INSTANT },
+        track_uuid: slice.lane,
+        categories: vec![slice.category.into()],
+        name: Some(slice.name),
+        flow_ids: slice.flows_out,
+        terminating_flow_ids: slice.flow_in.into_iter().collect(),
+    };
+    [at(slice.start_ns, begin)].into_iter().chain(slice.end_ns.map(|end_ns| at(end_ns, end()))).collect()
 }
