@@ -1,5 +1,6 @@
 //! A kernel's name and parameter types, from its mangled name.
 
+use crate::operations::Element;
 use crate::text::demangle;
 
 #[derive(Debug, Default, PartialEq)]
@@ -55,6 +56,11 @@ impl Signature {
     pub fn spellings(&self) -> [&str; 4] {
         let arguments = outermost(&self.name).filter(|(_, c)| *c == '<').last().filter(|_| self.name.ends_with('>'));
         [&self.full, &self.name, arguments.map_or(&self.name, |(at, _)| &self.name[..at]), &self.short]
+    }
+
+    /// Whether a parameter's type is a pointer or a number, and no struct.
+    pub fn is_scalar(ty: &str) -> bool {
+        ty.trim_end_matches(" restrict").ends_with('*') || Element::of_cpp(ty).is_some()
     }
 
     /// For each parameter, whether it is a pointer to const.

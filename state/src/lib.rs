@@ -6,6 +6,7 @@ mod graph;
 mod graphs;
 mod listing;
 pub mod order;
+pub mod pointers;
 mod streams;
 
 pub use allocations::{Allocation, Allocations};

@@ -10,7 +10,7 @@ pub struct Element {
 }
 
 /// The libraries' names, reduced to lower-case letters and digits. The first 15 are in the order of hipDNN's schema.
-const ELEMENTS: [(&str, &str, u8); 20] = [
+const ELEMENTS: [(&str, &str, u8); 24] = [
     ("float", "f32", 32),
     ("half", "f16", 16),
     ("bfloat16", "bf16", 16),
@@ -31,6 +31,20 @@ const ELEMENTS: [(&str, &str, u8); 20] = [
     ("fp8e5m2fnuz", "f8e5m2fnuz", 8),
     ("float8fnuz", "f8", 8),
     ("bfloat8fnuz", "bf8", 8),
+    ("int16", "i16", 16),
+    ("uint16", "u16", 16),
+    ("uint32", "u32", 32),
+    ("uint64", "u64", 64),
+];
+/// What people call them besides.
+const ALIASES: [(&str, &str); 7] = [
+    ("fp16", "f16"),
+    ("float16", "f16"),
+    ("fp32", "f32"),
+    ("float32", "f32"),
+    ("fp64", "f64"),
+    ("float64", "f64"),
+    ("int", "i32"),
 ];
 const IN_SCHEMA: usize = 15;
 
@@ -52,12 +66,53 @@ impl Element {
         Self::named(Model::builtin()[*id].name_of(value)?)
     }
 
-    /// Takes `HIPDNN_DATA_HALF`, `miopenHalf`, `half` or `f16`.
+    /// Takes `HIPDNN_DATA_HALF`, `miopenHalf`, `half`, `float16`, `f16` or `uint8_t`.
     pub fn named(name: &str) -> Option<Self> {
         let bare = name.trim_start_matches("HIPDNN_DATA_").trim_start_matches("miopen").trim_end_matches("_EXT");
-        let reduced = bare.replace('_', "").to_ascii_lowercase();
-        let &(_, name, bits) = ELEMENTS.iter().find(|(long, short, _)| [*long, *short].contains(&reduced.as_str()))?;
+        let reduced = bare.trim_end_matches("_t").replace('_', "").to_ascii_lowercase();
+        let reduced = ALIASES.iter().find(|(alias, _)| *alias == reduced).map_or(reduced.as_str(), |(_, name)| name);
+        let &(_, name, bits) = ELEMENTS.iter().find(|(long, short, _)| [*long, *short].contains(&reduced))?;
         Some(Self { name, bits })
+    }
+
+    /// By a demangled name of C++.
+    pub fn of_cpp(name: &str) -> Option<Self> {
+        Self::named(match name {
+            "float" | "double" | "half" | "bool" | "int" => name,
+            "_Float16" | "__half" | "c10::Half" => "f16",
+            "__bf16" | "hip_bfloat16" | "__hip_bfloat16" | "c10::BFloat16" => "bf16",
+            "char" | "signed char" => "i8",
+            "unsigned char" => "u8",
+            "short" => "i16",
+            "unsigned short" => "u16",
+            "unsigned int" => "u32",
+            "long" | "long long" => "i64",
+            "unsigned long" | "unsigned long long" => "u64",
+            _ => return None,
+        })
+    }
+
+    /// What a pointer of this type of C++ leads to. `None` for bytes and unsigned shorts, which stand in for other types.
+    pub fn pointed_at(pointer: &str) -> Option<Self> {
+        let name =
+            [" const", " volatile", " restrict"].iter().fold(pointer.to_string(), |name, it| name.replace(it, ""));
+        let name = name.strip_suffix('*')?;
+        let in_vector =
+            ["HIP_vector_type<", "std::complex<", "c10::complex<"].iter().find_map(|it| name.strip_prefix(it));
+        let element = match in_vector.map_or(Some(name), |rest| rest.split([',', '>']).next())? {
+            "__half2" => Self::HALF,
+            "__hip_bfloat162" => Self::BFLOAT,
+            name => Self::of_cpp(name)?,
+        };
+        (!matches!(element.name, "i8" | "u8" | "u16")).then_some(element)
+    }
+
+    pub fn is_float(self) -> bool {
+        self.name.starts_with('f') || self.name.starts_with("bf")
+    }
+
+    pub fn is_signed_integer(self) -> bool {
+        self.name.starts_with('i')
     }
 
     /// By its number in a serialized graph, where 0 is not set.
@@ -73,7 +128,7 @@ impl Element {
             "f16" => float(&half::f16::from_bits(bits as u16).to_f32().to_le_bytes()),
             "bf16" => float(&half::bf16::from_bits(bits as u16).to_f32().to_le_bytes()),
             "f32" | "f64" => float(bytes),
-            name if name.starts_with('i') => signed(bits, self.bits as usize) as f64,
+            _ if self.is_signed_integer() => signed(bits, self.bits as usize) as f64,
             _ => bits as f64,
         }
     }

@@ -1,10 +1,10 @@
 //! Chooses which parts of the buffers a new trace holds. A framework puts small tensors into huge allocations.
 
 use hiptape_formats::api::MemoryKind;
-use hiptape_formats::bytes::words;
 use hiptape_formats::ids::CodeId;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::BLOB_SIZE;
+use hiptape_state::pointers;
 use std::collections::BTreeMap;
 
 /// Parts begin and end at multiples of this, so that what a call leaves alone is stored once.
@@ -62,8 +62,8 @@ impl Portion {
             let Some((index, range)) = waiting.pop() else { return Self(kept) };
             let bytes = buffers[index].before;
             for new in kept[index].outside(range.start..range.end.min(bytes.len() as u64)) {
-                let words = words(&bytes[new.start as usize..new.end as usize]);
-                addresses.extend(words.filter(|&word| word >> 57 == 0 && find(word).is_some()));
+                let found = pointers::aligned(new.start, &bytes[new.start as usize..new.end as usize]);
+                addresses.extend(found.map(|(_, word)| word).filter(|&word| find(word).is_some()));
                 kept[index].insert(new);
             }
         }

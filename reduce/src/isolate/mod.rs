@@ -13,10 +13,10 @@ pub use memory::{Buffer, Place, Portion};
 use crate::calls::{fault_status, for_each_in, nest};
 use anyhow::{Result, ensure};
 use hiptape_formats::api::{Action, Library, Role};
-use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{CodeId, ProcessId, Seq};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Content, Outcome, Trace};
+use hiptape_state::pointers;
 use history::{Outline, Scene};
 use std::collections::BTreeSet;
 
@@ -132,17 +132,12 @@ fn actions(trace: &Trace, call: &Call) -> Vec<Action> {
 
 /// A pointer can lie anywhere among a kernel's arguments.
 fn addresses(trace: &Trace, call: &Call) -> Vec<u64> {
-    let mut addresses = Vec::new();
-    for block in call.inputs.iter() {
-        if let Content::KernelArgs(args) = block.content {
-            addresses.extend(args.windows(8).map(word));
-        }
-    }
+    let mut addresses: Vec<_> = pointers::in_arguments(call.inputs).map(|(_, address)| address).collect();
     trace.model.for_each_reference(&trace.model[call.function], call.args, &call.inputs, &mut |value, direction| {
         if matches!(value.role(), Role::Address | Role::Allocation) && direction.is_read() {
             addresses.push(value.word());
         }
     });
-    addresses.retain(|address| (1 << 12..1 << 57).contains(address));
+    addresses.retain(|address| pointers::is_plausible(*address));
     addresses
 }

@@ -1,23 +1,17 @@
 //! Clears the program's data from its calls: the contents of buffers, and what travels outside them.
 
 use hiptape_formats::api::{Action, Model, Role, Type, Value};
-use hiptape_formats::bytes::word;
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::signature::Signature;
 use hiptape_formats::trace::{Block, Call, Content, SymbolKind, Trace};
+use hiptape_state::pointers;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// The parameters by which a library takes training data from the host.
 const DATA_PARAMETERS: [&str; 1] = ["labels"];
-
-/// The words of which C++'s names for numbers are made.
-const NUMBER_WORDS: [&str; 13] = [
-    "bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double", "half", "_Float16", "__bf16",
-    "__half",
-];
 
 pub(super) struct Clearer<'a> {
     trace: &'a Trace,
@@ -68,7 +62,7 @@ impl<'a> Clearer<'a> {
             Content::KernelArgs(bytes) => {
                 let kernel = kernels.get(&address).copied().flatten();
                 let scalars = kernel.map(|kernel| self.scalars.entry(kernel).or_insert_with(|| scalars(trace, kernel)));
-                let pointers = bytes.windows(8).enumerate().filter(|(_, it)| self.allocated.find(word(it)).is_some());
+                let pointers = pointers::packed(bytes).filter(|(_, it)| self.allocated.find(*it).is_some());
                 let kept = scalars.iter().flat_map(|scalars| scalars.iter().cloned());
                 out.push(address, Content::KernelArgs(&only(bytes, kept.chain(pointers.map(|(at, _)| at..at + 8)))));
             }
@@ -108,7 +102,7 @@ fn scalars(trace: &Trace, kernel: SymbolId) -> Vec<Range<usize>> {
     let Some(symbol) = trace.facts.symbols.get(&kernel) else { return Vec::new() };
     let SymbolKind::Kernel { args: Some(args) } = &symbol.kind else { return Vec::new() };
     let types = Signature::of(&symbol.name).params;
-    let is_scalar = |ty: &String| ty.ends_with('*') || ty.split(' ').all(|word| NUMBER_WORDS.contains(&word));
+    let is_scalar = |ty: &String| Signature::is_scalar(ty);
     // The compiler drops or splits some parameters, and the types then belong to other arguments.
     let is_number = |index: usize| {
         if types.len() == args.len() { is_scalar(&types[index]) } else { types.iter().all(is_scalar) }

@@ -8,6 +8,7 @@ use hiptape_formats::api::{Role, Type, Value};
 use hiptape_formats::bytes::{signed, word};
 use hiptape_formats::ids::{CodeId, SymbolId};
 use hiptape_formats::trace::{CodeOrigin, ManagedVariable, SymbolKind};
+use hiptape_state::pointers;
 use std::io::Write;
 
 impl Program<'_> {
@@ -142,19 +143,13 @@ impl Statement<'_, '_> {
 
     fn bytes_with_pointers(&mut self, hint: &str, bytes: &[u8]) -> Result<String> {
         self.spend(1 + bytes.len() / 8)?;
-        let (name, mut rest, mut pointers, mut at) = (self.local(hint), bytes.to_vec(), Vec::new(), 0);
-        while at + 8 <= bytes.len() {
-            match self.program.addresses.for_kernel(word(&bytes[at..])) {
-                Some(place) => {
-                    pointers.push(format!("put({name} + {at}, {place});"));
-                    rest[at..at + 8].fill(0);
-                    at += 8;
-                }
-                None => at += 1,
-            }
-        }
+        let (name, mut rest, mut puts) = (self.local(hint), bytes.to_vec(), Vec::new());
+        pointers::translate(&mut rest, 0, 1, |at, address| {
+            puts.push(format!("put({name} + {at}, {});", self.program.addresses.for_kernel(address)?));
+            Some(0)
+        });
         self.before.push(cpp::byte_array(&name, &rest));
-        self.before.extend(pointers);
+        self.before.extend(puts);
         Ok(name)
     }
 }

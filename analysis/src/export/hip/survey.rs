@@ -8,7 +8,7 @@ use hiptape_formats::bytes::{PAGE, word, words};
 use hiptape_formats::ids::{SymbolId, ThreadId};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{BlobReader, Content, Data};
-use hiptape_state::Allocation;
+use hiptape_state::{Allocation, pointers};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -62,7 +62,7 @@ impl Survey {
                     self.devices.extend(seen.steps.iter().map(|it| seen.process.state.streams.device_of(it.stream)));
                 }
                 Content::KernelArgs(bytes) => {
-                    let handed = bytes.windows(8).filter_map(|bytes| live(seen, word(bytes)));
+                    let handed = pointers::packed(bytes).filter_map(|(_, address)| live(seen, address));
                     self.handed_ns.extend(handed.map(|allocation| (allocation.address, seen.call.start_ns)));
                     self.hides_addresses |= choice == Choice::Made && hides_address(seen, bytes);
                     self.note_addresses(seen, Data::inline(bytes), false, blobs)?;
@@ -130,9 +130,10 @@ impl Survey {
 
     fn note_addresses(&mut self, seen: &Seen, data: Data, is_result: bool, blobs: &mut BlobReader) -> Result<()> {
         let first = self.first_address;
-        let is_near = |word: &u64| (NEAR..1 << 47).contains(word) && first.is_none_or(|it| it.abs_diff(*word) < NEAR);
-        blobs.for_each_piece(data, |_, piece| {
-            for address in words(piece).filter(is_near).filter(|address| live(seen, *address).is_none()) {
+        let is_near = |word: &u64| first.is_none_or(|first| first.abs_diff(*word) < NEAR);
+        blobs.for_each_piece(data, |offset, piece| {
+            let addresses = pointers::aligned(offset, piece).map(|(_, address)| address).filter(is_near);
+            for address in addresses.filter(|address| *address >= NEAR && live(seen, *address).is_none()) {
                 let (own, other) =
                     if is_result { (&mut self.found, &self.given) } else { (&mut self.given, &self.found) };
                 own.extend((own.len() < MAX_ADDRESSES && !other.contains(&address)).then_some(address));
@@ -168,9 +169,7 @@ fn hides_address(seen: &Seen, arguments: &[u8]) -> bool {
     const MAX_UPPER_HALVES: usize = 16;
     let is_address = |address| live(seen, address).is_some();
     let mut rest = arguments.to_vec();
-    for (at, _) in arguments.windows(8).enumerate().filter(|(_, bytes)| is_address(word(bytes))) {
-        rest[at..at + 8].fill(0);
-    }
+    pointers::translate(&mut rest, 0, 1, |_, address| is_address(address).then_some(0));
     let halves = || rest.windows(4).map(word).filter(|half| *half != 0);
     let starts_address = |half: &u64| {
         let addresses = half << 32..(half << 32 | u64::from(u32::MAX));

@@ -94,6 +94,8 @@ enum Kind { DEVICE, POOLED, SHARED };
     for (Block block : mapped_blocks)
         if (recorded - block.address < block.size && (block.device == HOST) == (kind == SHARED))
             replaced[&variable] = variable, variable = (char*)recorded;
+    // The trace lacks what the CPU put into a flag that a stream writes first. Any garbage could end a wait for it.
+    if (kind == SHARED && size <= 4096) memset(variable, 0, size);
     if (kind == DEVICE && marks_memory())
         (void)on_the_side([&](hipStream_t stream) { return hipMemsetAsync(variable, MARK, size, stream); });
     was_at(variable, recorded, size);
