@@ -10,7 +10,7 @@ use std::ops::Range;
 const FOUND_REACH: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
+pub(super) enum Provenance {
     Allocated(MemoryKind),
     /// Where the GPU saw host memory, if not at its own address.
     Alias,
@@ -19,17 +19,17 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone)]
-pub(super) struct Memory {
+pub(super) struct NamedMemory {
     pub range: Range<u64>,
     /// An expression for its start.
     pub name: String,
-    pub origin: Origin,
+    pub provenance: Provenance,
     is_freed: bool,
 }
 
-impl Memory {
-    pub fn new(range: Range<u64>, name: String, origin: Origin) -> Self {
-        Self { range, name, origin, is_freed: false }
+impl NamedMemory {
+    pub fn new(range: Range<u64>, name: String, provenance: Provenance) -> Self {
+        Self { range, name, provenance, is_freed: false }
     }
 
     pub fn at(&self, address: u64) -> String {
@@ -37,15 +37,15 @@ impl Memory {
     }
 
     pub fn is_on_host(&self) -> bool {
-        if let Origin::Allocated(kind) = self.origin { kind.is_shared() } else { true }
+        if let Provenance::Allocated(kind) = self.provenance { kind.is_shared() } else { true }
     }
 
     /// Its `Kind` in support/addresses.h, if it can be put at its recorded address.
     fn placed_as(&self) -> Option<&'static str> {
-        match self.origin {
-            Origin::Allocated(MemoryKind::Device) => Some("DEVICE"),
-            Origin::Allocated(MemoryKind::Pool) => Some("POOLED"),
-            Origin::Allocated(MemoryKind::Pinned | MemoryKind::Managed) => Some("SHARED"),
+        match self.provenance {
+            Provenance::Allocated(MemoryKind::Device) => Some("DEVICE"),
+            Provenance::Allocated(MemoryKind::Pool) => Some("POOLED"),
+            Provenance::Allocated(MemoryKind::Pinned | MemoryKind::Managed) => Some("SHARED"),
             _ => None,
         }
     }
@@ -58,32 +58,32 @@ fn offset_from(start: &str, offset: u64) -> String {
 #[derive(Default)]
 pub(super) struct Addresses {
     /// Each by its start. What has been freed stays until something else lies there.
-    allocated: BTreeMap<u64, Memory>,
-    pageable: BTreeMap<u64, Memory>,
+    allocated: BTreeMap<u64, NamedMemory>,
+    pageable: BTreeMap<u64, NamedMemory>,
     /// Those that the program can only learn from its results.
     found: BTreeSet<u64>,
 }
 
-fn find(memories: &BTreeMap<u64, Memory>, address: u64) -> Option<&Memory> {
+fn find(memories: &BTreeMap<u64, NamedMemory>, address: u64) -> Option<&NamedMemory> {
     memories.range(..=address).next_back().map(|(_, memory)| memory).filter(|memory| memory.range.contains(&address))
 }
 
 impl Addresses {
     pub fn new(pageable: &Ranges, found: BTreeSet<u64>) -> Self {
         let named = |(range, number): (Range<u64>, u32)| {
-            (range.start, Memory::new(range, format!("host{number}"), Origin::Pageable))
+            (range.start, NamedMemory::new(range, format!("host{number}"), Provenance::Pageable))
         };
         Self { allocated: BTreeMap::new(), pageable: pageable.iter().zip(1..).map(named).collect(), found }
     }
 
     pub fn pageable_declarations(&self) -> impl Iterator<Item = String> {
-        self.pageable.values().map(|Memory { range, name, .. }| {
+        self.pageable.values().map(|NamedMemory { range, name, .. }| {
             format!("char* {name} = host_memory({}, {});", range.end - range.start, range.start % PAGE)
         })
     }
 
     /// Returns the statement that tells the running program the same.
-    pub fn add(&mut self, memory: Memory) -> String {
+    pub fn add(&mut self, memory: NamedMemory) -> String {
         let Range { start, end } = memory.range;
         let first = find(&self.allocated, start).map_or(start, |old| old.range.start);
         self.allocated.extract_if(first..end, |_, _| true).count();
@@ -97,13 +97,14 @@ impl Addresses {
         self.allocated.entry(start).and_modify(|memory| memory.is_freed = true);
     }
 
-    fn live(&self, address: u64) -> Option<&Memory> {
+    fn live(&self, address: u64) -> Option<&NamedMemory> {
         find(&self.allocated, address).filter(|memory| !memory.is_freed)
     }
 
     /// The memory that the CPU had at an address. It reaches registered memory by the name that it had before.
-    pub fn for_cpu(&self, address: u64) -> Option<&Memory> {
-        let live = self.live(address).filter(|memory| memory.origin != Origin::Allocated(MemoryKind::Registered));
+    pub fn for_cpu(&self, address: u64) -> Option<&NamedMemory> {
+        let live =
+            self.live(address).filter(|memory| memory.provenance != Provenance::Allocated(MemoryKind::Registered));
         live.or_else(|| find(&self.pageable, address)).or_else(|| find(&self.allocated, address))
     }
 

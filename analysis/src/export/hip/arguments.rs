@@ -1,7 +1,8 @@
 //! A call's arguments as C++, as their meanings direct.
 
-use super::addresses::{Memory, Origin};
-use super::{Program, cpp};
+use super::addresses::{NamedMemory, Provenance};
+use super::cpp;
+use super::program::Program;
 use crate::follow::{Seen, handles};
 use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::api::{Direction, Expr, MemoryKind, Role, Type, Value};
@@ -19,7 +20,7 @@ pub(super) struct Statement<'a, 'p> {
     pub before: Vec<String>,
     pub after: Vec<String>,
     /// The memory that has a variable once it has returned.
-    pub made: Vec<Memory>,
+    pub made: Vec<NamedMemory>,
     locals: Vec<String>,
     values: usize,
 }
@@ -214,12 +215,12 @@ impl<'a, 'p> Statement<'a, 'p> {
         };
         let Some(name) = name else { return Ok(None) };
         if self.program.declared.insert(name.clone()) {
-            self.program.script.declare(format!("{ty} {} = nullptr;", cpp::identifier(&name)?));
+            self.program.body.declare(format!("{ty} {} = nullptr;", cpp::identifier(&name)?));
         }
         if let Some(allocation) = made.map(|made| made.allocation) {
             // The handle of a texture or a surface is an address that kernels read.
             let start = if let Type::Handle(_) = output.ty { format!("(char*){name}") } else { name.clone() };
-            self.made.push(Memory::new(allocation.range(), start, Origin::Allocated(allocation.kind)));
+            self.made.push(NamedMemory::new(allocation.range(), start, Provenance::Allocated(allocation.kind)));
         }
         Ok(Some(name))
     }

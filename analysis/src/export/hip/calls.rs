@@ -1,25 +1,15 @@
 //! Writes each call as a statement, with what came before it and what it left behind.
 
-use super::addresses::{Memory, Origin};
+use super::addresses::{NamedMemory, Provenance};
 use super::arguments::Statement;
-use super::contents::{Moment, Statements};
-use super::script::CallIndex;
+use super::contents::{Occasion, Statements};
+use super::cpp;
+use super::program::{PendingExit, Program};
 use super::selection::{Choice, fault_of};
-use super::{Program, cpp};
 use crate::follow::{Change, Ending, Seen};
 use anyhow::{Context, Result, bail};
 use hiptape_formats::api::{Action, Field, MemoryKind, Model, Type, Wait};
-use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{BlocksBuf, Outcome};
-
-/// The end of a call. It waits for the calls that other threads began before it, whose memory its blocks can hold.
-pub(super) struct Exit {
-    seq: Seq,
-    call: Option<CallIndex>,
-    is_inside: bool,
-    made: Vec<Memory>,
-    outputs: BlocksBuf,
-}
 
 impl Program<'_> {
     pub(super) fn enter(&mut self, seen: &Seen, choice: Choice) -> Result<()> {
@@ -31,11 +21,11 @@ impl Program<'_> {
             });
         }
         let Statements { mut watches, announcements, checks, mut loads, releases } =
-            self.contents(call.inputs, Moment { time_ns: call.start_ns, is_exit: false, is_inside })?;
+            self.contents(call.inputs, Occasion { time_ns: call.start_ns, is_exit: false, is_inside })?;
         if let Some(&Some(outer)) = self.last_calls.get(&call.thread).filter(|_| is_inside && call.depth > 0) {
-            self.script.add_before(outer, [&mut watches, &mut loads].map(std::mem::take).concat());
+            self.body.add_before(outer, [&mut watches, &mut loads].map(std::mem::take).concat());
         }
-        self.script.add([watches, announcements, checks, loads, releases].concat());
+        self.body.add([watches, announcements, checks, loads, releases].concat());
 
         let (mut index, mut made) = (None, Vec::new());
         if choice == Choice::Made {
@@ -51,7 +41,7 @@ impl Program<'_> {
             };
             let can_block = call.exit.is_none()
                 || seen.steps.iter().any(|step| matches!(step.action, Action::Waits(_) | Action::Copies(_)));
-            index = Some(self.script.call(call.thread, lines, can_block));
+            index = Some(self.body.call(call.thread, lines, can_block));
             self.libraries.insert(seen.function.library);
         }
         if !is_inside {
@@ -61,33 +51,33 @@ impl Program<'_> {
         let mut outputs = BlocksBuf::new();
         outputs.extend(call.outputs());
         let end_ns = call.exit.map_or(u64::MAX, |exit| exit.end_ns);
-        self.exits.insert((end_ns, call.seq), Exit { seq: call.seq, call: index, is_inside, made, outputs });
+        self.exits.insert((end_ns, call.seq), PendingExit { seq: call.seq, call: index, is_inside, made, outputs });
         Ok(())
     }
 
     /// Ends the calls that had ended by this time.
     pub(super) fn leave_until(&mut self, time_ns: u64) -> Result<()> {
         while let Some(first) = self.exits.first_entry().filter(|first| first.key().0 <= time_ns) {
-            let ((time_ns, _), Exit { seq, call, is_inside, made, outputs }) = first.remove_entry();
+            let ((time_ns, _), PendingExit { seq, call, is_inside, made, outputs }) = first.remove_entry();
             let places = made.into_iter().map(|memory| self.addresses.add(memory)).collect();
             let Statements { watches, mut announcements, checks, mut loads, releases } = self
-                .contents(outputs.blocks(), Moment { time_ns, is_exit: true, is_inside })
+                .contents(outputs.blocks(), Occasion { time_ns, is_exit: true, is_inside })
                 .with_context(|| format!("call {seq} cannot be exported"))?;
             // Another thread has let a stream go on, which the call may have waited for.
             if !releases.is_empty() {
                 announcements.extend(std::mem::take(&mut loads).into_iter().chain(releases));
             }
             match call {
-                Some(call) => self.script.returns(call, announcements),
-                None => self.script.add(announcements),
+                Some(call) => self.body.returns(call, announcements),
+                None => self.body.add(announcements),
             }
-            self.script.add([places, watches, checks, loads].concat());
+            self.body.add([places, watches, checks, loads].concat());
         }
         Ok(())
     }
 
     /// Takes in what a call changes, beyond the variables that it sets.
-    fn follow(&mut self, seen: &Seen, made: &mut Vec<Memory>) -> Result<()> {
+    fn follow(&mut self, seen: &Seen, made: &mut Vec<NamedMemory>) -> Result<()> {
         let (call, state) = (&seen.call, &seen.process.state);
         for change in seen.changes {
             if let Change::Freed(allocation) = change {
@@ -112,7 +102,9 @@ impl Program<'_> {
                     let Some(own) = state.allocations.find(address) else { continue };
                     let start = alias.wrapping_sub(address - own.address);
                     let Some(name) = self.addresses.for_kernel(own.address) else { continue };
-                    made.extend(start.checked_add(own.size).map(|end| Memory::new(start..end, name, Origin::Alias)));
+                    made.extend(
+                        start.checked_add(own.size).map(|end| NamedMemory::new(start..end, name, Provenance::Alias)),
+                    );
                 }
                 _ => {}
             }
@@ -122,12 +114,12 @@ impl Program<'_> {
             self.fault.get_or_insert(status_name(seen, fault)?);
         } else if seen.function.traits.reports_last_error && seen.is_error() && seen.call.depth == 0 {
             // A library that the thread calls next may look at it.
-            self.script.call(call.thread, vec![format!("(void){}();", known_name(seen)?)], false);
+            self.body.call(call.thread, vec![format!("(void){}();", known_name(seen)?)], false);
         }
         Ok(())
     }
 
-    fn statement(&mut self, seen: &Seen, made: &mut Vec<Memory>) -> Result<Vec<String>> {
+    fn statement(&mut self, seen: &Seen, made: &mut Vec<NamedMemory>) -> Result<Vec<String>> {
         let (model, function, name) = (seen.model(), seen.function, known_name(seen)?);
         let mut statement = Statement::new(self, seen);
         let argument =
@@ -147,9 +139,9 @@ impl Program<'_> {
             if let Change::Allocated(new) = change
                 && new.kind == MemoryKind::Registered
             {
-                self.script.declare(format!("char* {new} = nullptr;"));
+                self.body.declare(format!("char* {new} = nullptr;"));
                 after.push(format!("{new} = on_gpu({});", self.addresses.pointer(new.address, false)));
-                made.push(Memory::new(new.range(), new.to_string(), Origin::Allocated(new.kind)));
+                made.push(NamedMemory::new(new.range(), new.to_string(), Provenance::Allocated(new.kind)));
             }
         }
         let call = format!("{name}({})", arguments.join(", "));

@@ -1,52 +1,17 @@
 //! A call's blocks of memory, as files and the statements that load or compare them.
 
-use super::Program;
-use super::addresses::{Memory, Origin};
+use super::addresses::{NamedMemory, Provenance};
 use super::cpp;
+use super::program::Program;
 use anyhow::{Result, ensure};
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::trace::{Blocks, Content, Data};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
-use std::ops::Range;
-
-/// Host memory that kernels can reach.
-#[derive(Default)]
-pub(super) struct Sharing {
-    /// By their starts, with the time of the first work since each was last at rest.
-    watched: BTreeMap<u64, (u64, Option<u64>)>,
-    /// The addresses at which streams wait for a value.
-    pub flags: BTreeSet<u64>,
-    /// When the last wait for a whole device began.
-    pub last_wait_ns: u64,
-    pub is_used: bool,
-}
-
-impl Sharing {
-    pub fn work_is_queued(&mut self, time_ns: u64) {
-        self.watched.values_mut().for_each(|(_, since_ns)| _ = since_ns.get_or_insert(time_ns));
-    }
-
-    pub fn forget(&mut self, range: Range<u64>) {
-        self.watched.extract_if(range, |_, _| true).count();
-    }
-
-    fn find(&self, address: u64) -> Option<Range<u64>> {
-        let (&start, &(end, _)) = self.watched.range(..=address).next_back()?;
-        (address < end).then_some(start..end)
-    }
-
-    fn watch(&mut self, range: Range<u64>) {
-        let first = self.find(range.start).map_or(range.start, |old| old.start);
-        self.forget(first..range.end);
-        self.watched.insert(range.start, (range.end, None));
-        self.is_used = true;
-    }
-}
 
 /// When some blocks were recorded.
 #[derive(Clone, Copy)]
-pub(super) struct Moment {
+pub(super) struct Occasion {
     pub time_ns: u64,
     pub is_exit: bool,
     /// A library made the call, so only memory that it was handed is the program's.
@@ -67,7 +32,7 @@ pub(super) struct Statements {
 
 /// What is done with some bytes, in that order too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Use {
+enum Treatment {
     FirstContents,
     BeingWritten,
     Change { is_given: bool },
@@ -80,27 +45,27 @@ enum Use {
 
 /// The pieces of one memory that have one use, which share a file.
 struct Pieces<'a> {
-    memory: Memory,
+    memory: NamedMemory,
     pieces: Vec<(u64, Data<'a>)>,
 }
 
 impl Program<'_> {
-    pub(super) fn contents(&mut self, blocks: Blocks, moment: Moment) -> Result<Statements> {
+    pub(super) fn contents(&mut self, blocks: Blocks, occasion: Occasion) -> Result<Statements> {
         let mut statements = Statements::default();
         let (mut groups, mut new, mut given, mut settled) = (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
-        // Memory is watched anew where the CPU may have changed results, which must have arrived first.
+        // NamedMemory is watched anew where the CPU may have changed results, which must have arrived first.
         let (mut renewed, mut renewals) = (Vec::new(), Vec::new());
         for block in blocks.iter() {
-            let is_programs = !moment.is_inside || self.addresses.is_allocated(block.address);
+            let is_programs = !occasion.is_inside || self.addresses.is_allocated(block.address);
             let Some(memory) = self.addresses.for_cpu(block.address).filter(|_| is_programs) else { continue };
             // A reservation can hold mappings of host memory.
-            let is_reserved = memory.origin == Origin::Allocated(MemoryKind::Reserved);
+            let is_reserved = memory.provenance == Provenance::Allocated(MemoryKind::Reserved);
             let can_be_watched = memory.is_on_host() || is_reserved;
             let watched =
                 self.sharing.find(block.address).filter(|it| can_be_watched && memory.range.start <= it.start);
             let start = watched.as_ref().map_or(memory.range.start, |watched| watched.start);
             let holds_flag = watched.clone().is_some_and(|watched| self.sharing.flags.range(watched).next().is_some());
-            let (purpose, data) = match block.content {
+            let (treatment, data) = match block.content {
                 Content::Watched(len) if can_be_watched && len > 0 => {
                     ensure!(block.address + len <= memory.range.end, OUTSIDE);
                     let watch = format!("watch({}, {len});", memory.at(block.address));
@@ -122,33 +87,35 @@ impl Program<'_> {
                     settled.push((start, memory.at(start)));
                     continue;
                 }
-                Content::Upload(data) if new.contains(&start) => (Use::FirstContents, data),
-                Content::Changed(data) if new.contains(&start) => (Use::BeingWritten, data),
+                Content::Upload(data) if new.contains(&start) => (Treatment::FirstContents, data),
+                Content::Changed(data) if new.contains(&start) => (Treatment::BeingWritten, data),
                 Content::Upload(data) | Content::Changed(data) if holds_flag && !given.contains(&start) => {
-                    (Use::Release, data)
+                    (Treatment::Release, data)
                 }
-                Content::Upload(data) => (Use::Input, data),
-                Content::Changed(data) if watched.is_some() => (Use::Change { is_given: given.contains(&start) }, data),
-                Content::Changed(data) if memory.is_on_host() => (Use::Arrival, data),
-                Content::ReadBack(data) if memory.is_on_host() => (Use::Result, data),
-                Content::ReadBack(data) => (Use::Sample, data),
+                Content::Upload(data) => (Treatment::Input, data),
+                Content::Changed(data) if watched.is_some() => {
+                    (Treatment::Change { is_given: given.contains(&start) }, data)
+                }
+                Content::Changed(data) if memory.is_on_host() => (Treatment::Arrival, data),
+                Content::ReadBack(data) if memory.is_on_host() => (Treatment::Result, data),
+                Content::ReadBack(data) => (Treatment::Sample, data),
                 // Only new memory that is marked can show which bytes of a sample nothing wrote.
-                Content::Sample(bytes) if !is_reserved => (Use::Sample, Data::inline(bytes)),
+                Content::Sample(bytes) if !is_reserved => (Treatment::Sample, Data::inline(bytes)),
                 _ => continue,
             };
-            let is_change = matches!(purpose, Use::BeingWritten | Use::Change { .. });
+            let is_change = matches!(treatment, Treatment::BeingWritten | Treatment::Change { .. });
             let end = watched.filter(|_| is_change).map_or(memory.range.end, |watched| watched.end);
             ensure!(block.address + data.len <= end, OUTSIDE);
             let group =
-                groups.entry((purpose, start)).or_insert_with(|| Pieces { memory: memory.clone(), pieces: vec![] });
+                groups.entry((treatment, start)).or_insert_with(|| Pieces { memory: memory.clone(), pieces: vec![] });
             group.pieces.push((block.address, data));
         }
 
         // While the only thread was inside the call that waited for all its writers, only the GPU can have written.
-        let is_alone_in_wait = moment.is_exit && self.survey.threads.len() == 1;
+        let is_alone_in_wait = occasion.is_exit && self.lookahead.threads.len() == 1;
         let mut busy_since_ns = None;
-        for ((purpose, start), group) in groups {
-            let is_result = !matches!(purpose, Use::FirstContents | Use::Input | Use::Release);
+        for ((treatment, start), group) in groups {
+            let is_result = !matches!(treatment, Treatment::FirstContents | Treatment::Input | Treatment::Release);
             let file = self.file(if is_result { "result" } else { "input" }, &group)?;
             let load = if group.memory.is_on_host() || self.sharing.watched.contains_key(&start) {
                 "load"
@@ -156,40 +123,41 @@ impl Program<'_> {
                 "load_on_device"
             };
             let first = if renewed.contains(&start) { &mut renewals } else { &mut statements.watches };
-            match purpose {
-                Use::FirstContents => first.push(format!("load({file});")),
-                Use::BeingWritten => first.push(format!("was_being_written({file});")),
-                Use::Change { is_given } => {
-                    let is_variable = group.memory.origin == Origin::ManagedVariable;
-                    let is_reserved = group.memory.origin == Origin::Allocated(MemoryKind::Reserved);
+            match treatment {
+                Treatment::FirstContents => first.push(format!("load({file});")),
+                Treatment::BeingWritten => first.push(format!("was_being_written({file});")),
+                Treatment::Change { is_given } => {
+                    let is_variable = group.memory.provenance == Provenance::ManagedVariable;
+                    let is_reserved = group.memory.provenance == Provenance::Allocated(MemoryKind::Reserved);
                     let allocation = if is_reserved { group.memory.range.start } else { start };
                     let is_gpus = is_given && is_alone_in_wait;
                     let is_input =
-                        !is_given || !is_gpus && self.survey.is_used_from(allocation, is_variable, moment.time_ns);
+                        !is_given || !is_gpus && self.lookahead.is_used_from(allocation, is_variable, occasion.time_ns);
                     let writer = if is_input { "CPU_OR_GPU" } else { "GPU" };
                     statements.announcements.push(format!("will_change({file}, {writer});"));
                     if !(is_gpus && settled.iter().any(|(own, _)| *own == start)) {
                         let since_ns = self.sharing.watched.get(&start).and_then(|(_, since_ns)| *since_ns);
-                        busy_since_ns = Some(busy_since_ns.unwrap_or(moment.time_ns).min(since_ns.unwrap_or(u64::MAX)));
+                        busy_since_ns =
+                            Some(busy_since_ns.unwrap_or(occasion.time_ns).min(since_ns.unwrap_or(u64::MAX)));
                     }
                 }
-                Use::Arrival => {
+                Treatment::Arrival => {
                     statements.announcements.push(format!("will_arrive({file});"));
-                    busy_since_ns = Some(self.sharing.last_wait_ns.min(busy_since_ns.unwrap_or(moment.time_ns)));
+                    busy_since_ns = Some(self.sharing.last_wait_ns.min(busy_since_ns.unwrap_or(occasion.time_ns)));
                     self.sharing.is_used = true;
                 }
-                Use::Sample if group.memory.origin == Origin::Allocated(MemoryKind::Pool) => {
+                Treatment::Sample if group.memory.provenance == Provenance::Allocated(MemoryKind::Pool) => {
                     statements.checks.push(format!("compare_on_device({file}, POOLED);"));
                 }
-                Use::Result => statements.checks.push(format!("compare({file});")),
-                Use::Sample => statements.checks.push(format!("compare_on_device({file});")),
-                Use::Input => statements.loads.push(format!("{load}({file});")),
-                Use::Release => statements.releases.push(format!("{load}({file});")),
+                Treatment::Result => statements.checks.push(format!("compare({file});")),
+                Treatment::Sample => statements.checks.push(format!("compare_on_device({file});")),
+                Treatment::Input => statements.loads.push(format!("{load}({file});")),
+                Treatment::Release => statements.releases.push(format!("{load}({file});")),
             }
         }
         if let Some(since_ns) = busy_since_ns {
             let streams = if self.capturing.is_empty() { "" } else { ", CAPTURING" };
-            statements.checks.push(format!("catch_up({}{streams});", cpp::seconds(moment.time_ns - since_ns)));
+            statements.checks.push(format!("catch_up({}{streams});", cpp::seconds(occasion.time_ns - since_ns)));
         }
         statements.checks.append(&mut renewals);
         for (start, place) in settled {

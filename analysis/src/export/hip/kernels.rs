@@ -1,8 +1,9 @@
 //! Code, its kernels and variables, and the kernels' arguments.
 
-use super::addresses::{Memory, Origin};
+use super::addresses::{NamedMemory, Provenance};
 use super::arguments::Statement;
-use super::{Program, cpp};
+use super::cpp;
+use super::program::Program;
 use anyhow::{Context, Result};
 use hiptape_formats::api::{Role, Type, Value};
 use hiptape_formats::bytes::{signed, word};
@@ -27,7 +28,7 @@ impl Program<'_> {
     /// Registers what the calls name of the code that was compiled into the program.
     pub(super) fn register(&mut self) -> Result<()> {
         let facts = &self.source.trace.facts;
-        for id in std::mem::take(&mut self.survey.symbols) {
+        for id in std::mem::take(&mut self.lookahead.symbols) {
             let symbol = facts.symbols.get(&id).context("the trace lacks a kernel")?;
             let code = facts.codes.get(&symbol.code).context("the trace lacks some code")?;
             if code.origin == CodeOrigin::Loaded {
@@ -54,11 +55,11 @@ impl Program<'_> {
     /// It exists before the first call, which may begin a capture.
     fn manage(&mut self, bundle: &str, name: String, variable: &ManagedVariable) {
         let (text, size) = (cpp::string(variable.name.as_bytes()), variable.size);
-        let devices = self.survey.devices.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+        let devices = self.lookahead.devices.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
         self.registrations.push(format!("const void* {name}_pointer = register_variable({bundle}, {text}, 8);"));
-        self.script.declare(format!("char* {name} = manage_variable({name}_pointer, {size}, {{{devices}}});"));
-        let memory = Memory::new(variable.address..variable.address + size, name, Origin::ManagedVariable);
-        self.script.add(vec![self.addresses.add(memory)]);
+        self.body.declare(format!("char* {name} = manage_variable({name}_pointer, {size}, {{{devices}}});"));
+        let memory = NamedMemory::new(variable.address..variable.address + size, name, Provenance::ManagedVariable);
+        self.body.add(vec![self.addresses.add(memory)]);
     }
 }
 

@@ -1,12 +1,15 @@
 //! Puts main.cpp and its header together.
 
-use super::{MAIN_FILE, Program, cpp};
+use super::cpp;
+use super::program::Program;
 use crate::report::info::{command_line, outcome};
 use anyhow::Result;
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::trace::Outcome;
 use std::io::Write;
+
+pub const MAIN_FILE: &str = "main.cpp";
 
 /// Each with what includes it, and what links it.
 const LIBRARIES: [(Library, &str, &str); 2] = [
@@ -31,7 +34,7 @@ impl Program<'_> {
         // ROCm may have aborted before any call could report the fault.
         let has_faulted = self.source.trace.facts.faults.iter().any(|fault| fault.process == process);
         self.fault = self.fault.or(has_faulted.then(|| "hipErrorIllegalAddress".into()));
-        let (body, has_threads) = std::mem::take(&mut self.script).lines();
+        let (body, has_threads) = std::mem::take(&mut self.body).lines();
         let statements = [self.prologue(), vec![String::new()], body, self.epilogue()].concat();
         lines.extend(statements.iter().map(|line| format!("    {line}").trim_end().to_string()));
         self.create(MAIN_FILE)?.write_all((lines.join("\n") + "\n}\n").as_bytes())?;
@@ -92,9 +95,9 @@ impl Program<'_> {
             lines.push(format!("doubt = {};", cpp::string(format!("not all was recorded: {gap}").as_bytes())));
         }
         lines.extend(self.registrations.iter().cloned());
-        let run = if self.survey.hides_addresses { "IN_FIRST_RUN" } else { "IN_SECOND_RUN" };
+        let run = if self.lookahead.hides_addresses { "IN_FIRST_RUN" } else { "IN_SECOND_RUN" };
         lines.push(format!("keep_addresses({run}, {{"));
-        for (device, ranges) in &self.survey.layout {
+        for (device, ranges) in &self.lookahead.layout {
             let device = device.map_or("HOST".into(), |device| device.to_string());
             lines.extend(
                 ranges.iter().map(|it| format!("    {{{:#x}, {:#x}, {device}}},", it.start, it.end - it.start)),

@@ -25,7 +25,7 @@ const MAX_ADDRESSES: usize = 1 << 20;
 const MAX_FAILED_COPY: u64 = 1 << 30;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Lookahead {
     /// Each kernel and variable in the order of its first use, and the devices that named any.
     pub symbols: Vec<SymbolId>,
     pub devices: BTreeSet<u32>,
@@ -48,7 +48,7 @@ pub(super) struct Survey {
     launch_ns: u64,
 }
 
-impl Survey {
+impl Lookahead {
     pub fn add(&mut self, seen: &Seen, choice: Choice, blobs: &mut BlobReader) -> Result<()> {
         self.note_work(seen);
         if choice == Choice::Made {

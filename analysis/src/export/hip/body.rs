@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Clone, Copy)]
 pub(super) struct CallIndex(usize);
 
-struct Call {
+struct ThreadCall {
     thread: ThreadId,
     lines: Vec<String>,
     /// It can wait for what another thread has yet to do.
@@ -15,37 +15,37 @@ struct Call {
     is_overlapped: bool,
 }
 
-enum Entry {
+enum Item {
     /// In the scope of `main`.
     Declaration(String),
     /// For any thread.
     Lines(Vec<String>),
-    Call(Call),
+    Call(ThreadCall),
     /// Of a call that is overlapped.
     Return(ThreadId),
 }
 
 #[derive(Default)]
-pub(super) struct Script {
-    entries: Vec<Entry>,
+pub(super) struct Body {
+    items: Vec<Item>,
 }
 
-impl Script {
+impl Body {
     pub fn declare(&mut self, line: String) {
-        self.entries.push(Entry::Declaration(line));
+        self.items.push(Item::Declaration(line));
     }
 
     pub fn add(&mut self, lines: Vec<String>) {
-        self.entries.extend((!lines.is_empty()).then_some(Entry::Lines(lines)));
+        self.items.extend((!lines.is_empty()).then_some(Item::Lines(lines)));
     }
 
     pub fn call(&mut self, thread: ThreadId, lines: Vec<String>, can_block: bool) -> CallIndex {
-        self.entries.push(Entry::Call(Call { thread, lines, can_block, is_overlapped: false }));
-        CallIndex(self.entries.len() - 1)
+        self.items.push(Item::Call(ThreadCall { thread, lines, can_block, is_overlapped: false }));
+        CallIndex(self.items.len() - 1)
     }
 
     pub fn add_before(&mut self, CallIndex(index): CallIndex, mut lines: Vec<String>) {
-        if let Entry::Call(call) = &mut self.entries[index] {
+        if let Item::Call(call) = &mut self.items[index] {
             lines.append(&mut call.lines);
             call.lines = lines;
         }
@@ -53,14 +53,14 @@ impl Script {
 
     /// `meanwhile` is what happened while it ran, and what it may have waited for.
     pub fn returns(&mut self, index: CallIndex, meanwhile: Vec<String>) {
-        let is_last = index.0 + 1 == self.entries.len();
-        match &mut self.entries[index.0] {
-            Entry::Call(_) if is_last => self.add_before(index, meanwhile),
-            Entry::Call(call) if call.can_block => {
+        let is_last = index.0 + 1 == self.items.len();
+        match &mut self.items[index.0] {
+            Item::Call(_) if is_last => self.add_before(index, meanwhile),
+            Item::Call(call) if call.can_block => {
                 call.is_overlapped = true;
                 let thread = call.thread;
                 self.add(meanwhile);
-                self.entries.push(Entry::Return(thread));
+                self.items.push(Item::Return(thread));
             }
             _ => self.add(meanwhile),
         }
@@ -68,45 +68,45 @@ impl Script {
 
     /// Returns whether it needs support/threads.h too.
     pub fn lines(self) -> (Vec<String>, bool) {
-        let calls = || self.entries.iter().filter_map(|it| if let Entry::Call(call) = it { Some(call) } else { None });
+        let calls = || self.items.iter().filter_map(|it| if let Item::Call(call) = it { Some(call) } else { None });
         let first = calls().next().map(|call| call.thread);
         let main = first.filter(|first| !calls().any(|call| call.thread == *first && call.is_overlapped));
-        let mut last_entries = BTreeMap::new();
-        for (index, entry) in self.entries.iter().enumerate() {
-            if let Entry::Call(Call { thread, .. }) | Entry::Return(thread) = entry {
-                last_entries.insert(*thread, index);
+        let mut last_items = BTreeMap::new();
+        for (index, item) in self.items.iter().enumerate() {
+            if let Item::Call(ThreadCall { thread, .. }) | Item::Return(thread) = item {
+                last_items.insert(*thread, index);
             }
         }
-        last_entries.retain(|thread, _| Some(*thread) != main);
-        let ends: BTreeSet<_> = last_entries.iter().filter(|(it, _)| Some(**it) != first).map(|(_, at)| *at).collect();
+        last_items.retain(|thread, _| Some(*thread) != main);
+        let ends: BTreeSet<_> = last_items.iter().filter(|(it, _)| Some(**it) != first).map(|(_, at)| *at).collect();
 
-        let mut writer = Writer::default();
-        writer.lines.extend(last_entries.keys().map(|thread| format!("Thread {};", name(*thread))));
-        for (index, entry) in self.entries.into_iter().enumerate() {
-            let thread = match entry {
-                Entry::Declaration(line) => {
-                    writer.lines.push(line);
+        let mut turns = Turns::default();
+        turns.lines.extend(last_items.keys().map(|thread| format!("Thread {};", name(*thread))));
+        for (index, item) in self.items.into_iter().enumerate() {
+            let thread = match item {
+                Item::Declaration(line) => {
+                    turns.lines.push(line);
                     continue;
                 }
-                Entry::Lines(lines) => {
-                    writer.turn.as_mut().map_or(&mut writer.lines, |(_, turn)| turn).extend(lines);
+                Item::Lines(lines) => {
+                    turns.turn.as_mut().map_or(&mut turns.lines, |(_, turn)| turn).extend(lines);
                     continue;
                 }
-                Entry::Call(call) => {
-                    writer.call(call.thread, Some(call.thread) == main, call.is_overlapped, call.lines);
+                Item::Call(call) => {
+                    turns.call(call.thread, Some(call.thread) == main, call.is_overlapped, call.lines);
                     call.thread
                 }
-                Entry::Return(thread) => {
-                    writer.tell(thread, "wait");
+                Item::Return(thread) => {
+                    turns.tell(thread, "wait");
                     thread
                 }
             };
             if ends.contains(&index) {
-                writer.tell(thread, "end");
+                turns.tell(thread, "end");
             }
         }
-        writer.end_turn("run");
-        (writer.lines, !last_entries.is_empty())
+        turns.end_turn("run");
+        (turns.lines, !last_items.is_empty())
     }
 }
 
@@ -115,13 +115,13 @@ fn name(thread: ThreadId) -> String {
 }
 
 #[derive(Default)]
-struct Writer {
+struct Turns {
     lines: Vec<String>,
     /// The statements that one thread runs in a row, which come after all the declarations among them.
     turn: Option<(ThreadId, Vec<String>)>,
 }
 
-impl Writer {
+impl Turns {
     fn call(&mut self, thread: ThreadId, is_main: bool, is_overlapped: bool, lines: Vec<String>) {
         if is_overlapped || self.turn.as_ref().is_some_and(|(own, _)| *own != thread) {
             self.end_turn("run");
