@@ -1,11 +1,12 @@
-//! Ways to pick a trace's calls.
+//! Ways to pick a trace's calls, and what one does.
 
 use anyhow::{Context, Result};
-use hiptape_formats::api::Library;
+use hiptape_formats::api::{Action, Library, Role};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{Call, Trace};
+use hiptape_state::pointers;
 use std::ops::Range;
 
 /// Visits the calls in a range, and reads no chunk outside it.
@@ -39,4 +40,24 @@ pub(super) fn nest(trace: &Trace, seq: Seq) -> Result<Vec<Draft>> {
 pub(super) fn fault_status(trace: &Trace, call: &Call) -> Option<u64> {
     let function = &trace.model[call.function];
     call.status(function).filter(|status| function.library == Library::Hip && is_gpu_fault(*status))
+}
+
+pub(super) fn actions(trace: &Trace, call: &Call) -> Vec<Action> {
+    let (function, mut actions) = (&trace.model[call.function], Vec::new());
+    if function.acts {
+        trace.model.for_each_action(function, call.args, &call.memory(), &|_| 1, &mut |_, action| actions.push(action));
+    }
+    actions
+}
+
+/// A pointer can lie anywhere among a kernel's arguments.
+pub(super) fn addresses(trace: &Trace, call: &Call) -> Vec<u64> {
+    let mut addresses: Vec<_> = pointers::in_arguments(call.inputs).map(|(_, address)| address).collect();
+    trace.model.for_each_reference(&trace.model[call.function], call.args, &call.inputs, &mut |value, direction| {
+        if matches!(value.role(), Role::Address | Role::Allocation) && direction.is_read() {
+            addresses.push(value.word());
+        }
+    });
+    addresses.retain(|address| pointers::is_plausible(*address));
+    addresses
 }

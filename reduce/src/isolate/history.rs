@@ -121,7 +121,9 @@ impl Scene {
                 found => Some(found),
             };
             if setup.get(scene.setup.len()).is_some_and(|next| next.seq == call.seq) {
-                scene.setup.push((device, super::addresses(trace, call).into_iter().filter_map(around).collect()));
+                scene
+                    .setup
+                    .push((device, crate::calls::addresses(trace, call).into_iter().filter_map(around).collect()));
             }
             if call.seq == seq {
                 scene.device = steps.first().map_or(device, |step| state.streams.device_of(step.stream));

@@ -11,13 +11,14 @@ use std::collections::BTreeMap;
 const GRAIN: u64 = BLOB_SIZE as u64;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Place {
+pub enum Location {
     Memory { kind: MemoryKind, address: u64 },
     Variable { code: CodeId, name: String },
 }
 
-pub struct Buffer<'a> {
-    pub place: Place,
+/// An allocation or a variable, as a replay saved it around the call.
+pub struct Saved<'a> {
+    pub place: Location,
     pub device: u32,
     pub before: &'a [u8],
     /// `None` if the call failed, or freed it.
@@ -28,15 +29,15 @@ pub struct Buffer<'a> {
 pub struct Portion(pub(super) Vec<Ranges>);
 
 impl Portion {
-    pub fn whole(buffers: &[Buffer]) -> Self {
+    pub fn whole(buffers: &[Saved]) -> Self {
         Self(buffers.iter().map(|buffer| std::iter::once(0..buffer.before.len() as u64).collect()).collect())
     }
 
     /// What the call changed, and `reach` bytes from each of these addresses, and from each pointer among those bytes.
     /// A buffer that is not much longer is kept whole.
-    pub fn near(buffers: &[Buffer], mut addresses: Vec<u64>, reach: u64) -> Self {
+    pub fn near(buffers: &[Saved], mut addresses: Vec<u64>, reach: u64) -> Self {
         let start =
-            |buffer: &Buffer| if let Place::Memory { address, .. } = buffer.place { Some(address) } else { None };
+            |buffer: &Saved| if let Location::Memory { address, .. } = buffer.place { Some(address) } else { None };
         let by_start: BTreeMap<_, _> =
             buffers.iter().zip(0..).filter_map(|(buffer, index)| Some((start(buffer)?, index))).collect();
         let find = |address: u64| {

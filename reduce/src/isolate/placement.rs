@@ -1,7 +1,9 @@
 //! Gives each buffer an address in the new trace, and a way to come into being there.
 
+use super::isolated::Isolated;
+use super::memory::{Location, Portion, Saved};
 use super::script::VARIABLES;
-use super::{Buffer, Isolated, Place, Portion, actions};
+use crate::calls::actions;
 use anyhow::{Result, bail};
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::ids::{CodeId, SymbolId};
@@ -13,7 +15,7 @@ use std::ops::Range;
 
 /// A buffer, where the new trace has it.
 pub(super) struct Placed<'a> {
-    pub buffer: &'a Buffer<'a>,
+    pub buffer: &'a Saved<'a>,
     pub kept: &'a Ranges,
     pub address: u64,
     pub home: Home,
@@ -55,7 +57,7 @@ impl Isolated<'_> {
     /// Adds a symbol to `facts` for each variable.
     pub(super) fn place<'b>(
         &self,
-        buffers: &'b [Buffer],
+        buffers: &'b [Saved],
         portion: &'b Portion,
         facts: &mut Facts,
     ) -> Result<Vec<Placed<'b>>> {
@@ -63,23 +65,23 @@ impl Isolated<'_> {
         let located: Vec<_> = buffers.iter().filter_map(|buffer| self.located(&buffer.place)).collect();
         for (buffer, kept) in buffers.iter().zip(&portion.0) {
             let (address, home) = match &buffer.place {
-                Place::Memory { kind: MemoryKind::Descriptor, .. } => {
+                Location::Memory { kind: MemoryKind::Descriptor, .. } => {
                     bail!("the call was handed a texture or a surface, which only a whole trace can replay")
                 }
-                Place::Memory { address, .. } if self.scene.in_graphs.contains(address) && self.is_graph => continue,
-                &Place::Memory { kind: MemoryKind::Variable, address } => (
+                Location::Memory { address, .. } if self.scene.in_graphs.contains(address) && self.is_graph => continue,
+                &Location::Memory { kind: MemoryKind::Variable, address } => (
                     address,
                     self.located(&buffer.place).and_then(|(code, name)| self.variable(code, name, buffer, facts)),
                 ),
-                &Place::Memory { kind, address } => {
+                &Location::Memory { kind, address } => {
                     let mut managed = facts.codes.values().flat_map(|code| &code.managed);
                     let is_managed = managed.any(|variable| variable.address == address);
                     (address, Some(if is_managed { Home::Managed } else { Home::Allocated(kind) }))
                 }
-                Place::Variable { code, name } if located.contains(&(*code, name)) => continue,
+                Location::Variable { code, name } if located.contains(&(*code, name)) => continue,
                 // The loader puts addresses into a table of virtual functions.
-                Place::Variable { name, .. } if name.starts_with("_ZTV") => continue,
-                Place::Variable { code, name } => {
+                Location::Variable { name, .. } if name.starts_with("_ZTV") => continue,
+                Location::Variable { code, name } => {
                     let next = free_address + (buffer.before.len() as u64).next_multiple_of(1 << 12);
                     (std::mem::replace(&mut free_address, next), self.variable(*code, name, buffer, facts))
                 }
@@ -90,14 +92,14 @@ impl Isolated<'_> {
     }
 
     /// The variable whose address the program had asked for, if this is one.
-    fn located(&self, place: &Place) -> Option<(CodeId, &str)> {
-        let Place::Memory { kind: MemoryKind::Variable, address } = place else { return None };
+    fn located(&self, place: &Location) -> Option<(CodeId, &str)> {
+        let Location::Memory { kind: MemoryKind::Variable, address } = place else { return None };
         let symbol = self.trace.facts.symbols.get(self.scene.variables.get(address)?)?;
         Some((symbol.code, &symbol.name))
     }
 
     /// `None` if no call of the new trace could reach it before the chosen one.
-    fn variable(&self, code: CodeId, name: &str, buffer: &Buffer, facts: &mut Facts) -> Option<Home> {
+    fn variable(&self, code: CodeId, name: &str, buffer: &Saved, facts: &mut Facts) -> Option<Home> {
         let module = self.module_of(code)?;
         let id = SymbolId(facts.symbols.keys().next_back().map_or(Some(0), |last| last.0.checked_add(1))?);
         let kind = SymbolKind::Variable { size: buffer.before.len() as u64 };

@@ -1,8 +1,10 @@
 //! Lays out the new trace.
 
+use super::isolated::Isolated;
+use super::memory::{Portion, Saved};
 use super::placement::{Home, Placed};
 use super::script::Script;
-use super::{Buffer, Isolated, Portion, actions};
+use crate::calls::actions;
 use crate::subset::Subset;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library, MemoryKind};
@@ -19,7 +21,7 @@ const SIGKILL: i32 = 9;
 impl Isolated<'_> {
     /// `fill` is what the buffers hold outside the portion. With `fails`, the trace ends as the recording did, and
     /// otherwise with the call's results. Returns how many calls it has.
-    pub fn write(&self, out: impl Write, buffers: &[Buffer], portion: &Portion, fill: u8, fails: bool) -> Result<u64> {
+    pub fn write(&self, out: impl Write, buffers: &[Saved], portion: &Portion, fill: u8, fails: bool) -> Result<u64> {
         let (trace, chosen) = (self.trace, &self.nest[0]);
         let mut facts = Facts { faults: Vec::new(), gaps: Vec::new(), end: None, ..trace.facts.clone() };
         let placed = self.place(buffers, portion, &mut facts)?;

@@ -1,6 +1,7 @@
 //! Finds the earlier calls that one depends on, by reading backwards with the set of handles that are still needed.
 
 use super::history::Outline;
+use crate::calls::actions;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Direction, Function, Library, NodeTarget, Role, Type};
 use hiptape_formats::ids::{FunctionId, ProcessId, Seq};
@@ -100,7 +101,7 @@ impl Search<'_> {
             };
             touches.push((value.word(), touch));
         });
-        for action in super::actions(self.trace, call) {
+        for action in actions(self.trace, call) {
             touches.push(match action {
                 Action::NamesKernel { handle } => (handle, Touch::Creates),
                 Action::Node(NodeTarget::Added { graph, .. })
@@ -161,8 +162,7 @@ impl Search<'_> {
             matches!(action, Action::Node(NodeTarget::Changed { exec: 0, .. }) | Action::RemovesNode { .. })
         };
         let is_graph = || self.trace.model[chosen.function].name.starts_with("hipGraphLaunch");
-        self.search.take_if(is_its_search).is_some()
-            || is_graph() && super::actions(self.trace, call).iter().any(edits_graph)
+        self.search.take_if(is_its_search).is_some() || is_graph() && actions(self.trace, call).iter().any(edits_graph)
     }
 
     fn keep(&mut self, touches: &[(u64, Touch)]) {
