@@ -1,13 +1,7 @@
 //! The exports, read by Perfetto's own schema and by Graphviz.
 
-#[allow(dead_code, reason = "the viewer's tests use the rest")]
-#[path = "../viewer/tests/viewer/script.rs"]
-mod script;
-#[allow(dead_code, reason = "the viewer's tests use the rest")]
-#[path = "../viewer/tests/viewer/traces.rs"]
-mod traces;
-
 use hiptape_formats::text::printable;
+use hiptape_test_support::traces;
 use serde_json::Value;
 use std::path::Path;
 use std::process::{Command, Stdio};

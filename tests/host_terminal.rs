@@ -1,12 +1,6 @@
 //! The viewer in a real terminal.
 
-#[allow(dead_code, reason = "the viewer's tests use the rest")]
-#[path = "../viewer/tests/viewer/script.rs"]
-mod script;
-#[allow(dead_code, reason = "the viewer's tests use the rest")]
-#[path = "../viewer/tests/viewer/traces.rs"]
-mod traces;
-
+use hiptape_test_support::traces;
 use hiptape_viewer::ui::{self, App};
 use std::path::Path;
 use std::process::{Command, Stdio};

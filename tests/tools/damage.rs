@@ -1,8 +1,8 @@
 //! A trace that is cut at any byte, or has any bit flipped.
 
-use crate::script::*;
 use crate::{Ran, VERBS, run};
 use hiptape_formats::trace::{Content, Data, Outcome, SpanKind, Storage};
+use hiptape_test_support::script::*;
 use serde_json::Value;
 use std::path::Path;
 

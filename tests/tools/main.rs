@@ -7,9 +7,6 @@ mod names;
 mod outputs;
 mod processes;
 mod rewriting;
-#[allow(dead_code, reason = "the viewer's tests use the rest")]
-#[path = "../../viewer/tests/viewer/script.rs"]
-mod script;
 
 use hiptape_formats::rewrite::Rewriter;
 use hiptape_formats::trace::{Facts, Header, Trace};

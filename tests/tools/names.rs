@@ -42,7 +42,7 @@ fn the_command_that_the_doctor_suggests_works_in_a_shell() {
     let folder = tempfile::tempdir().unwrap();
     for name in odd_names() {
         let name = OsStr::from_bytes(&name);
-        let mut script = crate::script::Script::new(&folder.path().join(name), &["app"], 0);
+        let mut script = hiptape_test_support::script::Script::new(&folder.path().join(name), &["app"], 0);
         script.fail("hipSetDevice", &[9], 101);
         script.end(hiptape_formats::trace::Outcome::Exited(1));
         let advice = run(folder.path(), "doctor -- FILE", name).stdout;

@@ -1,9 +1,9 @@
 //! `--process`, on a trace of two processes.
 
 use crate::run;
-use crate::script::*;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::trace::{Fact, Outcome, Thread};
+use hiptape_test_support::script::*;
 
 #[test]
 fn each_verb_takes_a_pid_or_a_number() {

@@ -1,14 +1,9 @@
 //! Measures the viewer on generated traces: `cargo run --release -p hiptape-viewer --example scale -- 1 10 100`,
 //! for that many million calls. Each trace is written to the temporary folder, and deleted.
 
-#[path = "../tests/viewer/generated.rs"]
-mod generated;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/viewer/script.rs"]
-mod script;
-
 use anyhow::{Context, Result, ensure};
 use hiptape_analysis::source::{Source, TIME_TO_OPEN};
+use hiptape_test_support::generated;
 use hiptape_viewer::ui::App;
 use ratatui::crossterm::event::{Event, KeyCode};
 use ratatui::prelude::{CrosstermBackend, Rect, Terminal};

@@ -1,14 +1,14 @@
 //! Traces that are cut off, damaged, or sound but absurd.
 
 use crate::driver::Driver;
-use crate::script::*;
-use crate::traces::{self, open};
 use hiptape_analysis::export::{self, Format};
 use hiptape_analysis::report::{Form, dump, stats};
 use hiptape_analysis::source::Source;
 use hiptape_formats::api::Model;
 use hiptape_formats::ids::{CallerId, FunctionId, SymbolId, ThreadId};
 use hiptape_formats::trace::{Content, Entry, Exit, Outcome, SpanKind};
+use hiptape_test_support::script::*;
+use hiptape_test_support::traces::{self, open};
 use std::io::sink;
 use std::path::Path;
 

@@ -15,7 +15,7 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(write: impl FnOnce(&Path)) -> Self {
-        Self::of(vec![crate::traces::open(write).1], Look::default())
+        Self::of(vec![hiptape_test_support::traces::open(write).1], Look::default())
     }
 
     pub fn of(sources: Vec<Source>, look: Look) -> Self {

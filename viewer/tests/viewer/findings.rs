@@ -1,10 +1,10 @@
 //! The doctor's findings, and stacks, in the viewer.
 
 use crate::driver::Driver;
-use crate::script::*;
-use crate::traces::STARTED_UNIX_NS;
 use hiptape_formats::ids::StackId;
 use hiptape_formats::trace::{Content, Fact, Outcome, StackFrame};
+use hiptape_test_support::script::*;
+use hiptape_test_support::traces::STARTED_UNIX_NS;
 use std::path::Path;
 
 /// No call fails, but a kernel is given memory that has been freed.

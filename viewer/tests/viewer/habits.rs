@@ -1,10 +1,10 @@
 //! What holds on every screen: the mouse, filters, several files, live traces, plain terminals, any size.
 
 use crate::driver::Driver;
-use crate::script::*;
-use crate::traces::{self, open};
 use hiptape_analysis::source::{Source, await_header};
 use hiptape_formats::trace::{Outcome, SpanKind};
+use hiptape_test_support::script::*;
+use hiptape_test_support::traces::{self, open};
 use hiptape_viewer::ui::Look;
 use ratatui::crossterm::event::MouseButton::Left;
 use ratatui::crossterm::event::MouseEventKind::{Down, Drag, ScrollDown, ScrollUp};

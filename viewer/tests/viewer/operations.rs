@@ -1,11 +1,11 @@
 //! Operation graphs on the Graphs screen, and a compilation in a call's details.
 
 use crate::driver::Driver;
-use crate::exports::exported;
-use crate::script::*;
-use crate::traces::{self, STARTED_UNIX_NS};
 use hiptape_analysis::export::Format;
 use hiptape_formats::trace::{Content, Outcome};
+use hiptape_test_support::printed::exported;
+use hiptape_test_support::script::*;
+use hiptape_test_support::traces::{self, STARTED_UNIX_NS};
 
 #[test]
 fn a_graph_shows_its_nodes_and_tensors_with_their_shapes() {

@@ -1,12 +1,12 @@
 //! roctx's ranges and markers, on the timeline and in filters and exports.
 
 use crate::driver::Driver;
-use crate::exports::{chrome_events, exported};
-use crate::script::Script;
-use crate::traces::{self, HOSTILE_NAME, STARTED_UNIX_NS};
 use hiptape_analysis::export::Format;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::Outcome;
+use hiptape_test_support::printed::{chrome_events, exported};
+use hiptape_test_support::script::Script;
+use hiptape_test_support::traces::{self, HOSTILE_NAME, STARTED_UNIX_NS};
 use std::path::Path;
 
 #[test]

@@ -1,10 +1,10 @@
 //! Each screen at 80x24, and what its keys do.
 
 use crate::driver::Driver;
-use crate::script::*;
-use crate::{generated, traces};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{Outcome, SpanKind};
+use hiptape_test_support::script::*;
+use hiptape_test_support::{generated, traces};
 
 fn training() -> Driver {
     Driver::new(traces::training)

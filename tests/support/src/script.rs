@@ -170,3 +170,42 @@ impl Script {
         self.writer.flush().unwrap();
     }
 }
+
+/// Calls that many scripts make.
+impl Script {
+    pub fn malloc(&mut self, address: u64, size: u64) -> u64 {
+        self.create("hipMalloc", &[OUT, size], address)
+    }
+
+    pub fn free(&mut self, address: u64) {
+        self.call("hipFree", &[address], 100);
+    }
+
+    pub fn stream(&mut self, handle: u64, flags: u64) -> u64 {
+        self.create("hipStreamCreateWithFlags", &[OUT, flags], handle)
+    }
+
+    pub fn capture(&mut self, stream: u64, work: impl FnOnce(&mut Self)) -> u64 {
+        self.call("hipStreamBeginCapture", &[stream], 100);
+        work(self);
+        self.create("hipStreamEndCapture", &[stream, OUT], 0xc000)
+    }
+
+    pub fn root_of(&mut self, graph: u64) -> u64 {
+        self.create("hipGraphGetRootNodes", &[graph, OUT, IN], 0xc100)
+    }
+
+    pub fn launch_graph(&mut self, graph: u64, stream: u64) {
+        let exec = self.create("hipGraphInstantiate", &[OUT, graph], 0xd000);
+        self.call("hipGraphLaunch", &[exec, stream], 100);
+    }
+
+    /// An executable graph of one kernel.
+    pub fn graph(&mut self, kernel: u64, pointer: u64, handle: u64) -> u64 {
+        let graph = self.create("hipGraphCreate", &[OUT, 0], 0xc000);
+        self.kernel_node(graph, &[], kernel, pointer);
+        self.create("hipGraphInstantiate", &[OUT, graph], handle);
+        self.call("hipGraphDestroy", &[graph], 100);
+        handle
+    }
+}

@@ -1,9 +1,9 @@
 //! The doctor's memory does not grow with the trace.
 
-use crate::script::*;
 use crate::*;
 use hiptape_analysis::doctor::Doctor;
 use hiptape_analysis::follow::each_call;
+use hiptape_test_support::script::*;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 

@@ -1,8 +1,8 @@
 //! Races between streams.
 
-use crate::script::*;
 use crate::*;
 use hiptape_formats::ids::Seq;
+use hiptape_test_support::script::*;
 use std::collections::BTreeSet;
 
 /// Random programs, against sets of the calls that each operation follows.

@@ -1,27 +1,11 @@
 //! Chrome's and the CSV export, read back. Perfetto's and Graphviz's own readers check theirs in `host_exports.rs`.
 
-use crate::reports::text;
-use crate::traces::{self, HOSTILE_NAME, open};
-use hiptape_analysis::export::{self, Format};
+use hiptape_analysis::export::Format;
 use hiptape_analysis::report::{Form, dump, info, stats};
 use hiptape_formats::text::printable;
+use hiptape_test_support::printed::{chrome_events, exported, text};
+use hiptape_test_support::traces::{self, HOSTILE_NAME, open};
 use serde_json::{Value, json};
-use std::path::Path;
-
-pub fn exported(write: fn(&Path), filter: &str, format: Format) -> String {
-    text(|out| export::write(out, open(write).1, filter.parse().unwrap(), format).unwrap())
-}
-
-fn dot(write: fn(&Path)) -> String {
-    text(|out| hiptape_viewer::diagram::dot::write(out, open(write).1, Default::default()).unwrap())
-}
-
-pub fn chrome_events(write: fn(&Path)) -> Vec<Value> {
-    serde_json::from_str::<Value>(&exported(write, "", Format::Chrome)).unwrap()["traceEvents"]
-        .as_array()
-        .unwrap()
-        .clone()
-}
 
 #[test]
 fn chrome_ties_each_kernel_to_its_call_and_gives_queued_work_no_duration() {
@@ -59,31 +43,9 @@ fn a_hostile_name_stays_text() {
             info::write(out, &source, form).unwrap();
         })
     });
-    for output in reports
-        .into_iter()
-        .chain([Format::Chrome, Format::Csv].map(|format| exported(traces::hostile, "", format)))
-        .chain([dot(traces::hostile)])
+    for output in
+        reports.into_iter().chain([Format::Chrome, Format::Csv].map(|format| exported(traces::hostile, "", format)))
     {
         assert!(output.contains("=cmd|") && output.lines().all(|line| printable(line) == line), "{output:?}");
     }
-}
-
-#[test]
-fn a_graph_says_that_an_edit_could_not_be_placed() {
-    use crate::script::*;
-    let write = |path: &Path| {
-        let mut script = Script::new(path, &["app"], 0);
-        let (kernel, stream) = (script.kernel("_Z5scalePffi"), script.create("hipStreamCreate", &[OUT], 0x1000));
-        script.call("hipStreamBeginCapture", &[stream, 0], 100);
-        script.launch(kernel, DEVICE, stream);
-        let graph = script.create("hipStreamEndCapture", &[stream, OUT], 0xc000);
-        script.create("hipGraphInstantiate", &[OUT, graph], 0xd000);
-        script.pass_node_params(kernel, DEVICE + 64, 4);
-        script.call("hipGraphKernelNodeSetParams", &[0xc100, PARAMS], 100);
-        script.create("hipGraphInstantiate", &[OUT, graph], 0xd100);
-        script.end(hiptape_formats::trace::Outcome::Exited(0));
-    };
-    let dot = dot(write);
-    assert!(dot.contains("exec2 of graph1 (may lack the edit of call 5)"), "{dot}");
-    assert_eq!(dot.matches("may lack").count(), 1, "{dot}");
 }

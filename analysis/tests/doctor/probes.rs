@@ -1,10 +1,10 @@
 //! Failures that a library or the program dealt with, beside those that look most like them.
 
-use crate::script::*;
 use crate::*;
 use hiptape_analysis::doctor::report::last_words;
 use hiptape_formats::ids::CallerId;
 use hiptape_formats::trace::Fact;
+use hiptape_test_support::script::*;
 
 const NOT_FOUND: u32 = 500;
 

@@ -1,10 +1,10 @@
 //! Findings that depend on the machine, or on how the program ended.
 
-use crate::script::*;
 use crate::*;
 use hiptape_analysis::doctor::report::last_words;
 use hiptape_formats::ids::{CodeId, ProcessId};
 use hiptape_formats::trace::{Code, CodeOrigin, Content, Device, Fact, GpuFault, SpanKind};
+use hiptape_test_support::script::*;
 
 const MINUTE_NS: u64 = 60_000_000_000;
 const KILLED: Outcome = Outcome::Killed(9);

@@ -1,9 +1,9 @@
 //! Memory and handles that are gone, and what only looks so.
 
-use crate::script::*;
 use crate::*;
 use hiptape_formats::ids::{ProcessId, SymbolId};
 use hiptape_formats::trace::{Content, Device, Fact};
+use hiptape_test_support::script::*;
 
 const USE_AFTER_FREE: &str = "error: use-after-free";
 const SUSPECTED: &str = "warning: use-after-free";

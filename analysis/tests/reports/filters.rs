@@ -1,11 +1,11 @@
-use crate::reports::{dumped, text};
-use crate::script::{Script, dice};
-use crate::traces::{self, open};
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::report::{Form, stats};
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::Outcome;
+use hiptape_test_support::printed::{dumped, text};
+use hiptape_test_support::script::{Script, dice};
+use hiptape_test_support::traces::{self, open};
 
 #[test]
 fn each_term_keeps_the_calls_that_it_names() {

@@ -1,23 +1,9 @@
-use crate::script::*;
-use crate::traces::{self, open};
 use hiptape_analysis::report::{Form, api, dump, info, stats};
-use hiptape_analysis::source::Source;
 use hiptape_formats::trace::{Content, Outcome};
+use hiptape_test_support::printed::{dumped, objects, text};
+use hiptape_test_support::script::*;
+use hiptape_test_support::traces::{self, open};
 use serde_json::{Value, json};
-
-pub fn text<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> String {
-    let mut out = Vec::new();
-    write(&mut out);
-    String::from_utf8(out).unwrap()
-}
-
-fn objects(lines: &str) -> Vec<Value> {
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-pub fn dumped(source: &Source, filter: &str) -> Vec<Value> {
-    objects(&text(|out| dump::write(out, source, &filter.parse().unwrap(), Form::Json).unwrap()))
-}
 
 #[test]
 fn the_text_forms_read_as_before() {

@@ -1,0 +1,6 @@
+//! What the tests of several crates share: traces written by script, and the text that a trace gives.
+
+pub mod generated;
+pub mod printed;
+pub mod script;
+pub mod traces;
