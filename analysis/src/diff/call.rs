@@ -1,6 +1,6 @@
 //! A call's name, arguments, result and outputs as tokens, without what varies by nature.
 
-use super::suspects::Kind;
+use super::suspects::Doubt;
 use super::token::{Identities, Target, Token, digest};
 use crate::follow::{Ending, Seen};
 use hiptape_formats::api::{Expr, Role, Type, Value, Variation};
@@ -33,7 +33,7 @@ pub struct CallTokens<'a> {
     wanted: Option<usize>,
     pub tokens: Vec<Token>,
     /// The tokens that are words of a struct passed by value, in order.
-    pub members: Vec<(usize, Kind)>,
+    pub members: Vec<(usize, Doubt)>,
     /// The way to the wanted token.
     pub found: Vec<Turn<'a>>,
 }
@@ -208,7 +208,7 @@ impl<'a> CallTokens<'a> {
         let first = self.tokens.len();
         self.untyped(bytes, false);
         if bytes.len() > 8 || ty.is_some_and(|ty| !is_scalar(ty)) {
-            let member = |token| (token, Kind::Member(digest((ty, bytes.len(), token - first))));
+            let member = |token| (token, Doubt::Member(digest((ty, bytes.len(), token - first))));
             self.members.extend((first..self.tokens.len()).map(member));
         }
     }

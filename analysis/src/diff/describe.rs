@@ -102,7 +102,7 @@ pub struct Launch {
 }
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Whereabouts {
     pub function: String,
     pub thread: String,
     /// The calls that it follows on its thread, and then itself.
@@ -169,7 +169,7 @@ impl Trail {
         }
     }
 
-    pub fn place(&mut self, seen: &Seen, mut part: Part) -> Place {
+    pub fn place(&mut self, seen: &Seen, mut part: Part) -> Whereabouts {
         self.pass(seen, false);
         let mut launch =
             part.kernel.take().map(|kernel| Launch { seq: seen.call.seq, kernel }).or_else(|| launch(seen));
@@ -186,6 +186,7 @@ impl Trail {
         }
         let lines = self.lines.drain(..).chain([line(seen)]).collect();
         let (function, thread) = (seen.function.name.clone(), seen.source.thread_label(seen.call.thread));
-        Place { function, thread, lines, part, launch }
+        Whereabouts { function, thread, lines, part, launch }
     }
 }
+pub use Whereabouts as Place;

@@ -2,27 +2,9 @@
 
 use super::lanes::Lane;
 use super::side::{Record, Side};
-use super::suspects::Suspects;
-use hiptape_formats::ids::Seq;
+use super::weighing::{Mismatch, Suspects};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-
-pub struct Mismatch {
-    /// One is `None` if its trace has nothing in the other's place.
-    pub records: [Option<Record>; 2],
-    pub token: usize,
-}
-
-impl Mismatch {
-    /// In the first trace that has a record.
-    pub fn seq(&self) -> Seq {
-        self.records.iter().flatten().next().expect("one side has a record").seq
-    }
-
-    pub fn is_in_results(&self) -> bool {
-        self.records.iter().flatten().any(|record| record.is_result)
-    }
-}
 
 #[derive(Default)]
 pub struct Matcher {

@@ -11,6 +11,7 @@ mod side;
 mod suspects;
 mod token;
 mod watched;
+mod weighing;
 
 pub use report::Report;
 
@@ -20,12 +21,11 @@ use crate::source::Source;
 use crate::units;
 use anyhow::{Result, ensure};
 use lanes::Threads;
-use matching::{Matcher, Mismatch};
-use report::Difference;
+use matching::Matcher;
+use report::{Difference, LETTERS};
 use side::{Scope, Side};
-use suspects::Kind;
-
-const LETTERS: [&str; 2] = ["A", "B"];
+use suspects::Doubt;
+use weighing::Mismatch;
 
 /// `pids` chooses one process of each trace. Only calls that pass the filter are compared.
 pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -> Result<Report> {
@@ -60,7 +60,7 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
     let mut notes = Vec::new();
     if let Some((kind, _)) = &culprit {
         let doubt =
-            if *kind == Kind::Buffer { "an allocator may have chosen that" } else { "that may be uninitialised" };
+            if *kind == Doubt::Buffer { "an allocator may have chosen that" } else { "that may be uninitialised" };
         let next = differences.next().transpose()?.map_or("none".into(), |next| next.summary());
         notes.push(format!("{doubt}; the next difference is {next}"));
     }

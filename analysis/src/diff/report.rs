@@ -1,7 +1,6 @@
 //! What `diff` found, as text and as JSON.
 
-use super::LETTERS;
-use super::describe::Place;
+use super::describe::Whereabouts;
 use super::machines::Setting;
 use crate::report::{Form, json_text};
 use crate::units::counted;
@@ -9,6 +8,7 @@ use hiptape_formats::text::printable;
 use serde_json::{Value as Json, json};
 use std::io::{Result, Write};
 
+pub(super) const LETTERS: [&str; 2] = ["A", "B"];
 const SHOWN_BYTES: usize = 16;
 
 pub(super) struct Difference {
@@ -17,11 +17,11 @@ pub(super) struct Difference {
     offset: Option<u64>,
     /// `None` where a trace has nothing.
     values: [Option<String>; 2],
-    places: [Option<Place>; 2],
+    places: [Option<Whereabouts>; 2],
 }
 
 impl Difference {
-    pub fn between(places: [Option<Place>; 2]) -> Self {
+    pub fn between(places: [Option<Whereabouts>; 2]) -> Self {
         let parts = places.each_ref().map(|place| place.as_ref().map(|place| &place.part));
         let (mut values, mut offset) = (parts.map(|part| part.map(|part| part.value.clone())), None);
         if let [Some(a), Some(b)] = parts.map(|part| part?.bytes.as_ref()) {
@@ -47,7 +47,7 @@ impl Difference {
         Self { what: "ending", offset: None, values: endings.map(Some), places: [None, None] }
     }
 
-    fn place(&self) -> Option<&Place> {
+    fn place(&self) -> Option<&Whereabouts> {
         self.places.iter().flatten().next()
     }
 
@@ -98,7 +98,7 @@ impl Difference {
     }
 
     fn json(&self) -> Json {
-        let seq = |place: &Place| place.lines.last().map(|line| line.seq.0);
+        let seq = |place: &Whereabouts| place.lines.last().map(|line| line.seq.0);
         let [a, b] = [0, 1].map(|side| {
             let place = self.places[side].as_ref();
             self.values[side].as_ref().map(

@@ -1,6 +1,7 @@
 //! Which allocation each address lies in, or last lay in, with the calls that made and freed it.
 
-use super::{Site, Visit};
+use super::site::Site;
+use super::visit::Visit;
 use crate::follow::Change;
 use crate::source::Source;
 use crate::units;
@@ -10,6 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+/// Hardware reports the page of a fault, not the byte.
+pub const PAGE: u64 = 4096;
 /// Older frees are forgotten, unless a graph still points at the memory.
 const MAX_FREED: usize = 1 << 14;
 

@@ -1,7 +1,10 @@
 //! What the program did about each call that failed. Libraries probe all the time, and only the rest is worth a word.
 
-use super::{End, Site, Visit};
+use super::finish::Finish;
+use super::site::Site;
+use super::visit::Visit;
 use crate::follow::Ending;
+use crate::source::Source;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
 use hiptape_formats::status::{OUT_OF_MEMORY, is_gpu_fault};
@@ -41,7 +44,7 @@ pub enum Aftermath {
 type ByCause = BTreeMap<(FunctionId, u64), Failure>;
 
 #[derive(Clone, Default)]
-struct Thread {
+struct ThreadHistory {
     /// The last call that queued a kernel, a copy or a fill, and the last that queued a kernel.
     worked: Option<Seq>,
     launched: Option<Seq>,
@@ -52,7 +55,7 @@ struct Thread {
 
 #[derive(Clone, Default)]
 pub struct Failures {
-    threads: FxHashMap<ThreadId, Thread>,
+    threads: FxHashMap<ThreadId, ThreadHistory>,
 }
 
 impl Failures {
@@ -86,7 +89,7 @@ impl Failures {
         all.find(|failure| failure.site.function == site.function && failure.site.seq >= site.seq)
     }
 
-    pub fn aftermath(&self, site: &Site, end: &End) -> Aftermath {
+    pub fn aftermath(&self, site: &Site, end: &Finish) -> Aftermath {
         match self.get(site) {
             None => Aftermath::Handled,
             Some(_) if self.has_worked_since(site) => Aftermath::Ignored,
@@ -97,7 +100,7 @@ impl Failures {
     }
 
     /// Those that may explain a wrong result, or how the program ended.
-    pub fn leads<'a>(&'a self, end: &'a End) -> impl Iterator<Item = &'a Failure> {
+    pub fn leads<'a>(&'a self, end: &'a Finish) -> impl Iterator<Item = &'a Failure> {
         self.unhandled().filter(|failure| match end.signal() {
             Some(_) => failure.is_loss && !failure.is_checked || self.aftermath(&failure.site, end) == Aftermath::Fatal,
             None => true,
@@ -113,7 +116,7 @@ impl Failures {
     }
 }
 
-impl Thread {
+impl ThreadHistory {
     fn with_status(&mut self, status: u64) -> impl Iterator<Item = &mut Failure> {
         self.recent.values_mut().filter(move |failure| failure.status == status)
     }
@@ -179,4 +182,8 @@ impl Failure {
     fn is_settled_by_going_on(&self) -> bool {
         CAPTURE_STATUSES.contains(&self.status) || !self.is_loss && (self.is_a_librarys || self.is_checked)
     }
+}
+
+pub fn status_name(source: &Source, status: u64) -> String {
+    source.trace.model.status_name(Library::Hip, status)
 }

@@ -1,5 +1,6 @@
 //! What the doctor has to say, with repeats folded together.
 
+use super::command::command_line;
 use super::site::{Origin, Site, frame_text};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
@@ -13,58 +14,36 @@ use std::sync::Arc;
 const MAX_FINDINGS: usize = 50;
 const MAX_FRAMES: usize = 8;
 
-/// Among findings of one severity, the likeliest reason for a program's failure comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    GpuFault,
-    WrongArchitecture,
-    Hang,
-    UseAfterFree,
-    DestroyedHandle,
-    DoubleFree,
-    OutOfBoundsCopy,
-    CaptureBroken,
-    WorkspaceTooSmall,
-    OutOfMemory,
-    StaleError,
-    StreamRace,
-    Leak,
+macro_rules! kinds {
+    ($($kind:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind),* }
+
+        impl Kind {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$kind),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
 }
 
-impl Kind {
-    pub const ALL: [Self; 13] = [
-        Self::GpuFault,
-        Self::WrongArchitecture,
-        Self::Hang,
-        Self::UseAfterFree,
-        Self::DestroyedHandle,
-        Self::DoubleFree,
-        Self::OutOfBoundsCopy,
-        Self::CaptureBroken,
-        Self::WorkspaceTooSmall,
-        Self::OutOfMemory,
-        Self::StaleError,
-        Self::StreamRace,
-        Self::Leak,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::GpuFault => "gpu-fault",
-            Self::WrongArchitecture => "wrong-architecture",
-            Self::Hang => "hang",
-            Self::UseAfterFree => "use-after-free",
-            Self::DestroyedHandle => "destroyed-handle",
-            Self::DoubleFree => "double-free",
-            Self::OutOfBoundsCopy => "out-of-bounds-copy",
-            Self::CaptureBroken => "capture-broken",
-            Self::WorkspaceTooSmall => "workspace-too-small",
-            Self::OutOfMemory => "out-of-memory",
-            Self::StaleError => "stale-error",
-            Self::StreamRace => "stream-race",
-            Self::Leak => "leak",
-        }
-    }
+// Among findings of one severity, the likeliest reason for a program's failure comes first.
+kinds! {
+    GpuFault "gpu-fault",
+    WrongArchitecture "wrong-architecture",
+    Hang "hang",
+    UseAfterFree "use-after-free",
+    DestroyedHandle "destroyed-handle",
+    DoubleFree "double-free",
+    OutOfBoundsCopy "out-of-bounds-copy",
+    CaptureBroken "capture-broken",
+    WorkspaceTooSmall "workspace-too-small",
+    OutOfMemory "out-of-memory",
+    StaleError "stale-error",
+    StreamRace "stream-race",
+    Leak "leak",
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -166,7 +145,7 @@ impl Finding {
 
     /// The whole command to run next.
     pub fn command_line(&self, source: &Source) -> Option<String> {
-        self.command.as_deref().map(|arguments| super::report::command_line(source.path.as_path(), arguments))
+        self.command.as_deref().map(|arguments| command_line(&source.path, arguments))
     }
 
     /// What goes below the headline: details, each call with its stack, and the next step.

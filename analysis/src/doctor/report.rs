@@ -1,7 +1,9 @@
 //! The findings as `doctor` prints them, and the few lines with which `record` ends.
 
+use super::command::command_line;
 use super::failures::Failure;
-use super::{Doctor, Finding, Kind, Severity, Site, fatal_signal};
+use super::finish::fatal_signal;
+use super::{Doctor, Finding, Kind, Severity, Site};
 use crate::follow::each_call;
 use crate::report::{Form, info, json_text};
 use crate::source::Source;
@@ -13,12 +15,11 @@ use hiptape_formats::trace::Outcome;
 use serde_json::{Value as Json, json};
 use signal_hook::consts::SIGABRT;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// How long `record` may keep the user waiting after the program has ended.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIME_FOR_LAST_WORDS: Duration = Duration::from_secs(3);
 
 const ENDS_EARLY: &str = "The trace ends before the program did, so whatever happened later is not in it.";
 const RECORD_MORE: &str = "next: record again with more room, or with --light, which stores no buffers";
@@ -159,23 +160,11 @@ fn json_of(finding: &Finding, source: &Source) -> Json {
     })
 }
 
-/// As a shell takes it. `arguments` start with the verb.
-pub(super) fn command_line(trace: &Path, arguments: &str) -> String {
-    let (verb, options) = arguments.split_once(' ').unwrap_or((arguments, ""));
-    let trace = if trace.as_os_str().as_bytes().starts_with(b"-") { Path::new(".").join(trace) } else { trace.into() };
-    let word = match trace.to_str().filter(|name| printable(name) == *name) {
-        Some(name) => info::command_line(&[name.into()]),
-        // This form of quoting carries any byte as plain text.
-        None => format!("$'{}'", trace.as_os_str().as_bytes().escape_ascii()),
-    };
-    printable(format!("hiptape {verb} {word} {options}").trim_end()).into()
-}
-
 /// What to tell someone whose program has just failed: the top finding, and the command to run next.
 /// It gives up on a trace that takes more than a few seconds, and then only names the command.
 pub fn last_words(trace: &Path) -> Vec<String> {
     let next = |arguments| format!("next: {}", command_line(trace, arguments));
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_FOR_LAST_WORDS;
     let Ok(source) = Source::open(trace) else { return Vec::new() };
     let Ok(diagnosis) = Diagnosis::until(&source, Doctor::default(), None, Some(deadline)) else {
         let ending = source.trace.facts.end.is_none().then(|| ENDS_EARLY.into());

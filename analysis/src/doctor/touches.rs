@@ -1,7 +1,7 @@
 //! The memory that one step of a call is handed: a copy's two sides, a fill's bytes, a kernel's pointers.
 
-use super::Visit;
 use super::buffers::{BufferId, Buffers};
+use super::visit::Visit;
 use hiptape_formats::api::{Action, Region};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::ThreadId;

@@ -1,9 +1,10 @@
 //! The one filter syntax of `view`, `dump`, `stats` and `export`. docs/reading.md describes it.
 
+mod error;
 mod names;
 mod parse;
 
-pub use parse::FilterError;
+pub use error::FilterError;
 
 use crate::arguments::Decoded;
 use crate::follow::{Ending, Seen, StreamId, Subject, Work};

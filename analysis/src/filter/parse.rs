@@ -1,34 +1,14 @@
 //! Reads a filter, and points at any mistake in it.
 
+use super::error::FilterError;
 use super::names::masked;
 use super::{Filter, Pattern, Term, Test};
 use crate::units::parse_duration;
 use hiptape_formats::api::Library;
-use hiptape_formats::text::printable;
-use std::fmt;
 use std::ops::{Range, RangeInclusive};
-use unicode_width::UnicodeWidthStr;
 
 const KEYS: &str = "name, kernel, thread, pid, stream, library, caller, uses, range, duration, time, seq and depth";
 const COMPARISONS: [char; 4] = [':', '=', '<', '>'];
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FilterError {
-    text: String,
-    /// The bytes of the filter that are wrong.
-    pub place: Range<usize>,
-    pub message: String,
-}
-
-impl fmt::Display for FilterError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [before, wrong] = [0..self.place.start, self.place.clone()].map(|part| printable(&self.text[part]).width());
-        let (message, text) = (printable(&self.message), printable(&self.text));
-        write!(f, "{message}\n  {text}\n  {}{}", " ".repeat(before), "^".repeat(wrong.max(1)))
-    }
-}
-
-impl std::error::Error for FilterError {}
 
 /// The part of the filter that is wrong, and why.
 type Parsed<'a, T> = Result<T, (&'a str, String)>;

@@ -1,33 +1,34 @@
 //! The doctor's findings, by the calls that have a part in them.
 
-use super::Direction;
+use super::direction::Direction;
 use hiptape_analysis::doctor::{Finding, Severity};
 use hiptape_formats::ids::{Seq, ThreadId};
 
 #[derive(Default)]
-pub struct Findings {
+pub struct FindingsByCall {
     /// The gravest first.
     pub list: Vec<Finding>,
     /// By call, and then the gravest first.
-    parts: Vec<Part>,
+    parts: Vec<Involvement>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Part {
+pub struct Involvement {
     pub seq: Seq,
     pub thread: Option<ThreadId>,
     pub severity: Severity,
     /// As `freed by`. `None` for the call that the finding is about.
     pub role: Option<&'static str>,
-    /// Its index in [`Findings::list`].
+    /// Its index in [`FindingsByCall::list`].
     pub finding: usize,
 }
 
-impl Findings {
+impl FindingsByCall {
     pub(super) fn new(list: Vec<Finding>) -> Self {
         let mut parts = Vec::new();
         for (index, finding) in list.iter().enumerate() {
-            let part = |seq, thread, role| Part { seq, thread, severity: finding.severity, role, finding: index };
+            let part =
+                |seq, thread, role| Involvement { seq, thread, severity: finding.severity, role, finding: index };
             let (own, others): (Vec<_>, Vec<_>) = finding.calls.iter().partition(|call| call.site.seq == finding.seq);
             parts.push(part(finding.seq, own.first().map(|call| call.site.thread), None));
             parts.extend(others.iter().map(|call| part(call.site.seq, Some(call.site.thread), Some(call.role))));
@@ -37,13 +38,13 @@ impl Findings {
         Self { list, parts }
     }
 
-    pub fn parts_of(&self, seq: Seq) -> &[Part] {
+    pub fn parts_of(&self, seq: Seq) -> &[Involvement] {
         let from = &self.parts[self.parts.partition_point(|part| part.seq < seq)..];
         &from[..from.partition_point(|part| part.seq == seq)]
     }
 
     /// The calls that errors and warnings are about, in order.
-    pub fn troubled(&self) -> impl DoubleEndedIterator<Item = &Part> {
+    pub fn troubled(&self) -> impl DoubleEndedIterator<Item = &Involvement> {
         self.parts.iter().filter(|part| part.role.is_none() && part.severity != Severity::Note)
     }
 

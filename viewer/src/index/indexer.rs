@@ -1,6 +1,7 @@
 //! Builds the index on a thread of its own, and follows a trace that is still being recorded.
 
-use super::{Index, Snapshot};
+use super::pass::Index;
+use super::snapshot::Snapshot;
 use hiptape_analysis::doctor::HANG_AFTER_NS;
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::source::Source;

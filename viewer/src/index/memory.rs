@@ -10,12 +10,12 @@ use std::ops::Range;
 const MAX_POINTS: usize = 1 << 13;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum Residence {
     Device(u32),
     Host,
 }
 
-impl Place {
+impl Residence {
     /// `None` for what only names memory that is counted elsewhere.
     pub fn of(allocation: &Allocation) -> Option<Self> {
         match allocation.kind {
@@ -76,7 +76,7 @@ impl Usage {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Memory(pub BTreeMap<(ProcessId, Place), Usage>);
+pub struct Memory(pub BTreeMap<(ProcessId, Residence), Usage>);
 
 impl Memory {
     pub(super) fn add(&mut self, seen: &Seen) {
@@ -88,14 +88,14 @@ impl Memory {
         };
         for changed in seen.changes {
             let (Change::Allocated(allocation) | Change::Freed(allocation)) = changed;
-            if let Some(place) = Place::of(allocation) {
+            if let Some(place) = Residence::of(allocation) {
                 change(place, allocation.size, matches!(changed, Change::Allocated(_)));
             }
         }
         for step in seen.steps.iter().filter(|_| seen.ending == Ending::Succeeded) {
             if let Action::Maps { size, .. } | Action::Unmaps { size, .. } = step.action {
                 let device = seen.process.state.streams.device_of(step.stream);
-                change(Place::Device(device), size, matches!(step.action, Action::Maps { .. }));
+                change(Residence::Device(device), size, matches!(step.action, Action::Maps { .. }));
             }
         }
     }

@@ -1,8 +1,9 @@
 //! A trace with its index at one moment, and the ways to read exact calls through it.
 
-use super::Index;
-use super::findings::Findings;
+use super::direction::Direction;
+use super::findings::FindingsByCall;
 use super::inside::{Stretch, WorkInside};
+use super::pass::Index;
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::{Ending, Follower, Seen};
 use hiptape_analysis::lanes::{Lanes, Level, OPEN, Span};
@@ -27,12 +28,6 @@ pub struct Progress {
     pub seq: AtomicU64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Direction {
-    Forward,
-    Backward,
-}
-
 type Test<'a> = &'a dyn Fn(&Seen) -> bool;
 
 pub struct Snapshot {
@@ -41,7 +36,7 @@ pub struct Snapshot {
     pub index: Index,
     pub totals: Vec<Row>,
     /// None until every call is in, since some depend on how the trace ends. No filter applies to them.
-    pub findings: Findings,
+    pub findings: FindingsByCall,
     pub is_live: bool,
     /// Differs between any two snapshots.
     pub generation: u64,
@@ -63,7 +58,7 @@ impl Snapshot {
             index.notices.mark_handled(&doctor, &source.trace.model);
         }
         Self {
-            findings: Findings::new(if is_whole { doctor.findings(&source) } else { Vec::new() }),
+            findings: FindingsByCall::new(if is_whole { doctor.findings(&source) } else { Vec::new() }),
             totals: index.totals.rows(&source),
             is_live: source.is_live(),
             generation: GENERATION.fetch_add(1, Relaxed),

@@ -3,9 +3,10 @@
 use super::canvas::{Canvas, within};
 use super::details::Object;
 use super::keys::{self, Action, Binding, FAR, key};
+use super::screen::Screen;
 use super::session::{ScreenId, Session, further};
 use super::task::Task;
-use super::{Screen, theme};
+use super::theme;
 use crate::index::{Direction, Progress, Snapshot};
 use hiptape_analysis::arguments::Decoded;
 use hiptape_analysis::doctor::Severity;

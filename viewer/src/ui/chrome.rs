@@ -2,12 +2,21 @@
 
 use super::canvas::Canvas;
 use super::keys::{Binding, EVERYWHERE};
+use super::screen::SCREENS;
 use super::session::{ScreenId, Session};
-use super::{Prompt, SCREENS, theme};
+use super::theme;
+use hiptape_analysis::filter::FilterError;
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::units;
 use ratatui::style::{Color, Style};
 use std::ops::Range;
+
+/// A search or a filter that is being typed.
+pub struct Prompt {
+    pub is_filter: bool,
+    pub text: String,
+    pub error: Option<FilterError>,
+}
 
 /// Returns each tab's columns.
 pub fn draw_tabs(canvas: &mut Canvas, session: &Session) -> Vec<Range<i64>> {

@@ -1,7 +1,7 @@
 //! Everything about the selected call, and its two forms: a summary under the timeline, and the full list.
 
 use super::canvas::wrap;
-use crate::index::findings::{Findings, Part};
+use crate::index::findings::{FindingsByCall, Involvement};
 use crate::index::graphs::GraphAt;
 use crate::index::inside::{Stretch, WorkInside};
 use crate::index::{Progress, Snapshot};
@@ -48,7 +48,7 @@ pub struct Details {
     stack: Vec<String>,
     /// What its range, or the calls that it encloses, queued.
     inside: WorkInside,
-    findings: Vec<(Part, Finding)>,
+    findings: Vec<(Involvement, Finding)>,
 }
 
 fn labelled(label: &str, text: Phrase) -> Phrase {
@@ -74,7 +74,7 @@ impl Details {
         Some(details)
     }
 
-    fn of(seen: &Seen, findings: &Findings) -> Self {
+    fn of(seen: &Seen, findings: &FindingsByCall) -> Self {
         let (call, decoded) = (&seen.call, Decoded::of(seen));
         let (mut spans, mut objects) = (Vec::new(), Vec::new());
         Span::of_call(seen, &Default::default(), |id, span| spans.push((id, span)));
@@ -223,7 +223,7 @@ impl Details {
 
     pub fn full(&self, source: &Source, width: i64) -> Vec<Phrase> {
         let (mut lines, wrapped) = (Vec::new(), |line: Phrase| wrap(&line, width, LABEL_WIDTH));
-        let told = |found: &(Part, Finding)| {
+        let told = |found: &(Involvement, Finding)| {
             let body = found.0.role.is_none().then(|| found.1.body(source)).into_iter().flatten();
             let body = body.flat_map(|line| {
                 let indent = line.to_string().chars().take_while(|glyph| *glyph == ' ').count();
@@ -246,7 +246,7 @@ impl Details {
 }
 
 /// For a call that only has a part in a finding, it says which, and where the finding is.
-fn headline((part, finding): &(Part, Finding)) -> Phrase {
+fn headline((part, finding): &(Involvement, Finding)) -> Phrase {
     let Some(role) = part.role else { return finding.headline() };
     let label = format!("{}: {}", finding.severity.name(), finding.kind.name());
     Phrase::of(finding.severity.tone(), label).and(Tone::Plain, format!(" at #{}: {role} this call", finding.seq))

@@ -3,11 +3,12 @@
 use super::axis::Axis;
 use super::canvas::{Canvas, Scroll, within};
 use super::keys::{self, Action, Binding, key};
+use super::screen::{Screen, next_named};
 use super::session::{ScreenId, Session};
 use super::task::Task;
+use super::theme;
 use super::timeline::from_below;
-use super::{Screen, next_named, theme};
-use crate::index::memory::{Place, Usage};
+use crate::index::memory::{Residence, Usage};
 use crate::index::{Direction, Progress, Snapshot};
 use hiptape_analysis::follow::Made;
 use hiptape_analysis::phrase::{Phrase, Tone};
@@ -20,10 +21,10 @@ const GUTTER: i64 = 11;
 /// A chart with its heading takes at least this many rows.
 const CHART_ROWS: i64 = 4;
 
-type Chart = (ProcessId, Place);
+type Chart = (ProcessId, Residence);
 
 #[derive(Default)]
-pub struct Memory {
+pub struct MemoryScreen {
     /// `None` while it shows the whole run.
     zoomed: Option<Axis>,
     axis: Axis,
@@ -40,7 +41,7 @@ pub struct Memory {
 fn read_alive(snapshot: &Snapshot, (process, place): Chart, time_ns: u64, progress: &Progress) -> Vec<Made> {
     let follower = snapshot.follower_at(time_ns, progress);
     let Some(process) = follower.processes().get(process.index()) else { return Vec::new() };
-    let here = process.state.allocations.iter().filter(|allocation| Place::of(allocation) == Some(place));
+    let here = process.state.allocations.iter().filter(|allocation| Residence::of(allocation) == Some(place));
     let mut alive: Vec<_> = here.map(|allocation| process.made(*allocation)).collect();
     alive.sort_by_key(|made| (std::cmp::Reverse(made.allocation.size), made.by));
     alive
@@ -50,10 +51,10 @@ fn title(snapshot: &Snapshot, (process, place): Chart, usage: &Usage) -> Phrase 
     let processes = &snapshot.source.trace.facts.processes;
     let process = &processes[process.index()];
     let (name, capacity) = match place {
-        Place::Device(device) => {
+        Residence::Device(device) => {
             (format!("GPU {device}"), process.devices.get(device as usize).map(|device| device.memory))
         }
-        Place::Host => ("Pinned host memory".into(), None),
+        Residence::Host => ("Pinned host memory".into(), None),
     };
     let name = if processes.len() > 1 { format!("{name}, process {}", process.pid) } else { name };
     let capacity = capacity.map(|capacity| format!(" of {}", units::size(capacity))).unwrap_or_default();
@@ -63,7 +64,7 @@ fn title(snapshot: &Snapshot, (process, place): Chart, usage: &Usage) -> Phrase 
         .and(Tone::Faint, capacity)
 }
 
-impl Memory {
+impl MemoryScreen {
     fn draw_chart(&self, session: &Session, usage: &Usage, color: Color, canvas: &mut Canvas) {
         let rows = canvas.height();
         canvas.text_right(GUTTER - 1, rows - 1, &Phrase::of(Tone::Faint, "0"));
@@ -127,7 +128,7 @@ impl Memory {
     }
 }
 
-impl Screen for Memory {
+impl Screen for MemoryScreen {
     fn bindings(&self) -> &'static [Binding] {
         const BINDINGS: &[Binding] = &[
             keys::sideways("time", "move the cursor"),

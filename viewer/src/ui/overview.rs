@@ -3,9 +3,10 @@
 use super::axis::Axis;
 use super::canvas::{Canvas, Scroll, within, wrap};
 use super::keys::{self, Action, Binding};
+use super::screen::Screen;
 use super::session::{ScreenId, Session};
+use super::theme;
 use super::timeline::{self, Row};
-use super::{Screen, theme};
 use crate::index::Snapshot;
 use crate::index::notices::Notice;
 use hiptape_analysis::doctor::{Finding, Severity};

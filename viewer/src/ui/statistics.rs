@@ -2,9 +2,10 @@
 
 use super::canvas::{Canvas, Scroll, within};
 use super::keys::{self, Action, Binding, key};
+use super::screen::{Screen, next_named};
 use super::session::{ScreenId, Session};
+use super::theme;
 use super::timeline::from_left;
-use super::{Screen, next_named, theme};
 use crate::index::{Direction, Snapshot};
 use hiptape_analysis::follow::Subject;
 use hiptape_analysis::phrase::{Phrase, Tone};

@@ -1,6 +1,6 @@
 //! Owns the terminal while the viewer runs, and gives it back however that ends.
 
-use super::App;
+use super::app::App;
 use anyhow::Result;
 use ratatui::crossterm::event::{self, DisableMouseCapture, EnableMouseCapture};
 use ratatui::crossterm::{cursor, execute};
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const WHILE_WAITING: Duration = Duration::from_millis(8);
 const WHILE_CHANGING: Duration = Duration::from_millis(100);
 /// A burst of keys waits this long for each one's effect, so that the next acts on what it should.
-const PATIENCE: Duration = Duration::from_millis(50);
+const WAIT_FOR_EFFECT: Duration = Duration::from_millis(50);
 
 fn restore() {
     _ = execute!(stdout(), DisableMouseCapture, cursor::Show);
@@ -42,13 +42,13 @@ pub fn run(mut app: App) -> Result<()> {
             if is_stale || app.is_waiting() || app.is_changing() {
                 terminal.draw(|frame| app.draw(frame.buffer_mut()))?;
             }
-            if app.is_waiting() && last_input.elapsed() < PATIENCE {
+            if app.is_waiting() && last_input.elapsed() < WAIT_FOR_EFFECT {
                 std::thread::sleep(Duration::from_millis(2));
                 continue;
             }
             is_stale = event::poll(if app.is_waiting() { WHILE_WAITING } else { WHILE_CHANGING })?;
             if is_stale {
-                // Keys that have piled up behind a slow one get no patience of their own.
+                // Keys that have piled up behind a slow one do not each wait again.
                 if !app.is_waiting() {
                     last_input = Instant::now();
                 }

@@ -1,8 +1,10 @@
 //! A kernel or a module has no code for the GPU.
 
 use crate::doctor::failures::{Aftermath, Failures};
-use crate::doctor::finding::Findings;
-use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use hiptape_formats::code::runs_on;
 use hiptape_formats::ids::CodeId;
 use hiptape_formats::status::is_gpu_fault;
@@ -107,7 +109,7 @@ impl Architectures {
         (self.misfits.len() < MAX_CODES).then(|| _ = self.misfits.insert((id, index), Misfit { finding, last }))
     }
 
-    pub fn conclude(&self, end: &End, failures: &Failures, found: &mut Findings) {
+    pub fn conclude(&self, end: &Finish, failures: &Failures, found: &mut Findings) {
         for misfit in self.misfits.values() {
             let severity = misfit.severity(end, failures);
             let finding = Finding { severity, ..misfit.finding.clone() };
@@ -120,7 +122,7 @@ impl Architectures {
 }
 
 impl Misfit {
-    fn severity(&self, end: &End, failures: &Failures) -> Severity {
+    fn severity(&self, end: &Finish, failures: &Failures) -> Severity {
         let Some(last) = &self.last else { return Severity::Error };
         let (aftermath, has_launched) = (failures.aftermath(last, end), failures.has_launched_since(last));
         let was_to_run = self.finding.severity == Severity::Error;

@@ -1,10 +1,10 @@
 //! A stream capture was invalidated. The call that does it gets one error, and the capturing thread a different one, later.
 
-use super::status_name;
-use crate::doctor::failures::{CAPTURE_STATUSES, Failures};
-use crate::doctor::finding::Findings;
-use crate::doctor::site::Origin;
-use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::doctor::failures::{CAPTURE_STATUSES, Failures, status_name};
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
+use crate::doctor::site::{Origin, Site};
+use crate::doctor::visit::Visit;
 use crate::follow::StreamId;
 use crate::source::Source;
 use crate::units;
@@ -21,7 +21,7 @@ const WRONG_THREAD: u64 = 908;
 const MAX_OPEN: usize = 1024;
 
 #[derive(Clone, Copy)]
-struct Failure {
+struct Refusal {
     site: Site,
     status: u64,
     end_ns: u64,
@@ -32,9 +32,9 @@ struct Capture {
     begun: Site,
     stream: StreamId,
     /// The first call that HIP refused because of a capture.
-    refused: Option<Failure>,
+    refused: Option<Refusal>,
     /// The last call that failed for another reason.
-    failed: Option<Failure>,
+    failed: Option<Refusal>,
     /// The other streams whose work nothing waits for yet: the last call in each, and the event if it recorded one.
     forks: FxHashMap<StreamId, (Site, Option<u64>)>,
     is_reported: bool,
@@ -55,14 +55,14 @@ pub struct Captures {
     broken: FxHashMap<(Origin, Origin), Broken>,
     open: FxHashMap<CaptureId, Capture>,
     /// Another thread's call may begin before a capture does, and be refused after.
-    last_refused: Option<Failure>,
+    last_refused: Option<Refusal>,
 }
 
 impl Captures {
     pub fn examine(&mut self, visit: &Visit) {
         let function = visit.seen.function;
         if let Some(status) = visit.status.filter(|status| *status != 0 && !function.traits.reports_last_error) {
-            let failure = Failure { site: visit.site, status, end_ns: visit.end_ns() };
+            let failure = Refusal { site: visit.site, status, end_ns: visit.end_ns() };
             // Asking about the null stream gets an error that is only an answer.
             let is_question = function.name.starts_with("hipStreamIsCapturing")
                 || function.name.starts_with("hipStreamGetCaptureInfo");
@@ -142,7 +142,7 @@ impl Captures {
         }
     }
 
-    pub fn conclude(&self, end: &End, failures: &Failures, found: &mut Findings) {
+    pub fn conclude(&self, end: &Finish, failures: &Failures, found: &mut Findings) {
         // A program that gives up at the first error never ends its capture.
         let unended = self.open.values().filter(|capture| !capture.is_reported).filter_map(|capture| {
             let finding = capture.broken(end.source, capture.refused?.site);
@@ -156,7 +156,7 @@ impl Captures {
 
 impl Broken {
     /// Frameworks try a capture, and launch the kernels one by one if it fails.
-    fn weighed(self, end: &End, failures: &Failures) -> Finding {
+    fn weighed(self, end: &Finish, failures: &Failures) -> Finding {
         let has_fallen_back =
             failures.has_launched_since(&self.begun) || end.has_succeeded() && failures.has_worked_since(&self.begun);
         let (severity, remark) = match self.is_overlooked {
@@ -180,7 +180,7 @@ impl Capture {
 
     fn broken(&self, source: &Source, noticed: Site) -> Finding {
         let new = |seq, message| Finding::new(Kind::CaptureBroken, Severity::Error, seq, message);
-        let Some(Failure { site, status, .. }) = self.refused.or(self.failed) else {
+        let Some(Refusal { site, status, .. }) = self.refused.or(self.failed) else {
             return new(
                 noticed.seq,
                 format!("Something invalidated {}, though no call failed meanwhile.", self.name(source)),
@@ -191,9 +191,9 @@ impl Capture {
         };
         let advice = match status {
             WRONG_THREAD => {
-                "End the capture on the thread that began it, or begin it with hipStreamCaptureModeRelaxed."
+                "Finish the capture on the thread that began it, or begin it with hipStreamCaptureModeRelaxed."
             }
-            UNMATCHED => "End the capture in the stream that began it.",
+            UNMATCHED => "Finish the capture in the stream that began it.",
             IMPLICIT => {
                 "Nothing may use the null stream during a capture. Use the asynchronous form, in a stream of its own."
             }

@@ -1,8 +1,8 @@
 //! An allocation was freed twice.
 
 use crate::doctor::buffers::Buffers;
-use crate::doctor::finding::Findings;
-use crate::doctor::{Kind, Severity, Visit};
+use crate::doctor::finding::{Findings, Kind, Severity};
+use crate::doctor::visit::Visit;
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_state::Step;

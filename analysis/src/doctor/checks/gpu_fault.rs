@@ -1,11 +1,13 @@
 //! The GPU touched memory that it may not, or a kernel trapped. From then on every call fails, whatever it was.
 
-use super::{PAGE, status_name};
-use crate::doctor::buffers::{Buffer, BufferId, Buffers};
-use crate::doctor::finding::Findings;
+use crate::doctor::buffers::{Buffer, BufferId, Buffers, PAGE};
+use crate::doctor::failures::status_name;
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
 use crate::doctor::nodes::Nodes;
 use crate::doctor::queues::{Job, Pending, Queues};
-use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::MemoryKind;
@@ -66,7 +68,14 @@ impl Faults {
     }
 
     /// Returns whether there was a fault.
-    pub fn conclude(&self, end: &End, buffers: &Buffers, nodes: &Nodes, queues: &Queues, found: &mut Findings) -> bool {
+    pub fn conclude(
+        &self,
+        end: &Finish,
+        buffers: &Buffers,
+        nodes: &Nodes,
+        queues: &Queues,
+        found: &mut Findings,
+    ) -> bool {
         let (source, fault) = (end.source, fault_of(end.source, end.process));
         if fault.is_none() && self.noticed.is_none() {
             return false;

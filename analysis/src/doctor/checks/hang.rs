@@ -1,9 +1,11 @@
 //! Calls that never returned, and threads that were still polling at the end.
 
 use crate::arguments::Decoded;
-use crate::doctor::finding::Findings;
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
 use crate::doctor::queues::{Job, Pending, Queues};
-use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use crate::follow::Ending;
 use crate::units;
 use hiptape_formats::api::Action;
@@ -72,7 +74,7 @@ impl Hangs {
         }
     }
 
-    pub fn conclude(&self, end: &End, found: &mut Findings) {
+    pub fn conclude(&self, end: &Finish, found: &mut Findings) {
         let is_still_asking = |stuck: &&Stuck| {
             let polled_ns = stuck.polled_ns.unwrap_or(0);
             end.end_ns.saturating_sub(polled_ns) < polled_ns.saturating_sub(stuck.start_ns) && !end.has_succeeded()
@@ -88,7 +90,7 @@ impl Hangs {
         }
     }
 
-    fn finding(&self, end: &End, stuck: &Stuck) -> Finding {
+    fn finding(&self, end: &Finish, stuck: &Stuck) -> Finding {
         let (source, limit) = (end.source, units::duration(end.hang_after_ns));
         let waited_ns = end.end_ns.saturating_sub(stuck.start_ns);
         let idle_ns = end.end_ns.saturating_sub(self.progress_ns).min(waited_ns);
@@ -176,7 +178,7 @@ impl Stuck {
         });
     }
 
-    fn awaits(&self, end: &End) -> String {
+    fn awaits(&self, end: &Finish) -> String {
         let Some((first, count)) = &self.awaited else { return String::new() };
         let event = self.event.map(|number| format!("event{number}, and so for ")).unwrap_or_default();
         let names = units::listed(

@@ -2,8 +2,9 @@
 
 use super::destroyed_handle::Handles;
 use crate::doctor::buffers::{Buffer, Buffers, Group, grouped};
-use crate::doctor::finding::Findings;
-use crate::doctor::{End, Finding, Kind, Severity, Site};
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
+use crate::doctor::site::Site;
 use crate::follow::handles::prefix;
 use crate::source::Source;
 use crate::units;
@@ -13,14 +14,14 @@ use std::collections::BTreeMap;
 
 const MAX_GROUPS: usize = 5;
 
-pub fn conclude(end: &End, buffers: &Buffers, handles: &Handles, found: &mut Findings) {
+pub fn conclude(end: &Finish, buffers: &Buffers, handles: &Handles, found: &mut Findings) {
     // A program that was killed, or still runs, has not had the chance.
     if matches!(end.outcome, Some(Outcome::Exited(_))) {
         memory(end, buffers).into_iter().chain(objects(end, handles)).for_each(|finding| found.push(finding));
     }
 }
 
-fn memory(end: &End, buffers: &Buffers) -> Option<Finding> {
+fn memory(end: &Finish, buffers: &Buffers) -> Option<Finding> {
     let is_owned = |buffer: &&Buffer| {
         !buffer.allocation.in_graph && !matches!(buffer.allocation.kind, MemoryKind::Variable | MemoryKind::Descriptor)
     };
@@ -48,7 +49,7 @@ pub fn describe(source: &Source, group: &Group) -> String {
     format!("{size} in {count} from {caller}{lead} {} by {}", first.allocation, first.made.call(source))
 }
 
-fn objects(end: &End, handles: &Handles) -> Option<Finding> {
+fn objects(end: &Finish, handles: &Handles) -> Option<Finding> {
     let model = &end.source.trace.model;
     let mut types: BTreeMap<&str, (u64, Site)> = BTreeMap::new();
     // The levels of a mipmapped array go with it.

@@ -2,9 +2,9 @@
 
 use super::use_after_free::is_meant_for_device;
 use crate::doctor::buffers::{Buffer, Buffers};
-use crate::doctor::finding::Findings;
+use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::touches::How;
-use crate::doctor::{Kind, Severity, Visit};
+use crate::doctor::visit::Visit;
 use crate::units::count;
 use hiptape_formats::api::{Action, MemoryKind, Region};
 use hiptape_formats::status::is_gpu_fault;

@@ -4,8 +4,10 @@ use super::leak::describe;
 use crate::arguments::Decoded;
 use crate::doctor::buffers::{Buffer, Buffers, grouped};
 use crate::doctor::failures::{Aftermath, Failures};
-use crate::doctor::finding::Findings;
-use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::status::OUT_OF_MEMORY;
@@ -42,7 +44,7 @@ impl Shortages {
         }
     }
 
-    pub fn conclude(&self, end: &End, failures: &Failures, found: &mut Findings) {
+    pub fn conclude(&self, end: &Finish, failures: &Failures, found: &mut Findings) {
         let Some((site, finding)) = self.open.clone() else { return };
         let (severity, remark) = match failures.aftermath(&site, end) {
             Aftermath::Fatal => (Severity::Error, ""),

@@ -1,8 +1,10 @@
 //! `hipGetLastError` returns the last error of its thread, however long ago that was set and whatever succeeded since.
 
-use super::status_name;
-use crate::doctor::finding::Findings;
-use crate::doctor::{End, Finding, Kind, Severity, Site, Visit};
+use crate::doctor::failures::status_name;
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
@@ -71,7 +73,7 @@ impl LastErrors {
         });
     }
 
-    pub fn conclude(&self, end: &End, found: &mut Findings) {
+    pub fn conclude(&self, end: &Finish, found: &mut Findings) {
         let Some((unread, check)) = &self.open else { return };
         let finding = |severity| unread.finding(end.source, *check, severity);
         found.push(match (end.gave_up(), unread.blames_a_launch()) {

@@ -1,11 +1,10 @@
 //! A kernel, a copy or a graph node was handed memory that had been freed.
 
-use super::PAGE;
-use crate::doctor::buffers::{Buffer, Buffers};
-use crate::doctor::finding::Findings;
+use crate::doctor::buffers::{Buffer, Buffers, PAGE};
+use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::nodes::{Given, Nodes};
 use crate::doctor::touches::{How, Touch};
-use crate::doctor::{Kind, Severity, Visit};
+use crate::doctor::visit::Visit;
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_state::{Graph, Step};

@@ -1,8 +1,9 @@
 //! A call of MIOpen or hipDNN got less workspace than the library had asked for.
 
 use crate::doctor::buffers::Buffers;
-use crate::doctor::finding::Findings;
-use crate::doctor::{Finding, Kind, Severity, Site, Visit};
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use crate::units;
 use hiptape_formats::api::backend::Attribute;
 use hiptape_formats::api::{Description, Field, MemoryKind, Need, QueryOperand, Role, Type, Value};

@@ -5,9 +5,10 @@ mod text;
 
 use super::canvas::{Canvas, within};
 use super::keys::{self, Action, Binding, key};
+use super::screen::{Screen, next_named};
 use super::session::{ScreenId, Session};
 use super::task::Task;
-use super::{Screen, next_named, theme};
+use super::theme;
 use crate::diagram::Diagram;
 use crate::index::graphs::{GraphAt, GraphEntry};
 use crate::index::{Direction, Snapshot};
@@ -26,7 +27,7 @@ const DETAILS_WIDTH: i64 = 39;
 /// A file, a graph in it, and the child nodes that have been opened.
 type Shown = (usize, GraphAt, Vec<usize>);
 
-pub struct Graphs {
+pub struct GraphScreen {
     entry: usize,
     /// The launch whose times are shown, if not the entry's last.
     launch: Option<GraphAt>,
@@ -44,7 +45,7 @@ pub struct Graphs {
     area: Rect,
 }
 
-impl Default for Graphs {
+impl Default for GraphScreen {
     fn default() -> Self {
         Self {
             entry: 0,
@@ -71,7 +72,7 @@ pub fn show_selected(session: &mut Session) {
     }
 }
 
-impl Graphs {
+impl GraphScreen {
     fn picture(&self) -> Option<Arc<Picture>> {
         let (_, picture) = self.picture.last().filter(|((.., path), _)| *path == self.path)?;
         Some(picture.clone()).filter(|picture| self.view.selected < picture.diagram.nodes.len())
@@ -199,7 +200,7 @@ impl Graphs {
     }
 }
 
-impl Screen for Graphs {
+impl Screen for GraphScreen {
     fn bindings(&self) -> &'static [Binding] {
         const BINDINGS: &[Binding] = &[
             keys::rows("edge", "walk along an edge"),

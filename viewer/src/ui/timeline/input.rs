@@ -2,10 +2,10 @@
 
 use super::{Fit, HEADER_ROWS, Timeline};
 use crate::index::Direction;
-use crate::ui::Screen;
 use crate::ui::axis::Axis;
 use crate::ui::canvas::{Canvas, within};
 use crate::ui::keys::{self, Action, Binding, key};
+use crate::ui::screen::Screen;
 use crate::ui::session::{ScreenId, Selection, Session, further};
 use hiptape_analysis::lanes::{Lane, LaneId, Lanes, Level, Owner, Span, next_gap};
 use hiptape_analysis::units;

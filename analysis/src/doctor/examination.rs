@@ -1,0 +1,69 @@
+//! One process: keeps what is known of it up to date, and shows the checks each call.
+
+use super::checks::{Checks, Known};
+use super::finding::Findings;
+use super::finish::Finish;
+use super::queues::{Job, Pending};
+use super::site::Site;
+use super::touches::Touches;
+use super::visit::Visit;
+use crate::follow::Ending;
+use hiptape_formats::api::Library;
+use hiptape_formats::status::is_gpu_fault;
+
+#[derive(Clone, Default)]
+pub struct Examination {
+    pub known: Known,
+    touches: Touches,
+    checks: Checks,
+}
+
+impl Examination {
+    pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+        self.known.failures.examine(visit);
+        self.checks.before(visit, &self.known, found);
+        if visit.seen.function.library == Library::Hip {
+            self.touches.note_setup(visit);
+            self.known.queues.note_event(visit);
+            if !visit.seen.steps.is_empty() {
+                self.examine_steps(visit, found);
+            }
+        }
+        self.checks.after(visit, &self.known);
+    }
+
+    fn examine_steps(&mut self, visit: &Visit, found: &mut Findings) {
+        let (seen, known) = (visit.seen, &mut self.known);
+        let fault_ns = self.checks.faults.time_ns(visit);
+        // Work that faults at once fails the very call that queued it.
+        let takes_effect = match visit.status {
+            Some(status) => status == 0 || is_gpu_fault(status) && seen.call.start_ns < fault_ns,
+            None => seen.ending == Ending::Unfinished,
+        };
+        for (index, step) in seen.steps.iter().enumerate() {
+            let touches = self.touches.of(visit, index, &known.buffers);
+            self.checks.step(visit, step, touches, known, found);
+            if takes_effect && !step.runs() {
+                known.nodes.remember(visit, touches, &mut known.buffers);
+            } else if takes_effect && let Some(lane) = known.queues.enqueue(visit, step, touches, fault_ns) {
+                self.checks.queued(visit, step, lane, touches, known, found);
+            }
+        }
+        // A wait that outlasted a fault does not show that the work finished well.
+        if visit.succeeded() && visit.end_ns() < fault_ns {
+            known.queues.wait(visit);
+        }
+        known.buffers.follow(visit);
+    }
+
+    /// A kernel that is not known to have finished.
+    pub fn running_kernel(&self) -> Option<Site> {
+        let runs_kernel =
+            |pending: &&Pending| matches!(pending.job, Job::Memory { is_kernel: true, .. } | Job::Graph(_));
+        self.known.queues.pending(None).into_iter().find(runs_kernel).map(|pending| pending.site)
+    }
+
+    pub fn conclude(&self, end: &Finish, found: &mut Findings) {
+        self.checks.conclude(end, &self.known, found);
+    }
+}

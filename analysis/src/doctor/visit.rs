@@ -1,0 +1,59 @@
+//! A call, as each check is shown it.
+
+use super::site::Site;
+use crate::follow::Seen;
+use crate::source::Source;
+use hiptape_formats::api::Action;
+
+pub struct Visit<'a> {
+    pub seen: &'a Seen<'a>,
+    pub site: Site,
+    /// `None` if it never returned.
+    pub status: Option<u64>,
+    /// It lies inside a call of HIP's, or a library's call that succeeded, so the program never sees its status.
+    pub is_absorbed: bool,
+}
+
+impl Visit<'_> {
+    pub fn source(&self) -> &Source {
+        self.seen.source
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.status == Some(0)
+    }
+
+    pub fn launches_kernel(&self) -> bool {
+        self.seen.steps.iter().any(|step| matches!(step.action, Action::Launches { .. }))
+    }
+
+    pub fn end_ns(&self) -> u64 {
+        self.seen.call.exit.map_or(u64::MAX, |exit| exit.end_ns)
+    }
+
+    pub fn word(&self, param: &str) -> Option<u64> {
+        self.seen.function.word(param, self.seen.call.args)
+    }
+
+    /// Why a graph's nodes and edges may not be what the trace shows.
+    pub fn doubt_about_graphs(&self) -> Option<&'static str> {
+        let doubt = "The program edited a node that it found by walking edges, so the graph may have changed unseen.";
+        self.seen.process.state.graphs.lost_track_at().map(|_| doubt)
+    }
+
+    /// `In the roctx range step 3 > backward.`
+    pub fn ranges(&self) -> Option<String> {
+        let names: Vec<&str> = self.seen.process.ranges.around(self.site.thread).map(|range| &*range.name).collect();
+        (!names.is_empty()).then(|| format!("In the roctx range {}.", names.join(" > ")))
+    }
+
+    /// `It returned hipErrorInvalidValue.`
+    pub fn outcome(&self) -> String {
+        match self.status {
+            Some(status) => {
+                format!("It returned {}.", self.seen.model().status_name(self.seen.function.library, status))
+            }
+            None => "It never returned.".into(),
+        }
+    }
+}

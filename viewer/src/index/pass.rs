@@ -1,0 +1,103 @@
+//! The pass over a trace that builds the index, a chunk at a time.
+
+use super::{graphs, memory, notices};
+use hiptape_analysis::doctor::Doctor;
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::follow::{Ending, Follower};
+use hiptape_analysis::lanes;
+use hiptape_analysis::source::Source;
+use hiptape_analysis::totals::Totals;
+use hiptape_formats::ids::ProcessId;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+/// Reading a call again costs up to this many calls before it, until the checkpoints outgrow their budget.
+const CHECKPOINT_CALLS: u64 = 1 << 15;
+/// In entries of about 50 bytes.
+const MAX_CHECKPOINT_WEIGHT: usize = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Index {
+    pub lanes: lanes::Lanes,
+    pub totals: Totals,
+    pub memory: memory::Memory,
+    pub graphs: graphs::Graphs,
+    pub notices: notices::Notices,
+    /// How many calls it has taken in.
+    pub calls: u64,
+    /// Why it could go no further.
+    pub damage: Option<String>,
+    pub(super) follower: Follower,
+    pub(super) doctor: Doctor,
+    pub(super) checkpoints: Vec<Arc<Follower>>,
+    checkpoint_calls: u64,
+    thinnings: u32,
+    /// For each chunk, whether a call in it passes the filter, and whether such a call failed or never returned.
+    pub(super) chunk_passes: Vec<bool>,
+    pub(super) chunk_has_trouble: Vec<bool>,
+}
+
+impl Index {
+    pub fn of(source: &Source, filter: &Filter) -> Self {
+        let mut index = Self::default();
+        while index.advance(source, filter, u64::MAX) {}
+        index
+    }
+
+    /// Takes in the next chunk, unless there is none that ends by `until`.
+    pub(super) fn advance(&mut self, source: &Source, filter: &Filter, until: u64) -> bool {
+        let next = source.trace.chunks.get(self.follower.next_chunk());
+        let Some(info) = next.filter(|info| info.seqs.end.0 <= until && self.damage.is_none()) else { return false };
+        let (mut passes, mut has_trouble) = (false, false);
+        let read = self.follower.chunk(source, |seen| {
+            lanes::Span::of_call(seen, filter, |id, span| self.lanes.add(id, span));
+            self.lanes.add_ended_range(seen, filter, |_| true);
+            self.doctor.add(seen);
+            self.totals.add(seen, filter);
+            self.memory.add(seen);
+            self.graphs.add(seen, filter);
+            passes = passes || filter.passes_either(seen);
+            if seen.ending != Ending::Succeeded && filter.passes_either(seen) {
+                self.notices.add(seen);
+                has_trouble = true;
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        if let Err(damage) = read {
+            self.damage = Some(format!("{damage}; its first {} calls are intact", self.calls));
+            return false;
+        }
+        self.calls = info.seqs.end.0;
+        self.chunk_passes.push(passes);
+        self.chunk_has_trouble.push(has_trouble);
+        self.keep_checkpoint();
+        true
+    }
+
+    /// Gives spans to the ranges that have not ended. It can then take in no more calls.
+    pub(super) fn add_open_ranges(&mut self) {
+        for (process, id) in self.follower.processes().iter().zip((0..).map(ProcessId)) {
+            for range in process.ranges.open() {
+                self.lanes.add_named(lanes::Span::of_range(id, range, range.began), Some(&range.name));
+            }
+        }
+    }
+
+    fn keep_checkpoint(&mut self) {
+        if self.calls - self.checkpoint_calls < CHECKPOINT_CALLS << self.thinnings.min(32) {
+            return;
+        }
+        self.checkpoint_calls = self.calls;
+        self.checkpoints.push(Arc::new(self.follower.clone()));
+        if self.checkpoints.iter().map(|follower| follower.weight()).sum::<usize>() > MAX_CHECKPOINT_WEIGHT {
+            self.checkpoints = self.checkpoints.iter().skip(1).step_by(2).cloned().collect();
+            self.thinnings += 1;
+        }
+    }
+
+    /// The last checkpoint from which a chunk can be reached. `None` stands for the trace's start.
+    pub(super) fn checkpoint(&self, chunk: usize) -> Option<&Follower> {
+        let usable = self.checkpoints.partition_point(|follower| follower.next_chunk() <= chunk);
+        self.checkpoints[..usable].last().map(Arc::as_ref)
+    }
+}
