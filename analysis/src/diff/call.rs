@@ -6,6 +6,7 @@ use crate::follow::{Ending, Seen};
 use hiptape_formats::api::{Expr, Role, Type, Value, Variation};
 use hiptape_formats::bytes::{until_nul, word};
 use hiptape_formats::ids::SymbolId;
+use hiptape_formats::signature::Signature;
 
 /// Pointers may share a block, so a small call could otherwise take any time.
 const MAX_VALUES: usize = 1 << 18;
@@ -207,7 +208,7 @@ impl<'a> CallTokens<'a> {
     fn by_value(&mut self, ty: Option<&String>, bytes: &[u8]) {
         let first = self.tokens.len();
         self.untyped(bytes, false);
-        if bytes.len() > 8 || ty.is_some_and(|ty| !is_scalar(ty)) {
+        if bytes.len() > 8 || ty.is_some_and(|ty| !Signature::is_scalar(ty)) {
             let member = |token| (token, Doubt::Member(digest((ty, bytes.len(), token - first))));
             self.members.extend((first..self.tokens.len()).map(member));
         }
@@ -219,14 +220,4 @@ impl<'a> CallTokens<'a> {
             if bytes.len() > 8 { self.at(Turn::Index(index), |this| this.push(token)) } else { self.push(token) }
         }
     }
-}
-
-/// The language's own types, and the names of 16-bit floats.
-fn is_scalar(ty: &str) -> bool {
-    const WORDS: [&str; 9] = ["bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"];
-    let lower = ty.to_lowercase();
-    ty.ends_with('*')
-        || ty.split(' ').all(|word| WORDS.contains(&word))
-        || lower.ends_with("half")
-        || lower.ends_with("float16")
 }

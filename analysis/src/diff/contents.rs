@@ -7,8 +7,8 @@ use super::token::{Token, digest};
 use crate::follow::Seen;
 use anyhow::Result;
 use hiptape_formats::api::Action;
-use hiptape_formats::bytes::words;
 use hiptape_formats::trace::{BLOB_SIZE, Block, Blocks, BlocksBuf, Content, Data};
+use hiptape_state::pointers;
 
 impl Reader<'_> {
     /// `own` is the call's lane and identity, if it is compared.
@@ -83,12 +83,7 @@ impl Reader<'_> {
 
     /// Takes the watched memory that a call gives to a kernel or a copy, unless earlier work may be writing to it.
     fn handed(&mut self, seen: &Seen, identity: u64, process: &mut Process) {
-        let mut addresses = Vec::new();
-        for block in seen.call.inputs.iter() {
-            if let Content::KernelArgs(args) = block.content {
-                addresses.extend(words(args));
-            }
-        }
+        let mut addresses: Vec<_> = pointers::in_arguments(seen.call.inputs).map(|(_, address)| address).collect();
         for step in seen.steps {
             if let Action::Copies(copy) = step.action {
                 addresses.extend([copy.src.base, copy.dst.base]);

@@ -9,6 +9,7 @@ use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::Content;
+use hiptape_state::pointers;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -152,7 +153,7 @@ impl Trail {
             Content::KernelArgs(args) => Some((args, launch(seen)?)),
             _ => None,
         }) {
-            let handed = block.windows(8).filter_map(|bytes| start_of(word(bytes)));
+            let handed = pointers::packed(block).filter_map(|(_, address)| start_of(address));
             self.launches.extend(handed.map(|start| (start, launch.clone())));
         }
         for step in seen.steps {

@@ -3,6 +3,7 @@
 use crate::follow::Process;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{HandleTypeId, Seq};
+use hiptape_state::pointers;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -128,8 +129,8 @@ impl Identities {
     /// A token for each word of a struct, in which a pointer can lie across two.
     pub fn packed_words(&self, process: &Process, bytes: &[u8], at_ns: u64) -> Vec<Token> {
         let mut replaced = bytes.to_vec();
-        for (at, window) in bytes.windows(8).enumerate().filter(|(at, _)| at % 8 != 0) {
-            if let Some(target @ Target::Object(..)) = self.word(process, word(window), at_ns).target {
+        for (at, address) in pointers::packed(bytes).filter(|(at, _)| at % 8 != 0) {
+            if let Some(target @ Target::Object(..)) = self.word(process, address, at_ns).target {
                 replaced[at..at + 8].copy_from_slice(&digest(target).to_le_bytes());
             }
         }

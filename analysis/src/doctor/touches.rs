@@ -6,6 +6,7 @@ use hiptape_formats::api::{Action, Region};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::trace::Content;
+use hiptape_state::pointers;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -167,10 +168,9 @@ impl Finder<'_> {
 
     /// At every offset, since a struct may be packed.
     fn scan(&mut self, index: u32, bytes: &[u8]) {
-        for (window, offset) in bytes.array_windows().zip(0..) {
-            let address = u64::from_le_bytes(*window);
+        for (offset, address) in pointers::packed(bytes) {
             if self.buffers.may_hold(address) {
-                self.push(How::Inside(index, offset), address, 1, None);
+                self.push(How::Inside(index, offset as u32), address, 1, None);
             }
         }
     }
