@@ -1,14 +1,16 @@
 //! The allocations that are alive, by address.
 
 use hiptape_formats::api::MemoryKind;
-use std::collections::{BTreeMap, HashMap};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Allocation {
     pub kind: MemoryKind,
-    /// Counts the process's allocations of this kind, from 1.
+    /// Counts the process's allocations of this kind from 1, in the order in which their calls were entered.
     pub number: u32,
     pub address: u64,
     pub size: u64,
@@ -46,11 +48,24 @@ pub struct Allocations {
     alive: BTreeMap<u64, Allocation>,
     /// Where the GPU sees host allocations, if not at their own address: that start, and the allocation's.
     aliases: BTreeMap<u64, u64>,
+    /// The parts of reservations that have memory behind them, and of those the ones to which access was granted.
+    mapped: Ranges,
+    accessible: Ranges,
     /// The start and the end of each mapping of host memory in a reservation.
     host_mappings: BTreeMap<u64, u64>,
     /// How often imported memory has been opened again. It lives until it is closed as often.
     reopened: HashMap<u64, u32>,
-    counts: HashMap<MemoryKind, u32>,
+    counts: HashMap<MemoryKind, Count>,
+}
+
+/// A call can be overtaken by this many others that allocate, and still get its number by its entry.
+const MAX_OVERTAKEN: usize = 256;
+
+#[derive(Clone, Debug, Default)]
+struct Count {
+    total: u32,
+    /// The call and the address of each of the last allocations, in the order of their numbers.
+    last: VecDeque<(Seq, u64)>,
 }
 
 impl Allocations {
@@ -84,11 +99,27 @@ impl Allocations {
         whole.into_iter().chain(mappings.map(|(&start, &end)| start..end))
     }
 
+    /// The parts of reservations that have memory behind them.
+    pub fn mapped(&self) -> &Ranges {
+        &self.mapped
+    }
+
+    /// The mapped parts to which access has been granted.
+    pub fn accessible(&self) -> &Ranges {
+        &self.accessible
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Allocation> {
         self.alive.values()
     }
 
     pub fn insert(&mut self, kind: MemoryKind, address: u64, size: u64, device: u32, in_graph: bool) {
+        self.add(Allocation { kind, number: 0, address, size, device, in_graph }, None);
+    }
+
+    /// `call` made it. Calls can be followed in another order than they were entered in, as a replay does.
+    pub(super) fn add(&mut self, new: Allocation, call: Option<Seq>) {
+        let Allocation { kind, address, size, .. } = new;
         let Some(end) = address.checked_add(size).filter(|_| address != 0 && size != 0) else { return };
         if kind == MemoryKind::Variable
             && self.find(address).is_some_and(|found| found.kind == kind && found.size == size)
@@ -103,9 +134,18 @@ impl Allocations {
         for start in self.overlapping(address..end).map(|old| old.address).collect::<Vec<_>>() {
             self.remove(start);
         }
-        let number = self.counts.entry(kind).or_default();
-        *number += 1;
-        self.alive.insert(address, Allocation { kind, number: *number, address, size, device, in_graph });
+        let Count { total, last } = self.counts.entry(kind).or_default();
+        let call = call.or(last.back().map(|(call, _)| *call)).unwrap_or_default();
+        let (place, mut number) = (last.partition_point(|(earlier, _)| *earlier <= call), *total + 1);
+        for (_, later) in last.range(place..).rev() {
+            number -= 1;
+            let later = self.alive.get_mut(later).filter(|later| (later.kind, later.number) == (kind, number));
+            later.into_iter().for_each(|later| later.number += 1);
+        }
+        *total += 1;
+        last.insert(place, (call, address));
+        last.drain(..last.len().saturating_sub(MAX_OVERTAKEN));
+        self.alive.insert(address, Allocation { number, ..new });
     }
 
     pub(super) fn free(&mut self, address: u64) {
@@ -115,11 +155,18 @@ impl Allocations {
         }
     }
 
-    pub(super) fn map_host_memory(&mut self, range: Range<u64>) {
-        self.host_mappings.insert(range.start, range.end);
+    pub(super) fn map(&mut self, range: Range<u64>, is_host_memory: bool) {
+        self.host_mappings.extend(is_host_memory.then_some((range.start, range.end)));
+        self.mapped.insert(range);
+    }
+
+    pub(super) fn grant(&mut self, range: Range<u64>) {
+        self.accessible.insert(range);
     }
 
     pub(super) fn unmap(&mut self, range: Range<u64>) {
+        self.mapped.remove(range.clone());
+        self.accessible.remove(range.clone());
         self.host_mappings.extract_if(range, |_, _| true).for_each(drop);
     }
 
@@ -137,6 +184,26 @@ impl Allocations {
     pub(super) fn alias(&mut self, alias: u64, address: u64) {
         if let Some(found) = self.find(address).filter(|_| alias != 0 && alias != address) {
             self.aliases.insert(alias.wrapping_sub(address - found.address), found.address);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_go_by_the_calls_entries_in_whatever_order_they_are_followed() {
+        for calls in [[1, 2, 3, 4], [2, 3, 1, 4], [4, 3, 2, 1], [1, 4, 2, 3]] {
+            let mut all = Allocations::default();
+            for call in calls {
+                let (kind, address) = (MemoryKind::Device, call << 12);
+                all.add(Allocation { kind, number: 0, address, size: 8, device: 0, in_graph: false }, Some(Seq(call)));
+                if call == 3 {
+                    all.free(address);
+                }
+            }
+            assert_eq!(all.iter().map(ToString::to_string).collect::<Vec<_>>(), ["dev1", "dev2", "dev4"], "{calls:?}");
         }
     }
 }

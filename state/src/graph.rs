@@ -3,6 +3,7 @@
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Graphs that embed each other multiply out to any size, so child graphs past this many nodes are left out.
@@ -29,6 +30,18 @@ impl Node {
     pub fn runs(&self) -> bool {
         !self.disabled && !self.removed
     }
+
+    /// Whether the work in its child graphs can only run in the order of its creation.
+    pub fn is_chain(&self) -> bool {
+        let Some(child) = &self.child else { return true };
+        let mut is_chain = child.is_chain();
+        Graph::for_each_once(
+            [&**child],
+            |_| true,
+            |node| is_chain &= node.child.as_ref().is_none_or(|inner| inner.is_chain()),
+        );
+        is_chain
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,10 +64,45 @@ impl Graph {
 
     /// Visits each node that a launch runs, those of child graphs too.
     pub fn for_each_running(&self, visit: &mut dyn FnMut(&Node)) {
-        for node in self.nodes.iter().filter(|node| node.runs()) {
-            visit(node);
-            node.child.iter().for_each(|child| child.for_each_running(visit));
+        self.for_each_running_within(MAX_NESTED, |_, node| visit(node));
+    }
+
+    /// The same for no more than `budget` nodes of child graphs, each with the index of the node here that holds it.
+    pub fn for_each_running_within(&self, mut budget: usize, mut visit: impl FnMut(u32, &Node)) {
+        let mut inner = Vec::new();
+        for (own, index) in self.nodes.iter().zip(0..) {
+            let mut next = Some(own);
+            while let Some(node) = next {
+                if node.runs() {
+                    visit(index, node);
+                    let children =
+                        node.child.as_ref().map_or(&[][..], |child| &child.nodes[..child.nodes.len().min(budget)]);
+                    budget -= children.len();
+                    inner.extend(children.iter().rev());
+                }
+                next = inner.pop();
+            }
         }
+    }
+
+    /// Whether each of its own nodes waits for the one that was created before it.
+    pub fn is_chain(&self) -> bool {
+        self.nodes.iter().skip(1).zip(0..).all(|(node, before)| node.after.contains(&before))
+    }
+
+    /// Each node after those that it waits for, and otherwise in the order of creation. `None` if they wait in a circle.
+    pub fn in_order(&self) -> Option<Vec<usize>> {
+        let mut waiting: Vec<_> = self.nodes.iter().map(|node| node.after.len()).collect();
+        let mut ready: BTreeSet<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).collect();
+        let mut order = Vec::new();
+        while let Some(index) = ready.pop_first() {
+            order.push(index);
+            for &follower in &self.nodes[index].followers {
+                waiting[follower] -= 1;
+                ready.extend((waiting[follower] == 0).then_some(follower));
+            }
+        }
+        Some(order).filter(|order| order.len() == self.nodes.len())
     }
 
     /// Visits the nodes that `is_wanted` picks, and enters each of their child graphs once: graphs that embed each other

@@ -1,7 +1,8 @@
 //! Follows the calls that capture, build, edit and instantiate graphs.
 
-use super::streams::capture_is_over;
-use super::{CaptureId, Destination, Graph, Node, Step, Stream, Streams};
+use crate::graph::{Graph, Node};
+use crate::step::{CaptureId, Destination, Step, Stream};
+use crate::streams::{Streams, capture_is_over};
 use hiptape_formats::api::{Action, Memory, NodeTarget, Nodes};
 use hiptape_formats::ids::Seq;
 use rustc_hash::{FxHashMap, FxHashSet};

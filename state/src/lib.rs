@@ -1,160 +1,24 @@
-//! What one process's HIP runtime holds, as its calls tell it: allocations, streams, graphs, current devices, order.
-//! The tracer, the replayer and the viewer each follow the calls through one of these.
+//! What calls mean: what one process's runtime holds as they go by, whose doing each is, and what is ordered before what.
+//! The tracer, the replayer and the analyses each follow the calls through one [`State`].
 
 mod allocations;
 mod graph;
 mod graphs;
+pub mod handles;
 mod listing;
+mod nesting;
 pub mod order;
 pub mod pointers;
+mod state;
+mod step;
 mod streams;
+mod walk;
 
 pub use allocations::{Allocation, Allocations};
 pub use graph::{Graph, Node};
 pub use graphs::Graphs;
-pub use streams::{CaptureId, STREAM_PER_THREAD, Stream, Streams};
-
-use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, NodeTarget, Wait};
-use hiptape_formats::ids::{Seq, ThreadId};
-use rustc_hash::{FxHashMap, FxHashSet};
-
-/// Where a call's work goes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Destination {
-    /// It runs, in the order of its stream.
-    Stream,
-    Capture(CaptureId),
-    Node(NodeTarget),
-}
-
-/// One action of a call, in its setting.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Step {
-    pub action: Action,
-    pub stream: Stream,
-    pub destination: Destination,
-    /// The call names the null stream as `hipStreamLegacy`, a wait for which leaves out the blocking streams.
-    pub names_legacy: bool,
-}
-
-impl Step {
-    pub fn runs(&self) -> bool {
-        self.destination == Destination::Stream
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Array {
-    element_size: u64,
-    device: u32,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct State {
-    pub allocations: Allocations,
-    pub streams: Streams,
-    pub graphs: Graphs,
-    arrays: FxHashMap<u64, Array>,
-    /// The handles of physical memory that is the host's.
-    host_memory: FxHashSet<u64>,
-}
-
-impl State {
-    /// What a call does in this state. With only its inputs in `memory`, what it creates is still 0.
-    pub fn steps(
-        &self,
-        thread: ThreadId,
-        model: &Model,
-        function: &Function,
-        args: &[u8],
-        memory: &dyn Memory,
-    ) -> Vec<Step> {
-        let mut steps = Vec::new();
-        if !function.acts {
-            return steps;
-        }
-        let (mut node, mut context) = (None, None);
-        let element_size = |array| self.arrays.get(&array).map_or(1, |array| array.element_size);
-        model.for_each_action(function, args, memory, &element_size, &mut |stream, action| {
-            match action {
-                Action::Node(target) => node = Some(target),
-                // The launches that can record an event take null for none.
-                Action::RecordsEvent { event: 0 } => return,
-                Action::OnContext { context: handle } => return context = Some(handle),
-                _ if let Some(context) = context => {
-                    let spread = self.streams.spread_over(context, action).into_iter();
-                    return steps.extend(spread.map(|(stream, action)| self.step(thread, function, stream, action)));
-                }
-                _ => {}
-            }
-            steps.push(self.step(thread, function, stream, action));
-        });
-        if let Some(target) = node {
-            steps.iter_mut().for_each(|step| step.destination = Destination::Node(target));
-        }
-        self.narrow_wait_of_free(&mut steps);
-        steps
-    }
-
-    /// Whether a handle of physical memory stands for the host's.
-    pub fn is_host_memory(&self, handle: u64) -> bool {
-        self.host_memory.contains(&handle)
-    }
-
-    /// Sets one action of a call that makes no graph node. `stream` is the handle as the call was given it.
-    #[inline]
-    pub fn step(&self, thread: ThreadId, function: &Function, stream: u64, action: Action) -> Step {
-        let names_legacy = stream == streams::STREAM_LEGACY;
-        let configured = function.traits.as_configured.then(|| self.streams.configured(thread)).flatten();
-        let stream = configured.unwrap_or_else(|| self.streams.resolve(thread, stream, function.per_thread));
-        // A call with no stream, such as hipMalloc, is no part of a capture on the default stream.
-        let capture = self.streams.capture_of(stream).filter(|_| function.stream.is_some() || action.is_work());
-        Step { action, stream, destination: capture.map_or(Destination::Stream, Destination::Capture), names_legacy }
-    }
-
-    /// Freeing waits for the device that owns the memory, and for none if a pool owns it or the pointer is null.
-    fn narrow_wait_of_free(&self, steps: &mut Vec<Step>) {
-        let [wait @ Step { action: Action::Waits(Wait::Device), .. }, free] = steps.as_mut_slice() else { return };
-        let owner = match free.action {
-            Action::Frees { address } => {
-                self.allocations.find(address).filter(|freed| freed.kind != MemoryKind::Pool).map(|freed| freed.device)
-            }
-            Action::FreesArray { array } => self.arrays.get(&array).map(|array| array.device),
-            _ => return,
-        };
-        match owner {
-            Some(device) => wait.stream = Stream::Null { device },
-            None => _ = steps.remove(0),
-        }
-    }
-
-    /// Follows a call that has returned `status`. Only calls that no other HIP call encloses belong here.
-    pub fn apply(&mut self, thread: ThreadId, seq: Seq, steps: &[Step], memory: &dyn Memory, status: u64) {
-        self.graphs.apply(seq, steps, memory, status, &self.streams);
-        for step in steps {
-            self.streams.apply(thread, step, status);
-            match step.action {
-                _ if status != 0 => {}
-                Action::Allocates { kind, address, size } => {
-                    self.allocations.insert(kind, address, size, self.streams.device_of(step.stream), !step.runs());
-                }
-                // A graph's own memory comes back at each launch.
-                Action::Frees { address } if self.allocations.find(address).is_some_and(|found| found.in_graph) => {}
-                Action::Frees { address } => self.allocations.free(address),
-                Action::Aliases { alias, address } => self.allocations.alias(alias, address),
-                Action::ResetsDevice => self.allocations.remove_device(self.streams.current_device(thread)),
-                Action::CreatesArray { array, element_size } => {
-                    self.arrays.insert(array, Array { element_size, device: self.streams.current_device(thread) });
-                }
-                Action::FreesArray { array } => _ = self.arrays.remove(&array),
-                Action::CreatesMemory { handle } => _ = self.host_memory.remove(&handle),
-                Action::CreatesOnHost { handle } => _ = self.host_memory.insert(handle),
-                Action::Maps { address, size, handle } if self.is_host_memory(handle) => {
-                    self.allocations.map_host_memory(address..address.saturating_add(size))
-                }
-                Action::Unmaps { address, size } => self.allocations.unmap(address..address.saturating_add(size)),
-                _ => {}
-            }
-        }
-    }
-}
+pub use nesting::{Maker, Nesting};
+pub use state::State;
+pub use step::{CaptureId, Destination, Step, Stream};
+pub use streams::{STREAM_PER_THREAD, Streams};
+pub use walk::Walk;

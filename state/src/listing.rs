@@ -1,6 +1,6 @@
 //! The order in which HIP lists a graph's nodes, which tells what each handle stands for.
 
-use super::Graph;
+use crate::graph::Graph;
 
 impl Graph {
     fn alive(&self) -> impl Iterator<Item = usize> {

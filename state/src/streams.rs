@@ -1,6 +1,6 @@
 //! Which stream a handle means on which thread, and which streams are being captured.
 
-use super::Step;
+use crate::step::{CaptureId, Destination, Step, Stream};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED};
@@ -14,17 +14,6 @@ pub const STREAM_PER_THREAD: u64 = 2;
 pub(super) fn capture_is_over(status: u64) -> bool {
     matches!(status, 0 | CAPTURE_INVALIDATED | CAPTURE_UNJOINED)
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Stream {
-    Null { device: u32 },
-    PerThread { thread: ThreadId, device: u32 },
-    Created { handle: u64 },
-}
-
-/// Counts a process's captures, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CaptureId(pub u32);
 
 #[derive(Clone, Copy, Debug)]
 struct Created {
@@ -125,7 +114,7 @@ impl Streams {
                 self.capturing.insert(step.stream, CaptureId(self.captures));
             }
             Action::RecordsEvent { event } => match step.destination {
-                super::Destination::Capture(capture) => _ = self.captured_events.insert(event, capture),
+                Destination::Capture(capture) => _ = self.captured_events.insert(event, capture),
                 _ => _ = self.captured_events.remove(&event),
             },
             Action::WaitsForEvent { event } if step.runs() => {

@@ -15,6 +15,7 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId, ThreadId};
 use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{BlobReader, Call, Content};
+use hiptape_state::{Maker, Nesting};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -90,8 +91,7 @@ pub struct Reader<'a> {
     pub blobs: BlobReader<'a>,
     processes: FxHashMap<ProcessId, Process>,
     counts: FxHashMap<Lane, u64>,
-    /// The depth of the HIP or hiprtc call that each thread is in. What that calls in turn is its own affair.
-    inside_hip: FxHashMap<ThreadId, u16>,
+    nesting: Nesting,
     /// The current call's.
     records: Vec<Record>,
     /// A call, one of its records and one of its tokens. While there is one, the contents of other calls are not read.
@@ -101,18 +101,9 @@ pub struct Reader<'a> {
 
 impl<'a> Side<'a> {
     pub fn new(source: &'a Source, threads: &'a Threads, scope: Scope<'a>) -> Self {
-        let (processes, counts, inside_hip, records, wanted, found) = Default::default();
-        let reader = Reader {
-            scope,
-            threads,
-            blobs: source.trace.blobs(),
-            processes,
-            counts,
-            inside_hip,
-            records,
-            wanted,
-            found,
-        };
+        let (processes, counts, nesting, records, wanted, found) = Default::default();
+        let reader =
+            Reader { scope, threads, blobs: source.trace.blobs(), processes, counts, nesting, records, wanted, found };
         Self { source, threads, follower: Follower::default(), reader, next: Seq(0), damage: None }
     }
 
@@ -214,12 +205,11 @@ impl Reader<'_> {
     /// `None` for a call that is not compared.
     fn lane(&mut self, seen: &Seen, process: &Process) -> Option<Lane> {
         let (call, function) = (&seen.call, seen.function);
-        let inside_hip = self.inside_hip.entry(call.thread).or_insert(u16::MAX);
-        if call.depth > *inside_hip && function.is_entry_point() {
+        // What HIP and hiprtc call in turn is their own affair.
+        if self.nesting.enter(call, function, |library| library == Library::Hiprtc) != Maker::Program
+            && function.is_entry_point()
+        {
             return None;
-        } else if call.depth <= *inside_hip {
-            let is_runtime = matches!(function.library, Library::Hip | Library::Hiprtc);
-            *inside_hip = if is_runtime && function.is_entry_point() { call.depth } else { u16::MAX };
         }
         let is_timing = self.is_a_matter_of_timing(seen);
         match function.is_entry_point() {

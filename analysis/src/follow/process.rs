@@ -1,13 +1,14 @@
 //! What one process's handles and addresses stand for, as its calls go by.
 
-use super::order::Order;
-use super::{Handles, StreamId};
+use super::predecessors::{Awaited, Names, Predecessors};
+use super::work::{StreamId, Subject, Work};
 use crate::operations::Operations;
 use crate::ranges::Ranges;
-use hiptape_formats::api::{Action, Model};
+use hiptape_formats::api::{Action, MemoryKind, Model, Region};
 use hiptape_formats::ids::{HandleTypeId, Seq, SymbolId};
-use hiptape_formats::trace::{Call, Content};
-use hiptape_state::{Allocation, State, Step, Stream};
+use hiptape_formats::trace::{Call, Content, DeviceSpan};
+use hiptape_state::handles::Handles;
+use hiptape_state::{Allocation, State, Step, Stream, order};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -34,7 +35,7 @@ pub struct Process {
     pub handles: Handles,
     pub operations: Operations,
     pub ranges: Ranges,
-    pub(super) order: Order,
+    pub(super) predecessors: Predecessors,
     /// The kernel behind each host stub and function handle.
     pub kernels: FxHashMap<u64, SymbolId>,
     /// The call that made each live allocation, by its address, and when it began.
@@ -97,7 +98,7 @@ impl Process {
             + self.handles.weight()
             + self.operations.weight()
             + self.kernels.len()
-            + 2 * self.order.len()
+            + 2 * self.predecessors.len()
     }
 
     pub(super) fn apply(&mut self, call: &Call, steps: &[Step], status: u64, changes: &mut Vec<Change>) {
@@ -113,15 +114,8 @@ impl Process {
         if steps.iter().all(only_computes) {
             return;
         }
-        let is_displaced = |step: &Step| {
-            let Action::Frees { address } = step.action else { return false };
-            self.displaced.iter().any(|old| old.made.allocation.address == address)
-        };
-        if steps.iter().any(is_displaced) {
-            return;
-        }
         let before = self.at_stake(steps);
-        self.state.apply(call.thread, call.seq, steps, &call.memory(), status);
+        self.state.follow(call, steps, status);
         let after = self.at_stake(steps);
         let missing_from = |list: &[Allocation], sought: &Allocation| {
             list.binary_search_by_key(&sought.address, |found| found.address).map_or(true, |at| list[at] != *sought)
@@ -161,3 +155,72 @@ impl Process {
         found
     }
 }
+
+impl Process {
+    /// What an action is and how many bytes it moves, if a device runs it.
+    pub fn subject_of(&self, action: &Action) -> Option<(Subject, u64)> {
+        let is_host = |region: &Region| match self.state.allocations.find(region.base) {
+            Some(found) => matches!(found.kind, MemoryKind::Pinned | MemoryKind::Registered),
+            None => region.base != 0,
+        };
+        match action {
+            Action::Launches { kernel } => Some((Subject::Kernel(self.kernels.get(kernel).copied()), 0)),
+            Action::Copies(copy) => {
+                Some((Subject::Copy { from_host: is_host(&copy.src), to_host: is_host(&copy.dst) }, copy.dst.bytes()))
+            }
+            Action::Fills(region) => Some((Subject::Fill, region.bytes())),
+            _ => None,
+        }
+    }
+
+    /// The work of a call that only launches one kernel, which is most of what any trace holds.
+    #[inline]
+    pub(super) fn launch(
+        &mut self,
+        model: &Model,
+        call: &Call,
+        kernel: u64,
+        stream: Stream,
+        span: Option<&DeviceSpan>,
+    ) -> Work {
+        let (named, known) = (call.inputs.symbol(kernel), self.kernels.get(&kernel).copied());
+        if let Some(symbol) = named.filter(|_| named != known) {
+            self.kernels.insert(kernel, symbol);
+        }
+        let (subject, ran_ns) = (Subject::Kernel(named.or(known)), span.map(|span| span.start_ns..span.end_ns));
+        Work { subject, stream: self.stream_id(model, stream), bytes: 0, node: None, ran_ns }
+    }
+
+    /// Adds what a step gives its stream to run, with no device times yet.
+    pub(super) fn queue(&self, model: &Model, step: &Step, out: &mut Vec<Work>) {
+        let mut push = |action: &Action, node| {
+            if let Some((subject, bytes)) = self.subject_of(action) {
+                out.push(Work { subject, stream: self.stream_id(model, step.stream), bytes, node, ran_ns: None });
+            }
+        };
+        let Action::LaunchesGraph { exec } = step.action else { return push(&step.action, None) };
+        let Some(graph) = self.state.graphs.get(exec) else { return };
+        graph.for_each_running_within(MAX_CHILD_NODES, |index, node| {
+            node.work.iter().for_each(|action| push(action, Some(index)))
+        });
+    }
+
+    /// Names what a call, or its work, had to wait for.
+    pub(super) fn find_predecessors(
+        &mut self,
+        model: &Model,
+        seq: Seq,
+        call: (&[Step], &[order::Awaited]),
+        work: &[Work],
+        awaited: &mut Vec<Awaited>,
+    ) {
+        let mut predecessors = std::mem::take(&mut self.predecessors);
+        let (stream, event) =
+            (&|stream| self.stream_id(model, stream), &|event| self.number(model, "hipEvent_t", event));
+        predecessors.follow(&Names { state: &self.state, stream, event }, seq, call, work, awaited);
+        self.predecessors = predecessors;
+    }
+}
+
+/// Graphs that embed each other twice at each level multiply out to any size.
+const MAX_CHILD_NODES: usize = 1 << 16;

@@ -1,13 +1,11 @@
 //! Ties the device's spans to the work that a call queued. A span gets a name only where that is certain.
 
-use super::{Process, StreamId, Subject, Work};
+use super::process::Process;
+use super::work::{StreamId, Subject, Work};
 use hiptape_formats::api::{Action, Model};
 use hiptape_formats::trace::{DeviceSpan, SpanKind};
 use hiptape_state::{Node, Step};
 use std::ops::Range;
-
-/// A walk of child graphs stops here, since graphs that embed each other multiply out to any size.
-const MAX_CHAIN: usize = 1 << 16;
 
 pub fn union(times: impl Iterator<Item = Range<u64>>) -> Option<Range<u64>> {
     times.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
@@ -15,16 +13,7 @@ pub fn union(times: impl Iterator<Item = Range<u64>>) -> Option<Range<u64>> {
 
 /// Whether the work in a node's child graphs can only run in the order of its creation.
 pub fn is_chain(node: &Node) -> bool {
-    let (mut pending, mut visited) = (vec![node], 0);
-    while let Some(node) = pending.pop() {
-        let nodes = node.child.as_ref().map_or(&[][..], |child| &child.nodes);
-        visited += nodes.len();
-        if visited > MAX_CHAIN || nodes.iter().skip(1).zip(0..).any(|(node, before)| !node.after.contains(&before)) {
-            return false;
-        }
-        pending.extend(nodes.iter().filter(|node| node.child.is_some()));
-    }
-    true
+    node.is_chain()
 }
 
 impl Process {

@@ -1,11 +1,7 @@
 //! The work that a call gave to a stream.
 
-use super::Process;
 use crate::source::Source;
-use hiptape_formats::api::{Action, MemoryKind, Model, Region};
 use hiptape_formats::ids::{FunctionId, SymbolId, ThreadId};
-use hiptape_formats::trace::{Call, DeviceSpan};
-use hiptape_state::{Step, Stream};
 use std::fmt;
 use std::ops::Range;
 
@@ -112,66 +108,3 @@ impl Work {
         self.ran_ns.as_ref().map(|ran| ran.end - ran.start)
     }
 }
-
-impl Process {
-    /// What an action is and how many bytes it moves, if a device runs it.
-    pub fn subject_of(&self, action: &Action) -> Option<(Subject, u64)> {
-        let is_host = |region: &Region| match self.state.allocations.find(region.base) {
-            Some(found) => matches!(found.kind, MemoryKind::Pinned | MemoryKind::Registered),
-            None => region.base != 0,
-        };
-        match action {
-            Action::Launches { kernel } => Some((Subject::Kernel(self.kernels.get(kernel).copied()), 0)),
-            Action::Copies(copy) => {
-                Some((Subject::Copy { from_host: is_host(&copy.src), to_host: is_host(&copy.dst) }, copy.dst.bytes()))
-            }
-            Action::Fills(region) => Some((Subject::Fill, region.bytes())),
-            _ => None,
-        }
-    }
-
-    /// The work of a call that only launches one kernel, which is most of what any trace holds.
-    #[inline]
-    pub(super) fn launch(
-        &mut self,
-        model: &Model,
-        call: &Call,
-        kernel: u64,
-        stream: Stream,
-        span: Option<&DeviceSpan>,
-    ) -> Work {
-        let (named, known) = (call.inputs.symbol(kernel), self.kernels.get(&kernel).copied());
-        if let Some(symbol) = named.filter(|_| named != known) {
-            self.kernels.insert(kernel, symbol);
-        }
-        let (subject, ran_ns) = (Subject::Kernel(named.or(known)), span.map(|span| span.start_ns..span.end_ns));
-        Work { subject, stream: self.stream_id(model, stream), bytes: 0, node: None, ran_ns }
-    }
-
-    /// Adds what a step gives its stream to run, with no device times yet.
-    pub(super) fn queue(&self, model: &Model, step: &Step, out: &mut Vec<Work>) {
-        let mut push = |action: &Action, node| {
-            if let Some((subject, bytes)) = self.subject_of(action) {
-                out.push(Work { subject, stream: self.stream_id(model, step.stream), bytes, node, ran_ns: None });
-            }
-        };
-        let Action::LaunchesGraph { exec } = step.action else { return push(&step.action, None) };
-        let nodes = self.state.graphs.get(exec).into_iter().flat_map(|graph| graph.nodes.iter().zip(0..));
-        let mut budget = MAX_CHILD_NODES;
-        for (node, index) in nodes {
-            let mut pending = vec![node];
-            while let Some(node) = pending.pop() {
-                if !node.disabled {
-                    node.work.iter().for_each(|action| push(action, Some(index)));
-                    let children =
-                        node.child.as_ref().map_or(&[][..], |child| &child.nodes[..child.nodes.len().min(budget)]);
-                    budget -= children.len();
-                    pending.extend(children.iter().rev());
-                }
-            }
-        }
-    }
-}
-
-/// Graphs that embed each other twice at each level multiply out to any size.
-const MAX_CHILD_NODES: usize = 1 << 16;

@@ -2,7 +2,7 @@
 
 use super::clock::{Clock, NodeSet, Point};
 use super::links::Link;
-use crate::{Graph, Node};
+use crate::graph::{Graph, Node};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 

@@ -1,6 +1,8 @@
 //! What one call says about order, whatever came before it. Each rule is that of HIP's source, from 7.2 to 7.15.
 
-use crate::{State, Step, Stream, Streams};
+use crate::state::State;
+use crate::step::{Step, Stream};
+use crate::streams::Streams;
 use hiptape_formats::api::{Action, Condition, Function, MemoryKind, Region, Role, Transfer, Wait};
 
 /// How a piece of work ties its stream to others.

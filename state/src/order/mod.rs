@@ -12,7 +12,9 @@ pub use clock::{Clock, Lane, Point, Tick};
 pub use launch::{HostNode, Launch};
 pub use links::{Awaited, Link, Scope};
 
-use super::{State, Step, Stream, Streams};
+use crate::state::State;
+use crate::step::{Step, Stream};
+use crate::streams::Streams;
 use hiptape_formats::api::{Action, Memory, Region, Transfer};
 use hiptape_formats::bytes::word;
 use rustc_hash::FxHashMap;

@@ -2,10 +2,10 @@
 
 use crate::doctor::finding::Findings;
 use crate::doctor::{Kind, Severity, Site, Visit};
-use crate::follow::handles::prefix;
-use hiptape_formats::api::{Action, Library, Role, Type, Value};
+use hiptape_formats::api::{Action, Library, Role, Type};
 use hiptape_formats::ids::HandleTypeId;
 use hiptape_formats::status::is_gpu_fault;
+use hiptape_state::handles::{HandleUse, prefix};
 use rustc_hash::FxHashMap;
 
 /// Beyond this many, the older half is forgotten.
@@ -43,38 +43,35 @@ impl Handles {
             _ => false,
         };
         if seen.function.params.iter().any(|param| matters(&param.ty, &param.meaning.role)) {
-            model.arguments(seen.function, seen.call.args).for_each(|(_, value)| self.follow(visit, value, found));
+            model.for_each_reference(seen.function, seen.call.args, &seen.call.memory(), &mut |value, direction| {
+                if let Some((ty, usage)) = HandleUse::of(value, direction) {
+                    self.follow(visit, (ty, value.word()), usage, found);
+                }
+            });
         }
         seen.steps.iter().for_each(|step| self.follow_modules(visit, &step.action, found));
     }
 
-    fn follow(&mut self, visit: &Visit, value: Value, found: &mut Findings) {
-        let call = &visit.seen.call;
-        value.for_each_reference(&mut |value| match (value.ty, value.role()) {
-            _ if value.word() == 0 => {}
-            (Type::Handle(ty), Role::New)
-                if visit.succeeded() && !OWNED.contains(&visit.seen.model()[*ty].as_str()) =>
+    fn follow(&mut self, visit: &Visit, key: Key, usage: HandleUse, found: &mut Findings) {
+        match usage {
+            HandleUse::Creates
+                if visit.succeeded()
+                    && !visit.seen.is_enclosed
+                    && !OWNED.contains(&visit.seen.model()[key.0].as_str()) =>
             {
-                _ = self.alive.insert((*ty, value.word()), visit.site)
+                self.alive.insert(key, visit.site);
             }
-            (Type::Handle(_), Role::New) => {}
-            (Type::Handle(ty), role) => {
-                self.check(visit, (*ty, value.word()), matches!(role, Role::Destroyed), found);
-                if matches!(role, Role::Destroyed) && visit.succeeded() {
-                    self.destroy(visit, (*ty, value.word()));
+            HandleUse::Creates | HandleUse::HandsOut => {}
+            // HIP passes itself handles that no call has made, such as that of a thread's own stream.
+            _ if visit.seen.is_enclosed => {}
+            HandleUse::Uses | HandleUse::Changes => self.check(visit, key, false, found),
+            HandleUse::Destroys => {
+                self.check(visit, key, true, found);
+                if visit.succeeded() {
+                    self.destroy(visit, key);
                 }
             }
-            (_, Role::Points { direction, element, .. }) => {
-                let blocks = match direction.is_written() {
-                    true if matches!(element.role, Role::New) => call.outputs(),
-                    true => return,
-                    false => call.inputs,
-                };
-                let block = blocks.pointee(value.word()).unwrap_or_default();
-                value.pointees(block).for_each(|element| self.follow(visit, element, found));
-            }
-            _ => {}
-        });
+        }
     }
 
     /// The follower knows whether the value has been handed out again, by whichever call.

@@ -185,7 +185,7 @@ fn report(visit: &Visit, old: &Use, new: &Use, buffers: &Buffers, queues: &Queue
 
 /// Nodes with no path between them may run at once.
 fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &Nodes, buffers: &Buffers, found: &mut Findings) {
-    if graph.nodes.iter().skip(1).zip(0..).all(|(node, before)| node.after.contains(&before)) {
+    if graph.is_chain() {
         return;
     }
     let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, &Touch)>> = FxHashMap::default();

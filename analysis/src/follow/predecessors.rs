@@ -1,12 +1,12 @@
 //! Names the earlier work that a call or its work had to wait for, by the rules in [`hiptape_state::order`].
 
-use super::{Process, StreamId, Work};
+use super::work::{StreamId, Work};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
-use hiptape_formats::api::{Action, Model};
+use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use hiptape_state::order::{self, Link, Scope};
-use hiptape_state::{Graph, Node, Step, Stream};
+use hiptape_state::{Graph, Node, State, Step, Stream};
 use rustc_hash::FxHashMap;
 
 /// A stream that waits again and again, and runs nothing, remembers this many waits.
@@ -35,8 +35,15 @@ impl Awaited {
     }
 }
 
+/// What a process's streams and events are called.
+pub(super) struct Names<'a> {
+    pub state: &'a State,
+    pub stream: &'a dyn Fn(Stream) -> StreamId,
+    pub event: &'a dyn Fn(u64) -> Option<u32>,
+}
+
 #[derive(Clone, Debug, Default)]
-pub(super) struct Order {
+pub(super) struct Predecessors {
     last: FxHashMap<StreamId, (Seq, Work)>,
     /// Those streams as the calls name them.
     streams: FxHashMap<StreamId, Stream>,
@@ -47,7 +54,7 @@ pub(super) struct Order {
     pending: FxHashMap<StreamId, Vec<Awaited>>,
 }
 
-impl Order {
+impl Predecessors {
     pub fn len(&self) -> usize {
         2 * self.last.len() + self.events.len() + self.words.len() + self.pending.len()
     }
@@ -55,26 +62,24 @@ impl Order {
     fn tail(&self, stream: StreamId) -> Awaited {
         Awaited { event: None, stream, last: self.last.get(&stream).cloned() }
     }
-}
 
-impl Process {
     #[inline]
-    pub(super) fn order_work(&mut self, seq: Seq, stream: Stream, last: &Work, awaited: &mut Vec<Awaited>) {
-        if !self.order.pending.is_empty() {
-            awaited.extend(self.order.pending.remove(&last.stream).into_iter().flatten());
+    pub(super) fn add_work(&mut self, seq: Seq, stream: Stream, last: &Work, awaited: &mut Vec<Awaited>) {
+        if !self.pending.is_empty() {
+            awaited.extend(self.pending.remove(&last.stream).into_iter().flatten());
         }
-        match self.order.last.get_mut(&last.stream) {
+        match self.last.get_mut(&last.stream) {
             Some(known) => *known = (seq, last.clone()),
             None => {
-                self.order.last.insert(last.stream, (seq, last.clone()));
-                self.order.streams.insert(last.stream, stream);
+                self.last.insert(last.stream, (seq, last.clone()));
+                self.streams.insert(last.stream, stream);
             }
         }
     }
 
-    pub(super) fn order(
+    pub(super) fn follow(
         &mut self,
-        model: &Model,
+        names: &Names,
         seq: Seq,
         (steps, waits): (&[Step], &[order::Awaited]),
         work: &[Work],
@@ -82,14 +87,14 @@ impl Process {
     ) {
         // A blocking copy shows as work of its own.
         for wait in waits.iter().filter(|_| work.is_empty()) {
-            self.name_scope(model, wait.scope, awaited);
+            self.name_scope(names, wait.scope, awaited);
         }
         let mut links = Vec::new();
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.runs()) {
-            let mut add = |link| links.push((self.stream_id(model, step.stream), link));
+            let mut add = |link| links.push(((names.stream)(step.stream), link));
             Link::of(&steps[index..]).into_iter().for_each(&mut add);
             if let Action::LaunchesGraph { exec } = step.action {
-                let graph = self.state.graphs.get(exec).map(|graph| &**graph).filter(|graph| graph.has_links());
+                let graph = names.state.graphs.get(exec).map(|graph| &**graph).filter(|graph| graph.has_links());
                 Graph::for_each_once(graph, Node::runs, |node| {
                     node.work.iter().copied().filter_map(Link::of_event).for_each(&mut add)
                 });
@@ -97,47 +102,46 @@ impl Process {
         }
         for &(stream, link) in &links {
             let signal = match link {
-                Link::WaitsFor { event } => self.order.events.get(&event),
+                Link::WaitsFor { event } => self.events.get(&event),
                 Link::Expects { word, condition } => {
-                    self.order.words.get(&word.base).filter(|(value, _)| condition.is_met_by(*value)).map(|(_, by)| by)
+                    self.words.get(&word.base).filter(|(value, _)| condition.is_met_by(*value)).map(|(_, by)| by)
                 }
                 _ => continue,
             };
             let signal = signal.cloned();
             awaited.extend(signal.clone().filter(|_| work.is_empty()));
-            let pending = self.order.pending.entry(stream).or_default();
+            let pending = self.pending.entry(stream).or_default();
             pending.truncate(MAX_PENDING - 1);
             pending.extend(signal);
         }
         if let Some(last) = work.iter().max_by_key(|work| work.ran_ns.as_ref().map(|ran| ran.end)) {
-            let is_its = |stream: &Stream| self.stream_id(model, *stream) == last.stream;
+            let is_its = |stream: &Stream| (names.stream)(*stream) == last.stream;
             let stream = steps.iter().map(|step| step.stream).find(is_its);
-            self.order_work(seq, stream.unwrap_or(Stream::Null { device: last.stream.device() }), last, awaited);
+            self.add_work(seq, stream.unwrap_or(Stream::Null { device: last.stream.device() }), last, awaited);
         }
         for (stream, link) in links {
             match link {
                 Link::Records { event } => {
-                    let recorded =
-                        Awaited { event: self.number(model, "hipEvent_t", event), ..self.order.tail(stream) };
-                    self.order.events.insert(event, recorded);
+                    let recorded = Awaited { event: (names.event)(event), ..self.tail(stream) };
+                    self.events.insert(event, recorded);
                 }
                 Link::Writes { word, value } => {
-                    if self.order.words.len() == MAX_WORDS {
-                        self.order.words.clear();
+                    if self.words.len() == MAX_WORDS {
+                        self.words.clear();
                     }
-                    self.order.words.insert(word.base, (value, self.order.tail(stream)));
+                    self.words.insert(word.base, (value, self.tail(stream)));
                 }
                 _ => {}
             }
         }
         for step in steps {
             match step.action {
-                Action::DestroysEvent { event } => _ = self.order.events.remove(&event),
+                Action::DestroysEvent { event } => _ = self.events.remove(&event),
                 Action::DestroysStream => {
-                    let stream = self.stream_id(model, step.stream);
-                    self.order.last.remove(&stream);
-                    self.order.streams.remove(&stream);
-                    self.order.pending.remove(&stream);
+                    let stream = (names.stream)(step.stream);
+                    self.last.remove(&stream);
+                    self.streams.remove(&stream);
+                    self.pending.remove(&stream);
                 }
                 _ => {}
             }
@@ -145,19 +149,16 @@ impl Process {
     }
 
     /// The last work of each stream in it, from the one that ended last.
-    fn name_scope(&self, model: &Model, scope: Scope, awaited: &mut Vec<Awaited>) {
+    fn name_scope(&self, names: &Names, scope: Scope, awaited: &mut Vec<Awaited>) {
         let own = match scope {
-            Scope::Event(event) => return awaited.extend(self.order.events.get(&event).cloned()),
-            Scope::Stream(own) => return awaited.push(self.order.tail(self.stream_id(model, own))),
-            Scope::Before(own) => Some(self.stream_id(model, own)),
+            Scope::Event(event) => return awaited.extend(self.events.get(&event).cloned()),
+            Scope::Stream(own) => return awaited.push(self.tail((names.stream)(own))),
+            Scope::Before(own) => Some((names.stream)(own)),
             Scope::Device(_) => None,
         };
-        let others = self
-            .order
-            .streams
-            .iter()
-            .filter(|&(&id, &other)| Some(id) != own && scope.includes(other, &self.state.streams));
-        awaited.extend(own.into_iter().chain(others.map(|(&id, _)| id)).map(|stream| self.order.tail(stream)));
+        let others =
+            self.streams.iter().filter(|&(&id, &other)| Some(id) != own && scope.includes(other, &names.state.streams));
+        awaited.extend(own.into_iter().chain(others.map(|(&id, _)| id)).map(|stream| self.tail(stream)));
         let end = |awaited: &Awaited| {
             awaited.last.as_ref().map(|(seq, work)| (work.ran_ns.as_ref().map_or(u64::MAX, |ran| ran.end), *seq))
         };

@@ -1,29 +1,27 @@
 //! What is worked out once for each function, so that the commonest calls need no walk of their arguments.
 
-use super::handles::changes_handles;
 use hiptape_formats::api::{Action, Expr, Function, Library, Model, Role, Type};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Call;
+use hiptape_state::handles::changes_handles;
 use hiptape_state::{State, Step};
 
 #[derive(Clone, Copy)]
-pub(super) struct Plan {
+pub(super) struct Profile {
     pub changes_handles: bool,
-    pub is_entry_point: bool,
     pub is_hip: bool,
     acts: bool,
     /// Where the kernel and the stream lie among the arguments, if all that it does is launch the one in the other.
     launch: Option<[usize; 2]>,
 }
 
-impl Plan {
+impl Profile {
     pub fn of(model: &Model, function: &Function) -> Self {
         Self {
             // That one gives back the stream that the launch was configured with, even a destroyed one.
             changes_handles: function.name != "__hipPopCallConfiguration"
                 && (matches!(function.result.ty, Type::Handle(_))
                     || function.params.iter().any(|param| changes_handles(model, &param.ty, &param.meaning))),
-            is_entry_point: function.is_entry_point(),
             is_hip: function.library == Library::Hip,
             acts: function.acts,
             launch: plain_launch(model, function),
@@ -37,7 +35,7 @@ impl Plan {
             let [kernel, stream] = offsets.map(|offset| word(&call.args[offset..]));
             steps.push(state.step(call.thread, function, stream, Action::Launches { kernel }));
         } else if self.acts {
-            steps.extend(state.steps(call.thread, model, function, call.args, &call.memory()));
+            steps.extend(state.steps_of(model, function, call));
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Short names for handles, such as `stream1`, which are the same in every run of a program.
+//! The lives of handles, and their short names, such as `stream1`, which are the same in every run of a program.
 
-use hiptape_formats::api::{Meaning, Model, Role, Type, Value};
+use hiptape_formats::api::{Direction, Meaning, Model, Role, Type, Value};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Call;
 use rustc_hash::FxHashMap;
@@ -8,6 +8,33 @@ use std::sync::Arc;
 
 /// Destroyed handles keep their names, to show a later use, until there are this many.
 const MAX_DESTROYED: usize = 1 << 14;
+
+/// What a call does with a handle among its arguments.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HandleUse {
+    Creates,
+    /// It gives the program the handle of an object that may have been there before.
+    HandsOut,
+    Uses,
+    Changes,
+    Destroys,
+}
+
+impl HandleUse {
+    /// `None` for a value that is no handle, or null. `direction` is that of the pointer which leads to it.
+    #[inline]
+    pub fn of(value: Value, direction: Direction) -> Option<(HandleTypeId, Self)> {
+        let &Type::Handle(ty) = value.ty else { return None };
+        let usage = match value.role() {
+            Role::New => Self::Creates,
+            Role::Changed => Self::Changes,
+            Role::Destroyed => Self::Destroys,
+            _ if direction.is_written() => Self::HandsOut,
+            _ => Self::Uses,
+        };
+        (value.word() != 0).then_some((ty, usage))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Handle {
@@ -41,27 +68,28 @@ impl Handles {
     }
 
     /// This copy's share. A slot is large, and a graph node has another entry in the state.
-    pub(super) fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         4 * self.slots.len() / Arc::strong_count(&self.slots)
     }
 
     /// Names what a successful call handed out, and notes what it destroyed.
-    pub(super) fn follow(&mut self, model: &Model, call: &Call) {
+    pub fn follow(&mut self, model: &Model, call: &Call) {
         let function = &model[call.function];
-        model.arguments(function, call.args).for_each(|(_, value)| self.visit(value, call, false));
-        call.result(function).into_iter().for_each(|result| self.visit(model.result(function, result), call, true));
+        model.arguments(function, call.args).for_each(|(_, value)| self.visit(value, call, Direction::In));
+        call.result(function)
+            .into_iter()
+            .for_each(|result| self.visit(model.result(function, result), call, Direction::Out));
     }
 
-    fn visit(&mut self, value: Value, call: &Call, is_output: bool) {
-        value.for_each_reference(&mut |value| match (value.ty, value.role()) {
-            _ if value.word() == 0 => {}
-            (Type::Handle(ty), Role::Destroyed) => self.destroy((*ty, value.word()), call.start_ns),
-            (Type::Handle(ty), role) if is_output => {
-                self.name((*ty, value.word()), matches!(role, Role::New), call);
+    fn visit(&mut self, value: Value, call: &Call, direction: Direction) {
+        value.for_each_reference(&mut |value| match (HandleUse::of(value, direction), value.role()) {
+            (Some((ty, HandleUse::Destroys)), _) => self.destroy((ty, value.word()), call.start_ns),
+            (Some((ty, usage)), _) if direction.is_written() => {
+                self.name((ty, value.word()), usage == HandleUse::Creates, call)
             }
-            (_, Role::Points { direction, .. }) if direction.is_written() => {
+            (None, Role::Points { direction, .. }) if direction.is_written() && value.word() != 0 => {
                 let block = call.outputs().pointee(value.word()).unwrap_or_default();
-                value.pointees(block).for_each(|element| self.visit(element, call, true));
+                value.pointees(block).for_each(|element| self.visit(element, call, *direction));
             }
             _ => {}
         });
@@ -93,7 +121,7 @@ impl Handles {
 }
 
 /// Whether a value of this type can hand out or destroy a handle.
-pub(super) fn changes_handles(model: &Model, ty: &Type, meaning: &Meaning) -> bool {
+pub fn changes_handles(model: &Model, ty: &Type, meaning: &Meaning) -> bool {
     match (ty, &meaning.role) {
         (_, Role::Destroyed) => true,
         (Type::Pointer { to, .. }, Role::Points { direction, .. }) => direction.is_written() && !model.is_plain(to),

@@ -1,0 +1,159 @@
+//! Feeds each process's calls into what is known of it.
+
+use super::process::Process;
+use super::profile::Profile;
+use super::seen::{Ending, Seen};
+use crate::source::Source;
+use anyhow::Result;
+use hiptape_formats::api::{Action, Function};
+use hiptape_formats::status::NOT_READY;
+use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
+use hiptape_state::{Maker, Nesting, Step};
+use std::ops::ControlFlow;
+use std::sync::mpsc::sync_channel;
+
+/// A copy of one can resume from the same chunk later.
+#[derive(Clone, Default)]
+pub struct Follower {
+    processes: Vec<Process>,
+    nesting: Nesting,
+    /// For each function, once it has been called.
+    profiles: Vec<Option<Profile>>,
+    next_chunk: usize,
+}
+
+impl Follower {
+    pub fn next_chunk(&self) -> usize {
+        self.next_chunk
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
+    }
+
+    /// About how many entries a copy of it holds.
+    pub fn weight(&self) -> usize {
+        self.processes.iter().map(Process::weight).sum::<usize>() + self.nesting.thread_count()
+    }
+
+    /// Visits the next chunk's calls. After a break, it stands at that call and cannot resume.
+    pub fn chunk<B>(&mut self, source: &Source, visit: impl FnMut(&Seen) -> ControlFlow<B>) -> Result<ControlFlow<B>> {
+        let chunk = source.trace.read_chunk(self.next_chunk)?;
+        Ok(self.follow(source, &chunk, &source.trace.spans_of(chunk.seqs())?, visit))
+    }
+
+    fn follow<B>(
+        &mut self,
+        source: &Source,
+        chunk: &Chunk,
+        spans: &[DeviceSpan],
+        mut visit: impl FnMut(&Seen) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let (trace, model) = (&source.trace, &source.trace.model);
+        let mut spans = spans.chunk_by(|a, b| a.seq == b.seq).peekable();
+        self.next_chunk += 1;
+        self.processes.resize_with(trace.facts.processes.len(), || Process::new(model));
+        self.profiles.resize(model.functions.len(), None);
+        let (mut steps, mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for call in chunk.calls() {
+            let function = &model[call.function];
+            let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
+            let (ending, enclosed) =
+                (ending_of(&call, function), self.nesting.enter(&call, function, |_| false) == Maker::Hip);
+            let process_id = trace.facts.threads[call.thread.index()].process;
+            let process = &mut self.processes[process_id.index()];
+            steps.clear();
+            work.clear();
+            awaited.clear();
+            changes.clear();
+            if !enclosed {
+                profile.steps(&process.state, model, function, &call, &mut steps);
+            }
+            let mut waits = Vec::new();
+            let spans = spans.next_if(|spans| spans[0].seq == call.seq);
+            let takes_effect = matches!(ending, Ending::Succeeded | Ending::Unfinished);
+            match (steps.as_slice(), spans.unwrap_or_default()) {
+                ([], []) => {}
+                ([step @ Step { action: Action::Launches { kernel }, .. }], spans @ ([] | [_]))
+                    if takes_effect && step.runs() =>
+                {
+                    let launch = process.launch(model, &call, *kernel, step.stream, spans.first());
+                    process.predecessors.add_work(call.seq, step.stream, &launch, &mut awaited);
+                    work.push(launch);
+                }
+                (steps, spans) => {
+                    waits = process.state.awaited_by(function, steps, &|_| true);
+                    process.apply(&call, steps, call.status(function).unwrap_or(u64::MAX), &mut changes);
+                    for step in steps.iter().filter(|step| takes_effect && step.runs()) {
+                        process.queue(model, step, &mut work);
+                    }
+                    if !spans.is_empty() {
+                        process.time(model, steps, spans, &mut work);
+                    }
+                    if takes_effect {
+                        process.find_predecessors(model, call.seq, (steps, &waits), &work, &mut awaited);
+                    }
+                }
+            }
+            if profile.changes_handles && call.status(function) == Some(0) {
+                process.handles.follow(model, &call);
+            }
+            if !profile.is_hip {
+                process.operations.follow(model, function, &call);
+                process.ranges.follow(function, &call);
+            }
+            visit(&Seen {
+                source,
+                call,
+                function,
+                ending,
+                process_id,
+                process,
+                steps: &steps,
+                is_enclosed: enclosed,
+                waits: &waits,
+                work: &work,
+                awaited: &awaited,
+                changes: &changes,
+            })?;
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+#[inline]
+fn ending_of(call: &Call, function: &Function) -> Ending {
+    if call.exit.is_some_and(|exit| exit.result == [0; 4]) && function.result.size == 4 {
+        return Ending::Succeeded;
+    }
+    match call.status(function) {
+        None if call.exit.is_none() => Ending::Unfinished,
+        None => Ending::Threw,
+        Some(0) => Ending::Succeeded,
+        Some(NOT_READY) if function.traits.polls => Ending::Succeeded,
+        Some(status) => Ending::Failed(status),
+    }
+}
+
+/// Visits every call, while another thread reads the next chunk. Returns why it stopped short of the recording's end,
+/// if it did.
+pub fn each_call(source: &Source, mut visit: impl FnMut(&Seen) -> Result<()>) -> Result<Option<String>> {
+    let (trace, mut follower) = (&source.trace, Follower::default());
+    std::thread::scope(|scope| {
+        let ((sender, chunks), mut spans) = (sync_channel(1), SpanReader::new(trace));
+        let mut read = move |index| anyhow::Ok((trace.read_chunk(index)?, spans.of(trace.chunks[index].seqs.clone())?));
+        let read_all = move || (0..trace.chunks.len()).try_for_each(|index| sender.send(read(index)).ok());
+        std::thread::Builder::new().spawn_scoped(scope, read_all)?;
+        for (info, read) in trace.chunks.iter().zip(chunks) {
+            let (chunk, spans) = match read {
+                Ok(read) => read,
+                Err(damage) => return Ok(Some(format!("{damage}; its first {} calls are intact", info.seqs.start))),
+            };
+            let visit = |seen: &Seen| visit(seen).map_or_else(ControlFlow::Break, ControlFlow::Continue);
+            if let ControlFlow::Break(error) = follower.follow(source, &chunk, &spans, visit) {
+                return Err(error);
+            }
+        }
+        Ok(trace.shortfall())
+    })
+}

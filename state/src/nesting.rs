@@ -1,0 +1,47 @@
+//! Whose doing each call is, by the calls that enclose it on its thread.
+
+use hiptape_formats::api::{Function, Library};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::trace::Call;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Maker {
+    Program,
+    /// HIP calls itself. The outer call says all that this one does.
+    Hip,
+    /// This call of a library, which stands for all the calls inside it.
+    Library(Seq),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Nesting {
+    /// For each thread, the calls that it is in: each one's depth, and whose doing the calls inside it are.
+    threads: Vec<Vec<(u16, Maker)>>,
+}
+
+impl Nesting {
+    /// Takes a thread's calls in the order of their entries. `is_whole` says whether a library's call stands for the
+    /// calls inside it, as when a replay calls that library again. If not, those count as its caller's.
+    #[inline]
+    pub fn enter(&mut self, call: &Call, function: &Function, is_whole: impl FnOnce(Library) -> bool) -> Maker {
+        if self.threads.len() <= call.thread.index() {
+            self.threads.resize_with(call.thread.index() + 1, Vec::new);
+        }
+        let enclosing = &mut self.threads[call.thread.index()];
+        while enclosing.pop_if(|(depth, _)| *depth >= call.depth).is_some() {}
+        let maker = enclosing.last().map_or(Maker::Program, |(_, inside)| *inside);
+        let inside = match maker {
+            // A host function, or an allocator that a library calls.
+            _ if !function.is_entry_point() => Maker::Program,
+            _ if function.library == Library::Hip => Maker::Hip,
+            Maker::Program if is_whole(function.library) => Maker::Library(call.seq),
+            maker => maker,
+        };
+        enclosing.push((call.depth, inside));
+        maker
+    }
+
+    pub fn thread_count(&self) -> usize {
+        self.threads.len()
+    }
+}
