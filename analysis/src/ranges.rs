@@ -1,6 +1,6 @@
 //! The ranges and markers with which a program labels its work through roctx.
 
-use hiptape_formats::api::{Function, Library};
+use hiptape_formats::api::{Function, Library, Purpose};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
 use hiptape_formats::text::printable;
@@ -94,9 +94,9 @@ impl Ranges {
         };
         let end_ns = call.exit.map_or(call.start_ns, |exit| exit.end_ns);
         let ended = |range: Range| Range { end_ns: Some(end_ns.max(range.start_ns)), ..range };
-        match function.name.as_str() {
-            "roctxMarkA" => Some(Range { end_ns: Some(call.start_ns), ..begun(Place::Marker) }),
-            "roctxRangePushA" => {
+        match function.traits.purpose {
+            Purpose::Marks => Some(Range { end_ns: Some(call.start_ns), ..begun(Place::Marker) }),
+            Purpose::PushesRange => {
                 let stack = self.nested.entry(call.thread).or_default();
                 if stack.open.len() == MAX_OPEN {
                     stack.excess += 1;
@@ -105,19 +105,19 @@ impl Ranges {
                 stack.open.push(begun(Place::Nested(stack.open.len() as u8)));
                 stack.open.last().cloned()
             }
-            "roctxRangePop" => {
+            Purpose::PopsRange => {
                 let stack = self.nested.get_mut(&call.thread)?;
                 let was_excess = stack.excess > 0;
                 stack.excess = stack.excess.saturating_sub(1);
                 stack.open.pop_if(|_| !was_excess).map(ended)
             }
-            "roctxRangeStartA" if self.started.len() < MAX_OPEN => {
+            Purpose::StartsRange if self.started.len() < MAX_OPEN => {
                 let is_free = |place: &Place| self.around(call.thread).all(|range| range.place != *place);
                 let range = begun((0..MAX_OPEN as u8).map(Place::Started).find(is_free)?);
                 self.started.insert(word(call.result(function)?), range.clone());
                 Some(range)
             }
-            "roctxRangeStop" => self.started.remove(&function.word("id", call.args)?).map(ended),
+            Purpose::StopsRange => self.started.remove(&function.word("id", call.args)?).map(ended),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! How a machine is described, so that the recorded one and the replaying one can be compared.
 
-use crate::api::{Library, Model, Type};
+use crate::api::{Library, Model, Type, VersionForm};
 use crate::bytes::{from_words, until_nul};
 use crate::trace::Device;
 use std::ffi::CStr;
@@ -34,21 +34,16 @@ pub fn is_rocm_variable(name: &str) -> bool {
 pub unsafe fn version(library: Library, ask: &dyn Fn(&str, &[u64]) -> bool) -> Option<String> {
     let mut parts = [0u64; 3];
     let places = parts.each_mut().map(|part| std::ptr::from_mut(part) as u64);
-    let (function, count) = match library {
-        Library::Hip => ("hipRuntimeGetVersion", 1),
-        Library::Miopen => ("miopenGetVersion", 3),
-        Library::Hipdnn => ("hipdnnGetVersion_ext", 1),
-        Library::Hiprtc => ("hiprtcVersion", 2),
-        _ => return None,
-    };
-    ask(function, &places[..count]).then_some(())?;
-    match (library, parts[0]) {
-        (Library::Hip, number) => {
+    let ((function, form), model) = (library.manifest().version?, Model::builtin());
+    let count = model[model.function_named(function)?].params.len();
+    ask(function, places.get(..count)?).then_some(())?;
+    match (form, parts[0]) {
+        (VersionForm::Packed, number) => {
             Some(format!("{}.{}.{}", number / 10_000_000, number / 100_000 % 100, number % 100_000))
         }
-        // SAFETY: hipDNN gives a static string.
-        (Library::Hipdnn, text) => (text != 0).then(|| unsafe { CStr::from_ptr(text as _) }.to_string_lossy().into()),
-        _ => Some(parts[..count].iter().map(u64::to_string).collect::<Vec<_>>().join(".")),
+        // SAFETY: the library gives a static string.
+        (VersionForm::Text, text) => (text != 0).then(|| unsafe { CStr::from_ptr(text as _) }.to_string_lossy().into()),
+        (VersionForm::Parts, _) => Some(parts[..count].iter().map(u64::to_string).collect::<Vec<_>>().join(".")),
     }
 }
 

@@ -7,7 +7,7 @@ pub mod text;
 
 use crate::arguments::{Arguments, Shown};
 use crate::follow::Seen;
-use hiptape_formats::api::{Function, Library, Model};
+use hiptape_formats::api::{Function, Model, Purpose};
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::operations::Graph;
 use hiptape_formats::trace::Call;
@@ -59,7 +59,7 @@ impl Operations {
 
     /// What the trace knows of a call beyond its arguments: the graph that it defines, or the log of its compilation.
     pub fn beside_arguments(&self, seen: &Seen) -> Option<(String, Shown)> {
-        if seen.function.library == Library::Hiprtc && seen.function.name == "hiprtcCompileProgram" {
+        if seen.function.is(Purpose::Compiles) {
             let log = seen.call.outputs().pointee(seen.function.word("prog", seen.call.args)?)?;
             return Some(("log".into(), Shown::Text(String::from_utf8_lossy(log).into())));
         }
@@ -76,7 +76,7 @@ impl Operations {
 
     #[inline]
     pub fn follow(&mut self, model: &Model, function: &Function, call: &Call) {
-        if matches!(function.library, Library::Hipdnn | Library::Miopen) {
+        if function.library.works_through_hip() {
             let arguments = Arguments { model, function, call };
             let used = match function.name.split_once("Backend") {
                 Some((_, verb)) => backend::follow(&mut self.backend, verb, arguments),

@@ -1,4 +1,4 @@
-"""Writes hip.json, hiprtc.json and miopen.json from the installed ROCm's headers and libraries.
+"""Writes the declarations of HIP, hiprtc and MIOpen from the installed ROCm's headers and libraries.
 
     tests/with-rocm python3 formats/api/extract/from_headers.py 7.2.4
 

@@ -53,7 +53,7 @@ class Api:
     source: str | None = None
 
     def write(self, directory: Path) -> None:
-        """Writes NAME.json, sorted and with one item per line so that diffs read well."""
+        """Writes NAME/declarations.json, sorted and with one item per line so that diffs read well."""
         texts = {"name": self.name, "version": self.version, "source": self.source}
         members = [_member(key, text) for key, text in texts.items() if text is not None]
         members.append(_block('"handles":[', map(_compact, sorted(self.handles)), "]"))
@@ -61,7 +61,8 @@ class Api:
         for key, items in (("enums", self.enums), ("structs", self.structs), ("functions", self.functions)):
             # Sorting the lines sorts by name, which is each item's first key.
             members.append(_block(f'"{key}":[', sorted(map(_compact, items)), "]"))
-        path = directory / f"{self.name}.json"
+        path = directory / self.name / "declarations.json"
+        path.parent.mkdir(exist_ok=True)
         path.write_text("{\n" + ",\n".join(members) + "\n}\n")
         print(f"{path}: {len(self.functions)} functions, {len(self.structs)} structs, {len(self.enums)} enums")
 

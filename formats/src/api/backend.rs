@@ -40,8 +40,7 @@ impl Attribute {
 
 impl Backend<'_> {
     pub fn call(&self, name: &str, args: &[u64]) -> Option<()> {
-        let function =
-            Model::builtin().function_named(&format!("{}Backend{name}", self.library.name().to_lowercase()))?;
+        let function = Model::builtin().function_named(&format!("{}Backend{name}", self.library.manifest().prefix))?;
         (self.call)(function, args).then_some(())
     }
 

@@ -1,4 +1,4 @@
-//! What the headers declare. This is the form of `formats/api/*.json`, and of the schema in a trace's header.
+//! What the headers declare. This is the form of `formats/api/*/*.json`, and of the schema in a trace's header.
 
 use super::Library;
 use serde::{Deserialize, Serialize};
@@ -53,17 +53,7 @@ pub struct Function {
 impl Declarations {
     /// The declarations that this release records with.
     pub fn builtin() -> Vec<Self> {
-        [
-            include_str!("../../api/hip.json"),
-            include_str!("../../api/miopen.json"),
-            include_str!("../../api/hipdnn.json"),
-            include_str!("../../api/callbacks.json"),
-            include_str!("../../api/miopen-callbacks.json"),
-            include_str!("../../api/hiprtc.json"),
-            include_str!("../../api/roctx.json"),
-        ]
-        .iter()
-        .map(|json| serde_json::from_str(json).expect("the built-in declarations parse"))
-        .collect()
+        let files = Library::ALL.into_iter().flat_map(|library| library.manifest().declarations);
+        files.map(|json| serde_json::from_str(json).expect("the built-in declarations parse")).collect()
     }
 }

@@ -216,6 +216,13 @@ impl Effect {
     pub(super) fn new(name: &str, operands: Vec<Expr>, stream: Option<Expr>) -> Option<Self> {
         Some(Self { verb: verb(name, operands.len())?, operands, stream })
     }
+
+    pub(super) fn sample(&self) -> Option<Action> {
+        let mut sample = None;
+        let mut context = Context { memory: &(), element_size: &|_| 1, emit: &mut |action| sample = Some(action) };
+        (self.verb)(&[0; MAX_OPERANDS][..self.operands.len()], &mut context);
+        sample
+    }
 }
 
 /// Receives each action with the raw handle of its stream.

@@ -7,6 +7,8 @@ use crate::ids::EnumId;
 pub struct Meaning {
     pub role: Role,
     pub variation: Variation,
+    /// It leads to the program's source code, or to a text that quotes it.
+    pub is_source: bool,
     /// The sibling that tells which members of this value, or whether this value, are in use.
     pub tag: Option<Expr>,
     /// The enum of that sibling. What a newer library means by a value that this lacks is not known.

@@ -1,79 +1,15 @@
 //! The linked model: types and functions, each with its meaning.
 
-use super::{Declarations, Descriptor, Direction, Effect, Expr, Meaning, Memory, Need, Role, Value, link, notes};
+use super::{
+    Action, Declarations, Descriptor, Direction, Effect, Expr, Library, Meaning, Memory, Need, Purpose, Role, Value,
+    link, notes,
+};
 use crate::bytes::word;
 use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
 use anyhow::Result;
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 use std::ops::Index;
 use std::sync::LazyLock;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Library {
-    Hip,
-    Miopen,
-    Hipdnn,
-    Hiprtc,
-    Roctx,
-    /// One that a later release recorded.
-    #[serde(other)]
-    Unknown,
-}
-
-impl Library {
-    pub const ALL: [Self; 5] = [Self::Hip, Self::Miopen, Self::Hipdnn, Self::Hiprtc, Self::Roctx];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hip => "HIP",
-            Self::Miopen => "MIOpen",
-            Self::Hipdnn => "hipDNN",
-            Self::Hiprtc => "hiprtc",
-            Self::Roctx => "roctx",
-            Self::Unknown => "an unknown library",
-        }
-    }
-
-    /// For a library that gives the GPU no work, why a replay loses nothing by leaving its calls out.
-    pub fn needs_no_replay(self) -> Option<&'static str> {
-        match self {
-            Self::Hip | Self::Miopen | Self::Hipdnn => None,
-            Self::Hiprtc => Some("a replay loads the code that was compiled, and needs no compiler"),
-            Self::Roctx => Some("it only labels what the program does"),
-            Self::Unknown => Some("this hiptape does not know its library, and replays the HIP calls that it made"),
-        }
-    }
-
-    /// The enum that its functions return, in which 0 is success. Empty if they cannot fail.
-    pub fn status_type(self) -> &'static str {
-        match self {
-            Self::Hip => "hipError_t",
-            Self::Miopen => "miopenStatus_t",
-            Self::Hipdnn => "hipdnnStatus_t",
-            Self::Hiprtc => "hiprtcResult",
-            Self::Roctx | Self::Unknown => "",
-        }
-    }
-
-    /// Whether an exported symbol is named like an entry point, known to the model or not.
-    pub fn names_entry_point(self, symbol: &str) -> bool {
-        let prefix = match self {
-            Self::Hip => "hip",
-            Self::Miopen => "miopen",
-            Self::Hipdnn => "hipdnn",
-            Self::Hiprtc => "hiprtc",
-            Self::Roctx => "roctx",
-            Self::Unknown => return false,
-        };
-        let name = match symbol.strip_prefix("_Z") {
-            Some(mangled) if self == Self::Hip => mangled.trim_start_matches(|c: char| c.is_ascii_digit()),
-            _ => symbol.trim_start_matches('_'),
-        };
-        name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
@@ -147,6 +83,11 @@ pub struct Traits {
     pub as_configured: bool,
     /// It is not replayed, and no result depends on it.
     pub dispensable: bool,
+    /// What it sets replaces what an earlier call of it set on the same object.
+    pub overwrites: bool,
+    /// The `hipMemcpyKind` of a copy whose name fixes it.
+    pub copy_kind: Option<u64>,
+    pub purpose: Purpose,
 }
 
 #[derive(Clone, Debug)]
@@ -188,7 +129,17 @@ impl Function {
 
     /// Whether a parameter leads to the program's source code, or to a compiler's log, which quotes it.
     pub fn holds_source(&self, param: &Field) -> bool {
-        self.library == Library::Hiprtc && matches!(param.name.as_str(), "src" | "headers" | "log")
+        param.meaning.is_source
+    }
+
+    #[inline]
+    pub fn is(&self, purpose: Purpose) -> bool {
+        self.traits.purpose == purpose
+    }
+
+    /// Whether one of its own effects is of such a kind. Each operand is 0 here.
+    pub fn does(&self, is_wanted: impl Fn(&Action) -> bool) -> bool {
+        self.effects.iter().filter_map(Effect::sample).any(|action| is_wanted(&action))
     }
 
     /// A parameter that is a number, a handle or a pointer.
@@ -239,7 +190,7 @@ impl Model {
     /// the rest is left out, and its function does not replay.
     pub fn new(declarations: &[Declarations]) -> Result<Self> {
         let mut model = link::link(declarations)?;
-        notes::apply(&mut model, notes::BUILTIN);
+        notes::apply(&mut model, &notes::builtin());
         for function in &mut model.functions {
             function.no_replay = function.library.needs_no_replay().map(String::from).or(function.no_replay.take());
         }

@@ -1,17 +1,16 @@
-//! Applies the notes in `formats/api/*.notes` to a model. docs/api-model.md has their grammar.
+//! Applies the notes in `formats/api/*/notes` to a model. docs/api-model.md has their grammar.
 
 use super::link::parse_type;
-use super::{Case, Descriptor, Direction, Effect, Expr, Field, Function, Meaning, Model, Need, Role, Type, Variation};
+use super::{
+    Case, Descriptor, Direction, Effect, Expr, Field, Function, Library, Meaning, Model, Need, Purpose, Role, Traits,
+    Type, Variation,
+};
 use anyhow::{Context, Result, bail, ensure};
 use std::borrow::Cow;
 
-pub const BUILTIN: &[&str] = &[
-    include_str!("../../api/hip.notes"),
-    include_str!("../../api/miopen.notes"),
-    include_str!("../../api/hipdnn.notes"),
-    include_str!("../../api/hiprtc.notes"),
-    include_str!("../../api/roctx.notes"),
-];
+pub fn builtin() -> [&'static str; Library::ALL.len()] {
+    Library::ALL.map(|library| library.manifest().notes)
+}
 
 /// Returns the notes that did not fit the model, each with its reason.
 pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
@@ -24,6 +23,7 @@ pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
             let (subjects, clauses) = line.split_once(':').unwrap_or((line, ""));
             let (note, subjects): (fn(&mut Model, &str, &[&str]) -> _, _) = match subjects.split_once(' ') {
                 Some(("struct", names)) => (note_struct, names),
+                Some(("all", patterns)) => (note_all, patterns),
                 Some(("handle", names)) => (note_handle, names),
                 Some(("lifetime", names)) => (note_lifetime, names),
                 _ if subjects == "types" => {
@@ -116,12 +116,7 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
     for clause in clauses {
         let (word, operands) = call_form(clause);
         match word {
-            "polls" => noted.traits.polls = true,
-            "reports_last_error" => noted.traits.reports_last_error = true,
-            "describes_machine" => noted.traits.describes_machine = true,
-            "registers" => noted.traits.registers = true,
-            "lends_arguments" => noted.traits.lends_arguments = true,
-            "as_configured" => noted.traits.as_configured = true,
+            _ if note_trait(&mut noted.traits, clause, model)? => {}
             "no_replay" => noted.no_replay = Some(operands.into()),
             "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
             "needs" | "keeps" => noted.needs.push(Need::parse(operands, word == "keeps", noted, model)?),
@@ -129,6 +124,40 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
             _ => noted.effects.push(effect(clause, &noted.params, None, model)?),
+        }
+    }
+    Ok(())
+}
+
+/// Returns false for a clause that is no trait.
+fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> {
+    let (word, operands) = call_form(clause);
+    match word {
+        "polls" => traits.polls = true,
+        "reports_last_error" => traits.reports_last_error = true,
+        "describes_machine" => traits.describes_machine = true,
+        "registers" => traits.registers = true,
+        "lends_arguments" => traits.lends_arguments = true,
+        "as_configured" => traits.as_configured = true,
+        "overwrites" => traits.overwrites = true,
+        "copy_kind" => traits.copy_kind = Some(constant(operands, model)?.1),
+        "is" => traits.purpose = Purpose::named(operands)?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Gives traits to each function whose name fits a pattern, in which one `*` stands for any letters and the end is open.
+fn note_all(model: &mut Model, pattern: &str, clauses: &[&str]) -> Result<()> {
+    let (start, part) = pattern.split_once('*').context("it has no `*`")?;
+    for index in 0..model.functions.len() {
+        let Function { name, traits, .. } = &model.functions[index];
+        if name.strip_prefix(start).is_some_and(|rest| rest.contains(part)) {
+            let mut traits = *traits;
+            for clause in clauses {
+                ensure!(note_trait(&mut traits, clause, model)?, "`{clause}` is no trait");
+            }
+            model.functions[index].traits = traits;
         }
     }
     Ok(())
@@ -264,6 +293,7 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
                 noted.role =
                     Role::Scalar { data_type: Expr::parse(data_type, scope, model)?, own: values(own, model)? };
             }
+            "source" => noted.is_source = true,
             "varies" => noted.variation = Variation::Free,
             "machine" => noted.variation = Variation::Machine,
             "by" => {
@@ -353,7 +383,7 @@ mod tests {
 
     #[test]
     fn every_note_fits_the_declarations() {
-        assert_eq!(misfits(BUILTIN), [""; 0]);
+        assert_eq!(misfits(&builtin()), [""; 0]);
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub fn stand_in() -> &'static StandIn {
 }
 
 static API: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../../../formats/api/hipdnn.json")).unwrap());
+    LazyLock::new(|| serde_json::from_str(include_str!("../../../formats/api/hipdnn/declarations.json")).unwrap());
 
 fn items(list: &Value) -> std::slice::Iter<'_, Value> {
     list.as_array().unwrap().iter()

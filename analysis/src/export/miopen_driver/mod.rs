@@ -10,7 +10,7 @@ use crate::filter::Filter;
 use crate::follow::{Seen, each_call};
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::api::{Library, Model, Tensor, Value};
+use hiptape_formats::api::{Library, Model, Purpose, Tensor, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::Write;
 
@@ -34,8 +34,8 @@ fn computes(seen: &Seen) -> bool {
     let name = &seen.function.name;
     let takes_tensors = seen.function.param("handle").is_some()
         && seen.model().arguments(seen.function, seen.call.args).any(is_on_device);
-    takes_tensors && !name.contains("Descriptor") && !name.starts_with("miopenFindConv")
-        || name == "miopenBackendExecute"
+    takes_tensors && !name.contains("Descriptor") && !seen.function.is(Purpose::Searches)
+        || seen.function.is(Purpose::Executes)
 }
 
 pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Option<String>> {

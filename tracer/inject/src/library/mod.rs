@@ -9,7 +9,7 @@ pub use allocator::wrap_allocator;
 use crate::hook::{Hook, LibraryCopy};
 use crate::live::Live;
 use hiptape_formats::api::backend::{Attribute, Backend};
-use hiptape_formats::api::{Direction, Library, Memory, Model, Role, Type, Value};
+use hiptape_formats::api::{Direction, Library, Memory, Model, Purpose, Role, Type, Value};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};
 use hiptape_formats::trace::{BlocksBuf, Content};
@@ -43,8 +43,9 @@ fn is_logging(library: Library) -> bool {
         let off = ["", "0", "no", "off", "false", "disable", "disabled", "error", "fatal", "warn"];
         std::env::var(variable).is_ok_and(|value| !off.contains(&value.to_lowercase().as_str()))
     }
-    static LOGGING: LazyLock<[bool; 2]> = LazyLock::new(|| ["MIOPEN_ENABLE_LOGGING", "HIPDNN_LOG_LEVEL"].map(is_on));
-    LOGGING[usize::from(library == Library::Hipdnn)]
+    static LOGGING: LazyLock<[bool; Library::ALL.len()]> =
+        LazyLock::new(|| Library::ALL.map(|library| library.manifest().logging.is_some_and(is_on)));
+    LOGGING[library as usize]
 }
 
 fn ask(copy: &LibraryCopy, function: FunctionId, args: &[u64]) -> bool {
@@ -90,14 +91,14 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
         (Some(key), Role::Destroyed) => _ = objects().descriptors.remove(&key),
         _ => {}
     });
-    if function.name == "miopenSaveSolution" {
+    if function.is(Purpose::Saves) {
         let solution = function.word("solution", args).filter(|&handle| blocks.blocks().description(handle).is_some());
         let (query, mut size) = (Model::builtin().function_named("miopenGetSolutionSize"), 0u64);
         if query.zip(solution).is_some_and(|(id, solution)| ask(hook.copy, id, &[solution, (&raw mut size) as u64])) {
             blocks.push(0, Content::FoundSize(size));
         }
     }
-    if function.name == "hipdnnBackendExecute" {
+    if function.library == Library::Hipdnn && function.is(Purpose::Executes) {
         scalars::capture(&objects().scalars, function.word("variantPack", args).unwrap_or(0), live, &mut blocks);
     }
     blocks
@@ -122,7 +123,7 @@ pub fn after_success(hook: &Hook, args: &[u8], live: &Live, blocks: &mut BlocksB
     }
     scalars::follow(&mut objects().scalars, function, args, live);
     // Heuristics choose the engine, and the program need not ask which.
-    if function.name == "hipdnnBackendSetAttribute"
+    if function.is(Purpose::SetsAttribute)
         && let Some(set) = Attribute::of(function, args).filter(|set| set.is("ATTR_EXECUTION_PLAN_ENGINE_CONFIG"))
         && let Some(config) = live.word(set.elements)
         && let Some(engine) =

@@ -3,7 +3,7 @@
 use crate::live::Live;
 use crate::process::shared;
 use hiptape_formats::api::backend::Attribute;
-use hiptape_formats::api::{Function, Memory};
+use hiptape_formats::api::{Function, Memory, Purpose};
 use hiptape_formats::bytes::word;
 use hiptape_formats::operations::{Element, Graph};
 use hiptape_formats::trace::{BlocksBuf, Content};
@@ -35,8 +35,8 @@ impl Scalars {
 
 /// Takes in a call of hipDNN's that succeeded.
 pub fn follow(scalars: &mut Scalars, function: &Function, args: &[u8], live: &Live) -> Option<()> {
-    match function.name.as_str() {
-        "hipdnnBackendSetAttribute" => {
+    match function.traits.purpose {
+        Purpose::SetsAttribute => {
             let set = Attribute::of(function, args)?;
             let words =
                 || Some(live.read(set.elements, set.count.checked_mul(8)? as usize)?.chunks(8).map(word).collect());
@@ -51,18 +51,18 @@ pub fn follow(scalars: &mut Scalars, function: &Function, args: &[u8], live: &Li
                 descriptor.is_by_value = live.read(set.elements, 1)? != [0];
             }
         }
-        "hipdnnBackendFinalize" => {
+        Purpose::Finalizes => {
             let tensor = scalars.descriptors.get(&word(args)).filter(|tensor| tensor.is_by_value)?;
             scalars.add(*tensor.uids.first()?, Element::of_hipdnn(tensor.data_type)?);
         }
-        "hipdnnBackendCreateAndDeserializeGraph_ext" | "hipdnnBackendCreateAndDeserializeJsonGraph_ext" => {
-            let decode = if function.name.contains("Json") { Graph::from_json } else { Graph::from_flatbuffer };
+        Purpose::ReadsFlatbufferGraph | Purpose::ReadsJsonGraph => {
+            let decode = if function.is(Purpose::ReadsJsonGraph) { Graph::from_json } else { Graph::from_flatbuffer };
             let graph = decode(live.read(word(&args[8..]), word(&args[16..]) as usize)?).ok()?;
             for tensor in graph.tensors.iter().filter(|tensor| tensor.by_value) {
                 scalars.add(tensor.uid as u64, tensor.element?);
             }
         }
-        "hipdnnBackendDestroyDescriptor" => _ = scalars.descriptors.remove(&word(args)),
+        Purpose::DestroysDescriptor => _ = scalars.descriptors.remove(&word(args)),
         _ => {}
     }
     Some(())

@@ -11,7 +11,7 @@ pub use code::{Code, Image, image_at};
 
 use crate::live::Live;
 use crate::outbox::Outbox;
-use hiptape_formats::api::Function;
+use hiptape_formats::api::{Function, Purpose};
 use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::ids::SymbolId;
@@ -129,8 +129,8 @@ impl Symbols {
             address if constants.contains(&address) => Some(Name::At(address)),
             _ => text(param).map(|name| Name::Copied(name.into())),
         };
-        let (address, name, kind) = match function.name.as_str() {
-            "__hipRegisterFatBinary" => {
+        let (address, name, kind) = match function.traits.purpose {
+            Purpose::RegistersBundle => {
                 let (handle, number) = (word(result), self.bundle_count);
                 self.bundles.insert(arg("data")?, Bundle { handle, number, ..Bundle::default() });
                 self.bundle_count += 1;
@@ -138,20 +138,22 @@ impl Symbols {
                 arrivals::listen();
                 return self.wrappers.insert(word(result), arg("data")?).map(drop);
             }
-            "__hipUnregisterFatBinary" => {
+            Purpose::UnregistersBundle => {
                 for symbol in self.bundles.remove(&self.wrappers.remove(&arg("modules")?)?)?.symbols {
                     self.known.remove(&symbol.address);
                 }
                 return None;
             }
-            "__hipRegisterManagedVar" => {
+            Purpose::RegistersManaged => {
                 arrivals::expect_managed();
                 let variable = ManagedVariable { name: text("name")?, address: arg("pointer")?, size: arg("size")? };
                 self.bundles.get_mut(self.wrappers.get(&arg("hipModule")?)?)?.managed.push(variable);
                 return None;
             }
-            "__hipRegisterFunction" => (arg("hostFunction")?, symbol_name("deviceName")?, Kind::Kernel),
-            "__hipRegisterVar" => (arg("var")?, symbol_name("deviceVar")?, Kind::Variable { size: arg("size")? }),
+            Purpose::RegistersKernel => (arg("hostFunction")?, symbol_name("deviceName")?, Kind::Kernel),
+            Purpose::RegistersVariable => {
+                (arg("var")?, symbol_name("deviceVar")?, Kind::Variable { size: arg("size")? })
+            }
             _ => (arg("var")?, symbol_name("deviceVar")?, Kind::Texture),
         };
         let (heard, wrapper) = (arrivals::heard(), *self.wrappers.get(&arg("modules")?)?);
