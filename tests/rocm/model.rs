@@ -1,10 +1,11 @@
 //! Holds the API model against the real libraries and the real compiler.
 
-use crate::build::rocm_library;
-use crate::harness::{Ran, checkout};
+use crate::build::{compile, rocm_library};
+use crate::harness::{Ran, assert_contains, checkout};
 use hiptape_formats::api::{Declarations, Library, Model};
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -125,4 +126,28 @@ fn layouts_and_enums_are_the_compilers() {
     }
     assert!(source.lines().count() > 1000);
     compiled(&source, "-fsyntax-only");
+}
+
+/// It builds hiptape again, from the same Rust and one more folder.
+#[test]
+#[ignore = "needs ROCm"]
+fn full_a_folder_of_data_is_enough_to_record_and_print_a_library() {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("one-more-library");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--offline", "--workspace", "--bin", "hiptape", "--target-dir"]).arg(&target);
+    let more = checkout().join("tests/programs/new_rocm/libraries");
+    Ran::of(cargo.current_dir(checkout()).env("HIPTAPE_MORE_LIBRARIES", more)).succeeded();
+
+    let source = "tests/programs/new_rocm/toy.c";
+    let library = compile("gcc", source, &["-shared", "-fPIC"]);
+    let client = compile("gcc", source, &["-DCLIENT", library.to_str().unwrap()]);
+    let folder = tempfile::tempdir().unwrap();
+    let run = |args: &[&str]| {
+        Ran::of(Command::new(target.join("debug/hiptape")).current_dir(&folder).args(args)).succeeded().stdout
+    };
+    run(&["record", "-o", "toy.hiptape", "--", client.to_str().unwrap()]);
+    let dump = run(&["dump", "toy.hiptape"]);
+    assert_contains(&dump, "values=[1, 2, 39], count=3, sum=&42) = toy_success");
+    assert_contains(&dump, "= toy_empty");
+    assert_contains(&run(&["info", "toy.hiptape"]), "Toy 4.5");
 }
