@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 #[test]
 fn the_text_forms_read_as_before() {
     let (_folder, source) = open(traces::small);
-    insta::assert_snapshot!(text(|out| {
+    let printed = text(|out| {
         dump::write(out, &source, &Default::default(), Form::Text).unwrap();
         info::write(out, &source, Form::Text).unwrap();
         stats::write(out, &source, &Default::default(), Form::Text).unwrap();
-    }));
+    });
+    // The size is mostly the model's, which grows.
+    insta::assert_snapshot!(printed.replace(&hiptape_analysis::units::size(source.trace.size()), "SIZE"));
 }
 
 #[test]
