@@ -7,7 +7,7 @@ use super::{
 use crate::bytes::word;
 use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
 use anyhow::Result;
-use foldhash::HashMap;
+use rustc_hash::FxHashMap;
 use std::ops::Index;
 use std::sync::LazyLock;
 
@@ -111,6 +111,8 @@ pub struct Function {
     pub stream: Option<Expr>,
     pub traits: Traits,
     pub needs: Vec<Need>,
+    /// The search that must have come first, with the same descriptors.
+    pub search: Option<FunctionId>,
     /// An `_spt` function, whose default stream is the thread's own.
     pub per_thread: bool,
     /// Why it does not replay.
@@ -169,12 +171,12 @@ pub struct Model {
     pub enums: Vec<Enum>,
     pub structs: Vec<Struct>,
     pub handle_types: Vec<String>,
-    pub descriptors: HashMap<HandleTypeId, Descriptor>,
+    pub descriptors: FxHashMap<HandleTypeId, Descriptor>,
     pub lifetimes: Lifetimes,
     /// Macros and enum values.
-    pub constants: HashMap<String, u64>,
-    pub(super) types: HashMap<String, Type>,
-    pub(super) function_ids: HashMap<String, FunctionId>,
+    pub constants: FxHashMap<String, u64>,
+    pub(super) types: FxHashMap<String, Type>,
+    pub(super) function_ids: FxHashMap<String, FunctionId>,
 }
 
 impl Model {
@@ -222,6 +224,7 @@ impl Model {
             stream: None,
             traits: Traits::default(),
             needs: Vec::new(),
+            search: None,
             per_thread: name.ends_with("_spt"),
             no_replay: Some("what its arguments mean is not described".into()),
         }

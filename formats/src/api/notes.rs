@@ -120,6 +120,7 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             "no_replay" => noted.no_replay = Some(operands.into()),
             "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
             "needs" | "keeps" => noted.needs.push(Need::parse(operands, word == "keeps", noted, model)?),
+            "searched_by" => noted.search = Some(model.function_named(operands).context("no such function")?),
             "on" => noted.stream = Some(Expr::parse(operands, &noted.params, model)?),
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
