@@ -1,6 +1,6 @@
 //! Holds the decoder against LLVM's disassembler: length, name, operands, signs, halves, offsets and scaling.
 
-use super::instruction::{Format, Instruction, Kind, Operand, Place};
+use super::instruction::{Format, Instruction, Kind, Location, Operand};
 use super::table::Form;
 use super::{LDS_APERTURE, SCRATCH_APERTURE, decode, field, image, llvm};
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -54,7 +54,7 @@ fn integer(text: &str) -> Option<i64> {
 }
 
 /// The place and dwords of a register such as `v3`, `s[4:7]` or `vcc_lo`.
-fn register(text: &str) -> Option<(Place, u8)> {
+fn register(text: &str) -> Option<(Location, u8)> {
     let named = [
         ("vcc", 106, 2),
         ("vcc_lo", 106, 1),
@@ -65,16 +65,16 @@ fn register(text: &str) -> Option<(Place, u8)> {
         ("exec_hi", 127, 1),
     ];
     if let Some(&(_, index, dwords)) = named.iter().find(|(name, ..)| *name == text) {
-        return Some((Place::Scalar(index), dwords));
+        return Some((Location::Scalar(index), dwords));
     }
     let (file, numbers) = text.split_at(text.find(|c: char| !c.is_ascii_lowercase())?);
     let numbers = numbers.trim_matches(['[', ']']);
     let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
     let (first, last): (u8, u8) = (first.parse().ok()?, last.parse().ok()?);
     let place = match file {
-        "v" => Place::Vector(first),
-        "s" => Place::Scalar(first),
-        "ttmp" => Place::Scalar(108 + first),
+        "v" => Location::Vector(first),
+        "s" => Location::Scalar(first),
+        "ttmp" => Location::Scalar(108 + first),
         _ => return None,
     };
     Some((place, last - first + 1))
@@ -139,7 +139,7 @@ impl<'a> Assembly<'a> {
         }
         .into_iter()
         .enumerate()
-        .filter(|(_, operand)| operand.place != Place::None && !operand.implicit)
+        .filter(|(_, operand)| operand.place != Location::None && !operand.implicit)
         .collect::<Vec<_>>();
         let mut immediate = self.number("offset") + self.number("offset0") + (self.number("offset1") << 8);
         match ours.format {
@@ -154,7 +154,7 @@ impl<'a> Assembly<'a> {
                     return false;
                 }
                 self.operands.retain(|operand| register(operand).is_some());
-                operands.retain(|(_, operand)| matches!(operand.place, Place::Scalar(_)));
+                operands.retain(|(_, operand)| matches!(operand.place, Location::Scalar(_)));
             }
             _ => {}
         }
@@ -178,12 +178,12 @@ impl<'a> Assembly<'a> {
 
     /// Addresses come as one range or as a list, so registers are compared one by one.
     fn is_image(&self, ours: &Instruction) -> bool {
-        let each = |(place, dwords): (Place, u8)| {
+        let each = |(place, dwords): (Location, u8)| {
             (0..dwords.into()).map(move |n| Operand::new(place, Kind::B32).moved(n).ok().map(|one| one.place))
         };
         let whole = |operand: &Operand| (operand.place, operand.kind.dwords());
         let addresses =
-            image::address_registers(ours).concat().into_iter().map(|index| (Place::Vector(index as u8), 1));
+            image::address_registers(ours).concat().into_iter().map(|index| (Location::Vector(index as u8), 1));
         let decoded = [whole(&ours.result)].into_iter().chain(addresses).chain(ours.sources[2..].iter().map(whole));
         self.name == ours.op.name
             && self.number("dmask") == field(ours.options, 8, 4).into()
@@ -199,8 +199,8 @@ impl<'a> Assembly<'a> {
             (inner.starts_with('|'), inner.trim_matches('|').trim_start_matches("lit(").trim_end_matches(')'));
         let (high, inner) = (inner.ends_with(".h"), inner.trim_end_matches(".h").trim_end_matches(".l"));
         let same_place = match operand.place {
-            Place::Constant(value) => is_constant(inner, operand.kind, value),
-            Place::Scc => inner == "src_scc",
+            Location::Constant(value) => is_constant(inner, operand.kind, value),
+            Location::Scc => inner == "src_scc",
             place => register(inner) == Some((place, operand.kind.dwords())),
         };
         let modifiers = operand.modifiers;

@@ -1,7 +1,7 @@
 //! From machine words to an `Instruction`: the choice of format, operand numbers, and the scalar formats.
 
 use super::addressing::{LDS_APERTURE, SCRATCH_APERTURE};
-use super::instruction::{Format, Instruction, Kind, Operand, Place};
+use super::instruction::{Format, Instruction, Kind, Location, Operand};
 use super::table::{self, Form};
 use super::{decode_memory, decode_vector, field, image, signed_field};
 
@@ -33,28 +33,28 @@ impl Words<'_> {
     pub fn operand(&mut self, number: u32, kind: Kind) -> Option<Operand> {
         const FLOATS: [f64; 9] = [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494309189532];
         let place = match number {
-            _ if kind.dwords() == 0 => Place::None,
-            NULL => Place::None,
-            0..128 => Place::Scalar(number as u8),
-            128..=192 => Place::Constant((number - 128).into()),
-            193..=208 => Place::Constant((192 - i64::from(number)) as u64),
-            235 => Place::Constant(LDS_APERTURE),
-            237 => Place::Constant(SCRATCH_APERTURE),
+            _ if kind.dwords() == 0 => Location::None,
+            NULL => Location::None,
+            0..128 => Location::Scalar(number as u8),
+            128..=192 => Location::Constant((number - 128).into()),
+            193..=208 => Location::Constant((192 - i64::from(number)) as u64),
+            235 => Location::Constant(LDS_APERTURE),
+            237 => Location::Constant(SCRATCH_APERTURE),
             240..=248 => {
                 let value = FLOATS[number as usize - 240];
-                Place::Constant(match kind {
+                Location::Constant(match kind {
                     Kind::F16 | Kind::PackedF16 => half::f16::from_f64(value).to_bits().into(),
                     Kind::F64 | Kind::U64 | Kind::I64 => value.to_bits(),
                     _ => (value as f32).to_bits().into(),
                 })
             }
-            253 => Place::Scc,
-            LITERAL => Place::Constant(match (self.literal()?, kind) {
+            253 => Location::Scc,
+            LITERAL => Location::Constant(match (self.literal()?, kind) {
                 (literal, Kind::F64) => u64::from(literal) << 32,
                 (literal, Kind::I64) => literal as i32 as u64,
                 (literal, _) => literal.into(),
             }),
-            VECTOR.. => Place::Vector((number - VECTOR) as u8),
+            VECTOR.. => Location::Vector((number - VECTOR) as u8),
             _ => return None,
         };
         Some(Operand::new(place, kind))
@@ -109,9 +109,9 @@ fn scalar(words: &mut Words, word: u32, format: Format, opcode: u32) -> Option<I
         op.sources.iter().filter(|&&kind| kind != Kind::None).count() - usize::from(op.form == Form::Accumulate);
     for (index, &kind) in op.sources[..encoded].iter().enumerate() {
         instruction.sources[index] = match (format, kind) {
-            (_, Kind::Mask) => Operand::new(Place::Scc, kind).implicit(),
+            (_, Kind::Mask) => Operand::new(Location::Scc, kind).implicit(),
             _ if op.form == Form::Literal(index) => words.operand(LITERAL, kind)?,
-            (Format::Sopk, Kind::B16) => Operand::new(Place::Constant(field(word, 0, 16).into()), kind),
+            (Format::Sopk, Kind::B16) => Operand::new(Location::Constant(field(word, 0, 16).into()), kind),
             (Format::Sopk, _) => words.operand(register, kind)?,
             _ => words.operand(field(word, 8 * index as u32, 8), kind)?,
         };

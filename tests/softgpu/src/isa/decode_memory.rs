@@ -1,7 +1,7 @@
 //! The formats of memory instructions.
 
 use super::decode::{NULL, VECTOR, Words, start};
-use super::instruction::{Format, Instruction, Kind, Operand, Place};
+use super::instruction::{Format, Instruction, Kind, Location, Operand};
 use super::table::{Action, Form};
 use super::transfer::Transfer;
 use super::{bit, field, signed_field};
@@ -11,7 +11,7 @@ pub const HAS_OFFSET: u32 = 0;
 pub const HAS_INDEX: u32 = 1;
 
 fn vector(word: u32, start: u32, dwords: u32) -> Operand {
-    Operand::new(Place::Vector(field(word, start, 8) as u8), Kind::Dwords(dwords as u8))
+    Operand::new(Location::Vector(field(word, start, 8) as u8), Kind::Dwords(dwords as u8))
 }
 
 /// The dwords of a vector memory instruction's result and of its data.

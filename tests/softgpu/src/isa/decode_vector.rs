@@ -2,7 +2,7 @@
 
 use super::cross_lane::Shuffle;
 use super::decode::{LITERAL, VECTOR, Words, accumulate, start};
-use super::instruction::{Format, Instruction, Kind, Modifiers, Operand, Place};
+use super::instruction::{Format, Instruction, Kind, Location, Modifiers, Operand};
 use super::table::{Action, Form, VOP1, VOP2};
 use super::wave::{EXEC, VCC};
 use super::{bit, field};
@@ -46,7 +46,7 @@ fn short_operand(words: &mut Words, number: u32, kind: Kind) -> Option<Operand> 
 fn flag(words: &mut Words, instruction: &Instruction, number: u32) -> Option<Operand> {
     match (instruction.op.sets_flag, instruction.op.form) {
         (false, _) => Some(Operand::default()),
-        (true, Form::SetExec) => Some(Operand::new(Place::Scalar(EXEC), Kind::Mask).implicit()),
+        (true, Form::SetExec) => Some(Operand::new(Location::Scalar(EXEC), Kind::Mask).implicit()),
         (true, _) => words.operand(number, Kind::Mask),
     }
 }
@@ -129,7 +129,7 @@ pub fn long(words: &mut Words, word: u32) -> Option<Instruction> {
         set_signs(&mut source, bit(absolute, index), bit(second_word, 29 + index));
         instruction.sources[index as usize] = source;
     }
-    instruction.sources[3] = Operand::new(Place::Scalar(VCC), op.sources[3]).implicit();
+    instruction.sources[3] = Operand::new(Location::Scalar(VCC), op.sources[3]).implicit();
     instruction.result = words.operand(result_number(&instruction, field(word, 0, 8)), op.result)?;
     instruction.result.modifiers.low_from_high = op.result.is_half() && bit(op_sel, 3);
     instruction.flag = flag(words, &instruction, field(word, if two_results { 8 } else { 0 }, 7))?;
@@ -166,7 +166,7 @@ pub fn packed(words: &mut Words, word: u32) -> Option<Instruction> {
         }
         instruction.sources[index as usize] = source;
     }
-    instruction.sources[3] = Operand::new(Place::Constant(negate.into()), op.sources[3]).implicit();
+    instruction.sources[3] = Operand::new(Location::Constant(negate.into()), op.sources[3]).implicit();
     instruction.result = words.operand(VECTOR + field(word, 0, 8), op.result)?;
     instruction.result.modifiers.low_from_high = op.form == Form::Mixed { high: true };
     instruction.clamp = bit(word, 15);

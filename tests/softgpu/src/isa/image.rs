@@ -2,7 +2,7 @@
 
 use super::addressing::{BufferDescriptor, buffer_positions};
 use super::decode::{Words, start};
-use super::instruction::{Format, Instruction, Kind, Operand, Place};
+use super::instruction::{Format, Instruction, Kind, Location, Operand};
 use super::table::{Form, Table};
 use super::wave::{Step, Stop, Wave, lanes_of};
 use super::{bit, field};
@@ -62,7 +62,7 @@ pub fn decode(words: &mut Words, word: u32) -> Option<Instruction> {
         return None;
     }
     (*DIMENSIONS.get(field(word, 2, 3) as usize)?)?;
-    let vector = |start, dwords| Operand::new(Place::Vector(field(registers, start, 8) as u8), Kind::Dwords(dwords));
+    let vector = |start, dwords| Operand::new(Location::Vector(field(registers, start, 8) as u8), Kind::Dwords(dwords));
     instruction.result = vector(8, if opcode == GATHER { 4 } else { field(word, 8, 4).count_ones() as u8 });
     instruction.sources[0] = vector(0, 1);
     instruction.sources[2] = words.operand(field(registers, 16, 5) * 4, instruction.op.sources[2])?;

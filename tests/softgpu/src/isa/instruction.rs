@@ -64,7 +64,7 @@ impl Kind {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Place {
+pub enum Location {
     /// Reads as zero, and drops what is written.
     #[default]
     None,
@@ -76,7 +76,7 @@ pub enum Place {
 
 #[derive(Clone, Copy, Default)]
 pub struct Operand {
-    pub place: Place,
+    pub place: Location,
     pub kind: Kind,
     /// Not written out in assembly.
     pub implicit: bool,
@@ -84,7 +84,7 @@ pub struct Operand {
 }
 
 impl Operand {
-    pub fn new(place: Place, kind: Kind) -> Self {
+    pub fn new(place: Location, kind: Kind) -> Self {
         if kind.dwords() == 0 { Self { kind, ..Self::default() } } else { Self { place, kind, ..Self::default() } }
     }
 
@@ -95,8 +95,8 @@ impl Operand {
     /// The register that is `distance` further on.
     pub fn moved(self, distance: u32) -> Result<Self, Stop> {
         let place = match (self.place, u8::try_from(self.register() + distance as usize)) {
-            (Place::Scalar(_), Ok(index @ ..128)) => Place::Scalar(index),
-            (Place::Vector(_), Ok(index)) => Place::Vector(index),
+            (Location::Scalar(_), Ok(index @ ..128)) => Location::Scalar(index),
+            (Location::Vector(_), Ok(index)) => Location::Vector(index),
             (place, _) if distance == 0 => place,
             _ => return Err(Stop::Unmodelled),
         };
@@ -107,7 +107,7 @@ impl Operand {
     #[inline]
     pub fn register(&self) -> usize {
         match self.place {
-            Place::Scalar(index) | Place::Vector(index) => index.into(),
+            Location::Scalar(index) | Location::Vector(index) => index.into(),
             _ => 0,
         }
     }

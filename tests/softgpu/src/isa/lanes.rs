@@ -1,7 +1,7 @@
 //! Runs a vector ALU instruction: prepares its sources, applies its meaning in every lane, and stores the result.
 
 use super::bit;
-use super::instruction::{Instruction, Kind, Modifiers, Operand, Place};
+use super::instruction::{Instruction, Kind, Location, Modifiers, Operand};
 use super::table::Action;
 use super::value::{Meaning, Output};
 use super::wave::{LANES, Row, Rows, STAGING, Step, Stop, Wave};
@@ -89,7 +89,9 @@ fn compute(wave: &mut Wave, instruction: &Instruction, outcome: &mut Outcome) ->
         let widened = source.kind != op.sources[index];
         sources[index] = match source.place {
             _ if source.kind == Kind::None => break,
-            Place::Vector(register) if !(modified || widened || unusual_mode || shuffle.is_some()) => register.into(),
+            Location::Vector(register) if !(modified || widened || unusual_mode || shuffle.is_some()) => {
+                register.into()
+            }
             _ => STAGING + 2 * index,
         };
         if sources[index] < STAGING {
@@ -135,7 +137,7 @@ fn stage(wave: &mut Wave, source: &Operand, first: usize) -> usize {
         return first;
     }
     wave.vectors[first + 1] = match source.place {
-        Place::Vector(_) => wave.vectors[source.register() + 1],
+        Location::Vector(_) => wave.vectors[source.register() + 1],
         _ => [(value >> 32) as u32; LANES],
     };
     first + 1

@@ -2,7 +2,7 @@
 
 use super::decode_vector::DUAL_DOT_BF16;
 use super::float::{self, Float};
-use super::instruction::{Format, Instruction, Kind, Place};
+use super::instruction::{Format, Instruction, Kind, Location};
 use super::integer::{multiply_add, saturate};
 use super::table::{Form, Table, VOP2};
 use super::wave::{LANES, Row, Step, Stop, Wave};
@@ -160,7 +160,7 @@ fn multiply_matrices(wave: &mut Wave, instruction: &Instruction, sum: Element, f
     let addend = &instruction.sources[2];
     let results: [Row; 8] = from_fn(|register| {
         let (old, old_half) = match addend.place {
-            Place::Vector(first) => (wave.vectors[usize::from(first) + register], half),
+            Location::Vector(first) => (wave.vectors[usize::from(first) + register], half),
             _ => (wave.row(addend), 0),
         };
         from_fn(|lane| {

@@ -105,16 +105,16 @@ impl Targets {
         let first = result.unwrap_or(0);
         match *transfer {
             Transfer::Load { bytes: bytes @ ..4, signed, part } => {
-                let values = if bytes == 1 { self.load::<1>(0) } else { self.load::<2>(0) };
+                let values = if bytes == 1 { self.load::<1, 1>() } else { self.load::<2, 1>() };
                 let (unused, shift) = (32 - 8 * bytes, if part == Part::High { 16 } else { 0 });
                 let extend = |value: u32| if signed { ((value << unused) as i32 >> unused) as u32 } else { value };
                 let bits = if part == Part::Whole { u32::MAX } else { 0xffff << shift };
-                wave.merge(first, wave.exec(), bits, &from_fn(|lane| extend(values[lane]) << shift));
+                wave.merge(first, wave.exec(), bits, &from_fn(|lane| extend(values[lane][0]) << shift));
             }
-            Transfer::Load { bytes, .. } => {
-                (0..bytes as usize / 4)
-                    .for_each(|dword| wave.merge(first + dword, wave.exec(), u32::MAX, &self.load::<4>(dword)));
-            }
+            Transfer::Load { bytes: 4, .. } => self.load_rows::<4, 1>(wave, first),
+            Transfer::Load { bytes: 8, .. } => self.load_rows::<8, 2>(wave, first),
+            Transfer::Load { bytes: 12, .. } => self.load_rows::<12, 3>(wave, first),
+            Transfer::Load { .. } => self.load_rows::<16, 4>(wave, first),
             Transfer::Store { bytes, part } => {
                 let (rows, shift) = (&wave.vectors[inputs[0]..], if part == Part::High { 16 } else { 0 });
                 match bytes {
@@ -133,14 +133,22 @@ impl Targets {
         Ok(())
     }
 
+    /// Each lane's bytes come in one copy: RCCL reads a value and its flag as one word, while another GPU writes it.
     #[inline(always)]
-    fn load<const BYTES: usize>(&self, dword: usize) -> Row {
+    fn load<const BYTES: usize, const DWORDS: usize>(&self) -> [[u32; DWORDS]; LANES] {
         from_fn(|lane| {
-            let mut bytes = [0; 4];
+            let mut dwords = [0u32; DWORDS];
             // SAFETY: see the type; ZEROS is as long as the longest transfer.
-            unsafe { self.hosts[lane].add(4 * dword).copy_to_nonoverlapping(bytes.as_mut_ptr(), BYTES) };
-            u32::from_le_bytes(bytes)
+            unsafe { self.hosts[lane].copy_to_nonoverlapping(dwords.as_mut_ptr().cast(), BYTES) };
+            dwords
         })
+    }
+
+    #[inline(always)]
+    fn load_rows<const BYTES: usize, const DWORDS: usize>(&self, wave: &mut Wave, first: usize) {
+        let values = self.load::<BYTES, DWORDS>();
+        (0..DWORDS)
+            .for_each(|dword| wave.merge(first + dword, wave.exec(), u32::MAX, &from_fn(|lane| values[lane][dword])));
     }
 
     fn store<const BYTES: usize>(&self, rows: &[Row], shift: u32) {

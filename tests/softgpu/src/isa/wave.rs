@@ -1,6 +1,6 @@
 //! The state of one wave.
 
-use super::instruction::{Instruction, Operand, Place};
+use super::instruction::{Instruction, Location, Operand};
 use super::table::Action;
 use crate::memory::{Devices, Fault, backing::garbage};
 
@@ -110,20 +110,20 @@ impl Wave {
     #[inline]
     pub fn scalar(&self, operand: &Operand) -> u64 {
         match operand.place {
-            Place::Scalar(index) => {
+            Location::Scalar(index) => {
                 let index = usize::from(index & 127);
                 let high = if operand.kind.dwords() > 1 { self.scalars[index + 1] } else { 0 };
                 u64::from(self.scalars[index]) | u64::from(high) << 32
             }
-            Place::Constant(value) => value,
-            Place::Scc => self.scc.into(),
-            Place::None | Place::Vector(_) => 0,
+            Location::Constant(value) => value,
+            Location::Scc => self.scc.into(),
+            Location::None | Location::Vector(_) => 0,
         }
     }
 
     #[inline]
     pub fn set_scalar(&mut self, operand: &Operand, value: u64) {
-        if let Place::Scalar(index) = operand.place {
+        if let Location::Scalar(index) = operand.place {
             let index = usize::from(index & 127);
             self.scalars[index] = value as u32;
             if operand.kind.dwords() > 1 {
@@ -136,7 +136,7 @@ impl Wave {
     #[inline]
     pub fn row(&self, operand: &Operand) -> Row {
         match operand.place {
-            Place::Vector(index) => self.vectors[usize::from(index)],
+            Location::Vector(index) => self.vectors[usize::from(index)],
             _ => [self.scalar(operand) as u32; LANES],
         }
     }
