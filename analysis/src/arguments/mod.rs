@@ -1,17 +1,18 @@
 //! Decodes a call's arguments and result. A new kind of value is one more arm in [`Decoder::value`].
 
-mod by_name;
+pub(crate) mod by_name;
 mod descriptor;
 mod kernel;
-mod shown;
+pub(crate) mod shown;
 
 pub use by_name::Arguments;
 pub use shown::{Shown, json_object};
 
 use crate::follow::{Ending, Made, Process, Seen, handles};
+use crate::operations::{Use, text};
 use crate::phrase::{Phrase, Tone};
 use crate::units;
-use hiptape_formats::api::{Direction, Expr, Role, Type, Value};
+use hiptape_formats::api::{Direction, Expr, Purpose, Role, Type, Value};
 use hiptape_formats::bytes::{float, until_nul, word};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Blocks;
@@ -29,6 +30,18 @@ pub struct Decoded {
     pub ending: Ending,
 }
 
+/// What the trace knows of a call beyond its arguments: the graph that it defines, or the log of its compilation.
+fn beside_arguments(seen: &Seen) -> Option<(String, Shown)> {
+    if seen.function.is(Purpose::Compiles) {
+        let log = seen.call.outputs().pointee(seen.function.word("prog", seen.call.args)?)?;
+        return Some(("log".into(), Shown::Text(String::from_utf8_lossy(log).into())));
+    }
+    match seen.process.operations.used_by(seen.call.seq)? {
+        Use::Defines(defined) | Use::Finalizes(defined) => Some(("graph".into(), text::shown(defined))),
+        Use::Executes(_) => None,
+    }
+}
+
 impl Decoded {
     pub fn of(seen: &Seen) -> Self {
         let (model, function) = (seen.model(), seen.function);
@@ -41,7 +54,7 @@ impl Decoded {
             }
         });
         let args = args.map(|(param, value)| (param.name.clone(), decoder.value(value, false)));
-        let args = args.chain(seen.process.operations.beside_arguments(seen)).collect();
+        let args = args.chain(beside_arguments(seen)).collect();
         Self { name: function.name.clone(), args, result, ending: seen.ending }
     }
 

@@ -2,7 +2,7 @@
 
 use super::from_descriptors::{self, Attribute, Object};
 use super::{Defined, Use, constant};
-use crate::arguments::Arguments;
+use crate::arguments::by_name::Arguments;
 use hiptape_formats::api::Library;
 use hiptape_formats::bytes::words;
 use hiptape_formats::operations::Graph;

@@ -2,7 +2,7 @@
 
 use super::from_descriptors::plain_value;
 use super::{Defined, Use, constant};
-use crate::arguments::Arguments;
+use crate::arguments::by_name::Arguments;
 use hiptape_formats::operations::{Element, Graph, Node, Port, Tensor, list};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use std::sync::Arc;
 const MAX_NODES: usize = 32;
 
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub struct FusionPlan {
     /// Its last tensor is its result so far.
     graph: Graph,
     compiled: Option<Arc<Defined>>,
 }
 
-pub type Plans = FxHashMap<u64, Arc<Plan>>;
+pub type Plans = FxHashMap<u64, Arc<FusionPlan>>;
 
 /// A plan that MIOpen cannot compile is shown all the same.
 pub fn follow(plans: &mut Arc<Plans>, arguments: Arguments) -> Option<Use> {
@@ -26,7 +26,7 @@ pub fn follow(plans: &mut Arc<Plans>, arguments: Arguments) -> Option<Use> {
     let verb = arguments.function.name.strip_prefix("miopen")?;
     if verb == "CreateFusionPlan" {
         let graph = Graph { tensors: vec![tensor(arguments, "inputDesc", "x")], ..Graph::default() };
-        keep(arguments.new_handle("fusePlanDesc")?, Plan { graph, compiled: None });
+        keep(arguments.new_handle("fusePlanDesc")?, FusionPlan { graph, compiled: None });
         return None;
     }
     let old = plans.get(&handle)?.clone();
@@ -39,12 +39,12 @@ pub fn follow(plans: &mut Arc<Plans>, arguments: Arguments) -> Option<Use> {
                 (last.name, last.is_virtual) = ("y".into(), false);
             }
             let defined = Arc::new(Defined { graph: Ok(graph.sorted()), kind: "fusion plan", by: arguments.call.seq });
-            keep(Plan { compiled: Some(defined.clone()), graph: old.graph.clone() });
+            keep(FusionPlan { compiled: Some(defined.clone()), graph: old.graph.clone() });
             return Some(Use::Defines(defined));
         }
         _ if !arguments.succeeded() || old.graph.nodes.len() == MAX_NODES && verb.starts_with("CreateOp") => {}
         "DestroyFusionPlan" => _ = Arc::make_mut(plans).remove(&handle),
-        _ => keep(Plan {
+        _ => keep(FusionPlan {
             graph: extended(old.graph.clone(), verb.strip_prefix("CreateOp")?, arguments)?,
             compiled: None,
         }),

@@ -5,9 +5,8 @@ mod from_descriptors;
 mod fusion;
 pub mod text;
 
-use crate::arguments::{Arguments, Shown};
-use crate::follow::Seen;
-use hiptape_formats::api::{Function, Model, Purpose};
+use crate::arguments::by_name::Arguments;
+use hiptape_formats::api::{Function, Model};
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::operations::Graph;
 use hiptape_formats::trace::Call;
@@ -55,18 +54,6 @@ impl Operations {
     #[inline]
     pub fn used_by(&self, seq: Seq) -> Option<&Use> {
         self.last.as_ref().filter(|(by, _)| *by == seq).map(|(_, used)| used)
-    }
-
-    /// What the trace knows of a call beyond its arguments: the graph that it defines, or the log of its compilation.
-    pub fn beside_arguments(&self, seen: &Seen) -> Option<(String, Shown)> {
-        if seen.function.is(Purpose::Compiles) {
-            let log = seen.call.outputs().pointee(seen.function.word("prog", seen.call.args)?)?;
-            return Some(("log".into(), Shown::Text(String::from_utf8_lossy(log).into())));
-        }
-        match self.used_by(seen.call.seq)? {
-            Use::Defines(defined) | Use::Finalizes(defined) => Some(("graph".into(), text::shown(defined))),
-            Use::Executes(_) => None,
-        }
     }
 
     /// This copy's share, in entries of about 50 bytes.

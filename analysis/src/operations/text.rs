@@ -1,7 +1,7 @@
 //! A graph's tensors and nodes in words.
 
 use super::Defined;
-use crate::arguments::Shown;
+use crate::arguments::shown::Shown;
 use hiptape_formats::api;
 use hiptape_formats::operations::{Graph, Node, Port, Tensor, list};
 use rustc_hash::FxHashMap;

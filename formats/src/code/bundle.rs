@@ -1,6 +1,5 @@
 //! Clang's offload bundles, plain and compressed.
 
-use super::Contents;
 use crate::api::Memory;
 use crate::bytes::{Cursor, PAGE, from_words, word};
 use crate::trace::limits::room_for;
@@ -72,9 +71,9 @@ pub fn for_each_entry(image: &[u8], mut visit: impl FnMut(Option<&str>, &[u8]) -
     Ok(())
 }
 
-/// A plain bundle of a code object, whose contents are given, and of the entries that can be read from `image`.
-pub fn add_object(image: &[u8], object: &[u8], contents: &Contents) -> Vec<u8> {
-    let Some(target) = contents.targets.first() else { return object.into() };
+/// A plain bundle of a code object for `target`, and of the entries that can be read from `image`.
+pub fn add_object(image: &[u8], object: &[u8], target: Option<&str>) -> Vec<u8> {
+    let Some(target) = target else { return object.into() };
     let mut others = Vec::new();
     // A code object that is already there could not be read, and would spoil the rest.
     _ = for_each_entry(image, |id, code| {

@@ -41,7 +41,7 @@ impl<'a> Image<'a> {
 
     /// A replay then runs the very code that ran here, and on another GPU still has the SPIR-V.
     pub(super) fn with(self, loaded: &Arrival) -> Self {
-        Self::new(add_object(&self.bytes, &loaded.bytes, &loaded.contents))
+        Self::new(add_object(&self.bytes, &loaded.bytes, loaded.contents.targets.first().map(String::as_str)))
     }
 
     /// Sends an image that the program is loading. [`Code::finish_loading`] follows.
