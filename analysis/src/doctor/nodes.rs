@@ -1,8 +1,9 @@
 //! The memory that each graph node was given, as it was when the node got its parameters.
 
 use super::buffers::Buffers;
+use super::site::Site;
 use super::touches::Touch;
-use super::{Site, Visit};
+use super::visit::Visit;
 use hiptape_formats::ids::Seq;
 use hiptape_state::{Graph, Node};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -3,8 +3,9 @@
 //! The program's own locks and joins are not in the trace, so what one thread has waited for counts for all threads.
 
 use super::buffers::BufferId;
+use super::site::Site;
 use super::touches::Touch;
-use super::{Site, Visit};
+use super::visit::Visit;
 use crate::follow::StreamId;
 use crate::source::Source;
 use hiptape_formats::api::{Action, MemoryKind, Region};

@@ -9,6 +9,7 @@ use crate::report::{Form, info, json_text};
 use crate::source::Source;
 use crate::units;
 use anyhow::{Result, ensure};
+use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::Outcome;
@@ -87,8 +88,16 @@ impl Diagnosis {
             writeln!(out, "{failure}\n    {}", command_line(&source.path, "dump --filter errors"))?;
         }
         let lacks_stack = |site: &Site| {
-            let name = &source.trace.model[site.function].name;
-            site.stack.is_none() && ["Launch", "Malloc", "Free"].iter().any(|verb| name.contains(verb))
+            let gets_one = |action: &Action| {
+                matches!(
+                    action,
+                    Action::Launches { .. }
+                        | Action::LaunchesGraph { .. }
+                        | Action::Allocates { .. }
+                        | Action::Frees { .. }
+                )
+            };
+            site.stack.is_none() && source.trace.model[site.function].does(gets_one)
         };
         let mut serious = self.findings.iter().filter(|finding| finding.severity < Severity::Note);
         if serious.any(|finding| finding.calls.iter().any(|call| lacks_stack(&call.site))) {

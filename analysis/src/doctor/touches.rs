@@ -2,7 +2,7 @@
 
 use super::buffers::{BufferId, Buffers};
 use super::visit::Visit;
-use hiptape_formats::api::{Action, Region};
+use hiptape_formats::api::{Action, Purpose, Region};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::trace::Content;
@@ -89,7 +89,7 @@ pub struct Touches {
 impl Touches {
     pub fn note_setup(&mut self, visit: &Visit) {
         let call = &visit.seen.call;
-        if visit.seen.function.name == "hipSetupArgument"
+        if visit.seen.function.is(Purpose::AddsArgument)
             && let Some(bytes) = visit.word("arg").and_then(|address| call.inputs.kernel_args(address))
             && let Some(offset) = visit.word("offset").map(|offset| offset as usize).filter(|at| *at < MAX_SETUP_BYTES)
         {

@@ -8,7 +8,7 @@ use crate::doctor::visit::Visit;
 use crate::follow::StreamId;
 use crate::source::Source;
 use crate::units;
-use hiptape_formats::api::Action;
+use hiptape_formats::api::{Action, Purpose};
 use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED, is_gpu_fault};
 use hiptape_state::{CaptureId, Destination, Step};
 use rustc_hash::FxHashMap;
@@ -64,8 +64,7 @@ impl Captures {
         if let Some(status) = visit.status.filter(|status| *status != 0 && !function.traits.reports_last_error) {
             let failure = Refusal { site: visit.site, status, end_ns: visit.end_ns() };
             // Asking about the null stream gets an error that is only an answer.
-            let is_question = function.name.starts_with("hipStreamIsCapturing")
-                || function.name.starts_with("hipStreamGetCaptureInfo");
+            let is_question = function.is(Purpose::AsksAboutCapture);
             match status {
                 CAPTURE_INVALIDATED | CAPTURE_UNJOINED => {}
                 _ if is_question => {}

@@ -1,7 +1,8 @@
 //! A stream, an event, a graph or another object was used after it had been destroyed.
 
-use crate::doctor::finding::Findings;
-use crate::doctor::{Kind, Severity, Site, Visit};
+use crate::doctor::finding::{Findings, Kind, Severity};
+use crate::doctor::site::Site;
+use crate::doctor::visit::Visit;
 use hiptape_formats::api::{Action, Library, Role, Type};
 use hiptape_formats::ids::HandleTypeId;
 use hiptape_formats::status::is_gpu_fault;

@@ -21,7 +21,7 @@ pub fn examine(visit: &Visit, step: &Step, buffers: &Buffers, found: &mut Findin
     {
         return;
     }
-    let was_reset = source.trace.model[first.function].name == "hipDeviceReset";
+    let was_reset = source.trace.model[first.function].does(|action| *action == Action::ResetsDevice);
     found.add((Kind::DoubleFree, Severity::error_if(!was_reset)), (&visit.site, Some(&first)), |new| {
         new(format!("{} frees {}, which {}.", visit.site.call(source), buffer.label(), buffer.fate(source)))
             .and(if was_reset { "That does no harm while the address is unused." } else { "" })

@@ -8,7 +8,7 @@ use crate::doctor::site::Site;
 use crate::follow::handles::prefix;
 use crate::source::Source;
 use crate::units;
-use hiptape_formats::api::MemoryKind;
+use hiptape_formats::api::{MemoryKind, Purpose};
 use hiptape_formats::trace::Outcome;
 use std::collections::BTreeMap;
 
@@ -53,7 +53,7 @@ fn objects(end: &Finish, handles: &Handles) -> Option<Finding> {
     let model = &end.source.trace.model;
     let mut types: BTreeMap<&str, (u64, Site)> = BTreeMap::new();
     // The levels of a mipmapped array go with it.
-    let is_level = |site: &Site| model[site.function].name.contains("Level");
+    let is_level = |site: &Site| model[site.function].is(Purpose::HandsOutPart);
     for (ty, site) in handles.alive().filter(|(_, site)| !is_level(site)) {
         let (count, first) = types.entry(&model[ty]).or_insert((0, *site));
         (*count, *first) = (*count + 1, std::cmp::min_by_key(*first, *site, |site| site.seq));

@@ -6,7 +6,7 @@ use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::touches::How;
 use crate::doctor::visit::Visit;
 use crate::units::count;
-use hiptape_formats::api::{Action, MemoryKind, Region};
+use hiptape_formats::api::{Action, MemoryKind, Purpose, Region};
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::SymbolKind;
 use hiptape_state::Step;
@@ -80,7 +80,7 @@ fn just_below<'a>(visit: &Visit, how: How, address: u64, buffers: &'a Buffers) -
 fn of_variable(visit: &Visit, how: How, region: &Region, found: &mut Findings) -> Option<()> {
     let (source, id) = (visit.source(), visit.site.symbol?);
     let SymbolKind::Variable { size } = source.trace.facts.symbols.get(&id)?.kind else { return None };
-    let is_variables_side = visit.seen.function.name.contains("FromSymbol") == (how == How::Reads);
+    let is_variables_side = visit.seen.function.is(Purpose::ReadsVariable) == (how == How::Reads);
     let offset = visit.word("offset").filter(|_| is_variables_side && size > 0 && !visit.succeeded())?;
     let end = Some(offset.saturating_add(region.bytes())).filter(|end| *end > size)?;
     found.add((Kind::OutOfBoundsCopy, Severity::Error), (&visit.site, None), |new| {

@@ -3,11 +3,12 @@
 //! A kernel counts as touching only the bytes that its pointers point at, since one allocation may hold many tensors.
 
 use crate::doctor::buffers::{BufferId, Buffers};
-use crate::doctor::finding::Findings;
+use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::nodes::{Given, Nodes};
 use crate::doctor::queues::{Queues, in_stream, point};
+use crate::doctor::site::Site;
 use crate::doctor::touches::{How, Touch};
-use crate::doctor::{Kind, Severity, Site, Visit};
+use crate::doctor::visit::Visit;
 use hiptape_formats::api::{Action, MemoryKind, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_state::Graph;

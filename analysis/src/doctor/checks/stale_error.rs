@@ -5,7 +5,7 @@ use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
-use hiptape_formats::api::Action;
+use hiptape_formats::api::{Action, Purpose};
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use rustc_hash::FxHashMap;
@@ -34,7 +34,7 @@ impl LastErrors {
             None => {}
             Some(status) if seen.function.traits.reports_last_error => {
                 let Some(unread) = self.unread.get(&thread).cloned() else { return };
-                if seen.function.name == "hipGetLastError" {
+                if seen.function.is(Purpose::TakesLastError) {
                     self.unread.remove(&thread);
                 }
                 let is_repeat = self.open.as_ref().is_some_and(|(open, _)| open.set_by == unread.set_by);

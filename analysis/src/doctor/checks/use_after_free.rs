@@ -142,9 +142,7 @@ fn of_copy(visit: &Visit, touch: &Touch, buffer: &Buffer) -> Evidence {
 
 /// What the call itself says of one side, by its `kind` or its name.
 pub fn is_meant_for_device(visit: &Visit, how: How) -> Option<bool> {
-    let name = &visit.seen.function.name;
-    let named = ["HtoH", "HtoD", "DtoH", "DtoD"].iter().position(|direction| name.contains(direction));
-    let direction = visit.word("kind").or(named.map(|index| index as u64)).or(name.contains("Peer").then_some(3));
+    let direction = visit.word("kind").or(visit.seen.function.traits.copy_kind);
     match how {
         How::Reads => direction.filter(|kind| *kind < 4).map(|kind| kind & 2 != 0),
         How::Writes => direction.filter(|kind| *kind < 4).map(|kind| kind & 1 != 0),

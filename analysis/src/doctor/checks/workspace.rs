@@ -6,7 +6,7 @@ use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use crate::units;
 use hiptape_formats::api::backend::Attribute;
-use hiptape_formats::api::{Description, Field, MemoryKind, Need, QueryOperand, Role, Type, Value};
+use hiptape_formats::api::{Description, Field, MemoryKind, Need, Purpose, QueryOperand, Role, Type, Value};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Blocks;
 use rustc_hash::FxHashMap;
@@ -117,7 +117,7 @@ impl Workspaces {
         }
         let mut answer =
             |question, bytes| _ = self.answers.insert(question, Required { bytes, told_by: Some(visit.site) });
-        if seen.function.name.contains("Size") {
+        if seen.function.is(Purpose::GivesSize) {
             let mut question = DefaultHasher::new();
             seen.call.function.hash(&mut question);
             let inputs = arguments().filter(|(param, _)| !is_size_output(param));
@@ -145,7 +145,7 @@ impl Workspaces {
 
     fn follow_backend(&mut self, visit: &Visit) -> Option<()> {
         let (function, call) = (visit.seen.function, &visit.seen.call);
-        if function.name.ends_with("BackendDestroyDescriptor") {
+        if function.is(Purpose::DestroysDescriptor) {
             let descriptor = visit.word("descriptor")?;
             self.plans.remove(&descriptor);
             self.packs.remove(&descriptor);
@@ -211,7 +211,7 @@ impl Workspaces {
         let buffer = buffer.filter(|buffer| buffer.freed.is_none() && buffer.allocation.kind != MemoryKind::Reserved);
         let room = buffer.map(|buffer| buffer.allocation.range().end - supplied.pointer);
         let stated = if supplied.pointer == 0 { Some(0) } else { supplied.bytes };
-        let (source, is_search) = (visit.source(), visit.seen.function.name.contains("Find"));
+        let (source, is_search) = (visit.source(), visit.seen.function.is(Purpose::Searches));
         let needed = required.map(|required| required.bytes);
         let is_short = |has: Option<u64>| needed.zip(has).is_some_and(|(needed, has)| has < needed);
         let is_overstated = stated.zip(room).is_some_and(|(stated, room)| room < stated);
