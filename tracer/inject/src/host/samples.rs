@@ -4,9 +4,9 @@
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Wait};
-use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Content;
 use hiptape_state::order::Point;
+use hiptape_state::pointers;
 use hiptape_state::{Allocations, Step};
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
@@ -17,8 +17,8 @@ const MAX_SAMPLES: usize = 16;
 const SAMPLE_BYTES: usize = 32;
 /// With more copies unfinished, each counts as writing anywhere.
 const MAX_COPIES: usize = 32;
-/// Most windows on a kernel's arguments are small numbers, or floats.
-const ADDRESSES: Range<u64> = 1 << 32..1 << 57;
+/// Saves a search for each float or count in a kernel's arguments. Device memory lies far higher.
+const LOWEST_ADDRESS: u64 = 1 << 32;
 
 struct Sample {
     range: Range<u64>,
@@ -133,11 +133,11 @@ impl Samples {
         }
         // A struct may be packed, but most pointers are aligned.
         let windows = |is_aligned: bool| {
-            let windows = self.kernels.iter().rev().flat_map(|args| args.windows(8).enumerate());
-            windows.filter(move |(at, _)| (at % 8 == 0) == is_aligned).map(|(_, window)| word(window))
+            let windows = self.kernels.iter().rev().flat_map(|args| pointers::packed(args));
+            windows.filter(move |(at, _)| (at % 8 == 0) == is_aligned).map(|(_, address)| address)
         };
         let mut taken: Vec<Sample> = Vec::new();
-        for address in windows(true).chain(windows(false)).filter(|address| ADDRESSES.contains(address)) {
+        for address in windows(true).chain(windows(false)).filter(|&address| address >= LOWEST_ADDRESS) {
             if taken.len() == MAX_SAMPLES {
                 break;
             }

@@ -4,11 +4,10 @@ use super::outstanding::Outstanding;
 use super::shadow::{FINE, Shadow};
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
-use hiptape_formats::bytes::word;
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::Content;
-use hiptape_state::Allocations;
+use hiptape_state::{Allocations, pointers};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -60,9 +59,9 @@ impl Watch {
         };
     }
 
-    /// The shared allocations that the whole words in `bytes` point into.
-    fn pointers_in(&self, bytes: &[u8], allocations: &Allocations) -> Vec<Range<u64>> {
-        self.pointed_at(bytes, 8, allocations, |_, _| true)
+    /// The shared allocations that the whole words in `bytes`, which lie at `address`, point into.
+    fn pointers_in(&self, address: u64, bytes: &[u8], allocations: &Allocations) -> Vec<Range<u64>> {
+        self.pointed_at(pointers::aligned(address, bytes), allocations, |_, _| true)
     }
 
     /// The same for a kernel's arguments, which can be packed. Two numbers side by side spell some address now and then,
@@ -75,7 +74,9 @@ impl Watch {
     ) -> Vec<Range<u64>> {
         let is_one_argument =
             |at: usize| layout.iter().any(|arg| arg.range().contains(&at) && arg.range().contains(&(at + 7)));
-        self.pointed_at(bytes, 1, allocations, |at, is_start| is_start || layout.is_empty() || is_one_argument(at))
+        self.pointed_at(pointers::packed(bytes), allocations, |at, is_start| {
+            is_start || layout.is_empty() || is_one_argument(at)
+        })
     }
 
     /// Whether there is any host memory that a pointer could lead to.
@@ -87,15 +88,13 @@ impl Watch {
     /// `counts` is given a pointer's offset, and whether it points at its allocation's start.
     fn pointed_at(
         &self,
-        bytes: &[u8],
-        step: usize,
+        words: impl Iterator<Item = (usize, u64)>,
         allocations: &Allocations,
         counts: impl Fn(usize, bool) -> bool,
     ) -> Vec<Range<u64>> {
         if !self.has_candidates() {
             return Vec::new();
         }
-        let words = bytes.windows(8).enumerate().step_by(step).map(|(at, bytes)| (at, word(bytes)));
         let target = |(at, address)| {
             allocations.shared_near(address).filter(|range| counts(at, range.start == address)).collect::<Vec<_>>()
         };
@@ -107,8 +106,7 @@ impl Watch {
 
     /// Watches all that `bytes`, which lie at `address`, point into.
     pub fn follow_pointers(&mut self, address: u64, bytes: &[u8], scene: &mut Scene) {
-        let aligned = bytes.get((address.wrapping_neg() % 8) as usize..).unwrap_or_default();
-        let found = self.pointers_in(aligned, scene.allocations);
+        let found = self.pointers_in(address, bytes, scene.allocations);
         self.expose(found, true, scene);
     }
 
@@ -119,7 +117,11 @@ impl Watch {
             if let Some(watched) = self.watched.get_mut(&range.start) {
                 watched.escaped |= escaped;
             } else if let Some(shadow) = Shadow::of(&range, scene.live) {
-                queue.extend(self.pointers_in(&shadow.bytes, scene.allocations).into_iter().map(|range| (range, true)));
+                queue.extend(
+                    self.pointers_in(range.start, &shadow.bytes, scene.allocations)
+                        .into_iter()
+                        .map(|range| (range, true)),
+                );
                 let unsent = announce(&shadow, scene);
                 self.watched.insert(range.start, Watched { shadow, escaped, unsettled: !unsent.is_empty(), unsent });
             }
@@ -162,7 +164,7 @@ impl Watch {
             for range in &changed {
                 let bytes = self.watched[&start].shadow.slice(range);
                 scene.outbox.buffer(range.start, bytes, if was_busy { Payload::Changed } else { Payload::Upload });
-                pointed_at.extend(self.pointers_in(bytes, scene.allocations));
+                pointed_at.extend(self.pointers_in(range.start, bytes, scene.allocations));
             }
             hardly_changed
                 .extend(matches!(&changed[..], [only] if only.end - only.start <= FINE as u64).then_some(start));
