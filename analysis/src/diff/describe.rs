@@ -190,4 +190,3 @@ impl Trail {
         Whereabouts { function, thread, lines, part, launch }
     }
 }
-pub use Whereabouts as Place;

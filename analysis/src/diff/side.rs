@@ -1,9 +1,9 @@
 //! Reads one of the two traces as records: lists of tokens, each in a lane.
 
 use super::call::CallTokens;
-use super::describe::{Part, Place, Trail};
+use super::describe::{Part, Trail, Whereabouts};
 use super::lanes::{Lane, Threads};
-use super::suspects::Kind;
+use super::suspects::Doubt;
 use super::token::{Identities, Token, digest};
 use super::watched::Watched;
 use crate::filter::Filter;
@@ -46,7 +46,7 @@ pub struct Record {
     pub index: usize,
     pub tokens: Vec<Token>,
     /// The tokens that are words of a struct passed by value, in order.
-    pub members: Vec<(usize, Kind)>,
+    pub members: Vec<(usize, Doubt)>,
     /// The identity of its call or, for bytes, of the call that moved them or was last handed them.
     pub call: u64,
     /// It holds what the GPU computed.
@@ -140,7 +140,7 @@ impl<'a> Side<'a> {
     }
 
     /// Reads the trace again, to tell what one of a record's tokens stands for.
-    pub fn describe(&self, record: &Record, token: usize) -> Result<Place> {
+    pub fn describe(&self, record: &Record, token: usize) -> Result<Whereabouts> {
         let Self { mut follower, mut reader, .. } = Self::new(self.source, self.threads, self.reader.scope);
         reader.wanted = Some((record.seq, record.index, token));
         let mut trail = Trail::default();

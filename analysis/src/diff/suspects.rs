@@ -25,4 +25,3 @@ pub fn is_allocation(token: &Token) -> bool {
 pub fn looks_stale(token: &Token) -> bool {
     !is_allocation(token) && HOST_ADDRESSES.contains(&token.number.unwrap_or(0))
 }
-pub use Doubt as Kind;

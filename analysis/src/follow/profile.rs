@@ -1,6 +1,6 @@
 //! What is worked out once for each function, so that the commonest calls need no walk of their arguments.
 
-use hiptape_formats::api::{Action, Expr, Function, Library, Model, Role, Type};
+use hiptape_formats::api::{Action, Expr, Function, Library, Model, Purpose, Role, Type};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Call;
 use hiptape_state::handles::changes_handles;
@@ -19,7 +19,7 @@ impl Profile {
     pub fn of(model: &Model, function: &Function) -> Self {
         Self {
             // That one gives back the stream that the launch was configured with, even a destroyed one.
-            changes_handles: function.name != "__hipPopCallConfiguration"
+            changes_handles: !function.is(Purpose::PopsConfiguration)
                 && (matches!(function.result.ty, Type::Handle(_))
                     || function.params.iter().any(|param| changes_handles(model, &param.ty, &param.meaning))),
             is_hip: function.library == Library::Hip,

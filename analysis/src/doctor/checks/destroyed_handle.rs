@@ -3,7 +3,7 @@
 use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
-use hiptape_formats::api::{Action, Library, Role, Type};
+use hiptape_formats::api::{Action, Library, Purpose, Role, Type};
 use hiptape_formats::ids::HandleTypeId;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_state::handles::{HandleUse, prefix};
@@ -102,7 +102,7 @@ impl Handles {
             return;
         };
         // The launch that follows is the call to name.
-        if visit.seen.function.name == "__hipPushCallConfiguration" {
+        if visit.seen.function.is(Purpose::PushesConfiguration) {
             return;
         }
         // The other libraries also hand out handles through untyped pointers.
