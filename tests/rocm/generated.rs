@@ -91,7 +91,11 @@ fn correct_programs_are_left_alone_and_match() {
 fn full_ten_thousand_correct_programs_on_a_loaded_machine() {
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        scope.spawn(|| while !is_done.load(Relaxed) {});
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                std::hint::spin_loop()
+            }
+        });
         let ranges = [0..3400, 3400..6700, 6700..10_000].map(|seeds| scope.spawn(|| assert_faultless(seeds, &[])));
         let results = ranges.map(|range| range.join());
         is_done.store(true, Relaxed);
