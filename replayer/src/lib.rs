@@ -2,51 +2,22 @@
 //!
 //! A supervisor starts one worker process for each recorded process, so that a crash or a hang still ends in a report.
 
-mod any_path;
-mod arguments;
-mod attempts;
-mod board;
-mod code;
-mod compare;
-mod conditions;
-mod confinement;
-mod diagnosis;
-mod ending;
-mod engine;
+mod calls;
+mod controller;
 mod experiments;
-mod explain;
-mod failure;
-mod fault;
-mod fences;
-mod flow;
-mod handles;
-mod host_bytes;
-mod host_functions;
-mod hsa;
-mod library;
-mod memory;
-mod options;
-mod outputs;
-mod plan;
-mod preflight;
-mod report;
-mod runtime;
-mod schedule;
-mod sharing;
-mod status;
-mod supervisor;
-mod survey;
-mod threads;
-mod tolerance;
-mod verdict;
+mod protocol;
 mod worker;
 
-pub use experiments::{
-    Buffer, Culprit, Destination, Experiments, KernelTime, NanSearch, Origin, Replacement, Replay, Save, Snapshot,
-    Stop, Wanted, snapshot,
-};
-pub use library::Level;
-pub use options::{DeviceMap, Options};
-pub use report::{Difference, Report, Verdict};
-pub use tolerance::{Float, Tolerance};
-pub use worker::work;
+pub use controller::report::{Report, Verdict};
+pub use experiments::replace::Replacement;
+pub use experiments::results::Culprit;
+pub use experiments::save::Save;
+pub use experiments::setup::{NanSearch, Stop};
+pub use experiments::snapshot::{Buffer, Origin, Snapshot, Wanted, snapshot};
+pub use experiments::timing::KernelTime;
+pub use experiments::{Destination, Experiments, Replay};
+pub use protocol::difference::Difference;
+pub use protocol::level::Level;
+pub use protocol::options::{DeviceMap, Options};
+pub use protocol::tolerance::{Float, Tolerance};
+pub use worker::gpu::work;

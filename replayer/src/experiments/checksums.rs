@@ -1,6 +1,7 @@
 //! `--checksums`: a copy of the trace that says what each kernel's buffers held after it on this machine.
 
-use super::log::{self, Measure};
+use super::log;
+use super::log::Measure;
 use super::results::Results;
 use anyhow::Result;
 use hiptape_formats::api::Library;
@@ -10,7 +11,7 @@ use hiptape_formats::trace::{Content, Fact, Header, Trace};
 use std::collections::HashMap;
 use std::fs::File;
 
-pub(super) fn write(trace: &Trace, results: &Results, out: &File) -> Result<()> {
+pub fn write(trace: &Trace, results: &Results, out: &File) -> Result<()> {
     // The machine is this one, so that `diff` shows how two of them differ.
     let (header, mut facts) = (Header { host: host_name(), ..trace.header.clone() }, trace.facts.clone());
     let mut logs = HashMap::new();
@@ -18,7 +19,7 @@ pub(super) fn write(trace: &Trace, results: &Results, out: &File) -> Result<()> 
         let process = &mut facts.processes[log.process.index()];
         process.devices = log.devices.clone();
         process.versions.insert(Library::Hip, log.hip_version.clone());
-        process.environment = crate::preflight::rocm_variables();
+        process.environment = crate::worker::gpu::preflight::rocm_variables();
         logs.insert(log.process, log::read(&log.path)?.peekable());
     }
     let mut rewriter = Rewriter::new(trace, out, &header, &facts)?;

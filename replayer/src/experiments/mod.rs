@@ -2,36 +2,28 @@
 //!
 //! This side plans the runs and weighs what they yield. [`lab`] is the part inside each worker.
 
-mod checksums;
-mod fill;
-pub(crate) mod lab;
-mod log;
-mod npy;
-mod repeat;
-mod replace;
-mod results;
-mod save;
-mod setup;
-mod snapshot;
-mod timing;
+pub mod checksums;
+pub mod log;
+pub mod npy;
+pub mod repeat;
+pub mod replace;
+pub mod results;
+pub mod save;
+pub mod setup;
+pub mod snapshot;
+pub mod timing;
 
-pub(crate) use fill::{fills, weigh_fills};
-pub use replace::Replacement;
-pub use results::Culprit;
-pub(crate) use results::{Gauges, Results, Yield};
-pub use save::Save;
-pub use setup::{NanSearch, Setup, Stop};
-pub use snapshot::{Buffer, Origin, Snapshot, Wanted, snapshot};
-pub use timing::KernelTime;
-
-use crate::attempts::gather;
-use crate::options::Options;
-use crate::report::Report;
-use crate::verdict::Tally;
+use crate::controller::attempts::gather;
+use crate::controller::report::Report;
+use crate::controller::verdict::Tally;
+use crate::protocol::options::Options;
 use anyhow::{Context, Result, ensure};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
-use setup::{Guard, Until};
+use replace::Replacement;
+use results::Results;
+use save::Save;
+use setup::{Guard, NanSearch, Setup, Stop, Until};
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
@@ -143,8 +135,4 @@ impl Replay<'_> {
         }
         Ok(())
     }
-}
-
-fn name_of_call(trace: &Trace, seq: Seq) -> Result<String> {
-    crate::explain::with_call(trace, seq, |call| trace.model[call.function].name.clone())
 }

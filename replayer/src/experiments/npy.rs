@@ -1,6 +1,6 @@
 //! Writes NumPy's `.npy` format, version 1.
 
-use crate::tolerance::Float;
+use crate::protocol::tolerance::Float;
 use anyhow::{Context, Error, Result, bail, ensure};
 use std::io::{BufWriter, Read, Write};
 use std::str::FromStr;

@@ -3,11 +3,12 @@
 //! The replays first run at full speed, since waiting hides races. Only then are they repeated with a checksum after
 //! each kernel, to name the one.
 
-use super::log::{self, Measure, Record};
+use super::log::{Measure, Record};
 use super::results::{Culprit, Finding, Results};
-use super::{Replay, Setup};
-use crate::report::{ByteDifference, Difference};
-use crate::verdict::Tally;
+use super::setup::Setup;
+use super::{Replay, log};
+use crate::controller::verdict::Tally;
+use crate::protocol::difference::{ByteDifference, Difference};
 use anyhow::Result;
 
 /// The first record of `other` that measures the same thing as one of `first`, with another hash. With it comes that hash.
@@ -61,7 +62,7 @@ fn finding((record, old): (Record, u64), run: u32) -> Option<Finding> {
 }
 
 /// `tally` and `results` are those of the first run, and get what the others add.
-pub(super) fn find_variation(
+pub fn find_variation(
     replay: &mut Replay,
     setup: &Setup,
     runs: u32,

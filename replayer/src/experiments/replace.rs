@@ -82,7 +82,7 @@ fn resolve_one(trace: &Trace, Replacement { name, file }: &Replacement) -> Resul
     Ok(substitutes)
 }
 
-pub(super) fn resolve(trace: &Trace, replacements: &[Replacement]) -> Result<Vec<Substitute>> {
+pub fn resolve(trace: &Trace, replacements: &[Replacement]) -> Result<Vec<Substitute>> {
     let mut all: Vec<Substitute> = Vec::new();
     for replacement in replacements {
         let name = &replacement.name;

@@ -1,12 +1,12 @@
 //! What experiments yield, and what that does to the verdict.
 
 use super::setup::Setup;
-use super::{Buffer, name_of_call};
-use crate::board::Event;
-use crate::explain::{symbol_name, with_call};
-use crate::report::Difference;
-use crate::supervisor::Outcome;
-use crate::verdict::Tally;
+use super::snapshot::Buffer;
+use crate::controller::explain::{name_of_call, symbol_name, with_call};
+use crate::controller::supervisor::Outcome;
+use crate::controller::verdict::Tally;
+use crate::protocol::difference::Difference;
+use crate::protocol::event::Event;
 use anyhow::Result;
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::{Device, Trace};
@@ -47,7 +47,7 @@ pub enum Yield {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Log {
     pub process: ProcessId,
-    #[serde(with = "crate::any_path")]
+    #[serde(with = "crate::protocol::any_path")]
     pub path: PathBuf,
     pub devices: Vec<Device>,
     pub hip_version: String,
@@ -82,9 +82,9 @@ impl Gauges {
 
 #[derive(Default)]
 pub struct Results {
-    pub(super) finding: Option<Finding>,
-    pub(super) logs: Vec<Log>,
-    pub(super) buffers: Option<Vec<Buffer>>,
+    pub finding: Option<Finding>,
+    pub logs: Vec<Log>,
+    pub buffers: Option<Vec<Buffer>>,
     /// What was running when the replay failed.
     suspect: Option<Culprit>,
     readings: Vec<Gauges<u64>>,
@@ -117,12 +117,12 @@ impl Results {
         }
     }
 
-    pub(super) fn sum(&self, reading: impl Fn(&Gauges<u64>) -> u64) -> u64 {
+    pub fn sum(&self, reading: impl Fn(&Gauges<u64>) -> u64) -> u64 {
         self.readings.iter().map(reading).sum()
     }
 
     /// Says what was done and found. A finding takes the place of the first difference.
-    pub(super) fn weigh(mut self, trace: &Trace, setup: &Setup, tally: &mut Tally) -> Result<Option<Culprit>> {
+    pub fn weigh(mut self, trace: &Trace, setup: &Setup, tally: &mut Tally) -> Result<Option<Culprit>> {
         if tally.calls > 0 {
             self.say_what_was_done(setup, tally);
         }

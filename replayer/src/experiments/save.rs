@@ -3,9 +3,10 @@
 use super::npy::{Element, Shape};
 use super::results::Results;
 use super::setup::{Source, Until};
-use super::{Destination, Origin, npy, snapshot};
-use crate::schedule::{Follower, Schedule};
-use crate::verdict::Tally;
+use super::snapshot::Origin;
+use super::{Destination, npy, snapshot};
+use crate::calls::schedule::{Follower, Schedule};
+use crate::controller::verdict::Tally;
 use anyhow::{Context, Error, Result, bail, ensure};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::CodeId;
@@ -57,7 +58,7 @@ impl FromStr for Save {
     }
 }
 
-pub(super) struct Located<'a> {
+pub struct Located<'a> {
     pub source: Source,
     save: &'a Save,
     destination: Destination<'a>,
@@ -111,7 +112,9 @@ impl Scene {
             Ok((Source::From { address: address + save.offset, limit: save.shape.bytes(save.element) }, rest))
         };
         let address = match name.strip_prefix("arg").and_then(|index| index.parse().ok()) {
-            Some(index) => Some(crate::explain::with_call(trace, stop.seq(), |call| argument(trace, &call, index))??),
+            Some(index) => {
+                Some(crate::controller::explain::with_call(trace, stop.seq(), |call| argument(trace, &call, index))??)
+            }
             None => number(&name).filter(|_| name.starts_with("0x")),
         };
         if let Some(address) = address.map(|address| self.allocations.unalias(address)) {
@@ -162,11 +165,7 @@ fn argument(trace: &Trace, call: &Call, index: usize) -> Result<u64> {
 }
 
 /// Finds each buffer from the trace alone, so that a mistake costs no replay.
-pub(super) fn locate<'a>(
-    trace: &Trace,
-    until: &Until,
-    saves: &[(&'a Save, Destination<'a>)],
-) -> Result<Vec<Located<'a>>> {
+pub fn locate<'a>(trace: &Trace, until: &Until, saves: &[(&'a Save, Destination<'a>)]) -> Result<Vec<Located<'a>>> {
     let scene = if saves.is_empty() { Scene::default() } else { Scene::at(trace, until)? };
     let locate = |&(save, destination): &(&'a Save, Destination<'a>)| {
         let found = scene.find(trace, until, save).and_then(|(source, size)| {
@@ -179,7 +178,7 @@ pub(super) fn locate<'a>(
 }
 
 /// Returns the names of the files that it wrote.
-pub(super) fn write(saves: &[Located], results: &Results, tally: &mut Tally) -> Result<Vec<String>> {
+pub fn write(saves: &[Located], results: &Results, tally: &mut Tally) -> Result<Vec<String>> {
     let Some(buffers) = &results.buffers else {
         tally.notes.extend((!saves.is_empty()).then(|| "nothing was saved, since the replay ended earlier".into()));
         return Ok(Vec::new());

@@ -1,7 +1,7 @@
 //! What one run's workers are to do beyond replaying.
 
-use crate::explain::with_call;
-use crate::tolerance::Float;
+use crate::controller::explain::with_call;
+use crate::protocol::tolerance::Float;
 use anyhow::{Result, ensure};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::Trace;
@@ -10,19 +10,19 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
-    pub(super) sync: bool,
-    pub(super) nan: Option<NanSearch>,
-    pub(super) guard: Option<Guard>,
-    pub(super) graphs_as_launches: bool,
-    pub(super) substitutes: Vec<Substitute>,
-    pub(super) until: Option<Until>,
+    pub sync: bool,
+    pub nan: Option<NanSearch>,
+    pub guard: Option<Guard>,
+    pub graphs_as_launches: bool,
+    pub substitutes: Vec<Substitute>,
+    pub until: Option<Until>,
     /// What to log: a checksum of each kernel's buffers, one of each read-back, each kernel's time.
-    pub(super) checksums: bool,
-    pub(super) read_backs: bool,
-    pub(super) timing: bool,
+    pub checksums: bool,
+    pub read_backs: bool,
+    pub timing: bool,
     /// Where workers leave their files.
-    #[serde(with = "crate::any_path")]
-    pub(super) folder: PathBuf,
+    #[serde(with = "crate::protocol::any_path")]
+    pub folder: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct NanSearch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Guard {
+pub enum Guard {
     /// In the room that the recorded layout leaves.
     InPlace,
     /// Each allocation is made larger, so it cannot be at its recorded address.
@@ -41,9 +41,9 @@ pub(super) enum Guard {
 
 /// A kernel in a file of the user's, which runs in place of a recorded one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Substitute {
+pub struct Substitute {
     pub recorded: SymbolId,
-    #[serde(with = "crate::any_path")]
+    #[serde(with = "crate::protocol::any_path")]
     pub file: PathBuf,
     pub name: String,
     /// A device variable that both pieces of code define.
@@ -57,7 +57,7 @@ pub enum Stop {
 }
 
 impl Stop {
-    pub(super) fn seq(self) -> Seq {
+    pub fn seq(self) -> Seq {
         let (Self::Before(seq) | Self::After(seq)) = self;
         seq
     }
@@ -71,7 +71,7 @@ impl std::fmt::Display for Stop {
 
 /// Memory to hand over at the stop.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Source {
+pub enum Source {
     /// The allocation that this address lies in, if any.
     Around(u64),
     /// From an address on, to its allocation's end at most.
@@ -87,7 +87,7 @@ pub(super) enum Source {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Until {
+pub struct Until {
     pub stop: Stop,
     pub process: ProcessId,
     /// The recorded time of the first turn that is not taken.
@@ -115,7 +115,7 @@ impl Until {
 
 impl Setup {
     /// The same calls and the same code, with nothing looked at.
-    pub(super) fn changes_only(&self) -> Self {
+    pub fn changes_only(&self) -> Self {
         Self {
             graphs_as_launches: self.graphs_as_launches,
             substitutes: self.substitutes.clone(),
@@ -126,12 +126,12 @@ impl Setup {
     }
 
     /// Whether each operation is waited for.
-    pub(super) fn waits(&self) -> bool {
+    pub fn waits(&self) -> bool {
         self.sync || self.nan.is_some() || self.guard.is_some() || self.checksums || self.timing
     }
 
     /// Whether there is any experiment. It goes on past bytes that differ, since what it looks for may come later.
-    pub(crate) fn is_active(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.waits()
             || self.graphs_as_launches
             || !self.substitutes.is_empty()
@@ -140,22 +140,22 @@ impl Setup {
     }
 
     /// Whether it is about single kernels, which a replay at library level does not see.
-    pub(crate) fn needs_kernels(&self) -> bool {
+    pub fn needs_kernels(&self) -> bool {
         let stops_inside = self.until.as_ref().is_some_and(|until| until.is_nested);
         self.waits() || self.graphs_as_launches || !self.substitutes.is_empty() || stops_inside
     }
 
-    pub(crate) fn moves_memory(&self) -> bool {
+    pub fn moves_memory(&self) -> bool {
         self.guard == Some(Guard::Apart)
     }
 
     /// Turns from this recorded time on are not taken.
-    pub(crate) fn end_ns(&self) -> Option<u64> {
+    pub fn end_ns(&self) -> Option<u64> {
         self.until.as_ref().map(|until| until.end_ns)
     }
 
     /// The one process that the experiment is about.
-    pub(crate) fn process(&self) -> Option<ProcessId> {
+    pub fn process(&self) -> Option<ProcessId> {
         self.until.as_ref().map(|until| until.process)
     }
 }

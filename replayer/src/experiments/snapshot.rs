@@ -2,8 +2,8 @@
 
 use super::Replay;
 use super::setup::{Setup, Source, Stop, Until};
-use crate::flow::could_be_pointer;
-use crate::report::Report;
+use crate::calls::handed::could_be_pointer;
+use crate::controller::report::Report;
 use anyhow::{Context, Result};
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::code::Contents;
@@ -43,7 +43,7 @@ pub struct Buffer {
     pub size: u64,
     pub device: u32,
     /// Holds the bytes. Pointers among them are the recorded ones.
-    #[serde(with = "crate::any_path")]
+    #[serde(with = "crate::protocol::any_path")]
     pub file: PathBuf,
 }
 
@@ -77,13 +77,13 @@ pub fn snapshot(replay: &mut Replay, stop: Stop, wanted: &Wanted) -> Result<Snap
 }
 
 /// The variables that the program's source defines, with their sizes, but for the `__managed__` ones.
-pub(super) fn variables(trace: &Trace, id: CodeId) -> Result<BTreeMap<String, u64>> {
+pub fn variables(trace: &Trace, id: CodeId) -> Result<BTreeMap<String, u64>> {
     let code = trace.facts.codes.get(&id).with_context(|| format!("the trace lacks code {id}"))?;
     let is_managed = |name: &str| code.managed.iter().any(|managed| managed.name == name);
     Ok(variables_in(&Contents::parse(&trace.blobs().code(code)?)?).filter(|(name, _)| !is_managed(name)).collect())
 }
 
-pub(super) fn variables_in(contents: &Contents) -> impl Iterator<Item = (String, u64)> {
+pub fn variables_in(contents: &Contents) -> impl Iterator<Item = (String, u64)> {
     let is_the_compilers =
         |name: &str| name.ends_with(".kd") || name.ends_with(".managed") || name.starts_with("__hip_cuid_");
     let own = contents.variable_sizes.iter().filter(move |(name, size)| **size > 0 && !is_the_compilers(name));

@@ -1,8 +1,9 @@
 //! `--timing`: each kernel's time here, beside the one that the trace holds.
 
-use super::log::{self, Measure};
+use super::log;
+use super::log::Measure;
 use super::results::Results;
-use crate::verdict::Tally;
+use crate::controller::verdict::Tally;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::demangle;
@@ -21,7 +22,7 @@ pub struct KernelTime {
 }
 
 /// The longest first.
-pub(super) fn tabulate(trace: &Trace, results: &Results, tally: &mut Tally) -> Result<Vec<KernelTime>> {
+pub fn tabulate(trace: &Trace, results: &Results, tally: &mut Tally) -> Result<Vec<KernelTime>> {
     let mut rows = BTreeMap::new();
     let (mut seqs, mut spans) = (Seq(0)..Seq(0), Vec::new());
     for log in &results.logs {

@@ -1,0 +1,144 @@
+//! Replays every process of a trace, each as often as it takes to know what its outcome means.
+
+use super::diagnosis::diagnose;
+use super::fills::{fills, weigh_fills};
+use super::levels::Levels;
+use super::supervisor::{Outcome, any, supervise};
+use super::survey::Survey;
+use super::verdict::Tally;
+use crate::experiments::results::Yield;
+use crate::protocol::board::MAX_WORKERS;
+use crate::protocol::conditions::Conditions;
+use crate::protocol::event::Event;
+use crate::protocol::job::Job;
+use crate::protocol::level::Level;
+use crate::protocol::options::Options;
+use anyhow::{Context, Result, ensure};
+use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_formats::trace::Trace;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+/// Each new process has its libraries at other addresses.
+const LAYOUTS: usize = 6;
+
+struct Attempts<'a> {
+    trace: &'a Trace,
+    path: &'a Path,
+    options: &'a Options,
+    worker: &'a dyn Fn() -> Command,
+    show_progress: &'a mut dyn FnMut(Seq),
+    levels: Levels<'a>,
+}
+
+/// `worker` makes the command that runs [`crate::work`] on its next argument. `show_progress` is told the call that
+/// has been reached. An error means that the trace is unreadable.
+pub fn gather(
+    trace: &Trace,
+    path: &Path,
+    options: &Options,
+    worker: &dyn Fn() -> Command,
+    show_progress: &mut dyn FnMut(Seq),
+) -> Result<Tally> {
+    ensure!(
+        options.level != Some(Level::Library) || !options.setup.needs_kernels(),
+        "this experiment looks at single kernels, so it needs --level hip"
+    );
+    let mut survey = Survey::of(trace)?;
+    survey.choose(trace, options);
+    let may_diagnose = options.diagnoses && !options.setup.is_active() && survey.doubts.is_empty();
+    let mut tally = Tally::new(survey.doubts, survey.notes);
+    let levels = Levels::new(options, &survey.libraries);
+    let mut attempts = Attempts { trace, path, options, worker, show_progress, levels };
+    // Processes that share memory take their turns in one order. Others have the GPU one after another.
+    for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
+        let (mut outcomes, mut conditions) = attempts.first(group)?;
+        let mut again = |conditions| attempts.run(group, conditions, Stdio::null);
+        if may_diagnose && !tally.has_difference() {
+            diagnose(&mut outcomes, &mut conditions, options, &mut again)?;
+        }
+        weigh_fills(options.fill, &mut outcomes, |fill| again(Conditions { fill, ..conditions }))?;
+        for (&process, outcome) in group.iter().zip(outcomes) {
+            tally.add(trace, process, outcome)?;
+        }
+    }
+    tally.level = attempts.levels.called.level();
+    tally.notes.splice(..0, attempts.levels.notes());
+    Ok(tally)
+}
+
+impl Attempts<'_> {
+    /// The attempt that counts, unless others show it to be the machine's doing.
+    fn first(&mut self, group: &[ProcessId]) -> Result<(Vec<Outcome>, Conditions)> {
+        let usual = Conditions::usual(fills(self.options.fill)[0]);
+        let outcomes = self.run(group, usual, Stdio::inherit)?;
+        let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
+        let has_ended_early = |event: &Event| matches!(event, Event::Yields(Yield::Finding(_) | Yield::Buffers(_)));
+        // The trace cannot say which of the memory around live allocations ROCm had mapped.
+        if outcomes.iter().any(|outcome| outcome.expected_fault)
+            && !is_reproduced(&outcomes)
+            && !any(&outcomes, has_ended_early)
+        {
+            let in_pages = Conditions { in_blocks: false, ..usual };
+            let again = self.run(group, in_pages, Stdio::inherit)?;
+            if is_reproduced(&again) {
+                return Ok((again, in_pages));
+            }
+        }
+        Ok((outcomes, usual))
+    }
+
+    /// `output` is where the kernels print.
+    fn run(&mut self, group: &[ProcessId], conditions: Conditions, output: fn() -> Stdio) -> Result<Vec<Outcome>> {
+        let (trace, options) = (self.trace, self.options);
+        let mut layout = 1;
+        loop {
+            let is_private = Permissions::from_mode(0o700);
+            let folder = (group.len() > 1).then(|| tempfile::Builder::new().permissions(is_private).tempdir());
+            let folder = folder.transpose().context("cannot make a temporary folder")?;
+            let job = |(worker, &process)| Job {
+                trace: self.path.into(),
+                options: options.clone(),
+                process,
+                worker,
+                workers: group.len(),
+                sockets: folder.as_ref().map(|folder| folder.path().into()),
+                conditions,
+                called: self.levels.called,
+                may_call_libraries: self.levels.may_rise,
+                is_last_layout: layout == LAYOUTS,
+            };
+            let jobs: Vec<_> = group.iter().enumerate().map(job).collect();
+            let databases = self.levels.databases()?;
+            let start = |job: &Job| {
+                let mut command = (self.worker)();
+                // With that, ROCr reserves one vast range for itself, and maps its buffers over our placeholders.
+                command.stderr(output()).env_remove("HSA_RESERVE_SVM");
+                databases.inspect(|databases| databases.lend(&mut command));
+                let devices = trace.facts.processes[job.process.index()].devices.len() as u32;
+                if let Some(order) = options.device_map.order(devices) {
+                    command.env("HIP_VISIBLE_DEVICES", visible_devices(&order));
+                }
+                command
+            };
+            let outcomes = supervise(&jobs, &start, self.show_progress)?;
+            if any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
+                layout += 1;
+            } else if !self.levels.change(outcomes.iter().flat_map(|outcome| &outcome.events)) {
+                return Ok(outcomes);
+            }
+        }
+    }
+}
+
+/// The numbers count among the devices that the user has left visible.
+fn visible_devices(order: &[u32]) -> String {
+    let chosen = std::env::var("HIP_VISIBLE_DEVICES").or_else(|_| std::env::var("CUDA_VISIBLE_DEVICES")).ok();
+    let name = |&device: &u32| match &chosen {
+        Some(list) => list.split(',').nth(device as usize).unwrap_or("-1").into(),
+        None => device.to_string(),
+    };
+    order.iter().map(name).collect::<Vec<String>>().join(",")
+}

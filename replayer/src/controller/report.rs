@@ -1,0 +1,120 @@
+//! What a replay found.
+
+use crate::experiments::results::Culprit;
+use crate::experiments::timing::KernelTime;
+use crate::protocol::difference::{ByteDifference, Difference, Numbers};
+use crate::protocol::level::Level;
+use hiptape_formats::text::printable;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Match,
+    Reproduced,
+    Diverged,
+    Incomplete,
+}
+
+impl Verdict {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Match | Self::Reproduced => 0,
+            Self::Diverged => 1,
+            Self::Incomplete => 3,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    pub level: Level,
+    /// How many calls were replayed.
+    pub calls: u64,
+    /// How many bytes of the GPU's results were compared.
+    pub checked_bytes: u64,
+    /// How many launches can have fed one of those bytes, and how many cannot. Known once every call was replayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_launches: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchecked_launches: Option<u64>,
+    pub same_statuses: u64,
+    pub same_outputs: u64,
+    /// How many numbers the tolerance let through, and the largest of their errors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerated: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_error: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_difference: Option<Difference>,
+    /// The recorded failure that happened again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub culprit: Option<Culprit>,
+    /// Why it is incomplete.
+    pub causes: Vec<String>,
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timing: Vec<KernelTime>,
+    /// The files that experiments wrote.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub written: Vec<String>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let verdict = format!("{:?}", self.verdict).to_lowercase();
+        writeln!(f, "{verdict}: {} calls replayed, {} bytes compared", self.calls, self.checked_bytes)?;
+        let mut line = |label: &str, text: &str| writeln!(f, "  {label}{}", printable(text));
+        self.failure.iter().try_for_each(|failure| line("", failure))?;
+        if let Some((can, cannot)) = self.checked_launches.zip(self.unchecked_launches) {
+            let (statuses, outputs) = (self.same_statuses, self.same_outputs);
+            line("", &format!("launches that can have fed a compared byte: {can}; that cannot: {cannot}"))?;
+            line("", &format!("the same as recorded: {statuses} statuses and {outputs} outputs"))?;
+        }
+        self.causes.iter().try_for_each(|cause| line("cause: ", cause))?;
+        if let Some(Difference { seq, call, message: Some(message), .. }) = &self.first_difference {
+            line("found: ", &format!("call {seq} ({call}): {message}"))?;
+        } else if let Some(Difference { seq, call, what, recorded, replayed, bytes, .. }) = &self.first_difference {
+            let place = bytes.as_ref().map_or(what.clone(), |bytes| {
+                let ByteDifference { offset, buffer, buffer_offset, differing_bytes, .. } = bytes;
+                format!("offset {offset}, which is {buffer}+{buffer_offset:#x}; {differing_bytes} bytes differ")
+            });
+            line("first difference: ", &format!("call {seq} ({call}), {place}"))?;
+            line("  recorded: ", recorded)?;
+            line("  replayed: ", replayed)?;
+            if let Some(Numbers { element, recorded, replayed }) = bytes.as_ref().and_then(|it| it.numbers.as_ref()) {
+                line(&format!("  recorded as {element}: "), &recorded.join(", "))?;
+                line(&format!("  replayed as {element}: "), &replayed.join(", "))?;
+            }
+            if let Some(ByteDifference { last_kernel: Some(kernel), last_kernel_seq: Some(seq), .. }) = bytes {
+                line("  last kernel that was handed the buffer: ", &format!("{kernel}, call {seq}"))?;
+            }
+        }
+        if let Some(Culprit { seq, described_by, or_up_to, call, .. }) = &self.culprit {
+            let node =
+                if described_by == seq { String::new() } else { format!(", in the node of call {described_by}") };
+            line("culprit: ", &format!("call {seq}{node}: {call}"))?;
+            or_up_to.iter().try_for_each(|last| {
+                line("  ", &format!("or a later one up to call {last}: it could not be waited for by itself"))
+            })?;
+        }
+        self.written.iter().try_for_each(|file| line("wrote ", file))?;
+        self.notes.iter().try_for_each(|note| line("note: ", note))?;
+        if !self.timing.is_empty() {
+            line("", &format!("{:>8} {:>10} {:>10} {:>7}  kernel", "launches", "recorded", "replayed", "ratio"))?;
+        }
+        for KernelTime { kernel, launches, recorded_ns, replayed_ns } in &self.timing {
+            let show = |ns: u64| format!("{:.1?}", std::time::Duration::from_nanos(ns));
+            let (recorded, replayed) = (recorded_ns.map_or("-".into(), show), show(*replayed_ns));
+            let ratio = recorded_ns
+                .filter(|&ns| ns > 0)
+                .map_or("-".into(), |ns| format!("{:.2}x", *replayed_ns as f64 / ns as f64));
+            line("", &format!("{launches:>8} {recorded:>10} {replayed:>10} {ratio:>7}  {kernel}"))?;
+        }
+        Ok(())
+    }
+}

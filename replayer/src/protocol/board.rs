@@ -1,0 +1,145 @@
+//! What the supervisor and its workers share: counters in memory, which outlive a worker's crash, and a stream of events.
+
+use super::fault::Fault;
+use super::tolerance::{Float, Tolerated};
+use crate::experiments::results::Gauges;
+use anyhow::Result;
+use hiptape_formats::ids::Seq;
+use memmap2::MmapRaw;
+use std::fs::File;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+/// How many processes can share memory by IPC in one trace.
+pub const MAX_WORKERS: usize = 256;
+const TOKEN_SIZE: usize = 64;
+/// The most recent IPC handles that can be opened.
+const TOKENS: usize = 4096;
+
+#[repr(C, align(64))]
+pub struct Progress {
+    pub turns: AtomicU64,
+    pub calls: AtomicU64,
+    pub checked_bytes: AtomicU64,
+    /// How many statuses and outputs were the recorded ones.
+    pub same_statuses: AtomicU64,
+    pub same_outputs: AtomicU64,
+    /// As in [`Tolerated`] and [`Counts::needed`]. Errors are never negative, so their bits are ordered as they are.
+    tolerated: AtomicU64,
+    assumed: AtomicU64,
+    largest_error: AtomicU64,
+    needed: [AtomicU64; Float::ALL.len()],
+    /// One more than the page of the first memory fault, and whether a queue has reported an error.
+    faulted_at: AtomicU64,
+    queue_failed: AtomicBool,
+    /// The last call that was issued.
+    pub seq: AtomicU64,
+    /// How many of the calls that never returned have been issued, and have not returned here either.
+    pub stuck_calls: AtomicU64,
+    /// The recorded time of its next turn, which workers that share memory wait for.
+    pub next_time: AtomicU64,
+    pub gauges: Gauges,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub calls: u64,
+    pub checked_bytes: u64,
+    pub same_statuses: u64,
+    pub same_outputs: u64,
+    pub tolerated: Tolerated,
+    /// For each type that could be assumed, the limit that would have let the differences through.
+    pub needed: [f64; Float::ALL.len()],
+}
+
+impl Progress {
+    pub fn counts(&self) -> Counts {
+        let error = |bits: &AtomicU64| f64::from_bits(bits.load(Relaxed));
+        let (count, assumed) = (self.tolerated.load(Relaxed), self.assumed.load(Relaxed));
+        Counts {
+            calls: self.calls.load(Relaxed),
+            checked_bytes: self.checked_bytes.load(Relaxed),
+            same_statuses: self.same_statuses.load(Relaxed),
+            same_outputs: self.same_outputs.load(Relaxed),
+            tolerated: Tolerated { count, assumed, largest_error: error(&self.largest_error) },
+            needed: self.needed.each_ref().map(error),
+        }
+    }
+
+    pub fn note_tolerated(&self, tolerated: Tolerated) {
+        self.tolerated.fetch_add(tolerated.count, Relaxed);
+        self.assumed.fetch_add(tolerated.assumed, Relaxed);
+        self.largest_error.fetch_max(tolerated.largest_error.to_bits(), Relaxed);
+    }
+
+    pub fn note_needed(&self, limits: [f64; Float::ALL.len()]) {
+        self.needed.iter().zip(limits).for_each(|(needed, limit)| _ = needed.fetch_max(limit.to_bits(), Relaxed));
+    }
+
+    pub fn note_fault(&self, page: u64) {
+        _ = self.faulted_at.compare_exchange(0, page.wrapping_add(1), Release, Relaxed);
+    }
+
+    pub fn note_queue_error(&self) {
+        self.queue_failed.store(true, Release);
+    }
+
+    /// How a kernel has failed here, if one has. `status` is what HIP has said of it.
+    pub fn fault(&self, status: Option<u64>) -> Option<Fault> {
+        let page = self.faulted_at.load(Acquire).checked_sub(1);
+        (status.is_some() || page.is_some() || self.queue_failed.load(Acquire)).then_some(Fault { status, page })
+    }
+
+    pub fn seq(&self) -> Seq {
+        Seq(self.seq.load(Relaxed))
+    }
+}
+
+#[repr(C)]
+struct Layout {
+    workers: [Progress; MAX_WORKERS],
+    token_count: AtomicU64,
+    /// The recorded handle, and the one that stands for it now.
+    tokens: [[[AtomicU8; TOKEN_SIZE]; 2]; TOKENS],
+}
+
+pub struct Board(MmapRaw);
+
+impl Board {
+    pub fn map(file: &File) -> Result<Self> {
+        file.set_len(size_of::<Layout>() as u64)?;
+        Ok(Self(MmapRaw::map_raw(file)?))
+    }
+
+    fn layout(&self) -> &Layout {
+        // SAFETY: the mapping is large enough and page-aligned, and holds only atomics, for which zeros are valid.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    pub fn progress(&self, worker: usize) -> &Progress {
+        &self.layout().workers[worker]
+    }
+
+    /// Whether every other worker has taken all its turns before `time`.
+    pub fn has_reached(&self, time: u64, worker: usize, workers: usize) -> bool {
+        (0..workers).all(|other| other == worker || self.progress(other).next_time.load(Acquire) > time)
+    }
+
+    pub fn publish_token(&self, recorded: &[u8], live: &[u8]) {
+        let entry = &self.layout().tokens[self.layout().token_count.fetch_add(1, AcqRel) as usize % TOKENS];
+        for (cells, bytes) in entry.iter().zip([recorded, live]) {
+            let padded = bytes.iter().chain(std::iter::repeat(&0));
+            cells.iter().zip(padded).for_each(|(cell, &byte)| cell.store(byte, Release));
+        }
+    }
+
+    pub fn token(&self, recorded: &[u8]) -> Option<Vec<u8>> {
+        let read =
+            |cells: &[AtomicU8]| cells.iter().take(recorded.len()).map(|cell| cell.load(Acquire)).collect::<Vec<_>>();
+        let newest_first = (0..self.layout().token_count.load(Acquire) as usize).rev().take(TOKENS);
+        newest_first
+            .map(|index| &self.layout().tokens[index % TOKENS])
+            .find(|[old, _]| read(old) == recorded)
+            .map(|[_, live]| read(live))
+    }
+}

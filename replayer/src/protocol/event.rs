@@ -1,0 +1,76 @@
+//! What a worker tells its controller.
+
+use super::difference::Difference;
+use super::failure::Failure;
+use super::fault::Fault;
+use super::level::Called;
+use super::tolerance::Float;
+use crate::experiments::results::Yield;
+use hiptape_formats::api::{Library, Model};
+use hiptape_formats::ids::Seq;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// Something that the user should know, and that changes no verdict.
+    Note(String),
+    /// The replay is not faithful.
+    Doubt(String),
+    /// A reason why finding no difference proves too little.
+    Unproven(String),
+    /// A reason why a difference, if there is one, may be the replay's own doing.
+    Caveat(String),
+    /// Bytes differ that still hold what new memory was filled with.
+    Unwritten(Difference),
+    Differs(Difference),
+    /// A GPU fault, or an abort that may stand for one, showed at this call.
+    Faulted(Seq),
+    Reproduced(String),
+    /// Every call was replayed, and so many launches can have fed a compared byte.
+    Fed(Fed),
+    /// The difference is another, or none, with new memory filled with this byte.
+    DependsOnFill(u8),
+    /// This tolerance would have let every difference through.
+    Covered(Float, f64),
+    /// How the recorded process failed, which the supervisor needs if this one crashes or hangs.
+    Expects(Box<Failure>),
+    /// HIP is another release here, as this says. So a crash inside it proves nothing.
+    OtherRelease(String),
+    /// A recorded address is taken in this process, so another layout is worth a try.
+    AddressTaken,
+    /// The replay cannot be at this level, for this reason, and may be at that one.
+    OtherLevel(Called, String),
+    /// What an experiment has found or made.
+    Yields(Yield),
+    Finished,
+}
+
+/// How many launches can have fed a compared byte, how many cannot, and how many of those came after the last that can.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Fed {
+    pub can: u64,
+    pub cannot: u64,
+    pub at_the_end: u64,
+}
+
+impl Failure {
+    /// What a GPU fault that shows at `seq` here means. `otherwise` is the difference if the recording had none by then.
+    pub fn weigh_fault(&self, seq: Seq, here: Fault, otherwise: Difference) -> Vec<Event> {
+        let difference = match self.first_suspect.filter(|&first| self.involves_gpu() && first <= seq) {
+            Some(first) if self.fault.is_like(here, self.suspects_one_kernel) => {
+                let how = here.status.map_or("and the runtime aborted".into(), |it| {
+                    format!("with {}", Model::builtin().status_name(Library::Hip, it))
+                });
+                return vec![Event::Reproduced(format!(
+                    "the GPU faulted again {how}, in work queued from call {first} on"
+                ))];
+            }
+            _ if self.involves_gpu() => {
+                let (recorded, replayed) = (self.fault.to_string(), here.to_string());
+                Difference { what: "outcome".into(), recorded, replayed, ..otherwise }
+            }
+            _ => otherwise,
+        };
+        vec![Event::Faulted(seq), Event::Differs(difference)]
+    }
+}

@@ -1,0 +1,135 @@
+//! Replays one call at a time, and holds all that stands for the recorded runtime here.
+
+pub mod ending;
+pub mod finish;
+pub mod issued;
+pub mod library;
+pub mod lifetimes;
+pub mod routine;
+pub mod start;
+
+use crate::calls::handed::Signatures;
+use crate::calls::schedule::{Entry, Follower};
+use crate::protocol::event::Event;
+use crate::worker::gpu::code::CodeStore;
+use crate::worker::gpu::confinement::Confinement;
+use crate::worker::gpu::fences::{Fences, LiveStream};
+use crate::worker::gpu::handles::Handles;
+use crate::worker::gpu::host_bytes::{HostBytes, Moment, Setting};
+use crate::worker::gpu::library::Libraries;
+use crate::worker::gpu::memory::Memory;
+use crate::worker::gpu::runtime::{Refused, Runtime};
+use crate::worker::gpu::sharing::Sharing;
+use crate::worker::gpu::status::Statuses;
+use crate::worker::gpu::stepping::Lab;
+use crate::worker::reporter::Reporter;
+use anyhow::Error;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::status::is_gpu_fault;
+use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Trace};
+use hiptape_state::{STREAM_PER_THREAD, Step, Stream};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+pub struct Engine {
+    pub reporter: &'static Reporter,
+    pub runtime: &'static Runtime,
+    pub trace: &'static Trace,
+    pub blobs: BlobReader<'static>,
+    pub follower: Follower,
+    pub handles: Handles,
+    pub memory: Memory,
+    pub code: CodeStore,
+    pub host_bytes: HostBytes,
+    pub fences: Fences,
+    pub needs_fences: bool,
+    pub statuses: Statuses,
+    pub sharing: Sharing,
+    pub signatures: Signatures,
+    pub devices: BTreeSet<u32>,
+    /// Pageable memory that graphs copy from or to at any time.
+    pub in_graphs: Ranges,
+    /// How long it took for each call that had not returned in the recording to return here.
+    pub returned_after: Vec<(hiptape_formats::ids::Seq, Duration)>,
+    pub confinement: Confinement,
+    /// Host functions, experiments and other workers all need a turn for each call.
+    pub takes_shortcuts: bool,
+    /// Only with experiments.
+    pub lab: Option<Box<Lab>>,
+    pub libraries: Libraries,
+}
+
+impl Engine {
+    /// Ends a replay that cannot go on.
+    pub fn give_up(&self, error: &Error) -> ! {
+        self.reporter
+            .stop([Event::Doubt(format!("the replay stopped at call {}: {error:#}", self.reporter.progress().seq()))])
+    }
+
+    /// As [`Self::give_up`], for an error of the replayer's own calls, which fail too once a kernel has faulted.
+    pub fn fail(&self, error: &Error) -> ! {
+        let fault = error.downcast_ref().map(|refused: &Refused| refused.status).filter(|&status| is_gpu_fault(status));
+        match fault {
+            Some(status) => self.reporter.stop(self.statuses.fault(self.reporter.progress().seq(), Some(0), status)),
+            None => self.give_up(error),
+        }
+    }
+
+    pub fn device(&self, step: &Step) -> u32 {
+        self.follower.state.streams.device_of(step.stream)
+    }
+
+    pub fn live_stream(&self, step: &Step) -> Option<LiveStream> {
+        let handle = match step.stream {
+            Stream::Null { .. } => 0,
+            Stream::PerThread { .. } => STREAM_PER_THREAD,
+            Stream::Created { handle } => self.handles.named("hipStream_t", handle)?,
+        };
+        // A wait for an event runs, and may have drawn its stream into a capture.
+        let is_running = step.runs() && self.follower.state.streams.capture_of(step.stream).is_none();
+        is_running.then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })
+    }
+
+    pub fn host_blocks(&mut self, entry: &Entry, moment: Moment) {
+        let call = entry.call();
+        let (blocks, time) = match call.exit {
+            Some(exit) if moment != Moment::Entry => (exit.outputs, exit.end_ns),
+            _ => (call.inputs, call.start_ns),
+        };
+        let sifted = self.libraries.nested.sift(call.thread, blocks, entry.within.is_some());
+        let blocks = sifted.as_ref().map_or(blocks, BlocksBuf::blocks);
+        self.act_on(blocks, entry, time, moment);
+    }
+
+    pub fn act_on(&mut self, blocks: Blocks, entry: &Entry, time: u64, moment: Moment) {
+        self.catch_up(entry, blocks);
+        let mut setting = Setting {
+            seq: entry.call().seq,
+            time,
+            moment,
+            memory: &mut self.memory,
+            blobs: &mut self.blobs,
+            fences: &self.fences,
+        };
+        if let Err(error) = self.host_bytes.apply(blocks, &mut setting) {
+            self.fail(&error);
+        }
+    }
+
+    pub fn run_host_function(&mut self, entry: &Entry, is_start: bool) {
+        self.reporter.progress().calls.fetch_add(is_start.into(), Relaxed);
+        if entry.call().exit.is_none() {
+            let seq = entry.call().seq;
+            self.reporter.stop([Event::Doubt(format!(
+                "the program's own host function never returned (call {seq}), and a trace does not hold its code"
+            ))]);
+        }
+        self.host_blocks(entry, if is_start { Moment::Entry } else { Moment::HostFunctionExit });
+    }
+
+    /// Waits for every device that the program used. Returns the first status that is not success.
+    pub fn drain(runtime: &'static Runtime, devices: &BTreeSet<u32>) -> u64 {
+        devices.iter().find_map(|&device| runtime.wait_for(device).err()).map_or(0, |refused| refused.status)
+    }
+}

@@ -1,0 +1,385 @@
+//! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
+
+pub mod results;
+pub mod writers;
+
+use crate::calls::types::ResultTypes;
+use crate::protocol::event::Event;
+use crate::protocol::job::Job;
+use crate::protocol::level::Called;
+use crate::worker::gpu::feeds::Feeds;
+use crate::worker::gpu::fences::Fences;
+use crate::worker::gpu::memory::Memory;
+use crate::worker::reporter::Reporter;
+use anyhow::{Context, Result};
+use hiptape_formats::bytes::words;
+use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
+use results::{Judge, Source};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+use writers::{Reach, Writers};
+
+/// Work that had written by some time in the recording gets this long here, beyond a multiple of that time.
+const MIN_PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+
+/// When blocks were recorded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    Entry,
+    /// The calling thread was inside HIP since the last look, so it wrote nothing.
+    Exit,
+    HostFunctionExit,
+}
+
+/// Memory that kernels can reach.
+struct Watched {
+    /// What it held at this point of the recording.
+    expected: Vec<u8>,
+    /// Work has been queued here since it last settled.
+    is_busy: bool,
+    writers: Writers,
+    /// The first call at which it changed in the recording only, while kernels that promise not to write to it ran.
+    /// That is the CPU's input if a later kernel is handed the bytes; else they may be a result that is missing here.
+    guessed_at: Option<Seq>,
+    /// The first call at which it held other bytes here, while work was still running in the recording.
+    unsettled_at: Option<Seq>,
+}
+
+pub struct HostBytes {
+    reporter: &'static Reporter,
+    judge: Judge,
+    pub feeds: Feeds,
+    /// Samples are of what the recorded kernels were handed, and a library may run others here.
+    takes_samples: bool,
+    /// Bytes that the GPU was seen to wait for.
+    awaited: Ranges,
+    ignore_unwritten: bool,
+    watched: BTreeMap<u64, Watched>,
+    /// The recorded time at which the replay was last level with the recording.
+    level_at: u64,
+}
+
+/// What acting on blocks needs from the engine.
+pub struct Setting<'a> {
+    pub seq: Seq,
+    pub time: u64,
+    pub moment: Moment,
+    pub memory: &'a mut Memory,
+    pub blobs: &'a mut BlobReader<'static>,
+    pub fences: &'a Fences,
+}
+
+impl Setting<'_> {
+    /// The GPU may be writing to it, so each use must bear with bytes that change under it.
+    fn memory<'m>(&self, range: &Range<u64>) -> Result<&'m mut [u8]> {
+        let memory =
+            self.memory.addresses.watched(range).context("it holds bytes for memory that the program did not have")?;
+        // SAFETY: the memory stays mapped until a later turn, and only the thread whose turn it is uses it.
+        Ok(unsafe { &mut *memory })
+    }
+
+    fn is_on_host(&self, range: &Range<u64>) -> bool {
+        self.memory.addresses.host(range).is_some()
+    }
+
+    /// Recorded bytes as they should be here.
+    fn translated(&mut self, address: u64, data: Data) -> Result<Vec<u8>> {
+        let mut bytes = self.blobs.read(data)?;
+        self.memory.addresses.translate(&mut bytes, address.wrapping_neg() as usize % 8, 8);
+        Ok(bytes)
+    }
+}
+
+impl HostBytes {
+    pub fn new(reporter: &'static Reporter, job: &Job, types: ResultTypes, feeds: Feeds) -> Self {
+        Self {
+            reporter,
+            judge: Judge::new(reporter, job, types),
+            feeds,
+            takes_samples: job.called == Called::Hip,
+            awaited: Ranges::default(),
+            ignore_unwritten: job.options.ignore_unwritten,
+            watched: BTreeMap::new(),
+            level_at: 0,
+        }
+    }
+
+    pub fn apply(&mut self, blocks: Blocks, setting: &mut Setting) -> Result<()> {
+        let mut given = None;
+        let mut has_waited = setting.moment == Moment::HostFunctionExit;
+        let mut is_stalled = false;
+        for block in blocks.iter() {
+            match block.content {
+                Content::Upload(data) => self.upload(&block, data, setting)?,
+                Content::ReadBack(data) => self.read_back(&block, data, setting)?,
+                Content::Sample(bytes) => self.sample(block.address, bytes, setting)?,
+                Content::Watched(len) => {
+                    self.forget(block.address..block.address + 1);
+                    let expected = setting.memory(&(block.address..block.address + len))?.to_vec();
+                    let writers = Writers::new(block.address..block.address + len, setting.seq);
+                    self.watched.insert(
+                        block.address,
+                        Watched { expected, writers, is_busy: false, guessed_at: None, unsettled_at: None },
+                    );
+                }
+                Content::Given => given = Some(block.address),
+                Content::Changed(data) => {
+                    let (new, memory) = (setting.translated(block.address, data)?, setting.memory(&block.range())?);
+                    let start = find(&mut self.watched, &block.range()).map(|(start, _)| start);
+                    let is_given = start.is_some() && start == given;
+                    let has_settled = is_given
+                        && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
+                    if !has_waited && !has_settled && *memory != *new {
+                        is_stalled = !self.wait_for_gpu(block.range(), &new, memory, setting);
+                        has_waited = *memory != *new;
+                    }
+                    self.changed(&block, &new, memory, is_given, is_stalled, setting);
+                }
+                Content::Settled => self.settle(block.address, setting)?,
+                _ => continue,
+            }
+            self.level_at =
+                if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
+        }
+        self.find_escapes(blocks, setting)
+    }
+
+    /// Notes the watched memory whose address the blocks have put where any kernel may find it.
+    fn find_escapes(&mut self, blocks: Blocks, setting: &Setting) -> Result<()> {
+        if !blocks.iter().any(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_))) {
+            return Ok(());
+        }
+        let watched_ranges: Ranges = self.watched.iter().map(|(&at, it)| at..at + it.expected.len() as u64).collect();
+        for (&start, watched) in
+            self.watched.iter_mut().filter(|(_, watched)| watched.writers.can_escape_at(setting.seq))
+        {
+            let start = setting.memory.addresses.moved(start).unwrap_or(start);
+            let range = start..start + watched.expected.len() as u64;
+            for block in blocks.iter().filter(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_)))
+            {
+                let is_watched = setting.is_on_host(&block.range()) || watched_ranges.find(block.address).is_some();
+                let bytes = if is_watched { &*setting.memory(&block.range())? } else { &[] };
+                let aligned = bytes.get(block.address.wrapping_neg() as usize % 8..);
+                if words(aligned.unwrap_or_default()).any(|word| range.contains(&word)) {
+                    watched.writers.escape();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+        if find(&mut self.watched, &block.range()).is_none() && !setting.is_on_host(&block.range()) {
+            // With a large BAR, the CPU writes straight into device memory.
+            let bytes = setting.translated(block.address, data)?;
+            self.feeds.uploaded(block.address, &bytes, &setting.memory.addresses);
+            return setting.memory.write(block.address, &bytes);
+        }
+        let (memory, addresses) = (setting.memory(&block.range())?, &setting.memory.addresses);
+        let is_plain = find(&mut self.watched, &block.range()).is_none() && !addresses.anything_moved();
+        setting.blobs.for_each_piece(data, |offset, piece| {
+            self.feeds.uploaded(block.address + offset, piece, addresses);
+            if is_plain {
+                memory[offset as usize..][..piece.len()].copy_from_slice(piece)
+            }
+        })?;
+        match find(&mut self.watched, &block.range()) {
+            // Only what the CPU changed is put back, so that a wrong result next to it is still found.
+            Some((start, watched)) => {
+                let expected = &mut watched.expected[(block.address - start) as usize..];
+                for ((byte, expected), new) in
+                    memory.iter_mut().zip(expected).zip(setting.translated(block.address, data)?)
+                {
+                    if std::mem::replace(expected, new) != new {
+                        *byte = new;
+                    }
+                }
+            }
+            None if !is_plain => memory.copy_from_slice(&setting.translated(block.address, data)?),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn read_back(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+        let mut mapped;
+        let memory = match setting.is_on_host(&block.range()) {
+            true => &*setting.memory(&block.range())?,
+            // The program has mapped host memory into a reservation.
+            false => {
+                mapped = setting.blobs.read(data)?;
+                setting.memory.read(block.address, &mut mapped)?;
+                &mapped
+            }
+        };
+        let (at, addresses) = ((block.address, setting.seq), &mut setting.memory.addresses);
+        let checked = self.judge.compare(Source::ReadBack, at, addresses, |compare| {
+            setting.blobs.for_each_piece(data, |offset, piece| {
+                compare(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
+            })
+        })?;
+        self.note_checked(checked, at);
+        Ok(())
+    }
+
+    fn sample(&mut self, address: u64, recorded: &[u8], setting: &mut Setting) -> Result<()> {
+        let (at, mut live, mut checked) = ((address, setting.seq), recorded.to_vec(), 0);
+        if self.takes_samples {
+            setting.memory.read(address, &mut live)?;
+            checked = self.judge.compare(Source::Sample, at, &mut setting.memory.addresses, |compare| {
+                compare(address, recorded, &live);
+                Ok(())
+            })?;
+        }
+        self.note_checked(checked, at);
+        Ok(())
+    }
+
+    fn note_checked(&mut self, checked: u64, (address, seq): (u64, Seq)) {
+        if checked == 0 {
+            self.feeds.note_fruitless(seq, address);
+        }
+    }
+
+    /// Waits until the GPU has written `new`, or has nothing left to do. Returns false if it seems to be waiting itself.
+    fn wait_for_gpu(&mut self, range: Range<u64>, new: &[u8], memory: &[u8], setting: &Setting) -> bool {
+        let (started, recorded) = (Instant::now(), Duration::from_nanos(setting.time.saturating_sub(self.level_at)));
+        let patience = match self.awaited.outside(range.clone()).is_empty() {
+            true => recorded,
+            // This GPU may be slower, and the first launch of a kernel loads it.
+            false => MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE),
+        };
+        while std::hint::black_box(memory) != new && !setting.fences.are_passed() {
+            if started.elapsed() > patience {
+                self.awaited.insert(range);
+                self.reporter.send_once("awaited", || {
+                    Event::Note(format!(
+                        "at call {}, the replay waited {patience:.1?} to see that the GPU itself was waiting, for host memory that the CPU writes",
+                        setting.seq
+                    ))
+                });
+                return false;
+            }
+            std::thread::sleep((started.elapsed() / 8).min(LONGEST_PAUSE));
+        }
+        true
+    }
+
+    /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
+    fn changed(
+        &mut self,
+        block: &Block,
+        new: &[u8],
+        memory: &mut [u8],
+        is_given: bool,
+        is_stalled: bool,
+        setting: &Setting,
+    ) {
+        let (seq, reporter, is_ignored) = (setting.seq, self.reporter, self.ignore_unwritten);
+        let at = (block.address, seq);
+        let Some((start, watched)) = find(&mut self.watched, &block.range()) else {
+            let is_same = *memory == *new || self.judge.tolerates(at, block.address, new, memory);
+            return match is_same {
+                true => self.judge.count(new.len() as u64),
+                false => reporter.send_once("unwaited", || {
+                    Event::Doubt(format!(
+                        "at call {seq}, bytes differ that the program polled for, or freed with no wait; the CPU may have changed them"
+                    ))
+                }),
+            };
+        };
+        let (mut checked, mut put_back) = (0, false);
+        let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
+        let unit = self.judge.unit(at);
+        let units = memory.chunks_mut(unit).zip(expected.chunks(unit)).zip(new.chunks(unit));
+        for (((live, old), new), address) in units.zip((block.address..).step_by(unit)) {
+            let changed = (0..new.len()).filter(|&at| old[at] != new[at]);
+            if live != old && self.judge.tolerates(at, address, new, live) {
+                checked += changed.count() as u64;
+            } else if changed.clone().any(|at| live[at] != old[at] && live[at] != new[at]) {
+                watched.unsettled_at.get_or_insert(seq);
+            } else {
+                for at in changed {
+                    match live[at] == new[at] {
+                        true => checked += 1,
+                        false => (live[at], put_back) = (new[at], true),
+                    }
+                }
+            }
+        }
+        expected.copy_from_slice(new);
+        if put_back && is_given {
+            // A GPU that waits for these bytes, or a host function's run, shows that the CPU wrote at this time.
+            let is_shown = is_stalled || setting.moment == Moment::HostFunctionExit;
+            let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
+            if is_unlikely || !watched.writers.rule_out(block.range(), is_stalled) {
+                report_missing(reporter, seq, is_ignored);
+            } else if !is_shown {
+                watched.guessed_at.get_or_insert(seq);
+                reporter.send_once("guessed", || {
+                    Event::Note(format!("from call {seq} on, host memory changed while kernels ran that take it as const; that is the CPU's input, and was not compared"))
+                });
+            }
+        }
+        self.judge.count(checked);
+        self.note_checked(checked, at);
+    }
+
+    /// No work that could write to it is left, so all of it must be as it was.
+    fn settle(&mut self, start: u64, setting: &mut Setting) -> Result<()> {
+        let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
+        let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
+        self.judge.compare(Source::Watched, (start, setting.seq), &mut setting.memory.addresses, |compare| {
+            compare(start, &watched.expected, memory);
+            Ok(())
+        })?;
+        (watched.is_busy, watched.unsettled_at) = (false, None);
+        watched.writers.settle();
+        Ok(())
+    }
+
+    /// A call is about to queue work.
+    pub fn queued(&mut self, seq: Seq, time: u64, reach: impl FnOnce() -> Reach) {
+        if self.watched.values().all(|watched| !watched.is_busy) {
+            self.level_at = time;
+        }
+        let Some(reach) = (!self.watched.is_empty()).then(reach) else { return };
+        for watched in self.watched.values_mut() {
+            watched.is_busy = true;
+            if watched.writers.queue(seq, &reach) {
+                watched.guessed_at = None;
+            }
+        }
+    }
+
+    /// The memory that starts within this range is going away.
+    pub fn forget(&mut self, starts: Range<u64>) {
+        for (_, watched) in self.watched.extract_if(starts, |_, _| true) {
+            watched.guessed_at.into_iter().for_each(|seq| report_missing(self.reporter, seq, self.ignore_unwritten));
+            if let Some(seq) = watched.unsettled_at {
+                self.reporter.send_once("unsettled", || {
+                    Event::Doubt(format!("host memory held other bytes at call {seq}, and the program never waited for the kernels that write to it"))
+                });
+            }
+        }
+    }
+}
+
+fn find<'a>(watched: &'a mut BTreeMap<u64, Watched>, range: &Range<u64>) -> Option<(u64, &'a mut Watched)> {
+    let (&start, watched) = watched.range_mut(..=range.start).next_back()?;
+    (range.end <= start + watched.expected.len() as u64).then_some((start, watched))
+}
+
+fn report_missing(reporter: &Reporter, seq: Seq, is_ignored: bool) {
+    let text = format!("host memory had changed by call {seq} and did not here");
+    reporter.send_once("missing", || match is_ignored {
+        true => Event::Note(text + ": it was taken as the CPU's input, and not compared"),
+        false => Event::Unproven(
+            text + ": either the CPU wrote it while a kernel ran, or the kernel did nothing here; --ignore-unwritten takes it as the CPU's",
+        ),
+    });
+}

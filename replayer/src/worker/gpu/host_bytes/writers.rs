@@ -1,0 +1,101 @@
+//! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
+
+use crate::calls::handed::Handed;
+use hiptape_formats::api::{Action, Function, Region};
+use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
+use hiptape_state::Allocations;
+use std::ops::Range;
+
+/// What one piece of work can do to host memory.
+pub enum Reach {
+    Kernel(Vec<Handed>),
+    Touches { reads: Range<u64>, writes: Range<u64> },
+    Anything,
+}
+
+impl Reach {
+    pub fn of(
+        action: Action,
+        function: &Function,
+        allocations: &Allocations,
+        handed: impl FnOnce() -> Vec<Handed>,
+    ) -> Self {
+        let span = |region: Region| {
+            let (span, start) = (region.span(), allocations.unalias(region.span().start));
+            start..start.saturating_add(span.end - span.start)
+        };
+        match action {
+            // Those arguments came in earlier calls.
+            Action::Launches { .. } if function.traits.as_configured => Self::Anything,
+            Action::Launches { .. } => Self::Kernel(handed()),
+            Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
+            Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
+            Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
+            Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
+            _ => Self::Touches { reads: 0..0, writes: 0..0 },
+        }
+    }
+}
+
+/// For one piece of memory that kernels can reach.
+pub struct Writers {
+    range: Range<u64>,
+    /// The call at which kernels could first reach it, until that call's work is seen to be handed it.
+    appeared_at: Option<Seq>,
+    /// Its address lies in memory.
+    has_escaped: bool,
+    /// Since it last settled: what work could write, and how many pieces of work could use it at all.
+    writable: Ranges,
+    users: u32,
+}
+
+impl Writers {
+    pub fn new(range: Range<u64>, seq: Seq) -> Self {
+        Self { range, appeared_at: Some(seq), has_escaped: false, writable: Ranges::default(), users: 0 }
+    }
+
+    /// Whether a kernel can have its address without being handed it.
+    fn is_within_any_reach(&self) -> bool {
+        self.has_escaped || self.appeared_at.is_some()
+    }
+
+    /// False if that is settled already.
+    pub fn can_escape_at(&self, seq: Seq) -> bool {
+        !self.has_escaped && self.appeared_at.is_none_or(|at| at == seq)
+    }
+
+    pub fn escape(&mut self) {
+        self.has_escaped = true;
+    }
+
+    /// Returns whether the work was handed the memory.
+    pub fn queue(&mut self, seq: Seq, reach: &Reach) -> bool {
+        let all = self.range.clone();
+        let touches = |range: &Range<u64>| range.start < all.end && all.start < range.end;
+        let (is_handed, writes) = match reach {
+            Reach::Kernel(pointers) => {
+                let mut own = pointers.iter().filter(|handed| all.contains(&handed.pointer)).peekable();
+                let is_handed = own.peek().is_some();
+                self.appeared_at.take_if(|at| is_handed && *at == seq);
+                let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_const);
+                (is_handed, if can_write { all.clone() } else { 0..0 })
+            }
+            Reach::Touches { reads, writes } => (touches(reads), writes.start.max(all.start)..writes.end.min(all.end)),
+            Reach::Anything => (true, all.clone()),
+        };
+        self.users = self.users.saturating_add((is_handed || !writes.is_empty()).into());
+        self.writable.insert(writes);
+        is_handed
+    }
+
+    pub fn settle(&mut self) {
+        (self.writable, self.users) = Default::default();
+    }
+
+    /// Whether only the CPU can have written these bytes. With `is_awaited`, the GPU makes no progress without them:
+    /// so the only work that uses this memory waits for them, and is not what wrote them.
+    pub fn rule_out(&self, bytes: Range<u64>, is_awaited: bool) -> bool {
+        self.writable.within(bytes).next().is_none() || is_awaited && self.users == 1
+    }
+}

@@ -1,0 +1,82 @@
+//! Gives a call a workspace of the replayer's own where it needs more here than the program gave it.
+
+use crate::worker::gpu::library::Libraries;
+use crate::worker::gpu::library::pending::Pending;
+use crate::worker::gpu::runtime::place;
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    /// Work on one stream of one device never overlaps, so it can share.
+    Stream(u32, u64),
+    /// It stands for this recorded buffer, and carries data between the calls that are given that.
+    Buffer(u64),
+}
+
+/// Each with its address and size. One that is outgrown stays, since queued or captured work may still use it.
+#[derive(Default)]
+pub struct Workspaces(FxHashMap<Owner, (u64, u64)>);
+
+impl Workspaces {
+    /// Memory that only this call's work uses while it runs.
+    pub fn scratch(&mut self, call: &Pending, size: u64) -> Result<u64> {
+        let stream = [("miopenGetStream", "streamID"), ("hipdnnGetStream", "streamId")]
+            .into_iter()
+            .filter(|(function, _)| call.function.library.names_entry_point(function))
+            .find_map(|(function, answer)| call.ask_for(function, answer, &[]));
+        self.get(call, Owner::Stream(call.device, stream.unwrap_or(0)), size)
+    }
+
+    fn get(&mut self, call: &Pending, owner: Owner, size: u64) -> Result<u64> {
+        let (address, capacity) = self.0.entry(owner).or_default();
+        if size > *capacity {
+            // Doubling keeps all that were outgrown smaller than the last.
+            let (runtime, size) = (call.runtime, size.max(2 * *capacity));
+            let allocate = move || {
+                let mut address = 0u64;
+                // SAFETY: the address's place is valid.
+                unsafe { runtime.check("hipMalloc", &[place(&mut address), size]) }.map(|()| address)
+            };
+            let allocated = runtime.aside(call.device, allocate);
+            (*address, *capacity) =
+                (allocated.with_context(|| format!("it needs a workspace of {size} bytes here"))?, size);
+        }
+        Ok(*address)
+    }
+}
+
+impl Libraries {
+    pub fn grow_workspaces(&mut self, call: &mut Pending) -> Result<()> {
+        let function = call.function;
+        for need in &function.needs {
+            let mut sizes = [0; 2];
+            if call.caller()(need.query, &need.query_args(function, &call.arguments.bytes, &mut sizes)) {
+                let names = [need.pointer, need.size].map(|index| function.params[index].name.as_str());
+                self.grow(call, names, sizes[0], need.is_kept)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn grow(&mut self, call: &mut Pending, [pointer, size]: [&str; 2], needed: u64, is_kept: bool) -> Result<()> {
+        if needed <= call.was(size) {
+            return Ok(());
+        }
+        let address = match is_kept {
+            true => self.workspaces.get(call, Owner::Buffer(call.was(pointer)), needed)?,
+            false => self.workspaces.scratch(call, needed)?,
+        };
+        // With more room, Find only tries more.
+        if call.function.param("perfResults").is_none() {
+            self.grew(call, call.was(size), needed);
+        }
+        call.set(pointer, address);
+        call.set(size, needed);
+        Ok(())
+    }
+
+    pub fn grew(&mut self, call: &Pending, supplied: u64, needed: u64) {
+        self.substitution(format!("{} gets a workspace of {needed} bytes in place of {supplied}", call.function.name));
+    }
+}

@@ -1,0 +1,138 @@
+//! Fills new device memory with one byte, by which bytes that nothing wrote can be told later.
+//! A fill fails only after a GPU fault, which the next replayed call reports.
+
+use crate::worker::gpu::fences::{Fences, LiveStream};
+use crate::worker::gpu::runtime::{Refused, Runtime, place};
+use hiptape_formats::ranges::Ranges;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
+
+pub const LOCATION_TYPE_DEVICE: u32 = 1;
+pub const ACCESS_READ_WRITE: u32 = 3;
+const STREAM_NON_BLOCKING: u64 = 1;
+/// Such a stream has a hardware queue of its own, so it never waits behind the program's work.
+const PRIORITY_HIGH: i32 = -1;
+
+pub struct Filler {
+    pub byte: u8,
+    runtime: &'static Runtime,
+    streams: HashMap<u32, u64>,
+    fences: Fences,
+    /// Pooled memory that has been freed, by the fence behind its last use.
+    freed: HashMap<u64, Ranges>,
+    /// Physical memory that nothing can have written yet, and where that is mapped.
+    fresh_handles: HashSet<u64>,
+    fresh: BTreeMap<u64, (u64, u64)>,
+}
+
+impl Filler {
+    pub fn new(runtime: &'static Runtime, byte: u8) -> Self {
+        let (streams, freed, fresh_handles, fresh) = Default::default();
+        Self { byte, runtime, streams, fences: Fences::new(runtime), freed, fresh_handles, fresh }
+    }
+
+    /// A stream for the replayer's own work.
+    pub fn stream(&mut self, device: u32) -> u64 {
+        let runtime = self.runtime;
+        let create = move || {
+            let mut stream = 0u64;
+            // SAFETY: the stream's place is valid.
+            _ = unsafe {
+                runtime.check(
+                    "hipStreamCreateWithPriority",
+                    &[place(&mut stream), STREAM_NON_BLOCKING, PRIORITY_HIGH as u64],
+                )
+            };
+            stream
+        };
+        *self.streams.entry(device).or_insert_with(|| runtime.aside(device, create))
+    }
+
+    pub fn fill(&mut self, start: u64, size: u64, device: u32) {
+        let (runtime, byte, stream) = (self.runtime, self.byte, self.stream(device));
+        // SAFETY: HIP checks device addresses itself.
+        runtime.aside(device, move || unsafe {
+            _ = runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream]);
+            _ = runtime.check("hipStreamSynchronize", &[stream]);
+        });
+    }
+
+    /// The recorded pool handed this memory out only after its last use on any stream. Here that is up to us.
+    pub fn fill_in_order(&mut self, recorded: &Range<u64>, live: u64, stream: LiveStream) {
+        for (&fence, freed) in
+            self.freed.iter_mut().filter(|(_, freed)| freed.within(recorded.clone()).next().is_some())
+        {
+            freed.remove(recorded.clone());
+            // SAFETY: both handles are HIP's own.
+            _ = unsafe { self.runtime.check("hipStreamWaitEvent", &[stream.handle, fence, 0]) };
+        }
+        // SAFETY: HIP checks device addresses itself.
+        _ = unsafe {
+            self.runtime
+                .check("hipMemsetAsync", &[live, self.byte.into(), recorded.end - recorded.start, stream.handle])
+        };
+    }
+
+    pub fn freed_in_order(&mut self, recorded: Range<u64>, stream: LiveStream) {
+        self.freed.entry(self.fences.advance(stream)).or_default().insert(recorded);
+    }
+
+    pub fn created(&mut self, handle: u64) {
+        self.fresh_handles.insert(handle);
+    }
+
+    /// Whoever imports it may write to it first.
+    pub fn exported(&mut self, handle: u64) {
+        self.fresh_handles.remove(&handle);
+    }
+
+    pub fn mapped(&mut self, live: Range<u64>, handle: u64) {
+        self.fresh.insert(live.start, (live.end, handle));
+    }
+
+    /// Mapped memory can be filled once a device has access to it. Where that is only to read, it may write meanwhile.
+    pub fn granted(&mut self, live: Range<u64>) {
+        if !self.fresh.range(live.clone()).any(|(_, (_, handle))| self.fresh_handles.contains(handle)) {
+            return;
+        }
+        let (runtime, start) = (self.runtime, live.start);
+        let Some((device, flags)) = runtime.aside(0, move || widest_access(runtime, start)) else { return };
+        let set = |live: Range<u64>, flags| runtime.aside(device, move || set_access(runtime, live, device, flags));
+        if flags != ACCESS_READ_WRITE && set(live.clone(), ACCESS_READ_WRITE).is_err() {
+            return;
+        }
+        for (start, (end, handle)) in self.fresh.extract_if(live.clone(), |_, _| true).collect::<Vec<_>>() {
+            if self.fresh_handles.remove(&handle) {
+                self.fill(start, end - start, device);
+            }
+        }
+        if flags != ACCESS_READ_WRITE {
+            _ = set(live, flags);
+        }
+    }
+
+    pub fn unmapped(&mut self, live: Range<u64>) {
+        self.fresh.extract_if(live, |_, _| true).for_each(drop);
+    }
+}
+
+/// The device that may do the most with mapped memory, and what that is.
+fn widest_access(runtime: &Runtime, address: u64) -> Option<(u32, u32)> {
+    let ask = |device: u32| {
+        let mut flags = 0u64;
+        let location = &mut [LOCATION_TYPE_DEVICE, device];
+        // SAFETY: the array is a hipMemLocation, and the flags' place is valid.
+        _ = unsafe { runtime.check("hipMemGetAccess", &[place(&mut flags), place(location), address]) };
+        (device, flags as u32)
+    };
+    let mut count = 0u32;
+    // SAFETY: the count's place is valid.
+    _ = unsafe { runtime.check("hipGetDeviceCount", &[place(&mut count)]) };
+    (0..count).rev().map(ask).filter(|(_, flags)| *flags != 0).max_by_key(|(_, flags)| *flags)
+}
+
+pub fn set_access(runtime: &Runtime, range: Range<u64>, device: u32, flags: u32) -> Result<(), Refused> {
+    let access = &mut [LOCATION_TYPE_DEVICE, device, flags];
+    // SAFETY: the array is a hipMemAccessDesc.
+    unsafe { runtime.check("hipMemSetAccess", &[range.start, range.end - range.start, place(access), 1]) }
+}

@@ -1,0 +1,107 @@
+//! What a replay must know before its first call, from one pass over the trace.
+
+use super::engine::routine::{Recipe, Repeat};
+use super::failure_finder::FailureFinder;
+use super::feeds::Feeds;
+use super::memory::plan::MemoryPlan;
+use crate::calls::schedule::{Entry, Follower, Schedule, Scope, Turn};
+use crate::protocol::failure::Failure;
+use anyhow::Result;
+use hiptape_formats::api::{Action, Library};
+use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};
+use hiptape_formats::trace::{Content, Trace};
+use hiptape_state::Step;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+#[derive(Default)]
+pub struct Plan {
+    pub memory: MemoryPlan,
+    pub failure: Failure,
+    pub feeds: Feeds,
+    pub last_calls: FxHashMap<ThreadId, Seq>,
+    pub devices: BTreeSet<u32>,
+    /// The code that was used with success on each device.
+    pub code: BTreeSet<(CodeId, u32)>,
+    /// The replay will need to know when queued work has finished.
+    pub needs_fences: bool,
+    /// Those whose functions are called.
+    pub libraries: BTreeSet<Library>,
+}
+
+impl Plan {
+    pub fn new(trace: &'static Trace, process: ProcessId, scope: Scope) -> Result<Self> {
+        let mut plan = Self { feeds: Feeds::new(&trace.facts), ..Self::default() };
+        let mut finder = FailureFinder::default();
+        let (mut schedule, mut follower) = (Schedule::new(trace, process, scope)?.reading_ahead(), Follower::default());
+        // Since the last call that was no routine. To launch one of these again tells nothing new.
+        let mut launched = FxHashSet::default();
+        loop {
+            let (mut last, mut seen) = (None, [(Repeat::default(), None); Repeat::SLOTS]);
+            schedule.take_run(|call, id| {
+                let recipe = Recipe::of(id)?;
+                let (repeat, launch) = &mut seen[id.index() % Repeat::SLOTS];
+                if std::mem::replace(repeat, Repeat::of(call)) != Repeat::of(call) {
+                    let kernel = recipe.read(call, &follower.state)?.kernel;
+                    kernel.is_none_or(|kernel| launched.contains(&kernel)).then_some(())?;
+                    *launch = kernel.map(|_| plan.feeds.launch(&trace.facts, call, &follower.state.allocations));
+                }
+                launch.iter().for_each(|&launch| plan.feeds.repeat(launch));
+                last = Some((call.thread, call.seq));
+                Some(())
+            })?;
+            plan.last_calls.extend(last);
+            let Some(Turn { entry, is_start, .. }) = schedule.take()? else { break };
+            if is_start {
+                let steps = follower.steps(&entry);
+                match entry
+                    .id
+                    .filter(|_| entry.within.is_none())
+                    .and_then(Recipe::of)
+                    .and_then(|recipe| recipe.read(&entry.call(), &follower.state))
+                {
+                    Some(routine) => launched.extend(routine.kernel),
+                    None => launched.clear(),
+                }
+                finder.observe(trace, &follower, &entry, &steps);
+                plan.observe(trace, &follower, &entry, &steps);
+                plan.feeds.observe(&trace.facts, &follower, &entry, &steps);
+                follower.apply(&entry, &steps);
+            }
+            // A call inside a library's has no turn to finish.
+            if !is_start || entry.within.is_some() {
+                plan.feeds.observe_blocks(entry.call().seq, entry.call().outputs());
+            }
+        }
+        plan.failure = finder.finish(trace, process);
+        Ok(plan)
+    }
+
+    fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
+        let (call, streams) = (entry.call(), &follower.state.streams);
+        let (is_issued, library) = (entry.within.is_none(), trace.model[call.function].library);
+        if is_issued {
+            self.memory.observe(follower, entry, steps);
+        }
+        if is_issued && !entry.is_host_function() {
+            self.last_calls.insert(call.thread, call.seq);
+        }
+        self.libraries.extend((library != Library::Hip).then_some(library));
+        let device = steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
+        let succeeded = entry.status() == Some(0);
+        self.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {
+            Action::SetsDevice { device } => device as u32,
+            _ => device,
+        }));
+        for block in call.inputs.iter().chain(call.outputs().iter()) {
+            match block.content {
+                Content::Symbol(id) if succeeded && is_issued => {
+                    self.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device)))
+                }
+                Content::Code(id) if succeeded && is_issued => _ = self.code.insert((id, device)),
+                Content::Changed(_) => self.needs_fences = true,
+                _ => {}
+            }
+        }
+    }
+}

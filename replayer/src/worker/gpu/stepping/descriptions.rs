@@ -1,0 +1,122 @@
+//! Keeps the calls that described graph nodes, and tells which kernels a call runs with which arguments.
+
+use super::Operation;
+use super::pace::Hold;
+use crate::worker::gpu::engine::Engine;
+use crate::worker::gpu::engine::issued::Issued;
+use hiptape_formats::api::{Action, NodeTarget};
+use hiptape_formats::ids::{FunctionId, Seq, SymbolId};
+use hiptape_formats::rewrite::Draft;
+use hiptape_formats::trace::{Call, Content};
+use hiptape_state::{Destination, Graph};
+use std::collections::{HashMap, HashSet};
+
+/// Fewer descriptions than this are not worth sorting out.
+const MIN_SWEEP: usize = 4096;
+
+pub struct Launch {
+    pub kernel: Option<SymbolId>,
+    pub args: Vec<u8>,
+}
+
+impl Launch {
+    pub fn of(call: &Call, kernel: u64) -> Self {
+        let mut args = Vec::new();
+        for block in call.inputs.iter() {
+            if let Content::KernelArgs(bytes) = block.content {
+                args.extend_from_slice(bytes);
+            }
+        }
+        Self { kernel: call.inputs.symbol(kernel), args }
+    }
+}
+
+pub struct Description {
+    pub call: Draft,
+    /// In our own model.
+    pub function: FunctionId,
+    pub was_captured: bool,
+}
+
+#[derive(Default)]
+pub struct Descriptions {
+    by_seq: HashMap<Seq, Description>,
+    graphs: HashSet<u64>,
+    open_captures: usize,
+    kept_by_last_sweep: usize,
+    /// What `hipSetupArgument` has given for each thread's next launch.
+    set_up: HashMap<hiptape_formats::ids::ThreadId, Vec<u8>>,
+}
+
+impl Descriptions {
+    pub fn get(&self, seq: Seq) -> Option<&Description> {
+        self.by_seq.get(&seq)
+    }
+
+    pub fn observe(&mut self, engine: &Engine, issued: &Issued) {
+        let call = issued.entry.call();
+        if issued.steps.is_empty() && issued.function.name == "hipSetupArgument" {
+            self.set_up.entry(call.thread).or_default().extend(Launch::of(&call, 0).args);
+        }
+        for step in &issued.steps {
+            match step.action {
+                Action::ConfiguresLaunch => _ = self.set_up.remove(&call.thread),
+                Action::BeginsCapture { .. } => self.open_captures += 1,
+                Action::EndsCapture { graph } => {
+                    self.open_captures = self.open_captures.saturating_sub(1);
+                    self.graphs.insert(graph);
+                }
+                Action::Node(NodeTarget::Added { graph, .. })
+                | Action::Clones { clone: graph, .. }
+                | Action::Instantiates { exec: graph, .. } => _ = self.graphs.insert(graph),
+                Action::LaunchesGraph { .. } => self.sweep(engine),
+                _ => {}
+            }
+        }
+        if let Some((step, function)) = issued.steps.iter().find(|step| !step.runs()).zip(issued.entry.id) {
+            let was_captured = matches!(step.destination, Destination::Capture(_));
+            self.by_seq.insert(call.seq, Description { call: call.into(), function, was_captured });
+        }
+    }
+
+    /// Drops what no graph refers to any more: a program can capture anew for every step.
+    fn sweep(&mut self, engine: &Engine) {
+        fn mark(graph: &Graph, used: &mut HashSet<Seq>) {
+            for node in &graph.nodes {
+                used.insert(node.set_by);
+                node.child.iter().for_each(|child| mark(child, used));
+            }
+        }
+        if self.open_captures == 0 && self.by_seq.len() > MIN_SWEEP.max(2 * self.kept_by_last_sweep) {
+            let (graphs, mut used) = (&engine.follower.state.graphs, HashSet::new());
+            self.graphs.retain(|&handle| graphs.get(handle).inspect(|graph| mark(graph, &mut used)).is_some());
+            self.by_seq.retain(|seq, _| used.contains(seq));
+            self.kept_by_last_sweep = self.by_seq.len();
+        }
+    }
+
+    /// All that a call runs.
+    pub fn operation(&self, engine: &Engine, issued: &Issued) -> Operation {
+        let call = issued.entry.call();
+        let mut operation = Operation { seq: call.seq, described_by: call.seq, ..Operation::default() };
+        for step in &issued.steps {
+            operation.is_whole_graph |= matches!(step.action, Action::LaunchesGraph { .. });
+            engine.follower.for_each_running(step, &call, &mut |action, described_by| {
+                operation.hold = operation.hold.max(Hold::of(&action));
+                if let Action::Launches { kernel } = action {
+                    let description = self.get(described_by).map_or(call, |description| description.call.view());
+                    let mut launch = Launch::of(&description, kernel);
+                    launch.args.extend(
+                        self.set_up
+                            .get(&call.thread)
+                            .filter(|_| issued.function.traits.as_configured)
+                            .into_iter()
+                            .flatten(),
+                    );
+                    operation.launches.push(launch);
+                }
+            });
+        }
+        operation
+    }
+}
