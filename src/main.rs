@@ -44,9 +44,7 @@ enum Verb {
     View(view::Args),
     Replay(replay::Args),
     #[command(name = replay::WORKER_VERB, hide = true)]
-    ReplayWorker {
-        job: String,
-    },
+    ReplayWorker,
     Info(info::Args),
     Stats(stats::Args),
     Dump(dump::Args),
@@ -66,7 +64,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Doctor(args) => doctor::run(args),
         Verb::View(args) => view::run(args),
         Verb::Replay(args) => replay::run(args),
-        Verb::ReplayWorker { job } => match hiptape_replayer::work(&job)? {},
+        Verb::ReplayWorker => match hiptape_replayer::work()? {},
         Verb::Info(args) => info::run(args),
         Verb::Stats(args) => stats::run(args),
         Verb::Dump(args) => dump::run(args),

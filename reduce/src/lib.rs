@@ -2,6 +2,7 @@
 
 mod calls;
 pub mod isolate;
+pub mod only;
 pub mod shorten;
 pub mod strip;
 mod subset;

@@ -1,6 +1,6 @@
 //! Re-executes a trace on this machine's ROCm, and checks what comes back.
 //!
-//! A supervisor starts one worker process for each recorded process, so that a crash or a hang still ends in a report.
+//! A controller starts one worker process for each recorded process, so that a crash or a hang still ends in a report.
 
 mod calls;
 mod controller;
@@ -8,16 +8,17 @@ mod experiments;
 mod protocol;
 mod worker;
 
-pub use controller::report::{Report, Verdict};
+pub use controller::attempts::Replay;
+pub use controller::report::{Culprit, KernelTime, Report, Verdict};
+pub use experiments::Experiments;
+pub use experiments::hand_over::{Buffer, Origin};
+pub use experiments::nan::NanSearch;
 pub use experiments::replace::Replacement;
-pub use experiments::results::Culprit;
-pub use experiments::save::Save;
-pub use experiments::setup::{NanSearch, Stop};
-pub use experiments::snapshot::{Buffer, Origin, Snapshot, Wanted, snapshot};
-pub use experiments::timing::KernelTime;
-pub use experiments::{Destination, Experiments, Replay};
+pub use experiments::save::{Destination, Save};
+pub use experiments::snapshot::{Snapshot, Wanted, snapshot};
+pub use protocol::command::Stop;
 pub use protocol::difference::Difference;
 pub use protocol::level::Level;
 pub use protocol::options::{DeviceMap, Options};
 pub use protocol::tolerance::{Float, Tolerance};
-pub use worker::gpu::work;
+pub use worker::work;

@@ -11,6 +11,3 @@ mod setup;
 
 pub use isolated::Isolated;
 pub use memory::{Location, Portion, Saved};
-
-pub type Place = Location;
-pub type Buffer<'a> = Saved<'a>;

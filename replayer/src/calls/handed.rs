@@ -2,18 +2,13 @@
 
 use super::schedule::{Entry, Follower};
 use hiptape_formats::api::Action;
-use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{Seq, SymbolId, ThreadId};
 use hiptape_formats::operations::Element;
 use hiptape_formats::signature::Signature;
 use hiptape_formats::trace::{Call, Content, Facts, SymbolKind};
+use hiptape_state::pointers;
 use hiptape_state::{Allocations, Step};
 use rustc_hash::FxHashMap;
-
-/// Most data fails this, which is quicker than a search.
-pub fn could_be_pointer(word: u64) -> bool {
-    (1 << 16..1 << 57).contains(&word)
-}
 
 /// Eight bytes of a kernel's arguments that may be a pointer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,12 +34,11 @@ impl Signatures {
         };
         let kernel = call.inputs.any_symbol().filter(|_| arguments().count() == 1);
         let params = kernel.map(|id| &*self.0.entry(id).or_insert_with(|| pointer_params(facts, id)));
-        let words = arguments().flat_map(|bytes| bytes.windows(8).map(word).enumerate());
         let handed = |(offset, pointer)| Handed {
             pointer: allocations.unalias(pointer),
             ..params.and_then(|params| params.get(&offset)).copied().unwrap_or_default()
         };
-        words.filter(|&(_, pointer)| could_be_pointer(pointer)).map(handed).collect()
+        pointers::in_arguments(call.inputs).map(handed).collect()
     }
 }
 
@@ -59,31 +53,11 @@ fn pointer_params(facts: &Facts, id: SymbolId) -> FxHashMap<usize, Handed> {
     let params = args.iter().map(|arg| (arg, types.next())).filter(|(arg, _)| arg.is_pointer());
     params
         .map(|(arg, ty)| {
-            let (is_const, element) = ty.map_or((false, None), |(name, is_const)| (is_const, pointed_at(name)));
+            let (is_const, element) =
+                ty.map_or((false, None), |(name, is_const)| (is_const, Element::pointed_at(name)));
             (arg.offset as usize, Handed { pointer: 0, is_declared: true, is_const, element })
         })
         .collect()
-}
-
-/// `None` for bytes, which may hold anything, and for types of the program's own.
-fn pointed_at(param: &str) -> Option<Element> {
-    let name = [" const", " volatile", " restrict"].iter().fold(param.to_string(), |name, word| name.replace(word, ""));
-    let name = name.strip_suffix('*')?;
-    let in_vector = ["HIP_vector_type<", "std::complex<", "c10::complex<"].iter().find_map(|it| name.strip_prefix(it));
-    let (name, bits) = match in_vector.map_or(Some(name), |rest| rest.split([',', '>']).next())? {
-        "float" => ("f32", 32),
-        "double" => ("f64", 64),
-        "half" | "_Float16" | "__half" | "__half2" | "c10::Half" => ("f16", 16),
-        "__bf16" | "hip_bfloat16" | "__hip_bfloat16" | "__hip_bfloat162" | "c10::BFloat16" => ("bf16", 16),
-        "bool" => ("bool", 8),
-        "short" => ("i16", 16),
-        "int" => ("i32", 32),
-        "unsigned int" => ("u32", 32),
-        "long" | "long long" => ("i64", 64),
-        "unsigned long" | "unsigned long long" => ("u64", 64),
-        _ => return None,
-    };
-    Some(Element { name, bits })
 }
 
 /// Follows a process's calls, so that a graph's kernels are known by the calls that described them.
@@ -121,18 +95,5 @@ impl Handouts {
         if launches().any(|step| !step.runs()) {
             self.described.insert(call.seq, own.into());
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_pointer_to_numbers_has_a_type() {
-        let name = |param| pointed_at(param).map(|element| element.name);
-        assert_eq!(name("float const* restrict"), Some("f32"));
-        assert_eq!(name("HIP_vector_type<int, 4u>*"), Some("i32"));
-        assert_eq!(["float", "float**", "char*", "void*", "Particle*"].map(name), [None; 5]);
     }
 }

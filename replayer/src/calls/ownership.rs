@@ -4,10 +4,11 @@
 use super::schedule::{Entry, Scope, walk_level};
 use crate::protocol::level::Called;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Library, Model, Role, Type};
+use hiptape_formats::api::{Action, Library, Model, Role};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::Trace;
 use hiptape_state::Step;
+use hiptape_state::handles::HandleUse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
@@ -19,7 +20,7 @@ struct Owners {
 }
 
 pub fn scope(trace: &Trace, process: ProcessId, called: Called) -> Result<Scope> {
-    let exceptions = (called != Called::Hip).then(|| exceptions(trace, process, called)).transpose()?;
+    let exceptions = (called != Called::Hip).then(|| exceptions(trace, process, called.clone())).transpose()?;
     Ok(Scope { called, exceptions: exceptions.unwrap_or_default().into() })
 }
 
@@ -62,16 +63,14 @@ impl Owners {
         let Some(function) = entry.function().filter(|_| entry.status() == Some(0)) else { return };
         let (call, is_nested) = (entry.call(), entry.within.is_some());
         let (mut used, mut made, mut is_librarys) = (Vec::new(), Vec::new(), false);
-        Model::builtin().for_each_reference(function, call.args, &call.memory(), &mut |value, direction| match (
-            value.ty,
-            value.role(),
-        ) {
-            (Type::Handle(_), Role::Destroyed) => is_librarys |= self.handles.remove(&value.word()).is_some(),
-            (Type::Handle(_), _) if direction.is_written() => made.push(value.word()),
-            (Type::Handle(_), _) | (_, Role::Kernel) => used.push(value.word()),
-            _ => {}
+        Model::builtin().for_each_reference(function, call.args, &call.memory(), &mut |value, direction| {
+            match HandleUse::of(value, direction) {
+                Some((_, HandleUse::Destroys)) => is_librarys |= self.handles.remove(&value.word()).is_some(),
+                Some((_, HandleUse::Creates | HandleUse::HandsOut)) => made.push(value.word()),
+                usage if usage.is_some() || matches!(value.role(), Role::Kernel) => used.push(value.word()),
+                _ => {}
+            }
         });
-        made.retain(|&handle| handle != 0);
         is_librarys |= is_called_by_library && !made.is_empty() && function.library == Library::Hip;
         for step in steps {
             match step.action {

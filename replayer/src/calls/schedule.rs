@@ -5,6 +5,7 @@ use anyhow::Result;
 use hiptape_formats::api::{Action, Function, Library, Model, Role, Type};
 use hiptape_formats::ids::{FunctionId, ProcessId, Seq};
 use hiptape_formats::trace::{Call, Chunk, Trace};
+use hiptape_state::{Maker, Nesting};
 use hiptape_state::{State, Step};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
@@ -72,14 +73,6 @@ struct Known {
     is_hip: bool,
 }
 
-/// Whose doing the calls inside a call are.
-#[derive(Clone, Copy)]
-enum Maker {
-    Program,
-    Hip,
-    Library(Seq),
-}
-
 #[derive(Clone)]
 pub struct Schedule<'a> {
     trace: &'a Trace,
@@ -90,8 +83,7 @@ pub struct Schedule<'a> {
     ahead: Ahead,
     next_index: usize,
     scope: Scope,
-    /// For each thread, the calls that it is in, each with its depth.
-    enclosing: Vec<Vec<(u16, Maker)>>,
+    nesting: Nesting,
     /// Turns that are known, by time. The next call's start is always among them.
     turns: VecDeque<Turn>,
     horizon: u64,
@@ -122,7 +114,6 @@ impl<'a> Schedule<'a> {
     pub fn new(trace: &'a Trace, process: ProcessId, scope: Scope) -> Result<Self> {
         let functions = trace.model.functions.iter().map(|function| know(function, &trace.model)).collect();
         let (chunk, turns) = Default::default();
-        let enclosing = vec![Vec::new(); trace.facts.threads.len()];
         let mut schedule = Self {
             trace,
             process,
@@ -132,7 +123,7 @@ impl<'a> Schedule<'a> {
             next_chunk: 0,
             ahead: Ahead(None),
             next_index: 0,
-            enclosing,
+            nesting: Nesting::default(),
             turns,
             horizon: 0,
         };
@@ -227,22 +218,15 @@ impl<'a> Schedule<'a> {
         if self.trace.facts.threads[call.thread.index()].process != self.process {
             return;
         }
-        let (function, enclosing) = (&self.trace.model[call.function], &mut self.enclosing[call.thread.index()]);
-        while enclosing.pop_if(|(depth, _)| *depth >= call.depth).is_some() {}
-        let (maker, is_hip) =
-            (enclosing.last().map_or(Maker::Program, |(_, maker)| *maker), function.library == Library::Hip);
-        let (inside, is_admitted, within) = match maker {
-            // A host function, or an allocator that MIOpen calls.
-            _ if !function.is_entry_point() => (Maker::Program, is_hip, None),
-            Maker::Program if is_hip => (Maker::Hip, true, None),
-            Maker::Program if self.scope.called.includes(function.library) => (Maker::Library(call.seq), true, None),
-            Maker::Library(seq) if is_hip => (Maker::Hip, true, Some(seq)),
-            _ => (maker, false, None),
+        let (function, called) = (&self.trace.model[call.function], &self.scope.called);
+        let is_hip = function.library == Library::Hip;
+        let within = match self.nesting.enter(&call, function, |library| called.includes(library)) {
+            // A host function has its turns, and an allocator that a library calls has none.
+            _ if !function.is_entry_point() && is_hip => None,
+            Maker::Program if function.is_entry_point() && called.includes(function.library) => None,
+            Maker::Library(seq) if is_hip => Some(seq),
+            _ => return,
         };
-        enclosing.push((call.depth, inside));
-        if !is_admitted {
-            return;
-        }
         let within = match self.scope.exceptions.contains(&call.seq) {
             true => within.xor(Some(call.seq)),
             false => within,
@@ -295,17 +279,14 @@ impl Follower {
     /// What a call does. A trace holds its outputs too, so that is known in full from the start.
     pub fn steps(&self, entry: &Entry) -> Vec<Step> {
         let call = entry.call();
-        let steps = |function| self.state.steps(call.thread, Model::builtin(), function, call.args, &call.memory());
+        let steps = |function| self.state.steps_of(Model::builtin(), function, &call);
         entry.function().map(steps).unwrap_or_default()
     }
 
     /// Follows a call as it starts. Calls that overlapped had no order that the program could rely on.
     pub fn apply(&mut self, entry: &Entry, steps: &[Step]) {
-        let call = entry.call();
-        if !steps.is_empty() {
-            // What a call that never returned did to the streams is taken as done, and its outputs are 0.
-            self.state.apply(call.thread, call.seq, steps, &call.memory(), entry.status().unwrap_or(0));
-        }
+        // What a call that never returned did to the streams is taken as done, and its outputs are 0.
+        self.state.follow(&entry.call(), steps, entry.status().unwrap_or(0));
     }
 
     /// Visits the work that a step runs: its own, or a launched graph's, each with the call that described it.

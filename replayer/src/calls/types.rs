@@ -34,7 +34,7 @@ impl ResultTypes {
     /// Reads the process's calls, up to `last` if that is given.
     pub fn of(trace: &Trace, process: ProcessId, last: Option<Seq>) -> Result<Self> {
         let (mut types, mut marks, mut handouts) = (Self::default(), Marks::default(), Handouts::default());
-        let scope = Scope { called: Called::Hipdnn, ..Scope::default() };
+        let scope = Scope { called: Called::ALL, ..Scope::default() };
         walk_level(trace, process, scope, |follower, entry, steps| {
             let (call, allocations) = (entry.call(), &follower.state.allocations);
             handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, _, handed| match action {

@@ -1,16 +1,18 @@
 //! Replays every process of a trace, each as often as it takes to know what its outcome means.
 
+use super::client::Client;
 use super::diagnosis::diagnose;
 use super::fills::{fills, weigh_fills};
 use super::levels::Levels;
-use super::supervisor::{Outcome, any, supervise};
+use super::outcome::{Outcome, any};
+use super::report::Report;
+use super::supervisor::supervise;
 use super::survey::Survey;
 use super::verdict::Tally;
-use crate::experiments::results::Yield;
 use crate::protocol::board::MAX_WORKERS;
 use crate::protocol::conditions::Conditions;
 use crate::protocol::event::Event;
-use crate::protocol::job::Job;
+use crate::protocol::job::{Job, Manner};
 use crate::protocol::level::Level;
 use crate::protocol::options::Options;
 use anyhow::{Context, Result, ensure};
@@ -24,62 +26,79 @@ use std::process::{Command, Stdio};
 /// Each new process has its libraries at other addresses.
 const LAYOUTS: usize = 6;
 
-struct Attempts<'a> {
-    trace: &'a Trace,
-    path: &'a Path,
-    options: &'a Options,
-    worker: &'a dyn Fn() -> Command,
-    show_progress: &'a mut dyn FnMut(Seq),
+/// A trace, and all that it takes to replay it.
+pub struct Replay<'a> {
+    pub trace: &'a Trace,
+    pub path: &'a Path,
+    pub options: Options,
+    /// Makes the command that runs [`crate::work`].
+    pub worker: &'a dyn Fn() -> Command,
+    /// Is told the call that has been reached.
+    pub show_progress: &'a mut dyn FnMut(Seq),
+}
+
+struct Attempts<'a, 'b, C> {
+    replay: &'a mut Replay<'b>,
+    manner: &'a Manner,
     levels: Levels<'a>,
+    new_client: &'a dyn Fn(ProcessId) -> C,
+    /// Those of every attempt so far.
+    clients: Vec<C>,
 }
 
-/// `worker` makes the command that runs [`crate::work`] on its next argument. `show_progress` is told the call that
-/// has been reached. An error means that the trace is unreadable.
-pub fn gather(
-    trace: &Trace,
-    path: &Path,
-    options: &Options,
-    worker: &dyn Fn() -> Command,
-    show_progress: &mut dyn FnMut(Seq),
-) -> Result<Tally> {
-    ensure!(
-        options.level != Some(Level::Library) || !options.setup.needs_kernels(),
-        "this experiment looks at single kernels, so it needs --level hip"
-    );
-    let mut survey = Survey::of(trace)?;
-    survey.choose(trace, options);
-    let may_diagnose = options.diagnoses && !options.setup.is_active() && survey.doubts.is_empty();
-    let mut tally = Tally::new(survey.doubts, survey.notes);
-    let levels = Levels::new(options, &survey.libraries);
-    let mut attempts = Attempts { trace, path, options, worker, show_progress, levels };
-    // Processes that share memory take their turns in one order. Others have the GPU one after another.
-    for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
-        let (mut outcomes, mut conditions) = attempts.first(group)?;
-        let mut again = |conditions| attempts.run(group, conditions, Stdio::null);
-        if may_diagnose && !tally.has_difference() {
-            diagnose(&mut outcomes, &mut conditions, options, &mut again)?;
-        }
-        weigh_fills(options.fill, &mut outcomes, |fill| again(Conditions { fill, ..conditions }))?;
-        for (&process, outcome) in group.iter().zip(outcomes) {
-            tally.add(trace, process, outcome)?;
-        }
+impl Replay<'_> {
+    /// An error means that the trace is unreadable.
+    pub fn run(&mut self) -> Result<Report> {
+        Ok(self.steer(&Manner::default(), &|_| ())?.0.report(&self.options))
     }
-    tally.level = attempts.levels.called.level();
-    tally.notes.splice(..0, attempts.levels.notes());
-    Ok(tally)
+
+    /// Replays each process for a client of its own. Returns those whose attempts count.
+    pub(crate) fn steer<C: Client>(
+        &mut self,
+        manner: &Manner,
+        new_client: &dyn Fn(ProcessId) -> C,
+    ) -> Result<(Tally, Vec<C>)> {
+        let (trace, options) = (self.trace, &self.options.clone());
+        ensure!(
+            options.level != Some(Level::Library) || !manner.needs_kernels(),
+            "this experiment looks at single kernels, so it needs --level hip"
+        );
+        let mut survey = Survey::of(trace)?;
+        survey.choose(trace, options, manner);
+        let may_diagnose = options.diagnoses && manner.is_plain() && survey.doubts.is_empty();
+        let (mut tally, mut counting) = (Tally::new(survey.doubts, survey.notes), Vec::new());
+        let levels = Levels::new(options, manner, &survey.libraries);
+        let mut attempts = Attempts { replay: self, manner, levels, new_client, clients: Vec::new() };
+        // Processes that share memory take their turns in one order. Others have the GPU one after another.
+        for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
+            let (mut outcomes, mut conditions) = attempts.first(group)?;
+            let mut again = |conditions| attempts.run(group, conditions, Stdio::null);
+            if may_diagnose && !tally.has_difference() {
+                diagnose(&mut outcomes, &mut conditions, options, &mut again)?;
+            }
+            weigh_fills(options.fill, &mut outcomes, |fill| again(Conditions { fill, ..conditions }))?;
+            for (&process, outcome) in group.iter().zip(outcomes) {
+                counting.push(outcome.client);
+                tally.add(trace, process, outcome)?;
+            }
+        }
+        tally.level = attempts.levels.called.level();
+        tally.notes.splice(..0, attempts.levels.notes());
+        let clients = attempts.clients.into_iter().enumerate().filter(|(index, _)| counting.contains(index));
+        Ok((tally, clients.map(|(_, client)| client).collect()))
+    }
 }
 
-impl Attempts<'_> {
+impl<C: Client> Attempts<'_, '_, C> {
     /// The attempt that counts, unless others show it to be the machine's doing.
     fn first(&mut self, group: &[ProcessId]) -> Result<(Vec<Outcome>, Conditions)> {
-        let usual = Conditions::usual(fills(self.options.fill)[0]);
+        let usual = Conditions::usual(fills(self.replay.options.fill)[0]);
         let outcomes = self.run(group, usual, Stdio::inherit)?;
         let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
-        let has_ended_early = |event: &Event| matches!(event, Event::Yields(Yield::Finding(_) | Yield::Buffers(_)));
         // The trace cannot say which of the memory around live allocations ROCm had mapped.
         if outcomes.iter().any(|outcome| outcome.expected_fault)
             && !is_reproduced(&outcomes)
-            && !any(&outcomes, has_ended_early)
+            && !outcomes.iter().any(|outcome| outcome.was_ended)
         {
             let in_pages = Conditions { in_blocks: false, ..usual };
             let again = self.run(group, in_pages, Stdio::inherit)?;
@@ -92,28 +111,29 @@ impl Attempts<'_> {
 
     /// `output` is where the kernels print.
     fn run(&mut self, group: &[ProcessId], conditions: Conditions, output: fn() -> Stdio) -> Result<Vec<Outcome>> {
-        let (trace, options) = (self.trace, self.options);
+        let (trace, options) = (self.replay.trace, &self.replay.options);
         let mut layout = 1;
         loop {
             let is_private = Permissions::from_mode(0o700);
             let folder = (group.len() > 1).then(|| tempfile::Builder::new().permissions(is_private).tempdir());
             let folder = folder.transpose().context("cannot make a temporary folder")?;
             let job = |(worker, &process)| Job {
-                trace: self.path.into(),
+                trace: self.replay.path.into(),
                 options: options.clone(),
                 process,
                 worker,
                 workers: group.len(),
                 sockets: folder.as_ref().map(|folder| folder.path().into()),
                 conditions,
-                called: self.levels.called,
+                manner: self.manner.clone(),
+                called: self.levels.called.clone(),
                 may_call_libraries: self.levels.may_rise,
                 is_last_layout: layout == LAYOUTS,
             };
             let jobs: Vec<_> = group.iter().enumerate().map(job).collect();
             let databases = self.levels.databases()?;
             let start = |job: &Job| {
-                let mut command = (self.worker)();
+                let mut command = (self.replay.worker)();
                 // With that, ROCr reserves one vast range for itself, and maps its buffers over our placeholders.
                 command.stderr(output()).env_remove("HSA_RESERVE_SVM");
                 databases.inspect(|databases| databases.lend(&mut command));
@@ -123,7 +143,10 @@ impl Attempts<'_> {
                 }
                 command
             };
-            let outcomes = supervise(&jobs, &start, self.show_progress)?;
+            let known = self.clients.len();
+            self.clients.extend(group.iter().map(|&process| (self.new_client)(process)));
+            let mut outcomes = supervise(&jobs, &mut self.clients[known..], &start, self.replay.show_progress)?;
+            outcomes.iter_mut().for_each(|outcome| outcome.client += known);
             if any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
                 layout += 1;
             } else if !self.levels.change(outcomes.iter().flat_map(|outcome| &outcome.events)) {

@@ -1,6 +1,6 @@
 //! After a difference, more replays show what it depends on: chance, memory that nothing wrote, or virtual memory.
 
-use super::supervisor::{Outcome, any, first_difference};
+use super::outcome::{Outcome, any, first_difference};
 use crate::protocol::conditions::{Conditions, OTHER_FILLS};
 use crate::protocol::event::Event;
 use crate::protocol::options::Options;

@@ -1,18 +1,21 @@
 //! Traces a difference back to its cause: for bytes, the copy that fetched them, their buffer, and its last kernel.
 
 use crate::calls::handed::Handouts;
+use crate::calls::lookup::{symbol_name, with_call};
 use crate::calls::schedule::walk;
 use crate::calls::types::ResultTypes;
 use crate::protocol::difference::{ByteDifference, Difference, Excerpt, Numbers};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hiptape_formats::api::{Action, MemoryKind, Region, Transfer};
 use hiptape_formats::bytes::{signed, word};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
 use hiptape_formats::text::demangle;
-use hiptape_formats::trace::{Call, Content, Symbol, SymbolKind, Trace};
+use hiptape_formats::trace::{Content, Symbol, SymbolKind, Trace};
 use hiptape_state::Allocation;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 
 pub fn explain(trace: &Trace, process: ProcessId, mut difference: Difference) -> Result<Difference> {
     if let Some(bytes) = &mut difference.bytes {
@@ -32,7 +35,7 @@ fn numbers(excerpt: &Excerpt, start: u64, element: Element) -> Option<Numbers> {
     let show = |bytes: &[u8]| match element.name {
         "f64" => format!("{:?}", element.value(bytes)),
         "f32" | "f16" | "bf16" => format!("{:?}", element.value(bytes) as f32),
-        name if name.starts_with('i') => signed(word(bytes), element.bits.into()).to_string(),
+        _ if element.is_signed_integer() => signed(word(bytes), element.bits.into()).to_string(),
         _ => word(bytes).to_string(),
     };
     let offset = start.checked_sub(excerpt.address)? as usize;
@@ -79,19 +82,6 @@ pub fn excuse_fault(trace: &Trace, process: ProcessId, fault: Seq) -> Result<Opt
     Ok(excuse)
 }
 
-pub fn with_call<T>(trace: &Trace, seq: Seq, read: impl FnOnce(Call) -> T) -> Result<T> {
-    let chunk = trace.read_chunk(trace.chunk_of(seq).context("the trace has changed")?)?;
-    chunk.get(seq).map(read).context("the trace has changed")
-}
-
-pub fn name_of_call(trace: &Trace, seq: Seq) -> Result<String> {
-    with_call(trace, seq, |call| trace.model[call.function].name.clone())
-}
-
-pub fn symbol_name(trace: &Trace, call: &Call) -> Option<String> {
-    Some(demangle(&trace.facts.symbols.get(&call.inputs.any_symbol()?)?.name).into())
-}
-
 #[derive(Clone)]
 struct Launch {
     seq: Seq,
@@ -103,13 +93,13 @@ struct Launch {
 /// Fills in `bytes`, which were compared at `seen`. Returns the call that fetched them.
 fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifference) -> Result<Seq> {
     let address = bytes.host_address;
-    let (mut handouts, mut written) = (Handouts::default(), HashSet::new());
+    let (mut handouts, mut written) = (Handouts::default(), FxHashSet::default());
     // By each allocation's address.
-    let mut last_kernels: HashMap<u64, Launch> = HashMap::new();
+    let mut last_kernels: FxHashMap<u64, Launch> = FxHashMap::default();
     let (mut fetched_by, mut kernel, mut symbol_copy) = (seen, None, None);
     walk(trace, process, |follower, entry, steps| {
         let (call, allocations) = (entry.call(), &follower.state.allocations);
-        let mut place = |source: Option<&Allocation>, at: u64, last_kernels: &HashMap<_, Launch>| {
+        let mut place = |source: Option<&Allocation>, at: u64, last_kernels: &FxHashMap<_, Launch>| {
             bytes.buffer = source.map_or("an array or a variable".into(), Allocation::to_string);
             bytes.buffer_offset = at.wrapping_sub(source.map_or(0, |source| source.address));
             kernel = source.and_then(|source| last_kernels.get(&source.address).cloned());

@@ -1,6 +1,6 @@
 //! What new memory is filled with, and what a second replay with another byte shows.
 
-use super::supervisor::Outcome;
+use super::outcome::Outcome;
 use crate::protocol::conditions::FILLS;
 use crate::protocol::event::Event;
 

@@ -1,7 +1,8 @@
 //! The level of one replay, which changes where a worker finds that it must.
 
-use super::databases::Databases;
+use crate::protocol::databases::Databases;
 use crate::protocol::event::Event;
+use crate::protocol::job::Manner;
 use crate::protocol::level::{Called, Level};
 use crate::protocol::options::Options;
 use anyhow::Result;
@@ -20,10 +21,10 @@ pub struct Levels<'a> {
 }
 
 impl<'a> Levels<'a> {
-    pub fn new(options: &Options, libraries: &'a BTreeMap<Library, Option<Seq>>) -> Self {
+    pub fn new(options: &Options, manner: &Manner, libraries: &'a BTreeMap<Library, Option<Seq>>) -> Self {
         let called =
-            if options.level == Some(Level::Library) && !libraries.is_empty() { Called::Hipdnn } else { Called::Hip };
-        let may_rise = options.level.is_none() && !libraries.is_empty() && !options.setup.needs_kernels();
+            if options.level == Some(Level::Library) && !libraries.is_empty() { Called::ALL } else { Called::Hip };
+        let may_rise = options.level.is_none() && !libraries.is_empty() && !manner.needs_kernels();
         Self { called, may_rise, libraries, reasons: Vec::new(), databases: None }
     }
 
@@ -36,8 +37,9 @@ impl<'a> Levels<'a> {
 
     /// Returns whether a worker has asked for another level.
     pub fn change<'e>(&mut self, mut events: impl Iterator<Item = &'e Event>) -> bool {
-        let asked = events
-            .find_map(|event| if let Event::OtherLevel(to, why) = event { Some((*to, why.clone())) } else { None });
+        let asked = events.find_map(|event| {
+            if let Event::OtherLevel(to, why) = event { Some((to.clone(), why.clone())) } else { None }
+        });
         let Some((to, why)) = asked else { return false };
         (self.called, self.may_rise) = (to, false);
         self.reasons.push(why);

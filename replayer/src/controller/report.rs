@@ -1,9 +1,8 @@
 //! What a replay found.
 
-use crate::experiments::results::Culprit;
-use crate::experiments::timing::KernelTime;
 use crate::protocol::difference::{ByteDifference, Difference, Numbers};
 use crate::protocol::level::Level;
+use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
 use serde::Serialize;
 use std::fmt;
@@ -25,6 +24,31 @@ impl Verdict {
             Self::Incomplete => 3,
         }
     }
+}
+
+/// The operation that an experiment points at.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Culprit {
+    pub seq: Seq,
+    /// The call that holds its arguments, which is another one for a graph's node.
+    pub described_by: Seq,
+    /// It could not be waited for by itself, so any operation up to this one may be to blame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub or_up_to: Option<Seq>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
+    /// That call with its arguments, for the caller to fill in. Until then it is the function's name.
+    pub call: String,
+}
+
+/// All the timed launches of one kernel.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct KernelTime {
+    pub kernel: String,
+    pub launches: u64,
+    /// `None` unless the trace has a time for each of them.
+    pub recorded_ns: Option<u64>,
+    pub replayed_ns: u64,
 }
 
 #[derive(Debug, Serialize)]

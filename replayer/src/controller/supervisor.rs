@@ -1,17 +1,25 @@
 //! Runs workers to their end, and accounts for those that crash or hang.
 
-use crate::experiments::results::Gauges;
-use crate::protocol::board::{Board, Counts, Progress};
+use super::client::{Client, Paused, Resume};
+use super::outcome::Outcome;
+use crate::protocol::board::{Board, Progress};
+use crate::protocol::command::{Answer, Command, Pause};
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
 use crate::protocol::failure::Failure;
 use crate::protocol::job::Job;
 use crate::protocol::level::Called;
+use crate::protocol::lines;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
-use std::io::{BufRead, BufReader};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use sendfd::SendWithFd;
+use std::fs::File;
+use std::io::BufReader;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{self, Child, ExitStatus};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -23,79 +31,73 @@ const MIN_TIMEOUT_OF_FINISHED: Duration = Duration::from_secs(60);
 /// A library may have to compile and time its kernels, which it had done long before the recording.
 const MIN_TIMEOUT_OF_LIBRARY: Duration = Duration::from_secs(20 * 60);
 
-#[derive(Default)]
-pub struct Outcome {
-    pub events: Vec<Event>,
-    pub counts: Counts,
-    /// The recorded process ended in a GPU fault.
-    pub expected_fault: bool,
-    pub gauges: Gauges<u64>,
-}
-
-impl Outcome {
-    pub fn difference(&self) -> Option<&Difference> {
-        self.events.iter().find_map(|event| if let Event::Differs(found) = event { Some(found) } else { None })
-    }
-}
-
-pub fn first_difference(outcomes: &[Outcome]) -> Option<&Difference> {
-    outcomes.iter().filter_map(Outcome::difference).min_by_key(|difference| difference.seq)
-}
-
-pub fn any(outcomes: &[Outcome], is_it: impl Fn(&Event) -> bool) -> bool {
-    outcomes.iter().flat_map(|outcome| &outcome.events).any(is_it)
-}
-
 struct Worker {
     child: Child,
+    socket: UnixStream,
+    answers: mpsc::Receiver<Answer>,
     events: Vec<Event>,
     failure: Option<Failure>,
+    /// It has stopped, and waits for the others to: they may use its memory.
+    stopped: Option<Pause>,
+    was_ended: bool,
     is_finished: bool,
     has_ended: bool,
 }
 
-/// Runs the jobs at the same time. `start` makes the command that runs [`crate::work`] on its next argument.
+/// Runs the jobs at the same time, each for its client. `start` makes the command that runs [`crate::work`].
 pub fn supervise(
     jobs: &[Job],
-    start: &dyn Fn(&Job) -> Command,
+    clients: &mut [impl Client],
+    start: &dyn Fn(&Job) -> process::Command,
     show_progress: &mut dyn FnMut(Seq),
 ) -> Result<Vec<Outcome>> {
     // SAFETY: it takes a number. Workers inherit it, so their layouts differ even where that has been turned off.
     unsafe { libc::personality(PERSONALITY_DEFAULT) };
-    let file = tempfile::tempfile()?;
+    let file = File::from(memfd_create("board", MFdFlags::MFD_CLOEXEC)?);
     let board = Board::map(&file)?;
     let (sender, receiver) = mpsc::channel();
-    let mut workers = Vec::new();
-    for job in jobs {
-        let mut child =
-            start(job).arg(serde_json::to_string(job)?).stdin(file.try_clone()?).stdout(Stdio::piped()).spawn()?;
-        let (lines, sender, index) =
-            (BufReader::new(child.stdout.take().expect("piped above")).lines(), sender.clone(), job.worker);
-        std::thread::spawn(move || {
-            let events = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str::<Event>(&line).ok());
-            events.map(Some).chain([None]).for_each(|event| _ = sender.send((index, event)));
-        });
-        workers.push(Worker { child, events: Vec::new(), failure: None, is_finished: false, has_ended: false });
-    }
+    let workers = jobs.iter().map(|job| Worker::start(start(job), job, &file, sender.clone()));
+    let mut workers = workers.collect::<Result<Vec<_>>>()?;
 
-    let (mut turns, mut moved_at) = (0, Instant::now());
+    let (mut turns, mut moved_at, mut shown_at) = (0, Instant::now(), Instant::now());
     while workers.iter().any(|worker| !worker.has_ended) {
-        match receiver.recv_timeout(POLL) {
-            Ok((index, Some(event))) => workers[index].take(event),
-            Ok((index, None)) => {
+        let received = receiver.recv_timeout(POLL).ok();
+        let has_paused = matches!(received, Some((_, Some(Event::Paused(_)))));
+        match received {
+            Some((index, Some(Event::Paused(pause @ Pause::Stopped { .. })))) => workers[index].stopped = Some(pause),
+            Some((index, Some(Event::Paused(pause)))) => {
+                let command = workers[index].consult(&mut clients[index], pause, &board);
+                lines::send(&workers[index].socket, &command);
+            }
+            Some((index, Some(event))) => workers[index].take(event),
+            Some((index, None)) => {
                 workers[index].end(board.progress(index))?;
                 board.progress(index).next_time.store(u64::MAX, Release);
             }
-            Err(_) => show_progress(board.progress(0).seq()),
+            None => {}
+        }
+        if workers.iter().all(|worker| worker.stopped.is_some() || worker.has_ended) {
+            let consult =
+                |(worker, client): (&mut Worker, _)| worker.stopped.take().map(|it| worker.consult(client, it, &board));
+            let commands: Vec<_> = workers.iter_mut().zip(&mut *clients).map(consult).collect();
+            for (worker, command) in workers.iter().zip(commands) {
+                command.iter().for_each(|command| lines::send(&worker.socket, command));
+            }
+            moved_at = Instant::now();
+        }
+        if shown_at.elapsed() >= POLL {
+            shown_at = Instant::now();
+            show_progress(board.progress(0).seq());
         }
         let now = (0..jobs.len()).map(|index| board.progress(index).turns.load(Relaxed)).sum();
         // A worker reads the whole trace before it says what it expects, which takes as long as it takes.
         if std::mem::replace(&mut turns, now) != now
+            || has_paused
             || workers.iter().any(|worker| worker.failure.is_none() && !worker.has_ended)
         {
             moved_at = Instant::now();
         }
-        for (job, worker) in jobs.iter().zip(&mut workers) {
+        for (job, worker) in jobs.iter().zip(&mut workers).filter(|(_, worker)| worker.stopped.is_none()) {
             worker.check_stall(board.progress(job.worker), moved_at.elapsed(), job)?;
         }
     }
@@ -103,12 +105,41 @@ pub fn supervise(
         events: worker.events,
         counts: board.progress(index).counts(),
         expected_fault: worker.failure.is_some_and(|failure| failure.involves_gpu()),
-        gauges: board.progress(index).gauges.read(),
+        was_ended: worker.was_ended,
+        client: index,
     };
-    Ok(workers.into_iter().enumerate().map(outcome).collect())
+    let outcomes: Vec<_> = workers.into_iter().enumerate().map(outcome).collect();
+    clients.iter_mut().zip(&outcomes).for_each(|(client, outcome)| client.ended(outcome));
+    Ok(outcomes)
 }
 
 impl Worker {
+    /// `events` gets each with the worker's number, and `None` once it has gone.
+    fn start(
+        mut command: process::Command,
+        job: &Job,
+        board: &File,
+        events: mpsc::Sender<(usize, Option<Event>)>,
+    ) -> Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let child = command.stdin(OwnedFd::from(theirs)).spawn()?;
+        socket.send_with_fd(&[0], &[board.as_raw_fd()])?;
+        lines::send(&socket, job);
+        let ((answered, answers), mut reader, index) =
+            (mpsc::channel(), BufReader::new(socket.try_clone()?), job.worker);
+        std::thread::spawn(move || {
+            while let Some(event) = lines::receive(&mut reader) {
+                match event {
+                    Event::Answers(answer) => _ = answered.send(answer),
+                    event => _ = events.send((index, Some(event))),
+                }
+            }
+            _ = events.send((index, None));
+        });
+        let (events, failure, stopped, was_ended, is_finished, has_ended) = Default::default();
+        Ok(Self { child, socket, answers, events, failure, stopped, was_ended, is_finished, has_ended })
+    }
+
     fn take(&mut self, event: Event) {
         match event {
             _ if self.is_finished => {}
@@ -116,6 +147,22 @@ impl Worker {
             Event::Finished => self.is_finished = true,
             event => self.events.push(event),
         }
+    }
+
+    /// Lends the paused worker to its client, and returns how that wants it to go on.
+    fn consult(&mut self, client: &mut impl Client, pause: Pause, board: &Board) -> Command {
+        match client.paused(pause, &mut Paused { socket: &self.socket, answers: &self.answers, board }) {
+            Ok(Resume::GoOn) => return Command::GoOn,
+            Ok(Resume::RunTo(goal)) => return Command::RunTo(goal),
+            Ok(Resume::End(events)) => {
+                self.events.extend(events);
+                self.was_ended = true;
+            }
+            // It has ended by itself, and says why.
+            Err(error) if error.downcast_ref() == Some(&mpsc::RecvTimeoutError::Disconnected) => {}
+            Err(error) => self.events.push(Event::Doubt(format!("the replay stopped: {error:#}"))),
+        }
+        Command::End
     }
 
     fn end(&mut self, progress: &Progress) -> Result<()> {

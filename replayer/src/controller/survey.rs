@@ -1,5 +1,6 @@
 //! What a trace itself says of its replay: which processes there are to replay, and what stands in the way.
 
+use crate::protocol::job::Manner;
 use crate::protocol::options::Options;
 use anyhow::Result;
 use hiptape_formats::api::{Function, Library, Role};
@@ -44,7 +45,7 @@ impl Survey {
             survey.shares_memory |= imports[call.function.index()];
             // Loading such a library only registers its code.
             used_networks.extend(networks.get(call.caller.index()).copied().flatten().filter(|_| function.acts));
-            if matches!(function.library, Library::Miopen | Library::Hipdnn) {
+            if function.library.works_through_hip() {
                 let failed = survey.libraries.entry(function.library).or_default();
                 *failed = call.status(function).filter(|&status| status != 0).map(|_| call.seq).or(*failed);
                 threads[call.thread.index()] = true;
@@ -59,14 +60,14 @@ impl Survey {
     }
 
     /// Keeps the processes that the user, or an experiment, is after.
-    pub fn choose(&mut self, trace: &Trace, options: &Options) {
+    pub fn choose(&mut self, trace: &Trace, options: &Options, manner: &Manner) {
         if let Some(pid) = options.pid {
             let all = self.processes.len();
             self.processes.retain(|process| trace.facts.processes[process.index()].pid == pid);
             self.notes.extend((self.processes.len() < all).then(|| format!("only process {pid} was replayed")));
             self.doubts.extend(self.processes.is_empty().then(|| format!("process {pid} did not use the GPU")));
         }
-        if let Some(chosen) = options.setup.process().filter(|_| !self.shares_memory) {
+        if let Some(chosen) = manner.stops_in.filter(|_| !self.shares_memory) {
             self.processes.retain(|&process| process == chosen);
         }
     }

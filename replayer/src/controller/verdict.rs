@@ -1,9 +1,8 @@
 //! Weighs what the replays of a trace's processes have found.
 
 use super::explain::{excuse_fault, explain};
+use super::outcome::Outcome;
 use super::report::{Report, Verdict};
-use super::supervisor::Outcome;
-use crate::experiments::results::Results;
 use crate::protocol::difference::{ByteDifference, Difference};
 use crate::protocol::event::{Event, Fed};
 use crate::protocol::level::Level;
@@ -35,7 +34,6 @@ pub struct Tally {
     pub difference: Option<Difference>,
     unwritten: Option<Difference>,
     pub failure: Option<String>,
-    pub results: Results,
 }
 
 fn add_new(list: &mut Vec<String>, text: String) {
@@ -60,7 +58,6 @@ impl Tally {
         self.tolerated.add(counts.tolerated);
         let devices = &trace.facts.processes[process.index()].devices;
         self.has_large_bar |= outcome.difference().is_some() && devices.iter().any(|device| device.large_bar);
-        self.results.note_end(&outcome);
         let mut fed = None;
         let keep_first = |first: &mut Option<Difference>, found: Difference| {
             if first.as_ref().is_none_or(|first| found.seq < first.seq) {
@@ -82,8 +79,9 @@ impl Tally {
                 Event::Fed(counted) => fed = Some(counted),
                 Event::DependsOnFill(fill) => self.depends_on_fill = Some(fill),
                 Event::Covered(float, limit) => self.covered_by = Some((float, limit)),
-                Event::Yields(yielded) => self.results.add(yielded),
                 Event::Expects(_)
+                | Event::Paused(_)
+                | Event::Answers(_)
                 | Event::OtherRelease(_)
                 | Event::AddressTaken
                 | Event::OtherLevel(..)

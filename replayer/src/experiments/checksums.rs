@@ -8,18 +8,18 @@ use hiptape_formats::api::Library;
 use hiptape_formats::machine::host_name;
 use hiptape_formats::rewrite::{Draft, Rewriter};
 use hiptape_formats::trace::{Content, Fact, Header, Trace};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::fs::File;
 
 pub fn write(trace: &Trace, results: &Results, out: &File) -> Result<()> {
     // The machine is this one, so that `diff` shows how two of them differ.
     let (header, mut facts) = (Header { host: host_name(), ..trace.header.clone() }, trace.facts.clone());
-    let mut logs = HashMap::new();
+    let mut logs = FxHashMap::default();
     for log in &results.logs {
         let process = &mut facts.processes[log.process.index()];
-        process.devices = log.devices.clone();
-        process.versions.insert(Library::Hip, log.hip_version.clone());
-        process.environment = crate::worker::gpu::preflight::rocm_variables();
+        process.devices = log.machine.devices.clone();
+        process.versions.insert(Library::Hip, log.machine.hip_version.clone());
+        process.environment = log.machine.variables.clone();
         logs.insert(log.process, log::read(&log.path)?.peekable());
     }
     let mut rewriter = Rewriter::new(trace, out, &header, &facts)?;

@@ -1,4 +1,4 @@
-//! What a worker measures, in a file, so that memory stays flat and a crash loses nothing.
+//! What a lab measures, in a file, so that memory stays flat.
 
 use anyhow::Result;
 use hiptape_formats::ids::{Seq, SymbolId};
@@ -30,7 +30,6 @@ pub fn append(mut file: &File, record: &Record) -> Result<()> {
     Ok(file.write_all((serde_json::to_string(record)? + "\n").as_bytes())?)
 }
 
-/// A worker that was killed may have left half a line, which ends the list.
 pub fn read(path: &Path) -> Result<impl Iterator<Item = Record> + use<>> {
     Ok(BufReader::new(File::open(path)?).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()))
 }

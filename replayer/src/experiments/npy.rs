@@ -1,7 +1,8 @@
 //! Writes NumPy's `.npy` format, version 1.
 
 use crate::protocol::tolerance::Float;
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, ensure};
+use hiptape_formats::operations::Element;
 use std::io::{BufWriter, Read, Write};
 use std::str::FromStr;
 
@@ -10,46 +11,18 @@ const ALIGNMENT: usize = 64;
 /// What NumPy 1 takes.
 const MAX_DIMENSIONS: usize = 32;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Element {
-    Int { size: u8, signed: bool },
-    Float(Float),
+/// The types that NumPy has, and bf16.
+pub fn element(text: &str) -> Result<Element> {
+    let is_known = |it: &Element| Float::of(*it).is_some() || it.bits >= 8 && it.name.starts_with(['i', 'u']);
+    let named = Element::named(text.trim()).filter(is_known);
+    named.with_context(|| format!("{text} is not one of f16, bf16, f32, f64, i8 to i64, and u8 to u64"))
 }
 
-impl Element {
-    fn size(self) -> u64 {
-        match self {
-            Self::Int { size, .. } => size.into(),
-            Self::Float(float) => float.size() as u64,
-        }
-    }
-
-    fn description(self) -> String {
-        match self {
-            Self::Int { size, signed } => format!("<{}{size}", if signed { 'i' } else { 'u' }),
-            // NumPy has no such type, so each number is widened.
-            Self::Float(Float::Bf16) => "<f4".into(),
-            Self::Float(float) => format!("<f{}", float.size()),
-        }
-    }
-}
-
-impl FromStr for Element {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let lower = text.trim().to_lowercase();
-        let (signed, bits) = match lower.trim_end_matches("_t") {
-            "int" => (true, "32"),
-            name if name.starts_with('u') => (false, name[1..].trim_start_matches("int")),
-            name if name.starts_with('i') => (true, name[1..].trim_start_matches("nt")),
-            _ => (false, ""),
-        };
-        match (bits.parse::<u8>(), text.parse()) {
-            (Ok(bits @ (8 | 16 | 32 | 64)), _) => Ok(Self::Int { size: bits / 8, signed }),
-            (_, Ok(float)) => Ok(Self::Float(float)),
-            _ => bail!("{text} is not one of f16, bf16, f32, f64, i8 to i64, and u8 to u64"),
-        }
+fn description(element: Element) -> String {
+    match element {
+        // NumPy has no such type, so each number is widened.
+        Element::BFLOAT => "<f4".into(),
+        _ => format!("<{}{}", &element.name[..1], element.size()),
     }
 }
 
@@ -80,7 +53,7 @@ impl FromStr for Shape {
 
 impl Shape {
     fn known_bytes(&self, element: Element) -> u64 {
-        self.0.iter().flatten().fold(element.size(), |bytes, &side| bytes.saturating_mul(side))
+        self.0.iter().flatten().fold(element.size() as u64, |bytes, &side| bytes.saturating_mul(side))
     }
 
     /// `None` if a side is open.
@@ -98,7 +71,7 @@ impl Shape {
 
 pub fn write(out: impl Write, element: Element, sides: &[u64], mut bytes: impl Read) -> Result<()> {
     let shape: String = sides.iter().map(|side| format!("{side},")).collect();
-    let header = format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({shape})}}", element.description());
+    let header = format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({shape})}}", description(element));
     let start = MAGIC.len() + size_of::<u16>();
     let len = (start + header.len() + 1).next_multiple_of(ALIGNMENT) - start;
     let mut out = BufWriter::new(out);
@@ -106,14 +79,14 @@ pub fn write(out: impl Write, element: Element, sides: &[u64], mut bytes: impl R
     out.write_all(&u16::try_from(len)?.to_le_bytes())?;
     writeln!(out, "{header:<0$}", len - 1)?;
     let count: u64 = sides.iter().product();
-    if element == Element::Float(Float::Bf16) {
+    if element == Element::BFLOAT {
         let mut wide = [0; 4];
         for _ in 0..count {
             bytes.read_exact(&mut wide[2..])?;
             out.write_all(&wide)?;
         }
     } else {
-        std::io::copy(&mut bytes.take(count * element.size()), &mut out)?;
+        std::io::copy(&mut bytes.take(count * element.size() as u64), &mut out)?;
     }
     Ok(out.flush()?)
 }

@@ -3,10 +3,13 @@
 //! The replays first run at full speed, since waiting hides races. Only then are they repeated with a checksum after
 //! each kernel, to name the one.
 
+use super::lab::Finding;
+use super::log;
 use super::log::{Measure, Record};
-use super::results::{Culprit, Finding, Results};
+use super::results::Results;
 use super::setup::Setup;
-use super::{Replay, log};
+use crate::controller::attempts::Replay;
+use crate::controller::report::Culprit;
 use crate::controller::verdict::Tally;
 use crate::protocol::difference::{ByteDifference, Difference};
 use anyhow::Result;
@@ -73,8 +76,8 @@ pub fn find_variation(
     let same_pace = Setup { sync: setup.waits(), checksums: setup.checksums, ..at_full_speed };
     let mut varying = None;
     for run in 2..=runs {
-        let other = replay.gather(&same_pace)?;
-        varying = first_variation(results, &other.results)?.and_then(|found| finding(found, run));
+        let (other, found) = Results::of(replay, &same_pace)?;
+        varying = first_variation(results, &found)?.and_then(|found| finding(found, run));
         if tally.failure.is_some() != other.failure.is_some() {
             let text = format!("the recorded failure happens again in only one of runs 1 and {run}");
             tally.unproven.push(text);
@@ -90,11 +93,11 @@ pub fn find_variation(
     let has_read_back = tally.checked_bytes > 0;
     if varying.as_ref().map_or(!has_read_back, |found| found.culprit.is_none()) {
         let one_by_one = Setup { checksums: true, ..setup.changes_only() };
-        let first = replay.gather(&one_by_one)?.results;
+        let first = Results::of(replay, &one_by_one)?.1;
         let mut kernel = None;
         for run in 2..=runs {
             kernel =
-                first_variation(&first, &replay.gather(&one_by_one)?.results)?.and_then(|found| finding(found, run));
+                first_variation(&first, &Results::of(replay, &one_by_one)?.1)?.and_then(|found| finding(found, run));
             if kernel.is_some() {
                 break;
             }

@@ -1,7 +1,7 @@
 //! `--replace-kernel`: pairs recorded kernels with those in the user's files, and checks that they take the same arguments.
 
-use super::setup::Substitute;
 use super::snapshot::{variables, variables_in};
+use crate::protocol::job::Substitute;
 use anyhow::{Context, Error, Result, bail, ensure};
 use hiptape_formats::code::{Contents, KernelArg};
 use hiptape_formats::signature::Signature;

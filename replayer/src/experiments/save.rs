@@ -1,20 +1,24 @@
 //! `--save`: finds the buffer that the user names, and writes it out.
 
-use super::npy::{Element, Shape};
+use super::hand_over::Origin;
+use super::npy;
+use super::npy::Shape;
 use super::results::Results;
 use super::setup::{Source, Until};
-use super::snapshot::Origin;
-use super::{Destination, npy, snapshot};
-use crate::calls::schedule::{Follower, Schedule};
+use super::snapshot::variables;
 use crate::controller::verdict::Tally;
+use crate::protocol::command::Goal;
 use anyhow::{Context, Error, Result, bail, ensure};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::CodeId;
+use hiptape_formats::operations::Element;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Call, Content, SymbolKind, Trace};
 use hiptape_state::Allocations;
+use hiptape_state::Walk;
 use std::fs::File;
 use std::io::{BufReader, Seek, SeekFrom};
+use std::path::Path;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -51,11 +55,18 @@ impl FromStr for Save {
         Ok(Self {
             buffer: buffer.trim().into(),
             offset: number(offset).with_context(|| format!("{offset} is not an offset in bytes"))?,
-            element: layout.next().unwrap_or("u8").parse()?,
+            element: npy::element(layout.next().unwrap_or("u8"))?,
             shape: layout.next().unwrap_or("-1").parse()?,
             file: file.into(),
         })
     }
+}
+
+/// An open file, and the name that it will get if [`Report::written`] lists it.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    pub path: &'a Path,
+    pub file: &'a File,
 }
 
 pub struct Located<'a> {
@@ -74,35 +85,36 @@ struct Scene {
 
 impl Scene {
     fn at(trace: &Trace, until: &Until) -> Result<Self> {
-        let (mut schedule, mut follower) =
-            (Schedule::new(trace, until.process, Default::default())?, Follower::default());
-        let mut codes = Vec::new();
-        while let Some(turn) = schedule.take()? {
-            let call = turn.entry.call();
-            if turn.time >= until.end_ns && call.seq != until.stop.seq() {
-                break;
-            }
-            for block in call.inputs.iter() {
-                let code = match block.content {
-                    Content::Symbol(id) => trace.facts.symbols.get(&id).map(|symbol| symbol.code),
-                    Content::Code(id) => Some(id),
-                    _ => None,
-                };
-                if let Some(code) = code.filter(|code| codes.last() != Some(code)) {
-                    codes.retain(|&other| other != code);
-                    codes.push(code);
+        let (mut walk, mut codes, Goal { stop, end_ns }) = (Walk::default(), Vec::new(), until.goals[0]);
+        let chunks = (0..trace.chunks.len()).map(|index| trace.read_chunk(index));
+        'chunks: for chunk in chunks {
+            for call in chunk?.calls().filter(|call| trace.facts.threads[call.thread.index()].process == until.process)
+            {
+                if call.start_ns >= end_ns && call.seq != stop.seq() {
+                    break 'chunks;
+                }
+                for block in call.inputs.iter() {
+                    let code = match block.content {
+                        Content::Symbol(id) => trace.facts.symbols.get(&id).map(|symbol| symbol.code),
+                        Content::Code(id) => Some(id),
+                        _ => None,
+                    };
+                    if let Some(code) = code.filter(|code| codes.last() != Some(code)) {
+                        codes.retain(|&other| other != code);
+                        codes.push(code);
+                    }
+                }
+                if call.start_ns < end_ns {
+                    walk.take(&trace.model, &call, |_, _| {});
                 }
             }
-            if turn.is_start && turn.time < until.end_ns {
-                follower.apply(&turn.entry, &follower.steps(&turn.entry));
-            }
         }
-        Ok(Self { allocations: follower.state.allocations, codes })
+        Ok(Self { allocations: walk.state.allocations, codes })
     }
 
     /// Where the buffer is, and how many bytes it has from the offset on.
     fn find(&self, trace: &Trace, until: &Until, save: &Save) -> Result<(Source, u64)> {
-        let (name, stop) = (save.buffer.to_lowercase(), until.stop);
+        let (name, stop) = (save.buffer.to_lowercase(), until.goals[0].stop);
         let rest = |size: u64| {
             let rest = size.checked_sub(save.offset).filter(|&rest| rest > 0);
             rest.with_context(|| format!("the offset lies past its end, which is {size} bytes on"))
@@ -113,7 +125,7 @@ impl Scene {
         };
         let address = match name.strip_prefix("arg").and_then(|index| index.parse().ok()) {
             Some(index) => {
-                Some(crate::controller::explain::with_call(trace, stop.seq(), |call| argument(trace, &call, index))??)
+                Some(crate::calls::lookup::with_call(trace, stop.seq(), |call| argument(trace, &call, index))??)
             }
             None => number(&name).filter(|_| name.starts_with("0x")),
         };
@@ -134,7 +146,7 @@ impl Scene {
                 return from(found.address, found.address.saturating_add(found.size));
             }
             // Code that cannot be read has no variables that could be.
-            let variables = snapshot::variables(trace, code).unwrap_or_default();
+            let variables = variables(trace, code).unwrap_or_default();
             if let Some((name, size)) = variables.into_iter().find(|(name, _)| is_named(name)) {
                 return Ok((Source::Variable { code, name, size }, rest(size)?));
             }
@@ -179,7 +191,7 @@ pub fn locate<'a>(trace: &Trace, until: &Until, saves: &[(&'a Save, Destination<
 
 /// Returns the names of the files that it wrote.
 pub fn write(saves: &[Located], results: &Results, tally: &mut Tally) -> Result<Vec<String>> {
-    let Some(buffers) = &results.buffers else {
+    let Some(buffers) = results.buffers.first() else {
         tally.notes.extend((!saves.is_empty()).then(|| "nothing was saved, since the replay ended earlier".into()));
         return Ok(Vec::new());
     };

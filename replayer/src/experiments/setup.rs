@@ -1,14 +1,16 @@
-//! What one run's workers are to do beyond replaying.
+//! The experiments of one run, and the manner of replay that they need.
 
-use crate::controller::explain::with_call;
-use crate::protocol::tolerance::Float;
+use super::guard::ZONE_SIZE;
+use super::nan::NanSearch;
+use crate::calls::lookup::with_call;
+use crate::protocol::command::{Goal, Stop};
+use crate::protocol::job::{Manner, Substitute};
 use anyhow::{Result, ensure};
-use hiptape_formats::ids::{CodeId, ProcessId, Seq, SymbolId};
+use hiptape_formats::ids::{CodeId, ProcessId};
 use hiptape_formats::trace::Trace;
-use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Setup {
     pub sync: bool,
     pub nan: Option<NanSearch>,
@@ -20,18 +22,11 @@ pub struct Setup {
     pub checksums: bool,
     pub read_backs: bool,
     pub timing: bool,
-    /// Where workers leave their files.
-    #[serde(with = "crate::protocol::any_path")]
+    /// Where logs and buffers are put.
     pub folder: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct NanSearch {
-    pub float: Float,
-    pub infinities: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Guard {
     /// In the room that the recorded layout leaves.
     InPlace,
@@ -39,38 +34,8 @@ pub enum Guard {
     Apart,
 }
 
-/// A kernel in a file of the user's, which runs in place of a recorded one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Substitute {
-    pub recorded: SymbolId,
-    #[serde(with = "crate::protocol::any_path")]
-    pub file: PathBuf,
-    pub name: String,
-    /// A device variable that both pieces of code define.
-    pub own_variable: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Stop {
-    Before(Seq),
-    After(Seq),
-}
-
-impl Stop {
-    pub fn seq(self) -> Seq {
-        let (Self::Before(seq) | Self::After(seq)) = self;
-        seq
-    }
-}
-
-impl std::fmt::Display for Stop {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{} call {}", if let Self::Before(_) = self { "before" } else { "after" }, self.seq())
-    }
-}
-
 /// Memory to hand over at the stop.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Source {
     /// The allocation that this address lies in, if any.
     Around(u64),
@@ -86,12 +51,11 @@ pub enum Source {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Until {
-    pub stop: Stop,
+    /// Stops at one call, in order.
+    pub goals: Vec<Goal>,
     pub process: ProcessId,
-    /// The recorded time of the first turn that is not taken.
-    pub end_ns: u64,
     /// The call is inside another.
     pub is_nested: bool,
     pub sources: Vec<Source>,
@@ -99,16 +63,19 @@ pub struct Until {
 }
 
 impl Until {
-    pub fn new(trace: &Trace, stop: Stop) -> Result<Self> {
-        let (seq, count) = (stop.seq(), trace.call_count());
+    /// `stops` are all at one call.
+    pub fn new(trace: &Trace, stops: &[Stop]) -> Result<Self> {
+        let (seq, count) = (stops[0].seq(), trace.call_count());
         ensure!(seq.0 < count, "there is no call {seq}: the trace has {count}, which count from 0");
         with_call(trace, seq, |call| {
-            let end_ns = match stop {
-                Stop::Before(_) => call.start_ns,
-                Stop::After(_) => call.exit.map_or(call.start_ns, |exit| exit.end_ns).saturating_add(1),
+            let goal = |&stop| match stop {
+                Stop::Before(_) => Goal { stop, end_ns: call.start_ns },
+                Stop::After(_) => {
+                    Goal { stop, end_ns: call.exit.map_or(call.start_ns, |it| it.end_ns).saturating_add(1) }
+                }
             };
-            let process = trace.facts.threads[call.thread.index()].process;
-            Self { stop, process, end_ns, is_nested: call.depth > 0, sources: Vec::new(), follows_pointers: false }
+            let (goals, process) = (stops.iter().map(goal).collect(), trace.facts.threads[call.thread.index()].process);
+            Self { goals, process, is_nested: call.depth > 0, sources: Vec::new(), follows_pointers: false }
         })
     }
 }
@@ -130,32 +97,16 @@ impl Setup {
         self.sync || self.nan.is_some() || self.guard.is_some() || self.checksums || self.timing
     }
 
-    /// Whether there is any experiment. It goes on past bytes that differ, since what it looks for may come later.
-    pub fn is_active(&self) -> bool {
-        self.waits()
-            || self.graphs_as_launches
-            || !self.substitutes.is_empty()
-            || self.until.is_some()
-            || self.read_backs
-    }
-
-    /// Whether it is about single kernels, which a replay at library level does not see.
-    pub fn needs_kernels(&self) -> bool {
-        let stops_inside = self.until.as_ref().is_some_and(|until| until.is_nested);
-        self.waits() || self.graphs_as_launches || !self.substitutes.is_empty() || stops_inside
-    }
-
-    pub fn moves_memory(&self) -> bool {
-        self.guard == Some(Guard::Apart)
-    }
-
-    /// Turns from this recorded time on are not taken.
-    pub fn end_ns(&self) -> Option<u64> {
-        self.until.as_ref().map(|until| until.end_ns)
-    }
-
-    /// The one process that the experiment is about.
-    pub fn process(&self) -> Option<ProcessId> {
-        self.until.as_ref().map(|until| until.process)
+    pub fn manner(&self) -> Manner {
+        Manner {
+            steps: self.waits(),
+            times: self.timing,
+            shows_results: self.read_backs,
+            stops_in: self.until.as_ref().map(|until| until.process),
+            stops_inside_a_call: self.until.as_ref().is_some_and(|until| until.is_nested),
+            unrolls_graphs: self.graphs_as_launches,
+            substitutes: self.substitutes.clone(),
+            padding: if self.guard == Some(Guard::Apart) { ZONE_SIZE } else { 0 },
+        }
     }
 }

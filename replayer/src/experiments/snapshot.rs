@@ -1,17 +1,17 @@
 //! The contents of memory at one call, for a caller that makes something of them.
 
-use super::Replay;
-use super::setup::{Setup, Source, Stop, Until};
-use crate::calls::handed::could_be_pointer;
+use super::hand_over::Buffer;
+use super::results::Results;
+use super::setup::{Setup, Source, Until};
+use crate::controller::attempts::Replay;
 use crate::controller::report::Report;
+use crate::protocol::command::Stop;
 use anyhow::{Context, Result};
-use hiptape_formats::api::MemoryKind;
 use hiptape_formats::code::Contents;
 use hiptape_formats::ids::CodeId;
 use hiptape_formats::trace::Trace;
-use serde::{Deserialize, Serialize};
+use hiptape_state::pointers;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use tempfile::TempDir;
 
 #[derive(Clone, Debug, Default)]
@@ -24,41 +24,18 @@ pub struct Wanted {
     pub follow_pointers: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Origin {
-    /// An allocation, or one mapped run of a reservation, by its recorded address.
-    Memory {
-        kind: MemoryKind,
-        address: u64,
-    },
-    Variable {
-        code: CodeId,
-        name: String,
-    },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Buffer {
-    pub origin: Origin,
-    pub size: u64,
-    pub device: u32,
-    /// Holds the bytes. Pointers among them are the recorded ones.
-    #[serde(with = "crate::protocol::any_path")]
-    pub file: PathBuf,
-}
-
 pub struct Snapshot {
-    /// Of the replay up to the stop, which is `incomplete` at best.
+    /// Of the replay up to the last stop, which is `incomplete` at best.
     pub report: Report,
-    /// `None` if the stop was not reached.
-    pub buffers: Option<Vec<Buffer>>,
+    /// For each stop that was reached.
+    pub buffers: Vec<Vec<Buffer>>,
     _folder: TempDir,
 }
 
-/// Replays the call's process up to `stop`, waits for the GPU, and reads memory.
-pub fn snapshot(replay: &mut Replay, stop: Stop, wanted: &Wanted) -> Result<Snapshot> {
+/// Replays the call's process once. At each of `stops`, which are at that call, it waits for the GPU and reads memory.
+pub fn snapshot(replay: &mut Replay, stops: &[Stop], wanted: &Wanted) -> Result<Snapshot> {
     let (trace, folder) = (replay.trace, tempfile::tempdir()?);
-    let mut until = Until { follows_pointers: wanted.follow_pointers, ..Until::new(trace, stop)? };
+    let mut until = Until { follows_pointers: wanted.follow_pointers, ..Until::new(trace, stops)? };
     let mut addresses = wanted.addresses.clone();
     for &code in &wanted.variables_of {
         until.sources.extend(variables(trace, code)?.into_iter().map(|(name, size)| Source::Variable {
@@ -68,11 +45,10 @@ pub fn snapshot(replay: &mut Replay, stop: Stop, wanted: &Wanted) -> Result<Snap
         }));
         addresses.extend(trace.facts.codes[&code].managed.iter().map(|variable| variable.address));
     }
-    // The job travels as one argument, whose length the system limits.
-    let addresses: BTreeSet<_> = addresses.into_iter().filter(|&address| could_be_pointer(address)).collect();
+    let addresses: BTreeSet<_> = addresses.into_iter().filter(|&address| pointers::is_plausible(address)).collect();
     until.sources.extend(addresses.into_iter().map(Source::Around));
-    let mut tally = replay.gather(&Setup { until: Some(until), folder: folder.path().into(), ..Setup::default() })?;
-    let buffers = tally.results.buffers.take();
+    let (tally, Results { buffers, .. }) =
+        Results::of(replay, &Setup { until: Some(until), folder: folder.path().into(), ..Setup::default() })?;
     Ok(Snapshot { report: tally.report(&replay.options), buffers, _folder: folder })
 }
 

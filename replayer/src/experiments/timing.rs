@@ -3,23 +3,13 @@
 use super::log;
 use super::log::Measure;
 use super::results::Results;
+use crate::controller::report::KernelTime;
 use crate::controller::verdict::Tally;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{DeviceSpan, SpanKind, Trace};
-use serde::Serialize;
 use std::collections::BTreeMap;
-
-/// All the timed launches of one kernel.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct KernelTime {
-    pub kernel: String,
-    pub launches: u64,
-    /// `None` unless the trace has a time for each of them.
-    pub recorded_ns: Option<u64>,
-    pub replayed_ns: u64,
-}
 
 /// The longest first.
 pub fn tabulate(trace: &Trace, results: &Results, tally: &mut Tally) -> Result<Vec<KernelTime>> {

@@ -1,8 +1,7 @@
-//! What the supervisor and its workers share: counters in memory, which outlive a worker's crash, and a stream of events.
+//! The memory that a controller and its workers share. Its counters outlive a worker's crash.
 
 use super::fault::Fault;
 use super::tolerance::{Float, Tolerated};
-use crate::experiments::results::Gauges;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
 use memmap2::MmapRaw;
@@ -12,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 /// How many processes can share memory by IPC in one trace.
 pub const MAX_WORKERS: usize = 256;
+/// So much memory is read at a time.
+pub const WINDOW_SIZE: usize = 8 << 20;
 const TOKEN_SIZE: usize = 64;
 /// The most recent IPC handles that can be opened.
 const TOKENS: usize = 4096;
@@ -38,7 +39,9 @@ pub struct Progress {
     pub stuck_calls: AtomicU64,
     /// The recorded time of its next turn, which workers that share memory wait for.
     pub next_time: AtomicU64,
-    pub gauges: Gauges,
+    /// As in [`Counts`].
+    pub replaced_launches: AtomicU64,
+    pub unrolled_graphs: AtomicU64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,6 +50,9 @@ pub struct Counts {
     pub checked_bytes: u64,
     pub same_statuses: u64,
     pub same_outputs: u64,
+    /// Launches that ran a substitute, and launches of graphs that were queued node by node.
+    pub replaced_launches: u64,
+    pub unrolled_graphs: u64,
     pub tolerated: Tolerated,
     /// For each type that could be assumed, the limit that would have let the differences through.
     pub needed: [f64; Float::ALL.len()],
@@ -61,6 +67,8 @@ impl Progress {
             checked_bytes: self.checked_bytes.load(Relaxed),
             same_statuses: self.same_statuses.load(Relaxed),
             same_outputs: self.same_outputs.load(Relaxed),
+            replaced_launches: self.replaced_launches.load(Relaxed),
+            unrolled_graphs: self.unrolled_graphs.load(Relaxed),
             tolerated: Tolerated { count, assumed, largest_error: error(&self.largest_error) },
             needed: self.needed.each_ref().map(error),
         }
@@ -107,13 +115,18 @@ pub struct Board(MmapRaw);
 
 impl Board {
     pub fn map(file: &File) -> Result<Self> {
-        file.set_len(size_of::<Layout>() as u64)?;
+        file.set_len((size_of::<Layout>() + WINDOW_SIZE) as u64)?;
         Ok(Self(MmapRaw::map_raw(file)?))
     }
 
     fn layout(&self) -> &Layout {
         // SAFETY: the mapping is large enough and page-aligned, and holds only atomics, for which zeros are valid.
         unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    /// The first bytes of the place where a worker puts the memory that it is asked to read.
+    pub fn window(&self, len: usize) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.0.as_mut_ptr().wrapping_add(size_of::<Layout>()), len.min(WINDOW_SIZE))
     }
 
     pub fn progress(&self, worker: usize) -> &Progress {

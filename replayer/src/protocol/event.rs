@@ -1,11 +1,11 @@
 //! What a worker tells its controller.
 
+use super::command::{Answer, Pause};
 use super::difference::Difference;
 use super::failure::Failure;
 use super::fault::Fault;
 use super::level::Called;
 use super::tolerance::Float;
-use crate::experiments::results::Yield;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::Seq;
 use serde::{Deserialize, Serialize};
@@ -40,8 +40,9 @@ pub enum Event {
     AddressTaken,
     /// The replay cannot be at this level, for this reason, and may be at that one.
     OtherLevel(Called, String),
-    /// What an experiment has found or made.
-    Yields(Yield),
+    /// It waits for commands.
+    Paused(Pause),
+    Answers(Answer),
     Finished,
 }
 

@@ -26,26 +26,28 @@ impl std::str::FromStr for Level {
     }
 }
 
-/// The highest library that is called again. The calls of those above it are replaced by the calls that they made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+/// Which libraries are called again. The calls of the others are replaced by the calls that they made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Called {
     #[default]
     Hip,
-    Miopen,
-    Hipdnn,
+    AllBut(Vec<Library>),
 }
 
 impl Called {
-    pub fn level(self) -> Level {
-        if self == Self::Hip { Level::Hip } else { Level::Library }
+    pub const ALL: Self = Self::AllBut(Vec::new());
+
+    pub fn level(&self) -> Level {
+        if *self == Self::Hip { Level::Hip } else { Level::Library }
     }
 
-    pub fn includes(self, library: Library) -> bool {
-        match library {
-            Library::Hip => true,
-            Library::Miopen => self >= Self::Miopen,
-            Library::Hipdnn => self >= Self::Hipdnn,
-            _ => false,
-        }
+    pub fn includes(&self, library: Library) -> bool {
+        let is_spared = |spared: &Vec<_>| spared.contains(&library) || library.needs_no_replay().is_some();
+        library == Library::Hip || matches!(self, Self::AllBut(spared) if !is_spared(spared))
+    }
+
+    pub fn without(&self, library: Library) -> Self {
+        let Self::AllBut(spared) = self else { return Self::Hip };
+        Self::AllBut([spared, &[library][..]].concat())
     }
 }

@@ -2,12 +2,15 @@
 
 pub mod any_path;
 pub mod board;
+pub mod command;
 pub mod conditions;
+pub mod databases;
 pub mod difference;
 pub mod event;
 pub mod failure;
 pub mod fault;
 pub mod job;
 pub mod level;
+pub mod lines;
 pub mod options;
 pub mod tolerance;

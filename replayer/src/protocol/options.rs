@@ -2,7 +2,6 @@
 
 use super::level::Level;
 use super::tolerance::Tolerance;
-use crate::experiments::setup::Setup;
 use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -27,8 +26,6 @@ pub struct Options {
     pub pid: Option<u32>,
     /// After a difference, replay again to see what it depends on.
     pub diagnoses: bool,
-    /// [`crate::Replay`] fills this in.
-    pub setup: Setup,
 }
 
 impl Default for Options {
@@ -43,7 +40,6 @@ impl Default for Options {
             fill: None,
             pid: None,
             diagnoses: false,
-            setup: Setup::default(),
         }
     }
 }

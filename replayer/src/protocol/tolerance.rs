@@ -1,6 +1,6 @@
 //! How far floating-point results may differ.
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use half::{bf16, f16};
 use hiptape_formats::bytes::word;
 use hiptape_formats::operations::Element;
@@ -76,13 +76,8 @@ impl FromStr for Float {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Ok(match text.trim().to_lowercase().as_str() {
-            "f16" | "fp16" | "float16" | "half" => Self::F16,
-            "bf16" | "bfloat16" => Self::Bf16,
-            "f32" | "fp32" | "float32" | "float" => Self::F32,
-            "f64" | "fp64" | "float64" | "double" => Self::F64,
-            other => bail!("{other} is not one of f16, bf16, f32 and f64"),
-        })
+        let float = Element::named(text.trim()).and_then(Self::of);
+        float.with_context(|| format!("{} is not one of f16, bf16, f32 and f64", text.trim()))
     }
 }
 

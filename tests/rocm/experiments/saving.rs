@@ -79,8 +79,8 @@ fn a_snapshot_follows_pointers_and_holds_the_recorded_ones() {
         let (path, options) = (&recording.path, Options::default());
         let mut replay = Replay { trace: &trace, path, options, worker: &worker, show_progress: &mut |_| {} };
         let wanted = Wanted { addresses: addresses.clone(), follow_pointers, ..Wanted::default() };
-        let snapshot = snapshot(&mut replay, Stop::Before(seq), &wanted).unwrap();
-        let buffers = snapshot.buffers.as_ref().unwrap_or_else(|| panic!("{}", snapshot.report));
+        let snapshot = snapshot(&mut replay, &[Stop::Before(seq)], &wanted).unwrap();
+        let buffers = snapshot.buffers.first().unwrap_or_else(|| panic!("{}", snapshot.report));
         buffers
             .iter()
             .map(|buffer| (buffer.origin.clone(), std::fs::read(&buffer.file).unwrap()))

@@ -9,7 +9,7 @@ use hiptape_formats::ids::{CodeId, SymbolId};
 use hiptape_formats::trace::{BlobReader, CodeOrigin, Device, ManagedVariable, SymbolKind, Trace};
 use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
-use std::collections::HashSet;
+use rustc_hash::FxHashSet;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
@@ -38,7 +38,7 @@ pub struct CodeStore {
     shadows: FxHashMap<SymbolId, u64>,
     /// The shadows of the kernels that run in place of recorded ones.
     replacements: FxHashMap<SymbolId, u64>,
-    managed_on: HashSet<(CodeId, u32)>,
+    managed_on: FxHashSet<(CodeId, u32)>,
     /// The texture references of modules: the recorded address, then the module and the live address.
     textures: FxHashMap<u64, (u64, u64)>,
 }

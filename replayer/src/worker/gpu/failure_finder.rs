@@ -1,13 +1,14 @@
 //! Finds how the recorded process failed, if it did.
 
-use super::preflight::major;
+use super::runtime::major;
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::failure::{FailedCall, Failure, MIN_HANG_NS, Unfinished, is_crash};
 use crate::protocol::fault::Fault;
-use hiptape_formats::api::{Action, Library, Wait};
+use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_formats::trace::{Content, Outcome, Trace};
+use hiptape_state::order::Awaited;
 use hiptape_state::{Step, Stream};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -71,37 +72,24 @@ impl FailureFinder {
             }
             Some(_) => {}
         }
-        for step in steps.iter().filter(|step| step.runs()) {
+        let is_suspect = |step: &&Step| launches(step) || matches!(step.action, Action::Copies(_) | Action::Fills(_));
+        for step in steps.iter().filter(|step| step.runs()).filter(is_suspect) {
+            let new = || Unproven { first: entry.replayed_as(), since_ns: call.start_ns, kernels: Default::default() };
+            let kernels = &mut self.unproven.entry(step.stream).or_insert_with(new).kernels;
+            kernels.extend(launches(step).then(|| call.inputs.any_symbol()));
+        }
+        let Some((function, exit)) = entry.function().zip(call.exit).filter(|_| entry.status() == Some(0)) else {
+            return;
+        };
+        for Awaited { scope, is_incidental } in follower.state.awaited_by(function, steps, &|_| true) {
+            let end = exit.end_ns;
+            failure.longest_wait_ns = failure.longest_wait_ns.max(end - call.start_ns);
+            let stretch = end.saturating_sub(self.last_wait_end.replace(end).unwrap_or(call.start_ns));
+            failure.longest_stretch_ns = failure.longest_stretch_ns.max(stretch);
             let streams = &follower.state.streams;
-            match step.action {
-                Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::Copies(_) | Action::Fills(_) => {
-                    let new = || Unproven {
-                        first: entry.replayed_as(),
-                        since_ns: call.start_ns,
-                        kernels: Default::default(),
-                    };
-                    let kernels = &mut self.unproven.entry(step.stream).or_insert_with(new).kernels;
-                    kernels.extend(launches(step).then(|| call.inputs.any_symbol()));
-                    // A copy to pageable memory waits for its stream, whatever its name says.
-                    let took = call.exit.filter(|_| reads_back).map_or(0, |exit| exit.end_ns - call.start_ns);
-                    failure.longest_wait_ns = failure.longest_wait_ns.max(took);
-                }
-                Action::Waits(wait) if entry.status() == Some(0) => {
-                    let end = call.exit.map_or(0, |exit| exit.end_ns);
-                    failure.longest_wait_ns = failure.longest_wait_ns.max(end - call.start_ns);
-                    let stretch = end.saturating_sub(self.last_wait_end.replace(end).unwrap_or(call.start_ns));
-                    failure.longest_stretch_ns = failure.longest_stretch_ns.max(stretch);
-                    let proven = self.unproven.extract_if(|&stream, _| match wait {
-                        Wait::Device => streams.device_of(stream) == streams.device_of(step.stream),
-                        Wait::Stream => stream == step.stream,
-                        Wait::StreamIfHostMemory => stream == step.stream && reads_back,
-                        Wait::Event(_) => false,
-                    });
-                    let times = proven.map(|(_, work)| end.saturating_sub(work.since_ns));
-                    failure.longest_work_ns = times.fold(failure.longest_work_ns, u64::max);
-                }
-                _ => {}
-            }
+            let proven = self.unproven.extract_if(|&stream, _| !is_incidental && scope.includes(stream, streams));
+            let times = proven.map(|(_, work)| end.saturating_sub(work.since_ns));
+            failure.longest_work_ns = times.fold(failure.longest_work_ns, u64::max);
         }
     }
 

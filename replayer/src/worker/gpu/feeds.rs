@@ -8,10 +8,10 @@ use crate::calls::handed::{Handed, Handouts};
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::event::Fed;
 use hiptape_formats::api::{Action, MemoryKind, Region};
-use hiptape_formats::bytes::{word, words};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Blocks, Call, Content, Facts};
+use hiptape_state::pointers;
 use hiptape_state::{Allocations, Step};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -159,9 +159,9 @@ impl Feeds {
 
     /// The CPU has put these recorded bytes at an address, where kernels may find the pointers among them.
     pub fn uploaded(&mut self, address: u64, bytes: &[u8], addresses: &Addresses) {
-        let (packed, limits) = (&bytes[..bytes.len().min(PACKED_BYTES)], addresses.limits());
-        let aligned = words(bytes.get(address.wrapping_neg() as usize % 8..).unwrap_or_default());
-        for pointer in packed.windows(8).map(word).chain(aligned).filter(|pointer| limits.contains(pointer)) {
+        let (start, limits) = (&bytes[..bytes.len().min(PACKED_BYTES)], addresses.limits());
+        let found = pointers::packed(start).chain(pointers::aligned(address, bytes));
+        for (_, pointer) in found.filter(|(_, pointer)| limits.contains(pointer)) {
             self.escaped.extend(addresses.find(pointer).map(|found| found.recorded.clone()));
         }
     }

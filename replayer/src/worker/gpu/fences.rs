@@ -3,7 +3,8 @@
 use super::runtime::{Runtime, place};
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_state::Stream;
-use std::collections::{HashMap, HashSet};
+use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 const EVENT_DISABLE_TIMING: u64 = 2;
 
@@ -17,14 +18,14 @@ pub struct LiveStream {
 
 pub struct Fences {
     runtime: &'static Runtime,
-    events: HashMap<(Stream, u32), u64>,
+    events: FxHashMap<(Stream, u32), u64>,
     /// Those that have moved since [`Self::retire`].
-    moved: HashSet<u64>,
+    moved: FxHashSet<u64>,
 }
 
 impl Fences {
     pub fn new(runtime: &'static Runtime) -> Self {
-        Self { runtime, events: HashMap::new(), moved: HashSet::new() }
+        Self { runtime, events: FxHashMap::default(), moved: FxHashSet::default() }
     }
 
     /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.

@@ -1,11 +1,11 @@
 //! Stands in for the program's host functions. A stub holds its stream up until the recorded run has had its turns.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::sync::{Condvar, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 /// HIP runs all host functions on one thread, so one that comes early here can block the one that is due.
-const PATIENCE: Duration = Duration::from_millis(200);
+const LONG_WAIT: Duration = Duration::from_millis(200);
 
 /// How many runs of one host function have reached each stage.
 #[derive(Clone, Copy, Default)]
@@ -15,13 +15,13 @@ struct Runs {
     released: u64,
 }
 
-static RUNS: LazyLock<Mutex<HashMap<u64, Runs>>> = LazyLock::new(Mutex::default);
+static RUNS: LazyLock<Mutex<FxHashMap<u64, Runs>>> = LazyLock::new(Mutex::default);
 static CHANGED: Condvar = Condvar::new();
 
 /// Is told the id of a stub that has waited long for its turn, and how many turns had been taken when it last was.
 /// Returns that count as it is now.
-pub type Impatience = dyn Fn(u64, Option<u64>) -> u64 + Send + Sync;
-pub static ON_IMPATIENCE: OnceLock<Box<Impatience>> = OnceLock::new();
+pub type LongWait = dyn Fn(u64, Option<u64>) -> u64 + Send + Sync;
+pub static ON_LONG_WAIT: OnceLock<Box<LongWait>> = OnceLock::new();
 
 pub fn stub(with_status: bool) -> u64 {
     extern "C" fn plain(id: u64) {
@@ -43,7 +43,7 @@ fn update<T>(id: u64, change: impl FnOnce(&mut Runs) -> T) -> T {
 
 /// Waits until `is_done`, or for `timeout`. Returns the counts then.
 fn wait(id: u64, timeout: Duration, is_done: impl Fn(Runs) -> bool) -> Runs {
-    let runs = |all: &HashMap<u64, Runs>| all.get(&id).copied().unwrap_or_default();
+    let runs = |all: &FxHashMap<u64, Runs>| all.get(&id).copied().unwrap_or_default();
     let all = RUNS.lock().expect("a panic ends the worker");
     runs(&CHANGED.wait_timeout_while(all, timeout, |all| !is_done(runs(all))).expect("a panic ends the worker").0)
 }
@@ -55,9 +55,9 @@ fn arrive(id: u64) {
     });
     let mut turns = None;
     loop {
-        match wait(id, PATIENCE, |runs| runs.released >= number) {
+        match wait(id, LONG_WAIT, |runs| runs.released >= number) {
             runs if runs.released >= number => return,
-            runs if runs.started < number => turns = ON_IMPATIENCE.get().map(|hurry| hurry(id, turns)),
+            runs if runs.started < number => turns = ON_LONG_WAIT.get().map(|tell| tell(id, turns)),
             _ => {}
         }
     }
@@ -65,7 +65,7 @@ fn arrive(id: u64) {
 
 /// Waits a while for a stub to be called.
 pub fn expect(id: u64) {
-    wait(id, PATIENCE, |runs| runs.arrived > runs.started);
+    wait(id, LONG_WAIT, |runs| runs.arrived > runs.started);
 }
 
 /// Returns false if no stub is waiting for its turn.

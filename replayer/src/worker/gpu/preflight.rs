@@ -2,7 +2,8 @@
 
 use super::plan::Plan;
 use super::runtime::Runtime;
-use crate::controller::databases::Databases;
+use crate::protocol::command::Machine;
+use crate::protocol::databases::Databases;
 use crate::protocol::event::Event;
 use crate::protocol::options::DeviceMap;
 use hiptape_formats::api::Library;
@@ -13,15 +14,6 @@ use hiptape_formats::trace::{Device, Process, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::Path;
-
-pub struct Machine {
-    pub devices: Vec<Device>,
-    pub hip_version: String,
-}
-
-pub fn major(version: &str) -> Option<u32> {
-    version.split('.').next()?.parse().ok()
-}
 
 /// What to do where no HIP is found. That may be so on the recorded machine too: a Python wheel brings its own.
 pub fn no_rocm(recorded: &Process) -> String {
@@ -50,7 +42,11 @@ impl Machine {
         runtime.aside(0, move || {
             // SAFETY: `describe_devices` passes valid arguments.
             let devices = describe_devices(&|name, args| unsafe { runtime.call(name, args) } == Some(0));
-            Self { devices, hip_version: runtime.version(Library::Hip).unwrap_or_default() }
+            Self {
+                devices,
+                hip_version: runtime.version(Library::Hip).unwrap_or_default(),
+                variables: rocm_variables(),
+            }
         })
     }
 
@@ -161,7 +157,7 @@ impl Machine {
 }
 
 /// Those of this process, as a trace may hold them.
-pub fn rocm_variables() -> BTreeMap<String, String> {
+fn rocm_variables() -> BTreeMap<String, String> {
     let (masker, text) = (Masker { folder: ".".as_ref() }, |text: OsString| text.to_string_lossy().into_owned());
     let all = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
     all.filter(|(name, _)| is_rocm_variable(name))

@@ -66,7 +66,7 @@ pub struct Frame {
     stack: Vec<u64>,
 }
 
-type Errand = Box<dyn FnOnce() + Send>;
+type Task = Box<dyn FnOnce() + Send>;
 
 pub struct Runtime {
     /// In the order of [`Library::ALL`].
@@ -74,7 +74,11 @@ pub struct Runtime {
     /// Where ROCm's libraries are looked for. An empty one stands for the loader's own search.
     folders: Vec<PathBuf>,
     functions: Vec<OnceLock<Option<Callable>>>,
-    errands: OnceLock<mpsc::Sender<Errand>>,
+    tasks: OnceLock<mpsc::Sender<Task>>,
+}
+
+pub fn major(version: &str) -> Option<u32> {
+    version.split('.').next()?.parse().ok()
 }
 
 /// The address of something that a call reads or fills in.
@@ -103,15 +107,14 @@ impl Runtime {
             None => return Ok(None),
         };
         let functions = Model::builtin().functions.iter().map(|_| OnceLock::new()).collect();
-        let runtime = Self { libraries: Default::default(), folders, functions, errands: OnceLock::new() };
+        let runtime = Self { libraries: Default::default(), folders, functions, tasks: OnceLock::new() };
         _ = runtime.libraries[Library::Hip as usize].set(library);
         Ok(Some(Box::leak(Box::new(runtime))))
     }
 
     /// Opens MIOpen or hipDNN.
     pub fn add(&self, library: Library) -> Result<()> {
-        let names: &[&str] =
-            if library == Library::Miopen { &["libMIOpen.so.1", "libMIOpen.so"] } else { &["libhipdnn_backend.so"] };
+        let names = library.manifest().sonames;
         let mut paths = self.folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
         let opened = paths.find_map(|path| open(&path).ok());
         let missing = || format!("{} was not found on this machine (no {})", library.name(), names[0]);
@@ -169,24 +172,24 @@ impl Runtime {
 
     /// Runs the replayer's own calls on a thread of their own, with `device` current. There they cannot change a
     /// replayed thread's last error or current device, or break its capture.
-    pub fn aside<T: Send + 'static>(&'static self, device: u32, errand: impl FnOnce() -> T + Send + 'static) -> T {
-        let errands = self.errands.get_or_init(|| {
-            let (sender, receiver) = mpsc::channel::<Errand>();
+    pub fn aside<T: Send + 'static>(&'static self, device: u32, task: impl FnOnce() -> T + Send + 'static) -> T {
+        let tasks = self.tasks.get_or_init(|| {
+            let (sender, receiver) = mpsc::channel::<Task>();
             std::thread::spawn(move || {
                 // SAFETY: the mode's place is valid.
                 _ = unsafe {
                     self.check("hipThreadExchangeStreamCaptureMode", &[place(&mut { CAPTURE_MODE_RELAXED })])
                 };
-                receiver.into_iter().for_each(|errand| errand());
+                receiver.into_iter().for_each(|task| task());
             });
             sender
         });
         let (sender, receiver) = mpsc::sync_channel(1);
-        let errand = move || {
-            // SAFETY: it takes a number. If it fails, so will the errand's own calls.
+        let task = move || {
+            // SAFETY: it takes a number. If it fails, so will the task's own calls.
             _ = unsafe { self.check("hipSetDevice", &[device.into()]) };
-            _ = sender.send(errand());
+            _ = sender.send(task());
         };
-        errands.send(Box::new(errand)).ok().and_then(|()| receiver.recv().ok()).expect("a panic ends the worker")
+        tasks.send(Box::new(task)).ok().and_then(|()| receiver.recv().ok()).expect("a panic ends the worker")
     }
 }

@@ -1,6 +1,6 @@
 //! Judges a call's status against the recorded one.
 
-use super::preflight::major;
+use super::runtime::major;
 use crate::protocol::board::Progress;
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;

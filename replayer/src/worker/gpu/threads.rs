@@ -5,12 +5,13 @@ use super::engine::Engine;
 use super::engine::issued::Issued;
 use super::engine::routine::Workbench;
 use super::host_functions;
+use super::stepping::{Stepped, Stepper};
 use crate::calls::schedule::{Entry, Schedule, Turn};
 use anyhow::Result;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{Seq, ThreadId};
 use rustc_hash::FxHashMap;
-use std::collections::HashSet;
+use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::Thread;
@@ -21,25 +22,32 @@ const HEAD_START: Duration = Duration::from_millis(50);
 /// Host functions have one thread to themselves, since HIP may run one inside another thread's call.
 const HOST_FUNCTIONS: ThreadId = ThreadId(u32::MAX);
 
+pub struct Turns {
+    pub last_calls: FxHashMap<ThreadId, Seq>,
+    /// How many workers take their turns in one order.
+    pub workers: usize,
+    /// Host functions, pauses and other workers all need a turn for each call.
+    pub takes_shortcuts: bool,
+}
+
 pub struct Table {
     pub engine: Engine,
+    pub stepper: Stepper,
     schedule: Schedule<'static>,
     /// The recorded time from which on no turn is taken.
     end_ns: Option<u64>,
-    last_calls: FxHashMap<ThreadId, Seq>,
+    turns: Turns,
     threads: FxHashMap<ThreadId, Thread>,
     /// The last call that was issued, while it runs and until its head start is over.
     running: Option<(Seq, Instant)>,
     /// Runs of host functions that were replayed ahead of their turns.
-    hurried: HashSet<Seq>,
-    /// How many workers take their turns in one order.
-    workers: usize,
+    replayed_early: FxHashSet<Seq>,
     main: Thread,
 }
 
-type Shared = &'static Mutex<Table>;
+pub type Shared = &'static Mutex<Table>;
 
-fn lock(table: Shared) -> MutexGuard<'static, Table> {
+pub fn lock(table: Shared) -> MutexGuard<'static, Table> {
     table.lock().expect("a panic ends the worker")
 }
 
@@ -47,33 +55,23 @@ fn owner(turn: &Turn) -> ThreadId {
     if turn.entry.is_host_function() { HOST_FUNCTIONS } else { turn.entry.call().thread }
 }
 
-/// Returns when every turn has been taken. Calls that never returned may still be running then.
-pub fn run(
-    engine: Engine,
-    schedule: Schedule<'static>,
-    end_ns: Option<u64>,
-    last_calls: FxHashMap<ThreadId, Seq>,
-    workers: usize,
-) -> Shared {
-    let (threads, hurried) = Default::default();
-    let table = Table {
-        engine,
-        schedule,
-        end_ns,
-        last_calls,
-        threads,
-        running: None,
-        hurried,
-        workers,
-        main: std::thread::current(),
-    };
+/// No turn is taken before the first [`run`].
+pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns: Turns) -> Shared {
+    let (threads, replayed_early) = Default::default();
+    let (end_ns, running, main) = (Some(0), None, std::thread::current());
+    let table = Table { engine, stepper, schedule, end_ns, turns, threads, running, replayed_early, main };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
-    _ = host_functions::ON_IMPATIENCE.set(Box::new(move |id, turns| lock(table).hurry(id, turns)));
+    _ = host_functions::ON_LONG_WAIT.set(Box::new(move |id, turns| lock(table).replay_early(id, turns)));
+    table
+}
+
+/// Returns when every turn before `end_ns` has been taken. Calls that never returned may still be running then.
+pub fn run(table: Shared, end_ns: Option<u64>) {
+    lock(table).end_ns = end_ns;
     lock(table).pass_on(table);
     while lock(table).next().is_some() {
         std::thread::park();
     }
-    table
 }
 
 impl Table {
@@ -92,9 +90,9 @@ impl Table {
 
     /// Wakes the thread whose turn is next.
     fn pass_on(&mut self, table: Shared) {
-        let next = self.next();
-        self.engine.reporter.progress().next_time.store(next.map_or(u64::MAX, |turn| turn.time), Release);
-        match next.map(owner) {
+        let next_time = self.schedule.peek().map_or(u64::MAX, |turn| turn.time);
+        self.engine.reporter.progress().next_time.store(next_time, Release);
+        match self.next().map(owner) {
             Some(id) => self
                 .threads
                 .entry(id)
@@ -109,7 +107,7 @@ impl Table {
         let Some(turn) = self.next().filter(|turn| owner(turn) == id) else { return Some(Duration::MAX) };
         let reporter = self.engine.reporter;
         let head_start = self.running.and_then(|(_, until)| until.checked_duration_since(Instant::now()));
-        head_start.or((!reporter.board.has_reached(turn.time, reporter.worker, self.workers))
+        head_start.or((!reporter.board.has_reached(turn.time, reporter.worker, self.turns.workers))
             .then_some(Duration::from_micros(50)))
     }
 
@@ -120,12 +118,12 @@ impl Table {
     }
 
     /// If nothing has moved since the last time, replays a host function's next run now.
-    fn hurry(&mut self, id: u64, turns_then: Option<u64>) -> u64 {
+    fn replay_early(&mut self, id: u64, turns_then: Option<u64>) -> u64 {
         let turns = self.engine.reporter.progress().turns.load(Relaxed);
         if turns_then == Some(turns) && host_functions::start(id) {
             let run = self.next_run(id);
             if let Some(entry) = self.or_stop(run) {
-                self.hurried.insert(entry.call().seq);
+                self.replayed_early.insert(entry.call().seq);
                 for is_start in [true, false] {
                     self.engine.run_host_function(&entry, is_start);
                 }
@@ -141,7 +139,7 @@ impl Table {
             if is_start
                 && entry.is_host_function()
                 && word(entry.call().args) == id
-                && !self.hurried.contains(&entry.call().seq)
+                && !self.replayed_early.contains(&entry.call().seq)
             {
                 return Ok(Some(entry));
             }
@@ -163,9 +161,9 @@ fn serve(table: Shared, id: ThreadId) {
             guard = serve_host_function(table, guard);
             continue;
         }
-        if guard.engine.takes_shortcuts && issued.is_none() {
-            let Table { engine, schedule, last_calls, .. } = &mut *guard;
-            let ran = engine.run_routine(schedule, last_calls.get(&id).copied().unwrap_or_default(), &mut bench);
+        if guard.turns.takes_shortcuts && issued.is_none() {
+            let Table { engine, schedule, turns, .. } = &mut *guard;
+            let ran = engine.run_routine(schedule, turns.last_calls.get(&id).copied().unwrap_or_default(), &mut bench);
             guard.or_stop(ran);
             if guard.next().is_none_or(|turn| owner(turn) != id) {
                 guard.pass_on(table);
@@ -174,10 +172,13 @@ fn serve(table: Shared, id: ThreadId) {
         }
         let Turn { entry, is_start, .. } = guard.take();
         let seq = entry.call().seq;
+        let (Table { engine, stepper, .. }, mut stepped) = (&mut *guard, None);
         if is_start {
-            issued = guard.engine.start(entry);
-        } else {
-            issued.take().into_iter().for_each(|issued| guard.engine.finish(issued));
+            issued = engine.start(entry);
+            stepped = issued.as_mut().and_then(|issued| stepper.before(engine, issued));
+        } else if let Some(issued) = issued.take() {
+            engine.finish(issued);
+            stepper.show_results(engine, seq, entry.call().outputs());
         }
         let is_overlapped = guard.next().is_none_or(|turn| owner(turn) != id);
         if let Some(call) = issued.as_mut().filter(|_| is_start) {
@@ -188,20 +189,24 @@ fn serve(table: Shared, id: ThreadId) {
             loop {
                 let runtime = guard.engine.runtime;
                 drop(guard);
-                call.invoke(runtime);
+                match stepped.as_mut().and_then(Stepped::issue_part) {
+                    Some(status) => call.give(status),
+                    None => call.invoke(runtime),
+                }
                 guard = lock(table);
-                // An experiment can put several calls in the place of one.
-                if !guard.engine.in_lab(|lab, engine| lab.after(engine, call)) {
+                let Table { engine, stepper, .. } = &mut *guard;
+                stepped = stepper.after(engine, call, stepped);
+                if stepped.is_none() {
                     break;
                 }
             }
             guard.running.take_if(|(running, _)| *running == seq);
             guard.engine.returned(call);
         }
-        if is_overlapped || guard.workers > 1 {
+        if is_overlapped || guard.turns.workers > 1 {
             guard.pass_on(table);
         }
-        if !is_start && guard.last_calls.get(&id) == Some(&seq) {
+        if !is_start && guard.turns.last_calls.get(&id) == Some(&seq) {
             guard.threads.remove(&id);
             return;
         }
@@ -211,13 +216,13 @@ fn serve(table: Shared, id: ThreadId) {
 fn serve_host_function(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
     let Turn { entry, is_start, .. } = guard.schedule.peek().expect("it is this thread's turn").clone();
     let (id, seq) = (word(entry.call().args), entry.call().seq);
-    while is_start && !guard.hurried.contains(&seq) && !host_functions::start(id) {
+    while is_start && !guard.replayed_early.contains(&seq) && !host_functions::start(id) {
         drop(guard);
         host_functions::expect(id);
         guard = lock(table);
     }
     guard.take();
-    if !guard.hurried.contains(&seq) {
+    if !guard.replayed_early.contains(&seq) {
         guard.engine.run_host_function(&entry, is_start);
         if !is_start {
             host_functions::release(id);

@@ -72,7 +72,6 @@ impl Engine {
         }
         self.memory.follow_access();
         self.host_blocks(&issued.entry, Moment::Exit);
-        self.in_lab(|lab, engine| lab.log_read_backs(engine, issued.entry.call().seq, issued.entry.call().outputs()));
         for span in issued.steps.iter().filter(|step| step.runs()).flat_map(regions).map(|side| side.span()) {
             if span.end - span.start >= DISCARD_SIZE && self.in_graphs.within(span.clone()).next().is_none() {
                 self.memory.addresses.discard(&span);

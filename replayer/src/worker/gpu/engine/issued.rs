@@ -6,7 +6,6 @@ use crate::worker::gpu::handles::Live;
 use crate::worker::gpu::hsa::steering::steered;
 use crate::worker::gpu::memory::Request;
 use crate::worker::gpu::runtime::{Callable, Runtime};
-use crate::worker::gpu::stepping::Trial;
 use hiptape_formats::api::{Action, Function, Region};
 use hiptape_formats::ids::FunctionId;
 use hiptape_formats::status::NOT_READY;
@@ -36,19 +35,23 @@ pub struct Issued {
     pub result: Vec<u8>,
     pub took: Duration,
     pub destruction: Destruction,
-    pub trial: Option<Box<Trial>>,
 }
 
 impl Issued {
     pub fn new(entry: Entry, function: &'static Function, callable: &'static Callable, arguments: Arguments) -> Self {
-        let (steps, requests, result, took, destruction, trial) = Default::default();
-        Self { entry, function, callable, steps, arguments, requests, result, took, destruction, trial }
+        let (steps, requests, result, took, destruction) = Default::default();
+        Self { entry, function, callable, steps, arguments, requests, result, took, destruction }
     }
 
     pub fn is_wait(&self) -> bool {
         self.entry.call().exit.is_some()
             && self.steps.iter().all(|step| matches!(step.action, Action::Waits(_)))
             && !self.steps.is_empty()
+    }
+
+    /// The call is not made, and has this status.
+    pub fn give(&mut self, status: u64) {
+        self.result = status.to_le_bytes()[..self.function.result.size].into();
     }
 
     /// A poll that succeeded in the recording is a wait here.
@@ -58,9 +61,8 @@ impl Issued {
             // SAFETY: the call has no arguments. The program may have relied on the wait in the one that is withheld.
             _ = unsafe { runtime.check("hipDeviceSynchronize", &[]) };
         }
-        if let Some(status) = withheld.or_else(|| self.trial.as_mut()?.issue_part()) {
-            self.result = status.to_le_bytes()[..self.function.result.size].into();
-            return;
+        if let Some(status) = withheld {
+            return self.give(status);
         }
         let started = self.entry.call().exit.is_none().then(Instant::now);
         let waits = self.function.traits.polls && self.entry.status() != Some(NOT_READY);

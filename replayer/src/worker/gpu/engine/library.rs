@@ -1,10 +1,10 @@
-//! The engine's part in a call of MIOpen or hipDNN, and in the HIP calls inside one.
+//! The engine's part in a call of a library above HIP, and in the HIP calls inside one.
 
 use super::Engine;
 use super::issued::Issued;
 use crate::calls::schedule::Entry;
 use crate::worker::gpu::host_bytes::Moment;
-use crate::worker::gpu::library::Libraries;
+use crate::worker::gpu::library::adapter::Adapter;
 use crate::worker::gpu::library::nested::proves_completion;
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::Result;
@@ -12,7 +12,9 @@ use hiptape_formats::api::Library;
 use hiptape_formats::trace::Blocks;
 
 impl Engine {
-    fn with_pending<T>(&mut self, issued: &mut Issued, visit: impl FnOnce(&mut Libraries, &mut Pending) -> T) -> T {
+    /// `None` if the call's library has no adapter.
+    fn adapt<T>(&mut self, issued: &mut Issued, visit: impl FnOnce(&mut dyn Adapter, &mut Pending) -> T) -> Option<T> {
+        let adapter = self.libraries.adapter(issued.function.library)?;
         let recorded = issued.entry.call();
         let mut pending = Pending {
             function: issued.function,
@@ -23,16 +25,16 @@ impl Engine {
             runtime: self.runtime,
             device: self.follower.state.streams.current_device(recorded.thread),
         };
-        visit(&mut self.libraries, &mut pending)
+        Some(visit(adapter.as_mut(), &mut pending))
     }
 
     pub fn before_library_call(&mut self, issued: &mut Issued) -> Result<()> {
-        self.with_pending(issued, Libraries::before)
+        self.adapt(issued, |adapter, call| adapter.before(call)).unwrap_or(Ok(()))
     }
 
     pub fn finish_library_call(&mut self, issued: &mut Issued) {
         let status = issued.function.status(&issued.result);
-        if self.with_pending(issued, |libraries, call| libraries.after(call, status)) != status {
+        if self.adapt(issued, |adapter, call| adapter.after(call, status)).is_some_and(|new| new != status) {
             issued.result.fill(0);
         }
         let mut inherited = self.libraries.nested.inherit(issued.entry.call().thread);

@@ -21,8 +21,9 @@ use crate::worker::gpu::memory::Memory;
 use crate::worker::gpu::runtime::{Refused, Runtime};
 use crate::worker::gpu::sharing::Sharing;
 use crate::worker::gpu::status::Statuses;
-use crate::worker::gpu::stepping::Lab;
 use crate::worker::reporter::Reporter;
+use hiptape_formats::ids::{CodeId, Seq};
+
 use anyhow::Error;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::status::is_gpu_fault;
@@ -35,32 +36,83 @@ use std::time::Duration;
 pub struct Engine {
     pub reporter: &'static Reporter,
     pub runtime: &'static Runtime,
-    pub trace: &'static Trace,
-    pub blobs: BlobReader<'static>,
     pub follower: Follower,
-    pub handles: Handles,
     pub memory: Memory,
     pub code: CodeStore,
-    pub host_bytes: HostBytes,
-    pub fences: Fences,
-    pub needs_fences: bool,
+    pub handles: Handles,
     pub statuses: Statuses,
-    pub sharing: Sharing,
-    pub signatures: Signatures,
-    pub devices: BTreeSet<u32>,
+    trace: &'static Trace,
+    blobs: BlobReader<'static>,
+    host_bytes: HostBytes,
+    fences: Fences,
+    needs_fences: bool,
+    sharing: Sharing,
+    signatures: Signatures,
+    devices: BTreeSet<u32>,
     /// Pageable memory that graphs copy from or to at any time.
-    pub in_graphs: Ranges,
+    in_graphs: Ranges,
     /// How long it took for each call that had not returned in the recording to return here.
-    pub returned_after: Vec<(hiptape_formats::ids::Seq, Duration)>,
-    pub confinement: Confinement,
-    /// Host functions, experiments and other workers all need a turn for each call.
-    pub takes_shortcuts: bool,
-    /// Only with experiments.
-    pub lab: Option<Box<Lab>>,
+    returned_after: Vec<(Seq, Duration)>,
+    confinement: Confinement,
+    libraries: Libraries,
+}
+
+/// What a worker has set up before its first call.
+pub struct Parts {
+    pub trace: &'static Trace,
+    pub runtime: &'static Runtime,
+    pub memory: Memory,
+    pub code: CodeStore,
+    pub statuses: Statuses,
+    pub host_bytes: HostBytes,
     pub libraries: Libraries,
+    pub sharing: Sharing,
+    pub devices: BTreeSet<u32>,
+    pub needs_fences: bool,
 }
 
 impl Engine {
+    pub fn new(reporter: &'static Reporter, parts: Parts) -> Self {
+        let Parts { trace, runtime, memory, code, statuses, host_bytes, libraries, sharing, devices, needs_fences } =
+            parts;
+        let (follower, handles, signatures, in_graphs, returned_after, confinement) = Default::default();
+        let (blobs, fences) = (trace.blobs(), Fences::new(runtime));
+        Self {
+            reporter,
+            runtime,
+            follower,
+            memory,
+            code,
+            statuses,
+            trace,
+            blobs,
+            handles,
+            host_bytes,
+            fences,
+            needs_fences,
+            sharing,
+            signatures,
+            devices,
+            in_graphs,
+            returned_after,
+            confinement,
+            libraries,
+        }
+    }
+
+    /// Where a variable lies on a device, whether or not the program ever named it.
+    pub fn variable(&mut self, code: CodeId, name: &str, size: u64, device: u32) -> anyhow::Result<u64> {
+        self.code.variable(code, name, size, device, &self.handles, &mut self.blobs)
+    }
+
+    /// Puts in place what the CPU wrote for a call that has not started, since that is in the call's own blocks.
+    pub fn anticipate(&mut self, entry: &Entry) {
+        let symbol = entry.call().inputs.any_symbol();
+        let placed = symbol.map_or(Ok(()), |symbol| self.code.place_managed(symbol, &mut self.memory));
+        placed.unwrap_or_else(|error| self.fail(&error));
+        self.host_blocks(entry, Moment::Entry);
+    }
+
     /// Ends a replay that cannot go on.
     pub fn give_up(&self, error: &Error) -> ! {
         self.reporter

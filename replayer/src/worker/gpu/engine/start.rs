@@ -7,7 +7,6 @@ use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::{Arguments, Builder, Extents};
 use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::host_bytes::writers::Reach;
-use crate::worker::gpu::library::dnn::descriptors::supply_tensors;
 use crate::worker::gpu::memory::Request;
 use crate::worker::gpu::memory::kind::is_special;
 use anyhow::{Context, Result, anyhow};
@@ -52,7 +51,6 @@ impl Engine {
         if issued.function.library == Library::Hip {
             issued.steps = steps;
         }
-        self.in_lab(|lab, engine| lab.before(engine, &mut issued));
         Some(issued)
     }
 
@@ -96,8 +94,8 @@ impl Engine {
             .function(id)
             .with_context(|| format!("this machine's {} lacks it", function.library.name()))?;
 
-        if function.library == Library::Miopen {
-            supply_tensors(function, call, &mut self.handles, self.runtime);
+        if let Some(adapter) = self.libraries.adapter(function.library) {
+            adapter.supply(function, call, &mut self.handles, self.runtime);
         }
         let requests = if succeeded { self.request_memory(function, call, steps)? } else { Vec::new() };
         let mut values = Model::builtin().arguments(function, call.args).map(|(_, value)| value);

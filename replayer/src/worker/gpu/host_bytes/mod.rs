@@ -11,16 +11,17 @@ use crate::worker::gpu::feeds::Feeds;
 use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
+use hiptape_state::pointers;
+use results::{Judge, Source};
+use writers::{Reach, Writers};
+
 use anyhow::{Context, Result};
-use hiptape_formats::bytes::words;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
-use results::{Judge, Source};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
-use writers::{Reach, Writers};
 
 /// Work that had written by some time in the recording gets this long here, beyond a multiple of that time.
 const MIN_PATIENCE: Duration = Duration::from_millis(500);
@@ -163,8 +164,7 @@ impl HostBytes {
             {
                 let is_watched = setting.is_on_host(&block.range()) || watched_ranges.find(block.address).is_some();
                 let bytes = if is_watched { &*setting.memory(&block.range())? } else { &[] };
-                let aligned = bytes.get(block.address.wrapping_neg() as usize % 8..);
-                if words(aligned.unwrap_or_default()).any(|word| range.contains(&word)) {
+                if pointers::aligned(block.address, bytes).any(|(_, word)| range.contains(&word)) {
                     watched.writers.escape();
                 }
             }

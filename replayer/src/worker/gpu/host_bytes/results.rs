@@ -46,7 +46,7 @@ impl Judge {
             types,
             marker: conditions.fill_is_marker.then_some(conditions.fill),
             is_fill_chosen: options.fill.is_some(),
-            goes_on: options.setup.is_active() || conditions.measures,
+            goes_on: !job.manner.is_plain() || conditions.measures,
             measures: conditions.measures,
         }
     }

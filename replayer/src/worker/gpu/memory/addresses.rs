@@ -1,19 +1,18 @@
 //! Where each recorded address is in this process.
 
-use super::moved::{Shifts, translate};
+use super::moved::Shifts;
 use super::space::{BLOCK, map};
 use super::twin::Twin;
 use crate::worker::gpu::hsa::own_memory::{Kept, kept_at};
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
+use hiptape_state::pointers;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A recorded copy through a dangling pointer must fit in the guard. The less is for where address space is limited.
 const GUARD_SIZES: [u64; 2] = [1 << 38, 1 << 20];
-/// Where ROCm's own allocations can lie.
-const RUNTIMES_ADDRESSES: Range<u64> = 1 << 32..1 << 48;
 
 /// Who has put memory behind an allocation's addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -222,12 +221,11 @@ impl Addresses {
     /// Holds a word of a result against the recorded one. No call says where ROCm put code, with its functions and
     /// variables, or the heap of kernels. So a result that points there is how later arguments can be translated.
     pub fn same_pointer(&mut self, recorded: u64, live: u64) -> Option<SamePointer> {
-        (recorded >= PAGE && RUNTIMES_ADDRESSES.contains(&live)).then_some(())?;
+        (pointers::is_plausible(recorded) && pointers::is_plausible(live)).then_some(())?;
         let is_known = self.moved(recorded) == Some(live);
         if self.find(recorded).is_some() || self.moved.around(recorded).is_some() {
             return is_known.then_some(SamePointer::Moved);
         }
-        RUNTIMES_ADDRESSES.contains(&recorded).then_some(())?;
         match kept_at(live).filter(|_| self.find(live).is_none())? {
             Kept::Heap => {
                 self.learned.insert(recorded..(recorded + 1).next_multiple_of(BLOCK) - 1, live);
@@ -246,8 +244,10 @@ impl Addresses {
     #[inline]
     pub fn translate(&self, bytes: &mut [u8], first: usize, step: usize) {
         let widest = |a: (u64, u64), b: (u64, u64)| (a.0.min(b.0), a.1.max(b.1));
-        if let Some(limits) = self.moved.limits().into_iter().chain(self.learned.limits()).reduce(widest) {
-            translate(bytes, first, step, limits, |pointer| self.moved(pointer));
+        if let Some((lowest, highest)) = self.moved.limits().into_iter().chain(self.learned.limits()).reduce(widest) {
+            pointers::translate(bytes, first, step, |_, old| {
+                (lowest..=highest).contains(&old).then(|| self.moved(old))?
+            });
         }
     }
 }

@@ -4,7 +4,9 @@
 use crate::worker::gpu::fences::{Fences, LiveStream};
 use crate::worker::gpu::runtime::{Refused, Runtime, place};
 use hiptape_formats::ranges::Ranges;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub const LOCATION_TYPE_DEVICE: u32 = 1;
@@ -16,12 +18,12 @@ const PRIORITY_HIGH: i32 = -1;
 pub struct Filler {
     pub byte: u8,
     runtime: &'static Runtime,
-    streams: HashMap<u32, u64>,
+    streams: FxHashMap<u32, u64>,
     fences: Fences,
     /// Pooled memory that has been freed, by the fence behind its last use.
-    freed: HashMap<u64, Ranges>,
+    freed: FxHashMap<u64, Ranges>,
     /// Physical memory that nothing can have written yet, and where that is mapped.
-    fresh_handles: HashSet<u64>,
+    fresh_handles: FxHashSet<u64>,
     fresh: BTreeMap<u64, (u64, u64)>,
 }
 
@@ -49,12 +51,16 @@ impl Filler {
     }
 
     pub fn fill(&mut self, start: u64, size: u64, device: u32) {
-        let (runtime, byte, stream) = (self.runtime, self.byte, self.stream(device));
+        _ = self.fill_with(self.byte, start, size, device);
+    }
+
+    pub fn fill_with(&mut self, byte: u8, start: u64, size: u64, device: u32) -> Result<(), Refused> {
+        let (runtime, stream) = (self.runtime, self.stream(device));
         // SAFETY: HIP checks device addresses itself.
         runtime.aside(device, move || unsafe {
-            _ = runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream]);
-            _ = runtime.check("hipStreamSynchronize", &[stream]);
-        });
+            runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
+            runtime.check("hipStreamSynchronize", &[stream])
+        })
     }
 
     /// The recorded pool handed this memory out only after its last use on any stream. Here that is up to us.

@@ -1,6 +1,5 @@
 //! The recorded addresses that are others here, and the translation of pointers to them.
 
-use hiptape_formats::bytes::{put_word, word};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -47,16 +46,5 @@ impl Shifts {
     /// The lowest and the highest address that can be shifted.
     pub fn limits(&self) -> Option<(u64, u64)> {
         Some((*self.by_start.first_key_value()?.0, self.by_start.last_key_value()?.1.0))
-    }
-}
-
-/// Replaces each word of `bytes` within `limits` that `moved` knows, trying every `step`th offset from `first`.
-#[inline]
-pub fn translate(bytes: &mut [u8], first: usize, step: usize, limits: (u64, u64), moved: impl Fn(u64) -> Option<u64>) {
-    let mut offset = first;
-    while offset + 8 <= bytes.len() {
-        let pointer = Some(word(&bytes[offset..])).filter(|pointer| (limits.0..=limits.1).contains(pointer));
-        let live = pointer.and_then(&moved).inspect(|&live| put_word(bytes, offset, live));
-        offset += if live.is_some() { 8 } else { step };
     }
 }

@@ -8,7 +8,8 @@ use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::Content;
 use hiptape_state::Step;
-use std::collections::{BTreeMap, HashSet};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 const MAX_EARLY_BYTES: u64 = 256 << 20;
@@ -29,7 +30,7 @@ pub struct MemoryPlan {
     pub shared: Ranges,
     /// The addresses of exported allocations that no block can stand for: a pool must know its own, and HIP opens a
     /// handle at the start of the allocation that it knows.
-    pub exported_alone: HashSet<u64>,
+    pub exported_alone: FxHashSet<u64>,
     /// The first blocks, each with its device. Mapping waits for the null stream, which a program that holds streams
     /// up with host functions or flags may not expect, so such a program gets these before it starts.
     pub early_blocks: Vec<(Range<u64>, u32)>,

@@ -1,15 +1,15 @@
 //! Keeps the calls that described graph nodes, and tells which kernels a call runs with which arguments.
 
-use super::Operation;
 use super::pace::Hold;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::engine::issued::Issued;
-use hiptape_formats::api::{Action, NodeTarget};
+use hiptape_formats::api::{Action, NodeTarget, Purpose};
 use hiptape_formats::ids::{FunctionId, Seq, SymbolId};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Content};
 use hiptape_state::{Destination, Graph};
-use std::collections::{HashMap, HashSet};
+use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 /// Fewer descriptions than this are not worth sorting out.
 const MIN_SWEEP: usize = 4096;
@@ -31,6 +31,17 @@ impl Launch {
     }
 }
 
+/// What a call runs, or one node of a graph that it launches.
+#[derive(Default)]
+pub struct Work {
+    pub seq: Seq,
+    pub described_by: Seq,
+    pub node: Option<u32>,
+    pub launches: Vec<Launch>,
+    pub is_whole_graph: bool,
+    pub hold: Hold,
+}
+
 pub struct Description {
     pub call: Draft,
     /// In our own model.
@@ -40,12 +51,12 @@ pub struct Description {
 
 #[derive(Default)]
 pub struct Descriptions {
-    by_seq: HashMap<Seq, Description>,
-    graphs: HashSet<u64>,
+    by_seq: FxHashMap<Seq, Description>,
+    graphs: FxHashSet<u64>,
     open_captures: usize,
     kept_by_last_sweep: usize,
     /// What `hipSetupArgument` has given for each thread's next launch.
-    set_up: HashMap<hiptape_formats::ids::ThreadId, Vec<u8>>,
+    set_up: FxHashMap<hiptape_formats::ids::ThreadId, Vec<u8>>,
 }
 
 impl Descriptions {
@@ -55,7 +66,7 @@ impl Descriptions {
 
     pub fn observe(&mut self, engine: &Engine, issued: &Issued) {
         let call = issued.entry.call();
-        if issued.steps.is_empty() && issued.function.name == "hipSetupArgument" {
+        if issued.steps.is_empty() && issued.function.is(Purpose::AddsArgument) {
             self.set_up.entry(call.thread).or_default().extend(Launch::of(&call, 0).args);
         }
         for step in &issued.steps {
@@ -81,28 +92,24 @@ impl Descriptions {
 
     /// Drops what no graph refers to any more: a program can capture anew for every step.
     fn sweep(&mut self, engine: &Engine) {
-        fn mark(graph: &Graph, used: &mut HashSet<Seq>) {
-            for node in &graph.nodes {
-                used.insert(node.set_by);
-                node.child.iter().for_each(|child| mark(child, used));
-            }
-        }
         if self.open_captures == 0 && self.by_seq.len() > MIN_SWEEP.max(2 * self.kept_by_last_sweep) {
-            let (graphs, mut used) = (&engine.follower.state.graphs, HashSet::new());
-            self.graphs.retain(|&handle| graphs.get(handle).inspect(|graph| mark(graph, &mut used)).is_some());
+            let (graphs, mut used) = (&engine.follower.state.graphs, FxHashSet::default());
+            self.graphs.retain(|&handle| graphs.get(handle).is_some());
+            let alive = self.graphs.iter().filter_map(|&handle| graphs.get(handle)).map(|graph| &**graph);
+            Graph::for_each_once(alive, |_| true, |node| _ = used.insert(node.set_by));
             self.by_seq.retain(|seq, _| used.contains(seq));
             self.kept_by_last_sweep = self.by_seq.len();
         }
     }
 
     /// All that a call runs.
-    pub fn operation(&self, engine: &Engine, issued: &Issued) -> Operation {
+    pub fn work(&self, engine: &Engine, issued: &Issued) -> Work {
         let call = issued.entry.call();
-        let mut operation = Operation { seq: call.seq, described_by: call.seq, ..Operation::default() };
+        let mut work = Work { seq: call.seq, described_by: call.seq, ..Work::default() };
         for step in &issued.steps {
-            operation.is_whole_graph |= matches!(step.action, Action::LaunchesGraph { .. });
+            work.is_whole_graph |= matches!(step.action, Action::LaunchesGraph { .. });
             engine.follower.for_each_running(step, &call, &mut |action, described_by| {
-                operation.hold = operation.hold.max(Hold::of(&action));
+                work.hold = work.hold.max(Hold::of(&action));
                 if let Action::Launches { kernel } = action {
                     let description = self.get(described_by).map_or(call, |description| description.call.view());
                     let mut launch = Launch::of(&description, kernel);
@@ -113,10 +120,10 @@ impl Descriptions {
                             .into_iter()
                             .flatten(),
                     );
-                    operation.launches.push(launch);
+                    work.launches.push(launch);
                 }
             });
         }
-        operation
+        work
     }
 }

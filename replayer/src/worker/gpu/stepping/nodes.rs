@@ -1,8 +1,7 @@
 //! Turns a graph's nodes into calls on one stream, from the recorded calls that described them.
 
-use super::descriptions::{Description, Descriptions, Launch};
+use super::descriptions::{Description, Descriptions, Launch, Work};
 use super::pace::Hold;
-use super::{Operation, gauges};
 use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::Arguments;
 use crate::worker::gpu::engine::Engine;
@@ -12,7 +11,8 @@ use hiptape_formats::api::{Action, Function, Memory, Model, Role, Type, Value};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::Seq;
 use hiptape_state::{Graph, Node};
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use rustc_hash::FxHashSet;
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Queues one node's work, and returns the status.
@@ -26,9 +26,9 @@ struct Unrolling<'a> {
     descriptions: &'a Descriptions,
     seq: Seq,
     stream: u64,
-    parts: VecDeque<(Operation, Part)>,
+    parts: VecDeque<(Work, Part)>,
     /// The graph's own allocations that it has not freed.
-    allocated: HashSet<u64>,
+    allocated: FxHashSet<u64>,
 }
 
 /// Empty if the graph must be launched whole, which a note then says.
@@ -38,7 +38,7 @@ pub fn unroll(
     seq: Seq,
     exec: u64,
     stream: LiveStream,
-) -> VecDeque<(Operation, Part)> {
+) -> VecDeque<(Work, Part)> {
     let graph = engine.follower.state.graphs.get(exec).cloned().unwrap_or_default();
     let (parts, allocated) = Default::default();
     let mut unrolling = Unrolling { engine, descriptions, seq, stream: stream.handle, parts, allocated };
@@ -49,7 +49,7 @@ pub fn unroll(
         ensure!(unrolling.allocated.is_empty(), "it allocates memory that outlives it");
         Ok(unrolling.parts)
     });
-    gauges(engine).unrolled.fetch_add(unrolled.is_ok().into(), Relaxed);
+    engine.reporter.progress().unrolled_graphs.fetch_add(unrolled.is_ok().into(), Relaxed);
     unrolled.unwrap_or_else(|error| {
         let event = || Event::Unproven(format!("the graph of call {seq} was launched whole: {error:#}"));
         engine.reporter.send_once("whole graph", event);
@@ -57,35 +57,15 @@ pub fn unroll(
     })
 }
 
-/// Each node after those that it waits for, and otherwise in the order of creation.
-fn in_order(graph: &Graph) -> Result<Vec<usize>> {
-    let mut waiting: Vec<_> = graph.nodes.iter().map(|node| node.after.len()).collect();
-    let mut followers = vec![Vec::new(); graph.nodes.len()];
-    for (index, node) in graph.nodes.iter().enumerate() {
-        node.after.iter().for_each(|&before| followers[before].push(index));
-    }
-    let mut ready: BTreeSet<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).collect();
-    let mut order = Vec::new();
-    while let Some(index) = ready.pop_first() {
-        order.push(index);
-        for &follower in &followers[index] {
-            waiting[follower] -= 1;
-            ready.extend((waiting[follower] == 0).then_some(follower));
-        }
-    }
-    ensure!(order.len() == graph.nodes.len(), "its nodes wait for each other");
-    Ok(order)
-}
-
 impl Unrolling<'_> {
     /// `outer` is the index of the launched graph's node that embeds this one.
     fn graph(&mut self, graph: &Graph, outer: Option<u32>) -> Result<()> {
         // One captured call can make several nodes.
-        let mut issued = HashSet::new();
-        for index in in_order(graph)? {
+        let mut issued = FxHashSet::default();
+        for index in graph.in_order().context("its nodes wait for each other")? {
             let (node, index) = (&graph.nodes[index], outer.unwrap_or(index as u32));
             match (&node.child, node.work.first()) {
-                _ if node.disabled || node.removed => {}
+                _ if !node.runs() => {}
                 (Some(child), _) => self.graph(child, Some(index))?,
                 (None, None | Some(Action::Embeds { .. } | Action::LaunchesGraph { .. })) => {}
                 (None, Some(&Action::Allocates { address, .. })) => {
@@ -136,13 +116,12 @@ impl Unrolling<'_> {
                 refused.map_or(0, |refused| refused.status)
             })
         };
-        let mut operation =
-            Operation { seq: self.seq, described_by: node.set_by, node: Some(index), ..Operation::default() };
-        operation.hold = Hold::of(&action);
+        let mut work = Work { seq: self.seq, described_by: node.set_by, node: Some(index), ..Work::default() };
+        work.hold = Hold::of(&action);
         if let Action::Launches { kernel } = action {
-            operation.launches.push(Launch::of(&call, kernel));
+            work.launches.push(Launch::of(&call, kernel));
         }
-        self.parts.push_back((operation, part));
+        self.parts.push_back((work, part));
         Ok(())
     }
 }

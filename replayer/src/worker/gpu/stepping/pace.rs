@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long a wait for a value gets to find that the value is there already.
-const GLANCE: Duration = Duration::from_millis(100);
+const VALUE_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// How work can hold its stream up.
@@ -39,7 +39,7 @@ pub struct Pace {
     /// Behind the work that holds its stream up.
     gates: Fences,
     /// Until then, the gates may open by themselves.
-    glance_until: Option<Instant>,
+    opening_until: Option<Instant>,
     /// Work has outlasted the patience, and has not finished since.
     is_stalled: bool,
     pub patience: Duration,
@@ -63,7 +63,7 @@ impl Pace {
         Self {
             work,
             gates,
-            glance_until: None,
+            opening_until: None,
             is_stalled: false,
             patience: timeout.saturating_add(longest.saturating_mul(3)),
         }
@@ -77,7 +77,7 @@ impl Pace {
     pub fn queued(&mut self, stream: LiveStream, hold: Hold) {
         if hold != Hold::No {
             self.gates.advance(stream);
-            self.glance_until = (hold == Hold::ForValue).then(|| Instant::now() + GLANCE);
+            self.opening_until = (hold == Hold::ForValue).then(|| Instant::now() + VALUE_WAIT);
         }
         self.work.advance(stream);
     }
@@ -98,8 +98,8 @@ impl Pace {
     }
 
     fn wait_a_while(&mut self, engine: &Engine, first: Seq) -> u64 {
-        let glance = self.glance_until.take().map(|until| until.saturating_duration_since(Instant::now()));
-        if self.is_stalled || poll(glance.unwrap_or_default(), || self.gates.status()) == NOT_READY {
+        let opening = self.opening_until.take().map(|until| until.saturating_duration_since(Instant::now()));
+        if self.is_stalled || poll(opening.unwrap_or_default(), || self.gates.status()) == NOT_READY {
             let status = self.status();
             self.is_stalled &= status == NOT_READY;
             return status;

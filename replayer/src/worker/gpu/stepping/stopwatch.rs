@@ -4,11 +4,11 @@ use super::descriptions::Launch;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::fences::LiveStream;
 use crate::worker::gpu::runtime::place;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct Stopwatch {
-    events: HashMap<u32, [u64; 2]>,
+    events: FxHashMap<u32, [u64; 2]>,
     device: u32,
 }
 

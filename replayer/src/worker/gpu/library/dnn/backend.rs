@@ -1,50 +1,23 @@
 //! Follows the descriptors of hipDNN and of MIOpen's graph API. A variant pack cannot change once it is finalized, so
 //! an execution that needs other pointers here gets a new one.
 
-use crate::worker::gpu::library::Libraries;
+use super::state::{Descriptors, Dnn};
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::{Context, Result};
 use hiptape_formats::api::backend::{Attribute, Backend, constant};
-use hiptape_formats::api::{Model, Type};
+use hiptape_formats::api::{Model, Purpose, Type};
 use hiptape_formats::bytes::{from_words, word, words};
-use rustc_hash::FxHashMap;
 
 const WORKSPACE: &str = "ATTR_VARIANT_PACK_WORKSPACE";
-
-/// What the recorded calls have said of a descriptor.
-#[derive(Default)]
-pub struct Descriptor {
-    /// The attributes of a variant pack or an engine that were set, each with its elements.
-    attributes: Vec<(Attribute, Vec<u8>)>,
-    /// The size that a plan or its configuration asked for in the recording.
-    workspace: Option<u64>,
-    /// For an engine: live heuristics for its graph, which the program may destroy before the engine is finalized.
-    pub heuristics: Option<u64>,
-}
-
-impl Descriptor {
-    /// The first element of an attribute.
-    pub fn attribute(&self, name: &str) -> Option<u64> {
-        self.attributes.iter().rfind(|(attribute, _)| attribute.is(name)).map(|(_, elements)| word(elements))
-    }
-}
-
-#[derive(Default)]
-pub struct Descriptors {
-    /// By recorded handle.
-    pub known: FxHashMap<u64, Descriptor>,
-    /// Live ones that were made for the call that is running.
-    pub temporaries: Vec<u64>,
-}
 
 /// Lends the means to make calls of the replayer's own in the call's library.
 pub fn with_backend<T>(call: &Pending, visit: impl FnOnce(Backend) -> T) -> T {
     visit(Backend { library: call.function.library, call: &call.caller() })
 }
 
-/// The recorded arguments of a call whose name ends like this, as `SetAttribute` does.
-pub fn attribute(call: &Pending, verb: &str) -> Option<Attribute> {
-    Attribute::of(call.function, call.recorded.args).filter(|_| call.function.name.ends_with(verb))
+/// The recorded arguments of a call that sets an attribute, or of one that gets one.
+pub fn attribute(call: &Pending, purpose: Purpose) -> Option<Attribute> {
+    Attribute::of(call.function, call.recorded.args).filter(|_| call.function.is(purpose))
 }
 
 fn name_of(call: &Pending, attribute: Attribute) -> Option<&'static str> {
@@ -54,7 +27,7 @@ fn name_of(call: &Pending, attribute: Attribute) -> Option<&'static str> {
 
 impl Descriptors {
     pub fn follow(&mut self, call: &Pending) {
-        if let Some(set) = attribute(call, "SetAttribute") {
+        if let Some(set) = attribute(call, Purpose::SetsAttribute) {
             let elements = call.recorded.inputs.pointee(set.elements).unwrap_or_default();
             if name_of(call, set).is_some_and(|name| name.contains("_VARIANT_PACK_") || name.contains("_ENGINE_")) {
                 self.known.entry(set.descriptor).or_default().attributes.push((set, elements.into()));
@@ -63,11 +36,11 @@ impl Descriptors {
                 let workspace = self.known.get(&word(elements)).and_then(|config| config.workspace);
                 self.known.entry(set.descriptor).or_default().workspace = workspace;
             }
-        } else if let Some(get) = attribute(call, "GetAttribute") {
+        } else if let Some(get) = attribute(call, Purpose::GetsAttribute) {
             if get.is("ATTR_EXECUTION_PLAN_WORKSPACE_SIZE") || get.is("ATTR_ENGINECFG_WORKSPACE_SIZE") {
                 self.known.entry(get.descriptor).or_default().workspace = words(call.wrote("arrayOfElements")).next();
             }
-        } else if call.function.name.ends_with("BackendDestroyDescriptor") {
+        } else if call.function.is(Purpose::DestroysDescriptor) {
             self.temporaries.extend(self.known.remove(&call.was("descriptor")).and_then(|gone| gone.heuristics));
             self.destroy_temporaries(call);
         }
@@ -80,7 +53,7 @@ impl Descriptors {
     }
 }
 
-impl Libraries {
+impl Dnn {
     /// No argument gives the size of an execution's workspace. The program is taken to have given what it was asked for.
     fn larger_workspace(&mut self, call: &Pending) -> Result<Option<u64>> {
         let plan = call.get("executionPlan");
@@ -89,7 +62,7 @@ impl Libraries {
         let known = |name| self.backend.known.get(&call.was(name));
         let pointer = known("variantPack").and_then(|pack| pack.attribute(WORKSPACE)).unwrap_or(0);
         let rest_of_allocation = call.addresses.find(pointer).map_or(0, |found| found.recorded.end - pointer);
-        let unasked = if self.has_substituted { 0 } else { rest_of_allocation };
+        let unasked = if self.substitutions.has_any() { 0 } else { rest_of_allocation };
         let supplied = known("executionPlan").and_then(|plan| plan.workspace).unwrap_or(unasked);
         let Some(needed) = needed.filter(|&needed| needed > supplied) else { return Ok(None) };
         self.grew(call, supplied, needed);

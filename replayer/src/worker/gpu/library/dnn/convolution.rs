@@ -1,11 +1,10 @@
 //! A convolution's algorithm or solver: the recorded one where this machine has it, and else the best that it has.
 
-use crate::worker::gpu::library::Libraries;
+use super::state::{Dnn, Found, Problem};
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::{Context, Result};
 use hiptape_formats::api::{Description, Model, Tensor, Type};
 use hiptape_formats::bytes::{from_words, word, words};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 const DIRECTIONS: [&str; 3] = ["Forward", "BackwardData", "BackwardWeights"];
 /// More than MIOpen has.
@@ -17,24 +16,6 @@ const ALL_SOLVERS: usize = 64;
 const SOLUTION_WORDS: usize = 4;
 /// Tries every solver. The default mode gives only the best of a stored Find.
 const FIND_MODE_NORMAL: u64 = 1;
-
-/// The function's direction, the handle, and what its descriptors hold.
-type Problem = (&'static str, u64, Vec<Option<Vec<u8>>>);
-
-#[derive(Clone, Copy)]
-struct Found {
-    algorithm: u64,
-    workspace: u64,
-}
-
-#[derive(Default)]
-pub struct Algorithms {
-    /// Best first.
-    found: FxHashMap<Problem, Vec<Found>>,
-    /// For each recorded solver, the one that runs here.
-    solvers: FxHashMap<(Problem, u64), u64>,
-    listed_there: FxHashSet<u64>,
-}
 
 fn direction(call: &Pending) -> Option<&'static str> {
     let name = call.function.name.strip_prefix("miopen")?;
@@ -83,7 +64,7 @@ fn find_all(call: &Pending, direction: &str, workspace: [u64; 2]) -> Option<Vec<
     Some(results(&from_words(&room)).into_iter().take(count? as usize).collect())
 }
 
-impl Libraries {
+impl Dnn {
     pub fn choose_algorithm(&mut self, call: &mut Pending) -> Result<()> {
         let Some(direction) = direction(call) else { return Ok(()) };
         if call.function.param("perfResults").is_some() {
@@ -100,14 +81,14 @@ impl Libraries {
             if chosen.algorithm != recorded {
                 let [there, here] =
                     [recorded, chosen.algorithm].map(|algo| Model::builtin()[*names].name_of(algo).unwrap_or("?"));
-                self.substitution(format!("{} runs {here}, since Find gave no {there} here", subject(call)));
+                self.substitutions.report(format!("{} runs {here}, since Find gave no {there} here", subject(call)));
             }
             call.set("algo", chosen.algorithm);
             self.grow(call, ["workSpace", "workSpaceSize"], chosen.workspace, false)?;
         } else if call.function.param("solution_id").is_some() {
             let (solver, recorded) = (self.solver(call, direction)?, call.was("solution_id"));
             if solver != recorded && call.function.name.ends_with("Immediate") {
-                self.substitution(format!(
+                self.substitutions.report(format!(
                     "{} runs solver {solver}, since solver {recorded} does not apply here",
                     subject(call)
                 ));
@@ -142,7 +123,7 @@ impl Libraries {
         let listed: Vec<_> = solver_ids(&from_words(&room)).take(count.unwrap_or(0) as usize).collect();
         // MIOpen runs any solver that it is told to, so only its list shows that one applies. A program can also name
         // one that is not listed, which then applies on the same kind of machine.
-        let is_programs_choice = !self.algorithms.listed_there.contains(&recorded) && !self.has_substituted;
+        let is_programs_choice = !self.algorithms.listed_there.contains(&recorded) && !self.substitutions.has_any();
         let applies = is_programs_choice || listed.contains(&recorded);
         let solver = applies.then_some(recorded).or(listed.first().copied()).context("no solver applies to it here")?;
         Ok(*self.algorithms.solvers.entry(key).or_insert(solver))

@@ -1,8 +1,8 @@
 //! Holds each descriptor against what it held in the recording. They differ where the program filled one past MIOpen's
 //! setters, and where a solution stands for another.
 
+use super::state::Dnn;
 use crate::worker::gpu::handles::Handles;
-use crate::worker::gpu::library::Libraries;
 use crate::worker::gpu::library::pending::{Pending, member};
 use crate::worker::gpu::runtime::{Runtime, place};
 use anyhow::{Result, ensure};
@@ -27,7 +27,7 @@ pub fn supply_tensors(function: &Function, call: Call, handles: &mut Handles, ru
     });
 }
 
-impl Libraries {
+impl Dnn {
     pub fn restore_descriptors(&mut self, call: &Pending) -> Result<()> {
         let (model, inputs) = (Model::builtin(), call.recorded.inputs);
         let mut given = Vec::new();
@@ -50,11 +50,13 @@ impl Libraries {
             };
             match inputs.description_of(recorded) {
                 Some(wanted) if wanted.starts_with(&present) => {}
-                None => self.caveat("the trace lacks what descriptors held, since MIOpen's logging was on"),
+                None => {
+                    self.substitutions.caveat("the trace lacks what descriptors held, since MIOpen's logging was on")
+                }
                 Some(wanted) if model[ty] == SOLUTION => {
                     let [there, here] = [wanted, &present].map(|bytes| member(SOLUTION, bytes, "solver").unwrap_or(0));
                     if there != here && call.is("miopenRunSolution") {
-                        self.substitution(format!(
+                        self.substitutions.report(format!(
                             "miopenRunSolution runs solver {here}, since Find gave no solver {there} here"
                         ));
                     }

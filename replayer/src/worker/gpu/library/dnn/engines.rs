@@ -1,10 +1,10 @@
 //! hipDNN's engines: the recorded one, by its id, where this machine has it, and else the one that heuristics prefer.
 
 use super::backend::{attribute, with_backend};
-use crate::worker::gpu::library::Libraries;
+use super::state::Dnn;
 use crate::worker::gpu::library::pending::Pending;
 use hiptape_formats::api::backend::{Backend, constant};
-use hiptape_formats::api::{Library, Model};
+use hiptape_formats::api::{Library, Model, Purpose};
 use hiptape_formats::bytes::{word, words};
 
 const DESCRIPTOR: &str = "TYPE_BACKEND_DESCRIPTOR";
@@ -21,7 +21,8 @@ fn make(backend: Backend, kind: &str, attributes: &[(&str, &str, u64)], made: &m
 
 /// Where heuristics have fewer results here, the best fills the rest of the program's descriptors.
 pub fn fill_results(call: &Pending) -> Option<()> {
-    let get = attribute(call, "GetAttribute").filter(|get| get.library == Library::Hipdnn && get.is(RESULTS))?;
+    let get =
+        attribute(call, Purpose::GetsAttribute).filter(|get| get.library == Library::Hipdnn && get.is(RESULTS))?;
     let filled_there = words(call.wrote("elementCount")).next().unwrap_or(get.count).min(get.count) as usize;
     let filled_here =
         call.ask_for(&call.function.name, "elementCount", &[("requestedElementCount", 0), ("arrayOfElements", 0)])?;
@@ -31,9 +32,9 @@ pub fn fill_results(call: &Pending) -> Option<()> {
     })
 }
 
-impl Libraries {
+impl Dnn {
     fn engine_substitution(&mut self, there: u64, here: u64) {
-        self.substitution(format!(
+        self.substitutions.report(format!(
             "hipDNN runs engine {}, since it has no engine {} for the graph here",
             here as i64, there as i64
         ));
@@ -41,7 +42,7 @@ impl Libraries {
 
     /// A plan is being given its configuration.
     pub fn prefer_engine(&mut self, call: &mut Pending) -> Option<()> {
-        let set = attribute(call, "SetAttribute").filter(|set| set.is("ATTR_EXECUTION_PLAN_ENGINE_CONFIG"))?;
+        let set = attribute(call, Purpose::SetsAttribute).filter(|set| set.is("ATTR_EXECUTION_PLAN_ENGINE_CONFIG"))?;
         // With another type, its element would be the trace's own number, and no handle of ours.
         (constant(set.library, DESCRIPTOR) == Some(set.ty) && set.count == 1).then_some(())?;
         let there = call.recorded.outputs().engine(word(call.recorded.inputs.pointee(set.elements)?))?;
@@ -70,7 +71,8 @@ impl Libraries {
 
     /// An engine has been given its graph.
     pub fn prepare_replacement(&mut self, call: &Pending) -> Option<()> {
-        let set = attribute(call, "SetAttribute").filter(|set| set.library == Library::Hipdnn && set.is(GRAPH))?;
+        let set =
+            attribute(call, Purpose::SetsAttribute).filter(|set| set.library == Library::Hipdnn && set.is(GRAPH))?;
         let heuristics = &mut self.backend.known.get_mut(&set.descriptor)?.heuristics;
         with_backend(call, |backend| {
             *heuristics = heuristics.or_else(|| backend.create("BACKEND_ENGINEHEUR_DESCRIPTOR"));
@@ -85,7 +87,8 @@ impl Libraries {
 
     /// An engine that the program chose by its id has failed to finalize. Another takes over its handle.
     pub fn replace_engine(&mut self, call: &mut Pending) -> Option<()> {
-        let recorded = call.is("hipdnnBackendFinalize").then(|| call.was("descriptor"))?;
+        let recorded = (call.function.library == Library::Hipdnn && call.function.is(Purpose::Finalizes))
+            .then(|| call.was("descriptor"))?;
         let engine = self.backend.known.get(&recorded)?;
         let ty = Model::builtin().handle_type("hipdnnBackendDescriptor_t")?;
         let (heuristics, there) = (engine.heuristics?, engine.attribute(ID)?);

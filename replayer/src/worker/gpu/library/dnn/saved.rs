@@ -3,7 +3,7 @@
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::{Context, Result};
 use hiptape_formats::bytes::word;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 const SAVE_SOLUTION: &str = "miopenSaveSolution";
 /// The buffers that hipDNN's functions fill, each with the size that they report.
@@ -21,7 +21,7 @@ const LOADS: [[&str; 3]; 2] = [
 
 /// From recorded bytes to those that stand for them.
 #[derive(Default)]
-pub struct Saved(HashMap<Vec<u8>, Vec<u8>>);
+pub struct Saved(FxHashMap<Vec<u8>, Vec<u8>>);
 
 fn solution_size(call: &Pending, solution: u64) -> Option<usize> {
     call.ask_for("miopenGetSolutionSize", "size", &[("solution", solution)]).map(|size| size as usize)

@@ -1,22 +1,9 @@
 //! Gives a call a workspace of the replayer's own where it needs more here than the program gave it.
 
-use crate::worker::gpu::library::Libraries;
+use super::state::{Dnn, Owner, Workspaces};
 use crate::worker::gpu::library::pending::Pending;
 use crate::worker::gpu::runtime::place;
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Owner {
-    /// Work on one stream of one device never overlaps, so it can share.
-    Stream(u32, u64),
-    /// It stands for this recorded buffer, and carries data between the calls that are given that.
-    Buffer(u64),
-}
-
-/// Each with its address and size. One that is outgrown stays, since queued or captured work may still use it.
-#[derive(Default)]
-pub struct Workspaces(FxHashMap<Owner, (u64, u64)>);
 
 impl Workspaces {
     /// Memory that only this call's work uses while it runs.
@@ -46,7 +33,7 @@ impl Workspaces {
     }
 }
 
-impl Libraries {
+impl Dnn {
     pub fn grow_workspaces(&mut self, call: &mut Pending) -> Result<()> {
         let function = call.function;
         for need in &function.needs {
@@ -77,6 +64,7 @@ impl Libraries {
     }
 
     pub fn grew(&mut self, call: &Pending, supplied: u64, needed: u64) {
-        self.substitution(format!("{} gets a workspace of {needed} bytes in place of {supplied}", call.function.name));
+        self.substitutions
+            .report(format!("{} gets a workspace of {needed} bytes in place of {supplied}", call.function.name));
     }
 }

@@ -1,16 +1,14 @@
-//! `trim --only`: takes memory from replays, and tries new traces until one replays as the call did.
+//! `trim --only`: takes memory from a replay, and tries new traces until one replays as the call did.
 
-use crate::replay::with_replay;
+use crate::isolate::{Isolated, Location, Portion, Saved};
 use anyhow::{Context, Result, bail};
-use hiptape_analysis::units::size;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
-use hiptape_reduce::isolate::{Buffer, Isolated, Place, Portion};
-use hiptape_replayer::{Level, Options, Origin, Report, Snapshot, Stop, Tolerance, Verdict, Wanted, snapshot};
+use hiptape_replayer::{Buffer, Level, Options, Origin, Replay, Report, Stop, Verdict, Wanted, snapshot};
 use memmap2::Mmap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
+use std::process::Command;
 use tempfile::NamedTempFile;
 
 /// How much is first kept from each pointer on. It doubles until the replay is right.
@@ -18,56 +16,40 @@ const FIRST_REACH: u64 = 1 << 20;
 /// What the rest of a buffer holds. A failure must happen with both, so that it is not these bytes that cause it.
 const FILLS: [u8; 2] = [0xa5, 0];
 
-/// A replay is told of buffers on its command line, whose length the system limits.
-const MAX_NAMED: usize = 2000;
+#[derive(Clone, Copy)]
+pub struct Choices {
+    /// Keep all of each allocation that the call can reach.
+    pub whole_buffers: bool,
+    /// Keep the new trace even if its replay gives other results.
+    pub unchecked: bool,
+}
 
-#[derive(clap::Args)]
-#[group(id = "of_only", requires = "only", multiple = true)]
-#[command(next_help_heading = "With --only")]
-pub struct Args {
-    /// Keep all of each allocation that the call can reach, and not just the parts that it needs
-    #[arg(long)]
-    whole_buffers: bool,
-    /// Let the check's numbers differ, as in `hiptape replay`
-    #[arg(long, value_name = "TYPE:LIMIT")]
-    tolerance: Option<Tolerance>,
-    /// Keep the new trace even if its replay gives other results, as with a race
-    #[arg(long)]
-    unchecked: bool,
-    /// How long without progress reproduces a recorded hang
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = crate::values::time)]
-    timeout: Duration,
-    /// The libamdhip64.so to use
-    #[arg(long, value_name = "FILE")]
-    hip_library: Option<PathBuf>,
+pub struct Written {
+    pub calls: u64,
+    /// How many bytes of memory it holds, and how many the call can reach.
+    pub kept: u64,
+    pub reachable: u64,
+    /// What the user should know.
+    pub notes: Vec<String>,
 }
 
 /// Memory at one moment of a replay.
-struct Moment {
-    snapshot: Snapshot,
-    maps: Vec<Mmap>,
-}
+struct Moment<'a>(Vec<(&'a Buffer, Mmap)>);
 
-impl Moment {
-    fn at(trace: &Trace, path: &Path, options: &Options, stop: Stop, wanted: &Wanted) -> Result<Self> {
-        let snapshot = with_replay(trace, path, options.clone(), |replay| snapshot(replay, stop, wanted))?;
-        let buffers = snapshot
-            .buffers
-            .as_ref()
-            .with_context(|| format!("the replay does not reach the point {stop}: {}", why(&snapshot.report)))?;
+impl<'a> Moment<'a> {
+    fn of(buffers: &'a [Buffer]) -> Result<Self> {
         // SAFETY: the files lie in the snapshot's private folder, and nothing writes to them any more.
-        let maps =
-            buffers.iter().map(|buffer| unsafe { Mmap::map(&File::open(&buffer.file)?) }).collect::<Result<_, _>>()?;
-        Ok(Self { snapshot, maps })
+        let map = |buffer: &'a Buffer| Ok((buffer, unsafe { Mmap::map(&File::open(&buffer.file)?) }?));
+        buffers.iter().map(map).collect::<Result<_>>().map(Self)
     }
 
-    fn buffers(&self) -> impl Iterator<Item = Buffer<'_>> {
-        self.snapshot.buffers.iter().flatten().zip(&self.maps).map(|(buffer, map)| {
+    fn buffers(&self) -> impl Iterator<Item = Saved<'_>> {
+        self.0.iter().map(|(buffer, map)| {
             let place = match buffer.origin.clone() {
-                Origin::Memory { kind, address } => Place::Memory { kind, address },
-                Origin::Variable { code, name } => Place::Variable { code, name },
+                Origin::Memory { kind, address } => Location::Memory { kind, address },
+                Origin::Variable { code, name } => Location::Variable { code, name },
             };
-            Buffer { place, device: buffer.device, before: map, after: None }
+            Saved { place, device: buffer.device, before: map, after: None }
         })
     }
 }
@@ -86,16 +68,18 @@ struct Trial {
 
 struct Trials<'a> {
     isolated: &'a Isolated<'a>,
+    worker: &'a dyn Fn() -> Command,
     options: Options,
     whole_buffers: bool,
 }
 
 impl Trials<'_> {
     fn replay(&self, path: &Path) -> Result<Report> {
-        with_replay(&Trace::open(path)?, path, self.options.clone(), |replay| replay.run())
+        let (trace, options) = (&Trace::open(path)?, self.options.clone());
+        Replay { trace, path, options, worker: self.worker, show_progress: &mut |_| {} }.run()
     }
 
-    fn run(&self, buffers: &[Buffer], portion: &Portion, fill: u8, fails: bool) -> Result<Trial> {
+    fn run(&self, buffers: &[Saved], portion: &Portion, fill: u8, fails: bool) -> Result<Trial> {
         let file = NamedTempFile::new().context("cannot make a temporary file")?;
         let calls = self.isolated.write(file.as_file(), buffers, portion, fill, fails)?;
         let report = self.replay(file.path())?;
@@ -103,7 +87,7 @@ impl Trials<'_> {
     }
 
     /// The first that replays rightly with only a part of the memory, if any does.
-    fn smaller(&self, buffers: &[Buffer], fails: bool) -> Result<Option<Trial>> {
+    fn smaller(&self, buffers: &[Saved], fails: bool) -> Result<Option<Trial>> {
         let (total, mut tried) = (Portion::whole(buffers).bytes(), None);
         for reach in (0..32).map(|doublings| FIRST_REACH << doublings).filter(|_| !self.whole_buffers) {
             let portion = Portion::near(buffers, self.isolated.addresses(), reach);
@@ -123,7 +107,7 @@ impl Trials<'_> {
         Ok(None)
     }
 
-    fn whole(&self, buffers: &[Buffer], fails: bool) -> Result<Trial> {
+    fn whole(&self, buffers: &[Saved], fails: bool) -> Result<Trial> {
         self.run(buffers, &Portion::whole(buffers), 0, fails)
     }
 }
@@ -132,18 +116,18 @@ fn is_right(trial: &Trial, fails: bool) -> bool {
     trial.report.verdict == Verdict::Reproduced || !fails && trial.report.verdict == Verdict::Match
 }
 
-/// Returns how many calls it wrote, and what the user should know.
-pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) -> Result<(u64, Vec<String>)> {
+pub fn write(replay: &mut Replay, seq: Seq, choices: Choices, mut out: &File) -> Result<Written> {
+    let (trace, stops) = (replay.trace, [Stop::Before(seq), Stop::After(seq)]);
     let isolated = Isolated::new(trace, seq)?;
-    let options = Options {
-        tolerance: args.tolerance,
-        hang_timeout: args.timeout,
-        hip_library: args.hip_library.clone().map(Into::into),
-        ..Options::default()
-    };
     let wanted = Wanted { addresses: isolated.allocations(), variables_of: isolated.codes(), follow_pointers: true };
-    let before = Moment::at(trace, path, &options, Stop::Before(seq), &wanted)?;
-    let mut trials = Trials { isolated: &isolated, options: options.clone(), whole_buffers: args.whole_buffers };
+    let snapshot = snapshot(replay, &stops, &wanted)?;
+    let moment = |index: usize| {
+        let missed = || format!("the replay does not reach the point {}: {}", stops[index], why(&snapshot.report));
+        Moment::of(snapshot.buffers.get(index).with_context(missed)?)
+    };
+    let (before, options) = (moment(0)?, replay.options.clone());
+    let mut trials =
+        Trials { isolated: &isolated, worker: replay.worker, options, whole_buffers: choices.whole_buffers };
     if let Some(&device @ 1..) = isolated.devices().first() {
         trials.options.device_map = format!("0={device}").parse()?;
     }
@@ -158,22 +142,14 @@ pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) 
     let trial = match failure.filter(|trial| is_right(trial, true)) {
         Some(whole) => trials.smaller(&buffers, true)?.unwrap_or(whole),
         None => {
-            // What the call overwrites may have been the only way to a buffer.
-            let starts = buffers.iter().filter_map(|buffer| {
-                if let Place::Memory { address, .. } = buffer.place { Some(address) } else { None }
-            });
-            let wanted = Wanted {
-                addresses: wanted.addresses.iter().copied().chain(starts.take(MAX_NAMED)).collect(),
-                ..wanted
-            };
-            after = Moment::at(trace, path, &options, Stop::After(seq), &wanted)?;
+            after = moment(1)?;
             for buffer in &mut buffers {
                 buffer.after = after.buffers().find(|later| later.place == buffer.place).map(|later| later.before);
             }
             trials.smaller(&buffers, false)?.map_or_else(|| trials.whole(&buffers, false), Ok)?
         }
     };
-    if !is_right(&trial, false) && !args.unchecked {
+    if !is_right(&trial, false) && !choices.unchecked {
         bail!(
             "the call alone does not replay as it did in the whole trace ({}); --tolerance or --unchecked lets that pass",
             why(&trial.report)
@@ -192,20 +168,12 @@ pub fn write(trace: &Trace, path: &Path, seq: Seq, args: &Args, mut out: &File) 
             "the call changed no byte, as when a Find has left the same results, so a match proves little".into(),
         );
     }
-    let total = Portion::whole(&buffers).bytes();
-    notes.extend((trial.kept < total).then(|| {
-        format!(
-            "it holds {} of the {} that the call can reach, which was enough; --whole-buffers keeps all",
-            size(trial.kept),
-            size(total)
-        )
-    }));
-    notes.extend(before.snapshot.report.first_difference.as_ref().map(|first| {
+    notes.extend(snapshot.report.first_difference.as_ref().filter(|first| first.seq < seq).map(|first| {
         format!(
             "the replay here differs from the recording at call {}, so the inputs may not be the recorded ones",
             first.seq
         )
     }));
     notes.extend(trace.facts.gaps.iter().map(|gap| format!("the inputs may not be the recorded ones: {gap}")));
-    Ok((trial.calls, notes))
+    Ok(Written { calls: trial.calls, kept: trial.kept, reachable: Portion::whole(&buffers).bytes(), notes })
 }

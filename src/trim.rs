@@ -1,16 +1,19 @@
-mod only;
-
 use crate::output::Output;
 use crate::reading::ProcessOption;
+use crate::replay::with_replay;
 use crate::values::seq;
 use anyhow::Result;
 use clap::ArgGroup;
 use hiptape_analysis::units::{counted, size};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
+use hiptape_reduce::only::{self, Choices, Written};
 use hiptape_reduce::shorten::shorten;
-use std::path::PathBuf;
+use hiptape_replayer::{Options, Tolerance};
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 /// Write a smaller trace: up to a call, of one process, or of one launch or library call
 ///
@@ -39,7 +42,44 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    of_only: only::Args,
+    of_only: OnlyArgs,
+}
+
+#[derive(clap::Args)]
+#[group(id = "of_only", requires = "only", multiple = true)]
+#[command(next_help_heading = "With --only")]
+struct OnlyArgs {
+    /// Keep all of each allocation that the call can reach, and not just the parts that it needs
+    #[arg(long)]
+    whole_buffers: bool,
+    /// Let the check's numbers differ, as in `hiptape replay`
+    #[arg(long, value_name = "TYPE:LIMIT")]
+    tolerance: Option<Tolerance>,
+    /// Keep the new trace even if its replay gives other results, as with a race
+    #[arg(long)]
+    unchecked: bool,
+    /// How long without progress reproduces a recorded hang
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = crate::values::time)]
+    timeout: Duration,
+    /// The libamdhip64.so to use
+    #[arg(long, value_name = "FILE")]
+    hip_library: Option<PathBuf>,
+}
+
+/// Returns how many calls it wrote, and what the user should know.
+fn write_only(trace: &Trace, path: &Path, seq: Seq, args: OnlyArgs, out: &File) -> Result<(u64, Vec<String>)> {
+    let OnlyArgs { whole_buffers, tolerance, unchecked, timeout: hang_timeout, hip_library } = args;
+    let options = Options { tolerance, hang_timeout, hip_library: hip_library.map(Into::into), ..Options::default() };
+    let Written { calls, kept, reachable, mut notes } = with_replay(trace, path, options, |replay| {
+        only::write(replay, seq, Choices { whole_buffers, unchecked }, out)
+    })?;
+    notes.extend((kept < reachable).then(|| {
+        let [kept, reachable] = [kept, reachable].map(size);
+        format!(
+            "it holds {kept} of the {reachable} that the call can reach, which was enough; --whole-buffers keeps all"
+        )
+    }));
+    Ok((calls, notes))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -48,7 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.output.unwrap_or_else(|| crate::output::name_after(&args.file, "trimmed"));
     let output = Output::create(&path, args.force, &args.file)?;
     let (calls, notes) = match args.only {
-        Some(seq) => only::write(&trace, &args.file, seq, &args.of_only, output.file())?,
+        Some(seq) => write_only(&trace, &args.file, seq, args.of_only, output.file())?,
         None => {
             let shortened = shorten(&trace, output.file(), args.until, args.process.pid(&trace)?)?;
             let note = "the recorded failure is not in it: to keep that, keep the call that reported it";

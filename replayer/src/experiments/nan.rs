@@ -1,12 +1,18 @@
 //! Finds the NaNs that a kernel has added to a buffer.
 
-use super::buffers::Extent;
-use crate::experiments::setup::NanSearch;
+use crate::controller::client::Paused;
+use crate::protocol::command::Extent;
 use crate::protocol::difference::{ByteDifference, Difference};
-use crate::worker::gpu::engine::Engine;
+use crate::protocol::tolerance::Float;
 use anyhow::Result;
 use hiptape_formats::bytes::word;
 use std::ops::Range;
+
+#[derive(Clone, Copy, Debug)]
+pub struct NanSearch {
+    pub float: Float,
+    pub infinities: bool,
+}
 
 /// The NaNs in a buffer.
 pub struct Nans {
@@ -16,10 +22,10 @@ pub struct Nans {
 }
 
 /// Visits each NaN's offset and bits.
-fn scan(engine: &mut Engine, extent: &Extent, search: NanSearch, mut visit: impl FnMut(u64, u64)) -> Result<()> {
+fn scan(worker: &mut Paused, extent: &Extent, search: NanSearch, mut visit: impl FnMut(u64, u64)) -> Result<()> {
     let (size, infinity) = (search.float.size(), search.float.infinity());
     let (magnitude, lowest) = (u64::MAX >> (65 - 8 * size), infinity + u64::from(!search.infinities));
-    extent.read(engine, &mut |offset, piece| {
+    worker.read(extent.location(), extent.size(), &mut |offset, piece| {
         for (at, bits) in (offset..).step_by(size).zip(piece.chunks_exact(size).map(word)) {
             if bits & magnitude >= lowest {
                 visit(at, bits);
@@ -29,9 +35,9 @@ fn scan(engine: &mut Engine, extent: &Extent, search: NanSearch, mut visit: impl
 }
 
 impl Nans {
-    pub fn of(engine: &mut Engine, extent: &Extent, search: NanSearch) -> Result<Self> {
+    pub fn of(worker: &mut Paused, extent: &Extent, search: NanSearch) -> Result<Self> {
         let (size, mut runs) = (search.float.size() as u64, Vec::<(Range<u64>, u64)>::new());
-        scan(engine, extent, search, |at, bits| match runs.last_mut() {
+        scan(worker, extent, search, |at, bits| match runs.last_mut() {
             Some((run, old)) if run.end == at && *old == bits => run.end += size,
             _ => runs.push((at..at + size, bits)),
         })?;
@@ -39,9 +45,9 @@ impl Nans {
     }
 
     /// A NaN is new unless the same bits were in its place.
-    pub fn first_new(&self, engine: &mut Engine, extent: &Extent) -> Result<Option<Difference>> {
+    pub fn first_new(&self, worker: &mut Paused, extent: &Extent) -> Result<Option<Difference>> {
         let (mut old, mut first, mut count) = (self.runs.iter().peekable(), None, 0);
-        scan(engine, extent, self.search, |at, bits| {
+        scan(worker, extent, self.search, |at, bits| {
             while old.next_if(|(run, _)| run.end <= at).is_some() {}
             if !old.peek().is_some_and(|(run, old)| run.contains(&at) && *old == bits) {
                 first.get_or_insert((at, bits));
