@@ -37,7 +37,7 @@ impl Float {
     }
 
     pub fn value(self, bytes: &[u8]) -> f64 {
-        self.element().value(bytes)
+        self.element().value(&bytes[..self.size().min(bytes.len())])
     }
 
     /// The bits of infinity. All higher ones, but for the sign, are NaNs.

@@ -1,7 +1,7 @@
 //! Builds a call's arguments for this process, as their meanings direct. No pointer of the trace's gets through as it is.
 
 use super::code::CodeStore;
-use super::handles::Handles;
+use super::handles::{Handles, Live};
 use super::host_functions;
 use super::memory::addresses::{Addresses, Bound};
 use super::memory::twin::TWIN_EXTENT;
@@ -66,6 +66,17 @@ impl Arguments {
         let is_there = |slot: &&mut u64| std::ptr::from_ref(*slot) as u64 == address;
         self.buffers.iter_mut().flatten().find(is_there).into_iter().for_each(|slot| *slot = word);
     }
+}
+
+/// The objects that a call is given in certain roles.
+pub fn given(function: &Function, arguments: &Arguments, is_wanted: fn(&Role) -> bool) -> Vec<Live> {
+    let mut found = Vec::new();
+    Model::builtin().for_each_reference(function, &arguments.bytes, arguments, &mut |value, direction| {
+        if let (&Type::Handle(ty), true) = (value.ty, direction.is_read() && is_wanted(value.role())) {
+            found.push((ty, value.word()));
+        }
+    });
+    found
 }
 
 /// What becomes of a call's sizes.

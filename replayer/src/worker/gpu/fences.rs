@@ -52,6 +52,12 @@ impl Fences {
         self.moved.clear();
     }
 
+    /// These streams are about to go, and HIP looks into an event's stream even once that is freed. Returns their fences.
+    pub fn forget(&mut self, is_going: &dyn Fn(Stream) -> bool) -> Vec<u64> {
+        let going = self.events.iter().filter(|((stream, _), _)| is_going(*stream));
+        going.map(|(_, &event)| event).inspect(|event| _ = self.moved.remove(event)).collect()
+    }
+
     /// Whether all work before the fences has finished.
     pub fn are_passed(&self) -> bool {
         self.status() != NOT_READY

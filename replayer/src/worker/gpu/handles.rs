@@ -1,8 +1,7 @@
 //! From each recorded handle to the object that stands for it. ROCm trusts a handle, and a made-up trace can fill freed
 //! memory with what it likes, so none may lead to an object that has been destroyed, by any way.
 
-use super::arguments::Arguments;
-use hiptape_formats::api::{Function, Model, Role, Type};
+use hiptape_formats::api::Model;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -37,17 +36,6 @@ impl Default for Handles {
         let (live, objects) = Default::default();
         Self { live, objects, kernel_types: kernel_types.map(|ty| ty.expect("HIP declares it")) }
     }
-}
-
-/// The objects that a call is given in certain roles.
-pub fn given(function: &Function, arguments: &Arguments, is_wanted: fn(&Role) -> bool) -> Vec<Live> {
-    let mut found = Vec::new();
-    Model::builtin().for_each_reference(function, &arguments.bytes, arguments, &mut |value, direction| {
-        if let (&Type::Handle(ty), true) = (value.ty, direction.is_read() && is_wanted(value.role())) {
-            found.push((ty, value.word()));
-        }
-    });
-    found
 }
 
 impl Handles {

@@ -8,8 +8,10 @@ use super::host_functions;
 use super::stepping::{Stepped, Stepper};
 use crate::calls::schedule::{Entry, Schedule, Turn};
 use anyhow::Result;
+use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{Seq, ThreadId};
+use hiptape_state::Stream;
 use rustc_hash::FxHashMap;
 use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -86,6 +88,11 @@ impl Table {
     /// The call that would start next, were there no end.
     pub fn next_entry(&self) -> Option<Entry> {
         self.schedule.peek().filter(|turn| turn.is_start).map(|turn| turn.entry.clone())
+    }
+
+    fn forget_streams(&mut self, is_going: &dyn Fn(Stream) -> bool) {
+        self.engine.forget_streams(is_going);
+        self.stepper.pace.forget_streams(is_going);
     }
 
     /// Wakes the thread whose turn is next.
@@ -180,6 +187,10 @@ fn serve(table: Shared, id: ThreadId) {
             engine.finish(issued);
             stepper.show_results(engine, seq, entry.call().outputs());
         }
+        for step in issued.iter().flat_map(|issued| &issued.steps).filter(|step| step.action == Action::DestroysStream)
+        {
+            guard.forget_streams(&|stream| stream == step.stream);
+        }
         let is_overlapped = guard.next().is_none_or(|turn| owner(turn) != id);
         if let Some(call) = issued.as_mut().filter(|_| is_start) {
             if is_overlapped {
@@ -208,6 +219,7 @@ fn serve(table: Shared, id: ThreadId) {
         }
         if !is_start && guard.turns.last_calls.get(&id) == Some(&seq) {
             guard.threads.remove(&id);
+            guard.forget_streams(&|stream| matches!(stream, Stream::PerThread { thread, .. } if thread == id));
             return;
         }
     }

@@ -4,7 +4,7 @@ use super::Engine;
 use super::issued::{Issued, regions};
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
-use crate::worker::gpu::handles;
+use crate::worker::gpu::arguments::given;
 use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::memory::addresses::Mapping;
 use crate::worker::gpu::outputs::{Checker, Mismatch, OwnMemory, is_compared};
@@ -95,7 +95,7 @@ impl Engine {
 
     fn check_outputs(&mut self, issued: &Issued) {
         let (model, function, call) = (Model::builtin(), issued.function, issued.entry.call());
-        let given = handles::given(function, &issued.arguments, |_| true);
+        let given = given(function, &issued.arguments, |_| true);
         let mut checker = Checker {
             outputs: call.outputs(),
             handles: &mut self.handles,

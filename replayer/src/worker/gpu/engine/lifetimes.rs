@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::issued::{Destruction, Issued};
-use crate::worker::gpu::handles::given;
+use crate::worker::gpu::arguments::given;
 use hiptape_formats::api::{Action, Library, Model, Role};
 use hiptape_formats::ids::FunctionId;
 use hiptape_state::Step;

@@ -100,6 +100,11 @@ impl Engine {
         }
     }
 
+    pub fn forget_streams(&mut self, is_going: &dyn Fn(Stream) -> bool) {
+        self.fences.forget(is_going);
+        self.memory.filler.forget_streams(is_going);
+    }
+
     /// Where a variable lies on a device, whether or not the program ever named it.
     pub fn variable(&mut self, code: CodeId, name: &str, size: u64, device: u32) -> anyhow::Result<u64> {
         self.code.variable(code, name, size, device, &self.handles, &mut self.blobs)

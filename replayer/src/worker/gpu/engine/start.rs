@@ -5,6 +5,7 @@ use super::issued::{Issued, regions};
 use crate::calls::schedule::Entry;
 use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::{Arguments, Builder, Extents};
+use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::host_bytes::writers::Reach;
 use crate::worker::gpu::memory::Request;
@@ -143,7 +144,10 @@ impl Engine {
                     self.libraries.nested.reclaim(address..address.saturating_add(size));
                 }
                 Action::Unmaps { address, size } => self.host_bytes.forget(address..address.saturating_add(size)),
-                Action::ResetsDevice if succeeded => self.memory.reset(self.device(step)),
+                Action::ResetsDevice if succeeded => {
+                    self.memory.reset(self.device(step));
+                    self.fences = Fences::new(self.runtime);
+                }
                 Action::Copies(transfer) => {
                     self.in_graphs
                         .extend([transfer.dst.span(), transfer.src.span()].into_iter().filter(|_| !step.runs()));

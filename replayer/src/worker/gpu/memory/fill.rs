@@ -4,6 +4,7 @@
 use crate::worker::gpu::fences::{Fences, LiveStream};
 use crate::worker::gpu::runtime::{Refused, Runtime, place};
 use hiptape_formats::ranges::Ranges;
+use hiptape_state::Stream;
 use rustc_hash::FxHashMap;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -81,6 +82,11 @@ impl Filler {
 
     pub fn freed_in_order(&mut self, recorded: Range<u64>, stream: LiveStream) {
         self.freed.entry(self.fences.advance(stream)).or_default().insert(recorded);
+    }
+
+    /// A stream ends only once its work is done.
+    pub fn forget_streams(&mut self, is_going: &dyn Fn(Stream) -> bool) {
+        self.fences.forget(is_going).iter().for_each(|fence| _ = self.freed.remove(fence));
     }
 
     pub fn created(&mut self, handle: u64) {

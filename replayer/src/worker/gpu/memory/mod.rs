@@ -135,7 +135,12 @@ impl Memory {
                     Err(why) => self.report_moved(why),
                 }
             }
-            MemoryKind::Pinned | MemoryKind::Managed => request.aim = self.aim_at(round_out(&recorded, PAGE), device),
+            MemoryKind::Pinned | MemoryKind::Managed => {
+                request.aim = self.aim_at(round_out(&recorded, PAGE), device);
+                if request.aim.is_none() {
+                    self.report_moved(Misplaced::Taken);
+                }
+            }
             MemoryKind::Registered => {
                 // The call is given this memory, so there must be some.
                 let mapping = self.supply_pages(kind, &recorded, device);

@@ -7,6 +7,7 @@ use crate::worker::gpu::fences::{Fences, LiveStream};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::status::NOT_READY;
+use hiptape_state::Stream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,11 @@ impl Pace {
     /// HIP no longer knows the events.
     pub fn forget(&mut self, engine: &Engine) {
         [self.work, self.gates] = [engine.runtime; 2].map(Fences::new);
+    }
+
+    pub fn forget_streams(&mut self, is_going: &dyn Fn(Stream) -> bool) {
+        self.work.forget(is_going);
+        self.gates.forget(is_going);
     }
 
     pub fn queued(&mut self, stream: LiveStream, hold: Hold) {
