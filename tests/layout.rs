@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
-const CRATES: &[&str] = &[".", "reduce", "tracer", "tracer/channel", "tracer/inject"];
+/// The files of formats still have circles. `HIPTAPE_TEST_CRATES=formats` lists them.
+const CRATES: &[&str] =
+    &[".", "analysis", "reduce", "replayer", "state", "tracer", "tracer/channel", "tracer/inject", "viewer"];
 
 /// A module's path from its crate's root.
 type Module = Vec<String>;

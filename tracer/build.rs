@@ -5,9 +5,18 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
-    for input in ["inject", "channel", "../formats/src", "../formats/api", "../formats/Cargo.toml", "../state"] {
+    for input in [
+        "inject",
+        "channel",
+        "../formats/src",
+        "../formats/api",
+        "../formats/Cargo.toml",
+        "../formats/build.rs",
+        "../state",
+    ] {
         println!("cargo::rerun-if-changed={input}");
     }
+    println!("cargo::rerun-if-env-changed=HIPTAPE_MORE_LIBRARIES");
     // The outer build holds the lock on its own folder. This one lies beside it, and serves every profile.
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let target_dir = out.ancestors().nth(4).expect("OUT_DIR lies in a target folder").join("nested");

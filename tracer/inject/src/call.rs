@@ -71,7 +71,7 @@ impl OpenCall {
             hook.convention.read_args(registers, stack, args);
             machine::before_call(hook, &mut thread.outbox);
             thread.outbox.blocks.clear();
-            if matches!(function.library, Library::Miopen | Library::Hipdnn) {
+            if function.library.works_through_hip() {
                 call.found.described = library::before_call(hook, args, &live);
                 thread.outbox.blocks.extend(call.found.described.blocks());
                 library::wrap_allocator(function, args)
@@ -174,7 +174,7 @@ impl OpenCall {
             if matches!(function.result.meaning.role, Role::Text) {
                 capture.text(model.result(function, &result).word());
             }
-            if status == 0 && matches!(function.library, Library::Miopen | Library::Hipdnn) {
+            if status == 0 && function.library.works_through_hip() {
                 library::after_success(self.hook, &self.scratch.args, &live, &mut thread.outbox.blocks);
             }
             machine::compiler_log(self.hook, &self.scratch.args, &mut thread.outbox);

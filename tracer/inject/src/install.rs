@@ -33,17 +33,6 @@ struct Installed {
 
 static INSTALLED: Mutex<Installed> = Mutex::new(Installed { patches: Vec::new(), refused: Vec::new() });
 
-/// A library that wraps a few functions defines some of these, but not all.
-fn markers(library: Library) -> [&'static str; 2] {
-    match library {
-        Library::Hip => ["hipGetDeviceCount", "__hipRegisterFatBinary"],
-        Library::Miopen => ["miopenCreate", "miopenGetErrorString"],
-        Library::Hipdnn => ["hipdnnCreate", "hipdnnBackendExecute"],
-        Library::Hiprtc => ["hiprtcCreateProgram", "hiprtcGetErrorString"],
-        _ => ["roctxRangePushA", "roctxRangeStartA"],
-    }
-}
-
 /// `is_early` says that no constructor has run since the last time, so that nothing has called the new libraries.
 pub fn hook_new_libraries(is_early: bool) {
     let mut gaps = Vec::new();
@@ -77,7 +66,8 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
         installed.patches.extend(handlers::hook(object).map(|patch| (Hooked::HsaHandlers, patch, None)));
     }
     for library in Library::ALL {
-        let [Some(marker), Some(_)] = markers(library).map(|name| object.export(name)) else { continue };
+        let mut markers = library.manifest().markers.iter().map(|name| object.export(name));
+        let Some(marker) = markers.next().flatten().filter(|_| markers.all(|it| it.is_some())) else { continue };
         let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), session::join(follow_forks)) else { return };
         if installed.refused.contains(&marker.code) || installed.has(Hooked::Library(library), object) {
             continue;

@@ -5,7 +5,7 @@ use crate::hook::{Hook, LibraryCopy};
 use crate::loaded::for_each_object;
 use crate::outbox::Outbox;
 use crate::{process, session};
-use hiptape_formats::api::{Field, Function, Library};
+use hiptape_formats::api::{Field, Function, Library, Purpose};
 use hiptape_formats::bytes::until_nul;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::machine::{describe_devices, is_rocm_variable, version};
@@ -110,7 +110,7 @@ fn is_in_miopen(address: u64) -> bool {
 pub fn compiler_log(hook: &Hook, args: &[u8], outbox: &mut Outbox) -> Option<()> {
     let function = Some(hook.function).filter(|function| function.library == Library::Hiprtc && !outbox.light)?;
     let program = function.word("prog", args).filter(|&program| program != 0)?;
-    let place = if function.name == "hiprtcCompileProgram" { program } else { function.word("log", args)? };
+    let place = if function.is(Purpose::Compiles) { program } else { function.word("log", args)? };
     let mut size = 0usize;
     // SAFETY: hiprtc has just used this program, and the place takes a size.
     unsafe { hook.copy.probe("hiprtcGetProgramLogSize", &[program, (&raw mut size) as u64]) }.then_some(())?;

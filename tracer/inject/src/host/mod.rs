@@ -241,9 +241,8 @@ impl HostMemory {
         }
         // Another thread's call can hold on to a stream, whose destruction then waits for nothing.
         let is_overlapped = now != entered + 1 || !self.open_calls.is_empty() || !self.open_launches.is_empty();
-        if !call.awaited.is_empty()
-            && !(is_overlapped && steps.iter().any(|step| step.action == Action::DestroysStream))
-        {
+        let may_not_wait = is_overlapped && steps.iter().any(|step| step.action == Action::DestroysStream);
+        if !call.awaited.is_empty() && !may_not_wait {
             self.take_results(call, now, state, live, outbox);
             // An open call may have queued work already, or be taking memory away.
             if only_waits && self.open_launches.is_empty() && self.open_calls.iter().all(|&(_, only_waits)| only_waits)
