@@ -1,6 +1,6 @@
 //! Blobs: pieces of buffers and code, each stored once, packed several to a frame.
 
-use super::block::{Data, Storage};
+use super::block::{BLOB_SIZE, Data, Storage};
 use super::facts::Code;
 use super::frame::{ARRAY, Frame};
 use super::limits::room_for;
@@ -13,8 +13,6 @@ use std::fs::File;
 use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// Contents are cut into blobs of this size, and a shorter last one.
-pub const BLOB_SIZE: usize = 256 << 10;
 const PACK_SIZE: usize = 1 << 20;
 /// The table of hashes starts afresh at this size, which keeps a long recording's memory flat.
 const MAX_REMEMBERED: usize = 7 << 17;

@@ -1,11 +1,12 @@
 //! Blocks: what lay in host memory when a call began or ended, each at its address.
 
-use super::blobs::BLOB_SIZE;
 use crate::api::Memory;
 use crate::bytes::{Cursor, Put, put_varint, words};
 use crate::ids::{BlobId, CodeId, StackId, SymbolId};
 use std::ops::Range;
 
+/// Contents are cut into blobs of this size, and a shorter last one.
+pub const BLOB_SIZE: usize = 256 << 10;
 /// An encoded block that holds no buffer contents is at most this much longer than its bytes.
 pub const MAX_BLOCK_OVERHEAD: usize = 19;
 

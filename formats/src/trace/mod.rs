@@ -16,8 +16,8 @@ mod span_reader;
 mod spans;
 mod writer;
 
-pub use blobs::{BLOB_SIZE, BlobReader};
-pub use block::{Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Storage};
+pub use blobs::BlobReader;
+pub use block::{BLOB_SIZE, Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Storage};
 pub use call::{Call, CallMemory, Entry, Exit};
 pub use chunk::Chunk;
 pub use facts::*;

@@ -32,6 +32,19 @@ fn each_stored_trace_opens_whole() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_trace_of_the_first_format_is_trimmed_and_stripped_into_one_that_replays() {
+    let (folder, old) = (tempfile::tempdir().unwrap(), stored(STORED[0].0));
+    let is_launch = |call: &Value| call["name"] == "hipLaunchKernel";
+    let launch = super::calls(&old).into_iter().find(is_launch).unwrap()["seq"].to_string();
+    for verb in [&["strip", "--stacks"][..], &["trim", "--process", "1"], &["trim", "--only", &launch]] {
+        let copy = folder.path().join(verb.concat());
+        Ran::of(hiptape().args(verb).arg(&old).arg("-o").arg(&copy)).succeeded();
+        replay(&copy, &[], &[]).is("match");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn each_stored_trace_replays() {
     for (name, _, _, bytes) in STORED {
         assert_eq!(replay(&stored(name), &[], &[]).is("match").json["checked_bytes"], bytes);
