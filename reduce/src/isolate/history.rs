@@ -2,12 +2,12 @@
 
 use crate::calls::for_each_in;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
+use hiptape_formats::api::{Action, MemoryKind, Model, Role};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Trace};
-use hiptape_state::{Allocation, CaptureId, Destination, State, Step};
+use hiptape_state::{Allocation, CaptureId, Destination, State, Step, Walk};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,21 +18,10 @@ fn walk(
     last: Seq,
     mut visit: impl FnMut(&Call, &State, Option<&[Step]>),
 ) -> Result<()> {
-    let (mut state, mut inside_hip) = (State::default(), FxHashMap::default());
+    let mut walk = Walk::default();
     for_each_in(trace, Seq(0)..Seq(last.0 + 1), |call| {
-        if trace.facts.threads[call.thread.index()].process != process {
-            return Ok(());
-        }
-        let (function, depth) = (&trace.model[call.function], inside_hip.entry(call.thread).or_insert(u16::MAX));
-        if call.depth > *depth {
-            visit(&call, &state, None);
-            return Ok(());
-        }
-        *depth = if function.library == Library::Hip && function.is_entry_point() { call.depth } else { u16::MAX };
-        let steps = state.steps(call.thread, &trace.model, function, call.args, &call.memory());
-        visit(&call, &state, Some(&steps));
-        if !steps.is_empty() {
-            state.apply(call.thread, call.seq, &steps, &call.memory(), call.status(function).unwrap_or(u64::MAX));
+        if trace.facts.threads[call.thread.index()].process == process {
+            walk.take(&trace.model, &call, |state, steps| visit(&call, state, steps));
         }
         Ok(())
     })
@@ -108,14 +97,14 @@ fn advised(model: &Model, call: &Call) -> Option<u64> {
 
 impl Scene {
     pub fn of(trace: &Trace, process: ProcessId, setup: &[Draft], seq: Seq, addresses: &BTreeSet<u64>) -> Result<Self> {
-        let (mut scene, mut mapped, mut freed) = (Self::default(), Ranges::default(), BTreeMap::new());
+        let (mut scene, mut freed) = (Self::default(), BTreeMap::new());
         walk(trace, process, seq, |call, state, steps| {
             let (steps, allocations) = (steps.unwrap_or_default(), &state.allocations);
             let device = state.streams.current_device(call.thread);
             // Of a reservation, only what is mapped counts.
             let around = |address| match *allocations.find(address)? {
                 found @ Allocation { kind: MemoryKind::Reserved, .. } => {
-                    let run = mapped.within(found.range()).find(|run| run.contains(&address))?;
+                    let run = allocations.mapped().within(found.range()).find(|run| run.contains(&address))?;
                     Some(Allocation { address: run.start, size: run.end - run.start, ..found })
                 }
                 found => Some(found),
@@ -161,8 +150,6 @@ impl Scene {
                     Action::Allocates { kind: MemoryKind::Variable, address, .. } => {
                         scene.variables.extend(call.inputs.any_symbol().map(|symbol| (address, symbol)));
                     }
-                    Action::Maps { address, size, .. } => mapped.insert(address..address.saturating_add(size)),
-                    Action::Unmaps { address, size } => mapped.remove(address..address.saturating_add(size)),
                     _ => {}
                 }
             }

@@ -119,7 +119,7 @@ impl Isolated<'_> {
                     .setup
                     .iter()
                     .find(loads_it)
-                    .filter(|load| self.trace.model[load.function].name.starts_with("hipModule"))?;
+                    .filter(|load| self.trace.model[load.function].param("module").is_some())?;
                 let module = |action| if let Action::LoadsModule { module } = action { Some(module) } else { None };
                 actions(self.trace, &load.view()).into_iter().find_map(module).map(Some)
             }

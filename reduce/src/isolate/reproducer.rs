@@ -7,7 +7,7 @@ use super::script::Script;
 use crate::calls::actions;
 use crate::subset::Subset;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Library, MemoryKind};
+use hiptape_formats::api::{Action, Library, MemoryKind, Purpose};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::rewrite::{Draft, Rewriter};
@@ -114,7 +114,8 @@ impl Isolated<'_> {
 
     /// It belongs right before the launch.
     fn configures(&self, call: &Draft) -> bool {
-        ["hipConfigureCall", "hipSetupArgument"].contains(&self.trace.model[call.function].name.as_str())
+        let function = &self.trace.model[call.function];
+        function.is(Purpose::AddsArgument) || function.does(|action| *action == Action::ConfiguresLaunch)
     }
 
     fn write_inputs(&self, script: &mut Script<impl Write>, placed: &[Placed], facts: &Facts, fill: u8) -> Result<()> {

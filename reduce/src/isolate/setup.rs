@@ -3,21 +3,12 @@
 use super::history::Outline;
 use crate::calls::actions;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Direction, Function, Library, NodeTarget, Role, Type};
+use hiptape_formats::api::{Action, Function, Library, NodeTarget, Purpose, Role, Type};
 use hiptape_formats::ids::{FunctionId, ProcessId, Seq};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Content, Trace};
+use hiptape_state::handles::HandleUse;
 use rustc_hash::{FxHashMap, FxHashSet};
-
-/// What a call does to a handle.
-#[derive(Clone, Copy, PartialEq)]
-enum Touch {
-    Uses,
-    Changes,
-    Creates,
-    /// It gives out one that something else owns.
-    HandsOut,
-}
 
 struct Search<'a> {
     trace: &'a Trace,
@@ -84,59 +75,57 @@ fn descriptions<'a>(call: &Call<'a>) -> Vec<&'a [u8]> {
 }
 
 impl Search<'_> {
-    fn touches(&self, call: &Call) -> Vec<(u64, Touch)> {
+    fn touches(&self, call: &Call) -> Vec<(u64, HandleUse)> {
         let (model, mut touches) = (&self.trace.model, Vec::new());
         let function = &model[call.function];
         model.for_each_reference(function, call.args, &call.memory(), &mut |value, direction| {
-            let touch = match (value.ty, value.role()) {
-                (_, Role::Kernel) if function.name.starts_with("hipFuncSet") => Touch::Changes,
-                (_, Role::Kernel) => Touch::Uses,
-                (Type::Handle(_), Role::New) => Touch::Creates,
-                (Type::Handle(_), Role::Changed | Role::Destroyed) => Touch::Changes,
-                (Type::Handle(_), _) if direction == Direction::In => Touch::Uses,
+            let touch = match (HandleUse::of(value, direction), value.role()) {
+                (_, Role::Kernel) if function.is(Purpose::TunesKernel) => HandleUse::Changes,
+                (_, Role::Kernel) => HandleUse::Uses,
+                (Some((_, HandleUse::Destroys)), _) => HandleUse::Changes,
                 // Each launch by `<<<>>>` hands its stream to itself.
-                (Type::Handle(ty), _) if model[*ty] == "hipStream_t" => return,
-                (Type::Handle(_), _) => Touch::HandsOut,
-                _ => return,
+                (Some((ty, HandleUse::HandsOut)), _) if model[ty] == "hipStream_t" => return,
+                (Some((_, touch)), _) => touch,
+                (None, _) => return,
             };
             touches.push((value.word(), touch));
         });
         for action in actions(self.trace, call) {
             touches.push(match action {
-                Action::NamesKernel { handle } => (handle, Touch::Creates),
+                Action::NamesKernel { handle } => (handle, HandleUse::Creates),
                 Action::Node(NodeTarget::Added { graph, .. })
                 | Action::AddsEdges { graph, .. }
                 | Action::RemovesEdges { graph, .. }
-                | Action::EndsCapture { graph } => (graph, Touch::Changes),
+                | Action::EndsCapture { graph } => (graph, HandleUse::Changes),
                 Action::Node(NodeTarget::Changed { exec: exec @ 1.., .. })
                 | Action::EnablesNode { exec, .. }
-                | Action::Updates { exec, .. } => (exec, Touch::Changes),
+                | Action::Updates { exec, .. } => (exec, HandleUse::Changes),
                 _ => continue,
             });
         }
         touches.retain(|(handle, _)| *handle > 2);
-        touches.extend((function.name == "hipDeviceSetLimit").then_some((DEVICE, Touch::Changes)));
+        touches.extend(function.is(Purpose::SetsLimit).then_some((DEVICE, HandleUse::Changes)));
         touches
     }
 
     /// `None` for a call whose effect adds to that of earlier ones.
-    fn setting(&self, call: &Call, function: &Function, touch: Touch) -> Option<Setting> {
-        let is_setter = function.name.contains("Set") || function.name.contains("Init");
+    fn setting(&self, call: &Call, function: &Function, touch: HandleUse) -> Option<Setting> {
+        let is_setter = function.traits.overwrites;
         let selectors = self.trace.model.arguments(function, call.args).filter(|(param, value)| match value.ty {
             Type::Handle(ty) => self.trace.model[*ty] != "hipStream_t",
             _ => param.name.starts_with("attr") || ["id", "limit"].contains(&param.name.as_str()),
         });
-        (is_setter || touch == Touch::HandsOut)
+        (is_setter || touch == HandleUse::HandsOut)
             .then(|| (call.function, selectors.map(|(_, value)| value.word()).collect()))
     }
 
     fn takes(&mut self, call: &Call, function: &Function) -> bool {
         let touches = self.touches(call);
         let mut is_needed = self.captured.remove(&call.seq) || self.is_prerequisite(call, function);
-        for &(handle, touch) in touches.iter().filter(|(_, touch)| *touch != Touch::Uses) {
+        for &(handle, touch) in touches.iter().filter(|(_, touch)| *touch != HandleUse::Uses) {
             let setting = self.needed.contains_key(&handle).then(|| self.setting(call, function, touch)).flatten();
             if let Some(later) = self.needed.get_mut(&handle) {
-                is_needed |= touch == Touch::Creates || setting.is_none_or(|setting| later.insert(setting));
+                is_needed |= touch == HandleUse::Creates || setting.is_none_or(|setting| later.insert(setting));
             }
         }
         if is_needed {
@@ -150,8 +139,8 @@ impl Search<'_> {
     fn is_prerequisite(&mut self, call: &Call, function: &Function) -> bool {
         let chosen = self.chosen.view();
         if self.awaits_configuration && call.thread == chosen.thread {
-            self.awaits_configuration = function.name != "hipConfigureCall";
-            return !self.awaits_configuration || function.name == "hipSetupArgument";
+            self.awaits_configuration = !function.does(|action| *action == Action::ConfiguresLaunch);
+            return !self.awaits_configuration || function.is(Purpose::AddsArgument);
         }
         let handle = |call: &Call| self.trace.model[call.function].word("handle", call.args);
         let is_its_search = |name: &mut String| {
@@ -161,18 +150,19 @@ impl Search<'_> {
         let edits_graph = |action: &Action| {
             matches!(action, Action::Node(NodeTarget::Changed { exec: 0, .. }) | Action::RemovesNode { .. })
         };
-        let is_graph = || self.trace.model[chosen.function].name.starts_with("hipGraphLaunch");
+        let is_graph =
+            || self.trace.model[chosen.function].does(|action| matches!(action, Action::LaunchesGraph { .. }));
         self.search.take_if(is_its_search).is_some() || is_graph() && actions(self.trace, call).iter().any(edits_graph)
     }
 
-    fn keep(&mut self, touches: &[(u64, Touch)]) {
+    fn keep(&mut self, touches: &[(u64, HandleUse)]) {
         for &(handle, touch) in touches {
-            let is_changed = touches.contains(&(handle, Touch::Changes));
+            let is_changed = touches.contains(&(handle, HandleUse::Changes));
             match touch {
-                _ if touches.contains(&(handle, Touch::Creates)) => _ = self.needed.remove(&handle),
-                Touch::Uses if !is_changed => self.needed.entry(handle).or_default().clear(),
-                Touch::Uses | Touch::Changes => _ = self.needed.entry(handle).or_default(),
-                Touch::Creates | Touch::HandsOut => {}
+                _ if touches.contains(&(handle, HandleUse::Creates)) => _ = self.needed.remove(&handle),
+                HandleUse::Uses if !is_changed => self.needed.entry(handle).or_default().clear(),
+                HandleUse::Uses | HandleUse::Changes => _ = self.needed.entry(handle).or_default(),
+                _ => {}
             }
         }
     }

@@ -3,7 +3,7 @@
 mod values;
 
 use anyhow::Result;
-use hiptape_formats::api::{Library, Role, Type};
+use hiptape_formats::api::{Library, Purpose, Role, Type};
 use hiptape_formats::rewrite::{Draft, Part, Rewriter};
 use hiptape_formats::trace::{Block, BlocksBuf, Call, Content, Facts, Header, Trace};
 use std::collections::BTreeSet;
@@ -99,7 +99,7 @@ impl Stripper<'_> {
     fn call(&self, call: Call) -> Draft {
         let (model, function) = (&self.trace.model, &self.trace.model[call.function]);
         let holds_source =
-            function.name == "hiprtcCompileProgram" || function.params.iter().any(|param| function.holds_source(param));
+            function.is(Purpose::Compiles) || function.params.iter().any(|param| function.holds_source(param));
         // Options name macros and headers, so they go with the source.
         let drops_pointees = match function.library {
             Library::Hiprtc => self.drops(Part::Sources) && holds_source,
@@ -125,7 +125,7 @@ impl Stripper<'_> {
             sources.extend(pointees.chain([value]).map(|source| source.word()));
         }
         // The program's handle is the one output of the call that takes its source.
-        let handle = function.word("prog", call.args).filter(|_| function.name == "hiprtcCreateProgram");
+        let handle = function.word("prog", call.args).filter(|_| function.is(Purpose::TakesSource));
         let mut draft = Draft::from(call);
         draft.edit_blocks(|Block { address, content }, out: &mut BlocksBuf| match content {
             Content::Pointee(_) if drops_pointees && Some(address) != handle => {}

@@ -8,7 +8,7 @@ use super::program::{PendingExit, Program};
 use super::selection::{Choice, fault_of};
 use crate::follow::{Change, Ending, Seen};
 use anyhow::{Context, Result, bail};
-use hiptape_formats::api::{Action, Field, MemoryKind, Model, Type, Wait};
+use hiptape_formats::api::{Action, Field, MemoryKind, Model, Purpose, Wait};
 use hiptape_formats::trace::{BlocksBuf, Outcome};
 
 impl Program<'_> {
@@ -125,9 +125,7 @@ impl Program<'_> {
         let argument =
             |(param, value): (&Field, _)| statement.expression(&param.name, value).with_context(|| param.name.clone());
         let arguments = model.arguments(function, seen.call.args).map(argument).collect::<Result<Vec<_>>>()?;
-        // A level of another array is not new.
-        let is_given_handle = function.params.iter().any(|param| matches!(param.ty, Type::Handle(_)));
-        for step in seen.steps.iter().filter(|_| !is_given_handle && !seen.is_error()) {
+        for step in seen.steps.iter().filter(|_| !function.is(Purpose::HandsOutPart) && !seen.is_error()) {
             let Action::CreatesArray { array, .. } = step.action else { continue };
             let at_ns = seen.call.exit.map_or(0, |exit| exit.end_ns);
             let name = model.handle_type("hipArray_t").and_then(|ty| statement.handle(ty, array, at_ns));

@@ -3,11 +3,11 @@
 use crate::follow::{Ending, Seen};
 use crate::source::file_name;
 use anyhow::{Result, ensure};
-use hiptape_formats::api::{Direction, Library, Role, Type};
-use hiptape_formats::ids::{ProcessId, ThreadId};
+use hiptape_formats::api::{Direction, Library, Purpose, Role, Type};
+use hiptape_formats::ids::ProcessId;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_formats::trace::Outcome;
-use rustc_hash::FxHashMap;
+use hiptape_state::{Maker, Nesting};
 
 /// Nobody reads more, and compilers take long over it.
 const MAX_CALLS: usize = 10_000;
@@ -27,8 +27,7 @@ pub(super) struct Selection {
     /// Whether MIOpen and hipDNN are called, and not the HIP calls that they made.
     calls_libraries: bool,
     pub process: Option<ProcessId>,
-    /// The depth of each thread's last chosen call, while it lasts. What is deeper is its own doing.
-    depths: FxHashMap<ThreadId, u16>,
+    nesting: Nesting,
     calls: usize,
     /// When a call had failed for good, so that nothing follows.
     ended_ns: Option<u64>,
@@ -42,6 +41,8 @@ impl Selection {
     pub fn choose(&mut self, seen: &Seen) -> Result<Choice> {
         let (function, call) = (seen.function, &seen.call);
         ensure!(function.is_entry_point() || function.library != Library::Hip, "it runs the program's own code");
+        let is_called = |library: Library| self.calls_libraries && library.works_through_hip();
+        let (maker, is_called) = (self.nesting.enter(call, function, is_called), is_called(function.library));
         let is_own_process = self.process == Some(seen.process_id);
         let if_own_process = |choice| Ok(if is_own_process { choice } else { Choice::Ignored });
         // A thread can be in any call when its process exits.
@@ -52,16 +53,12 @@ impl Selection {
         {
             return Ok(Choice::Ignored);
         }
-        if self.depths.get(&call.thread).is_some_and(|depth| call.depth > *depth) || self.is_librarys_own(seen) {
+        if maker != Maker::Program || self.is_librarys_own(seen) {
             return if_own_process(Choice::Inside);
         }
-        self.depths.remove(&call.thread);
-        match function.library {
-            Library::Hip => {}
-            Library::Miopen | Library::Hipdnn if self.calls_libraries => {}
-            _ => return Ok(Choice::Ignored),
+        if function.library != Library::Hip && !is_called {
+            return Ok(Choice::Ignored);
         }
-        self.depths.insert(call.thread, call.depth);
         if fault_of(seen).is_some() || seen.ending == Ending::Threw {
             self.ended_ns = self.ended_ns.or(call.exit.map(|exit| exit.end_ns));
         }
@@ -87,8 +84,7 @@ impl Selection {
         }
         let (facts, call) = (&seen.source.trace.facts, &seen.call);
         let is_caller = |(library, path): &(Library, String)| {
-            matches!(library, Library::Miopen | Library::Hipdnn)
-                && stem(path) == stem(&facts.callers[call.caller.index()])
+            library.works_through_hip() && stem(path) == stem(&facts.callers[call.caller.index()])
         };
         self.calls_libraries && facts.process_of(call.thread).libraries.iter().any(is_caller)
     }
@@ -113,7 +109,7 @@ fn is_idle(seen: &Seen) -> bool {
     let only_asks =
         function.library == Library::Hip && !function.acts && (answers || !function.returns_status) && !does_more;
     only_asks
-        || function.name.starts_with("__hipP")
+        || matches!(function.traits.purpose, Purpose::PushesConfiguration | Purpose::PopsConfiguration)
         || function.traits.reports_last_error
         || function.traits.dispensable
         || !function.is_entry_point()
