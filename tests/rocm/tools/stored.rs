@@ -6,7 +6,7 @@ use serde_json::Value;
 use std::path::PathBuf;
 
 /// Each with its calls, its device times, and the bytes that its replay compares.
-const STORED: [(&str, u64, u64, u64); 1] = [("format-1.hiptape", 102, 28, 3198)];
+const STORED: [(&str, u64, u64, u64); 2] = [("format-1.hiptape", 102, 28, 3198), ("format-2.hiptape", 102, 22, 3280)];
 
 fn stored(name: &str) -> PathBuf {
     checkout().join("tests/traces").join(name)
