@@ -20,7 +20,7 @@ struct Search<'a> {
     /// Calls of the captures that are needed.
     captured: FxHashSet<Seq>,
     /// MIOpen runs a convolution only after a search for the same problem.
-    search: Option<String>,
+    search: Option<FunctionId>,
     /// The launch takes its arguments from calls before it.
     awaits_configuration: bool,
 }
@@ -39,10 +39,7 @@ pub(super) fn find(trace: &Trace, process: ProcessId, nest: &[Draft], outline: &
         chosen,
         needed: FxHashMap::from_iter([(DEVICE, FxHashSet::default())]),
         captured: FxHashSet::default(),
-        search: function
-            .name
-            .strip_prefix("miopenConvolution")
-            .map(|way| format!("miopenFindConvolution{way}Algorithm")),
+        search: function.search,
         awaits_configuration: function.traits.as_configured,
     };
     nest.iter().rev().for_each(|call| search.keep(&search.touches(&call.view())));
@@ -143,8 +140,8 @@ impl Search<'_> {
             return !self.awaits_configuration || function.is(Purpose::AddsArgument);
         }
         let handle = |call: &Call| self.trace.model[call.function].word("handle", call.args);
-        let is_its_search = |name: &mut String| {
-            *name == function.name && handle(call) == handle(&chosen) && descriptions(call) == descriptions(&chosen)
+        let is_its_search = |search: &mut FunctionId| {
+            *search == call.function && handle(call) == handle(&chosen) && descriptions(call) == descriptions(&chosen)
         };
         // These name a node and not its graph, so those of other graphs come along.
         let edits_graph = |action: &Action| {
