@@ -59,6 +59,24 @@ fn signal_memory_is_watched() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn bytes_that_a_fill_then_restores_are_not_missed() {
+    let slow = [("GPU_MAX_HW_QUEUES", "1"), ("SOFTGPU_DELAY_QUEUE", "0"), ("SOFTGPU_DELAY_MS", "50")];
+    for way in ["stream", "graph", "gated"] {
+        record("passing", &[way], &slow).replay(&[], &[]).is("match");
+    }
+    record("passing", &["lasting"], &[]).replay(&[], &[]).is("incomplete").says("had changed by call");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_a_held_up_write_will_replace_is_no_result() {
+    for way in ["flag", "copy"] {
+        record("held_up", &[way], &[]).replay(&[], &[]).is("match");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn mapped_host_memory_is_watched() {
     // HIP 7.2 takes such memory from the device, where only a large BAR lets the CPU reach it.
     let large_bar = [("SOFTGPU_LARGE_BAR", "1")];

@@ -105,7 +105,7 @@ impl Outstanding {
         })
     }
 
-    fn is_held_back(&self, Origin { point, start }: &Origin) -> bool {
+    pub fn is_held_back(&self, Origin { point, start }: &Origin) -> bool {
         self.running.iter().any(|(gate, function)| match function.node.as_ref().zip(point.node) {
             Some((host_node, node)) if gate.entered == point.entered => host_node.precedes(node),
             _ => start.as_ref().is_some_and(|start| start.covers(gate)),

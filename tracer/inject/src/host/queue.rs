@@ -116,6 +116,13 @@ impl Queuing<'_> {
         if self.node.is_some() {
             self.hint_by_word(region, side);
         }
+        // A stream that waits for the value must not find it there early in a replay.
+        if let Some(word) = self.shared_word(region, side).filter(|_| side == Side::Shared && value.is_some())
+            && self.host.outstanding.writes_into(&word).next().is_none()
+            && let Some(bytes) = self.live.range(&word)
+        {
+            self.outbox.buffer(word.start, bytes, Payload::Upload);
+        }
         self.write(region, side, true);
         if let Some(word) = self.shared_word(region, side).filter(|_| self.node.is_none()) {
             self.host.polls.add_flag(word, value, self.past(), self.live);

@@ -1,6 +1,6 @@
 //! Host memory that kernels can reach. No call says when it changes, so it is compared at each launch and wait.
 
-use super::outstanding::Outstanding;
+use super::outstanding::{Origin, Outstanding};
 use super::shadow::{FINE, Shadow};
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
@@ -19,7 +19,7 @@ struct Watched {
     unsettled: bool,
     /// The targets of copies that were on their way when it was first watched. A replay may find other bytes there until
     /// those have arrived, so they are sent only then.
-    unsent: Ranges,
+    unsent: Vec<(Origin, Range<u64>)>,
 }
 
 #[derive(Default)]
@@ -150,9 +150,16 @@ impl Watch {
             let is_given =
                 scene.outstanding.writers().any(|given| watched.escaped || given.is_none_or(|given| given == start));
             if !watched.unsent.is_empty() {
-                changed = changed.into_iter().flat_map(|range| watched.unsent.outside(range)).collect();
+                let unsent: Ranges = watched.unsent.iter().map(|(_, range)| range.clone()).collect();
+                changed = changed.into_iter().flat_map(|range| unsent.outside(range)).collect();
                 if !is_given {
-                    changed.extend(std::mem::take(&mut watched.unsent).iter());
+                    let writes = watched.unsent.drain(..).filter(|(origin, _)| !scene.outstanding.is_held_back(origin));
+                    let arrived: Ranges = writes.map(|(_, range)| range).collect();
+                    // Copies behind a running host function have not begun, so their targets hold the CPU's bytes.
+                    for range in unsent.iter().flat_map(|range| arrived.outside(range)) {
+                        scene.outbox.buffer(range.start, watched.shadow.slice(&range), Payload::Upload);
+                    }
+                    changed.extend(arrived.iter());
                 }
             }
             let was_busy = was_busy || watched.unsettled;
@@ -188,7 +195,7 @@ impl Watch {
 
 /// Sends newly watched memory. Copies that are on their way into it count as its first writers.
 /// Returns their targets, which it leaves out.
-fn announce(shadow: &Shadow, scene: &mut Scene) -> Ranges {
+fn announce(shadow: &Shadow, scene: &mut Scene) -> Vec<(Origin, Range<u64>)> {
     scene.outbox.blocks.push(shadow.start, Content::Watched(shadow.bytes.len() as u64));
     let writes = scene.outstanding.take_writes_into(&shadow.range(), |_| true);
     let within = |range: &Range<u64>| range.start.max(shadow.start)..range.end.min(shadow.range().end);
@@ -196,6 +203,6 @@ fn announce(shadow: &Shadow, scene: &mut Scene) -> Ranges {
     for range in in_doubt.outside(shadow.range()) {
         scene.outbox.buffer(range.start, shadow.slice(&range), Payload::Upload);
     }
-    writes.into_iter().for_each(|write| scene.outstanding.add_writer(write.origin, Some(shadow.start)));
-    in_doubt
+    writes.iter().for_each(|write| scene.outstanding.add_writer(write.origin.clone(), Some(shadow.start)));
+    writes.into_iter().map(|write| (write.origin, within(&write.range))).collect()
 }

@@ -126,7 +126,7 @@ impl Engine {
             let allocations = &self.follower.state.allocations;
             if step.runs() && step.action.is_work() && self.needs_fences {
                 let handed = || self.signatures.handed(&self.trace.facts, &call, allocations);
-                let reach = || Reach::of(step.action, function, allocations, handed);
+                let reach = || Reach::of(step.action, function, &self.follower.state, handed);
                 self.host_bytes.queued(call.seq, call.start_ns, reach);
             }
             match step.action {

@@ -1,5 +1,6 @@
 //! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
 
+mod passing;
 pub mod results;
 pub mod writers;
 
@@ -12,6 +13,7 @@ use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
 use hiptape_state::pointers;
+use passing::Passing;
 use results::{Judge, Source};
 use writers::{Reach, Writers};
 
@@ -26,6 +28,8 @@ use std::time::{Duration, Instant};
 /// Work that had written by some time in the recording gets this long here, beyond a multiple of that time.
 const MIN_PATIENCE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+/// A change of no more bytes than this may be a flag that a kernel spins on.
+const LARGEST_FLAG: usize = 32;
 
 /// When blocks were recorded.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +47,8 @@ struct Watched {
     /// Work has been queued here since it last settled.
     is_busy: bool,
     writers: Writers,
+    /// Recorded bytes that are not in `expected`.
+    passing: Passing,
     /// The first call at which it changed in the recording only, while kernels that promise not to write to it ran.
     /// That is the CPU's input if a later kernel is handed the bytes; else they may be a result that is missing here.
     guessed_at: Option<Seq>,
@@ -62,6 +68,8 @@ pub struct HostBytes {
     watched: BTreeMap<u64, Watched>,
     /// The recorded time at which the replay was last level with the recording.
     level_at: u64,
+    /// The host functions that were queued while memory was watched, and have not returned.
+    gates: u32,
 }
 
 /// What acting on blocks needs from the engine.
@@ -106,6 +114,7 @@ impl HostBytes {
             ignore_unwritten: job.options.ignore_unwritten,
             watched: BTreeMap::new(),
             level_at: 0,
+            gates: 0,
         }
     }
 
@@ -124,7 +133,14 @@ impl HostBytes {
                     let writers = Writers::new(block.address..block.address + len, setting.seq);
                     self.watched.insert(
                         block.address,
-                        Watched { expected, writers, is_busy: false, guessed_at: None, unsettled_at: None },
+                        Watched {
+                            expected,
+                            writers,
+                            passing: Passing::default(),
+                            is_busy: false,
+                            guessed_at: None,
+                            unsettled_at: None,
+                        },
                     );
                 }
                 Content::Given => given = Some(block.address),
@@ -146,6 +162,7 @@ impl HostBytes {
             self.level_at =
                 if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
         }
+        self.gates = self.gates.saturating_sub((setting.moment == Moment::HostFunctionExit).into());
         self.find_escapes(blocks, setting)
     }
 
@@ -292,16 +309,30 @@ impl HostBytes {
                 }),
             };
         };
+        // A GPU that waits for these bytes, or a host function's run, shows that the CPU wrote at this time.
+        let is_shown = is_stalled || setting.moment == Moment::HostFunctionExit;
+        let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
+        let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
+        // A host function whose turn has not come stalls the GPU too.
+        let is_gated = is_given && is_stalled && self.gates > 0 && new.len() > LARGEST_FLAG;
+        let may_pass = !is_ignored && (is_unexplained && !is_shown || is_gated);
+        watched.passing.supersede(block.range());
         let (mut checked, mut put_back) = (0, false);
         let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
         let unit = self.judge.unit(at);
-        let units = memory.chunks_mut(unit).zip(expected.chunks(unit)).zip(new.chunks(unit));
+        let units = memory.chunks_mut(unit).zip(expected.chunks_mut(unit)).zip(new.chunks(unit));
         for (((live, old), new), address) in units.zip((block.address..).step_by(unit)) {
             let changed = (0..new.len()).filter(|&at| old[at] != new[at]);
             if live != old && self.judge.tolerates(at, address, new, live) {
                 checked += changed.count() as u64;
             } else if changed.clone().any(|at| live[at] != old[at] && live[at] != new[at]) {
                 watched.unsettled_at.get_or_insert(seq);
+            } else if may_pass
+                && changed.clone().any(|at| live[at] != new[at])
+                && changed.clone().all(|at| watched.writers.is_overwritten(address + at as u64))
+            {
+                watched.passing.keep(address, new, seq);
+                continue;
             } else {
                 for at in changed {
                     match live[at] == new[at] {
@@ -310,13 +341,13 @@ impl HostBytes {
                     }
                 }
             }
+            old.copy_from_slice(new);
         }
-        expected.copy_from_slice(new);
+        if is_gated && !watched.passing.is_empty() {
+            report_passing(reporter, seq);
+        }
         if put_back && is_given {
-            // A GPU that waits for these bytes, or a host function's run, shows that the CPU wrote at this time.
-            let is_shown = is_stalled || setting.moment == Moment::HostFunctionExit;
-            let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
-            if is_unlikely || !watched.writers.rule_out(block.range(), is_stalled) {
+            if is_unexplained {
                 report_missing(reporter, seq, is_ignored);
             } else if !is_shown {
                 watched.guessed_at.get_or_insert(seq);
@@ -333,12 +364,22 @@ impl HostBytes {
     fn settle(&mut self, start: u64, setting: &mut Setting) -> Result<()> {
         let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
         let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
+        for (address, (seq, bytes)) in watched.passing.take() {
+            let at = (address - start) as usize;
+            for ((live, expected), new) in memory[at..].iter_mut().zip(&mut watched.expected[at..]).zip(bytes) {
+                let old = std::mem::replace(expected, new);
+                if *live == old && old != new {
+                    *live = new;
+                    report_missing(self.reporter, seq, self.ignore_unwritten);
+                }
+            }
+        }
         self.judge.compare(Source::Watched, (start, setting.seq), &mut setting.memory.addresses, |compare| {
             compare(start, &watched.expected, memory);
             Ok(())
         })?;
         (watched.is_busy, watched.unsettled_at) = (false, None);
-        watched.writers.settle();
+        watched.writers.settle(self.gates > 0);
         Ok(())
     }
 
@@ -348,8 +389,12 @@ impl HostBytes {
             self.level_at = time;
         }
         let Some(reach) = (!self.watched.is_empty()).then(reach) else { return };
+        self.gates = self.gates.saturating_add(reach.host_functions());
         for watched in self.watched.values_mut() {
             watched.is_busy = true;
+            if !watched.passing.is_empty() {
+                report_passing(self.reporter, seq);
+            }
             if watched.writers.queue(seq, &reach) {
                 watched.guessed_at = None;
             }
@@ -358,8 +403,13 @@ impl HostBytes {
 
     /// The memory that starts within this range is going away.
     pub fn forget(&mut self, starts: Range<u64>) {
-        for (_, watched) in self.watched.extract_if(starts, |_, _| true) {
-            watched.guessed_at.into_iter().for_each(|seq| report_missing(self.reporter, seq, self.ignore_unwritten));
+        for (_, mut watched) in self.watched.extract_if(starts, |_, _| true) {
+            let lasting = watched.passing.take().map(|(_, (seq, _))| seq);
+            watched
+                .guessed_at
+                .into_iter()
+                .chain(lasting)
+                .for_each(|seq| report_missing(self.reporter, seq, self.ignore_unwritten));
             if let Some(seq) = watched.unsettled_at {
                 self.reporter.send_once("unsettled", || {
                     Event::Doubt(format!("host memory held other bytes at call {seq}, and the program never waited for the kernels that write to it"))
@@ -372,6 +422,15 @@ impl HostBytes {
 fn find<'a>(watched: &'a mut BTreeMap<u64, Watched>, range: &Range<u64>) -> Option<(u64, &'a mut Watched)> {
     let (&start, watched) = watched.range_mut(..=range.start).next_back()?;
     (range.end <= start + watched.expected.len() as u64).then_some((start, watched))
+}
+
+/// Work may read the memory, and would find other bytes here if the CPU wrote them after all.
+fn report_passing(reporter: &Reporter, seq: Seq) {
+    reporter.send_once("passing", || {
+        Event::Caveat(format!(
+            "by call {seq}, host memory held bytes that a fill or a copy was to overwrite, and they were not compared; if the CPU wrote them, --ignore-unwritten takes them as the CPU's"
+        ))
+    });
 }
 
 fn report_missing(reporter: &Reporter, seq: Seq, is_ignored: bool) {

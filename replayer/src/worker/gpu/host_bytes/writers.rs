@@ -1,28 +1,32 @@
 //! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
 
 use crate::calls::handed::Handed;
-use hiptape_formats::api::{Action, Function, Region};
+use hiptape_formats::api::{Action, Function, Region, Transfer};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use hiptape_state::Allocations;
+use hiptape_state::State;
 use std::ops::Range;
 
 /// What one piece of work can do to host memory.
 pub enum Reach {
     Kernel(Vec<Handed>),
-    Touches { reads: Range<u64>, writes: Range<u64> },
+    Touches {
+        reads: Range<u64>,
+        writes: Range<u64>,
+    },
+    HostFunction,
+    /// It can write anywhere. `overwrites` are the targets of its fills and copies.
+    Graph {
+        overwrites: Vec<Range<u64>>,
+        host_functions: u32,
+    },
     Anything,
 }
 
 impl Reach {
-    pub fn of(
-        action: Action,
-        function: &Function,
-        allocations: &Allocations,
-        handed: impl FnOnce() -> Vec<Handed>,
-    ) -> Self {
+    pub fn of(action: Action, function: &Function, state: &State, handed: impl FnOnce() -> Vec<Handed>) -> Self {
         let span = |region: Region| {
-            let (span, start) = (region.span(), allocations.unalias(region.span().start));
+            let (span, start) = (region.span(), state.allocations.unalias(region.span().start));
             start..start.saturating_add(span.end - span.start)
         };
         match action {
@@ -32,8 +36,30 @@ impl Reach {
             Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
             Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
             Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
+            Action::CallsHost { .. } => Self::HostFunction,
+            Action::LaunchesGraph { exec } if let Some(graph) = state.graphs.get(exec) => {
+                let (mut overwrites, mut host_functions) = (Vec::new(), 0);
+                graph.for_each_running(&mut |node| {
+                    for &action in &node.work {
+                        match action {
+                            Action::Copies(Transfer { dst, .. }) | Action::Fills(dst) => overwrites.push(span(dst)),
+                            Action::CallsHost { .. } => host_functions += 1,
+                            _ => {}
+                        }
+                    }
+                });
+                Self::Graph { overwrites, host_functions }
+            }
             Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
             _ => Self::Touches { reads: 0..0, writes: 0..0 },
+        }
+    }
+
+    pub fn host_functions(&self) -> u32 {
+        match self {
+            Self::HostFunction => 1,
+            Self::Graph { host_functions, .. } => *host_functions,
+            _ => 0,
         }
     }
 }
@@ -48,11 +74,14 @@ pub struct Writers {
     /// Since it last settled: what work could write, and how many pieces of work could use it at all.
     writable: Ranges,
     users: u32,
+    /// What a fill or a copy writes after other work could. It may end up as it began, with other bytes in between.
+    overwritten: Ranges,
 }
 
 impl Writers {
     pub fn new(range: Range<u64>, seq: Seq) -> Self {
-        Self { range, appeared_at: Some(seq), has_escaped: false, writable: Ranges::default(), users: 0 }
+        let (writable, overwritten) = Default::default();
+        Self { range, appeared_at: Some(seq), has_escaped: false, writable, users: 0, overwritten }
     }
 
     /// Whether a kernel can have its address without being handed it.
@@ -73,6 +102,7 @@ impl Writers {
     pub fn queue(&mut self, seq: Seq, reach: &Reach) -> bool {
         let all = self.range.clone();
         let touches = |range: &Range<u64>| range.start < all.end && all.start < range.end;
+        let own_part = |range: &Range<u64>| range.start.max(all.start)..range.end.min(all.end);
         let (is_handed, writes) = match reach {
             Reach::Kernel(pointers) => {
                 let mut own = pointers.iter().filter(|handed| all.contains(&handed.pointer)).peekable();
@@ -81,7 +111,17 @@ impl Writers {
                 let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_const);
                 (is_handed, if can_write { all.clone() } else { 0..0 })
             }
-            Reach::Touches { reads, writes } => (touches(reads), writes.start.max(all.start)..writes.end.min(all.end)),
+            Reach::Touches { reads, writes } => {
+                if touches(writes) {
+                    self.overwritten.extend(self.writable.within(own_part(writes)));
+                }
+                (touches(reads), own_part(writes))
+            }
+            Reach::HostFunction => (false, 0..0),
+            Reach::Graph { overwrites, .. } => {
+                self.overwritten.extend(overwrites.iter().filter(|range| touches(range)).map(own_part));
+                (true, all.clone())
+            }
             Reach::Anything => (true, all.clone()),
         };
         self.users = self.users.saturating_add((is_handed || !writes.is_empty()).into());
@@ -89,8 +129,16 @@ impl Writers {
         is_handed
     }
 
-    pub fn settle(&mut self) {
+    /// With `is_gated`, a host function may be holding back work that is queued already.
+    pub fn settle(&mut self, is_gated: bool) {
         (self.writable, self.users) = Default::default();
+        if !is_gated {
+            self.overwritten = Ranges::default();
+        }
+    }
+
+    pub fn is_overwritten(&self, address: u64) -> bool {
+        self.overwritten.find(address).is_some()
     }
 
     /// Whether only the CPU can have written these bytes. With `is_awaited`, the GPU makes no progress without them:
