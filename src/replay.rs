@@ -196,7 +196,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         fill: args.experiments.fill,
         pid: args.process.pid(&source.trace)?,
         diagnoses: true,
-        ..Options::default()
     };
     let mut report = with_replay(&source.trace, &args.file, options, |replay| experiment(replay, &args.experiments))?;
     if let Some(culprit) = &mut report.culprit

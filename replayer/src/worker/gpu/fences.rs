@@ -3,8 +3,8 @@
 use super::runtime::{Runtime, place};
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_state::Stream;
-use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::time::Instant;
 
 const EVENT_DISABLE_TIMING: u64 = 2;
 
@@ -16,20 +16,45 @@ pub struct LiveStream {
     pub device: u32,
 }
 
+impl LiveStream {
+    fn key(self) -> (Stream, u32) {
+        (self.recorded, self.device)
+    }
+}
+
+/// An event on its way to a stream's end. Recording it can wait for another thread's call, and so for a host function.
+/// It is apart from [`Fences`] then, so that other turns can be taken meanwhile.
+pub struct Fence {
+    stream: LiveStream,
+    event: u64,
+    recorded_at: Option<Instant>,
+}
+
+impl Fence {
+    /// Call this on the thread that has just used the stream.
+    pub fn record(&mut self, runtime: &Runtime) {
+        self.recorded_at = Some(Instant::now());
+        // SAFETY: both handles are HIP's own. It fails only after a GPU fault, which the next replayed call reports.
+        _ = unsafe { runtime.check("hipEventRecord", &[self.event, self.stream.handle]) };
+    }
+}
+
 pub struct Fences {
     runtime: &'static Runtime,
-    events: FxHashMap<(Stream, u32), u64>,
+    /// The last that was recorded on each stream.
+    standing: FxHashMap<(Stream, u32), Fence>,
+    spare: FxHashMap<(Stream, u32), Vec<u64>>,
     /// Those that have moved since [`Self::retire`].
     moved: FxHashSet<u64>,
 }
 
 impl Fences {
     pub fn new(runtime: &'static Runtime) -> Self {
-        Self { runtime, events: FxHashMap::default(), moved: FxHashSet::default() }
+        let (standing, spare, moved) = Default::default();
+        Self { runtime, standing, spare, moved }
     }
 
-    /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.
-    pub fn advance(&mut self, stream: LiveStream) -> u64 {
+    pub fn lend(&mut self, stream: LiveStream) -> Fence {
         let runtime = self.runtime;
         let create = move || {
             let mut event = 0u64;
@@ -37,13 +62,32 @@ impl Fences {
             _ = unsafe { runtime.check("hipEventCreateWithFlags", &[place(&mut event), EVENT_DISABLE_TIMING]) };
             event
         };
-        let event = *self
-            .events
-            .entry((stream.recorded, stream.device))
-            .or_insert_with(|| runtime.aside(stream.device, create));
-        // SAFETY: both handles are HIP's own. It fails only after a GPU fault, which the next replayed call reports.
-        _ = unsafe { runtime.check("hipEventRecord", &[event, stream.handle]) };
-        self.moved.insert(event);
+        let spare = self.spare.get_mut(&stream.key()).and_then(Vec::pop);
+        Fence { stream, event: spare.unwrap_or_else(|| runtime.aside(stream.device, create)), recorded_at: None }
+    }
+
+    /// Takes a fence back. It stands for its stream, unless another thread has recorded a later one there.
+    pub fn place(&mut self, fence: Fence) {
+        let key = fence.stream.key();
+        let replaced = if fence.recorded_at > self.standing.get(&key).and_then(|standing| standing.recorded_at) {
+            self.moved.insert(fence.event);
+            self.standing.insert(key, fence)
+        } else {
+            Some(fence)
+        };
+        if let Some(Fence { event, .. }) = replaced {
+            self.moved.remove(&event);
+            self.spare.entry(key).or_default().push(event);
+        }
+    }
+
+    /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.
+    pub fn advance(&mut self, stream: LiveStream) -> u64 {
+        let mut fence = self.standing.remove(&stream.key()).unwrap_or_else(|| self.lend(stream));
+        fence.stream = stream;
+        fence.record(self.runtime);
+        let event = fence.event;
+        self.place(fence);
         event
     }
 
@@ -54,8 +98,8 @@ impl Fences {
 
     /// These streams are about to go, and HIP looks into an event's stream even once that is freed. Returns their fences.
     pub fn forget(&mut self, is_going: &dyn Fn(Stream) -> bool) -> Vec<u64> {
-        let going = self.events.iter().filter(|((stream, _), _)| is_going(*stream));
-        going.map(|(_, &event)| event).inspect(|event| _ = self.moved.remove(event)).collect()
+        let going = self.standing.iter().filter(|((stream, _), _)| is_going(*stream));
+        going.map(|(_, fence)| fence.event).inspect(|event| _ = self.moved.remove(event)).collect()
     }
 
     /// Whether all work before the fences has finished.

@@ -117,7 +117,7 @@ impl Runtime {
         let names = library.manifest().sonames;
         let mut paths = self.folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
         let opened = paths.find_map(|path| open(&path).ok());
-        let missing = || format!("{} was not found on this machine (no {})", library.name(), names[0]);
+        let missing = || format!("{} was not found on this machine (no {})", library.name(), names.join(" or "));
         _ = self.libraries[library as usize].set(opened.with_context(missing)?);
         Ok(())
     }

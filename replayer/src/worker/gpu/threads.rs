@@ -204,6 +204,7 @@ fn serve(table: Shared, id: ThreadId) {
                     Some(status) => call.give(status),
                     None => call.invoke(runtime),
                 }
+                call.record_fences(runtime);
                 guard = lock(table);
                 let Table { engine, stepper, .. } = &mut *guard;
                 stepped = stepper.after(engine, call, stepped);

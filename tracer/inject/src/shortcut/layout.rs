@@ -77,7 +77,7 @@ impl OutputLayout {
                 (
                     Type::Pointer { to, .. },
                     Role::Points { direction: Direction::Out, count: Expr::Number(1), element },
-                ) if is_opaque(to, &element.role) || model.is_plain(to) && !matches!(**to, Type::Char | Type::Void) => {
+                ) if is_opaque(to, &element.role) || is_plain_value(model, to, &element.role) => {
                     pointers.push((place, model.size_of(to)));
                 }
                 _ => return None,
@@ -90,4 +90,9 @@ impl OutputLayout {
 /// Whether it is a reference whose own bytes are all that there is to record.
 fn is_opaque(ty: &Type, role: &Role) -> bool {
     matches!((ty, role), (Type::Handle(_), Role::Plain) | (Type::Pointer { .. }, Role::Address))
+}
+
+/// Text has no fixed size, and a file descriptor is recorded with the file that it stands for.
+fn is_plain_value(model: &Model, ty: &Type, role: &Role) -> bool {
+    model.is_plain(ty) && !matches!(ty, Type::Char | Type::Void) && !matches!(role, Role::Descriptor)
 }

@@ -57,6 +57,7 @@ impl Engine {
     }
 
     pub fn check(&mut self, issued: &mut Issued) {
+        issued.fences.drain(..).for_each(|fence| self.fences.place(fence));
         if !self.check_status(issued) {
             issued.requests.drain(..).for_each(|request| self.memory.withdraw(request));
             return;
@@ -201,9 +202,6 @@ impl Engine {
                     live.into_iter().for_each(|live| self.code.found_texture(module, address, live));
                 }
                 Action::UnloadsModule { module } => self.code.unloaded(module),
-                action if action.is_work() && step.runs() && self.needs_fences => {
-                    self.live_stream(step).into_iter().for_each(|stream| _ = self.fences.advance(stream));
-                }
                 _ => {}
             }
         }

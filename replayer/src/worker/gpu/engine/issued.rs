@@ -2,6 +2,7 @@
 
 use crate::calls::schedule::Entry;
 use crate::worker::gpu::arguments::Arguments;
+use crate::worker::gpu::fences::Fence;
 use crate::worker::gpu::handles::Live;
 use crate::worker::gpu::hsa::steering::steered;
 use crate::worker::gpu::memory::Request;
@@ -32,6 +33,8 @@ pub struct Issued {
     pub steps: Vec<Step>,
     pub arguments: Arguments,
     pub requests: Vec<Request>,
+    /// To be recorded once it has returned.
+    pub fences: Vec<Fence>,
     pub result: Vec<u8>,
     pub took: Duration,
     pub destruction: Destruction,
@@ -39,8 +42,8 @@ pub struct Issued {
 
 impl Issued {
     pub fn new(entry: Entry, function: &'static Function, callable: &'static Callable, arguments: Arguments) -> Self {
-        let (steps, requests, result, took, destruction) = Default::default();
-        Self { entry, function, callable, steps, arguments, requests, result, took, destruction }
+        let (steps, requests, fences, result, took, destruction) = Default::default();
+        Self { entry, function, callable, steps, arguments, requests, fences, result, took, destruction }
     }
 
     pub fn is_wait(&self) -> bool {
@@ -52,6 +55,12 @@ impl Issued {
     /// The call is not made, and has this status.
     pub fn give(&mut self, status: u64) {
         self.result = status.to_le_bytes()[..self.function.result.size].into();
+    }
+
+    pub fn record_fences(&mut self, runtime: &Runtime) {
+        if self.function.status(&self.result) == 0 {
+            self.fences.iter_mut().for_each(|fence| fence.record(runtime));
+        }
     }
 
     /// A poll that succeeded in the recording is a wait here.

@@ -39,6 +39,8 @@ impl Engine {
         }
         let mut inherited = self.libraries.nested.inherit(issued.entry.call().thread);
         issued.steps = std::mem::take(&mut inherited.steps);
+        issued.fences = self.fences_after(&issued.steps);
+        issued.record_fences(self.runtime);
         self.check(issued);
         let end_ns = issued.entry.call().exit.map_or(0, |exit| exit.end_ns);
         self.act_on(inherited.blocks().blocks(), &issued.entry, end_ns, Moment::Exit);

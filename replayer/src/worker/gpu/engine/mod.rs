@@ -13,7 +13,7 @@ use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::event::Event;
 use crate::worker::gpu::code::CodeStore;
 use crate::worker::gpu::confinement::Confinement;
-use crate::worker::gpu::fences::{Fences, LiveStream};
+use crate::worker::gpu::fences::{Fence, Fences, LiveStream};
 use crate::worker::gpu::handles::Handles;
 use crate::worker::gpu::host_bytes::{HostBytes, Moment, Setting};
 use crate::worker::gpu::library::Libraries;
@@ -146,6 +146,12 @@ impl Engine {
         // A wait for an event runs, and may have drawn its stream into a capture.
         let is_running = step.runs() && self.follower.state.streams.capture_of(step.stream).is_none();
         is_running.then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })
+    }
+
+    fn fences_after(&mut self, steps: &[Step]) -> Vec<Fence> {
+        let work = steps.iter().filter(|step| self.needs_fences && step.action.is_work());
+        let streams: Vec<_> = work.filter_map(|step| self.live_stream(step)).collect();
+        streams.into_iter().map(|stream| self.fences.lend(stream)).collect()
     }
 
     pub fn host_blocks(&mut self, entry: &Entry, moment: Moment) {

@@ -50,6 +50,9 @@ impl Engine {
         progress.stuck_calls.fetch_add((issued.is_ok() && call.exit.is_none()).into(), Relaxed);
         let mut issued = issued.ok()?;
         if issued.function.library == Library::Hip {
+            if issued.entry.status() == Some(0) {
+                issued.fences = self.fences_after(&steps);
+            }
             issued.steps = steps;
         }
         Some(issued)
