@@ -120,7 +120,7 @@ fn what_a_report_reads_can_be_destroyed_before_it() {
     let module = compile("hipcc", "tests/programs/clients/kernel.hip", &["--cuda-device-only", "-DSALT=3"]);
     // Freed memory is overwritten at once.
     let env = [("SOFTGPU_DEVICES", "2"), ("GLIBC_TUNABLES", "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0")];
-    for what in ["graph", "event", "thread", "module", "device"] {
+    for what in ["graph", "visit", "copy", "event", "thread", "module", "device"] {
         let recording = Recording::of(&[program("late_reports"), what.into(), module.clone()], &env);
         assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "done\n"), "{:#?}", recording.ran);
         let kernels = timed_work(&recording).iter().filter(|timed| timed.span.kind == Kernel).count();

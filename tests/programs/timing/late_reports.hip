@@ -1,5 +1,7 @@
 // Each thing that HIP's report of finished work reads is destroyed before that report. A host function on another GPU
 // holds up the thread that reports. Takes the path of clients/kernel.hip as a module.
+#include <dlfcn.h>
+
 #include <atomic>
 #include <string>
 #include <thread>
@@ -20,10 +22,25 @@ void run_as_graph(hipStream_t stream, Work work) {
     CHECK(hipGraphDestroy(graph));
 }
 
+// As a library does that uses the HSA runtime beside HIP.
+void visit_runtime() {
+    void* runtime = dlopen("libhsa-runtime64.so.1", RTLD_NOW | RTLD_NOLOAD);
+    for (const char* name : {"hsa_init", "hsa_shut_down"})
+        if (!runtime || ((int (*)())dlsym(runtime, name))() != 0) abort();
+}
+
 void destroy(const std::string& what, const char* module_path) {
     hipStream_t stream = new_stream();
     if (what == "graph") {
         run_as_graph(stream, [&] { step(stream); });
+    } else if (what == "visit") {
+        run_as_graph(stream, [&] { step(stream); });
+        visit_runtime();
+    } else if (what == "copy") {
+        // A stream's first copy turns the runtime's timing of copies on.
+        run_as_graph(stream, [&] { step(stream); });
+        int first;
+        CHECK(hipMemcpyWithStream(&first, data, sizeof first, hipMemcpyDeviceToHost, new_stream()));
     } else if (what == "event") {
         hipEvent_t event = new_event();
         step(stream);

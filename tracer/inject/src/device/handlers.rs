@@ -15,15 +15,19 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const SUCCESS: u32 = 0;
+const NOT_INITIALIZED: u32 = 0x100b;
+const SYSTEM_INFO_TIMESTAMP_FREQUENCY: u32 = 3;
 /// No wait of ours is longer.
 const MAX_WAIT_NS: u64 = 250_000_000;
 const LOOK_INTERVAL_NS: i64 = 20_000;
-const FUNCTIONS: [&str; 3] = ["hsa_amd_signal_async_handler", "hsa_shut_down", "hsa_signal_load_relaxed"];
+const FUNCTIONS: [&str; 4] =
+    ["hsa_amd_signal_async_handler", "hsa_shut_down", "hsa_signal_load_relaxed", "hsa_system_get_info"];
 
 type Handle = extern "C-unwind" fn(i64, usize) -> bool;
 type AddHandler = extern "C-unwind" fn(u64, u32, i64, Handle, usize) -> u32;
 type ShutDown = extern "C-unwind" fn() -> u32;
 type ReadSignal = extern "C" fn(u64) -> i64;
+type SystemInfo = extern "C" fn(u32, &mut u64) -> u32;
 /// Deletes an object of HIP's.
 pub type Destructor = extern "C-unwind" fn(usize);
 
@@ -31,6 +35,12 @@ pub type Destructor = extern "C-unwind" fn(usize);
 struct HandlerApi {
     register: AddHandler,
     load: ReadSignal,
+}
+
+/// What it takes to follow the end of that copy.
+struct ShutDownApi {
+    shut_down: ShutDown,
+    system_info: SystemInfo,
 }
 
 /// Handlers are ordered by age. One that another registers carries on that one's work, and is as old.
@@ -103,7 +113,8 @@ pub fn is_runtime(object: &Object) -> bool {
 }
 
 pub fn hook(object: &Object) -> Result<Patch> {
-    let [register, shut_down, load] = FUNCTIONS.map(|name| object.export(name).expect("it is a runtime").code);
+    let [register, shut_down, load, system_info] =
+        FUNCTIONS.map(|name| object.export(name).expect("it is a runtime").code);
     let mut patcher = Patcher::new(register.start, 2)?;
     // SAFETY: these are the signatures in HSA's headers, and a trampoline has that of its function.
     let runtime = unsafe {
@@ -113,7 +124,14 @@ pub fn hook(object: &Object) -> Result<Patch> {
         }
     };
     patcher.add(&register, register_entry as *const () as u64, std::ptr::from_ref(keep(runtime)) as u64)?;
-    patcher.add(&shut_down, shut_down_entry as *const () as u64, patcher.next_trampoline())?;
+    // SAFETY: as above.
+    let runtime = unsafe {
+        ShutDownApi {
+            shut_down: transmute::<u64, ShutDown>(patcher.next_trampoline()),
+            system_info: transmute::<u64, SystemInfo>(system_info.start),
+        }
+    };
+    patcher.add(&shut_down, shut_down_entry as *const () as u64, std::ptr::from_ref(keep(runtime)) as u64)?;
     patcher.commit().inspect(|_| ARE_FOLLOWED.store(true, Relaxed))
 }
 
@@ -283,20 +301,24 @@ extern "C" fn on_exit() {
     });
 }
 
-/// Takes the trampoline in r11.
+/// Takes the [`ShutDownApi`] in r11.
 #[unsafe(naked)]
 unsafe extern "C-unwind" fn shut_down_entry() {
     naked_asm!("endbr64", "mov rdi, r11", "jmp {on_shut_down}", on_shut_down = sym on_shut_down)
 }
 
-/// The signals may go now, and the libraries after them.
-extern "C-unwind" fn on_shut_down(shut_down: ShutDown) -> u32 {
-    shielded(|| {
-        catch_up();
-        let mut handlers = handlers()?;
-        handlers.pending.clear();
-        handlers.dead.clear();
-        Some(())
-    });
-    shut_down()
+/// Handlers and their signals go with the runtime, and the libraries may go next. But the runtime counts its users, and
+/// other functions can share this entry's code, so only the runtime can say whether it has gone.
+extern "C-unwind" fn on_shut_down(runtime: &ShutDownApi) -> u32 {
+    shielded(catch_up);
+    let status = (runtime.shut_down)();
+    if (runtime.system_info)(SYSTEM_INFO_TIMESTAMP_FREQUENCY, &mut 0) == NOT_INITIALIZED {
+        shielded(|| {
+            let mut handlers = handlers()?;
+            handlers.pending.clear();
+            handlers.dead.clear();
+            Some(())
+        });
+    }
+    status
 }
