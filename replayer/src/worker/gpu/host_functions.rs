@@ -1,6 +1,7 @@
 //! Stands in for the program's host functions. A stub holds its stream up until the recorded run has had its turns.
 
 use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -13,14 +14,18 @@ struct Runs {
     arrived: u64,
     started: u64,
     released: u64,
+    /// The last that returned without being released.
+    passed: u64,
 }
 
 static RUNS: LazyLock<Mutex<FxHashMap<u64, Runs>>> = LazyLock::new(Mutex::default);
 static CHANGED: Condvar = Condvar::new();
 
+static IS_DRAINING: AtomicBool = AtomicBool::new(false);
+
 /// Is told the id of a stub that has waited long for its turn, and how many turns had been taken when it last was.
-/// Returns that count as it is now.
-pub type LongWait = dyn Fn(u64, Option<u64>) -> u64 + Send + Sync;
+/// Returns that count as it is now, or `None` if a turn is being taken.
+pub type LongWait = dyn Fn(u64, Option<u64>) -> Option<u64> + Send + Sync;
 pub static ON_LONG_WAIT: OnceLock<Box<LongWait>> = OnceLock::new();
 
 pub fn stub(with_status: bool) -> u64 {
@@ -55,12 +60,28 @@ fn arrive(id: u64) {
     });
     let mut turns = None;
     loop {
-        match wait(id, LONG_WAIT, |runs| runs.released >= number) {
-            runs if runs.released >= number => return,
-            runs if runs.started < number => turns = ON_LONG_WAIT.get().map(|tell| tell(id, turns)),
-            _ => {}
+        let runs = wait(id, LONG_WAIT, |runs| runs.released >= number);
+        if runs.released >= number {
+            return;
+        }
+        turns = ON_LONG_WAIT.get().and_then(|tell| tell(id, turns.filter(|_| runs.started < number)));
+        if turns.is_none() && IS_DRAINING.load(Relaxed) {
+            return update(id, |runs| runs.passed = number);
         }
     }
+}
+
+/// Makes a call of the replayer's own that waits for a device. No other turn comes meanwhile, so stubs return without.
+pub fn draining<T>(call: impl FnOnce() -> T) -> T {
+    IS_DRAINING.store(true, Relaxed);
+    let result = call();
+    IS_DRAINING.store(false, Relaxed);
+    result
+}
+
+/// Whether the stub whose turn it is has returned already.
+pub fn has_passed(id: u64) -> bool {
+    update(id, |runs| runs.passed > runs.released)
 }
 
 /// Waits a while for a stub to be called.

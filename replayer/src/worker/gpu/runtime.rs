@@ -1,5 +1,6 @@
 //! This machine's HIP, MIOpen and hipDNN, opened at run time.
 
+use super::host_functions::draining;
 use anyhow::{Context, Result, anyhow};
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Library, Model};
@@ -167,7 +168,7 @@ impl Runtime {
     /// Waits until a device has done all its work.
     pub fn wait_for(&'static self, device: u32) -> Result<(), Refused> {
         // SAFETY: the call has no arguments.
-        self.aside(device, move || unsafe { self.check("hipDeviceSynchronize", &[]) })
+        self.aside(device, move || draining(|| unsafe { self.check("hipDeviceSynchronize", &[]) }))
     }
 
     /// Runs the replayer's own calls on a thread of their own, with `device` current. There they cannot change a

@@ -63,7 +63,8 @@ pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns:
     let (end_ns, running, main) = (Some(0), None, std::thread::current());
     let table = Table { engine, stepper, schedule, end_ns, turns, threads, running, replayed_early, main };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
-    _ = host_functions::ON_LONG_WAIT.set(Box::new(move |id, turns| lock(table).replay_early(id, turns)));
+    _ = host_functions::ON_LONG_WAIT
+        .set(Box::new(move |id, turns| Some(table.try_lock().ok()?.replay_early(id, turns))));
     table
 }
 

@@ -16,12 +16,14 @@ use crate::worker::gpu::confinement::Confinement;
 use crate::worker::gpu::fences::{Fence, Fences, LiveStream};
 use crate::worker::gpu::handles::Handles;
 use crate::worker::gpu::host_bytes::{HostBytes, Moment, Setting};
+use crate::worker::gpu::host_functions::has_passed;
 use crate::worker::gpu::library::Libraries;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::gpu::runtime::{Refused, Runtime};
 use crate::worker::gpu::sharing::Sharing;
 use crate::worker::gpu::status::Statuses;
 use crate::worker::reporter::Reporter;
+use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{CodeId, Seq};
 
 use anyhow::Error;
@@ -187,6 +189,13 @@ impl Engine {
             self.reporter.stop([Event::Doubt(format!(
                 "the program's own host function never returned (call {seq}), and a trace does not hold its code"
             ))]);
+        }
+        let call = entry.call();
+        let uses_memory = !call.inputs.0.is_empty() || !call.outputs().0.is_empty();
+        if uses_memory && has_passed(word(call.args)) {
+            let doubt =
+                format!("the replay had to wait for the GPU before the turn of a host function (call {})", call.seq);
+            self.reporter.send_once("passed", || Event::Doubt(doubt));
         }
         self.host_blocks(entry, if is_start { Moment::Entry } else { Moment::HostFunctionExit });
     }

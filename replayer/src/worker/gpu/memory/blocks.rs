@@ -4,6 +4,7 @@
 use super::fill::{ACCESS_READ_WRITE, LOCATION_TYPE_DEVICE, set_access};
 use super::plan::MemoryPlan;
 use super::space::{Space, round_out, with_margins};
+use crate::worker::gpu::host_functions::draining;
 use crate::worker::gpu::hsa::access::{open_allocation, open_mapping};
 use crate::worker::gpu::hsa::interface::Agent;
 use crate::worker::gpu::hsa::steering::steered;
@@ -179,7 +180,7 @@ fn allocate(runtime: &Runtime, start: u64, len: u64) -> Result<(), Misplaced> {
 
 fn free(runtime: &Runtime, start: u64) {
     // SAFETY: the allocation is ours.
-    _ = unsafe { runtime.check("hipFree", &[start]) };
+    _ = draining(|| unsafe { runtime.check("hipFree", &[start]) });
 }
 
 fn map(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<u64, Misplaced> {
@@ -210,7 +211,7 @@ fn unmap(runtime: &Runtime, start: u64, len: u64, handle: Option<u64>) {
     // SAFETY: the reservation and the handle are ours.
     unsafe {
         if let Some(handle) = handle {
-            _ = runtime.check("hipMemUnmap", &[start, len]);
+            _ = draining(|| runtime.check("hipMemUnmap", &[start, len]));
             _ = runtime.check("hipMemRelease", &[handle]);
         }
         _ = runtime.check("hipMemAddressFree", &[start, len]);
