@@ -79,6 +79,11 @@ pub fn draining<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Whether a stub holds its stream up before its recorded run had begun.
+pub fn is_any_early() -> bool {
+    RUNS.lock().expect("a panic ends the worker").values().any(|runs| runs.arrived > runs.started)
+}
+
 /// Whether the stub whose turn it is has returned already.
 pub fn has_passed(id: u64) -> bool {
     update(id, |runs| runs.passed > runs.released)

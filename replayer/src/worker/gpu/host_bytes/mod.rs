@@ -17,6 +17,7 @@ use passing::Passing;
 use results::{Judge, Source};
 use writers::{Reach, Writers};
 
+use crate::worker::gpu::host_functions;
 use anyhow::{Context, Result};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
@@ -314,7 +315,11 @@ impl HostBytes {
         let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
         let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
         // A host function whose turn has not come stalls the GPU too.
-        let is_gated = is_given && is_stalled && self.gates > 0 && new.len() > LARGEST_FLAG;
+        let may_be_held_up = is_given && is_stalled && new.len() > LARGEST_FLAG;
+        // One that came sooner here holds up work that had run by now, and a kernel must not find its own result.
+        let is_late =
+            may_be_held_up && host_functions::is_any_early() && !watched.writers.rule_out(block.range(), false);
+        let is_gated = may_be_held_up && self.gates > 0 || is_late;
         let may_pass = !is_ignored && (is_unexplained && !is_shown || is_gated);
         watched.passing.supersede(block.range());
         let (mut checked, mut put_back) = (0, false);
@@ -329,7 +334,7 @@ impl HostBytes {
                 watched.unsettled_at.get_or_insert(seq);
             } else if may_pass
                 && changed.clone().any(|at| live[at] != new[at])
-                && changed.clone().all(|at| watched.writers.is_overwritten(address + at as u64))
+                && (is_late || changed.clone().all(|at| watched.writers.is_overwritten(address + at as u64)))
             {
                 watched.passing.keep(address, new, seq);
                 continue;
@@ -428,7 +433,7 @@ fn find<'a>(watched: &'a mut BTreeMap<u64, Watched>, range: &Range<u64>) -> Opti
 fn report_passing(reporter: &Reporter, seq: Seq) {
     reporter.send_once("passing", || {
         Event::Caveat(format!(
-            "by call {seq}, host memory held bytes that a fill or a copy was to overwrite, and they were not compared; if the CPU wrote them, --ignore-unwritten takes them as the CPU's"
+            "by call {seq}, host memory held bytes that queued work was still to write here, and they were not compared; if the CPU wrote them, --ignore-unwritten takes them as the CPU's"
         ))
     });
 }
