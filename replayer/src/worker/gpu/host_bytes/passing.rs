@@ -1,5 +1,5 @@
-//! The recorder can catch bytes between two pieces of work, of which the second restores what was there before.
-//! A replay may never see those, and must not put them back. They are kept aside until the recording moves on from them.
+//! The recorder can catch bytes that a replay never sees, since later work restores what was there before, or sees only
+//! after a host function's turn. It must not put them back. They are kept aside until the recording moves on from them.
 
 use hiptape_formats::ids::Seq;
 use std::collections::BTreeMap;
