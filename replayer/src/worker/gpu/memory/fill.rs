@@ -2,6 +2,7 @@
 //! A fill fails only after a GPU fault, which the next replayed call reports.
 
 use crate::worker::gpu::fences::{Fences, LiveStream};
+use crate::worker::gpu::host_functions::draining;
 use crate::worker::gpu::runtime::{Refused, Runtime, place};
 use hiptape_formats::ranges::Ranges;
 use hiptape_state::Stream;
@@ -13,13 +14,15 @@ use std::ops::Range;
 pub const LOCATION_TYPE_DEVICE: u32 = 1;
 pub const ACCESS_READ_WRITE: u32 = 3;
 const STREAM_NON_BLOCKING: u64 = 1;
-/// Such a stream has a hardware queue of its own, so it never waits behind the program's work.
 const PRIORITY_HIGH: i32 = -1;
+const PRIORITY_LOW: i32 = 1;
 
 pub struct Filler {
     pub byte: u8,
     runtime: &'static Runtime,
     streams: FxHashMap<u32, u64>,
+    /// Streams share hardware queues within a priority, so with another ours never waits behind the program's work.
+    priority: i32,
     fences: Fences,
     /// Pooled memory that has been freed, by the fence behind its last use.
     freed: FxHashMap<u64, Ranges>,
@@ -29,22 +32,21 @@ pub struct Filler {
 }
 
 impl Filler {
-    pub fn new(runtime: &'static Runtime, byte: u8) -> Self {
+    pub fn new(runtime: &'static Runtime, byte: u8, has_urgent_streams: bool) -> Self {
+        let priority = if has_urgent_streams { PRIORITY_LOW } else { PRIORITY_HIGH };
         let (streams, freed, fresh_handles, fresh) = Default::default();
-        Self { byte, runtime, streams, fences: Fences::new(runtime), freed, fresh_handles, fresh }
+        Self { byte, runtime, streams, priority, fences: Fences::new(runtime), freed, fresh_handles, fresh }
     }
 
     /// A stream for the replayer's own work.
     pub fn stream(&mut self, device: u32) -> u64 {
-        let runtime = self.runtime;
+        let (runtime, priority) = (self.runtime, self.priority);
         let create = move || {
             let mut stream = 0u64;
             // SAFETY: the stream's place is valid.
             _ = unsafe {
-                runtime.check(
-                    "hipStreamCreateWithPriority",
-                    &[place(&mut stream), STREAM_NON_BLOCKING, PRIORITY_HIGH as u64],
-                )
+                runtime
+                    .check("hipStreamCreateWithPriority", &[place(&mut stream), STREAM_NON_BLOCKING, priority as u64])
             };
             stream
         };
@@ -60,7 +62,7 @@ impl Filler {
         // SAFETY: HIP checks device addresses itself.
         runtime.aside(device, move || unsafe {
             runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
-            runtime.check("hipStreamSynchronize", &[stream])
+            draining(|| runtime.check("hipStreamSynchronize", &[stream]))
         })
     }
 

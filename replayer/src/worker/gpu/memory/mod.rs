@@ -78,7 +78,7 @@ impl Memory {
     ) -> Self {
         Self {
             addresses: Addresses::new(&plan.pageable),
-            filler: Filler::new(runtime, fill),
+            filler: Filler::new(runtime, fill, plan.has_urgent_streams),
             runtime,
             reporter,
             plan,
@@ -336,7 +336,7 @@ impl Memory {
             self.addresses.overlapping(&(0..u64::MAX)).filter(is_gone).map(|mapping| mapping.recorded.start).collect();
         gone.into_iter().for_each(|start| self.discard(start));
         self.blocks.evict(&(0..u64::MAX), &mut self.space);
-        self.filler = Filler::new(self.runtime, self.filler.byte);
+        self.filler = Filler::new(self.runtime, self.filler.byte, self.plan.has_urgent_streams);
     }
 
     fn discard(&mut self, start: u64) {

@@ -35,6 +35,7 @@ pub struct MemoryPlan {
     /// up with host functions or flags may not expect, so such a program gets these before it starts.
     pub early_blocks: Vec<(Range<u64>, u32)>,
     pub holds_streams_up: bool,
+    pub has_urgent_streams: bool,
     /// The runtime is to choose every device address.
     pub moves_all: bool,
     early_bytes: u64,
@@ -81,6 +82,10 @@ impl MemoryPlan {
                     }
                     found => self.shared.extend(found.map(|found| found.range())),
                 },
+                Action::CreatesStream { .. } => {
+                    let priority = entry.function().and_then(|function| function.word("priority", call.args));
+                    self.has_urgent_streams |= priority.is_some_and(|priority| (priority as i32) < 0);
+                }
                 Action::CallsHost { .. } | Action::WaitsForValue(_) => self.holds_streams_up = true,
                 Action::Copies(transfer) => {
                     let on_device = |side: Region| allocations.find(side.base).filter(|found| !found.kind.is_shared());
