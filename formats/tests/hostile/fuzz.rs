@@ -5,7 +5,7 @@ use crate::*;
 use hiptape_formats::api::{Declarations, Memory, Model, Value};
 use hiptape_formats::code::{Contents, image_size};
 use hiptape_formats::ids::{BlobId, Seq, ThreadId};
-use hiptape_formats::trace::{Blocks, Header};
+use hiptape_formats::trace::{Blocks, Content, Header};
 use hiptape_state::State;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -187,7 +187,9 @@ fn blocks() {
         for block in Blocks(&bytes).iter() {
             let mut again = Vec::new();
             block.encode(&mut again);
-            assert_eq!(Blocks(&again).iter().collect::<Vec<_>>(), [block]);
+            // A copy lacks what this release does not know.
+            let known = Some(block).filter(|block| block.content != Content::Unknown);
+            assert_eq!(Vec::from_iter(Blocks(&again).iter()), Vec::from_iter(known));
             black_box((block.range(), Blocks(&bytes).read(fuzzer.number(), fuzzer.number() as usize)));
         }
         Blocks(&bytes).iter().next().is_some()
