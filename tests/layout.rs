@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
-/// The files of formats still have circles. `HIPTAPE_TEST_CRATES=formats` lists them.
 const CRATES: &[&str] =
-    &[".", "analysis", "reduce", "replayer", "state", "tracer", "tracer/channel", "tracer/inject", "viewer"];
+    &[".", "analysis", "formats", "reduce", "replayer", "state", "tracer", "tracer/channel", "tracer/inject", "viewer"];
 
 /// A module's path from its crate's root.
 type Module = Vec<String>;
@@ -94,8 +93,8 @@ fn circles(imports: &Imports) -> BTreeSet<String> {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let (asked, mut found) = (std::env::var("HIPTAPE_TEST_CRATES"), String::new());
-    for folder in asked.as_ref().map_or(CRATES.to_vec(), |asked| asked.split(' ').collect()) {
+    let mut found = String::new();
+    for folder in CRATES {
         let mut modules = BTreeMap::new();
         read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).join("src"), &Module::new(), &mut modules);
         found.extend(circles(&imports(&modules)).iter().map(|circle| format!("{folder}: {circle}\n")));

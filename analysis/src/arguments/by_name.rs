@@ -49,7 +49,7 @@ impl<'a> Arguments<'a> {
     pub fn description(self, param: &str) -> Option<Description<'a>> {
         let handle = self.first(param)?;
         let &Type::Handle(ty) = handle.ty else { return None };
-        Description::of(self.model, ty, handle.word(), &self.call.entry.inputs)
+        self.model.description(ty, handle.word(), &self.call.entry.inputs)
     }
 
     pub fn tensor(self, param: &str) -> Option<Tensor> {

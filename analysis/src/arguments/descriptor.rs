@@ -1,7 +1,7 @@
 //! Shows a descriptor by what it held.
 
 use super::{Decoder, Shown};
-use hiptape_formats::api::{Description, Model, Tensor, Type};
+use hiptape_formats::api::{Model, Tensor, Type};
 use hiptape_formats::bytes::{float, word};
 use hiptape_formats::ids::HandleTypeId;
 
@@ -10,7 +10,7 @@ impl Decoder<'_> {
     pub(super) fn with_contents(&self, handle: Shown, ty: HandleTypeId, value: u64) -> Shown {
         let (model, memory) = (self.seen.model(), self.seen.call.memory());
         let mut members = vec![("handle".into(), handle)];
-        let description = Description::of(model, ty, value, &memory).filter(|found| self.spend(found.bytes.len()));
+        let description = model.description(ty, value, &memory).filter(|found| self.spend(found.bytes.len()));
         for (member, bytes) in
             description.iter().flat_map(|found| found.members()).filter(|(member, _)| member.name != "rank")
         {

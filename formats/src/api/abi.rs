@@ -1,6 +1,7 @@
 //! The x86-64 System V calling convention, driven by the model: one routine calls any function.
 
-use super::{Function, Model, Type};
+use super::model::{Function, Model};
+use super::types::Type;
 use std::arch::naked_asm;
 
 const INTEGER_REGISTERS: usize = 6;

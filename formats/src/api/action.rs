@@ -1,6 +1,7 @@
 //! What a call does, with its operands filled in. Handles are their recorded values; 0 is null or not available.
 
-use super::{Memory, Region, Transfer};
+use super::expr::Memory;
+use super::transfer::{Region, Transfer};
 use crate::bytes;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,8 @@
 //! The descriptors of hipDNN's backend and of MIOpen's graph API, which are made and read in the same way.
 
-use super::{Caller, Function, Library, Model};
+use super::descriptor::Caller;
+use super::library::Library;
+use super::model::{Function, Model};
 use crate::bytes::word;
 
 /// Constants and functions go by their names without the library's prefix.

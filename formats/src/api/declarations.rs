@@ -1,6 +1,6 @@
 //! What the headers declare. This is the form of `formats/api/*/*.json`, and of the schema in a trace's header.
 
-use super::Library;
+use super::library::Library;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

@@ -1,10 +1,8 @@
 //! The contents of an opaque descriptor: read through its getters, and put back through its setters.
 
-use super::notes::{call_form, split};
-use super::{Memory, Model, Type};
+use super::types::Type;
 use crate::bytes::{Cursor, from_words, put_counted, word};
-use crate::ids::{FunctionId, HandleTypeId};
-use anyhow::{Context, Result, bail};
+use crate::ids::FunctionId;
 
 /// No tensor has more dimensions than this.
 const MAX_COUNT: usize = 16;
@@ -19,8 +17,8 @@ pub type Caller<'a> = &'a dyn Fn(FunctionId, &[u64]) -> bool;
 #[derive(Clone, Debug, Default)]
 pub struct Descriptor {
     pub members: Vec<Member>,
-    getters: Vec<Accessor>,
-    setters: Vec<Accessor>,
+    pub(super) getters: Vec<Accessor>,
+    pub(super) setters: Vec<Accessor>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,13 +32,13 @@ pub struct Member {
 }
 
 #[derive(Clone, Debug)]
-struct Accessor {
-    function: FunctionId,
-    operands: Vec<Operand>,
+pub(super) struct Accessor {
+    pub function: FunctionId,
+    pub operands: Vec<Operand>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Operand {
+pub(super) enum Operand {
     Handle,
     Number(u64),
     Value(usize),
@@ -70,40 +68,6 @@ impl Accessor {
 }
 
 impl Descriptor {
-    /// Takes a clause of the form `gets FUNCTION(OPERANDS)` or `sets FUNCTION(OPERANDS)`.
-    pub(super) fn note(&mut self, clause: &str, model: &Model) -> Result<()> {
-        let (verb, (name, operands)) =
-            clause.split_once(' ').map(|(verb, call)| (verb, call_form(call))).unwrap_or_default();
-        let function = model.function_named(name).with_context(|| format!("no function is named {name}"))?;
-        let (params, operands) = (&model[function].params, split(operands, ','));
-        anyhow::ensure!(params.len() == operands.len(), "{name} has {} parameters", params.len());
-        let operands = params.iter().zip(operands).map(|(param, text)| self.operand(text, &param.ty, model));
-        let accessor = Accessor { function, operands: operands.collect::<Result<_>>()? };
-        match verb {
-            "gets" => self.getters.push(accessor),
-            "sets" => self.setters.push(accessor),
-            _ => bail!("`{verb}` means nothing"),
-        }
-        Ok(())
-    }
-
-    fn operand(&mut self, text: &str, ty: &Type, model: &Model) -> Result<Operand> {
-        let (name, count) = text.strip_suffix(']').and_then(|text| text.split_once('[')).unwrap_or((text, ""));
-        Ok(match (name, self.position(name), ty) {
-            ("this", ..) => Operand::Handle,
-            ("_", ..) => Operand::Scratch,
-            (_, Some(member), Type::Pointer { .. }) => Operand::Place(member),
-            (_, Some(member), _) => Operand::Value(member),
-            _ if let Ok(number) = name.parse() => Operand::Number(number),
-            (_, None, Type::Pointer { to, .. }) if model.size_of(to) <= 8 => {
-                let count = self.position(count);
-                self.members.push(Member { name: name.into(), ty: (**to).clone(), size: model.size_of(to), count });
-                Operand::Place(self.members.len() - 1)
-            }
-            _ => bail!("no getter gives {name}"),
-        })
-    }
-
     pub fn position(&self, name: &str) -> Option<usize> {
         self.members.iter().position(|member| member.name == name)
     }
@@ -161,10 +125,6 @@ pub struct Description<'a> {
 }
 
 impl<'a> Description<'a> {
-    pub fn of(model: &'a Model, ty: HandleTypeId, handle: u64, memory: &'a dyn Memory) -> Option<Self> {
-        Some(Self { descriptor: model.descriptors.get(&ty)?, bytes: memory.description(handle)? })
-    }
-
     pub fn members(self) -> impl Iterator<Item = (&'a Member, &'a [u8])> {
         self.descriptor.members.iter().zip(members(self.bytes))
     }

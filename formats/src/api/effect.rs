@@ -1,10 +1,8 @@
 //! Turns the effects in notes, such as `copies(dst, src, sizeBytes)`, into a call's actions.
 
-use super::action::words;
-use super::{
-    Action, Condition, Expr, Function, Memory, MemoryKind, Model, NodeTarget, Nodes, Region, Role, Transfer, Type,
-    Value, Wait,
-};
+use super::action::{Action, Condition, MemoryKind, NodeTarget, Nodes, Wait, words};
+use super::expr::{Expr, Memory};
+use super::transfer::{Region, Transfer};
 use crate::bytes::word;
 
 const MAX_OPERANDS: usize = 19;
@@ -32,6 +30,9 @@ struct Context<'a> {
     element_size: &'a dyn Fn(u64) -> u64,
     emit: &'a mut dyn FnMut(Action),
 }
+
+/// Receives each action with the raw handle of its stream.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(u64, Action);
 
 type Verb = fn(&[u64], &mut Context);
 
@@ -217,66 +218,28 @@ impl Effect {
         Some(Self { verb: verb(name, operands.len())?, operands, stream })
     }
 
+    /// `stream` is the function's.
+    #[inline]
+    pub(super) fn emit(
+        &self,
+        scope: &[u8],
+        memory: &dyn Memory,
+        element_size: &dyn Fn(u64) -> u64,
+        stream: u64,
+        emit: Emit,
+    ) {
+        let eval = |expr: &Expr| expr.eval(scope, memory).unwrap_or(0);
+        let mut operands = [0; MAX_OPERANDS];
+        operands.iter_mut().zip(&self.operands).for_each(|(slot, expr)| *slot = eval(expr));
+        let stream = self.stream.as_ref().map_or(stream, eval);
+        let mut context = Context { memory, element_size, emit: &mut |action| emit(stream, action) };
+        (self.verb)(&operands[..self.operands.len()], &mut context);
+    }
+
     pub(super) fn sample(&self) -> Option<Action> {
         let mut sample = None;
         let mut context = Context { memory: &(), element_size: &|_| 1, emit: &mut |action| sample = Some(action) };
         (self.verb)(&[0; MAX_OPERANDS][..self.operands.len()], &mut context);
         sample
-    }
-}
-
-/// Receives each action with the raw handle of its stream.
-type Emit<'a> = &'a mut dyn FnMut(u64, Action);
-
-struct Resolver<'a> {
-    memory: &'a dyn Memory,
-    element_size: &'a dyn Fn(u64) -> u64,
-    /// The function's stream, which a struct's effects inherit.
-    stream: u64,
-}
-
-impl Resolver<'_> {
-    fn effects(&self, effects: &[Effect], scope: &[u8], emit: Emit) {
-        let eval = |expr: &Expr| expr.eval(scope, self.memory).unwrap_or(0);
-        for effect in effects {
-            let mut operands = [0; MAX_OPERANDS];
-            operands.iter_mut().zip(&effect.operands).for_each(|(slot, expr)| *slot = eval(expr));
-            let stream = effect.stream.as_ref().map_or(self.stream, eval);
-            let emit = &mut |action| emit(stream, action);
-            let mut context = Context { memory: self.memory, element_size: self.element_size, emit };
-            (effect.verb)(&operands[..effect.operands.len()], &mut context);
-        }
-    }
-
-    fn value(&self, value: Value, emit: Emit) {
-        match (value.ty, value.role()) {
-            (Type::Struct(id), _) if !value.model[*id].plain => {
-                self.effects(&value.model[*id].effects, value.bytes, emit);
-                value.members().for_each(|(_, member)| self.value(member, emit));
-            }
-            (_, Role::Points { direction, .. }) if direction.is_read() => {
-                let block = value.pointee_size(self.memory).and_then(|size| self.memory.read(value.word(), size));
-                value.pointees(block.unwrap_or_default()).for_each(|element| self.value(element, emit));
-            }
-            _ => {}
-        }
-    }
-}
-
-impl Model {
-    /// Emits what a call does: first the work in the structs that it is given, then its own effects.
-    /// `State::steps` adds what depends on earlier calls.
-    pub fn for_each_action(
-        &self,
-        function: &Function,
-        args: &[u8],
-        memory: &dyn Memory,
-        element_size: &dyn Fn(u64) -> u64,
-        emit: Emit,
-    ) {
-        let stream = function.stream.as_ref().and_then(|stream| stream.eval(args, memory));
-        let resolver = Resolver { memory, element_size, stream: stream.unwrap_or(0) };
-        self.arguments(function, args).for_each(|(_, value)| resolver.value(value, emit));
-        resolver.effects(&function.effects, args, emit);
     }
 }

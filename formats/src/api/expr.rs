@@ -1,9 +1,7 @@
 //! The small expressions in notes: `size`, `*count`, `params.width * 4`.
 
 use super::descriptor::members;
-use super::{Field, Model, Type};
 use crate::bytes::word;
-use anyhow::{Context, Result, bail, ensure};
 use std::ops::Range;
 
 /// Host memory as a call saw it: the live process, or the blocks recorded with the call.
@@ -56,66 +54,6 @@ pub enum Expr {
 }
 
 impl Expr {
-    /// Operators have a space on each side, which tells a product from a `*` that follows a pointer.
-    pub(super) fn parse(text: &str, scope: &[Field], model: &Model) -> Result<Self> {
-        let parts = |operator| text.split(operator).map(|part| Self::parse(part, scope, model)).collect::<Result<_>>();
-        if !text.contains(' ') {
-            Self::parse_operand(text, scope, model)
-        } else if let Some((array, count)) = text.split_once(" summed ") {
-            Ok(Self::Summed(Box::new([Self::parse(array, scope, model)?, Self::parse(count, scope, model)?])))
-        } else if text.contains(" min ") {
-            Ok(Self::Min(parts(" min ")?))
-        } else if text.contains(" + ") {
-            Ok(Self::Sum(parts(" + ")?))
-        } else if text.contains(" * ") {
-            Ok(Self::Product(parts(" * ")?))
-        } else {
-            bail!("`{text}` has no operator")
-        }
-    }
-
-    fn parse_operand(text: &str, scope: &[Field], model: &Model) -> Result<Self> {
-        if let Some(array) = text.strip_suffix("[]") {
-            Ok(Self::SameIndex(Box::new(Self::parse(array, scope, model)?)))
-        } else if text == "found_size" {
-            Ok(Self::FoundSize)
-        } else if let Some(number) = text.parse().ok().or_else(|| model.constants.get(text).copied()) {
-            Ok(Self::Number(number))
-        } else {
-            Self::parse_place(text, scope, model).with_context(|| format!("in `{text}`"))
-        }
-    }
-
-    fn parse_place(text: &str, scope: &[Field], model: &Model) -> Result<Self> {
-        let mut names = text.trim_start_matches('*').split('.');
-        let (offset, mut ty) = member(scope, names.next().unwrap_or_default(), model)?;
-        if let (Type::Handle(handle), Some(name)) = (ty, names.clone().next()) {
-            let descriptor = model.descriptors.get(handle).context("its contents are not described")?;
-            let member = descriptor.position(name).with_context(|| format!("nothing is named {name}"))?;
-            let (index, size) = (names.nth(1).map_or(Ok(0), str::parse::<usize>)?, descriptor.members[member].size);
-            return Ok(Self::Described { offset, member, bytes: index * size..(index + 1) * size });
-        }
-        let mut offsets = vec![offset];
-        // `None` stands for the leading `*`, which applies last.
-        for name in names.map(Some).chain(text.starts_with('*').then_some(None)) {
-            if let Type::Pointer { to, .. } = ty {
-                offsets.push(0);
-                ty = to;
-            } else {
-                ensure!(name.is_some(), "it is no pointer");
-            }
-            if let Some(name) = name {
-                let Type::Struct(id) = ty else { bail!("{name} is asked of something that is no struct") };
-                let (offset, member_type) = member(&model[*id].fields, name, model)?;
-                *offsets.last_mut().expect("starts with one") += offset;
-                ty = member_type;
-            }
-        }
-        ensure!(!matches!(ty, Type::Void | Type::Struct(_) | Type::Array { .. }), "it is no number");
-        let signed = matches!(ty, Type::Int { signed: true, .. });
-        Ok(Self::Place { offset: offsets.remove(0), then: offsets, size: model.size_of(ty), signed })
-    }
-
     /// `None` where a pointer leads nowhere, a number is negative, or the arithmetic overflows.
     pub fn eval(&self, scope: &[u8], memory: &dyn Memory) -> Option<u64> {
         match self {
@@ -144,15 +82,4 @@ impl Expr {
             }
         }
     }
-}
-
-/// Finds a member by name, also inside anonymous members.
-fn member<'a>(fields: &'a [Field], name: &str, model: &'a Model) -> Result<(usize, &'a Type)> {
-    let find = |field: &'a Field| match &field.ty {
-        Type::Struct(id) if field.name.is_empty() => {
-            member(&model[*id].fields, name, model).ok().map(|(offset, ty)| (field.offset + offset, ty))
-        }
-        ty => (field.name == name).then_some((field.offset, ty)),
-    };
-    fields.iter().find_map(find).with_context(|| format!("nothing is named {name}"))
 }

@@ -1,6 +1,8 @@
 //! Resolves declarations into a model. They may come from a trace, so every size and reference is checked.
 
-use super::{Declarations, Enum, Field, Model, Struct, Type, declarations};
+use super::declarations::{self, Declarations};
+use super::model::{Field, Model, Struct};
+use super::types::{Enum, Type};
 use crate::ids::{EnumId, HandleTypeId, StructId};
 use anyhow::{Context, Result, bail, ensure};
 

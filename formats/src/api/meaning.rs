@@ -1,6 +1,7 @@
 //! What a parameter or member means, beyond its C type.
 
-use super::{Expr, Type};
+use super::expr::Expr;
+use super::types::Type;
 use crate::ids::EnumId;
 
 #[derive(Clone, Debug, Default)]

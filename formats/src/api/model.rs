@@ -1,45 +1,18 @@
 //! The linked model: types and functions, each with its meaning.
 
-use super::{
-    Action, Declarations, Descriptor, Direction, Effect, Expr, Library, Meaning, Memory, Need, Purpose, Role, Value,
-    link, notes,
-};
+use super::action::Action;
+use super::descriptor::{Description, Descriptor};
+use super::effect::Effect;
+use super::expr::{Expr, Memory};
+use super::library::Library;
+use super::meaning::{Meaning, Role};
+use super::need::{Need, QueryOperand};
+use super::purpose::Purpose;
+use super::types::{Enum, Type};
 use crate::bytes::word;
 use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
-use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::ops::Index;
-use std::sync::LazyLock;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Type {
-    Void,
-    Bool,
-    Char,
-    Int { size: u8, signed: bool },
-    Float { size: u8 },
-    Callback,
-    Pointer { to: Box<Type>, constant: bool },
-    Array { of: Box<Type>, len: usize },
-    Enum(EnumId),
-    Struct(StructId),
-    Handle(HandleTypeId),
-}
-
-#[derive(Clone, Debug)]
-pub struct Enum {
-    pub name: String,
-    pub size: usize,
-    pub values: Vec<(String, i64)>,
-}
-
-impl Enum {
-    /// The first name with this value: later ones are deprecated aliases.
-    pub fn name_of(&self, value: u64) -> Option<&str> {
-        let mask = u64::MAX >> (64 - 8 * self.size);
-        self.values.iter().find(|(_, known)| (*known as u64 ^ value) & mask == 0).map(|(name, _)| name.as_str())
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Struct {
@@ -149,6 +122,17 @@ impl Function {
         self.param(name).map(|param| word(&args[param.offset..][..param.size]))
     }
 
+    /// The arguments of a need's query for a call of this. `places` take the answer, and any other size.
+    pub fn query_args(&self, need: &Need, args: &[u8], places: &mut [u64; 2]) -> Vec<u64> {
+        let arg = |operand: &QueryOperand| match *operand {
+            QueryOperand::Argument(index) => word(&args[self.params[index].offset..]),
+            QueryOperand::Number(number) => number,
+            QueryOperand::Answer => (&raw mut places[0]) as u64,
+            QueryOperand::Unused => (&raw mut places[1]) as u64,
+        };
+        need.operands.iter().map(arg).collect()
+    }
+
     /// The status in `result`, where 0 is success. A function that returns no status always succeeds.
     #[inline]
     pub fn status(&self, result: &[u8]) -> u64 {
@@ -180,25 +164,6 @@ pub struct Model {
 }
 
 impl Model {
-    /// The model that this release records and replays with.
-    #[inline]
-    pub fn builtin() -> &'static Self {
-        static MODEL: LazyLock<Model> =
-            LazyLock::new(|| Model::new(&Declarations::builtin()).expect("the built-in declarations link"));
-        &MODEL
-    }
-
-    /// Links declarations, which may be a trace's, with this release's notes. Of a note that does not fit them,
-    /// the rest is left out, and its function does not replay.
-    pub fn new(declarations: &[Declarations]) -> Result<Self> {
-        let mut model = link::link(declarations)?;
-        notes::apply(&mut model, &notes::builtin());
-        for function in &mut model.functions {
-            function.no_replay = function.library.needs_no_replay().map(String::from).or(function.no_replay.take());
-        }
-        Ok(model)
-    }
-
     /// Adds a function of which only the name is known.
     pub fn add_undeclared(&mut self, name: &str, library: Library) -> FunctionId {
         let status = self.types.get(library.status_type()).cloned().unwrap_or(Type::Void);
@@ -279,42 +244,9 @@ impl Model {
         }
     }
 
-    /// A call's arguments, each with its parameter.
-    pub fn arguments<'a>(
-        &'a self,
-        function: &'a Function,
-        args: &'a [u8],
-    ) -> impl Iterator<Item = (&'a Field, Value<'a>)> + use<'a> {
-        function.params.iter().map(move |param| (param, Value::of_field(self, param, args)))
-    }
-
-    /// Visits each pointer, handle and callback that a call is given, or that it writes, as far as `memory` leads.
-    pub fn for_each_reference(
-        &self,
-        function: &Function,
-        args: &[u8],
-        memory: &dyn Memory,
-        visit: &mut dyn FnMut(Value, Direction),
-    ) {
-        self.arguments(function, args).for_each(|(_, value)| value.follow(memory, Direction::In, visit));
-    }
-
-    /// Those of them that can lead to memory, and whose role `is_wanted`. It costs nothing to pass over the others.
-    #[inline]
-    pub fn references<'a>(
-        &'a self,
-        function: &'a Function,
-        args: &'a [u8],
-        is_wanted: impl Fn(&Role) -> bool,
-    ) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
-        let is_visited = move |param: &&Field| {
-            !param.meaning.cases.is_empty() || is_wanted(&param.meaning.role) && !self.is_plain(&param.ty)
-        };
-        function.params.iter().filter(is_visited).map(move |param| (param, Value::of_field(self, param, args)))
-    }
-
-    pub fn result<'a>(&'a self, function: &'a Function, result: &'a [u8]) -> Value<'a> {
-        Value::of_field(self, &function.result, result)
+    /// What a descriptor held when a call was given it.
+    pub fn description<'a>(&'a self, ty: HandleTypeId, handle: u64, memory: &'a dyn Memory) -> Option<Description<'a>> {
+        Some(Description { descriptor: self.descriptors.get(&ty)?, bytes: memory.description(handle)? })
     }
 
     /// The name of one of a library's statuses, or its number where the model has no name.

@@ -1,7 +1,7 @@
 //! MIOpen's tensors, as people write them.
 
-use super::Description;
-use crate::operations::Element;
+use super::descriptor::Description;
+use super::element::Element;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {

@@ -1,8 +1,11 @@
 //! A typed view of raw argument bytes, which every consumer of the model walks.
 
-use super::{Direction, Expr, Field, Meaning, Memory, Model, Role, Type, Variation};
+use super::element::Element;
+use super::expr::{Expr, Memory};
+use super::meaning::{Direction, Meaning, Role, Variation};
+use super::model::{Field, Function, Model};
+use super::types::Type;
 use crate::bytes::{signed, word};
-use crate::operations::Element;
 
 /// No API nests pointers this deep; a trace's own declarations could do so without end.
 const MAX_POINTER_DEPTH: u8 = 6;
@@ -26,7 +29,7 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     #[inline]
-    pub(super) fn of_field(model: &'a Model, field: &'a Field, scope: &'a [u8]) -> Self {
+    fn of_field(model: &'a Model, field: &'a Field, scope: &'a [u8]) -> Self {
         let mut cases = field.meaning.cases.iter();
         let case = cases.find(|case| case.tag.eval(scope, &()).is_some_and(|tag| case.values.contains(&tag)));
         let (ty, meaning) = case.map_or((&field.ty, &field.meaning), |case| (&case.ty, &case.meaning));
@@ -160,7 +163,7 @@ impl<'a> Value<'a> {
         })
     }
 
-    pub(super) fn follow(self, memory: &dyn Memory, direction: Direction, visit: &mut dyn FnMut(Value, Direction)) {
+    fn follow(self, memory: &dyn Memory, direction: Direction, visit: &mut dyn FnMut(Value, Direction)) {
         self.for_each_reference(&mut |reference| {
             visit(reference, direction);
             if let (&Role::Points { direction, .. }, Type::Pointer { to, .. }) = (reference.role(), reference.ty)
@@ -193,5 +196,45 @@ impl<'a> Value<'a> {
             Type::Array { .. } => self.elements().for_each(|element| element.for_each_reference(visit)),
             _ => visit(self),
         }
+    }
+}
+
+impl Model {
+    /// A call's arguments, each with its parameter.
+    pub fn arguments<'a>(
+        &'a self,
+        function: &'a Function,
+        args: &'a [u8],
+    ) -> impl Iterator<Item = (&'a Field, Value<'a>)> + use<'a> {
+        function.params.iter().map(move |param| (param, Value::of_field(self, param, args)))
+    }
+
+    /// Visits each pointer, handle and callback that a call is given, or that it writes, as far as `memory` leads.
+    pub fn for_each_reference(
+        &self,
+        function: &Function,
+        args: &[u8],
+        memory: &dyn Memory,
+        visit: &mut dyn FnMut(Value, Direction),
+    ) {
+        self.arguments(function, args).for_each(|(_, value)| value.follow(memory, Direction::In, visit));
+    }
+
+    /// Those of them that can lead to memory, and whose role `is_wanted`. It costs nothing to pass over the others.
+    #[inline]
+    pub fn references<'a>(
+        &'a self,
+        function: &'a Function,
+        args: &'a [u8],
+        is_wanted: impl Fn(&Role) -> bool,
+    ) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
+        let is_visited = move |param: &&Field| {
+            !param.meaning.cases.is_empty() || is_wanted(&param.meaning.role) && !self.is_plain(&param.ty)
+        };
+        function.params.iter().filter(is_visited).map(move |param| (param, Value::of_field(self, param, args)))
+    }
+
+    pub fn result<'a>(&'a self, function: &'a Function, result: &'a [u8]) -> Value<'a> {
+        Value::of_field(self, &function.result, result)
     }
 }

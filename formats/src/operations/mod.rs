@@ -1,6 +1,5 @@
 //! Operation graphs, as hipDNN and MIOpen are given them: tensors, and the nodes that read and write them.
 
-mod element;
 mod flatbuffer;
 mod json;
 mod schema;
@@ -8,7 +7,7 @@ mod serialized;
 #[cfg(test)]
 mod tests;
 
-pub use element::Element;
+pub use crate::api::Element;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Graph {

@@ -4,7 +4,7 @@ use super::handed::Handouts;
 use super::schedule::{Entry, Scope, walk_level};
 use crate::protocol::level::Called;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Description, Model, Role, Tensor, Transfer, Type};
+use hiptape_formats::api::{Action, Model, Role, Tensor, Transfer, Type};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
 use hiptape_formats::trace::{Content, Trace};
@@ -82,7 +82,7 @@ fn tensors(entry: &Entry) -> Vec<(u64, Element)> {
     let values: Vec<_> = model.arguments(function, call.args).map(|(_, value)| value).collect();
     let typed = values.windows(2).filter_map(|pair| {
         let (&Type::Handle(ty), Role::Address) = (pair[0].ty, pair[1].role()) else { return None };
-        Some((pair[1].word(), Tensor::of(Description::of(model, ty, pair[0].word(), &call.inputs)?)?.element))
+        Some((pair[1].word(), Tensor::of(model.description(ty, pair[0].word(), &call.inputs)?)?.element))
     });
     typed.collect()
 }

@@ -6,7 +6,7 @@ use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use crate::units;
 use hiptape_formats::api::backend::Attribute;
-use hiptape_formats::api::{Description, Field, MemoryKind, Need, Purpose, QueryOperand, Role, Type, Value};
+use hiptape_formats::api::{Field, MemoryKind, Need, Purpose, QueryOperand, Role, Type, Value};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Blocks;
 use rustc_hash::FxHashMap;
@@ -89,7 +89,7 @@ impl Workspaces {
                 QueryOperand::Argument(index) => {
                     let (_, value) = model.arguments(seen.function, seen.call.args).nth(index)?;
                     if let (Type::Handle(ty), "solution") = (value.ty, seen.function.params[index].name.as_str())
-                        && let Some(description) = Description::of(model, *ty, value.word(), &seen.call.inputs)
+                        && let Some(description) = model.description(*ty, value.word(), &seen.call.inputs)
                     {
                         return Some(Required { bytes: description.number("workspace")?, told_by: None });
                     }

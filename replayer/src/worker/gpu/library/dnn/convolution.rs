@@ -3,7 +3,7 @@
 use super::state::{Dnn, Found, Problem};
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::{Context, Result};
-use hiptape_formats::api::{Description, Model, Tensor, Type};
+use hiptape_formats::api::{Model, Tensor, Type};
 use hiptape_formats::bytes::{from_words, word, words};
 
 const DIRECTIONS: [&str; 3] = ["Forward", "BackwardData", "BackwardWeights"];
@@ -42,7 +42,7 @@ fn subject(call: &Pending) -> String {
     let model = Model::builtin();
     let tensor = model.arguments(call.function, call.recorded.args).find_map(|(_, value)| {
         let &Type::Handle(ty) = value.ty else { return None };
-        Tensor::of(Description::of(model, ty, value.word(), &call.recorded.inputs)?)
+        Tensor::of(model.description(ty, value.word(), &call.recorded.inputs)?)
     });
     tensor.map_or(call.function.name.clone(), |tensor| format!("{} of {tensor}", call.function.name))
 }

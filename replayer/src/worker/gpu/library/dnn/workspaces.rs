@@ -38,7 +38,7 @@ impl Dnn {
         let function = call.function;
         for need in &function.needs {
             let mut sizes = [0; 2];
-            if call.caller()(need.query, &need.query_args(function, &call.arguments.bytes, &mut sizes)) {
+            if call.caller()(need.query, &function.query_args(need, &call.arguments.bytes, &mut sizes)) {
                 let names = [need.pointer, need.size].map(|index| function.params[index].name.as_str());
                 self.grow(call, names, sizes[0], need.is_kept)?;
             }

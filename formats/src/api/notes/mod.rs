@@ -1,12 +1,23 @@
 //! Applies the notes in `formats/api/*/notes` to a model. docs/api-model.md has their grammar.
 
-use super::link::parse_type;
-use super::{
-    Case, Descriptor, Direction, Effect, Expr, Field, Function, Library, Meaning, Model, Need, Purpose, Role, Traits,
-    Type, Variation,
-};
+mod descriptor;
+mod expr;
+mod field;
+mod need;
+mod syntax;
+
+use super::descriptor::Descriptor;
+use super::effect::Effect;
+use super::expr::Expr;
+use super::library::Library;
+use super::meaning::{Meaning, Role};
+use super::model::{Field, Function, Model, Traits};
+use super::purpose::Purpose;
+use super::types::Type;
 use anyhow::{Context, Result, bail, ensure};
+use field::note_field;
 use std::borrow::Cow;
+use syntax::{call_form, constant, split};
 
 pub fn builtin() -> [&'static str; Library::ALL.len()] {
     Library::ALL.map(|library| library.manifest().notes)
@@ -62,7 +73,7 @@ fn expand_types<'a>(clauses: &'a str, types: &[&str]) -> Cow<'a, str> {
 fn note_handle(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
     let id = model.handle_type(name).context("no such handle")?;
     let mut descriptor = Descriptor::default();
-    clauses.iter().try_for_each(|clause| descriptor.note(clause, model))?;
+    clauses.iter().try_for_each(|clause| descriptor::note(&mut descriptor, clause, model))?;
     model.descriptors.insert(id, descriptor);
     Ok(())
 }
@@ -119,9 +130,9 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             _ if note_trait(&mut noted.traits, clause, model)? => {}
             "no_replay" => noted.no_replay = Some(operands.into()),
             "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
-            "needs" | "keeps" => noted.needs.push(Need::parse(operands, word == "keeps", noted, model)?),
+            "needs" | "keeps" => noted.needs.push(need::parse(operands, word == "keeps", noted, model)?),
             "searched_by" => noted.search = Some(model.function_named(operands).context("no such function")?),
-            "on" => noted.stream = Some(Expr::parse(operands, &noted.params, model)?),
+            "on" => noted.stream = Some(expr::parse(operands, &noted.params, model)?),
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
             _ => noted.effects.push(effect(clause, &noted.params, None, model)?),
@@ -197,7 +208,7 @@ fn finish(model: &mut Model, index: usize) {
 }
 
 /// Visits each type that a value of this type and meaning can hold or point at.
-pub(super) fn reach(model: &Model, ty: &Type, meaning: &Meaning, depth: usize, visit: &mut dyn FnMut(&Type, &Meaning)) {
+fn reach(model: &Model, ty: &Type, meaning: &Meaning, depth: usize, visit: &mut dyn FnMut(&Type, &Meaning)) {
     if meaning.when.as_ref().is_some_and(Vec::is_empty) || model.is_plain(ty) || depth > 12 {
         return;
     }
@@ -217,160 +228,15 @@ pub(super) fn reach(model: &Model, ty: &Type, meaning: &Meaning, depth: usize, v
 
 fn first_stream(fields: &[Field], model: &Model) -> Option<Expr> {
     let stream = fields.iter().find(|field| model.type_named("hipStream_t") == Some(&field.ty))?;
-    Expr::parse(&stream.name, fields, model).ok()
+    expr::parse(&stream.name, fields, model).ok()
 }
 
 fn effect(clause: &str, scope: &[Field], stream: Option<Expr>, model: &Model) -> Result<Effect> {
     let (verb, operands) = call_form(clause);
     // Inner brackets only group operands for the reader.
     let operands = operands.replace(['(', ')'], "");
-    let operands = split(&operands, ',').iter().map(|text| Expr::parse(text, scope, model)).collect::<Result<_>>()?;
+    let operands = split(&operands, ',').iter().map(|text| expr::parse(text, scope, model)).collect::<Result<_>>()?;
     Effect::new(verb, operands, stream).with_context(|| format!("`{clause}` is neither an effect nor a parameter"))
-}
-
-/// Applies a clause of the form `name,name word word`. Returns false for a clause of another form.
-fn note_field(fields: &mut [Field], clause: &str, model: &Model) -> Result<bool> {
-    let words = split(clause, ' ');
-    let position = |name: &str| fields.iter().position(|field| field.name == name.trim_start_matches('~'));
-    let is_undescribed = |&index: &usize| {
-        matches!(&fields[index], Field { ty: Type::Pointer { .. }, meaning: Meaning { role: Role::Plain, .. }, .. })
-    };
-    let indices = match words[0] {
-        "others" => Some((0..fields.len()).filter(is_undescribed).collect()),
-        names => names.split(',').map(position).collect::<Option<Vec<_>>>(),
-    };
-    let Some(indices) = indices.filter(|_| words.len() > 1) else { return Ok(false) };
-    for index in indices {
-        describe(index, &words[1..], fields, model).with_context(|| format!("in `{clause}`"))?;
-    }
-    Ok(true)
-}
-
-/// The words can start with `if(TAG VALUES)`, and then with `as(TYPE)` for a pointer.
-fn describe(index: usize, mut words: &[&str], fields: &mut [Field], model: &Model) -> Result<()> {
-    if words == ["float"] {
-        words = &["as(*f32)", "in"];
-    }
-    let mut leading = |name| {
-        let (word, operands) = call_form(words.first()?);
-        (word == name).then(|| words = &words[1..]).map(|()| operands)
-    };
-    let (condition, retyped) = (leading("if"), leading("as"));
-    ensure!(retyped.is_none() || matches!(fields[index].ty, Type::Pointer { .. }), "it is no pointer");
-    let ty = retyped.map_or(Ok(fields[index].ty.clone()), |text| parse_type(model, text))?;
-    let meaning = meaning(words, &ty, fields, model)?;
-    match condition.and_then(|condition| condition.split_once(' ')) {
-        Some((tag, names)) => {
-            let case = Case { tag: Expr::parse(tag, fields, model)?, values: values(names, model)?, ty, meaning };
-            fields[index].meaning.cases.push(case);
-        }
-        None => (fields[index].ty, fields[index].meaning) = (ty, meaning),
-    }
-    Ok(())
-}
-
-/// Words after `in`, `out` or `inout` describe what the pointer points at.
-fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<Meaning> {
-    let mut noted = model.field("", ty.clone(), 0).meaning;
-    for (position, word) in words.iter().enumerate() {
-        let (word, operands) = call_form(word);
-        let expr = || Expr::parse(operands, scope, model);
-        let constants =
-            || split(operands, ' ').into_iter().map(|name| constant(name, model)).collect::<Result<Vec<_>>>();
-        match word {
-            "in" | "out" | "inout" => {
-                let Type::Pointer { to, .. } = ty else { bail!("it is no pointer") };
-                let direction = match word {
-                    "in" => Direction::In,
-                    "out" => Direction::Out,
-                    _ => Direction::InOut,
-                };
-                let count = if operands.is_empty() { Expr::Number(1) } else { expr()? };
-                let element = Box::new(meaning(&words[position + 1..], to, scope, model)?);
-                return Ok(Meaning { role: Role::Points { direction, count, element }, ..noted });
-            }
-            "scalar" => {
-                let (data_type, own) = operands.split_once(' ').unwrap_or((operands, ""));
-                noted.role =
-                    Role::Scalar { data_type: Expr::parse(data_type, scope, model)?, own: values(own, model)? };
-            }
-            "source" => noted.is_source = true,
-            "varies" => noted.variation = Variation::Free,
-            "machine" => noted.variation = Variation::Machine,
-            "by" => {
-                let enum_of = |field: &Field| if let Type::Enum(id) = field.ty { Some(id) } else { None };
-                noted.tag_type = scope.iter().find(|field| field.name == operands).and_then(enum_of);
-                noted.tag = Some(expr()?);
-            }
-            "only" => {
-                noted.known_bits = Some(values(operands, model)?.iter().fold(0, |bits, flag| bits | flag));
-                noted.role = Role::Flags(constants()?);
-            }
-            "when" => noted.when = Some(values(operands, model)?),
-            "unused" => noted.when = Some(Vec::new()),
-            "flags" => noted.role = Role::Flags(constants()?),
-            "symbol_name" => noted.role = Role::SymbolName { module: expr()? },
-            "kernel_params" => noted.role = Role::KernelParams { kernel: expr()? },
-            "kernel_extra" => noted.role = Role::KernelExtra { kernel: expr()? },
-            "link_input" => noted.role = Role::LinkInput { size: expr()? },
-            "kernel_bytes" => noted.role = Role::KernelBytes { size: expr()? },
-            "host_function" | "stream_callback" => {
-                let data = scope.iter().find(|field| field.name == operands).context("no such user data")?;
-                noted.role = Role::HostFunction { data: data.offset, with_status: word == "stream_callback" };
-            }
-            _ => noted.role = bare_role(word)?,
-        }
-    }
-    Ok(noted)
-}
-
-fn bare_role(word: &str) -> Result<Role> {
-    Ok(match word {
-        "new" => Role::New,
-        "destroyed" => Role::Destroyed,
-        "changed" => Role::Changed,
-        "token" => Role::Token,
-        "descriptor" => Role::Descriptor,
-        "extent" => Role::Extent,
-        "text" => Role::Text,
-        "address" => Role::Address,
-        "allocation" => Role::Allocation,
-        "hint" => Role::Hint,
-        "destructor" => Role::Destructor,
-        "output_path" => Role::OutputPath,
-        "ignored" => Role::Ignored,
-        "kernel" => Role::Kernel,
-        "variable" => Role::Variable,
-        "texture" => Role::Texture,
-        "option_value" => Role::OptionValue,
-        "code" => Role::Code,
-        "code_file" => Role::CodeFile,
-        _ => bail!("`{word}` means nothing"),
-    })
-}
-
-fn constant(name: &str, model: &Model) -> Result<(String, u64)> {
-    Ok((name.into(), *model.constants.get(name).with_context(|| format!("no constant is named {name}"))?))
-}
-
-fn values(names: &str, model: &Model) -> Result<Vec<u64>> {
-    names.split_whitespace().map(|name| Ok(constant(name, model)?.1)).collect()
-}
-
-/// `word(operands)` or `word`.
-pub(super) fn call_form(text: &str) -> (&str, &str) {
-    text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((text, ""))
-}
-
-/// Splits outside brackets, and drops what is blank.
-pub(super) fn split(text: &str, separator: char) -> Vec<&str> {
-    let (mut depth, mut start) = (0, 0);
-    let ends = text.bytes().enumerate().filter_map(|(at, byte)| {
-        depth += i32::from(byte == b'(') - i32::from(byte == b')');
-        (char::from(byte) == separator && depth == 0).then_some(at)
-    });
-    let parts = ends.chain([text.len()]).map(|end| text[std::mem::replace(&mut start, end + 1)..end].trim_ascii());
-    parts.filter(|part| !part.is_empty()).collect()
 }
 
 #[cfg(test)]

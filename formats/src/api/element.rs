@@ -1,6 +1,7 @@
 //! The types of tensors' elements, which each library and each form of a graph numbers differently.
 
-use crate::api::{Model, Type};
+use super::model::Model;
+use super::types::Type;
 use crate::bytes::{float, signed, word};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -116,7 +117,7 @@ impl Element {
     }
 
     /// By its number in a serialized graph, where 0 is not set.
-    pub(super) fn numbered(number: u64) -> Option<Self> {
+    pub(crate) fn numbered(number: u64) -> Option<Self> {
         let &(_, name, bits) = ELEMENTS[..IN_SCHEMA].get(number.checked_sub(1)? as usize)?;
         Some(Self { name, bits })
     }
