@@ -77,9 +77,10 @@ pub fn record(
         .with_context(|| format!("cannot run {}", command[0].display()))?;
     let (ended, (missed, gaps), pid) = (OnceLock::new(), mpsc::channel(), child.id());
     let (stop_watching, told_to_stop) = mpsc::channel::<()>();
+    let session_path = session.path();
     Ok(std::thread::scope(|scope| {
         let watching = scope.spawn(move || {
-            let mut watch = unrecorded::Descendants::new(pid);
+            let mut watch = unrecorded::Descendants::new(pid, session_path);
             let mut look = || watch.look(|gap| _ = missed.send(gap));
             while told_to_stop.recv_timeout(look()) == Err(mpsc::RecvTimeoutError::Timeout) {}
         });

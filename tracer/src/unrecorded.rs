@@ -2,8 +2,9 @@
 //! looks at each process: often while its program is new, and seldom later.
 
 use crate::processes::{Stat, last_pid};
-use hiptape_channel::{LIBRARY_NAME, SESSION_NAME, now};
+use hiptape_channel::{LIBRARY_NAME, SESSION_NAME, SESSION_VARIABLE, now};
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -36,13 +37,18 @@ pub struct Descendants {
     processes: BTreeMap<u32, Descendant>,
     last_pid: u32,
     has_driver: bool,
+    /// One of these takes in a descendant whose parent has ended. Only the session's variable then shows it to be ours.
+    ancestors: Vec<u32>,
+    variable: Vec<u8>,
 }
 
 impl Descendants {
-    pub fn new(command: u32) -> Self {
+    pub fn new(command: u32, session: &Path) -> Self {
         let watched = |stat: Stat| (command, Descendant { started: stat.started, ..Descendant::default() });
         let processes = Stat::of(command).map(watched).into_iter().collect();
-        Self { processes, last_pid: command, has_driver: Path::new(DRIVER).exists() }
+        let ancestors = std::iter::successors(Some(std::process::id()), |&pid| Some(Stat::of(pid)?.parent)).collect();
+        let variable = [SESSION_VARIABLE.as_bytes(), b"=", session.as_os_str().as_bytes()].concat();
+        Self { processes, last_pid: command, has_driver: Path::new(DRIVER).exists(), ancestors, variable }
     }
 
     /// Returns how long the next look can wait.
@@ -63,10 +69,15 @@ impl Descendants {
         let first = if last < self.last_pid { 1 } else { self.last_pid + 1 };
         self.last_pid = last;
         for (pid, stat) in (first..=last).filter_map(|pid| Some((pid, Stat::of(pid)?))) {
-            if !stat.is_thread && self.processes.contains_key(&stat.parent) {
+            if !stat.is_thread && (self.processes.contains_key(&stat.parent) || self.is_our_orphan(pid, &stat)) {
                 self.processes.entry(pid).or_insert(Descendant { started: stat.started, ..Descendant::default() });
             }
         }
+    }
+
+    fn is_our_orphan(&self, pid: u32, stat: &Stat) -> bool {
+        let has_variable = |all: Vec<u8>| all.split(|&byte| byte == 0).any(|variable| variable == self.variable);
+        self.ancestors.contains(&stat.parent) && std::fs::read(format!("/proc/{pid}/environ")).is_ok_and(has_variable)
     }
 }
 

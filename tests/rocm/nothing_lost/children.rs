@@ -73,6 +73,16 @@ fn a_process_that_escapes_is_a_gap_only_if_it_uses_the_gpu() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_process_that_escapes_is_a_gap_though_its_parent_has_ended() {
+    // It cannot reach the library from its namespace. The command lasts until it has closed the pipe.
+    let script = r#"(unshare -r "$0" uploads 1 run 'sleep 0.3' &) | cat"#;
+    let steps = c_program("steps.c", &["-lamdhip64"]);
+    let found = gaps(&Recording::of(&["sh", "-c", script, steps.to_str().unwrap()], &[]));
+    assert!(found.len() == 1 && found[0].contains("used the GPU"), "{found:?}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_gap_is_reported_while_the_command_runs() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = hiptape();
