@@ -6,29 +6,24 @@ use std::path::Path;
 
 pub const MASK: &str = "***";
 const QUOTES: [char; 2] = ['"', '\''];
+const JOINTS: [char; 3] = ['-', '_', '.'];
 const MAX_WORD: usize = 16;
 const MAX_SHORT_PART: usize = 12;
 const MAX_NAME: usize = 64;
 const MAX_DIGITS: usize = 12;
 /// A name that ends so is that of a secret.
-const SECRET_ENDINGS: [&str; 12] = [
-    "token",
-    "key",
-    "secret",
-    "password",
-    "passwd",
-    "passphrase",
-    "pass",
-    "auth",
-    "authorization",
-    "credential",
-    "credentials",
-    "cookie",
-];
+const SECRET_ENDINGS: &str = "token key secret secrets password passwords passwd passphrase passcode pass pw pwd auth \
+                              authorization credential credentials creds cookie jwt";
 /// These end ordinary words too, so they count only as a name's whole last part.
-const SECRET_PARTS: [&str; 6] = ["pw", "pwd", "pin", "psk", "otp", "pat"];
+const SECRET_PARTS: [&str; 5] = ["pin", "psk", "otp", "pat", "salt"];
+/// A word and a number make the commonest kind of password. These words make a type, a model or a part of a job.
+const NUMBERED_WORDS: &str = "gfx mi sm fp bf tf int uint float bfloat complex utf sha md rocm hip cuda gpu cpu node rank \
+                              host eth ib run exp test step stage epoch layer conv top zero python py gpt llama qwen \
+                              gemma phi vgg cifar";
 /// Services start their tokens so.
 const TOKEN_STARTS: [&str; 7] = ["hf_", "sk-", "sk_", "ghp_", "gho_", "glpat-", "xox"];
+/// These stand between a header's name and its secret.
+const SCHEMES: [&str; 3] = ["basic", "bearer", "token"];
 const LOGIN_NAMES: [&str; 3] = ["u", "user", "login"];
 
 /// What an option says of its value.
@@ -37,6 +32,8 @@ enum Expected {
     Anything,
     /// Only a number or a path that exists is harmless.
     Doubtful,
+    /// A port or a password: programs differ on what `-p` takes.
+    Port,
     /// A user's name, which a password may follow.
     Login,
     Secret,
@@ -68,10 +65,14 @@ impl Masker<'_> {
     }
 
     fn word(&self, word: &str, expected: Expected) -> String {
+        let gives_secret = word.starts_with('-') && word.split_once('=').is_some_and(|(name, _)| names_secret(name));
+        let is_script = || word.contains(char::is_whitespace) && !gives_secret && !self.exists(word);
         match expected {
-            Expected::Script if word.contains(char::is_whitespace) && !self.exists(word) => self.script(word),
+            Expected::Script if is_script() => self.script(word),
             Expected::Secret if !word.starts_with("--") => MASK.into(),
-            Expected::Doubtful | Expected::Login if !word.starts_with('-') => self.value(word, expected),
+            Expected::Doubtful | Expected::Port | Expected::Login if !word.starts_with('-') => {
+                self.value(word, expected)
+            }
             _ => self.value(word, Expected::Anything),
         }
     }
@@ -85,9 +86,15 @@ impl Masker<'_> {
             let is_operator =
                 expected != Expected::Secret && word.len() <= 4 && word.chars().all(|c| "|&<>12=".contains(c));
             let unquoted = word.trim_matches(QUOTES);
-            let own = if is_operator { word.into() } else { self.word(unquoted, expected) };
+            let own = match expected {
+                _ if is_operator => word.into(),
+                // Only a word without quotes can be the next option.
+                Expected::Secret => self.word(word, expected),
+                _ => self.word(unquoted, expected),
+            };
             masked.extend([space, if own == unquoted { word } else { &own }, &token[word.len()..]]);
-            expected = if word == "=" { Expected::Secret } else { expected_after(unquoted) };
+            let is_scheme = expected == Expected::Secret && SCHEMES.contains(&unquoted.to_lowercase().as_str());
+            expected = if word == "=" || is_scheme { Expected::Secret } else { expected_after(unquoted) };
             rest = &rest[start + token.len()..];
         }
         masked + rest
@@ -97,7 +104,8 @@ impl Masker<'_> {
         let is_harmless = |item: &str| match expected {
             Expected::Secret | Expected::Login => false,
             Expected::Doubtful => is_number(item) || self.exists(item),
-            _ => is_number(item) || is_short(item) || is_option(item) || self.exists(item) || is_numbered(item),
+            Expected::Port => is_number(item) && item.parse().unwrap_or(0u64) <= u16::MAX.into() || self.exists(item),
+            _ => is_number(item) || is_plain(item) || is_option(item) || self.exists(item) || is_numbered(item),
         };
         if expected != Expected::Secret && text.is_empty() || is_harmless(text) {
             return text.into();
@@ -137,8 +145,9 @@ impl Masker<'_> {
     fn new_path(&self, text: &str) -> Option<String> {
         let ends = text.match_indices('/').map(|(at, _)| at + 1).take_while(|&end| self.exists(&text[..end]));
         let (known, rest) = text.split_at(ends.last().unwrap_or(0));
-        let is_plain = rest.split('/').all(is_plain_part);
-        (is_plain || !known.is_empty()).then(|| format!("{known}{}", if is_plain { rest } else { MASK }))
+        let is_path = text.contains('/') || text.starts_with('.');
+        let is_kept = is_path && rest.split('/').all(is_plain_part);
+        (is_kept || !known.is_empty()).then(|| format!("{known}{}", if is_kept { rest } else { MASK }))
     }
 
     /// Where the process is, or as a program on the PATH.
@@ -193,9 +202,12 @@ fn url(text: &str) -> Option<String> {
 }
 
 fn names_secret(name: &str) -> bool {
-    let name = name.trim_end_matches(QUOTES).to_lowercase();
-    SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
-        || name.rsplit(['-', '_', '.']).next().is_some_and(|last| SECRET_PARTS.contains(&last))
+    let name = name.trim_end_matches(QUOTES).trim_end_matches(|c: char| c.is_ascii_digit()).to_lowercase();
+    SECRET_ENDINGS.split(' ').any(|ending| name.ends_with(ending)) || SECRET_PARTS.contains(&last_part(&name))
+}
+
+fn last_part(name: &str) -> &str {
+    name.rsplit(JOINTS).next().unwrap_or(name)
 }
 
 /// Of the value of an option or a variable.
@@ -203,9 +215,9 @@ fn expected_of(name: &str) -> Expected {
     let name = name.trim_start_matches('-');
     match () {
         () if names_secret(name) => Expected::Secret,
-        () if LOGIN_NAMES.contains(&name.to_lowercase().as_str()) => Expected::Login,
-        // Programs differ on whether -p takes a password or a port.
-        () if name == "p" || name.split(['-', '_', '.']).any(names_secret) => Expected::Doubtful,
+        () if LOGIN_NAMES.contains(&last_part(&name.to_lowercase())) => Expected::Login,
+        () if name.eq_ignore_ascii_case("p") => Expected::Port,
+        () if name.split(JOINTS).any(names_secret) => Expected::Doubtful,
         () => Expected::Anything,
     }
 }
@@ -218,6 +230,8 @@ fn expected_after(word: &str) -> Expected {
         _ if is_header || scheme.ends_with("bearer") || word == "Basic" => Expected::Secret,
         Some(flags) if flags.len() <= 4 && flags.ends_with('c') && !flags.starts_with('-') => Expected::Script,
         Some(name) => expected_of(name),
+        // As in `config set password VALUE`.
+        None if is_name(word) && (names_secret(word) || word == "login") => Expected::Doubtful,
         None => Expected::Anything,
     }
 }
@@ -250,14 +264,28 @@ fn is_word(text: &str) -> bool {
 /// Words that are joined as in the name of an option, a variable or a host.
 fn is_name(text: &str) -> bool {
     let digits = text.chars().filter(char::is_ascii_digit).count();
-    text.len() <= MAX_NAME && digits <= MAX_DIGITS && text.trim_start_matches('_').split(['-', '_', '.']).all(is_word)
+    text.len() <= MAX_NAME && digits <= MAX_DIGITS && text.trim_start_matches('_').split(JOINTS).all(is_word)
 }
 
 fn is_short(text: &str) -> bool {
     text.len() <= MAX_WORD
         && is_name(text)
-        && text.split(['-', '_', '.']).all(|part| part.len() <= MAX_SHORT_PART)
+        && text.split(JOINTS).all(|part| part.len() <= MAX_SHORT_PART)
         && !TOKEN_STARTS.iter().any(|start| text.starts_with(start))
+}
+
+/// A short word or a file's name, which does not look like a password.
+fn is_plain(text: &str) -> bool {
+    let is_known = |part: &str| {
+        let letters = part.split(|c: char| c.is_ascii_digit()).next().unwrap_or(part).to_lowercase();
+        // As in v2, and in resnet50.
+        letters.len() == part.len()
+            || letters.len() <= 1
+            || letters.ends_with("net")
+            || NUMBERED_WORDS.split(' ').any(|word| word == letters)
+    };
+    let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| end.len() <= 4);
+    is_short(text) && (has_extension || text.split(JOINTS).all(is_known))
 }
 
 fn is_plain_part(part: &str) -> bool {
@@ -265,11 +293,18 @@ fn is_plain_part(part: &str) -> bool {
     name.is_empty() || is_short(name)
 }
 
+/// Such as batchSize and transposeA.
+fn is_camel_case(text: &str) -> bool {
+    let mut parts = text.trim_end_matches(|c: char| c.is_ascii_uppercase()).split(|c: char| c.is_ascii_uppercase());
+    text.len() <= MAX_NAME
+        && parts.all(|part| part.len() >= 2 && part.chars().all(|c| c.is_ascii_lowercase()) && is_word(part))
+}
+
 fn is_option(text: &str) -> bool {
     match (text.strip_prefix("--"), text.strip_prefix('-')) {
-        (Some(name), _) => name.is_empty() || is_name(name),
+        (Some(name), _) => name.is_empty() || is_name(name) || is_camel_case(name),
         // Some programs take a password straight after -p.
-        (_, Some(name)) if name.starts_with('p') => name.len() <= 3 && is_name(name),
+        (_, Some(name)) if name.starts_with(['p', 'P']) => name.len() <= 3 && is_name(name),
         (_, Some(name)) => name.len() <= 3 && name.chars().all(|c| c.is_ascii_alphanumeric()) || is_name(name),
         _ => false,
     }
@@ -299,6 +334,9 @@ mod tests {
             "run|api/extract/undeclared_miopen.h|--in=./Cargo.toml|src/new/out.bin|/|model.depth=12|-p|src",
             "env|HIP_VISIBLE_DEVICES=0,1|HSA_OVERRIDE_GFX_VERSION=11.0.0|https://example.invalid:80/db",
             "sh|-ec|./run --steps 10 && echo 'done'; exit 2",
+            "torchrun|--nproc_per_node=8|--rdzv_backend|c10d|--rdzv_endpoint|node01:29400|-m|pkg.train|--dtype|bfloat16",
+            "run|gfx90a|fp16|v2|llama3-8b|mobilenet_v2|epoch10.pt|out/fold3|.cache|-p|0.5|-p|8080:80|--user|me",
+            "rocblas-bench|--transposeA|N|--batchSize=4",
         ] {
             assert_eq!(masked(words), words);
         }
@@ -308,6 +346,12 @@ mod tests {
     fn the_rest_is_masked() {
         for (words, expected) in [
             ("run|hf_aBcDeFgHiJkLmNoPqRsT|sk-9f8e7d6c5b4a|AKIAIOSFODNN7EXAMPLE|dXNlcjpwYXNz", "run|***|***|***|***"),
+            ("redis-cli|-a|hunter2|--db=admin123|abc123|Summer24|my_dog99", "redis-cli|-a|***|--db=***|***|***|***"),
+            ("sshpass|-p|123456|-P|plain|-Pplain|--proxy-user|me:1234", "sshpass|-p|***|-P|***|***|--proxy-user|***"),
+            ("run|--rootpw|plain|--password2=plain|--jwt|plain", "run|--rootpw|***|--password2=***|--jwt|***"),
+            ("wandb|login|plain|set|user.password|plain|next", "wandb|login|***|set|user.password|***|next"),
+            ("sh|-c|go --token '--a' Authorization: token s x", "sh|-c|go --token *** *** *** *** x"),
+            ("run|-c|--token=two words", "run|-c|--token=***"),
             ("run|hf_plain|qwzkhvbnmrtplsdf", "run|***|***"),
             ("run|4111-1111-1111-1111|d41d8cd98f00b204|s3cr3t|c2VjcmV0==|two plain words", "run|***|***|***|***|***"),
             (
