@@ -4,4 +4,5 @@ pub mod handed;
 pub mod lookup;
 pub mod ownership;
 pub mod schedule;
+mod tensors;
 pub mod types;

@@ -1,10 +1,11 @@
 //! The types of the numbers that the program read back, where a kernel's signature or a tensor's descriptor tells them.
 
 use super::handed::Handouts;
-use super::schedule::{Entry, Scope, walk_level};
+use super::schedule::{Scope, walk_level};
+use super::tensors::Tensors;
 use crate::protocol::level::Called;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Model, Role, Tensor, Transfer, Type};
+use hiptape_formats::api::{Action, Transfer};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
 use hiptape_formats::trace::{Content, Trace};
@@ -34,6 +35,7 @@ impl ResultTypes {
     /// Reads the process's calls, up to `last` if that is given.
     pub fn of(trace: &Trace, process: ProcessId, last: Option<Seq>) -> Result<Self> {
         let (mut types, mut marks, mut handouts) = (Self::default(), Marks::default(), Handouts::default());
+        let mut tensors = Tensors::default();
         let scope = Scope { called: Called::ALL, ..Scope::default() };
         walk_level(trace, process, scope, |follower, entry, steps| {
             let (call, allocations) = (entry.call(), &follower.state.allocations);
@@ -45,7 +47,9 @@ impl ResultTypes {
                 Action::Allocates { address, size, .. } => marks.clear(address..address.saturating_add(size)),
                 _ => {}
             });
-            tensors(entry).into_iter().for_each(|(at, element)| marks.point(at, Some(element), call.seq, allocations));
+            for (at, element) in tensors.follow(entry) {
+                marks.point(at, Some(element), call.seq, allocations);
+            }
             for block in call.inputs.iter().chain(call.outputs().iter()) {
                 let range = match block.content {
                     Content::ReadBack(_) | Content::Changed(_) => block.range(),
@@ -73,18 +77,6 @@ impl ResultTypes {
         let (run, element) = runs.get(runs.partition_point(|(run, _)| run.end <= address))?;
         run.contains(&address).then(|| (address - (address - run.start) % element.size() as u64, *element))
     }
-}
-
-/// The buffers of a library call that follow their tensors' descriptors.
-fn tensors(entry: &Entry) -> Vec<(u64, Element)> {
-    let (call, model) = (entry.call(), Model::builtin());
-    let Some(function) = entry.function().filter(|function| !function.acts) else { return Vec::new() };
-    let values: Vec<_> = model.arguments(function, call.args).map(|(_, value)| value).collect();
-    let typed = values.windows(2).filter_map(|pair| {
-        let (&Type::Handle(ty), Role::Address) = (pair[0].ty, pair[1].role()) else { return None };
-        Some((pair[1].word(), Tensor::of(model.description(ty, pair[0].word(), &call.inputs)?)?.element))
-    });
-    typed.collect()
 }
 
 impl Marks {

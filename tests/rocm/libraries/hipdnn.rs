@@ -1,7 +1,8 @@
 //! Programs that call the stand-in for hipDNN, and through it the real MIOpen.
 
 use super::Miopen;
-use crate::harness::{Recording, assert_contains};
+use crate::harness::{Recording, assert_contains, replay};
+use crate::mutate::{Mutation, mutate};
 use crate::operations::stand_in::{HIDE_ENGINE, stand_in};
 
 fn record(miopen: &Miopen, cases: &[&str], env: &[(&str, &str)]) -> Recording {
@@ -69,4 +70,17 @@ fn a_workspace_that_the_program_withheld_is_not_supplied() {
     assert_contains(&recording.read(&["dump", "-f", "errors"]), "= HIPDNN_STATUS_PLUGIN_ERROR");
     let report = miopen.replay(&recording, &[], &[installed()]).is("match");
     assert!(!report.text.contains("substitution"), "{}", report.text);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_graphs_tensors_give_results_their_types() {
+    let miopen = Miopen::new();
+    for case in ["descriptors", "serialized", "json", "plan", "tour"] {
+        let recording = record(&miopen, &[case], &[]);
+        let changed = recording.folder.path().join("changed.hiptape");
+        assert!(mutate(&recording.path, &changed, Mutation::ChangeFirstUpload));
+        let report = replay(&changed, &["--tolerance", "f64:1e30"], &[]).is("match");
+        report.says("the trace has their types");
+    }
 }
