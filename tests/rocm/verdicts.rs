@@ -137,6 +137,15 @@ fn one_kernel_may_fault_at_another_page() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_page_that_varies_does_not_show_another_fault() {
+    let unsure = |mode| replayed(mode, &[]).is("incomplete").says("does not show which one faulted");
+    unsure("wandering fault after a kernel").says("two replays here differ from each other too");
+    unsure("fault through unwritten").says("the fault depends on memory that nothing wrote");
+    replayed("fault that the fill moves", &[]).is("reproduced").says("with new memory filled with 0x00");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_handled_failure_is_not_what_a_program_died_of() {
     replayed("probe then crash", &[]).is("match").says("crashed with signal 11 outside HIP");
     replayed("probe then abort", &[]).is("match").says("crashed with signal 6 outside HIP");

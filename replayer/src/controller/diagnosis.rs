@@ -47,6 +47,11 @@ pub fn diagnose(outcomes: &mut Vec<Outcome>, conditions: &mut Conditions, option
         events.push(note("a replay without virtual memory differs too"));
     }
 
+    if other_page(outcomes).is_some() {
+        outcomes[0].events.extend(events);
+        return weigh_page(outcomes, conditions, options, run);
+    }
+
     let again = run(Conditions { measures: true, ..*conditions })?;
     let varies = !is_the_same(&again);
     events.push(note(match first_difference(&again) {
@@ -70,6 +75,38 @@ pub fn diagnose(outcomes: &mut Vec<Outcome>, conditions: &mut Conditions, option
         }
     }
     outcomes[0].events.extend(events);
+    Ok(())
+}
+
+fn other_page(outcomes: &[Outcome]) -> Option<u64> {
+    let mut events = outcomes.iter().flat_map(|outcome| &outcome.events);
+    events.find_map(|event| if let Event::OtherPage(page) = event { *page } else { None })
+}
+
+/// A kernel can fault at another page in each run. So the page shows another failure only if it is always the same here.
+fn weigh_page(outcomes: &mut Vec<Outcome>, conditions: &mut Conditions, options: &Options, run: Run) -> Result<()> {
+    let fills = [conditions.fill].into_iter().chain(OTHER_FILLS.into_iter().filter(|_| options.fill.is_none()));
+    for fill in fills {
+        let is_usual = fill == conditions.fill;
+        let changed = Conditions { fill, fill_is_marker: is_usual, ..*conditions };
+        let mut other = run(changed)?;
+        let why = match is_usual {
+            true => note("two replays here differ from each other too, in the page of the fault"),
+            false => Event::Note(format!(
+                "the fault depends on memory that nothing wrote: it is another with new memory filled with {fill:#04x}"
+            )),
+        };
+        if is_clean(&other) && any(&other, |event| matches!(event, Event::Reproduced(_))) {
+            other[0].events.push(why);
+            (*outcomes, *conditions) = (other, changed);
+            return Ok(());
+        } else if other_page(&other) != other_page(outcomes) {
+            outcomes[0].events.push(why);
+            return Ok(());
+        }
+    }
+    outcomes.iter_mut().for_each(|outcome| outcome.events.retain(|event| !matches!(event, Event::OtherPage(Some(_)))));
+    outcomes[0].events.push(note("each replay here faults at this page, so it does not vary by chance"));
     Ok(())
 }
 

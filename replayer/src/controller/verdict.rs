@@ -12,6 +12,10 @@ use anyhow::Result;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::trace::Trace;
 
+const MAY_BE_SAME_KERNEL: &str = "this may be the recorded memory fault at another page, but several kernels were in \
+                                  flight, and the trace does not show which one faulted; --sync names the one \
+                                  that faults here";
+
 #[derive(Default)]
 pub struct Tally {
     pub level: Level,
@@ -71,6 +75,7 @@ impl Tally {
                 Event::Unwritten(difference) => keep_first(&mut self.unwritten, difference)?,
                 Event::Faulted(_) if outcome.expected_fault => {}
                 Event::Faulted(seq) => self.fault_excuses.extend(excuse_fault(trace, process, seq)?),
+                Event::OtherPage(_) => add_new(&mut self.fault_excuses, MAY_BE_SAME_KERNEL.into()),
                 Event::Note(text) => add_new(&mut self.notes, text),
                 Event::Doubt(text) => add_new(&mut self.doubts, text),
                 Event::Unproven(text) => add_new(&mut self.unproven, text),

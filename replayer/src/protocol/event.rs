@@ -25,6 +25,9 @@ pub enum Event {
     Differs(Difference),
     /// A GPU fault, or an abort that may stand for one, showed at this call.
     Faulted(Seq),
+    /// A memory fault is not at the recorded page, and several kernels were in flight. It may be the same kernel's.
+    /// This is its page, if both are known.
+    OtherPage(Option<u64>),
     Reproduced(String),
     /// Every call was replayed, and so many launches can have fed a compared byte.
     Fed(Fed),
@@ -57,7 +60,8 @@ pub struct Fed {
 impl Failure {
     /// What a GPU fault that shows at `seq` here means. `otherwise` is the difference if the recording had none by then.
     pub fn weigh_fault(&self, seq: Seq, here: Fault, otherwise: Difference) -> Vec<Event> {
-        let difference = match self.first_suspect.filter(|&first| self.involves_gpu() && first <= seq) {
+        let first_suspect = self.first_suspect.filter(|&first| self.involves_gpu() && first <= seq);
+        let difference = match first_suspect {
             Some(first) if self.fault.is_like(here, self.suspects_one_kernel) => {
                 let how = here.status.map_or("and the runtime aborted".into(), |it| {
                     format!("with {}", Model::builtin().status_name(Library::Hip, it))
@@ -72,6 +76,8 @@ impl Failure {
             }
             _ => otherwise,
         };
-        vec![Event::Faulted(seq), Event::Differs(difference)]
+        let is_same_kind = first_suspect.is_some() && self.fault.is_about_memory() && here.is_about_memory();
+        let other_page = is_same_kind.then_some(Event::OtherPage(self.fault.page.and(here.page)));
+        other_page.into_iter().chain([Event::Faulted(seq), Event::Differs(difference)]).collect()
     }
 }

@@ -16,7 +16,7 @@ pub struct Fault {
 
 impl Fault {
     /// With no status and no page, it was a trap or the like: a memory fault is heard of before the runtime aborts.
-    fn is_about_memory(self) -> bool {
+    pub fn is_about_memory(self) -> bool {
         self.page.is_some() || self.status == Some(ILLEGAL_ADDRESS)
     }
 

@@ -139,6 +139,9 @@ void addresses(bool varies) {
 __global__ void store(int* to) { *to = 1; }
 __global__ void trap() { __builtin_trap(); }
 __global__ void fault_anywhere(char* base) { base[noise() * 4096l] = 1; }
+__global__ void fault_at_index(char* base, const unsigned* index, bool by_fill) {
+    base[(by_fill ? *index == 0xa5a5a5a5 : *index % 50021) * 4096l] = 1;
+}
 __global__ void spin(volatile int* flag) { while (!*flag) {} }
 
 // The tests make the first kernel fault at replay, by changing the upload of its pointer.
@@ -153,8 +156,15 @@ void two_kernels(bool traps) {
     exit(hipDeviceSynchronize() != hipSuccess);
 }
 
-void wandering_fault() {
+void wandering_fault(bool is_alone) {
+    if (!is_alone) store<<<1, 1>>>(device_ints());
     fault_anywhere<<<1, 1>>>((char*)0x10000000);
+    exit(hipDeviceSynchronize() != hipSuccess);
+}
+
+void fault_through_unwritten(bool by_fill) {
+    store<<<1, 1>>>(device_ints());
+    fault_at_index<<<1, 1>>>((char*)0x10000000, device_array<unsigned>(), by_fill);
     exit(hipDeviceSynchronize() != hipSuccess);
 }
 
@@ -253,7 +263,10 @@ int main(int, char** argv) {
         {"addresses and noise", [] { addresses(true); }},
         {"fault after a kernel", [] { two_kernels(false); }},
         {"trap after a kernel", [] { two_kernels(true); }},
-        {"wandering fault", wandering_fault},
+        {"wandering fault", [] { wandering_fault(true); }},
+        {"wandering fault after a kernel", [] { wandering_fault(false); }},
+        {"fault through unwritten", [] { fault_through_unwritten(false); }},
+        {"fault that the fill moves", [] { fault_through_unwritten(true); }},
         {"probe then crash", [] { probe_then_die(SIGSEGV); }},
         {"probe then abort", [] { probe_then_die(SIGABRT); }},
         {"gives up", [] { checked_work(), exit(5); }},
