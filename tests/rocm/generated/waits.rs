@@ -82,3 +82,11 @@ fn mapped_host_memory_is_watched() {
     let large_bar = [("SOFTGPU_LARGE_BAR", "1")];
     record("host_memory", &["mapped"], &large_bar).replay(&[], &large_bar).is("match");
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_host_function_that_must_end_before_its_turn_leaves_its_memory_right() {
+    for way in ["copy", "kernel", "spin"] {
+        record("early", &[way], &[]).replay(&[], &[]).is("match");
+    }
+}

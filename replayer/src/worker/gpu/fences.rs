@@ -46,15 +46,18 @@ pub struct Fences {
     spare: FxHashMap<(Stream, u32), Vec<u64>>,
     /// Those that have moved since [`Self::retire`].
     moved: FxHashSet<u64>,
+    /// How many are with calls that have not returned, whose work may be running already.
+    lent: usize,
 }
 
 impl Fences {
     pub fn new(runtime: &'static Runtime) -> Self {
         let (standing, spare, moved) = Default::default();
-        Self { runtime, standing, spare, moved }
+        Self { runtime, standing, spare, moved, lent: 0 }
     }
 
     pub fn lend(&mut self, stream: LiveStream) -> Fence {
+        self.lent += 1;
         let runtime = self.runtime;
         let create = move || {
             let mut event = 0u64;
@@ -68,6 +71,7 @@ impl Fences {
 
     /// Takes a fence back. It stands for its stream, unless another thread has recorded a later one there.
     pub fn place(&mut self, fence: Fence) {
+        self.lent = self.lent.saturating_sub(1);
         let key = fence.stream.key();
         let replaced = if fence.recorded_at > self.standing.get(&key).and_then(|standing| standing.recorded_at) {
             self.moved.insert(fence.event);
@@ -83,7 +87,8 @@ impl Fences {
 
     /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.
     pub fn advance(&mut self, stream: LiveStream) -> u64 {
-        let mut fence = self.standing.remove(&stream.key()).unwrap_or_else(|| self.lend(stream));
+        let mut fence =
+            self.standing.remove(&stream.key()).inspect(|_| self.lent += 1).unwrap_or_else(|| self.lend(stream));
         fence.stream = stream;
         fence.record(self.runtime);
         let event = fence.event;
@@ -104,7 +109,7 @@ impl Fences {
 
     /// Whether all work before the fences has finished.
     pub fn are_passed(&self) -> bool {
-        self.status() != NOT_READY
+        self.lent == 0 && self.status() != NOT_READY
     }
 
     /// 0 if it has, `NOT_READY`, or the status of a GPU fault.

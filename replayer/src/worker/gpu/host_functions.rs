@@ -1,29 +1,39 @@
 //! Stands in for the program's host functions. A stub holds its stream up until the recorded run has had its turns.
 
-use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Condvar, LazyLock, Mutex, OnceLock};
+use super::runtime::own_call_time;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-/// HIP runs all host functions on one thread, so one that comes early here can block the one that is due.
-const LONG_WAIT: Duration = Duration::from_millis(200);
+/// HIP runs all host functions on one thread, so one that comes early here can block whatever is due.
+const LONG_WAIT: Duration = Duration::from_millis(25);
+/// No turn is taken during a call of the replayer's own. One that lasts this long may be waiting for a stub.
+const LONGEST_OWN_CALL: Duration = Duration::from_secs(1);
 
-/// How many runs of one host function have reached each stage.
-#[derive(Clone, Copy, Default)]
-struct Runs {
-    arrived: u64,
-    started: u64,
-    released: u64,
-    /// The last that returned without being released.
-    passed: u64,
+/// A stub that HIP has called, until its run is over.
+struct Stub {
+    id: u64,
+    number: u64,
+    has_started: bool,
+    /// It has returned without being released.
+    has_passed: bool,
 }
 
-static RUNS: LazyLock<Mutex<FxHashMap<u64, Runs>>> = LazyLock::new(Mutex::default);
+struct Stubs {
+    present: Vec<Stub>,
+    arrived: u64,
+    returned: u64,
+}
+
+impl Stubs {
+    fn first(&self, id: u64, has_started: bool) -> Option<usize> {
+        self.present.iter().position(|stub| stub.id == id && stub.has_started == has_started)
+    }
+}
+
+static STUBS: Mutex<Stubs> = Mutex::new(Stubs { present: Vec::new(), arrived: 0, returned: 0 });
 static CHANGED: Condvar = Condvar::new();
 
-static IS_DRAINING: AtomicBool = AtomicBool::new(false);
-
-/// Is told the id of a stub that has waited long for its turn, and how many turns had been taken when it last was.
+/// Is told the id of a stub that has waited long, and how many turns had been taken when it last was.
 /// Returns that count as it is now, or `None` if a turn is being taken.
 pub type LongWait = dyn Fn(u64, Option<u64>) -> Option<u64> + Send + Sync;
 pub static ON_LONG_WAIT: OnceLock<Box<LongWait>> = OnceLock::new();
@@ -40,65 +50,76 @@ pub fn stub(with_status: bool) -> u64 {
 
 pub extern "C" fn do_nothing() {}
 
-fn update<T>(id: u64, change: impl FnOnce(&mut Runs) -> T) -> T {
-    let result = change(RUNS.lock().expect("a panic ends the worker").entry(id).or_default());
+fn stubs() -> MutexGuard<'static, Stubs> {
+    STUBS.lock().expect("a panic ends the worker")
+}
+
+fn update<T>(change: impl FnOnce(&mut Stubs) -> T) -> T {
+    let result = change(&mut stubs());
     CHANGED.notify_all();
     result
 }
 
-/// Waits until `is_done`, or for `timeout`. Returns the counts then.
-fn wait(id: u64, timeout: Duration, is_done: impl Fn(Runs) -> bool) -> Runs {
-    let runs = |all: &FxHashMap<u64, Runs>| all.get(&id).copied().unwrap_or_default();
-    let all = RUNS.lock().expect("a panic ends the worker");
-    runs(&CHANGED.wait_timeout_while(all, timeout, |all| !is_done(runs(all))).expect("a panic ends the worker").0)
+/// Returns false if `timeout` passed first.
+fn wait(timeout: Duration, is_done: impl Fn(&Stubs) -> bool) -> bool {
+    let waited = CHANGED.wait_timeout_while(stubs(), timeout, |stubs| !is_done(stubs));
+    !waited.expect("a panic ends the worker").1.timed_out()
 }
 
 fn arrive(id: u64) {
-    let number = update(id, |runs| {
-        runs.arrived += 1;
-        runs.arrived
+    let number = update(|stubs| {
+        stubs.arrived += 1;
+        stubs.present.push_mut(Stub { id, number: stubs.arrived, has_started: false, has_passed: false }).number
     });
     let mut turns = None;
-    loop {
-        let runs = wait(id, LONG_WAIT, |runs| runs.released >= number);
-        if runs.released >= number {
-            return;
-        }
-        turns = ON_LONG_WAIT.get().and_then(|tell| tell(id, turns.filter(|_| runs.started < number)));
-        if turns.is_none() && IS_DRAINING.load(Relaxed) {
-            return update(id, |runs| runs.passed = number);
+    while !wait(LONG_WAIT, |stubs| stubs.present.iter().all(|stub| stub.number != number)) {
+        turns = ON_LONG_WAIT.get().and_then(|tell| tell(id, turns));
+        if own_call_time() > LONGEST_OWN_CALL {
+            stubs().present.iter_mut().for_each(|stub| stub.has_passed |= stub.number == number);
+            break;
         }
     }
+    update(|stubs| stubs.returned += 1);
 }
 
-/// Makes a call of the replayer's own that waits for a device. No other turn comes meanwhile, so stubs return without.
-pub fn draining<T>(call: impl FnOnce() -> T) -> T {
-    IS_DRAINING.store(true, Relaxed);
-    let result = call();
-    IS_DRAINING.store(false, Relaxed);
-    result
+/// How many stubs have returned so far.
+pub fn returned() -> u64 {
+    stubs().returned
+}
+
+/// Waits until so many have, or until none has for `patience`.
+pub fn await_returns(count: u64, patience: Duration) {
+    while let before = returned()
+        && before < count
+        && wait(patience, |stubs| stubs.returned > before)
+    {}
 }
 
 /// Whether a stub holds its stream up before its recorded run had begun.
 pub fn is_any_early() -> bool {
-    RUNS.lock().expect("a panic ends the worker").values().any(|runs| runs.arrived > runs.started)
-}
-
-/// Whether the stub whose turn it is has returned already.
-pub fn has_passed(id: u64) -> bool {
-    update(id, |runs| runs.passed > runs.released)
+    stubs().present.iter().any(|stub| !stub.has_started)
 }
 
 /// Waits a while for a stub to be called.
 pub fn expect(id: u64) {
-    wait(id, LONG_WAIT, |runs| runs.arrived > runs.started);
+    wait(LONG_WAIT, |stubs| stubs.first(id, false).is_some());
 }
 
 /// Returns false if no stub is waiting for its turn.
 pub fn start(id: u64) -> bool {
-    update(id, |runs| (runs.arrived > runs.started).then(|| runs.started += 1).is_some())
+    update(|stubs| stubs.first(id, false).map(|index| stubs.present[index].has_started = true).is_some())
+}
+
+pub fn is_running(id: u64) -> bool {
+    stubs().first(id, true).is_some()
+}
+
+/// Whether the stub that is running has returned already.
+pub fn has_passed(id: u64) -> bool {
+    let stubs = stubs();
+    stubs.first(id, true).is_some_and(|index| stubs.present[index].has_passed)
 }
 
 pub fn release(id: u64) {
-    update(id, |runs| runs.released += 1);
+    update(|stubs| stubs.first(id, true).map(|index| stubs.present.remove(index)));
 }

@@ -1,6 +1,5 @@
 //! This machine's HIP, MIOpen and hipDNN, opened at run time.
 
-use super::host_functions::draining;
 use anyhow::{Context, Result, anyhow};
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
 use hiptape_formats::api::{Library, Model};
@@ -9,7 +8,8 @@ use hiptape_formats::ids::FunctionId;
 use hiptape_formats::machine::version;
 use libloading::os::unix;
 use std::path::{Path, PathBuf};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 const CAPTURE_MODE_RELAXED: u32 = 2;
 
@@ -76,6 +76,16 @@ pub struct Runtime {
     folders: Vec<PathBuf>,
     functions: Vec<OnceLock<Option<Callable>>>,
     tasks: OnceLock<mpsc::Sender<Task>>,
+}
+
+fn own_call_start() -> std::sync::MutexGuard<'static, Option<Instant>> {
+    static START: Mutex<Option<Instant>> = Mutex::new(None);
+    START.lock().expect("a panic ends the worker")
+}
+
+/// How long the present task of [`Runtime::aside`] has taken so far.
+pub fn own_call_time() -> Duration {
+    own_call_start().map(|start| start.elapsed()).unwrap_or_default()
 }
 
 pub fn major(version: &str) -> Option<u32> {
@@ -168,7 +178,7 @@ impl Runtime {
     /// Waits until a device has done all its work.
     pub fn wait_for(&'static self, device: u32) -> Result<(), Refused> {
         // SAFETY: the call has no arguments.
-        self.aside(device, move || draining(|| unsafe { self.check("hipDeviceSynchronize", &[]) }))
+        self.aside(device, move || unsafe { self.check("hipDeviceSynchronize", &[]) })
     }
 
     /// Runs the replayer's own calls on a thread of their own, with `device` current. There they cannot change a
@@ -189,7 +199,10 @@ impl Runtime {
         let task = move || {
             // SAFETY: it takes a number. If it fails, so will the task's own calls.
             _ = unsafe { self.check("hipSetDevice", &[device.into()]) };
-            _ = sender.send(task());
+            *own_call_start() = Some(Instant::now());
+            let result = task();
+            *own_call_start() = None;
+            _ = sender.send(result);
         };
         tasks.send(Box::new(task)).ok().and_then(|()| receiver.recv().ok()).expect("a panic ends the worker")
     }

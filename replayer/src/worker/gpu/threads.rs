@@ -13,7 +13,6 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_state::Stream;
 use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::Thread;
@@ -21,6 +20,8 @@ use std::time::{Duration, Instant};
 
 /// A call that overlapped later ones gets this long to return before they go ahead: it may be waiting for them.
 const HEAD_START: Duration = Duration::from_millis(50);
+/// How long to wait for a host function that is queued: it may lie behind work that waits for a later call.
+const PATIENCE: Duration = Duration::from_secs(2);
 /// Host functions have one thread to themselves, since HIP may run one inside another thread's call.
 const HOST_FUNCTIONS: ThreadId = ThreadId(u32::MAX);
 
@@ -42,8 +43,7 @@ pub struct Table {
     threads: FxHashMap<ThreadId, Thread>,
     /// The last call that was issued, while it runs and until its head start is over.
     running: Option<(Seq, Instant)>,
-    /// Runs of host functions that were replayed ahead of their turns.
-    replayed_early: FxHashSet<Seq>,
+    awaits_host_functions: bool,
     main: Thread,
 }
 
@@ -59,12 +59,11 @@ fn owner(turn: &Turn) -> ThreadId {
 
 /// No turn is taken before the first [`run`].
 pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns: Turns) -> Shared {
-    let (threads, replayed_early) = Default::default();
+    let (threads, awaits_host_functions) = Default::default();
     let (end_ns, running, main) = (Some(0), None, std::thread::current());
-    let table = Table { engine, stepper, schedule, end_ns, turns, threads, running, replayed_early, main };
+    let table = Table { engine, stepper, schedule, end_ns, turns, threads, running, awaits_host_functions, main };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
-    _ = host_functions::ON_LONG_WAIT
-        .set(Box::new(move |id, turns| Some(table.try_lock().ok()?.replay_early(id, turns))));
+    _ = host_functions::ON_LONG_WAIT.set(Box::new(move |id, turns| Some(table.try_lock().ok()?.unblock(id, turns))));
     table
 }
 
@@ -125,34 +124,19 @@ impl Table {
         self.or_stop(turn).expect("it was peeked")
     }
 
-    /// If nothing has moved since the last time, replays a host function's next run now.
-    fn replay_early(&mut self, id: u64, turns_then: Option<u64>) -> u64 {
+    /// Lets a host function that has waited long end now, if nothing has moved since the last time.
+    fn unblock(&mut self, id: u64, turns_then: Option<u64>) -> u64 {
         let turns = self.engine.reporter.progress().turns.load(Relaxed);
-        if turns_then == Some(turns) && host_functions::start(id) {
-            let run = self.next_run(id);
-            if let Some(entry) = self.or_stop(run) {
-                self.replayed_early.insert(entry.call().seq);
-                for is_start in [true, false] {
-                    self.engine.run_host_function(&entry, is_start);
-                }
-            }
-            host_functions::release(id);
+        // One that has started blocked as much in the recording.
+        let must_end = match self.awaits_host_functions {
+            true => host_functions::is_running(id) || host_functions::start(id),
+            false => turns_then == Some(turns) && !host_functions::is_running(id) && host_functions::start(id),
+        };
+        if must_end {
+            let ran = self.engine.run_ahead(id, self.schedule.clone());
+            self.or_stop(ran);
         }
         turns
-    }
-
-    fn next_run(&self, id: u64) -> Result<Option<Entry>> {
-        let mut ahead = self.schedule.clone();
-        while let Some(Turn { entry, is_start, .. }) = ahead.take()? {
-            if is_start
-                && entry.is_host_function()
-                && word(entry.call().args) == id
-                && !self.replayed_early.contains(&entry.call().seq)
-            {
-                return Ok(Some(entry));
-            }
-        }
-        Ok(None)
     }
 }
 
@@ -178,6 +162,7 @@ fn serve(table: Shared, id: ThreadId) {
                 continue;
             }
         }
+        guard = clear_the_way(table, guard);
         let Turn { entry, is_start, .. } = guard.take();
         let seq = entry.call().seq;
         let (Table { engine, stepper, .. }, mut stepped) = (&mut *guard, None);
@@ -227,21 +212,29 @@ fn serve(table: Shared, id: ThreadId) {
     }
 }
 
+/// No stub gets its turn while the replayer waits for a GPU, so before such a wait they all end.
+fn clear_the_way(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
+    let Some(queued) = guard.engine.queued_host_runs() else { return guard };
+    if guard.next_entry().is_some_and(|entry| guard.engine.may_wait_for_room(&entry)) {
+        guard.awaits_host_functions = true;
+        drop(guard);
+        host_functions::await_returns(queued, PATIENCE);
+        guard = lock(table);
+        guard.awaits_host_functions = false;
+    }
+    guard
+}
+
 fn serve_host_function(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
     let Turn { entry, is_start, .. } = guard.schedule.peek().expect("it is this thread's turn").clone();
-    let (id, seq) = (word(entry.call().args), entry.call().seq);
-    while is_start && !guard.replayed_early.contains(&seq) && !host_functions::start(id) {
+    let id = word(entry.call().args);
+    while is_start && !guard.engine.went_ahead(&entry) && !host_functions::start(id) {
         drop(guard);
         host_functions::expect(id);
         guard = lock(table);
     }
     guard.take();
-    if !guard.replayed_early.contains(&seq) {
-        guard.engine.run_host_function(&entry, is_start);
-        if !is_start {
-            host_functions::release(id);
-        }
-    }
+    guard.engine.run_host_function(&entry, is_start);
     guard.pass_on(table);
     guard
 }

@@ -53,7 +53,7 @@ impl HostMemory {
             seen.insert(write.range.clone());
         }
         for (range, write) in visible.into_iter().rev() {
-            self.outstanding.sources().for_each(|shadow| _ = shadow.refresh(&range, live));
+            self.outstanding.sources().for_each(|source| _ = source.shadow.refresh(&range, live));
             if let Some(bytes) = live.range(&range).filter(|_| write.from_gpu) {
                 let is_unsure = is_unsure || self.polls.may_know(&write.origin.point);
                 outbox.buffer(range.start, bytes, if is_unsure { Payload::Changed } else { Payload::ReadBack });

@@ -328,14 +328,23 @@ impl HostMemory {
 
     /// Records what has changed in the sources of copies that are held up.
     fn look_at_sources(&mut self, live: &Live, outbox: &mut Outbox) {
-        let ranges: Vec<Range<u64>> = self.outstanding.sources().map(|shadow| shadow.range()).collect();
+        let ranges: Vec<Range<u64>> = self.outstanding.sources().map(|source| source.shadow.range()).collect();
         for (index, range) in ranges.into_iter().enumerate() {
             for part in self.outstanding.at_rest(range) {
-                let shadow = self.outstanding.sources().nth(index).expect("listed above");
-                for changed in shadow.refresh(&part, live) {
-                    outbox.buffer(changed.start, shadow.slice(&changed), Payload::Upload);
+                let source = self.outstanding.sources().nth(index).expect("listed above");
+                for changed in source.shadow.refresh(&part, live) {
+                    outbox.buffer(changed.start, source.shadow.slice(&changed), Payload::Upload);
+                    source.changed.insert(changed);
                 }
             }
+        }
+    }
+
+    /// Records again what other calls saw change there. A replay may have to end a host function before their turns.
+    fn repeat_sources(&mut self, live: &Live, outbox: &mut Outbox) {
+        let changed = self.outstanding.take_held_back_changes();
+        for range in changed.iter().flat_map(|range| self.outstanding.at_rest(range)) {
+            live.range(&range).into_iter().for_each(|bytes| outbox.buffer(range.start, bytes, Payload::Upload));
         }
     }
 
@@ -363,6 +372,7 @@ impl HostMemory {
         if outbox.light {
             return;
         }
+        self.repeat_sources(live, outbox);
         self.look(false, state, live, outbox);
         self.outstanding.pass_gate(id);
         // What it held back runs now.

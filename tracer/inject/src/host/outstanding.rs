@@ -31,7 +31,13 @@ pub enum Work {
     /// A host function, or a wait for a value. The CPU may yet fill the sources of what follows it.
     Gate(Option<Box<HostFunction>>),
     /// The source of a copy behind a gate.
-    Source(Shadow),
+    Source(Source),
+}
+
+pub struct Source {
+    pub shadow: Shadow,
+    /// What has been seen to change in it, since a host function ahead of it last ended.
+    pub changed: Ranges,
 }
 
 #[derive(Clone)]
@@ -67,8 +73,20 @@ impl Outstanding {
         self.writes.values()
     }
 
-    pub fn sources(&mut self) -> impl Iterator<Item = &mut Shadow> {
-        self.work.iter_mut().filter_map(|(_, work)| if let Work::Source(shadow) = work { Some(shadow) } else { None })
+    pub fn sources(&mut self) -> impl Iterator<Item = &mut Source> {
+        self.work.iter_mut().filter_map(|(_, work)| if let Work::Source(source) = work { Some(source) } else { None })
+    }
+
+    /// What has changed in the sources of copies that a running host function holds back.
+    pub fn take_held_back_changes(&mut self) -> Ranges {
+        let (mut work, mut changed) = (std::mem::take(&mut self.work), Ranges::default());
+        for (_, work) in work.iter_mut().filter(|(origin, _)| self.is_held_back(origin)) {
+            if let Work::Source(source) = work {
+                changed.extend(std::mem::take(&mut source.changed).iter());
+            }
+        }
+        self.work = work;
+        changed
     }
 
     /// A host function's next run, with its place in [`Self::work`].

@@ -1,7 +1,7 @@
 //! Takes in the work that one call queues: sends its uploads, and notes what it will write.
 
 use super::memory::{HostMemory, scene};
-use super::outstanding::{HostFunction, Origin, Work, Write};
+use super::outstanding::{HostFunction, Origin, Source, Work, Write};
 use super::polls::{Hint, Past, read_word};
 use super::samples::MAX_KERNELS;
 use super::shadow::Shadow;
@@ -10,6 +10,7 @@ use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
 use hiptape_state::order::{Clock, HostNode, Link, Placed, Point};
 use hiptape_state::{Graph, State, Step};
 use std::ops::Range;
@@ -182,7 +183,10 @@ impl Queuing<'_> {
         let mut uploaded = 0;
         for run in self.on_host(region).runs() {
             if let Some(shadow) = is_held_up.then(|| Shadow::of(&run, live)).flatten() {
-                self.host.outstanding.work.push((self.origin(), Work::Source(shadow)));
+                self.host
+                    .outstanding
+                    .work
+                    .push((self.origin(), Work::Source(Source { shadow, changed: Ranges::default() })));
             }
             let Self { host, outbox, .. } = self;
             if host.outstanding.writes_into(&run).any(|write| host.polls.may_know(&write.origin.point)) {

@@ -41,6 +41,7 @@ impl Engine {
     /// The call has returned here. One that did not in the recording has no turn to finish.
     pub fn returned(&mut self, issued: &mut Issued) {
         self.after_destruction(issued);
+        self.place_fences(issued);
         if issued.entry.call().exit.is_none() {
             self.check_status(issued);
             self.returned_after.push((issued.entry.call().seq, issued.took));
@@ -57,7 +58,6 @@ impl Engine {
     }
 
     pub fn check(&mut self, issued: &mut Issued) {
-        issued.fences.drain(..).for_each(|fence| self.fences.place(fence));
         if !self.check_status(issued) {
             issued.requests.drain(..).for_each(|request| self.memory.withdraw(request));
             return;
@@ -167,7 +167,9 @@ impl Engine {
                         .next()
                         .map_or(Ok(()), |(request, result)| self.memory.allocated(request, result, stream))?;
                 }
-                Action::Frees { .. } => self.memory.end_free(call.seq, self.live_stream(step)),
+                Action::Frees { .. } => {
+                    self.memory.end_free(call.seq, self.live_stream(step), self.host_runs.is_any_due())
+                }
                 Action::Aliases { alias: alias @ 1.., address } => {
                     if let Some(Mapping { recorded, on_device, .. }) = self.memory.addresses.find(address).cloned() {
                         let start = alias.wrapping_sub(address - recorded.start);

@@ -41,6 +41,7 @@ impl Engine {
         issued.steps = std::mem::take(&mut inherited.steps);
         issued.fences = self.fences_after(&issued.steps);
         issued.record_fences(self.runtime);
+        self.place_fences(issued);
         self.check(issued);
         let end_ns = issued.entry.call().exit.map_or(0, |exit| exit.end_ns);
         self.act_on(inherited.blocks().blocks(), &issued.entry, end_ns, Moment::Exit);

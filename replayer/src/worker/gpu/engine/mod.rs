@@ -2,6 +2,7 @@
 
 pub mod ending;
 pub mod finish;
+pub mod host_runs;
 pub mod issued;
 pub mod library;
 pub mod lifetimes;
@@ -16,14 +17,12 @@ use crate::worker::gpu::confinement::Confinement;
 use crate::worker::gpu::fences::{Fence, Fences, LiveStream};
 use crate::worker::gpu::handles::Handles;
 use crate::worker::gpu::host_bytes::{HostBytes, Moment, Setting};
-use crate::worker::gpu::host_functions::has_passed;
 use crate::worker::gpu::library::Libraries;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::gpu::runtime::{Refused, Runtime};
 use crate::worker::gpu::sharing::Sharing;
 use crate::worker::gpu::status::Statuses;
 use crate::worker::reporter::Reporter;
-use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{CodeId, Seq};
 
 use anyhow::Error;
@@ -31,8 +30,9 @@ use hiptape_formats::ranges::Ranges;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Trace};
 use hiptape_state::{STREAM_PER_THREAD, Step, Stream};
+use host_runs::HostRuns;
+use issued::Issued;
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub struct Engine {
@@ -46,6 +46,7 @@ pub struct Engine {
     trace: &'static Trace,
     blobs: BlobReader<'static>,
     host_bytes: HostBytes,
+    host_runs: HostRuns,
     fences: Fences,
     needs_fences: bool,
     sharing: Sharing,
@@ -90,6 +91,7 @@ impl Engine {
             blobs,
             handles,
             host_bytes,
+            host_runs: HostRuns::default(),
             fences,
             needs_fences,
             sharing,
@@ -156,12 +158,18 @@ impl Engine {
         streams.into_iter().map(|stream| self.fences.lend(stream)).collect()
     }
 
+    fn place_fences(&mut self, issued: &mut Issued) {
+        issued.fences.drain(..).for_each(|fence| self.fences.place(fence));
+    }
+
     pub fn host_blocks(&mut self, entry: &Entry, moment: Moment) {
         let call = entry.call();
         let (blocks, time) = match call.exit {
             Some(exit) if moment != Moment::Entry => (exit.outputs, exit.end_ns),
             _ => (call.inputs, call.start_ns),
         };
+        let left = self.host_runs.left_of(call.seq, moment == Moment::Entry, blocks);
+        let blocks = left.as_ref().map_or(blocks, BlocksBuf::blocks);
         let sifted = self.libraries.nested.sift(call.thread, blocks, entry.within.is_some());
         let blocks = sifted.as_ref().map_or(blocks, BlocksBuf::blocks);
         self.act_on(blocks, entry, time, moment);
@@ -176,28 +184,12 @@ impl Engine {
             memory: &mut self.memory,
             blobs: &mut self.blobs,
             fences: &self.fences,
+            is_gated: self.host_runs.is_any_due(),
+            may_be_ahead: self.host_runs.has_let_work_go(),
         };
         if let Err(error) = self.host_bytes.apply(blocks, &mut setting) {
             self.fail(&error);
         }
-    }
-
-    pub fn run_host_function(&mut self, entry: &Entry, is_start: bool) {
-        self.reporter.progress().calls.fetch_add(is_start.into(), Relaxed);
-        if entry.call().exit.is_none() {
-            let seq = entry.call().seq;
-            self.reporter.stop([Event::Doubt(format!(
-                "the program's own host function never returned (call {seq}), and a trace does not hold its code"
-            ))]);
-        }
-        let call = entry.call();
-        let uses_memory = !call.inputs.0.is_empty() || !call.outputs().0.is_empty();
-        if uses_memory && has_passed(word(call.args)) {
-            let doubt =
-                format!("the replay had to wait for the GPU before the turn of a host function (call {})", call.seq);
-            self.reporter.send_once("passed", || Event::Doubt(doubt));
-        }
-        self.host_blocks(entry, if is_start { Moment::Entry } else { Moment::HostFunctionExit });
     }
 
     /// Waits for every device that the program used. Returns the first status that is not success.

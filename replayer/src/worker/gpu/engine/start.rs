@@ -126,6 +126,7 @@ impl Engine {
         }
         self.host_blocks(entry, Moment::Entry);
         for step in steps.iter().filter(|_| !has_failed) {
+            self.count_host_runs(entry, step);
             let allocations = &self.follower.state.allocations;
             if step.runs() && step.action.is_work() && self.needs_fences {
                 let handed = || self.signatures.handed(&self.trace.facts, &call, allocations);
@@ -164,6 +165,19 @@ impl Engine {
         }
         self.follow_lifetimes(id, &mut issued, steps);
         Ok(issued)
+    }
+
+    /// Whether making room for a call's allocations may wait for all of a GPU's work.
+    pub fn may_wait_for_room(&self, entry: &Entry) -> bool {
+        let waits = |step: &Step| match (step.action, entry.function()) {
+            (Action::Allocates { kind, address, size }, Some(function)) => {
+                let (is_special, range) =
+                    (is_special(kind, function, entry.call().args), address..address.saturating_add(size));
+                self.memory.may_wait_for(kind, is_special, &range, self.device(step))
+            }
+            _ => false,
+        };
+        self.follower.steps(entry).iter().any(waits)
     }
 
     fn request_memory(&mut self, function: &Function, call: Call, steps: &[Step]) -> Result<Vec<Request>> {

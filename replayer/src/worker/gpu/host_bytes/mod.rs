@@ -69,8 +69,6 @@ pub struct HostBytes {
     watched: BTreeMap<u64, Watched>,
     /// The recorded time at which the replay was last level with the recording.
     level_at: u64,
-    /// The host functions that were queued while memory was watched, and have not returned.
-    gates: u32,
 }
 
 /// What acting on blocks needs from the engine.
@@ -81,6 +79,10 @@ pub struct Setting<'a> {
     pub memory: &'a mut Memory,
     pub blobs: &'a mut BlobReader<'static>,
     pub fences: &'a Fences,
+    /// A host function is queued, and had not returned by now in the recording.
+    pub is_gated: bool,
+    /// One that was running then has returned here.
+    pub may_be_ahead: bool,
 }
 
 impl Setting<'_> {
@@ -115,13 +117,12 @@ impl HostBytes {
             ignore_unwritten: job.options.ignore_unwritten,
             watched: BTreeMap::new(),
             level_at: 0,
-            gates: 0,
         }
     }
 
     pub fn apply(&mut self, blocks: Blocks, setting: &mut Setting) -> Result<()> {
         let mut given = None;
-        let mut has_waited = setting.moment == Moment::HostFunctionExit;
+        let mut has_waited = false;
         let mut is_stalled = false;
         for block in blocks.iter() {
             match block.content {
@@ -151,7 +152,8 @@ impl HostBytes {
                     let is_given = start.is_some() && start == given;
                     let has_settled = is_given
                         && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
-                    if !has_waited && !has_settled && *memory != *new {
+                    let is_own = setting.moment == Moment::HostFunctionExit && !is_given;
+                    if !has_waited && !has_settled && !is_own && *memory != *new {
                         is_stalled = !self.wait_for_gpu(block.range(), &new, memory, setting);
                         has_waited = *memory != *new;
                     }
@@ -160,10 +162,10 @@ impl HostBytes {
                 Content::Settled => self.settle(block.address, setting)?,
                 _ => continue,
             }
-            self.level_at =
-                if matches!(block.content, Content::Settled) || has_waited { setting.time } else { self.level_at };
+            if block.content == Content::Settled || has_waited || setting.moment == Moment::HostFunctionExit {
+                self.level_at = setting.time;
+            }
         }
-        self.gates = self.gates.saturating_sub((setting.moment == Moment::HostFunctionExit).into());
         self.find_escapes(blocks, setting)
     }
 
@@ -319,7 +321,7 @@ impl HostBytes {
         // One that came sooner here holds up work that had run by now, and a kernel must not find its own result.
         let is_late =
             may_be_held_up && host_functions::is_any_early() && !watched.writers.rule_out(block.range(), false);
-        let is_gated = may_be_held_up && self.gates > 0 || is_late;
+        let is_gated = may_be_held_up && setting.is_gated || is_late;
         let may_pass = !is_ignored && (is_unexplained && !is_shown || is_gated);
         watched.passing.supersede(block.range());
         let (mut checked, mut put_back) = (0, false);
@@ -369,6 +371,12 @@ impl HostBytes {
     fn settle(&mut self, start: u64, setting: &mut Setting) -> Result<()> {
         let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
         let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
+        if setting.may_be_ahead {
+            // If work that was held back then has written to it, it settles again later.
+            let is_same = *memory == *watched.expected;
+            watched.unsettled_at = (!is_same).then_some(setting.seq);
+            return Ok(());
+        }
         for (address, (seq, bytes)) in watched.passing.take() {
             let at = (address - start) as usize;
             for ((live, expected), new) in memory[at..].iter_mut().zip(&mut watched.expected[at..]).zip(bytes) {
@@ -384,8 +392,15 @@ impl HostBytes {
             Ok(())
         })?;
         (watched.is_busy, watched.unsettled_at) = (false, None);
-        watched.writers.settle(self.gates > 0);
+        watched.writers.settle(setting.is_gated);
         Ok(())
+    }
+
+    /// Whether the GPU may have made a change at this address. `given` is the last [`Content::Given`] before its block.
+    pub fn may_be_result(&self, address: u64, given: Option<u64>) -> bool {
+        let watched = self.watched.range(..=address).next_back();
+        let start = watched.filter(|(start, it)| address - *start < it.expected.len() as u64).map(|(start, _)| *start);
+        given.is_some_and(|given| start.is_none_or(|start| start == given))
     }
 
     /// A call is about to queue work.
@@ -394,7 +409,6 @@ impl HostBytes {
             self.level_at = time;
         }
         let Some(reach) = (!self.watched.is_empty()).then(reach) else { return };
-        self.gates = self.gates.saturating_add(reach.host_functions());
         for watched in self.watched.values_mut() {
             watched.is_busy = true;
             if !watched.passing.is_empty() {

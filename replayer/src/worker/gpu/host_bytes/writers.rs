@@ -14,11 +14,9 @@ pub enum Reach {
         reads: Range<u64>,
         writes: Range<u64>,
     },
-    HostFunction,
     /// It can write anywhere. `overwrites` are the targets of its fills and copies.
     Graph {
         overwrites: Vec<Range<u64>>,
-        host_functions: u32,
     },
     Anything,
 }
@@ -36,30 +34,19 @@ impl Reach {
             Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
             Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
             Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
-            Action::CallsHost { .. } => Self::HostFunction,
             Action::LaunchesGraph { exec } if let Some(graph) = state.graphs.get(exec) => {
-                let (mut overwrites, mut host_functions) = (Vec::new(), 0);
+                let mut overwrites = Vec::new();
                 graph.for_each_running(&mut |node| {
                     for &action in &node.work {
-                        match action {
-                            Action::Copies(Transfer { dst, .. }) | Action::Fills(dst) => overwrites.push(span(dst)),
-                            Action::CallsHost { .. } => host_functions += 1,
-                            _ => {}
+                        if let Action::Copies(Transfer { dst, .. }) | Action::Fills(dst) = action {
+                            overwrites.push(span(dst));
                         }
                     }
                 });
-                Self::Graph { overwrites, host_functions }
+                Self::Graph { overwrites }
             }
             Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
             _ => Self::Touches { reads: 0..0, writes: 0..0 },
-        }
-    }
-
-    pub fn host_functions(&self) -> u32 {
-        match self {
-            Self::HostFunction => 1,
-            Self::Graph { host_functions, .. } => *host_functions,
-            _ => 0,
         }
     }
 }
@@ -117,8 +104,7 @@ impl Writers {
                 }
                 (touches(reads), own_part(writes))
             }
-            Reach::HostFunction => (false, 0..0),
-            Reach::Graph { overwrites, .. } => {
+            Reach::Graph { overwrites } => {
                 self.overwritten.extend(overwrites.iter().filter(|range| touches(range)).map(own_part));
                 (true, all.clone())
             }

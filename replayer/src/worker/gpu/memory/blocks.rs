@@ -4,7 +4,6 @@
 use super::fill::{ACCESS_READ_WRITE, LOCATION_TYPE_DEVICE, set_access};
 use super::plan::MemoryPlan;
 use super::space::{Space, round_out, with_margins};
-use crate::worker::gpu::host_functions::draining;
 use crate::worker::gpu::hsa::access::{open_allocation, open_mapping};
 use crate::worker::gpu::hsa::interface::Agent;
 use crate::worker::gpu::hsa::steering::steered;
@@ -70,6 +69,18 @@ impl Blocks {
         self.find(address).map(|block| block.range.end)
     }
 
+    fn holds(&self, range: &Range<u64>, device: u32) -> bool {
+        let block = self.by_start.range(..=range.start).next_back();
+        block.is_some_and(|(_, block)| block.device == device && range.end <= block.range.end)
+    }
+
+    /// Whether an idle block may have to make way for memory at `range`. That is of `device`, if it goes into a block.
+    pub fn is_in_the_way(&self, range: &Range<u64>, device: Option<u32>) -> bool {
+        let room = with_margins(&round_out(range, self.unit));
+        let mut near = self.by_start.range(..room.end).rev().take_while(|(_, block)| block.range.end > room.start);
+        !device.is_some_and(|device| self.holds(range, device)) && near.any(|(_, block)| block.users == 0)
+    }
+
     /// Makes sure that `range` is memory of `device`, until [`Self::release`].
     pub fn acquire(
         &mut self,
@@ -78,8 +89,8 @@ impl Blocks {
         plan: &MemoryPlan,
         space: &mut Space,
     ) -> Result<(), Misplaced> {
-        if let Some(block) =
-            self.find(range.start).filter(|block| block.device == device && range.end <= block.range.end)
+        if self.holds(range, device)
+            && let Some(block) = self.find(range.start)
         {
             block.users += 1;
             return Ok(());
@@ -180,7 +191,7 @@ fn allocate(runtime: &Runtime, start: u64, len: u64) -> Result<(), Misplaced> {
 
 fn free(runtime: &Runtime, start: u64) {
     // SAFETY: the allocation is ours.
-    _ = draining(|| unsafe { runtime.check("hipFree", &[start]) });
+    _ = unsafe { runtime.check("hipFree", &[start]) };
 }
 
 fn map(runtime: &Runtime, start: u64, len: u64, device: u32) -> Result<u64, Misplaced> {
@@ -211,7 +222,7 @@ fn unmap(runtime: &Runtime, start: u64, len: u64, handle: Option<u64>) {
     // SAFETY: the reservation and the handle are ours.
     unsafe {
         if let Some(handle) = handle {
-            _ = draining(|| runtime.check("hipMemUnmap", &[start, len]));
+            _ = runtime.check("hipMemUnmap", &[start, len]);
             _ = runtime.check("hipMemRelease", &[handle]);
         }
         _ = runtime.check("hipMemAddressFree", &[start, len]);

@@ -2,12 +2,10 @@
 //! A fill fails only after a GPU fault, which the next replayed call reports.
 
 use crate::worker::gpu::fences::{Fences, LiveStream};
-use crate::worker::gpu::host_functions::draining;
 use crate::worker::gpu::runtime::{Refused, Runtime, place};
 use hiptape_formats::ranges::Ranges;
 use hiptape_state::Stream;
-use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -62,7 +60,7 @@ impl Filler {
         // SAFETY: HIP checks device addresses itself.
         runtime.aside(device, move || unsafe {
             runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
-            draining(|| runtime.check("hipStreamSynchronize", &[stream]))
+            runtime.check("hipStreamSynchronize", &[stream])
         })
     }
 

@@ -68,6 +68,12 @@ impl Request {
     }
 }
 
+fn is_in_the_way(old: &Mapping, wanted: &Range<u64>) -> bool {
+    let is_large = |range: &Range<u64>| range.end - range.start >= BLOCK;
+    let taken = round_out(&old.recorded, if is_large(&old.recorded) || is_large(wanted) { BLOCK } else { 1 });
+    old.kind != MemoryKind::Pool && taken.start < wanted.end && wanted.start < taken.end
+}
+
 impl Memory {
     pub fn new(
         runtime: &'static Runtime,
@@ -97,6 +103,13 @@ impl Memory {
                 self.blocks.release(range.start, true, &mut self.space);
             }
         }
+    }
+
+    /// Whether making room for an allocation may wait for all of a GPU's work, as unmapping does.
+    pub fn may_wait_for(&self, kind: MemoryKind, is_special: bool, recorded: &Range<u64>, device: u32) -> bool {
+        let is_ordinary = matches!(kind, MemoryKind::Device | MemoryKind::Pool) && !is_special;
+        self.blocks.is_in_the_way(recorded, is_ordinary.then_some(device))
+            || self.being_freed.iter().any(|(_, old)| is_in_the_way(old, recorded))
     }
 
     /// Before the call that allocates.
@@ -171,14 +184,9 @@ impl Memory {
 
     /// The recorded runtime handed out memory that another thread was still freeing, so that call's wait was over.
     fn hasten_frees(&mut self, wanted: &Range<u64>) {
-        let is_in_the_way = |(_, old): &mut (Seq, Mapping)| {
-            let is_large = |range: &Range<u64>| range.end - range.start >= BLOCK;
-            let taken = round_out(&old.recorded, if is_large(&old.recorded) || is_large(wanted) { BLOCK } else { 1 });
-            old.kind != MemoryKind::Pool && taken.start < wanted.end && wanted.start < taken.end
-        };
-        for (_, old) in self.being_freed.extract_if(.., is_in_the_way).collect::<Vec<_>>() {
+        for (_, old) in self.being_freed.extract_if(.., |(_, old)| is_in_the_way(old, wanted)).collect::<Vec<_>>() {
             _ = self.runtime.wait_for(old.device);
-            self.release(old);
+            self.release(old, false);
         }
     }
 
@@ -192,13 +200,13 @@ impl Memory {
         }
     }
 
-    /// After that call. `stream` is the one that it ran on.
-    pub fn end_free(&mut self, call: Seq, stream: Option<LiveStream>) {
+    /// After that call. `stream` is the one that it ran on. With `must_not_wait`, its block stays mapped.
+    pub fn end_free(&mut self, call: Seq, stream: Option<LiveStream>, must_not_wait: bool) {
         for (_, freed) in self.being_freed.extract_if(.., |(by, _)| *by == call).collect::<Vec<_>>() {
             if let (MemoryKind::Pool, Some(stream)) = (freed.kind, stream) {
                 self.filler.freed_in_order(freed.recorded.clone(), stream);
             }
-            self.release(freed);
+            self.release(freed, must_not_wait);
         }
     }
 
@@ -311,7 +319,7 @@ impl Memory {
     }
 
     /// Gives up the memory of a mapping that has been taken out of [`Self::addresses`], once its call has freed it.
-    fn release(&mut self, mapping: Mapping) {
+    fn release(&mut self, mapping: Mapping, keeps_block: bool) {
         let Mapping { kind, ref recorded, live, .. } = mapping;
         match mapping.supplier {
             Supplier::Runtime if live == recorded.start => {
@@ -322,7 +330,7 @@ impl Memory {
             Supplier::Block => {
                 mapping.twin.iter().for_each(|twin| self.twin_access.remove(twin, kind == MemoryKind::Pool));
                 let keep = kind == MemoryKind::Pool || self.in_blocks && recorded.end - recorded.start < BLOCK;
-                self.blocks.release(recorded.start, keep, &mut self.space);
+                self.blocks.release(recorded.start, keep || keeps_block, &mut self.space);
             }
             Supplier::Pages => self.release_pages(&mapping),
         }
@@ -341,7 +349,7 @@ impl Memory {
 
     fn discard(&mut self, start: u64) {
         if let Some(mapping) = self.addresses.remove(start) {
-            self.release(mapping);
+            self.release(mapping, false);
         }
     }
 }

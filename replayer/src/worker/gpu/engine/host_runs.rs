@@ -1,0 +1,220 @@
+//! Replays the runs of host functions: at their turns, or ahead of them when nothing else can go on.
+//!
+//! Blocks tell how host memory changed, in the recorded order. So a run that goes ahead takes along every earlier block
+//! about the memory that it read or wrote, and those are left out when their own turns come.
+
+use super::Engine;
+use crate::calls::schedule::{Entry, Schedule, Turn};
+use crate::protocol::event::Event;
+use crate::worker::gpu::host_bytes::Moment;
+use crate::worker::gpu::host_functions;
+use anyhow::Result;
+use hiptape_formats::api::Action;
+use hiptape_formats::bytes::word;
+use hiptape_formats::ids::Seq;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::trace::{Block, Blocks, BlocksBuf, Content};
+use hiptape_state::Step;
+use rustc_hash::FxHashSet;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A block: its call, whether it is of the entry, and its place there.
+type BlockKey = (Seq, bool, usize);
+
+#[derive(Default)]
+pub struct HostRuns {
+    /// How many runs the calls so far have queued, and how many of those had ended by now in the recording.
+    queued: u64,
+    ended: u64,
+    /// Those that went ahead, until their last turn. Between their turns they count in `open_early`.
+    early: FxHashSet<Seq>,
+    open_early: u32,
+    taken_along: FxHashSet<BlockKey>,
+}
+
+impl HostRuns {
+    pub fn is_any_due(&self) -> bool {
+        self.queued > self.ended
+    }
+
+    /// Whether work that a host function was holding back at this point of the recording may have run here.
+    pub fn has_let_work_go(&self) -> bool {
+        self.open_early > 0
+    }
+
+    /// Those of a turn's blocks that no run has taken along. `None` if that is all of them.
+    pub fn left_of(&self, seq: Seq, is_entry: bool, blocks: Blocks) -> Option<BlocksBuf> {
+        (!self.taken_along.is_empty())
+            .then(|| keep(blocks, |index| !self.taken_along.contains(&(seq, is_entry, index))))
+    }
+}
+
+fn keep(blocks: Blocks, is_kept: impl Fn(usize) -> bool) -> BlocksBuf {
+    let mut kept = BlocksBuf::new();
+    for (index, block) in blocks.iter().enumerate() {
+        if block.content == Content::Given || is_kept(index) {
+            kept.push(block.address, block.content);
+        }
+    }
+    kept
+}
+
+fn blocks_of(turn: &Turn) -> Blocks<'_> {
+    if turn.is_start { turn.entry.call().inputs } else { turn.entry.call().outputs() }
+}
+
+/// A block about host memory whose turn is still to come.
+struct Coming<'a> {
+    key: BlockKey,
+    block: Block<'a>,
+    range: Range<u64>,
+    /// The GPU wrote it, or may have.
+    is_result: bool,
+}
+
+impl Engine {
+    /// How many runs have been queued in all, unless each has ended.
+    pub fn queued_host_runs(&self) -> Option<u64> {
+        self.host_runs.is_any_due().then_some(self.host_runs.queued)
+    }
+
+    pub fn went_ahead(&self, run: &Entry) -> bool {
+        self.host_runs.early.contains(&run.call().seq)
+    }
+
+    /// Counts the runs that a call is about to queue.
+    pub fn count_host_runs(&mut self, entry: &Entry, step: &Step) {
+        let count = &mut |action, _| self.host_runs.queued += u64::from(matches!(action, Action::CallsHost { .. }));
+        self.follower.for_each_running(step, &entry.call(), count);
+    }
+
+    pub fn run_host_function(&mut self, entry: &Entry, is_start: bool) {
+        let (call, went_ahead) = (entry.call(), self.went_ahead(entry));
+        self.reporter.progress().calls.fetch_add(is_start.into(), Relaxed);
+        self.require_end(entry);
+        let uses_memory = !call.inputs.0.is_empty() || !call.outputs().0.is_empty();
+        if uses_memory && !went_ahead && host_functions::has_passed(word(call.args)) {
+            let doubt =
+                format!("the replay had to wait for the GPU before the turn of a host function (call {})", call.seq);
+            self.reporter.send_once("passed", || Event::Doubt(doubt));
+        }
+        self.host_runs.open_early += u32::from(went_ahead && is_start);
+        self.host_blocks(entry, if is_start { Moment::Entry } else { Moment::HostFunctionExit });
+        if is_start {
+            return;
+        }
+        let runs = &mut self.host_runs;
+        runs.ended += 1;
+        if !runs.early.remove(&call.seq) {
+            return host_functions::release(word(call.args));
+        }
+        runs.open_early -= 1;
+        if runs.early.is_empty() {
+            runs.taken_along.clear();
+        }
+    }
+
+    fn require_end(&self, entry: &Entry) {
+        if entry.call().exit.is_none() {
+            let seq = entry.call().seq;
+            self.reporter.stop([Event::Doubt(format!(
+                "the program's own host function never returned (call {seq}), and a trace does not hold its code"
+            ))]);
+        }
+    }
+
+    /// Replays the rest of a host function's next run now. `ahead` holds the turns to come.
+    pub fn run_ahead(&mut self, id: u64, mut ahead: Schedule) -> Result<()> {
+        let (mut turns, mut start) = (Vec::new(), None);
+        while let Some(turn) = ahead.take()? {
+            let entry = &turn.entry;
+            let is_own = entry.is_host_function() && word(entry.call().args) == id && !self.went_ahead(entry);
+            if is_own {
+                self.require_end(entry);
+            }
+            if is_own && turn.is_start {
+                start.get_or_insert(turns.len());
+            }
+            let run = (is_own && !turn.is_start).then(|| entry.call().seq);
+            if is_own || entry.within.is_none() && self.coming(&turn).next().is_some() {
+                turns.push(turn);
+            }
+            if let Some(run) = run {
+                self.host_runs.early.insert(run);
+                self.host_runs.open_early += u32::from(start.is_none());
+                self.take_along(run, &turns, start.unwrap_or(0));
+                break;
+            }
+        }
+        host_functions::release(id);
+        Ok(())
+    }
+
+    /// Those of a turn's blocks that are about memory which exists already.
+    fn coming<'a>(&self, turn: &'a Turn) -> impl Iterator<Item = Coming<'a>> {
+        let (blocks, mut given) = (blocks_of(turn), None);
+        blocks.iter().enumerate().filter_map(move |(index, block)| {
+            let key = (turn.entry.call().seq, turn.is_start, index);
+            let (range, is_result) = match block.content {
+                Content::Given => return given.replace(block.address).and(None),
+                Content::Watched(len) => (block.address..block.address + len, false),
+                Content::Upload(_) => (block.range(), false),
+                Content::ReadBack(_) => (block.range(), true),
+                Content::Changed(_) => (block.range(), self.host_bytes.may_be_result(block.address, given)),
+                _ => return None,
+            };
+            let exists = self.memory.addresses.watched(&range).is_some();
+            (exists && !self.host_runs.taken_along.contains(&key)).then_some(Coming { key, block, range, is_result })
+        })
+    }
+
+    /// Acts on the blocks of `run`, and on all that they build on. It lasted from the turn at `start` to the last.
+    fn take_along(&mut self, run: Seq, turns: &[Turn], start: usize) {
+        let coming: Vec<_> = turns.iter().flat_map(|turn| self.coming(turn)).collect();
+        let mut taken = FxHashSet::default();
+        for (index, own) in coming.iter().enumerate().filter(|(_, it)| it.key.0 == run) {
+            let mut touched = Ranges::from_iter([own.range.clone()]);
+            let overlaps = |it: &&Coming| {
+                let overlaps = touched.within(it.range.clone()).next().is_some();
+                touched.extend(overlaps.then(|| it.range.clone()));
+                overlaps
+            };
+            let chain: Vec<_> = coming[..=index].iter().rev().filter(overlaps).collect();
+            // The run's blocks also hold what other threads and streams did meanwhile, which may not have happened yet.
+            let last_result = chain.iter().find(|it| it.is_result);
+            let is_own = match own.block.content {
+                Content::ReadBack(_) => true,
+                _ => !own.is_result && last_result.is_none_or(|it| self.holds(it.block)),
+            };
+            taken.extend(chain.iter().filter(|_| is_own).map(|it| it.key));
+        }
+        let during = turns[start..].iter().filter(|turn| !turn.is_start || turn.entry.call().seq != run);
+        if during.flat_map(|turn| self.coming(turn)).any(|it| !taken.contains(&it.key)) {
+            self.reporter.send_once("ahead", || {
+                Event::Caveat(format!(
+                    "a host function (call {run}) had to end before its turn, and host memory had changed while it ran"
+                ))
+            });
+        }
+        for turn in turns {
+            let (seq, is_entry) = (turn.entry.call().seq, turn.is_start);
+            let moment = match turn.entry.is_host_function() {
+                _ if is_entry => Moment::Entry,
+                true => Moment::HostFunctionExit,
+                false => Moment::Exit,
+            };
+            let blocks = keep(blocks_of(turn), |index| taken.contains(&(seq, is_entry, index)));
+            self.act_on(blocks.blocks(), &turn.entry, turn.time, moment);
+        }
+        self.host_runs.taken_along.extend(taken);
+    }
+
+    /// Whether memory holds a block's bytes now.
+    fn holds(&mut self, block: Block) -> bool {
+        let recorded = block.content.data().and_then(|data| self.blobs.read(data).ok());
+        let live = self.memory.addresses.watched(&block.range());
+        // SAFETY: the memory stays mapped while the table is locked.
+        recorded.zip(live).is_some_and(|(recorded, live)| unsafe { *live == *recorded })
+    }
+}
