@@ -120,7 +120,7 @@ impl Streams {
             Action::WaitsForEvent { event } if step.runs() => {
                 self.capturing.extend(self.capture_of_event(event).map(|capture| (step.stream, capture)));
             }
-            Action::CreatesStream { stream, blocking } => {
+            Action::CreatesStream { stream, blocking, .. } => {
                 self.created.insert(stream, Created { device: self.current_device(thread), blocking });
             }
             Action::JoinsContext { stream, context } => {

@@ -5,14 +5,15 @@ use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_state::pointers;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use xxhash_rust::xxh3::Xxh3Default;
 
 /// No allocation is larger, so a trace that says so costs no more time.
 const MAX_REGIONS: usize = 1 << 10;
 
 pub fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = Xxh3Default::new();
     value.hash(&mut hasher);
     hasher.finish()
 }

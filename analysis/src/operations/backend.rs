@@ -3,12 +3,12 @@
 use super::from_descriptors::{self, Attribute, Object};
 use super::{Defined, Use, constant};
 use crate::arguments::by_name::Arguments;
-use hiptape_formats::api::Library;
+use hiptape_formats::api::{Library, Purpose};
 use hiptape_formats::bytes::words;
 use hiptape_formats::operations::Graph;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::hash::BuildHasher;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
 
 const MAX_SAVED_PLANS: usize = 1 << 12;
 
@@ -31,28 +31,30 @@ fn defined(arguments: Arguments, graph: anyhow::Result<Graph>) -> Arc<Defined> {
     Arc::new(Defined { graph: graph.map_err(|error| error.to_string()), kind, by: arguments.call.seq })
 }
 
-/// `verb` is what follows `Backend` in the function's name. A graph that the library refuses is shown all the same.
-pub fn follow(all: &mut Arc<Descriptors>, verb: &str, arguments: Arguments) -> Option<Use> {
+/// A graph that the library refuses is shown all the same.
+pub fn follow(all: &mut Arc<Descriptors>, arguments: Arguments) -> Option<Use> {
     let object = |param| all.alive.get(&arguments.word(param)?).cloned();
-    match verb {
-        "Execute" => return object("executionPlan")?.defined.clone().map(Use::Executes),
-        "Finalize" => return finalize(all, object("descriptor")?, arguments),
-        "CreateAndDeserializeGraph_ext" => {
+    match arguments.function.traits.purpose {
+        Purpose::Executes => return object("executionPlan")?.defined.clone().map(Use::Executes),
+        Purpose::Finalizes => return finalize(all, object("descriptor")?, arguments),
+        Purpose::ReadsFlatbufferGraph => {
             return deserialized(all, arguments, Graph::from_flatbuffer(arguments.read("serializedGraph")?));
         }
-        "CreateAndDeserializeJsonGraph_ext" => {
+        Purpose::ReadsJsonGraph => {
             return deserialized(all, arguments, Graph::from_json(arguments.read("jsonGraph")?));
         }
         _ if !arguments.succeeded() => {}
-        "CreateDescriptor" => {
+        Purpose::CreatesDescriptor => {
             let kind = from_descriptors::kind_of(&constant(arguments, "descriptorType")?);
             // One is made for each execution, and none has a part in a graph.
             if kind != "variant pack" {
                 keep(all, arguments.new_handle("descriptor")?, Object { kind, ..Object::default() });
             }
         }
-        "DestroyDescriptor" => _ = object("descriptor").and(arguments.word("descriptor")).map(|key| forget(all, key)),
-        "SetAttribute" => {
+        Purpose::DestroysDescriptor => {
+            _ = object("descriptor").and(arguments.word("descriptor")).map(|key| forget(all, key))
+        }
+        Purpose::SetsAttribute => {
             let mut changed = Arc::unwrap_or_clone(object("descriptor")?);
             let array = arguments.value("arrayOfElements")?;
             let attribute =
@@ -60,7 +62,7 @@ pub fn follow(all: &mut Arc<Descriptors>, verb: &str, arguments: Arguments) -> O
             changed.set(constant(arguments, "attributeName")?, attribute);
             keep(all, arguments.word("descriptor")?, changed);
         }
-        "GetAttribute" if constant(arguments, "attributeType")?.ends_with("_BACKEND_DESCRIPTOR") => {
+        Purpose::GetsAttribute if constant(arguments, "attributeType")?.ends_with("_BACKEND_DESCRIPTOR") => {
             let (parent, name) = (object("descriptor")?, constant(arguments, "attributeName")?);
             // The results of heuristics go into descriptors that the caller made.
             let handles = arguments.written("arrayOfElements").or_else(|| arguments.read("arrayOfElements"))?;
@@ -69,27 +71,23 @@ pub fn follow(all: &mut Arc<Descriptors>, verb: &str, arguments: Arguments) -> O
                 keep(all, handle, parent.children(&name).get(index).map_or_else(blank, |child| (**child).clone()));
             }
         }
-        "GetSerializedExecutionPlan_ext" => {
-            let (graph, key) = (object("descriptor")?.defined.clone()?, hash(arguments.written("serializedPlan")?));
+        Purpose::SavesPlan => {
+            let (graph, key) = (object("descriptor")?.defined.clone()?, xxh3_64(arguments.written("serializedPlan")?));
             if all.saved_plans.len() < MAX_SAVED_PLANS {
                 Arc::make_mut(all).saved_plans.insert(key, graph);
             }
         }
-        "CreateAndDeserializeExecutionPlan_ext" => {
+        Purpose::LoadsPlan => {
             let bytes = arguments.read("serializedPlan")?;
             if bytes.get(4..8) == Some(b"HDGP") {
                 return deserialized(all, arguments, Graph::from_flatbuffer(bytes));
             }
-            let defined = all.saved_plans.get(&hash(bytes)).cloned();
+            let defined = all.saved_plans.get(&xxh3_64(bytes)).cloned();
             keep(all, arguments.new_handle("descriptor")?, Object { defined, ..Object::default() });
         }
         _ => {}
     }
     None
-}
-
-fn hash(bytes: &[u8]) -> u64 {
-    FxBuildHasher.hash_one(bytes)
 }
 
 fn keep(all: &mut Arc<Descriptors>, handle: u64, object: Object) {

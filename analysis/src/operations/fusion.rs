@@ -3,6 +3,7 @@
 use super::from_descriptors::plain_value;
 use super::{Defined, Use, constant};
 use crate::arguments::by_name::Arguments;
+use hiptape_formats::api::Purpose;
 use hiptape_formats::operations::{Element, Graph, Node, Port, Tensor, list};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -23,17 +24,17 @@ pub type Plans = FxHashMap<u64, Arc<FusionPlan>>;
 pub fn follow(plans: &mut Arc<Plans>, arguments: Arguments) -> Option<Use> {
     let handle = arguments.word("fusePlanDesc")?;
     let mut keep = |handle, plan| _ = Arc::make_mut(plans).insert(handle, Arc::new(plan));
-    let verb = arguments.function.name.strip_prefix("miopen")?;
-    if verb == "CreateFusionPlan" {
+    let purpose = arguments.function.traits.purpose;
+    if purpose == Purpose::CreatesFusionPlan {
         let graph = Graph { tensors: vec![tensor(arguments, "inputDesc", "x")], ..Graph::default() };
         keep(arguments.new_handle("fusePlanDesc")?, FusionPlan { graph, compiled: None });
         return None;
     }
     let old = plans.get(&handle)?.clone();
     let mut keep = |plan| _ = Arc::make_mut(plans).insert(handle, Arc::new(plan));
-    match verb {
-        "ExecuteFusionPlan" | "ExecuteFusionPlan_v2" => return old.compiled.clone().map(Use::Executes),
-        "CompileFusionPlan" => {
+    match purpose {
+        Purpose::ExecutesFusionPlan => return old.compiled.clone().map(Use::Executes),
+        Purpose::CompilesFusionPlan => {
             let mut graph = old.graph.clone();
             if let [_, .., last] = &mut graph.tensors[..] {
                 (last.name, last.is_virtual) = ("y".into(), false);
@@ -42,12 +43,10 @@ pub fn follow(plans: &mut Arc<Plans>, arguments: Arguments) -> Option<Use> {
             keep(FusionPlan { compiled: Some(defined.clone()), graph: old.graph.clone() });
             return Some(Use::Defines(defined));
         }
-        _ if !arguments.succeeded() || old.graph.nodes.len() == MAX_NODES && verb.starts_with("CreateOp") => {}
-        "DestroyFusionPlan" => _ = Arc::make_mut(plans).remove(&handle),
-        _ => keep(FusionPlan {
-            graph: extended(old.graph.clone(), verb.strip_prefix("CreateOp")?, arguments)?,
-            compiled: None,
-        }),
+        _ if !arguments.succeeded() => {}
+        Purpose::DestroysFusionPlan => _ = Arc::make_mut(plans).remove(&handle),
+        _ if old.graph.nodes.len() == MAX_NODES => {}
+        _ => keep(FusionPlan { graph: extended(old.graph.clone(), arguments)?, compiled: None }),
     }
     None
 }
@@ -63,19 +62,19 @@ fn tensor(arguments: Arguments, param: &str, name: &str) -> Tensor {
     Tensor { name: name.into(), ..known.unwrap_or_default() }
 }
 
-fn extended(mut graph: Graph, operation: &str, arguments: Arguments) -> Option<Graph> {
+fn extended(mut graph: Graph, arguments: Arguments) -> Option<Graph> {
     let input = graph.tensors.last()?.clone();
     let mut result = Tensor { name: String::new(), strides: Vec::new(), is_virtual: true, ..input.clone() };
-    let (kind, param, roles): (_, _, &[&str]) = match operation {
-        "ConvForward" => ("convolution forward", "wDesc", &["w"]),
-        "BiasForward" => ("bias", "bDesc", &["bias"]),
-        "ActivationForward" => ("activation", "", &[]),
-        "ActivationBackward" => ("activation backward", "", &[]),
-        "BatchNormInference" => {
+    let (kind, param, roles): (_, _, &[&str]) = match arguments.function.traits.purpose {
+        Purpose::FusesConvolution => ("convolution forward", "wDesc", &["w"]),
+        Purpose::FusesBias => ("bias", "bDesc", &["bias"]),
+        Purpose::FusesActivation => ("activation", "", &[]),
+        Purpose::FusesActivationBackward => ("activation backward", "", &[]),
+        Purpose::FusesBatchnormInference => {
             ("batchnorm inference", "bnScaleBiasMeanVarDesc", &["scale", "bias", "mean", "variance"])
         }
-        "BatchNormForward" => ("batchnorm", "", &[]),
-        "BatchNormBackward" => ("batchnorm backward", "", &[]),
+        Purpose::FusesBatchnorm => ("batchnorm", "", &[]),
+        Purpose::FusesBatchnormBackward => ("batchnorm backward", "", &[]),
         _ => return None,
     };
     let mut node =

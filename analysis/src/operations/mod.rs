@@ -65,10 +65,8 @@ impl Operations {
     pub fn follow(&mut self, model: &Model, function: &Function, call: &Call) {
         if function.library.works_through_hip() {
             let arguments = Arguments { model, function, call };
-            let used = match function.name.split_once("Backend") {
-                Some((_, verb)) => backend::follow(&mut self.backend, verb, arguments),
-                None => fusion::follow(&mut self.fusion, arguments),
-            };
+            let used =
+                backend::follow(&mut self.backend, arguments).or_else(|| fusion::follow(&mut self.fusion, arguments));
             self.last = used.filter(|used| !self.repeats(used, call)).map(|used| (call.seq, used));
         }
     }

@@ -241,6 +241,8 @@ pub enum Action {
     CreatesStream {
         stream: u64,
         blocking: bool,
+        /// The lower, the more urgent. 0 is the default.
+        priority: i32,
     },
     DestroysStream,
     /// The stream that was just created is one of an execution context's.

@@ -133,7 +133,9 @@ verbs! {
     destroys_event(event) => Action::DestroysEvent { event },
     shares_event() => Action::SharesEvent,
 
-    creates_stream(stream, flags) => Action::CreatesStream { stream, blocking: flags & STREAM_NON_BLOCKING == 0 },
+    creates_stream(stream, flags, priority) => {
+        Action::CreatesStream { stream, blocking: flags & STREAM_NON_BLOCKING == 0, priority: priority as i32 }
+    },
     joins_context(stream, handle) => Action::JoinsContext { stream, context: handle },
     destroys_context(handle) => Action::DestroysContext { context: handle },
     on_context(handle) => Action::OnContext { context: handle },

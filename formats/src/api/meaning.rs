@@ -10,6 +10,10 @@ pub struct Meaning {
     pub variation: Variation,
     /// It leads to the program's source code, or to a text that quotes it.
     pub is_source: bool,
+    /// It leads to the program's data, such as training labels, and not to settings.
+    pub is_data: bool,
+    /// It says which property of an object the call sets or gets.
+    pub selects: bool,
     /// The sibling that tells which members of this value, or whether this value, are in use.
     pub tag: Option<Expr>,
     /// The enum of that sibling. What a newer library means by a value that this lacks is not known.

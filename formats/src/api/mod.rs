@@ -33,7 +33,7 @@ pub use library::{Library, Manifest, VersionForm};
 pub use meaning::{Case, Direction, Meaning, Role, Variation};
 pub use model::{Field, Function, Lifetimes, Model, Struct, Traits};
 pub use need::{Need, QueryOperand};
-pub use purpose::Purpose;
+pub use purpose::{Pass, Purpose};
 pub use tensor::{Layout, Tensor};
 pub use transfer::{Region, Transfer};
 pub use types::{Enum, Type};

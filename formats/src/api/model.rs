@@ -7,7 +7,7 @@ use super::expr::{Expr, Memory};
 use super::library::Library;
 use super::meaning::{Meaning, Role};
 use super::need::{Need, QueryOperand};
-use super::purpose::Purpose;
+use super::purpose::{Pass, Purpose};
 use super::types::{Enum, Type};
 use crate::bytes::word;
 use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
@@ -61,6 +61,7 @@ pub struct Traits {
     /// The `hipMemcpyKind` of a copy whose name fixes it.
     pub copy_kind: Option<u64>,
     pub purpose: Purpose,
+    pub pass: Option<Pass>,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +85,8 @@ pub struct Function {
     pub stream: Option<Expr>,
     pub traits: Traits,
     pub needs: Vec<Need>,
+    /// The pointer to a workspace and its size, by their indices, where no query tells how large it must be.
+    pub workspace: Option<[usize; 2]>,
     /// The search that must have come first, with the same descriptors.
     pub search: Option<FunctionId>,
     /// An `_spt` function, whose default stream is the thread's own.
@@ -189,6 +192,7 @@ impl Model {
             stream: None,
             traits: Traits::default(),
             needs: Vec::new(),
+            workspace: None,
             search: None,
             per_thread: name.ends_with("_spt"),
             no_replay: Some("what its arguments mean is not described".into()),

@@ -34,12 +34,42 @@ pub enum Purpose {
     TunesKernel,
     /// Changes a limit of the current device's.
     SetsLimit,
-    /// Tries algorithms out on the buffers that it is given.
-    Searches,
+    /// Gives a library the program's callbacks for device memory.
+    SetsAllocator,
     /// Says how many bytes something needs.
     GivesSize,
-    /// Writes an object out as bytes.
-    Saves,
+
+    // Convolutions. Those that go one way also have a [`Pass`].
+    /// Tries algorithms out on the buffers that it is given, and lists them.
+    FindsAlgorithms,
+    ConvolvesByAlgorithm,
+    ListsSolvers,
+    CompilesSolver,
+    ConvolvesBySolver,
+    ConvolvesWithActivation,
+
+    // Problems, and the solutions that are found for them.
+    CreatesConvolutionProblem,
+    SetsProblemTensor,
+    FusesProblems,
+    /// Tries solvers out, and hands out a solution for each.
+    FindsSolutions,
+    SavesSolution,
+    LoadsSolution,
+    RunsSolution,
+
+    // Fusion plans.
+    CreatesFusionPlan,
+    FusesConvolution,
+    FusesBias,
+    FusesActivation,
+    FusesActivationBackward,
+    FusesBatchnorm,
+    FusesBatchnormBackward,
+    FusesBatchnormInference,
+    CompilesFusionPlan,
+    ExecutesFusionPlan,
+    DestroysFusionPlan,
 
     // A run-time compiler.
     TakesSource,
@@ -53,6 +83,7 @@ pub enum Purpose {
     StopsRange,
 
     // Backend descriptors.
+    CreatesDescriptor,
     SetsAttribute,
     GetsAttribute,
     Finalizes,
@@ -60,10 +91,29 @@ pub enum Purpose {
     DestroysDescriptor,
     ReadsFlatbufferGraph,
     ReadsJsonGraph,
+    /// The last two parameters of these three are where the size goes, and the buffer.
+    SavesGraph,
+    SavesPlan,
+    SavesGraphAndPlan,
+    LoadsPlan,
 }
 
 impl Purpose {
-    pub(super) fn named(word: &str) -> Result<Self, serde::de::value::Error> {
-        Self::deserialize(word.into_deserializer())
+    pub fn searches(self) -> bool {
+        matches!(self, Self::FindsAlgorithms | Self::FindsSolutions)
     }
+}
+
+/// Which of its tensors a convolution computes, in the order of `miopenProblemDirection_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pass {
+    Forward,
+    BackwardData,
+    BackwardWeights,
+}
+
+/// The purpose or the pass that a note's word stands for.
+pub(super) fn named<'a, T: Deserialize<'a>>(word: &'a str) -> Result<T, serde::de::value::Error> {
+    T::deserialize(word.into_deserializer())
 }

@@ -4,7 +4,7 @@ use super::history::{Outline, Scene};
 use super::setup;
 use crate::calls::{actions, addresses, fault_status, for_each_in, nest};
 use anyhow::{Result, ensure};
-use hiptape_formats::api::{Action, Library, Purpose};
+use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Content, Outcome, Trace};
@@ -48,7 +48,7 @@ impl<'a> Isolated<'a> {
             "the graph runs a function of the program's, which only a whole trace can replay"
         );
 
-        let is_search = |call: &&Draft| trace.model[call.function].is(Purpose::Searches);
+        let is_search = |call: &&Draft| trace.model[call.function].traits.purpose.searches();
         let users = nest.iter().chain(setup.iter().filter(|call| !is_search(call)));
         let addresses = users.flat_map(|call| addresses(trace, &call.view())).collect();
         let scene = Scene::of(trace, process, &setup, seq, &addresses)?;

@@ -110,7 +110,7 @@ impl Search<'_> {
         let is_setter = function.traits.overwrites;
         let selectors = self.trace.model.arguments(function, call.args).filter(|(param, value)| match value.ty {
             Type::Handle(ty) => self.trace.model[*ty] != "hipStream_t",
-            _ => param.name.starts_with("attr") || ["id", "limit"].contains(&param.name.as_str()),
+            _ => param.meaning.selects,
         });
         (is_setter || touch == HandleUse::HandsOut)
             .then(|| (call.function, selectors.map(|(_, value)| value.word()).collect()))

@@ -10,9 +10,6 @@ use hiptape_state::pointers;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// The parameters by which a library takes training data from the host.
-const DATA_PARAMETERS: [&str; 1] = ["labels"];
-
 pub(super) struct Clearer<'a> {
     trace: &'a Trace,
     /// Every address that an allocation has had. Those are no secret, and the doctor follows them.
@@ -35,7 +32,6 @@ impl<'a> Clearer<'a> {
                 self.allocated.insert(address..address.saturating_add(size));
             }
         });
-        let data: Vec<_> = DATA_PARAMETERS.iter().filter_map(|name| function.word(name, call.args)).collect();
         // By the address and the size of each block that is described: what it keeps.
         let (mut kept, mut kernels) = (FxHashMap::<_, Vec<Range<usize>>>::default(), FxHashMap::default());
         model.for_each_reference(function, call.args, &memory, &mut |value, _| match value.role() {
@@ -47,7 +43,7 @@ impl<'a> Clearer<'a> {
                 for block in [call.inputs, call.outputs()].iter().filter_map(|blocks| blocks.pointee(value.word())) {
                     let kept = kept.entry((value.word(), block.len())).or_default();
                     match value.ty {
-                        _ if data.contains(&value.word()) => {}
+                        _ if value.meaning.is_data => {}
                         Type::Pointer { to, .. } if matches!(**to, Type::Struct(_)) => {
                             value.pointees(block).for_each(|element| members_in_use(element, kept));
                         }

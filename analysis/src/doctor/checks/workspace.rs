@@ -6,11 +6,12 @@ use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use crate::units;
 use hiptape_formats::api::backend::Attribute;
-use hiptape_formats::api::{Field, MemoryKind, Need, Purpose, QueryOperand, Role, Type, Value};
+use hiptape_formats::api::{Descriptor, Field, MemoryKind, Need, Purpose, QueryOperand, Role, Type, Value};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Blocks;
 use rustc_hash::FxHashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
+use xxhash_rust::xxh3::Xxh3Default;
 
 /// With more sizes known than this, all are forgotten.
 const MAX_ANSWERS: usize = 1 << 16;
@@ -44,16 +45,20 @@ pub struct Workspaces {
 impl Workspaces {
     pub fn examine(&mut self, visit: &Visit, buffers: &Buffers, found: &mut Findings) {
         let (function, args) = (visit.seen.function, visit.seen.call.args);
+        let supplied = |indices: [usize; 2]| {
+            let [pointer, bytes] = indices.map(|index| word(&args[function.params[index].offset..]));
+            Supplied { pointer, bytes: Some(bytes), set_by: None }
+        };
         for need in &function.needs {
-            let [pointer, bytes] = [need.pointer, need.size].map(|index| word(&args[function.params[index].offset..]));
             let required = self.of_need(visit, need).or_else(|| self.of_choice(visit));
-            self.judge(visit, required, Supplied { pointer, bytes: Some(bytes), set_by: None }, buffers, found);
+            self.judge(visit, required, supplied([need.pointer, need.size]), buffers, found);
         }
-        if let (true, Some(pointer)) = (function.needs.is_empty(), visit.word("workSpace")) {
-            let supplied = Supplied { pointer, bytes: visit.word("workSpaceSize"), set_by: None };
-            self.judge(visit, self.of_choice(visit), supplied, buffers, found);
+        if let Some(workspace) = function.workspace {
+            self.judge(visit, self.of_choice(visit), supplied(workspace), buffers, found);
         }
-        if let (Some(plan), Some(pack)) = (visit.word("executionPlan"), visit.word("variantPack")) {
+        if function.is(Purpose::Executes)
+            && let (Some(plan), Some(pack)) = (visit.word("executionPlan"), visit.word("variantPack"))
+        {
             let (pointer, set_by) = self.packs.get(&pack).copied().unzip();
             let supplied = Supplied { pointer: pointer.unwrap_or(0), bytes: None, set_by };
             self.judge(visit, self.plans.get(&plan).copied(), supplied, buffers, found);
@@ -82,16 +87,18 @@ impl Workspaces {
 
     fn of_need(&self, visit: &Visit, need: &Need) -> Option<Required> {
         let (seen, model) = (visit.seen, visit.seen.model());
-        let mut question = DefaultHasher::new();
+        let mut question = Xxh3Default::new();
         need.query.hash(&mut question);
         for operand in &need.operands {
             match *operand {
                 QueryOperand::Argument(index) => {
                     let (_, value) = model.arguments(seen.function, seen.call.args).nth(index)?;
-                    if let (Type::Handle(ty), "solution") = (value.ty, seen.function.params[index].name.as_str())
+                    // A solution holds its own answer.
+                    if let Type::Handle(ty) = value.ty
                         && let Some(description) = model.description(*ty, value.word(), &seen.call.inputs)
+                        && let Some(bytes) = description.number("workspace")
                     {
-                        return Some(Required { bytes: description.number("workspace")?, told_by: None });
+                        return Some(Required { bytes, told_by: None });
                     }
                     identify(value, seen.call.inputs, &mut question);
                 }
@@ -105,8 +112,12 @@ impl Workspaces {
 
     /// For a convolution by an algorithm or a solution that a search has listed.
     fn of_choice(&self, visit: &Visit) -> Option<Required> {
-        let choice = ["algo", "solution_id"].into_iter().find_map(|name| Some((name, visit.word(name)?)))?;
-        self.answers.get(&convolution(visit, choice)).copied()
+        let by = match visit.seen.function.traits.purpose {
+            Purpose::ConvolvesByAlgorithm => "algo",
+            Purpose::ConvolvesBySolver => "solution_id",
+            _ => return None,
+        };
+        self.answers.get(&convolution(visit, (by, visit.word(by)?))).copied()
     }
 
     fn learn(&mut self, visit: &Visit) {
@@ -118,7 +129,7 @@ impl Workspaces {
         let mut answer =
             |question, bytes| _ = self.answers.insert(question, Required { bytes, told_by: Some(visit.site) });
         if seen.function.is(Purpose::GivesSize) {
-            let mut question = DefaultHasher::new();
+            let mut question = Xxh3Default::new();
             seen.call.function.hash(&mut question);
             let inputs = arguments().filter(|(param, _)| !is_size_output(param));
             inputs.for_each(|(_, value)| identify(value, seen.call.inputs, &mut question));
@@ -128,13 +139,13 @@ impl Workspaces {
                 outputs.pointee(place.word()).into_iter().for_each(|bytes| answer(question.finish(), word(bytes)));
             }
         }
-        for (param, list) in arguments().filter(|(param, _)| matches!(param.name.as_str(), "perfResults" | "solutions"))
-        {
+        let [listed_in, by, member, size] = match seen.function.traits.purpose {
             // The algorithm is an anonymous union.
-            let [by, member, size] = match param.name.as_str() {
-                "perfResults" => ["algo", "", "memory"],
-                _ => ["solution_id", "solution_id", "workspace_size"],
-            };
+            Purpose::FindsAlgorithms => ["perfResults", "algo", "", "memory"],
+            Purpose::ListsSolvers => ["solutions", "solution_id", "solution_id", "workspace_size"],
+            _ => return,
+        };
+        if let Some((_, list)) = arguments().find(|(param, _)| param.name == listed_in) {
             for item in list.pointees(outputs.pointee(list.word()).unwrap_or_default()) {
                 let get = |name| item.members().find(|(field, _)| field.name == name).map(|(_, value)| value.word());
                 let Some((choice, bytes)) = get(member).zip(get(size)) else { break };
@@ -167,7 +178,7 @@ fn is_size_output(param: &Field) -> bool {
 }
 
 /// Descriptors count by what they hold: programs fill them anew for each call.
-fn identify(value: Value, inputs: Blocks, digest: &mut DefaultHasher) {
+fn identify(value: Value, inputs: Blocks, digest: &mut Xxh3Default) {
     match (value.ty, value.role()) {
         (Type::Handle(_), _) if let Some(description) = inputs.description_of(value.word()) => description.hash(digest),
         (_, Role::Points { .. }) => {
@@ -182,9 +193,13 @@ fn identify(value: Value, inputs: Blocks, digest: &mut DefaultHasher) {
 fn convolution(visit: &Visit, choice: (&str, u64)) -> u64 {
     let seen = visit.seen;
     let arguments = seen.model().arguments(seen.function, seen.call.args);
-    let mut descriptors: Vec<_> = arguments.filter(|(param, _)| param.name.ends_with("Desc")).collect();
+    let is_shape = |ty: &Type| {
+        let ty = if let Type::Pointer { to, .. } = ty { to } else { ty };
+        matches!(ty, Type::Handle(ty) if seen.model().descriptors.get(ty).is_some_and(Descriptor::has_setters))
+    };
+    let mut descriptors: Vec<_> = arguments.filter(|(param, _)| is_shape(&param.ty)).collect();
     descriptors.sort_by_key(|(param, _)| &param.name);
-    let mut digest = DefaultHasher::new();
+    let mut digest = Xxh3Default::new();
     choice.hash(&mut digest);
     for (param, value) in descriptors {
         param.name.hash(&mut digest);
@@ -211,7 +226,7 @@ impl Workspaces {
         let buffer = buffer.filter(|buffer| buffer.freed.is_none() && buffer.allocation.kind != MemoryKind::Reserved);
         let room = buffer.map(|buffer| buffer.allocation.range().end - supplied.pointer);
         let stated = if supplied.pointer == 0 { Some(0) } else { supplied.bytes };
-        let (source, is_search) = (visit.source(), visit.seen.function.is(Purpose::Searches));
+        let (source, is_search) = (visit.source(), visit.seen.function.traits.purpose.searches());
         let needed = required.map(|required| required.bytes);
         let is_short = |has: Option<u64>| needed.zip(has).is_some_and(|(needed, has)| has < needed);
         let is_overstated = stated.zip(room).is_some_and(|(stated, room)| room < stated);

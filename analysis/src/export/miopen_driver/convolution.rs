@@ -2,10 +2,10 @@
 
 use super::type_suffix;
 use crate::arguments::Arguments;
-use hiptape_formats::api::{Description, Layout, Tensor};
+use hiptape_formats::api::{Description, Layout, Purpose, Tensor};
 
 /// The values of `-F`, in the order of `miopenProblemDirection_t`.
-pub(super) const DIRECTIONS: [(&str, u8); 3] = [("Forward", 1), ("BackwardData", 2), ("BackwardWeights", 4)];
+pub(super) const DIRECTIONS: [u8; 3] = [1, 2, 4];
 const TRANSPOSE: u64 = 1;
 
 #[derive(Clone)]
@@ -64,21 +64,19 @@ impl Convolution {
 }
 
 pub(super) fn of_call(arguments: Arguments) -> Option<String> {
-    let name =
-        arguments.function.name.strip_prefix("miopen")?.trim_start_matches("Find").strip_prefix("Convolution")?;
+    let traits = arguments.function.traits;
     let convolution = Convolution::of(arguments.description("convDesc")?)?;
     let [x, w, y] = ["x", "w", "y"]
         .map(|name| arguments.tensor(&format!("{name}Desc")).or_else(|| arguments.tensor(&format!("d{name}Desc"))));
     let (x, w, y) = (x?, w?, y?);
-    if name == "BiasActivationForward" {
+    if traits.purpose == Purpose::ConvolvesWithActivation {
         let mode = arguments.description("activationDesc")?.number("mode")?;
         return Some(format!("CBAInfer{} {} -J 4 -m {mode}", type_suffix(&x)?, convolution.options(&x, &w)?));
     }
-    let (rest, direction) = DIRECTIONS.iter().find_map(|&(word, flag)| Some((name.strip_prefix(word)?, flag)))?;
-    let command = convolution.command([&x, &w, &y], direction)?;
-    match rest {
-        "" | "Algorithm" => Some(command),
-        "Immediate" => Some(format!("{command} -S {}", arguments.word("solution_id")?)),
+    let command = convolution.command([&x, &w, &y], DIRECTIONS[traits.pass? as usize])?;
+    match traits.purpose {
+        Purpose::FindsAlgorithms | Purpose::ConvolvesByAlgorithm => Some(command),
+        Purpose::ConvolvesBySolver => Some(format!("{command} -S {}", arguments.word("solution_id")?)),
         _ => None,
     }
 }

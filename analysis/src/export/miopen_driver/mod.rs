@@ -7,10 +7,10 @@ mod template;
 
 use crate::arguments::Arguments;
 use crate::filter::Filter;
-use crate::follow::{Seen, each_call};
+use crate::follow::each_call;
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::api::{Library, Model, Purpose, Tensor, Value};
+use hiptape_formats::api::{Function, Library, Model, Purpose, Role, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::Write;
 
@@ -28,14 +28,11 @@ fn type_suffix(tensor: &Tensor) -> Option<&'static str> {
     suffixes.into_iter().find(|(name, _)| *name == tensor.element.name).map(|(_, suffix)| suffix)
 }
 
-/// Whether a function is handed tensors to work on.
-fn computes(seen: &Seen) -> bool {
-    let is_on_device = |(_, value): (_, Value)| matches!(value.role(), hiptape_formats::api::Role::Address);
-    let name = &seen.function.name;
-    let takes_tensors = seen.function.param("handle").is_some()
-        && seen.model().arguments(seen.function, seen.call.args).any(is_on_device);
-    takes_tensors && !name.contains("Descriptor") && !seen.function.is(Purpose::Searches)
-        || seen.function.is(Purpose::Executes)
+/// Whether a function is handed tensors to work on. One that changes an object only keeps their addresses.
+fn computes(function: &Function) -> bool {
+    let has = |is_it: fn(&Role) -> bool| function.params.iter().any(|param| is_it(&param.meaning.role));
+    let takes_tensors = has(|role| matches!(role, Role::Address)) && !has(|role| matches!(role, Role::Changed));
+    takes_tensors && function.is_entry_point() && !function.traits.purpose.searches() || function.is(Purpose::Executes)
 }
 
 pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Option<String>> {
@@ -58,7 +55,9 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
             .or_else(|| template::command(arguments));
         let line = match command {
             Some(command) => format!("MIOpenDriver {command}"),
-            None if computes(seen) => format!("# MIOpenDriver has no command for this use of {}", seen.function.name),
+            None if computes(seen.function) => {
+                format!("# MIOpenDriver has no command for this use of {}", seen.function.name)
+            }
             None => return Ok(()),
         };
         if filter.passes_call(seen) && printed.insert(line.clone()) {

@@ -4,11 +4,11 @@ use super::convolution::{Convolution, DIRECTIONS};
 use super::template::dimensions;
 use super::type_suffix;
 use crate::arguments::Arguments;
-use hiptape_formats::api::Tensor;
+use hiptape_formats::api::{Purpose, Role, Tensor};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::ProcessId;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::hash::BuildHasher;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// The values of `CBAInfer -J`, by the plan's operations: convolution, bias, normalisation, activation.
 const FUSIONS: [&str; 7] = ["cbna", "cna", "na", "cn", "cba", "ca", "cb"];
@@ -31,7 +31,7 @@ pub(super) struct Problems(FxHashMap<(ProcessId, u64), Problem>);
 impl Problem {
     fn convolution(&self) -> Option<String> {
         let [x, w, y] = self.tensors.each_ref().map(Option::as_ref);
-        self.convolution.as_ref()?.command([x?, w?, y?], DIRECTIONS.get(self.direction)?.1)
+        self.convolution.as_ref()?.command([x?, w?, y?], *DIRECTIONS.get(self.direction)?)
     }
 
     fn fusion(&self) -> Option<String> {
@@ -43,18 +43,19 @@ impl Problem {
         Some(format!("CBAInfer{} {shape} -J {mode}{}", type_suffix(x)?, self.options))
     }
 
-    fn add(&mut self, operation: &str, arguments: Arguments) {
+    fn add(&mut self, arguments: Arguments) {
         let option = |flag, name| arguments.word(name).map(|value| format!(" {flag} {value}"));
-        let (letter, option) = match operation {
-            "ConvForward" => {
+        let (letter, option) = match arguments.function.traits.purpose {
+            Purpose::FusesConvolution => {
                 (self.convolution, self.tensors[1]) =
                     (arguments.description("convDesc").and_then(Convolution::of), arguments.tensor("wDesc"));
                 ('c', None)
             }
-            "BiasForward" => ('b', None),
-            "BatchNormInference" => ('n', option("-M", "bn_mode")),
-            "ActivationForward" => ('a', option("-m", "mode")),
-            _ => ('?', None),
+            Purpose::FusesBias => ('b', None),
+            Purpose::FusesBatchnormInference => ('n', option("-M", "bn_mode")),
+            Purpose::FusesActivation => ('a', option("-m", "mode")),
+            Purpose::FusesActivationBackward | Purpose::FusesBatchnorm | Purpose::FusesBatchnormBackward => ('?', None),
+            _ => return,
         };
         self.operations.push(letter);
         self.options.extend(option);
@@ -65,46 +66,45 @@ impl Problems {
     /// Returns the command if the call runs such an operation.
     pub fn follow(&mut self, process: ProcessId, arguments: Arguments) -> Option<String> {
         let key = |name| Some((process, arguments.first(name)?.word()));
-        let name = arguments.function.name.strip_prefix("miopen")?;
-        match name {
-            "CreateConvProblem" => {
+        let purpose = arguments.function.traits.purpose;
+        match purpose {
+            Purpose::CreatesConvolutionProblem => {
                 let (convolution, direction) =
                     (Convolution::of(arguments.description("operatorDesc")?), arguments.word("direction")? as usize);
                 self.0.insert(key("problem")?, Problem { convolution, direction, ..Problem::default() });
             }
-            "SetProblemTensorDescriptor" => {
+            Purpose::SetsProblemTensor => {
                 let place =
                     self.0.get_mut(&key("problem")?)?.tensors.get_mut(arguments.word("id")?.checked_sub(1)? as usize)?;
                 *place = arguments.tensor("descriptor");
             }
-            "FindSolutions" => {
+            Purpose::FindsSolutions => {
                 let problem = self.0.get(&key("problem")?)?.clone();
                 let solutions = arguments.written("solutions").unwrap_or_default();
                 self.0.extend(solutions.chunks(8).map(|handle| ((process, word(handle)), problem.clone())));
                 return problem.convolution();
             }
-            "SaveSolution" | "LoadSolution" => {
+            Purpose::SavesSolution | Purpose::LoadsSolution => {
                 let bytes = arguments.written("data").or(arguments.read("data"))?;
-                let (saved, solution) = ((process, FxBuildHasher.hash_one(bytes)), key("solution")?);
-                let [from, to] = if name == "SaveSolution" { [solution, saved] } else { [saved, solution] };
+                let (saved, solution) = ((process, xxh3_64(bytes)), key("solution")?);
+                let [from, to] = if purpose == Purpose::SavesSolution { [solution, saved] } else { [saved, solution] };
                 self.0.insert(to, self.0.get(&from)?.clone());
             }
-            "RunSolution" => return self.0.get(&key("solution")?)?.convolution(),
-            "CreateFusionPlan" => {
+            Purpose::RunsSolution => return self.0.get(&key("solution")?)?.convolution(),
+            Purpose::CreatesFusionPlan => {
                 self.0.insert(
                     key("fusePlanDesc")?,
                     Problem { tensors: [arguments.tensor("inputDesc"), None, None], ..Problem::default() },
                 );
             }
-            "ExecuteFusionPlan" | "ExecuteFusionPlan_v2" => return self.0.get(&key("fusePlanDesc")?)?.fusion(),
-            "FuseProblems" => _ = self.0.remove(&key("problem1")?),
-            "DestroyProblem" | "DestroySolution" | "DestroyFusionPlan" => {
-                _ = self.0.remove(&key(&arguments.function.params.first()?.name)?)
+            Purpose::ExecutesFusionPlan => return self.0.get(&key("fusePlanDesc")?)?.fusion(),
+            Purpose::FusesProblems => _ = self.0.remove(&key("problem1")?),
+            _ if let Some(gone) =
+                arguments.function.params.iter().find(|it| matches!(it.meaning.role, Role::Destroyed)) =>
+            {
+                self.0.remove(&key(&gone.name)?);
             }
-            _ => {
-                let operation = name.strip_prefix("CreateOp")?;
-                self.0.get_mut(&key("fusePlanDesc")?)?.add(operation, arguments);
-            }
+            _ => self.0.get_mut(&key("fusePlanDesc")?)?.add(arguments),
         }
         None
     }

@@ -10,6 +10,9 @@ pub(super) fn parse(text: &str, scope: &[Field], model: &Model) -> Result<Expr> 
     let parts = |operator| text.split(operator).map(|part| parse(part, scope, model)).collect::<Result<_>>();
     if !text.contains(' ') {
         parse_operand(text, scope, model)
+    } else if let Some(name) = text.strip_prefix("bits_of ") {
+        let Expr::Place { offset, then, size, .. } = parse(name, scope, model)? else { bail!("{name} has no sign") };
+        Ok(Expr::Place { offset, then, size, signed: false })
     } else if let Some((array, count)) = text.split_once(" summed ") {
         Ok(Expr::Summed(Box::new([parse(array, scope, model)?, parse(count, scope, model)?])))
     } else if text.contains(" min ") {

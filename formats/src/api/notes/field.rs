@@ -76,6 +76,8 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
                     Role::Scalar { data_type: expr::parse(data_type, scope, model)?, own: values(own, model)? };
             }
             "source" => noted.is_source = true,
+            "data" => noted.is_data = true,
+            "selects" => noted.selects = true,
             "varies" => noted.variation = Variation::Free,
             "machine" => noted.variation = Variation::Machine,
             "by" => {

@@ -12,7 +12,7 @@ use super::expr::Expr;
 use super::library::Library;
 use super::meaning::{Meaning, Role};
 use super::model::{Field, Function, Model, Traits};
-use super::purpose::Purpose;
+use super::purpose;
 use super::types::Type;
 use anyhow::{Context, Result, bail, ensure};
 use field::note_field;
@@ -131,6 +131,7 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             "no_replay" => noted.no_replay = Some(operands.into()),
             "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
             "needs" | "keeps" => noted.needs.push(need::parse(operands, word == "keeps", noted, model)?),
+            "takes_workspace" => noted.workspace = Some(need::workspace(&split(operands, ','), noted)?),
             "searched_by" => noted.search = Some(model.function_named(operands).context("no such function")?),
             "on" => noted.stream = Some(expr::parse(operands, &noted.params, model)?),
             _ if note_field(&mut noted.params, clause, model)? => {}
@@ -153,7 +154,8 @@ fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> 
         "as_configured" => traits.as_configured = true,
         "overwrites" => traits.overwrites = true,
         "copy_kind" => traits.copy_kind = Some(constant(operands, model)?.1),
-        "is" => traits.purpose = Purpose::named(operands)?,
+        "is" => traits.purpose = purpose::named(operands)?,
+        "pass" => traits.pass = Some(purpose::named(operands)?),
         _ => return Ok(false),
     }
     Ok(true)

@@ -1,4 +1,4 @@
-//! Reads the operands of `needs` and `keeps`.
+//! Reads the operands of `needs`, `keeps` and `takes_workspace`.
 
 use super::syntax::split;
 use crate::api::model::{Function, Model};
@@ -26,7 +26,15 @@ pub(super) fn parse(text: &str, is_kept: bool, function: &Function, model: &Mode
         })
     };
     let operands = model[query].params.iter().map(|param| operand(&param.name, &param.ty)).collect::<Result<_>>()?;
-    let [pointer, size] =
-        [pointer, size].map(|name| position(name).with_context(|| format!("nothing is named {name}")));
-    Ok(Need { pointer: pointer?, size: size?, is_kept, query, operands })
+    let [pointer, size] = workspace(&[pointer, size], function)?;
+    Ok(Need { pointer, size, is_kept, query, operands })
+}
+
+/// The indices of the parameters `POINTER, SIZE`.
+pub(super) fn workspace(names: &[&str], function: &Function) -> Result<[usize; 2]> {
+    let [pointer, size] = names else { bail!("it takes two operands") };
+    let position = |name: &str| {
+        function.params.iter().position(|param| param.name == name).with_context(|| format!("nothing is named {name}"))
+    };
+    Ok([position(pointer)?, position(size)?])
 }

@@ -91,7 +91,7 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
         (Some(key), Role::Destroyed) => _ = objects().descriptors.remove(&key),
         _ => {}
     });
-    if function.is(Purpose::Saves) {
+    if function.is(Purpose::SavesSolution) {
         let solution = function.word("solution", args).filter(|&handle| blocks.blocks().description(handle).is_some());
         let (query, mut size) = (Model::builtin().function_named("miopenGetSolutionSize"), 0u64);
         if query.zip(solution).is_some_and(|(id, solution)| ask(hook.copy, id, &[solution, (&raw mut size) as u64])) {

@@ -5,7 +5,7 @@ use crate::worker::gpu::handles::Handles;
 use crate::worker::gpu::memory::addresses::Addresses;
 use crate::worker::gpu::outputs::OwnMemory;
 use crate::worker::gpu::runtime::Runtime;
-use hiptape_formats::api::{Description, Function, Memory, Model, Type};
+use hiptape_formats::api::{Description, Function, Memory, Model, Purpose, Type};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};
 use hiptape_formats::trace::Call;
@@ -22,8 +22,8 @@ pub struct Pending<'a> {
 }
 
 impl Pending<'_> {
-    pub fn is(&self, name: &str) -> bool {
-        self.function.name == name
+    pub fn purpose(&self) -> Purpose {
+        self.function.traits.purpose
     }
 
     pub fn has_failed(&self) -> bool {

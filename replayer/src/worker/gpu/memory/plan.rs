@@ -82,10 +82,7 @@ impl MemoryPlan {
                     }
                     found => self.shared.extend(found.map(|found| found.range())),
                 },
-                Action::CreatesStream { .. } => {
-                    let priority = entry.function().and_then(|function| function.word("priority", call.args));
-                    self.has_urgent_streams |= priority.is_some_and(|priority| (priority as i32) < 0);
-                }
+                Action::CreatesStream { priority, .. } => self.has_urgent_streams |= priority < 0,
                 Action::CallsHost { .. } | Action::WaitsForValue(_) => self.holds_streams_up = true,
                 Action::Copies(transfer) => {
                     let on_device = |side: Region| allocations.find(side.base).filter(|found| !found.kind.is_shared());

@@ -71,7 +71,7 @@ impl Dnn {
 
     /// The pointers that the call has blocks for are those of scalars on the host.
     pub fn repack(&mut self, call: &mut Pending) -> Result<()> {
-        if call.function.param("variantPack").is_none() {
+        if call.purpose() != Purpose::Executes {
             return Ok(());
         }
         let (workspace, inputs, library) = (self.larger_workspace(call)?, call.recorded.inputs, call.function.library);

@@ -3,10 +3,9 @@
 use super::state::{Dnn, Found, Problem};
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::{Context, Result};
-use hiptape_formats::api::{Model, Tensor, Type};
+use hiptape_formats::api::{Model, Pass, Purpose, Tensor, Type};
 use hiptape_formats::bytes::{from_words, word, words};
 
-const DIRECTIONS: [&str; 3] = ["Forward", "BackwardData", "BackwardWeights"];
 /// More than MIOpen has.
 const ALL_ALGORITHMS: usize = 8;
 /// Of `miopenConvAlgoPerf_t`.
@@ -17,15 +16,9 @@ const SOLUTION_WORDS: usize = 4;
 /// Tries every solver. The default mode gives only the best of a stored Find.
 const FIND_MODE_NORMAL: u64 = 1;
 
-fn direction(call: &Pending) -> Option<&'static str> {
-    let name = call.function.name.strip_prefix("miopen")?;
-    let rest = name.trim_start_matches("Find").strip_prefix("Convolution")?;
-    DIRECTIONS.into_iter().find(|direction| rest.starts_with(direction))
-}
-
-fn problem(call: &Pending, direction: &'static str) -> Problem {
+fn problem(call: &Pending, pass: Pass) -> Problem {
     let descriptors = ["xDesc", "dxDesc", "wDesc", "dwDesc", "yDesc", "dyDesc", "convDesc"];
-    (direction, call.get("handle"), descriptors.iter().map(|name| call.contents(name)).collect())
+    (pass, call.get("handle"), descriptors.iter().map(|name| call.contents(name)).collect())
 }
 
 fn results(bytes: &[u8]) -> Vec<Found> {
@@ -48,7 +41,7 @@ fn subject(call: &Pending) -> String {
 }
 
 /// A Find of the replayer's own on the call's tensors, which tries every solver.
-fn find_all(call: &Pending, direction: &str, workspace: [u64; 2]) -> Option<Vec<Found>> {
+fn find_all(call: &Pending, pass: Pass, workspace: [u64; 2]) -> Option<Vec<Found>> {
     let mode = call.ask_for("miopenGetConvolutionFindMode", "findMode", &[]);
     mode.and_then(|_| call.ask("miopenSetConvolutionFindMode", &[("findMode", FIND_MODE_NORMAL)]));
     let mut room = [0u64; ALL_ALGORITHMS * RESULT_SIZE / 8];
@@ -59,20 +52,22 @@ fn find_all(call: &Pending, direction: &str, workspace: [u64; 2]) -> Option<Vec<
         ("workSpaceSize", workspace[1]),
         ("exhaustiveSearch", 0),
     ];
-    let count = call.ask_for(&format!("miopenFindConvolution{direction}Algorithm"), "returnedAlgoCount", &others);
+    let count = call.ask_for(&format!("miopenFindConvolution{pass:?}Algorithm"), "returnedAlgoCount", &others);
     mode.and_then(|mode| call.ask("miopenSetConvolutionFindMode", &[("findMode", mode)]));
     Some(results(&from_words(&room)).into_iter().take(count? as usize).collect())
 }
 
 impl Dnn {
     pub fn choose_algorithm(&mut self, call: &mut Pending) -> Result<()> {
-        let Some(direction) = direction(call) else { return Ok(()) };
-        if call.function.param("perfResults").is_some() {
+        let Some(pass) = call.function.traits.pass else { return Ok(()) };
+        if call.purpose() == Purpose::FindsAlgorithms {
             call.set("requestAlgoCount", ALL_ALGORITHMS as u64);
             call.make_room("perfResults", ALL_ALGORITHMS * RESULT_SIZE);
             call.make_room("returnedAlgoCount", 4);
-        } else if let Some(Type::Enum(names)) = call.function.param("algo").map(|param| &param.ty) {
-            let (found, recorded) = (self.found(call, direction)?, call.was("algo"));
+        } else if call.purpose() == Purpose::ConvolvesByAlgorithm
+            && let Some(Type::Enum(names)) = call.function.param("algo").map(|param| &param.ty)
+        {
+            let (found, recorded) = (self.found(call, pass)?, call.was("algo"));
             let chosen = *found
                 .iter()
                 .find(|found| found.algorithm == recorded)
@@ -85,9 +80,9 @@ impl Dnn {
             }
             call.set("algo", chosen.algorithm);
             self.grow(call, ["workSpace", "workSpaceSize"], chosen.workspace, false)?;
-        } else if call.function.param("solution_id").is_some() {
-            let (solver, recorded) = (self.solver(call, direction)?, call.was("solution_id"));
-            if solver != recorded && call.function.name.ends_with("Immediate") {
+        } else if matches!(call.purpose(), Purpose::GivesSize | Purpose::CompilesSolver | Purpose::ConvolvesBySolver) {
+            let (solver, recorded) = (self.solver(call, pass)?, call.was("solution_id"));
+            if solver != recorded && call.purpose() == Purpose::ConvolvesBySolver {
                 self.substitutions.report(format!(
                     "{} runs solver {solver}, since solver {recorded} does not apply here",
                     subject(call)
@@ -99,27 +94,27 @@ impl Dnn {
     }
 
     /// A trimmed trace lacks the Find that MIOpen insists on.
-    fn found(&mut self, call: &Pending, direction: &'static str) -> Result<Vec<Found>> {
-        let problem = problem(call, direction);
+    fn found(&mut self, call: &Pending, pass: Pass) -> Result<Vec<Found>> {
+        let problem = problem(call, pass);
         if let Some(found) = self.algorithms.found.get(&problem) {
             return Ok(found.clone());
         }
         let size =
-            call.ask_for(&format!("miopenConvolution{direction}GetWorkSpaceSize"), "workSpaceSize", &[]).unwrap_or(0);
+            call.ask_for(&format!("miopenConvolution{pass:?}GetWorkSpaceSize"), "workSpaceSize", &[]).unwrap_or(0);
         let workspace = [self.workspaces.scratch(call, size)?, size];
-        let found = find_all(call, direction, workspace).context("Find fails for it here")?;
+        let found = find_all(call, pass, workspace).context("Find fails for it here")?;
         Ok(self.algorithms.found.entry(problem).or_insert(found).clone())
     }
 
-    fn solver(&mut self, call: &Pending, direction: &'static str) -> Result<u64> {
+    fn solver(&mut self, call: &Pending, pass: Pass) -> Result<u64> {
         let recorded = call.was("solution_id");
-        let key = (problem(call, direction), recorded);
+        let key = (problem(call, pass), recorded);
         if let Some(&solver) = self.algorithms.solvers.get(&key) {
             return Ok(solver);
         }
         let mut room = [0u64; ALL_SOLVERS * SOLUTION_WORDS];
         let others = [("maxSolutionCount", ALL_SOLVERS as u64), ("solutions", room.as_mut_ptr() as u64)];
-        let count = call.ask_for(&format!("miopenConvolution{direction}GetSolution"), "solutionCount", &others);
+        let count = call.ask_for(&format!("miopenConvolution{pass:?}GetSolution"), "solutionCount", &others);
         let listed: Vec<_> = solver_ids(&from_words(&room)).take(count.unwrap_or(0) as usize).collect();
         // MIOpen runs any solver that it is told to, so only its list shows that one applies. A program can also name
         // one that is not listed, which then applies on the same kind of machine.
@@ -131,16 +126,18 @@ impl Dnn {
 
     /// Takes in what a call that succeeded has found or listed.
     pub fn note_find(&mut self, call: &Pending) {
-        if call.function.name.ends_with("GetSolution") {
+        if call.purpose() == Purpose::ListsSolvers {
             self.algorithms.listed_there.extend(solver_ids(call.wrote("solutions")));
         }
-        let Some(direction) = direction(call).filter(|_| call.function.param("perfResults").is_some()) else { return };
+        let Some(pass) = call.function.traits.pass.filter(|_| call.purpose() == Purpose::FindsAlgorithms) else {
+            return;
+        };
         let count = (word(call.read("returnedAlgoCount", 4)) as usize).min(ALL_ALGORITHMS);
         let mut found = results(call.read("perfResults", count * RESULT_SIZE));
         let is_here = |there: &Found| found.iter().any(|here| here.algorithm == there.algorithm);
         if !results(call.wrote("perfResults")).iter().all(is_here) {
-            found = find_all(call, direction, [call.get("workSpace"), call.get("workSpaceSize")]).unwrap_or(found);
+            found = find_all(call, pass, [call.get("workSpace"), call.get("workSpaceSize")]).unwrap_or(found);
         }
-        self.algorithms.found.insert(problem(call, direction), found);
+        self.algorithms.found.insert(problem(call, pass), found);
     }
 }

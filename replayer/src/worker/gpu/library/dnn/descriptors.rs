@@ -6,7 +6,7 @@ use crate::worker::gpu::handles::Handles;
 use crate::worker::gpu::library::pending::{Pending, member};
 use crate::worker::gpu::runtime::{Runtime, place};
 use anyhow::{Result, ensure};
-use hiptape_formats::api::{Function, Memory, Model, Role, Type};
+use hiptape_formats::api::{Function, Memory, Model, Purpose, Role, Type};
 use hiptape_formats::trace::Call;
 
 pub const SOLUTION: &str = "miopenSolution_t";
@@ -55,9 +55,10 @@ impl Dnn {
                 }
                 Some(wanted) if model[ty] == SOLUTION => {
                     let [there, here] = [wanted, &present].map(|bytes| member(SOLUTION, bytes, "solver").unwrap_or(0));
-                    if there != here && call.is("miopenRunSolution") {
+                    if there != here && call.purpose() == Purpose::RunsSolution {
                         self.substitutions.report(format!(
-                            "miopenRunSolution runs solver {here}, since Find gave no solver {there} here"
+                            "{} runs solver {here}, since Find gave no solver {there} here",
+                            call.function.name
                         ));
                     }
                 }

@@ -2,22 +2,9 @@
 
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::{Context, Result};
+use hiptape_formats::api::Purpose;
 use hiptape_formats::bytes::word;
 use rustc_hash::FxHashMap;
-
-const SAVE_SOLUTION: &str = "miopenSaveSolution";
-/// The buffers that hipDNN's functions fill, each with the size that they report.
-const OUTPUTS: [[&str; 2]; 4] = [
-    ["serializedPlan", "planByteSize"],
-    ["serializedBlob", "blobByteSize"],
-    ["serializedGraph", "graphByteSize"],
-    ["serializedJsonGraph", "graphByteSize"],
-];
-/// The functions that load a plan or a solution, with its bytes and their count.
-const LOADS: [[&str; 3]; 2] = [
-    ["miopenLoadSolution", "data", "size"],
-    ["hipdnnBackendCreateAndDeserializeExecutionPlan_ext", "serializedPlan", "planByteSize"],
-];
 
 /// From recorded bytes to those that stand for them.
 #[derive(Default)]
@@ -29,24 +16,31 @@ fn solution_size(call: &Pending, solution: u64) -> Option<usize> {
 
 pub fn save_solution(call: &Pending, solution: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0u8; solution_size(call, solution)?];
-    call.ask(SAVE_SOLUTION, &[("solution", solution), ("data", bytes.as_mut_ptr() as u64)])?;
+    call.ask("miopenSaveSolution", &[("solution", solution), ("data", bytes.as_mut_ptr() as u64)])?;
     Some(bytes)
 }
 
+fn last_two_parameters(call: &Pending) -> Option<[&'static str; 2]> {
+    Some(call.function.params.last_chunk()?.each_ref().map(|param| param.name.as_str()))
+}
+
+/// For a call of hipDNN's that saves into a buffer: that parameter, and where the size goes.
 fn output(call: &Pending) -> Option<[&'static str; 2]> {
-    call.function.param("requestedByteSize")?;
-    OUTPUTS.into_iter().find(|[buffer, size]| call.was(buffer) != 0 && call.was(size) != 0)
+    let saves = matches!(call.purpose(), Purpose::SavesGraph | Purpose::SavesPlan | Purpose::SavesGraphAndPlan);
+    let [size, buffer] = last_two_parameters(call).filter(|_| saves)?;
+    (call.was(buffer) != 0 && call.was(size) != 0).then_some([buffer, size])
 }
 
 /// For a call that loads: its parameters, and what it was given.
 fn loaded<'a>(call: &Pending<'a>) -> Option<([&'static str; 2], &'a [u8])> {
-    let [_, buffer, size] = LOADS.into_iter().find(|[function, ..]| call.is(function))?;
+    let loads = matches!(call.purpose(), Purpose::LoadsSolution | Purpose::LoadsPlan);
+    let [buffer, size] = last_two_parameters(call).filter(|_| loads)?;
     Some(([buffer, size], call.recorded.inputs.pointee(call.was(buffer))?))
 }
 
 impl Saved {
     pub fn before(&self, call: &mut Pending) -> Result<()> {
-        if call.is(SAVE_SOLUTION) && call.was("data") != 0 {
+        if call.purpose() == Purpose::SavesSolution && call.was("data") != 0 {
             // It takes no capacity, so it must never get a buffer of the recorded size.
             let size = solution_size(call, call.get("solution")).context("the solution has no size here")?;
             call.make_room("data", size);
@@ -65,9 +59,9 @@ impl Saved {
     }
 
     pub fn after(&mut self, call: &Pending) {
-        if call.is(SAVE_SOLUTION) {
+        if call.purpose() == Purpose::SavesSolution {
             self.0.extend(save_solution(call, call.get("solution")).map(|live| (call.wrote("data").into(), live)));
-        } else if let Some([buffer, size]) = output(call).filter(|[buffer, _]| !buffer.ends_with("Graph")) {
+        } else if let Some([buffer, size]) = output(call).filter(|_| call.purpose() != Purpose::SavesGraph) {
             let size = word(call.read(size, 8)).min(call.get("requestedByteSize"));
             self.0.insert(call.wrote(buffer).into(), call.read(buffer, size as usize).into());
         }

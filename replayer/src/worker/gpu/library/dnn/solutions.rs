@@ -3,14 +3,14 @@
 use super::descriptors::SOLUTION;
 use super::saved::save_solution;
 use crate::worker::gpu::library::pending::{Pending, member};
+use hiptape_formats::api::Purpose;
 use hiptape_formats::bytes::{word, words};
 
-const FIND: &str = "miopenFindSolutions";
 /// More than apply to any problem.
 const ALL_SOLUTIONS: usize = 64;
 
 pub fn ask_for_all(call: &mut Pending) {
-    if call.is(FIND) {
+    if call.purpose() == Purpose::FindsSolutions {
         call.set("maxSolutions", ALL_SOLUTIONS as u64);
         call.make_room("solutions", 8 * ALL_SOLUTIONS);
         call.make_room("numSolutions", 8);
@@ -19,7 +19,7 @@ pub fn ask_for_all(call: &mut Pending) {
 
 /// Leaves the outputs with one solution for each recorded one: its solver's, or else a copy of the best.
 pub fn pair(call: &mut Pending) {
-    if !call.is(FIND) {
+    if call.purpose() != Purpose::FindsSolutions {
         return;
     }
     let count = (word(call.read("numSolutions", 8)) as usize).min(ALL_SOLUTIONS);

@@ -2,6 +2,7 @@
 
 use super::saved::Saved;
 use crate::worker::gpu::library::adapter::Substitutions;
+use hiptape_formats::api::Pass;
 use hiptape_formats::api::backend::Attribute;
 use hiptape_formats::bytes::word;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,8 +22,8 @@ impl Dnn {
     }
 }
 
-/// The function's direction, the handle, and what its descriptors hold.
-pub type Problem = (&'static str, u64, Vec<Option<Vec<u8>>>);
+/// The function's pass, the handle, and what its descriptors hold.
+pub type Problem = (Pass, u64, Vec<Option<Vec<u8>>>);
 
 #[derive(Clone, Copy)]
 pub struct Found {

@@ -4,6 +4,7 @@ use super::state::{Dnn, Owner, Workspaces};
 use crate::worker::gpu::library::pending::Pending;
 use crate::worker::gpu::runtime::place;
 use anyhow::{Context, Result};
+use hiptape_formats::api::Purpose;
 
 impl Workspaces {
     /// Memory that only this call's work uses while it runs.
@@ -55,7 +56,7 @@ impl Dnn {
             false => self.workspaces.scratch(call, needed)?,
         };
         // With more room, Find only tries more.
-        if call.function.param("perfResults").is_none() {
+        if call.purpose() != Purpose::FindsAlgorithms {
             self.grew(call, call.was(size), needed);
         }
         call.set(pointer, address);
