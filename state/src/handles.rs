@@ -1,5 +1,6 @@
 //! The lives of handles, and their short names, such as `stream1`, which are the same in every run of a program.
 
+use crate::objects::{ObjectId, Objects};
 use hiptape_formats::api::{Direction, Meaning, Model, Role, Type, Value};
 use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::trace::Call;
@@ -41,7 +42,15 @@ pub struct Handle {
     /// Counts the process's handles of this type, from 1.
     pub number: u32,
     pub created_by: Seq,
-    pub destroyed_ns: Option<u64>,
+    /// The call that destroyed it or its owner, and when that began.
+    pub destroyed: Option<(Seq, u64)>,
+}
+
+impl Handle {
+    /// The call that had destroyed it by then.
+    pub fn destroyed_before(&self, at_ns: u64) -> Option<Seq> {
+        self.destroyed.filter(|&(_, destroyed_ns)| destroyed_ns < at_ns).map(|(by, _)| by)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +64,9 @@ struct Slot {
 #[derive(Clone, Debug, Default)]
 pub struct Handles {
     /// Copies share it until it changes, which in a program's main loop it seldom does.
-    slots: Arc<FxHashMap<(HandleTypeId, u64), Slot>>,
+    slots: Arc<FxHashMap<ObjectId, Slot>>,
+    /// Only parts and their owners.
+    objects: Arc<Objects>,
     counts: FxHashMap<HandleTypeId, u32>,
     destroyed: usize,
 }
@@ -70,6 +81,7 @@ impl Handles {
     /// This copy's share. A slot is large, and a graph node has another entry in the state.
     pub fn weight(&self) -> usize {
         4 * self.slots.len() / Arc::strong_count(&self.slots)
+            + 2 * self.objects.count() / Arc::strong_count(&self.objects)
     }
 
     /// Names what a successful call handed out, and notes what it destroyed.
@@ -83,9 +95,9 @@ impl Handles {
 
     fn visit(&mut self, value: Value, call: &Call, direction: Direction) {
         value.for_each_reference(&mut |value| match (HandleUse::of(value, direction), value.role()) {
-            (Some((ty, HandleUse::Destroys)), _) => self.destroy((ty, value.word()), call.start_ns),
+            (Some((ty, HandleUse::Destroys)), _) => self.destroy((ty, value.word()), call),
             (Some((ty, usage)), _) if direction.is_written() => {
-                self.name((ty, value.word()), usage == HandleUse::Creates, call)
+                self.name(value.model, (ty, value.word()), usage == HandleUse::Creates, call)
             }
             (None, Role::Points { direction, .. }) if direction.is_written() && value.word() != 0 => {
                 let block = call.outputs().pointee(value.word()).unwrap_or_default();
@@ -95,27 +107,39 @@ impl Handles {
         });
     }
 
-    fn name(&mut self, key: (HandleTypeId, u64), is_new: bool, call: &Call) {
+    fn name(&mut self, model: &Model, key: ObjectId, is_new: bool, call: &Call) {
         let previous = self.slots.get(&key).map(|slot| slot.handle);
         // The small values stand for the default streams.
-        if key.1 > 2 && (is_new || previous.is_none_or(|handle| handle.destroyed_ns.is_some())) {
+        if key.1 > 2 && (is_new || previous.is_none_or(|handle| handle.destroyed.is_some())) {
             let number = self.counts.entry(key.0).or_default();
             *number = number.wrapping_add(1);
-            let handle = Handle { number: *number, created_by: call.seq, destroyed_ns: None };
+            let handle = Handle { number: *number, created_by: call.seq, destroyed: None };
             let created_ns = call.exit.map_or(0, |exit| exit.end_ns);
             Arc::make_mut(&mut self.slots).insert(key, Slot { handle, created_ns, previous });
+            if model.lifetimes.parts.iter().any(|[part, _]| *part == key.0) {
+                let handle = |(_, it): (_, Value)| HandleUse::of(it, Direction::In).map(|(ty, _)| (ty, it.word()));
+                let given: Vec<_> = model.arguments(&model[call.function], call.args).filter_map(handle).collect();
+                Arc::make_mut(&mut self.objects).add(model, key, &given);
+            }
         }
     }
 
-    fn destroy(&mut self, key: (HandleTypeId, u64), at_ns: u64) {
+    fn destroy(&mut self, key: ObjectId, call: &Call) {
         let slots = Arc::make_mut(&mut self.slots);
         self.destroyed += 1;
         if self.destroyed > MAX_DESTROYED.max(slots.len() / 2) {
-            slots.retain(|_, slot| slot.handle.destroyed_ns.is_none());
+            slots.retain(|_, slot| slot.handle.destroyed.is_none());
             self.destroyed = 0;
         }
-        if let Some(slot) = slots.get_mut(&key).filter(|slot| slot.created_ns <= at_ns) {
-            slot.handle.destroyed_ns.get_or_insert(at_ns);
+        if slots.get(&key).is_some_and(|slot| slot.created_ns > call.start_ns) {
+            return;
+        }
+        let mut end = |key, _| {
+            slots.entry(key).and_modify(|slot| _ = slot.handle.destroyed.get_or_insert((call.seq, call.start_ns)));
+        };
+        match self.objects.contains(key) {
+            true => Arc::make_mut(&mut self.objects).end(key, end),
+            false => end(key, None),
         }
     }
 }

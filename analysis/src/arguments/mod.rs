@@ -181,7 +181,7 @@ impl Decoder<'_> {
                 name: format!("{}{}", handles::prefix(type_name), handle.number),
                 created_by: handle.created_by,
                 offset: 0,
-                gone: handle.destroyed_ns.filter(|destroyed| *destroyed < at_ns).map(|_| "destroyed"),
+                gone: handle.destroyed_before(at_ns).map(|_| "destroyed"),
             },
             (None, "hipStream_t", 1) => Shown::Constant("hipStreamLegacy".into()),
             (None, "hipStream_t", 2) => Shown::Constant("hipStreamPerThread".into()),

@@ -212,3 +212,18 @@ fn a_stream_of_hips_own_can_lie_where_a_destroyed_one_did() {
     });
     assert_are(found, &[]);
 }
+
+#[test]
+fn a_librarys_kernel_ends_with_it_until_its_handle_is_handed_out_again() {
+    let launches_after = |reload: fn(&mut Script)| {
+        findings(|script| {
+            let library = script.create("hipLibraryLoadData", &[OUT, HOST], 0x1000);
+            let kernel = script.create("hipLibraryGetKernel", &[OUT, library, IN], 0x2000);
+            script.call("hipLibraryUnload", &[library], 100);
+            reload(script);
+            script.call("hipModuleLaunchKernel", &[kernel], 100);
+        })
+    };
+    assert_are(launches_after(|_| {}), &[("error: destroyed-handle", "hipLibraryUnload (#2) had unloaded")]);
+    assert_are(launches_after(|script| _ = script.create("hipGetFuncBySymbol", &[OUT, HOST], 0x2000)), &[]);
+}

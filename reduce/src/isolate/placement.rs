@@ -5,7 +5,7 @@ use super::memory::{Location, Portion, Saved};
 use super::script::VARIABLES;
 use crate::calls::actions;
 use anyhow::{Result, bail};
-use hiptape_formats::api::{Action, MemoryKind};
+use hiptape_formats::api::{Action, Field, MemoryKind, Type};
 use hiptape_formats::ids::{CodeId, SymbolId};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::rewrite::Draft;
@@ -115,11 +115,14 @@ impl Isolated<'_> {
         };
         match self.trace.facts.codes.get(&code)?.origin {
             CodeOrigin::Loaded => {
+                let module_type = self.trace.model.type_named("hipModule_t");
+                let takes_a_module =
+                    |param: &Field| matches!(&param.ty, Type::Pointer { to, .. } if Some(&**to) == module_type);
                 let load = self
                     .setup
                     .iter()
                     .find(loads_it)
-                    .filter(|load| self.trace.model[load.function].param("module").is_some())?;
+                    .filter(|load| self.trace.model[load.function].params.iter().any(takes_a_module))?;
                 let module = |action| if let Action::LoadsModule { module } = action { Some(module) } else { None };
                 actions(self.trace, &load.view()).into_iter().find_map(module).map(Some)
             }

@@ -4,7 +4,7 @@ use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use hiptape_formats::api::{Action, Library, Purpose, Role, Type};
-use hiptape_formats::ids::HandleTypeId;
+use hiptape_formats::ids::{HandleTypeId, Seq};
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_state::handles::{HandleUse, prefix};
 use rustc_hash::FxHashMap;
@@ -24,9 +24,8 @@ pub struct Handles {
     alive: FxHashMap<Key, Site>,
     /// The call that destroyed each, and the one that had created it.
     destroyed: FxHashMap<Key, (Site, Option<Site>)>,
-    /// The module of each kernel handle, and the calls that unloaded those that are gone.
-    modules: FxHashMap<u64, u64>,
-    unloaded: FxHashMap<u64, Site>,
+    /// The calls that unloaded modules.
+    unloaders: FxHashMap<Seq, Site>,
 }
 
 impl Handles {
@@ -79,13 +78,13 @@ impl Handles {
     fn is_destroyed(visit: &Visit, (ty, value): Key) -> Option<u32> {
         let start_ns = visit.seen.call.start_ns;
         let handle = visit.seen.process.handles.get(ty, value, start_ns)?;
-        handle.destroyed_ns.filter(|destroyed_ns| *destroyed_ns < start_ns).map(|_| handle.number)
+        handle.destroyed_before(start_ns).map(|_| handle.number)
     }
 
     fn destroy(&mut self, visit: &Visit, key: Key) {
         // Another thread's call, which began earlier and ends later, may have been given the same value.
         let handle = visit.seen.process.handles.get(key.0, key.1, u64::MAX);
-        if handle.is_some_and(|handle| handle.destroyed_ns.is_none()) || Self::is_destroyed(visit, key).is_some() {
+        if handle.is_some_and(|handle| handle.destroyed.is_none()) || Self::is_destroyed(visit, key).is_some() {
             return;
         }
         if self.destroyed.len() >= MAX_DESTROYED {
@@ -123,8 +122,10 @@ impl Handles {
 
     fn follow_modules(&mut self, visit: &Visit, action: &Action, found: &mut Findings) {
         match *action {
-            Action::Launches { kernel } => {
-                let Some(unloader) = self.unloaded.get(&kernel) else { return };
+            Action::Launches { kernel } if !self.unloaders.is_empty() => {
+                let Some(unloader) = unloaded_by(visit, kernel).and_then(|seq| self.unloaders.get(&seq)) else {
+                    return;
+                };
                 found.add((Kind::DestroyedHandle, Severity::Error), (&visit.site, Some(unloader)), |new| {
                     let (call, unload) = (visit.site.call(visit.source()), unloader.call(visit.source()));
                     new(format!("{call} launches a kernel of a module that {unload} had unloaded."))
@@ -134,20 +135,21 @@ impl Handles {
                         .next("Keep the module loaded, or get the kernel again from the module that replaced it.")
                 });
             }
-            _ if !visit.succeeded() => {}
-            Action::NamesKernel { handle } => {
-                self.unloaded.remove(&handle);
-                self.modules.extend(visit.word("module").map(|module| (handle, module)));
-            }
-            Action::ListsKernels { .. } => self.unloaded.clear(),
-            Action::UnloadsModule { module } => {
-                if self.unloaded.len() >= MAX_DESTROYED {
-                    self.unloaded.clear();
+            Action::UnloadsModule { .. } if visit.succeeded() => {
+                if self.unloaders.len() >= MAX_DESTROYED {
+                    self.unloaders.clear();
                 }
-                let gone = self.modules.extract_if(|_, owner| *owner == module);
-                self.unloaded.extend(gone.map(|(kernel, _)| (kernel, visit.site)));
+                self.unloaders.insert(visit.site.seq, visit.site);
             }
             _ => {}
         }
     }
+}
+
+/// A launch takes a kernel's handle of either type, so the one that was handed out last counts.
+fn unloaded_by(visit: &Visit, kernel: u64) -> Option<Seq> {
+    let (seen, start_ns) = (visit.seen, visit.seen.call.start_ns);
+    let handle = |name| seen.process.handles.get(seen.model().handle_type(name)?, kernel, start_ns);
+    let handles = ["hipFunction_t", "hipKernel_t"].into_iter().filter_map(handle);
+    handles.max_by_key(|handle| handle.created_by)?.destroyed_before(start_ns)
 }

@@ -3,29 +3,20 @@
 
 use hiptape_formats::api::Model;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};
+use hiptape_state::{ObjectId, Objects};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Stream handles up to this one are constants.
 const LAST_CONSTANT: u64 = 2;
 
 /// An object, by its handle here.
-pub type Live = (HandleTypeId, u64);
-
-#[derive(Default)]
-struct Object {
-    /// The recorded handles that have stood for it.
-    names: FxHashSet<u64>,
-    owner: Option<Live>,
-    parts: Vec<Live>,
-    holds: FxHashSet<Live>,
-    holders: usize,
-    /// The function that the program has destroyed it with, while others still held it.
-    destructor: Option<FunctionId>,
-}
+pub type Live = ObjectId;
 
 pub struct Handles {
     live: FxHashMap<(HandleTypeId, u64), u64>,
-    objects: FxHashMap<Live, Object>,
+    /// The recorded handles that have stood for each.
+    names: FxHashMap<Live, FxHashSet<u64>>,
+    objects: Objects,
     /// A `hipKernel_t` is passed for a `hipFunction_t`, so both go by the type of the first here.
     kernel_types: [HandleTypeId; 2],
 }
@@ -33,8 +24,8 @@ pub struct Handles {
 impl Default for Handles {
     fn default() -> Self {
         let kernel_types = ["hipFunction_t", "hipKernel_t"].map(|name| Model::builtin().handle_type(name));
-        let (live, objects) = Default::default();
-        Self { live, objects, kernel_types: kernel_types.map(|ty| ty.expect("HIP declares it")) }
+        let (live, names, objects) = Default::default();
+        Self { live, names, objects, kernel_types: kernel_types.map(|ty| ty.expect("HIP declares it")) }
     }
 }
 
@@ -65,93 +56,51 @@ impl Handles {
 
     /// A call that was given `given` has handed out `live`, where it handed out `recorded`.
     pub fn bind(&mut self, ty: HandleTypeId, recorded: u64, live: u64, given: &[Live]) {
-        let (key, parts) = (self.key(ty, live), &Model::builtin().lifetimes.parts);
-        if !self.objects.contains_key(&key) {
-            let owner = given.iter().find(|other| parts.contains(&[ty, other.0])).map(|&other| self.whole(other));
-            owner.and_then(|owner| self.objects.get_mut(&owner)).into_iter().for_each(|owner| owner.parts.push(key));
-            self.objects.insert(key, Object { owner, ..Object::default() });
+        let key = self.key(ty, live);
+        if !self.objects.contains(key) {
+            self.objects.add(Model::builtin(), key, given);
             self.hold(key, given);
         }
-        self.objects.entry(key).or_default().names.insert(recorded);
+        self.names.entry(key).or_default().insert(recorded);
         self.live.insert((key.0, recorded), live);
     }
 
     /// `old` has been destroyed by the replayer, and `live` takes over its name and what it held.
     pub fn replace(&mut self, old: Live, recorded: u64, live: u64) {
         self.unname(old);
-        let object = self.objects.remove(&old).unwrap_or_default();
-        self.objects.insert((old.0, live), object);
+        self.objects.replace(old, (old.0, live));
         self.bind(old.0, recorded, live, &[]);
     }
 
     /// A call is about to change `holder`, and is given `given`.
     pub fn hold(&mut self, holder: Live, given: &[Live]) {
-        let held = given.iter().filter(|other| Model::builtin().lifetimes.holders.contains(&[holder.0, other.0]));
-        for &held in held {
-            let (holder, held) = (self.whole(holder), self.whole(held));
-            if holder != held
-                && self.objects.contains_key(&held)
-                && self.objects.get_mut(&holder).is_some_and(|holder| holder.holds.insert(held))
-            {
-                self.objects.entry(held).or_default().holders += 1;
-            }
-        }
+        self.objects.hold(Model::builtin(), holder, given);
     }
 
-    /// A node is about to be made or set with these. Graphs are cloned, embedded and instantiated, so what a node holds
-    /// is never released.
+    /// A node is about to be made or set with these.
     pub fn give_to_graph(&mut self, given: &[Live]) {
-        let model = Model::builtin();
-        let node = model.handle_type("hipGraphNode_t").expect("HIP declares it");
-        for &(ty, live) in given.iter().filter(|other| model.lifetimes.holders.contains(&[node, other.0])) {
-            self.objects.entry(self.whole(self.key(ty, live))).and_modify(|held| held.holders += 1);
-        }
+        given.iter().for_each(|&(ty, live)| self.objects.give_to_graph(Model::builtin(), self.key(ty, live)));
     }
 
     pub fn is_held(&self, key: Live) -> bool {
-        self.objects.get(&key).is_some_and(|object| object.holders > 0)
+        self.objects.is_held(key)
     }
 
     /// A call of `destructor` is about to destroy the object. `None` if it must not be made, because others hold the
     /// object or it is a part of another. Else the objects that were waiting for this one, to be destroyed after it.
     pub fn destroy(&mut self, key: Live, destructor: FunctionId) -> Option<Vec<(FunctionId, u64)>> {
         self.unname(key);
-        match self.objects.get_mut(&key) {
-            Some(Object { owner: Some(_), .. }) => None,
-            Some(object) if object.holders > 0 => {
-                object.destructor = Some(destructor);
-                None
-            }
-            _ => Some(self.remove(key)),
+        if self.objects.defer(key, destructor) {
+            return None;
         }
-    }
-
-    /// The object is gone. Returns those that were waiting for that.
-    fn remove(&mut self, key: Live) -> Vec<(FunctionId, u64)> {
-        let (mut gone, mut due) = (vec![key], Vec::new());
-        while let Some(key) = gone.pop() {
-            self.unname(key);
-            let Some(Object { parts, holds, .. }) = self.objects.remove(&key) else { continue };
-            gone.extend(parts);
-            for key in holds {
-                let Some(held) = self.objects.get_mut(&key) else { continue };
-                held.holders = held.holders.saturating_sub(1);
-                if let (0, Some(destructor)) = (held.holders, held.destructor) {
-                    due.push((destructor, key.1));
-                    gone.push(key);
-                }
-            }
-        }
-        due
-    }
-
-    fn whole(&self, key: Live) -> Live {
-        self.objects.get(&key).and_then(|object| object.owner).unwrap_or(key)
+        let mut ended = Vec::new();
+        self.objects.end(key, |object, destructor| ended.push((object, destructor)));
+        ended.iter().for_each(|&(object, _)| self.unname(object));
+        Some(ended.into_iter().filter_map(|((_, live), destructor)| Some((destructor?, live))).collect())
     }
 
     fn unname(&mut self, (ty, live): Live) {
-        let names = self.objects.get_mut(&(ty, live)).map(|object| std::mem::take(&mut object.names));
-        for name in names.into_iter().flatten() {
+        for name in self.names.remove(&(ty, live)).into_iter().flatten() {
             if self.live.get(&(ty, name)) == Some(&live) {
                 self.live.remove(&(ty, name));
             }
@@ -188,7 +137,7 @@ mod tests {
         assert_eq!(handles.destroy((descriptor, 110), DESTROY), None);
         assert_eq!(handles.get(descriptor, 12), Some(120));
         assert_eq!(handles.destroy((descriptor, 100), DESTROY), Some(Vec::new()));
-        assert!(handles.live.is_empty() && handles.objects.is_empty());
+        assert!(handles.live.is_empty() && handles.names.is_empty() && handles.objects.count() == 0);
     }
 
     #[test]
@@ -202,6 +151,6 @@ mod tests {
         assert_eq!([(handle, 100), (descriptor, 110)].map(|key| handles.destroy(key, DESTROY)), [None, None]);
         assert_eq!(handles.get(handle, 10), None);
         assert_eq!(handles.destroy((descriptor, 120), DESTROY), Some(vec![(DESTROY, 110), (DESTROY, 100)]));
-        assert!(handles.live.is_empty() && handles.objects.is_empty());
+        assert!(handles.live.is_empty() && handles.names.is_empty() && handles.objects.count() == 0);
     }
 }
