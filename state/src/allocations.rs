@@ -3,7 +3,8 @@
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::ops::Range;
 
@@ -51,11 +52,13 @@ pub struct Allocations {
     /// The parts of reservations that have memory behind them, and of those the ones to which access was granted.
     mapped: Ranges,
     accessible: Ranges,
+    /// How much of each reservation is mapped, by its start.
+    mapped_sizes: FxHashMap<u64, u64>,
     /// The start and the end of each mapping of host memory in a reservation.
     host_mappings: BTreeMap<u64, u64>,
     /// How often imported memory has been opened again. It lives until it is closed as often.
-    reopened: HashMap<u64, u32>,
-    counts: HashMap<MemoryKind, Count>,
+    reopened: FxHashMap<u64, u32>,
+    counts: FxHashMap<MemoryKind, Count>,
 }
 
 /// A call can be overtaken by this many others that allocate, and still get its number by its entry.
@@ -102,6 +105,15 @@ impl Allocations {
     /// The parts of reservations that have memory behind them.
     pub fn mapped(&self) -> &Ranges {
         &self.mapped
+    }
+
+    /// The memory that an allocation takes up: for a reservation what is mapped, and none for what another owns.
+    pub fn held_by(&self, allocation: &Allocation) -> u64 {
+        match allocation.kind {
+            MemoryKind::Device | MemoryKind::Pool | MemoryKind::Pinned | MemoryKind::Managed => allocation.size,
+            MemoryKind::Reserved => self.mapped_sizes.get(&allocation.address).copied().unwrap_or(0),
+            _ => 0,
+        }
     }
 
     /// The mapped parts to which access has been granted.
@@ -157,7 +169,17 @@ impl Allocations {
 
     pub(super) fn map(&mut self, range: Range<u64>, is_host_memory: bool) {
         self.host_mappings.extend(is_host_memory.then_some((range.start, range.end)));
-        self.mapped.insert(range);
+        self.change_mapped(range, Ranges::insert);
+    }
+
+    fn change_mapped(&mut self, range: Range<u64>, change: fn(&mut Ranges, Range<u64>)) {
+        let size = |mapped: &Ranges| mapped.within(range.clone()).map(|part| part.end - part.start).sum::<u64>();
+        let before = size(&self.mapped);
+        change(&mut self.mapped, range.clone());
+        if let Some(start) = self.find(range.start).map(|reservation| reservation.address) {
+            let total = self.mapped_sizes.entry(start).or_default();
+            *total = total.saturating_sub(before).saturating_add(size(&self.mapped));
+        }
     }
 
     pub(super) fn grant(&mut self, range: Range<u64>) {
@@ -165,13 +187,14 @@ impl Allocations {
     }
 
     pub(super) fn unmap(&mut self, range: Range<u64>) {
-        self.mapped.remove(range.clone());
+        self.change_mapped(range.clone(), Ranges::remove);
         self.accessible.remove(range.clone());
         self.host_mappings.extract_if(range, |_, _| true).for_each(drop);
     }
 
     fn remove(&mut self, address: u64) {
         self.reopened.remove(&address);
+        self.mapped_sizes.remove(&address);
         if self.alive.remove(&address).is_some_and(|removed| removed.kind.is_shared()) {
             self.aliases.retain(|_, start| *start != address);
         }

@@ -7,8 +7,9 @@ use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_state::Allocation;
+use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
 /// Hardware reports the page of a fault, not the byte.
@@ -67,8 +68,8 @@ impl Buffer {
 #[derive(Clone, Default)]
 pub struct Buffers {
     buffers: FxHashMap<BufferId, Buffer>,
-    /// Disjoint ranges, from each start to its end and its last owner.
-    places: BTreeMap<u64, (u64, BufferId)>,
+    /// The last owner of each address.
+    places: RangeMap<u64, BufferId>,
     /// Encloses every place there has been, which rules out most words that are no pointer.
     bounds: Range<u64>,
     /// The oldest first.
@@ -90,16 +91,16 @@ impl Buffers {
 
     /// What a call that began at `at_ns` meant by an address, if that is certain.
     pub fn find(&self, address: u64, at_ns: u64) -> Option<(BufferId, &Buffer)> {
-        let (_, &(end, id)) = self.may_hold(address).then(|| self.places.range(..=address).next_back())??;
-        self.get(id).filter(|buffer| address < end && buffer.made_ns <= at_ns).map(|buffer| (id, buffer))
+        let id = *self.may_hold(address).then(|| self.places.get(&address))??;
+        self.get(id).filter(|buffer| buffer.made_ns <= at_ns).map(|buffer| (id, buffer))
     }
 
     /// The places that overlap a range, in order, with the nearest one on each side.
     pub fn around(&self, range: Range<u64>) -> Vec<(Range<u64>, BufferId, &Buffer)> {
-        let below = self.places.range(..range.start).rev().take(2).collect::<Vec<_>>().into_iter().rev();
-        let above = self.places.range(range.end..).take(1);
-        let places = below.chain(self.places.range(range.clone())).chain(above);
-        places.filter_map(|(&start, &(end, id))| Some((start..end, id, self.get(id)?))).collect()
+        let below = self.places.overlapping(0..range.start).rev().find(|(place, _)| place.end <= range.start);
+        let above = self.places.overlapping(range.end..u64::MAX).find(|(place, _)| place.start >= range.end);
+        let places = below.into_iter().chain(self.places.overlapping(range)).chain(above);
+        places.filter_map(|(place, &id)| Some((place.clone(), id, self.get(id)?))).collect()
     }
 
     /// In no order.
@@ -135,18 +136,15 @@ impl Buffers {
         }
         for step in steps.iter().filter(|_| visit.succeeded()) {
             match step.action {
-                Action::Maps { address, size, .. } => _ = self.map(address, size, None),
-                Action::Unmaps { address, size } => _ = self.map(address, size, Some(visit.site)),
+                Action::Maps { address, size, .. } => _ = self.remap(visit, address, size, None),
+                Action::Unmaps { address, size } => _ = self.remap(visit, address, size, Some(visit.site)),
                 _ => {}
             }
         }
     }
 
     fn allocate(&mut self, allocation: Allocation, visit: &Visit) {
-        let held = match allocation.kind {
-            MemoryKind::Device | MemoryKind::Pool | MemoryKind::Pinned | MemoryKind::Managed => allocation.size,
-            _ => 0,
-        };
+        let held = visit.seen.process.state.allocations.held_by(&allocation);
         let (made, made_ns) = (visit.site, visit.end_ns());
         self.insert(Buffer { allocation, made, made_ns, freed: None, held, hole: None, is_in_a_node: false });
     }
@@ -168,22 +166,21 @@ impl Buffers {
         match site {
             Some(_) => self.retire(id),
             None => {
-                self.places.remove(&allocation.address);
+                self.places.remove(allocation.range());
                 self.buffers.remove(&id);
             }
         }
     }
 
-    fn map(&mut self, address: u64, size: u64, unmapped_by: Option<Site>) -> Option<()> {
+    fn remap(&mut self, visit: &Visit, address: u64, size: u64, unmapped_by: Option<Site>) -> Option<()> {
         let (id, buffer) = self.find(address, u64::MAX)?;
         let id = buffer.hole.as_ref().map_or(id, |(_, reservation)| *reservation);
         let reservation = self.buffers.get_mut(&id).filter(|found| found.allocation.kind == MemoryKind::Reserved)?;
         let range = address..address.saturating_add(size).min(reservation.allocation.range().end);
+        reservation.held = visit.seen.process.state.allocations.held_by(&reservation.allocation);
         if unmapped_by.is_none() {
-            reservation.held = reservation.held.saturating_add(size);
             self.place(range, id);
         } else {
-            reservation.held = reservation.held.saturating_sub(size);
             let hole = Buffer { freed: unmapped_by, held: 0, hole: Some((range, id)), ..reservation.clone() };
             let hole = self.insert(Buffer { is_in_a_node: false, ..hole });
             self.retire(hole);
@@ -195,12 +192,12 @@ impl Buffers {
         self.freed.push_back(id);
         let Some(oldest) = (self.freed.len() > MAX_FREED).then(|| self.freed.pop_front()).flatten() else { return };
         let Some(buffer) = self.buffers.get(&oldest) else { return };
-        let own = self.places.range(buffer.range()).filter(|(_, (_, owner))| *owner == oldest);
-        for (start, end) in own.map(|(start, (end, _))| (*start, *end)).collect::<Vec<_>>() {
+        let own = self.places.overlapping(buffer.range()).filter(|(_, owner)| **owner == oldest);
+        for place in own.map(|(place, _)| place.clone()).collect::<Vec<_>>() {
             match buffer.hole {
-                Some((_, reservation)) => self.places.insert(start, (end, reservation)),
-                None => self.places.remove(&start),
-            };
+                Some((_, reservation)) => self.places.insert(place, reservation),
+                None => self.places.remove(place),
+            }
         }
         match buffer.is_in_a_node {
             true => self.kept_for_nodes.push(oldest),
@@ -212,16 +209,9 @@ impl Buffers {
         if range.is_empty() {
             return;
         }
-        while let Some((&start, &(end, owner))) =
-            self.places.range(..range.end).next_back().filter(|(_, (end, _))| *end > range.start)
-        {
-            self.places.remove(&start);
-            let rests = [(start, range.start), (range.end, end)].into_iter().filter(|(start, end)| start < end);
-            self.places.extend(rests.map(|(start, end)| (start, (end, owner))));
-        }
         let lowest = if self.bounds.is_empty() { range.start } else { self.bounds.start.min(range.start) };
         self.bounds = lowest..self.bounds.end.max(range.end);
-        self.places.insert(range.start, (range.end, id));
+        self.places.insert(range, id);
     }
 }
 
