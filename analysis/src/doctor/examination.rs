@@ -1,6 +1,7 @@
 //! One process: keeps what is known of it up to date, and shows the checks each call.
 
-use super::checks::{Checks, Known};
+use super::check::{Check, Known};
+use super::checks::Checks;
 use super::finding::Findings;
 use super::finish::Finish;
 use super::queues::{Job, Pending};
@@ -21,20 +22,24 @@ pub struct Examination {
 impl Examination {
     pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
         self.known.failures.examine(visit);
-        self.checks.before(visit, &self.known, found);
+        self.known.handles.follow(visit);
         if visit.seen.function.library == Library::Hip {
+            self.known.fault.follow(visit);
+            self.checks.hip_call(visit, &self.known, found);
             self.touches.note_setup(visit);
             self.known.queues.note_event(visit);
             if !visit.seen.steps.is_empty() {
                 self.examine_steps(visit, found);
             }
+        } else {
+            self.checks.library_call(visit, &self.known, found);
         }
-        self.checks.after(visit, &self.known);
+        self.checks.after(visit, &self.known, found);
     }
 
     fn examine_steps(&mut self, visit: &Visit, found: &mut Findings) {
         let (seen, known) = (visit.seen, &mut self.known);
-        let fault_ns = self.checks.faults.time_ns(visit);
+        let fault_ns = known.fault.time_ns(visit);
         // Work that faults at once fails the very call that queued it.
         let takes_effect = match visit.status {
             Some(status) => status == 0 || is_gpu_fault(status) && seen.call.start_ns < fault_ns,
@@ -42,11 +47,11 @@ impl Examination {
         };
         for (index, step) in seen.steps.iter().enumerate() {
             let touches = self.touches.of(visit, index, &known.buffers);
-            self.checks.step(visit, step, touches, known, found);
+            self.checks.step(visit, (step, touches), known, found);
             if takes_effect && !step.runs() {
                 known.nodes.remember(visit, touches, &mut known.buffers);
             } else if takes_effect && let Some(lane) = known.queues.enqueue(visit, step, touches, fault_ns) {
-                self.checks.queued(visit, step, lane, touches, known, found);
+                self.checks.queued(visit, (step, touches), lane, known, found);
             }
         }
         // A wait that outlasted a fault does not show that the work finished well.

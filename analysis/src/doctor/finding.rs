@@ -14,36 +14,13 @@ use std::sync::Arc;
 const MAX_FINDINGS: usize = 50;
 const MAX_FRAMES: usize = 8;
 
-macro_rules! kinds {
-    ($($kind:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Kind { $($kind),* }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kind(pub(super) &'static str);
 
-        impl Kind {
-            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$kind),*];
-
-            pub fn name(self) -> &'static str {
-                [$($name),*][self as usize]
-            }
-        }
-    };
-}
-
-// Among findings of one severity, the likeliest reason for a program's failure comes first.
-kinds! {
-    GpuFault "gpu-fault",
-    WrongArchitecture "wrong-architecture",
-    Hang "hang",
-    UseAfterFree "use-after-free",
-    DestroyedHandle "destroyed-handle",
-    DoubleFree "double-free",
-    OutOfBoundsCopy "out-of-bounds-copy",
-    CaptureBroken "capture-broken",
-    WorkspaceTooSmall "workspace-too-small",
-    OutOfMemory "out-of-memory",
-    StaleError "stale-error",
-    StreamRace "stream-race",
-    Leak "leak",
+impl Kind {
+    pub fn name(self) -> &'static str {
+        self.0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -227,13 +204,16 @@ impl Findings {
         has_room
     }
 
-    pub fn sorted(self) -> Vec<Finding> {
+    /// By severity, and then by the place of their kind in `kinds`.
+    pub fn sorted(self, kinds: &[Kind]) -> Vec<Finding> {
         let counted = |(finding, count)| Finding { count, ..Arc::unwrap_or_clone(finding) };
         let mut list: Vec<_> = self.list.into_iter().map(counted).collect();
         for (_, last, left_out) in self.tallies.into_values().filter(|tally| tally.2 > 0) {
             list[last].details.push(format!("{} more of this kind are not listed.", units::count(left_out)));
         }
-        list.sort_by_key(|finding| (finding.severity, finding.kind, finding.seq));
+        list.sort_by_key(|finding| {
+            (finding.severity, kinds.iter().position(|kind| *kind == finding.kind), finding.seq)
+        });
         list
     }
 }

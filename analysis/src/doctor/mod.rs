@@ -1,15 +1,18 @@
 //! Finds a program's mistakes from its trace alone. docs/debugging.md lists what it looks for.
 //!
-//! `buffers`, `failures`, `touches`, `nodes` and `queues` follow what the checks share.
+//! `buffers`, `failures`, `fault`, `handles`, `touches`, `nodes` and `queues` follow what the checks share.
 //! Each file in `checks` is one kind of finding, and an `examination` shows them the calls of one process.
 
 mod buffers;
+mod check;
 mod checks;
 mod command;
 mod examination;
 mod failures;
+mod fault;
 mod finding;
 mod finish;
+mod handles;
 mod nodes;
 mod queues;
 pub mod report;
@@ -17,6 +20,7 @@ mod site;
 mod touches;
 mod visit;
 
+pub use checks::KINDS;
 pub use finding::{Finding, Kind, Mention, Severity};
 pub use site::{Site, frame_text};
 
@@ -83,7 +87,7 @@ impl Doctor {
     pub fn findings(&self, source: &Source) -> Vec<Finding> {
         let mut found = self.found.clone();
         self.ends(source).for_each(|(examined, end)| examined.conclude(&end, &mut found));
-        found.sorted()
+        found.sorted(KINDS)
     }
 
     /// Each function and status of the failed calls that the program did not deal with.

@@ -1,9 +1,10 @@
 //! The findings as `doctor` prints them, and the few lines with which `record` ends.
 
+use super::checks::{gpu_fault, hang};
 use super::command::command_line;
 use super::failures::Failure;
 use super::finish::fatal_signal;
-use super::{Doctor, Finding, Kind, Severity, Site};
+use super::{Doctor, Finding, Severity, Site};
 use crate::follow::each_call;
 use crate::report::{Form, info, json_text};
 use crate::source::Source;
@@ -116,7 +117,7 @@ impl Diagnosis {
         let Some(end) = source.trace.facts.end.filter(|_| self.shortfall.is_none()) else {
             return Some(if source.is_live() { STILL_RUNNING } else { ENDS_EARLY }.into());
         };
-        let is_explained = self.findings.iter().any(|finding| matches!(finding.kind, Kind::GpuFault | Kind::Hang));
+        let is_explained = self.findings.iter().any(|finding| [gpu_fault::KIND, hang::KIND].contains(&finding.kind));
         let number = fatal_signal(end.outcome).filter(|_| !is_explained)?;
         let signal = info::signal_name(number);
         let doubt = self.running_kernel.filter(|_| number == SIGABRT).map(|launch| {
@@ -180,7 +181,7 @@ pub fn last_words(trace: &Path) -> Vec<String> {
         return ending.into_iter().chain([next("doctor")]).collect();
     };
     let top = diagnosis.findings.first().filter(|top| top.severity < Severity::Note);
-    let top = top.or_else(|| diagnosis.findings.iter().find(|finding| finding.kind == Kind::Hang));
+    let top = top.or_else(|| diagnosis.findings.iter().find(|finding| finding.kind == hang::KIND));
     let has_ended = source.trace.facts.end.is_some();
     let ending = if has_ended { diagnosis.ending(&source) } else { Some(ENDS_EARLY.into()) };
     let failure = diagnosis.failure(&source).filter(|_| has_ended && !diagnosis.has_error());
@@ -194,7 +195,7 @@ pub fn last_words(trace: &Path) -> Vec<String> {
     let top = top.map(|top| (top.kind, top.headline().to_string()));
     let mut lines: Vec<_> = match top {
         // That is where the program died.
-        Some((Kind::Hang, hang)) => ending.into_iter().chain([hang]).chain(failure).collect(),
+        Some((hang::KIND, hang)) => ending.into_iter().chain([hang]).chain(failure).collect(),
         _ => ending.into_iter().chain(failure).chain(top.map(|(_, headline)| headline)).collect(),
     };
     if lines.is_empty() {

@@ -7,7 +7,7 @@ mod order;
 mod probes;
 
 use hiptape_analysis::doctor::report::Diagnosis;
-use hiptape_analysis::doctor::{Finding, HANG_AFTER_NS, Kind};
+use hiptape_analysis::doctor::{Finding, HANG_AFTER_NS};
 use hiptape_analysis::source::Source;
 use hiptape_formats::trace::Outcome;
 use hiptape_test_support::script::Script;
@@ -30,7 +30,7 @@ fn trace(outcome: Outcome, write: impl FnOnce(&mut Script)) -> NamedTempFile {
 fn findings_after(outcome: Outcome, write: impl FnOnce(&mut Script)) -> Vec<Finding> {
     let source = Source::open(trace(outcome, write).path()).unwrap();
     let findings = Diagnosis::of(&source, HANG_AFTER_NS, None).unwrap().findings;
-    findings.into_iter().filter(|finding| finding.kind != Kind::Leak).collect()
+    findings.into_iter().filter(|finding| finding.kind.name() != "leak").collect()
 }
 
 fn findings(write: impl FnOnce(&mut Script)) -> Vec<Finding> {

@@ -64,7 +64,7 @@ impl Desk {
 fn each_section_with_commands_has_a_test_and_each_kind_a_row() {
     let guide = guide();
     assert_eq!(guide.split("\n## ").filter(|section| !commands(section).is_empty()).count(), 6);
-    hiptape_analysis::doctor::Kind::ALL
+    hiptape_analysis::doctor::KINDS
         .iter()
         .for_each(|kind| assert_contains(&guide, &format!("\n| `{}` |", kind.name())));
 }

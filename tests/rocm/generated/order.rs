@@ -2,7 +2,7 @@
 
 use super::{assert_faultless, command, program};
 use crate::harness::{Ran, Recording};
-use hiptape_analysis::doctor::{Doctor, Kind};
+use hiptape_analysis::doctor::Doctor;
 use hiptape_analysis::follow::each_call;
 use hiptape_analysis::source::Source;
 use std::process::Command;
@@ -17,7 +17,7 @@ fn races_by_seed(recording: &Recording) -> Vec<bool> {
     each_call(&source, |seen| {
         doctor.add(seen);
         if seen.function.name == "roctxRangePop" {
-            let races = doctor.findings(&source).into_iter().filter(|finding| finding.kind == Kind::StreamRace);
+            let races = doctor.findings(&source).into_iter().filter(|finding| finding.kind.name() == "stream-race");
             counts.push(races.map(|race| race.count).sum());
         }
         Ok(())

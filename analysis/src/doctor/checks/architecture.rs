@@ -1,5 +1,6 @@
 //! A kernel or a module has no code for the GPU.
 
+use crate::doctor::check::{Check, Known};
 use crate::doctor::failures::{Aftermath, Failures};
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
@@ -10,6 +11,8 @@ use hiptape_formats::ids::CodeId;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{Content, Device};
 use std::collections::BTreeMap;
+
+pub const KIND: Kind = Kind("wrong-architecture");
 
 const MAX_CODES: usize = 64;
 
@@ -32,13 +35,27 @@ fn blames_code(status: u64) -> bool {
     matches!(status, 13 | 98 | 200 | 209 | 218)
 }
 
-impl Architectures {
-    pub fn examine(&mut self, visit: &Visit) {
+impl Check for Architectures {
+    fn hip_call(&mut self, visit: &Visit, _: &Known, _: &mut Findings) {
         if !visit.succeeded() && !visit.status.is_some_and(is_gpu_fault) {
             self.examine_failure(visit);
         }
     }
 
+    fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
+        let Known { failures, .. } = known;
+        for misfit in self.misfits.values() {
+            let severity = misfit.severity(end, failures);
+            let finding = Finding { severity, ..misfit.finding.clone() };
+            found.push(match severity {
+                Severity::Error => finding,
+                _ => finding.and("The program went on, so it may have other code to fall back on."),
+            });
+        }
+    }
+}
+
+impl Architectures {
     fn examine_failure(&mut self, visit: &Visit) -> Option<()> {
         let (seen, source) = (visit.seen, visit.source());
         let (facts, streams) = (&source.trace.facts, &seen.process.state.streams);
@@ -92,7 +109,7 @@ impl Architectures {
                 false => format!(", or run with HIP_VISIBLE_DEVICES={}", fitting.join(",")),
             };
         let overridden = process.environment.get("HSA_OVERRIDE_GFX_VERSION");
-        let finding = Finding::new(Kind::WrongArchitecture, severity, visit.site.seq, message)
+        let finding = Finding::new(KIND, severity, visit.site.seq, message)
             .and(if index == used as usize {
                 ""
             } else {
@@ -107,17 +124,6 @@ impl Architectures {
             .next(format!("Build it with --offload-arch={chip}{or_hide}."))
             .command("info");
         (self.misfits.len() < MAX_CODES).then(|| _ = self.misfits.insert((id, index), Misfit { finding, last }))
-    }
-
-    pub fn conclude(&self, end: &Finish, failures: &Failures, found: &mut Findings) {
-        for misfit in self.misfits.values() {
-            let severity = misfit.severity(end, failures);
-            let finding = Finding { severity, ..misfit.finding.clone() };
-            found.push(match severity {
-                Severity::Error => finding,
-                _ => finding.and("The program went on, so it may have other code to fall back on."),
-            });
-        }
     }
 }
 

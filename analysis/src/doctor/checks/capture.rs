@@ -1,5 +1,6 @@
 //! A stream capture was invalidated. The call that does it gets one error, and the capturing thread a different one, later.
 
+use crate::doctor::check::{Check, Known};
 use crate::doctor::failures::{CAPTURE_STATUSES, Failures, status_name};
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
@@ -12,6 +13,8 @@ use hiptape_formats::api::{Action, Purpose};
 use hiptape_formats::status::{CAPTURE_INVALIDATED, CAPTURE_UNJOINED, is_gpu_fault};
 use hiptape_state::{CaptureId, Destination, Step};
 use rustc_hash::FxHashMap;
+
+pub const KIND: Kind = Kind("capture-broken");
 
 const UNSUPPORTED: u64 = 900;
 const UNMATCHED: u64 = 903;
@@ -58,8 +61,8 @@ pub struct Captures {
     last_refused: Option<Refusal>,
 }
 
-impl Captures {
-    pub fn examine(&mut self, visit: &Visit) {
+impl Check for Captures {
+    fn hip_call(&mut self, visit: &Visit, _: &Known, _: &mut Findings) {
         let function = visit.seen.function;
         if let Some(status) = visit.status.filter(|status| *status != 0 && !function.traits.reports_last_error) {
             let failure = Refusal { site: visit.site, status, end_ns: visit.end_ns() };
@@ -78,6 +81,20 @@ impl Captures {
         visit.seen.steps.iter().for_each(|step| self.follow(visit, step));
     }
 
+    fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
+        let Known { failures, .. } = known;
+        // A program that gives up at the first error never ends its capture.
+        let unended = self.open.values().filter(|capture| !capture.is_reported).filter_map(|capture| {
+            let finding = capture.broken(end.source, capture.refused?.site);
+            Some(Broken { finding, begun: capture.begun, is_overlooked: false })
+        });
+        let mut all: Vec<_> = self.broken.values().cloned().chain(unended).collect();
+        all.sort_by_key(|broken| broken.finding.seq);
+        all.into_iter().for_each(|broken| found.push(broken.weighed(end, failures)));
+    }
+}
+
+impl Captures {
     fn follow(&mut self, visit: &Visit, step: &Step) {
         let misses_graph = match step.action {
             Action::LaunchesGraph { .. } => !visit.succeeded() && !visit.status.is_some_and(is_gpu_fault),
@@ -140,17 +157,6 @@ impl Captures {
             self.open.remove(&id);
         }
     }
-
-    pub fn conclude(&self, end: &Finish, failures: &Failures, found: &mut Findings) {
-        // A program that gives up at the first error never ends its capture.
-        let unended = self.open.values().filter(|capture| !capture.is_reported).filter_map(|capture| {
-            let finding = capture.broken(end.source, capture.refused?.site);
-            Some(Broken { finding, begun: capture.begun, is_overlooked: false })
-        });
-        let mut all: Vec<_> = self.broken.values().cloned().chain(unended).collect();
-        all.sort_by_key(|broken| broken.finding.seq);
-        all.into_iter().for_each(|broken| found.push(broken.weighed(end, failures)));
-    }
 }
 
 impl Broken {
@@ -178,7 +184,7 @@ impl Capture {
     }
 
     fn broken(&self, source: &Source, noticed: Site) -> Finding {
-        let new = |seq, message| Finding::new(Kind::CaptureBroken, Severity::Error, seq, message);
+        let new = |seq, message| Finding::new(KIND, Severity::Error, seq, message);
         let Some(Refusal { site, status, .. }) = self.refused.or(self.failed) else {
             return new(
                 noticed.seq,
@@ -218,7 +224,7 @@ impl Capture {
         let names = if forks.is_empty() { "some of its work".into() } else { names };
         let message =
             format!("{} ended {}, but nothing waits for {names}.", visit.site.call(source), self.name(source));
-        Finding::new(Kind::CaptureBroken, Severity::Error, visit.site.seq, message)
+        Finding::new(KIND, Severity::Error, visit.site.seq, message)
             .call("left open by", forks.first().map(|(_, site)| *site))
             .call("begun by", self.begun)
             .next("Record an event at the end of each stream that joined the capture, and have the first stream wait for it.")

@@ -1,7 +1,9 @@
 //! The GPU touched memory that it may not, or a kernel trapped. From then on every call fails, whatever it was.
 
 use crate::doctor::buffers::{Buffer, BufferId, Buffers, PAGE};
+use crate::doctor::check::{Check, Known};
 use crate::doctor::failures::status_name;
+use crate::doctor::fault::fault_of;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
 use crate::doctor::nodes::Nodes;
@@ -11,13 +13,12 @@ use crate::doctor::visit::Visit;
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::MemoryKind;
-use hiptape_formats::ids::ProcessId;
-use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::GpuFault;
+
+pub const KIND: Kind = Kind("gpu-fault");
 
 const ILLEGAL_ADDRESS: u64 = 700;
 const TIMEOUT: u64 = 702;
-const LAUNCH_FAILURE: u64 = 719;
 /// Below this, an address is a null pointer and an offset.
 const NEAR_NULL: u64 = 1 << 24;
 const MAX_SUSPECTS: usize = 8;
@@ -34,62 +35,35 @@ const REASONS: [(u32, &str); 7] = [
 
 #[derive(Clone, Default)]
 pub struct Faults {
-    /// The first call that returned a sticky error, that error, and when.
-    noticed: Option<(Site, u64, u64)>,
     /// Made before the first call that began after the fault, while the memory is as it was.
     diagnosis: Option<Finding>,
-    /// A launch that breaks its kernel's bounds gets the status of a trap, without sticking.
-    is_launch_refused: bool,
 }
 
-fn fault_of(source: &Source, process: ProcessId) -> Option<&GpuFault> {
-    source.trace.facts.faults.iter().find(|fault| fault.process == process)
-}
-
-impl Faults {
-    /// By when the fault had happened, as far as is known yet.
-    pub fn time_ns(&self, visit: &Visit) -> u64 {
-        let reported = fault_of(visit.source(), visit.seen.process_id).map_or(u64::MAX, |fault| fault.time_ns);
-        self.noticed.map_or(reported, |(.., noticed_ns)| noticed_ns.min(reported))
-    }
-
-    pub fn examine(&mut self, visit: &Visit, buffers: &Buffers, nodes: &Nodes, queues: &Queues) {
+impl Check for Faults {
+    fn hip_call(&mut self, visit: &Visit, known: &Known, _: &mut Findings) {
+        let Known { buffers, nodes, queues, .. } = known;
         let seen = visit.seen;
-        if let Some(status) = visit.status.filter(|status| is_gpu_fault(*status) && self.noticed.is_none()) {
-            let is_echo = self.is_launch_refused
-                && (seen.function.traits.reports_last_error || seen.steps.is_empty() && seen.call.depth > 0);
-            self.is_launch_refused = status == LAUNCH_FAILURE && (visit.launches_kernel() || is_echo);
-            self.noticed = (!self.is_launch_refused).then_some((visit.site, status, visit.end_ns()));
-        }
-        if self.diagnosis.is_none() && seen.call.start_ns > self.time_ns(visit) {
+        if self.diagnosis.is_none() && seen.call.start_ns > known.fault.time_ns(visit) {
             let scene = Scene { source: seen.source, buffers, nodes, queues };
-            self.diagnosis = Some(scene.diagnose(fault_of(seen.source, seen.process_id), self.noticed));
+            self.diagnosis = Some(scene.diagnose(fault_of(seen.source, seen.process_id), known.fault.noticed));
         }
     }
 
-    /// Returns whether there was a fault.
-    pub fn conclude(
-        &self,
-        end: &Finish,
-        buffers: &Buffers,
-        nodes: &Nodes,
-        queues: &Queues,
-        found: &mut Findings,
-    ) -> bool {
+    fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
+        let Known { buffers, nodes, queues, .. } = known;
         let (source, fault) = (end.source, fault_of(end.source, end.process));
-        if fault.is_none() && self.noticed.is_none() {
-            return false;
+        if !known.fault.has_happened(end) {
+            return;
         }
         let scene = Scene { source, buffers, nodes, queues };
-        let mut finding = self.diagnosis.clone().unwrap_or_else(|| scene.diagnose(fault, self.noticed));
-        if let Some((site, status, _)) = self.noticed {
+        let mut finding = self.diagnosis.clone().unwrap_or_else(|| scene.diagnose(fault, known.fault.noticed));
+        if let Some((site, status, _)) = known.fault.noticed {
             let report = format!("{} was the first call to return {}.", site.call(source), status_name(source, status));
             finding.seq =
                 finding.calls.first().filter(|call| call.role == IN_FLIGHT).map_or(site.seq, |call| call.site.seq);
             finding = finding.details([report]).call("reported by", site);
         }
         found.push(finding);
-        true
     }
 }
 
@@ -136,7 +110,7 @@ impl Scene<'_> {
             false => format!("In flight: {}.", units::listed(suspects.iter().map(name))),
         };
         let seq = suspects.first().map(|suspect| suspect.pending.site.seq).unwrap_or_default();
-        let mut finding = Finding::new(Kind::GpuFault, Severity::Error, seq, what).and(in_flight);
+        let mut finding = Finding::new(KIND, Severity::Error, seq, what).and(in_flight);
         for suspect in suspects.iter().take(MAX_SUSPECTS) {
             finding = finding.call(IN_FLIGHT, suspect.pending.site).call("node set by", suspect.node);
         }

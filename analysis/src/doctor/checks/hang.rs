@@ -1,6 +1,7 @@
 //! Calls that never returned, and threads that were still polling at the end.
 
 use crate::arguments::Decoded;
+use crate::doctor::check::{Check, Known};
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
 use crate::doctor::queues::{Job, Pending, Queues};
@@ -12,6 +13,8 @@ use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::NOT_READY;
 use std::collections::BTreeMap;
+
+pub const KIND: Kind = Kind("hang");
 
 /// A thread that has asked for less than this is only looking in, which allocators do all the time.
 const MIN_POLLING_NS: u64 = 50_000_000;
@@ -45,8 +48,9 @@ pub struct Hangs {
     progress_ns: u64,
 }
 
-impl Hangs {
-    pub fn examine(&mut self, visit: &Visit, queues: &Queues) {
+impl Check for Hangs {
+    fn after(&mut self, visit: &Visit, known: &Known, _: &mut Findings) {
+        let Known { queues, .. } = known;
         let (seen, thread) = (visit.seen, visit.site.thread);
         let polls = seen.function.traits.polls;
         // A thread that goes on has left its call, by a longjmp or with an exit that a damaged trace has lost.
@@ -74,7 +78,7 @@ impl Hangs {
         }
     }
 
-    pub fn conclude(&self, end: &Finish, found: &mut Findings) {
+    fn conclude(&self, end: &Finish, _: &Known, found: &mut Findings) {
         let is_still_asking = |stuck: &&Stuck| {
             let polled_ns = stuck.polled_ns.unwrap_or(0);
             end.end_ns.saturating_sub(polled_ns) < polled_ns.saturating_sub(stuck.start_ns) && !end.has_succeeded()
@@ -89,7 +93,9 @@ impl Hangs {
             }
         }
     }
+}
 
+impl Hangs {
     fn finding(&self, end: &Finish, stuck: &Stuck) -> Finding {
         let (source, limit) = (end.source, units::duration(end.hang_after_ns));
         let waited_ns = end.end_ns.saturating_sub(stuck.start_ns);
@@ -122,7 +128,7 @@ impl Hangs {
             false => format!("A host function (#{})", stuck.site.seq),
         };
         let message = format!("{name} on {}, {state} {}.", stuck.site.whereabouts(source), units::duration(waited_ns));
-        let mut finding = Finding::new(Kind::Hang, severity, stuck.site.seq, message)
+        let mut finding = Finding::new(KIND, severity, stuck.site.seq, message)
             .and(stuck.awaits(end))
             .and(verdict)
             .details(stuck.details.clone())

@@ -1,9 +1,10 @@
 //! What was never freed. It is only ever a note, since the end of a process frees everything.
 
-use super::destroyed_handle::Handles;
 use crate::doctor::buffers::{Buffer, Buffers, Group, grouped};
+use crate::doctor::check::{Check, Known};
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
+use crate::doctor::handles::HandleSites;
 use crate::doctor::site::Site;
 use crate::follow::handles::prefix;
 use crate::source::Source;
@@ -12,12 +13,23 @@ use hiptape_formats::api::{MemoryKind, Purpose};
 use hiptape_formats::trace::Outcome;
 use std::collections::BTreeMap;
 
+pub const KIND: Kind = Kind("leak");
+
 const MAX_GROUPS: usize = 5;
 
-pub fn conclude(end: &Finish, buffers: &Buffers, handles: &Handles, found: &mut Findings) {
-    // A program that was killed, or still runs, has not had the chance.
-    if matches!(end.outcome, Some(Outcome::Exited(_))) {
-        memory(end, buffers).into_iter().chain(objects(end, handles)).for_each(|finding| found.push(finding));
+#[derive(Clone, Default)]
+pub struct Leaks;
+
+impl Check for Leaks {
+    fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
+        let Known { buffers, .. } = known;
+        // A program that was killed, or still runs, has not had the chance. After a fault HIP refuses to free anything.
+        if matches!(end.outcome, Some(Outcome::Exited(_))) && !known.fault.has_happened(end) {
+            memory(end, buffers)
+                .into_iter()
+                .chain(objects(end, &known.handles))
+                .for_each(|finding| found.push(finding));
+        }
     }
 }
 
@@ -29,7 +41,7 @@ fn memory(end: &Finish, buffers: &Buffers) -> Option<Finding> {
     let (count, bytes) =
         groups.iter().fold((0, 0u64), |sum, group| (sum.0 + group.count, sum.1.saturating_add(group.bytes)));
     let message = format!("Never freed: {} in {}.", units::size(bytes), units::counted(count, "allocation"));
-    let mut finding = Finding::new(Kind::Leak, Severity::Note, groups.first()?.first.made.seq, message);
+    let mut finding = Finding::new(KIND, Severity::Note, groups.first()?.first.made.seq, message);
     for group in groups.iter().take(MAX_GROUPS) {
         finding = finding.details([describe(end.source, group)]).call("allocated by", group.first.made);
     }
@@ -49,7 +61,7 @@ pub fn describe(source: &Source, group: &Group) -> String {
     format!("{size} in {count} from {caller}{lead} {} by {}", first.allocation, first.made.call(source))
 }
 
-fn objects(end: &Finish, handles: &Handles) -> Option<Finding> {
+fn objects(end: &Finish, handles: &HandleSites) -> Option<Finding> {
     let model = &end.source.trace.model;
     let mut types: BTreeMap<&str, (u64, Site)> = BTreeMap::new();
     // The levels of a mipmapped array go with it.
@@ -61,8 +73,7 @@ fn objects(end: &Finish, handles: &Handles) -> Option<Finding> {
     let mut types: Vec<_> = types.into_iter().collect();
     types.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
     let counts = units::listed(types.iter().map(|(name, (count, _))| units::counted(*count, &prefix(name))));
-    let finding =
-        Finding::new(Kind::Leak, Severity::Note, types.first()?.1.1.seq, format!("Never destroyed: {counts}."));
+    let finding = Finding::new(KIND, Severity::Note, types.first()?.1.1.seq, format!("Never destroyed: {counts}."));
     let finding =
         types.iter().take(MAX_GROUPS).fold(finding, |finding, (_, (_, first))| finding.call("created by", *first));
     Some(finding.next("It matters if the count grows with the length of the run."))

@@ -2,6 +2,7 @@
 
 use super::use_after_free::is_meant_for_device;
 use crate::doctor::buffers::{Buffer, Buffers};
+use crate::doctor::check::{Check, Handed, Known};
 use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::touches::How;
 use crate::doctor::visit::Visit;
@@ -9,24 +10,31 @@ use crate::units::count;
 use hiptape_formats::api::{Action, MemoryKind, Purpose, Region};
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::SymbolKind;
-use hiptape_state::Step;
+
+pub const KIND: Kind = Kind("out-of-bounds-copy");
 
 const INVALID_VALUE: u64 = 1;
 /// A pointer that HIP refused, and that lies at most this far past an allocation, is taken to mean it.
 const MAX_OVERSHOOT: u64 = 4096;
 const ADVICE: &str = "Check the size and the offset. Both count bytes, while pointer arithmetic counts elements.";
 
-pub fn examine(visit: &Visit, step: &Step, buffers: &Buffers, found: &mut Findings) {
-    let sides = match &step.action {
-        Action::Copies(copy) => [Some((How::Reads, &copy.src)), Some((How::Writes, &copy.dst))],
-        Action::Fills(region) => [Some((How::Fills, region)), None],
-        _ => return,
-    };
-    for (how, region) in sides.into_iter().flatten().filter(|_| !visit.status.is_some_and(is_gpu_fault)) {
-        match region.base {
-            _ if region.bytes() == 0 => {}
-            0 => _ = of_variable(visit, how, region, found),
-            _ => _ = of_allocation(visit, how, region, buffers, found),
+#[derive(Clone, Default)]
+pub struct Overruns;
+
+impl Check for Overruns {
+    fn step(&mut self, visit: &Visit, (step, _): Handed, known: &Known, found: &mut Findings) {
+        let Known { buffers, .. } = known;
+        let sides = match &step.action {
+            Action::Copies(copy) => [Some((How::Reads, &copy.src)), Some((How::Writes, &copy.dst))],
+            Action::Fills(region) => [Some((How::Fills, region)), None],
+            _ => return,
+        };
+        for (how, region) in sides.into_iter().flatten().filter(|_| !visit.status.is_some_and(is_gpu_fault)) {
+            match region.base {
+                _ if region.bytes() == 0 => {}
+                0 => _ = of_variable(visit, how, region, found),
+                _ => _ = of_allocation(visit, how, region, buffers, found),
+            }
         }
     }
 }
@@ -54,7 +62,7 @@ fn of_allocation(visit: &Visit, how: How, region: &Region, buffers: &Buffers, fo
         }
         _ => (Severity::Error, ""),
     };
-    found.add((Kind::OutOfBoundsCopy, severity), (&visit.site, Some(&buffer.made)), |new| {
+    found.add((KIND, severity), (&visit.site, Some(&buffer.made)), |new| {
         let (call, verb) = (visit.site.call(visit.source()), verb(how));
         let [from, to] = [span.start, span.end].map(|address| count(address.saturating_sub(allocation.address)));
         let (size, excess) = (count(allocation.size), count(excess));
@@ -83,7 +91,7 @@ fn of_variable(visit: &Visit, how: How, region: &Region, found: &mut Findings) -
     let is_variables_side = visit.seen.function.is(Purpose::ReadsVariable) == (how == How::Reads);
     let offset = visit.word("offset").filter(|_| is_variables_side && size > 0 && !visit.succeeded())?;
     let end = Some(offset.saturating_add(region.bytes())).filter(|end| *end > size)?;
-    found.add((Kind::OutOfBoundsCopy, Severity::Error), (&visit.site, None), |new| {
+    found.add((KIND, Severity::Error), (&visit.site, None), |new| {
         let (call, verb, name) = (visit.site.call(source), verb(how), &source.signature(id).name);
         let [from, to, size, excess] = [offset, end, size, end - size].map(count);
         new(format!("{call} {verb} bytes {from} to {to} of the variable {name}, which has {size}: {excess} too many."))

@@ -3,7 +3,8 @@
 use super::leak::describe;
 use crate::arguments::Decoded;
 use crate::doctor::buffers::{Buffer, Buffers, grouped};
-use crate::doctor::failures::{Aftermath, Failures};
+use crate::doctor::check::{Check, Known};
+use crate::doctor::failures::Aftermath;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
 use crate::doctor::site::Site;
@@ -11,6 +12,8 @@ use crate::doctor::visit::Visit;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::status::OUT_OF_MEMORY;
+
+pub const KIND: Kind = Kind("out-of-memory");
 
 const MAX_GROUPS: usize = 5;
 /// So many failures get the list of what was alive, however close together they come.
@@ -25,8 +28,9 @@ pub struct Shortages {
     next_list: u64,
 }
 
-impl Shortages {
-    pub fn examine(&mut self, visit: &Visit, buffers: &Buffers, found: &mut Findings) {
+impl Check for Shortages {
+    fn hip_call(&mut self, visit: &Visit, known: &Known, found: &mut Findings) {
+        let Known { buffers, .. } = known;
         if visit.status == Some(OUT_OF_MEMORY) && !visit.seen.function.traits.reports_last_error {
             self.failures += 1;
             let is_listed = self.failures <= FREE_LISTS || visit.site.seq.0 >= self.next_list;
@@ -36,7 +40,7 @@ impl Shortages {
             let count = self.open.as_ref().map_or(0, |(_, earlier)| earlier.count) + 1;
             self.open = Some((visit.site, Finding { count, ..shortage(visit, is_listed.then_some(buffers)) }));
         } else if let Some((site, finding)) = self.open.take_if(|_| visit.succeeded() && allocates(visit)) {
-            found.add((Kind::OutOfMemory, Severity::Note), (&site, None), |_| {
+            found.add((KIND, Severity::Note), (&site, None), |_| {
                 let finding =
                     finding.and(format!("The program went on, and {} succeeded.", visit.site.call(visit.source())));
                 Finding { severity: Severity::Note, ..finding }
@@ -44,7 +48,8 @@ impl Shortages {
         }
     }
 
-    pub fn conclude(&self, end: &Finish, failures: &Failures, found: &mut Findings) {
+    fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
+        let Known { failures, .. } = known;
         let Some((site, finding)) = self.open.clone() else { return };
         let (severity, remark) = match failures.aftermath(&site, end) {
             Aftermath::Fatal => (Severity::Error, ""),
@@ -86,7 +91,7 @@ fn shortage(visit: &Visit, buffers: Option<&Buffers>) -> Finding {
     };
     let request = if size > 0 { units::size(size) } else { "memory".into() };
     let message = format!("{} could not get {request} {place}.", visit.site.call(source));
-    let mut finding = Finding::new(Kind::OutOfMemory, Severity::Warning, visit.site.seq, message)
+    let mut finding = Finding::new(KIND, Severity::Warning, visit.site.seq, message)
         .details((size == 0).then(|| Decoded::of(seen).invocation().to_string()))
         .details(visit.ranges())
         .call("asked by", visit.site)

@@ -3,6 +3,7 @@
 //! A kernel counts as touching only the bytes that its pointers point at, since one allocation may hold many tensors.
 
 use crate::doctor::buffers::{BufferId, Buffers};
+use crate::doctor::check::{Check, Handed, Known};
 use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::nodes::{Given, Nodes};
 use crate::doctor::queues::{Queues, in_stream, point};
@@ -15,6 +16,8 @@ use hiptape_state::Graph;
 use hiptape_state::order::{Lane, Point};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
+
+pub const KIND: Kind = Kind("stream-race");
 
 /// Each allocation remembers this many unfinished writes, and as many other uses.
 const MAX_USES: usize = 64;
@@ -53,35 +56,17 @@ pub struct Races {
     compared: FxHashSet<u64>,
 }
 
-impl Races {
-    pub fn examine(
-        &mut self,
-        visit: &Visit,
-        lane: Lane,
-        touches: &[Touch],
-        buffers: &Buffers,
-        queues: &Queues,
-        found: &mut Findings,
-    ) {
+impl Check for Races {
+    fn queued(&mut self, visit: &Visit, (step, touches): Handed, lane: Lane, known: &Known, found: &mut Findings) {
+        let Known { buffers, nodes, queues, .. } = known;
         let blocks = visit.seen.steps.iter().any(|step| step.action == Action::Waits(Wait::StreamIfHostMemory));
         for &touch in touches {
             let is_from_pageable = touch.how == How::Writes && touches.len() == 1;
             let new = Use { touch, site: visit.site, node: None, lane, may_be_done: blocks || is_from_pageable };
             self.add(visit, new, buffers, queues, found);
         }
-    }
-
-    #[expect(clippy::too_many_arguments, reason = "a check is handed each thing that it reads")]
-    pub fn examine_graph(
-        &mut self,
-        visit: &Visit,
-        lane: Lane,
-        graph: &Graph,
-        nodes: &Nodes,
-        buffers: &Buffers,
-        queues: &Queues,
-        found: &mut Findings,
-    ) {
+        let Action::LaunchesGraph { exec } = step.action else { return };
+        let Some(graph) = visit.seen.process.state.graphs.get(exec) else { return };
         nodes.for_each(graph, |given| {
             for &touch in &given.touches {
                 let new = Use { touch, site: visit.site, node: Some(given.site.seq), lane, may_be_done: false };
@@ -100,7 +85,9 @@ impl Races {
             compare_nodes(visit, graph, nodes, buffers, found);
         }
     }
+}
 
+impl Races {
     fn add(&mut self, visit: &Visit, new: Use, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
         if self.histories.len() >= MAX_BUFFERS {
             self.forget_finished(queues);
@@ -165,7 +152,7 @@ fn report(visit: &Visit, old: &Use, new: &Use, buffers: &Buffers, queues: &Queue
             .may_hide_order_since(old.site.seq)
             .then_some("A flag in memory or a host function could order them unseen."))
         .or(old.node.or(new.node).and(visit.doubt_about_graphs()));
-    found.add((Kind::StreamRace, Severity::error_if(doubt.is_none())), (&new.site, Some(&old.site)), |finding| {
+    found.add((KIND, Severity::error_if(doubt.is_none())), (&new.site, Some(&old.site)), |finding| {
         let source = visit.source();
         let [first, second] = [old, new].map(|one| {
             let node = one.node.map(|seq| format!("the node from #{seq} of ")).unwrap_or_default();
@@ -246,7 +233,7 @@ fn report_nodes(visit: &Visit, pair: [(&Given, &Touch); 2], has_gates: bool, buf
     let doubt = doubt_about(written, touch)
         .or(has_gates.then_some("An event or a host function could order them unseen."))
         .or(visit.doubt_about_graphs());
-    found.add((Kind::StreamRace, Severity::error_if(doubt.is_none())), (&visit.site, Some(&writer.site)), |finding| {
+    found.add((KIND, Severity::error_if(doubt.is_none())), (&visit.site, Some(&writer.site)), |finding| {
         let source = visit.source();
         let [first, second] =
             pair.map(|(given, touch)| format!("{} {}", given.site.name(source), touch.phrase(&buffer.at(touch.start))));

@@ -1,5 +1,6 @@
 //! `hipGetLastError` returns the last error of its thread, however long ago that was set and whatever succeeded since.
 
+use crate::doctor::check::{Check, Known};
 use crate::doctor::failures::status_name;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
@@ -9,6 +10,8 @@ use hiptape_formats::api::{Action, Purpose};
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use rustc_hash::FxHashMap;
+
+pub const KIND: Kind = Kind("stale-error");
 
 #[derive(Clone)]
 struct Unread {
@@ -26,8 +29,8 @@ pub struct LastErrors {
     open: Option<(Unread, Site)>,
 }
 
-impl LastErrors {
-    pub fn examine(&mut self, visit: &Visit, found: &mut Findings) {
+impl Check for LastErrors {
+    fn hip_call(&mut self, visit: &Visit, _: &Known, found: &mut Findings) {
         let (seen, thread) = (visit.seen, visit.site.thread);
         match visit.status {
             Some(0) if self.unread.is_empty() && self.open.is_none() => {}
@@ -65,15 +68,7 @@ impl LastErrors {
         }
     }
 
-    fn close(&mut self, visit: &Visit, found: &mut Findings) {
-        let Some((unread, check)) = self.open.take() else { return };
-        let severity = if unread.blames_a_launch() { Severity::Warning } else { Severity::Note };
-        found.add((Kind::StaleError, severity), (&check, Some(&unread.set_by)), |_| {
-            unread.finding(visit.source(), check, severity).and(WENT_ON)
-        });
-    }
-
-    pub fn conclude(&self, end: &Finish, found: &mut Findings) {
+    fn conclude(&self, end: &Finish, _: &Known, found: &mut Findings) {
         let Some((unread, check)) = &self.open else { return };
         let finding = |severity| unread.finding(end.source, *check, severity);
         found.push(match (end.gave_up(), unread.blames_a_launch()) {
@@ -81,6 +76,16 @@ impl LastErrors {
             (true, false) => finding(Severity::Warning).and("The check may only have been meant to clear it."),
             (false, true) => finding(Severity::Warning).and(WENT_ON),
             (false, false) => finding(Severity::Note).and(WENT_ON),
+        });
+    }
+}
+
+impl LastErrors {
+    fn close(&mut self, visit: &Visit, found: &mut Findings) {
+        let Some((unread, check)) = self.open.take() else { return };
+        let severity = if unread.blames_a_launch() { Severity::Warning } else { Severity::Note };
+        found.add((KIND, severity), (&check, Some(&unread.set_by)), |_| {
+            unread.finding(visit.source(), check, severity).and(WENT_ON)
         });
     }
 }
@@ -99,7 +104,7 @@ impl Unread {
             "{} reported {status}, which {setter} had set. It is not about {blamed}, which succeeded.",
             check.call(source)
         );
-        Finding::new(Kind::StaleError, severity, check.seq, message)
+        Finding::new(KIND, severity, check.seq, message)
             .call("reported by", check)
             .call("set by", self.set_by)
             .call("not set by", innocent)

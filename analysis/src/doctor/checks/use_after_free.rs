@@ -1,13 +1,16 @@
 //! A kernel, a copy or a graph node was handed memory that had been freed.
 
 use crate::doctor::buffers::{Buffer, Buffers, PAGE};
+use crate::doctor::check::{Check, Handed, Known};
 use crate::doctor::finding::{Findings, Kind, Severity};
-use crate::doctor::nodes::{Given, Nodes};
+use crate::doctor::nodes::Given;
 use crate::doctor::touches::{How, Touch};
 use crate::doctor::visit::Visit;
-use hiptape_formats::api::MemoryKind;
+use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::status::is_gpu_fault;
-use hiptape_state::{Graph, Step};
+use hiptape_state::order::Lane;
+
+pub const KIND: Kind = Kind("use-after-free");
 
 enum Evidence {
     Proved,
@@ -16,44 +19,53 @@ enum Evidence {
     None,
 }
 
-pub fn examine(visit: &Visit, step: &Step, touches: &[Touch], buffers: &Buffers, found: &mut Findings) {
-    for touch in touches {
-        let Some(buffer) = buffers.get(touch.buffer).filter(|buffer| buffer.freed.is_some()) else { continue };
-        let evidence = match touch.how {
-            // A node may get other arguments before its graph is launched.
-            how if how.is_kernels() && !step.runs() => continue,
-            how if how.is_kernels() => of_kernel(visit, touch, touches, buffer, buffers),
-            _ => of_copy(visit, touch, buffer),
-        };
-        let Some((severity, doubt)) = evidence.weigh() else { continue };
-        found.add((Kind::UseAfterFree, severity), (&visit.site, buffer.freed.as_ref()), |new| {
-            let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
-            new(format!("{} {what}, which {}.", visit.site.name(source), buffer.fate(source)))
-                .and(doubt)
-                .details((!visit.succeeded()).then(|| visit.outcome()))
-                .call("used by", visit.site)
-                .call("freed by", buffer.freed)
-                .call("allocated by", buffer.made)
-                .next("Free it only after its last use, or pass the allocation that replaced it.")
-                .command(format!("dump --filter uses:{}", buffer.allocation))
+#[derive(Clone, Default)]
+pub struct UsesAfterFree;
+
+impl Check for UsesAfterFree {
+    fn step(&mut self, visit: &Visit, (step, touches): Handed, known: &Known, found: &mut Findings) {
+        let Known { buffers, .. } = known;
+        for touch in touches {
+            let Some(buffer) = buffers.get(touch.buffer).filter(|buffer| buffer.freed.is_some()) else { continue };
+            let evidence = match touch.how {
+                // A node may get other arguments before its graph is launched.
+                how if how.is_kernels() && !step.runs() => continue,
+                how if how.is_kernels() => of_kernel(visit, touch, touches, buffer, buffers),
+                _ => of_copy(visit, touch, buffer),
+            };
+            let Some((severity, doubt)) = evidence.weigh() else { continue };
+            found.add((KIND, severity), (&visit.site, buffer.freed.as_ref()), |new| {
+                let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
+                new(format!("{} {what}, which {}.", visit.site.name(source), buffer.fate(source)))
+                    .and(doubt)
+                    .details((!visit.succeeded()).then(|| visit.outcome()))
+                    .call("used by", visit.site)
+                    .call("freed by", buffer.freed)
+                    .call("allocated by", buffer.made)
+                    .next("Free it only after its last use, or pass the allocation that replaced it.")
+                    .command(format!("dump --filter uses:{}", buffer.allocation))
+            });
+        }
+    }
+
+    /// A graph keeps the addresses that its nodes were given, whatever has become of the allocations.
+    fn queued(&mut self, visit: &Visit, (step, _): Handed, _: Lane, known: &Known, found: &mut Findings) {
+        let Known { buffers, nodes, .. } = known;
+        let Action::LaunchesGraph { exec } = step.action else { return };
+        let Some(graph) = visit.seen.process.state.graphs.get(exec) else { return };
+        nodes.for_each(graph, |given| {
+            for touch in &given.touches {
+                let Some(mut buffer) = buffers.get(touch.buffer) else { continue };
+                if buffer.allocation.kind == MemoryKind::Reserved && (buffer.freed.is_none() || buffer.hole.is_some()) {
+                    // Mapping other memory there is how a program moves a graph's buffers.
+                    buffer = buffers.find(touch.start, u64::MAX).map_or(buffer, |(_, now)| now);
+                }
+                if buffer.freed.is_some() {
+                    examine_node(visit, given, touch, buffer, buffers, found);
+                }
+            }
         });
     }
-}
-
-/// A graph keeps the addresses that its nodes were given, whatever has become of the allocations.
-pub fn examine_graph(visit: &Visit, graph: &Graph, nodes: &Nodes, buffers: &Buffers, found: &mut Findings) {
-    nodes.for_each(graph, |given| {
-        for touch in &given.touches {
-            let Some(mut buffer) = buffers.get(touch.buffer) else { continue };
-            if buffer.allocation.kind == MemoryKind::Reserved && (buffer.freed.is_none() || buffer.hole.is_some()) {
-                // Mapping other memory there is how a program moves a graph's buffers.
-                buffer = buffers.find(touch.start, u64::MAX).map_or(buffer, |(_, now)| now);
-            }
-            if buffer.freed.is_some() {
-                examine_node(visit, given, touch, buffer, buffers, found);
-            }
-        }
-    });
 }
 
 fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, buffers: &Buffers, found: &mut Findings) {
@@ -69,7 +81,7 @@ fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, bu
         (evidence, _) => evidence,
     };
     let Some((severity, doubt)) = evidence.weigh() else { return };
-    found.add((Kind::UseAfterFree, severity), (&visit.site, Some(&given.site)), |new| {
+    found.add((KIND, severity), (&visit.site, Some(&given.site)), |new| {
         let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
         let heir = buffers.find(touch.start, u64::MAX).map(|(_, heir)| heir).filter(|heir| heir.freed.is_none());
         let (launch, node) = (visit.site.call(source), given.site.name(source));

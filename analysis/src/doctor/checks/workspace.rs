@@ -1,7 +1,9 @@
 //! A call of MIOpen or hipDNN got less workspace than the library had asked for.
 
 use crate::doctor::buffers::Buffers;
+use crate::doctor::check::{Check, Known};
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use crate::units;
@@ -12,6 +14,8 @@ use hiptape_formats::trace::Blocks;
 use rustc_hash::FxHashMap;
 use std::hash::{Hash, Hasher};
 use xxhash_rust::xxh3::Xxh3Default;
+
+pub const KIND: Kind = Kind("workspace-too-small");
 
 /// With more sizes known than this, all are forgotten.
 const MAX_ANSWERS: usize = 1 << 16;
@@ -42,8 +46,9 @@ pub struct Workspaces {
     refused: FxHashMap<u64, (Site, Finding)>,
 }
 
-impl Workspaces {
-    pub fn examine(&mut self, visit: &Visit, buffers: &Buffers, found: &mut Findings) {
+impl Check for Workspaces {
+    fn library_call(&mut self, visit: &Visit, known: &Known, found: &mut Findings) {
+        let Known { buffers, .. } = known;
         let (function, args) = (visit.seen.function, visit.seen.call.args);
         let supplied = |indices: [usize; 2]| {
             let [pointer, bytes] = indices.map(|index| word(&args[function.params[index].offset..]));
@@ -70,19 +75,21 @@ impl Workspaces {
         }
     }
 
-    fn excuse(&mut self, visit: &Visit, found: &mut Findings) {
-        let refused = (!self.refused.is_empty()).then(|| self.refused.remove(&operation(visit)));
-        let Some((site, finding)) = refused.flatten() else { return };
-        found.add((Kind::WorkspaceTooSmall, Severity::Note), (&site, None), |_| {
-            let retry = format!("The program tried again, and {} succeeded.", visit.site.call(visit.source()));
-            Finding { severity: Severity::Note, ..finding }.and(retry)
-        });
-    }
-
-    pub fn conclude(&self, found: &mut Findings) {
+    fn conclude(&self, _: &Finish, _: &Known, found: &mut Findings) {
         let mut refused: Vec<_> = self.refused.values().collect();
         refused.sort_by_key(|(site, _)| site.seq);
         refused.into_iter().for_each(|(_, finding)| found.push(finding.clone()));
+    }
+}
+
+impl Workspaces {
+    fn excuse(&mut self, visit: &Visit, found: &mut Findings) {
+        let refused = (!self.refused.is_empty()).then(|| self.refused.remove(&operation(visit)));
+        let Some((site, finding)) = refused.flatten() else { return };
+        found.add((KIND, Severity::Note), (&site, None), |_| {
+            let retry = format!("The program tried again, and {} succeeded.", visit.site.call(visit.source()));
+            Finding { severity: Severity::Note, ..finding }.and(retry)
+        });
     }
 
     fn of_need(&self, visit: &Visit, need: &Need) -> Option<Required> {
@@ -269,11 +276,11 @@ impl Workspaces {
             )
         };
         if visit.status.is_some_and(|status| status != 0) && self.refused.len() < MAX_REFUSED {
-            let new = |message| Finding::new(Kind::WorkspaceTooSmall, severity, visit.site.seq, message);
+            let new = |message| Finding::new(KIND, severity, visit.site.seq, message);
             let entry = self.refused.entry(operation(visit)).and_modify(|(_, finding)| finding.count += 1);
             entry.or_insert_with(|| (visit.site, describe(&new).details(visit.ranges())));
         } else {
-            found.add((Kind::WorkspaceTooSmall, severity), (&visit.site, None), describe);
+            found.add((KIND, severity), (&visit.site, None), describe);
         }
     }
 }
