@@ -2,6 +2,7 @@
 
 mod passing;
 pub mod results;
+mod watched;
 pub mod writers;
 
 use crate::calls::types::ResultTypes;
@@ -10,14 +11,14 @@ use crate::protocol::job::Job;
 use crate::protocol::level::Called;
 use crate::worker::gpu::feeds::Feeds;
 use crate::worker::gpu::fences::Fences;
+use crate::worker::gpu::host_functions;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
 use hiptape_state::pointers;
-use passing::Passing;
 use results::{Judge, Source};
-use writers::{Reach, Writers};
+use watched::{Watched, find};
+use writers::Reach;
 
-use crate::worker::gpu::host_functions;
 use anyhow::{Context, Result};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
@@ -39,22 +40,6 @@ pub enum Moment {
     /// The calling thread was inside HIP since the last look, so it wrote nothing.
     Exit,
     HostFunctionExit,
-}
-
-/// Memory that kernels can reach.
-struct Watched {
-    /// What it held at this point of the recording.
-    expected: Vec<u8>,
-    /// Work has been queued here since it last settled.
-    is_busy: bool,
-    writers: Writers,
-    /// Recorded bytes that are not in `expected`.
-    passing: Passing,
-    /// The first call at which it changed in the recording only, while kernels that promise not to write to it ran.
-    /// That is the CPU's input if a later kernel is handed the bytes; else they may be a result that is missing here.
-    guessed_at: Option<Seq>,
-    /// The first call at which it held other bytes here, while work was still running in the recording.
-    unsettled_at: Option<Seq>,
 }
 
 pub struct HostBytes {
@@ -123,27 +108,20 @@ impl HostBytes {
     pub fn apply(&mut self, blocks: Blocks, setting: &mut Setting) -> Result<()> {
         let mut given = None;
         let mut has_waited = false;
-        let mut is_stalled = false;
+        let (mut is_stalled, mut announced) = (false, None::<Range<u64>>);
         for block in blocks.iter() {
             match block.content {
-                Content::Upload(data) => self.upload(&block, data, setting)?,
+                Content::Upload(data) => {
+                    let is_first = announced.as_ref().is_some_and(|range| range.contains(&block.address));
+                    self.upload(&block, data, setting.may_be_ahead && !is_first, setting)?
+                }
                 Content::ReadBack(data) => self.read_back(&block, data, setting)?,
                 Content::Sample(bytes) => self.sample(block.address, bytes, setting)?,
                 Content::Watched(len) => {
                     self.forget(block.address..block.address + 1);
-                    let expected = setting.memory(&(block.address..block.address + len))?.to_vec();
-                    let writers = Writers::new(block.address..block.address + len, setting.seq);
-                    self.watched.insert(
-                        block.address,
-                        Watched {
-                            expected,
-                            writers,
-                            passing: Passing::default(),
-                            is_busy: false,
-                            guessed_at: None,
-                            unsettled_at: None,
-                        },
-                    );
+                    let bytes = setting.memory(&(block.address..block.address + len))?;
+                    announced = Some(block.address..block.address + len);
+                    self.watched.insert(block.address, Watched::new(block.address, bytes, setting.seq));
                 }
                 Content::Given => given = Some(block.address),
                 Content::Changed(data) => {
@@ -192,7 +170,7 @@ impl HostBytes {
         Ok(())
     }
 
-    fn upload(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+    fn upload(&mut self, block: &Block, data: Data, may_be_ahead: bool, setting: &mut Setting) -> Result<()> {
         if find(&mut self.watched, &block.range()).is_none() && !setting.is_on_host(&block.range()) {
             // With a large BAR, the CPU writes straight into device memory.
             let bytes = setting.translated(block.address, data)?;
@@ -208,16 +186,9 @@ impl HostBytes {
             }
         })?;
         match find(&mut self.watched, &block.range()) {
-            // Only what the CPU changed is put back, so that a wrong result next to it is still found.
             Some((start, watched)) => {
-                let expected = &mut watched.expected[(block.address - start) as usize..];
-                for ((byte, expected), new) in
-                    memory.iter_mut().zip(expected).zip(setting.translated(block.address, data)?)
-                {
-                    if std::mem::replace(expected, new) != new {
-                        *byte = new;
-                    }
-                }
+                let new = setting.translated(block.address, data)?;
+                watched.upload((block.address - start) as usize, &new, memory, may_be_ahead)
             }
             None if !is_plain => memory.copy_from_slice(&setting.translated(block.address, data)?),
             None => {}
@@ -324,6 +295,7 @@ impl HostBytes {
         let is_gated = may_be_held_up && setting.is_gated || is_late;
         let may_pass = !is_ignored && (is_unexplained && !is_shown || is_gated);
         watched.passing.supersede(block.range());
+        watched.unsent.remove(block.address - start..block.range().end - start);
         let (mut checked, mut put_back) = (0, false);
         let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
         let unit = self.judge.unit(at);
@@ -398,9 +370,9 @@ impl HostBytes {
 
     /// Whether the GPU may have made a change at this address. `given` is the last [`Content::Given`] before its block.
     pub fn may_be_result(&self, address: u64, given: Option<u64>) -> bool {
-        let watched = self.watched.range(..=address).next_back();
-        let start = watched.filter(|(start, it)| address - *start < it.expected.len() as u64).map(|(start, _)| *start);
-        given.is_some_and(|given| start.is_none_or(|start| start == given))
+        let around = self.watched.range(..=address).next_back();
+        let around = around.filter(|(start, it)| address - *start < it.expected.len() as u64);
+        given.is_some_and(|given| around.is_none_or(|(start, _)| *start == given))
     }
 
     /// A call is about to queue work.
@@ -436,11 +408,6 @@ impl HostBytes {
             }
         }
     }
-}
-
-fn find<'a>(watched: &'a mut BTreeMap<u64, Watched>, range: &Range<u64>) -> Option<(u64, &'a mut Watched)> {
-    let (&start, watched) = watched.range_mut(..=range.start).next_back()?;
-    (range.end <= start + watched.expected.len() as u64).then_some((start, watched))
 }
 
 /// Work may read the memory, and would find other bytes here if the CPU wrote them after all.
