@@ -93,7 +93,7 @@ impl Element {
         })
     }
 
-    /// What a pointer of this type of C++ leads to. `None` for bytes and unsigned shorts, which stand in for other types.
+    /// What a pointer of this type of C++ leads to. `None` for a plain `char`, which stands for bytes of any type.
     pub fn pointed_at(pointer: &str) -> Option<Self> {
         let name =
             [" const", " volatile", " restrict"].iter().fold(pointer.to_string(), |name, it| name.replace(it, ""));
@@ -105,7 +105,7 @@ impl Element {
             "__hip_bfloat162" => Self::BFLOAT,
             name => Self::of_cpp(name)?,
         };
-        (!matches!(element.name, "i8" | "u8" | "u16")).then_some(element)
+        (name != "char").then_some(element)
     }
 
     pub fn is_float(self) -> bool {

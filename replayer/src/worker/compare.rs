@@ -128,7 +128,10 @@ impl<'a> Comparison<'a> {
     /// one, and whether that is only assumed.
     fn unit(&self, address: u64, at: usize, len: usize) -> (Range<usize>, Option<(Float, bool)>) {
         let Some(tolerance) = self.rules.tolerance else { return (at..at + 1, None) };
-        let (start, float) = match ResultTypes::around(self.rules.types, address + at as u64) {
+        // Code without a type for floats of 16 bits holds them in unsigned shorts.
+        let is_stand_in = |element: Element| element.name == "u16" && tolerance.assumed.size() == 2;
+        let known = ResultTypes::around(self.rules.types, address + at as u64).filter(|&(_, it)| !is_stand_in(it));
+        let (start, float) = match known {
             Some((start, element)) => {
                 (start.saturating_sub(address) as usize, Float::of(element).map(|it| (it, false)))
             }
@@ -184,5 +187,11 @@ mod tests {
         };
         assert_eq!(differing("f64:1e-3", Element::FLOAT), 0);
         assert_eq!(differing("f32:1e-3", Element { name: "i32", bits: 32 }), 2);
+        let shorts = Element { name: "u16", bits: 16 };
+        let differing = |tolerance: &str| {
+            let rules = Rules { fill: None, tolerance: tolerance.parse().ok(), types: &[(0..4, shorts)] };
+            compare_by(rules, &[0, 0x40, 0, 0x40], &[1, 0x40, 0, 0x40]).1
+        };
+        assert_eq!([differing("bf16:0.1"), differing("f32:0.1")], [0, 1]);
     }
 }
