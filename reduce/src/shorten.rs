@@ -40,6 +40,7 @@ pub fn shorten(trace: &Trace, out: impl Write, until: Option<Seq>, pid: Option<u
     let keeps_ending = shows_failure || last_failed || seqs.end.0 == trace.call_count();
     if !keeps_ending {
         facts.faults.retain(|fault| fault.time_ns <= end_ns);
+        facts.processes.iter_mut().for_each(|process| process.ending = None);
         facts.end = Some(End { time_ns: end_ns.saturating_add(1), outcome: Outcome::Exited(0) });
     }
     facts.edits.extend(pid.map(|pid| format!("trimmed to process {pid}")));

@@ -62,6 +62,7 @@ fn a_tolerance_goes_by_the_buffers_type() {
     assert!((1e-8..0.01).contains(&report.json["largest_error"].as_f64().unwrap()), "{}", report.text);
     replayed("doubles", &["--tolerance", "f32:1e-7"]).is("match");
     replayed("integers", &["--tolerance", "f32:0.02"]).is("diverged");
+    replayed("bytes", &["--tolerance", "f32:0.02"]).is("diverged");
 }
 
 #[test]
@@ -157,6 +158,21 @@ fn each_failure_of_any_process_is_repeated_or_named() {
     replayed("gives up", &[]).is("match").says("failed with status 5");
     replayed("child polls for ever", &["--timeout", "0.5"]).is("reproduced").says("(hipStreamQuery) hangs again");
     replayed("child faults unnoticed", &[]).is("reproduced").says("the GPU faulted again");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_child_is_judged_by_its_own_ending() {
+    replayed("child crashes", &[]).is("match").says("crashed or was killed");
+    replayed("child gives up", &[]).is("match").says("failed with status 3");
+    replayed("child fails in a call", &[]).is("reproduced").says("(hipSetDevice) failed again");
+    replayed("launched child crashes", &[]).is("match").says("crashed or was killed");
+    replayed("launched child succeeds", &[]).is("match").says("failed with status 1");
+    for mode in ["child succeeds", "child starts a program"] {
+        assert_eq!(replayed(mode, &[]).is("match").json["notes"], serde_json::json!([]));
+    }
+    let aborting = [ABORTING, &[("HIP_SKIP_ABORT_ON_GPU_ERROR", "0")]].concat();
+    record("child traps", &aborting).replay(&[], &aborting).is("incomplete").says("may have been this failure");
 }
 
 #[test]

@@ -87,6 +87,9 @@ impl Collector<'_> {
             self.gaps.try_iter().for_each(|gap| self.sink.gap(gap));
             self.note_lost_threads();
             finished.into_iter().for_each(|slot| self.release(slot));
+            if check_processes {
+                self.sink.endings.take_new(self.session.exits()).for_each(|fact| self.sink.writer.fact(fact));
+            }
             if let Some(&outcome) = outcome {
                 return self.finish(outcome);
             }

@@ -1,6 +1,7 @@
 //! Launches a program with the injected library, and writes what its threads send into a trace.
 
 mod collector;
+mod endings;
 mod preload;
 mod processes;
 mod sink;

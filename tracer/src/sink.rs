@@ -1,5 +1,6 @@
 //! The trace that all rings are drained into, the ids that it has given out, and the room that it has left.
 
+use crate::endings::Endings;
 use crate::spans::Spans;
 use crate::stacks::Stacks;
 use crate::trace_file::{Room, TraceFile};
@@ -28,6 +29,7 @@ pub struct Sink {
     say: fn(&str),
     pub spans: Spans,
     pub stacks: Stacks,
+    pub endings: Endings,
     pub calibration: Calibration,
     /// The PCI address of each device of each process.
     pub devices: HashMap<ProcessId, Vec<String>>,
@@ -51,6 +53,7 @@ impl Sink {
             say,
             spans: Spans::new(origin),
             stacks,
+            endings: Endings::default(),
             calibration,
             devices,
             allowance: 0,

@@ -135,6 +135,7 @@ impl ThreadState {
                 let fact =
                     || Fact::Process { pid, parent_pid, command: Masker { folder: &self.folder }.command(command) };
                 let process = sink.process(process, fact);
+                sink.endings.watch(pid, process);
                 (self.process, self.unannounced) = (process, Some(Thread { process, tid, name }));
             }
             Notice::Caller { path } => self.callers.push(sink.caller(path)),

@@ -71,6 +71,10 @@ pub enum Fact {
         frames: Vec<StackFrame>,
     },
     Fault(GpuFault),
+    Ending {
+        process: ProcessId,
+        ending: Ending,
+    },
     /// Something happened that the trace does not hold.
     Gap {
         reason: String,
@@ -108,6 +112,15 @@ pub struct Process {
     /// ROCm's variables, when HIP started.
     pub environment: BTreeMap<String, String>,
     pub devices: Vec<Device>,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Exited(u8),
+    /// By a signal, of which only its parent learns the number.
+    Killed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -260,6 +273,7 @@ impl Facts {
                 self.process(fault.process)?;
                 self.faults.push(fault);
             }
+            Fact::Ending { process, ending } => self.process(process)?.ending = Some(ending),
             Fact::Gap { reason } => self.gaps.push(reason),
             Fact::Edit { description } => self.edits.push(description),
             Fact::End(end) => self.end = Some(end),

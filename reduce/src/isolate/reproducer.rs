@@ -35,6 +35,7 @@ impl Isolated<'_> {
         let numbering = subset.apply(&mut facts);
         let (devices, recorded) = (self.devices(), &trace.facts.processes[self.process.index()].devices);
         facts.processes[0].devices = devices.iter().map(|&device| recorded[device as usize].clone()).collect();
+        facts.processes[0].ending = None;
         facts.edits.push(format!("trimmed to call {}, with memory and results from a replay", chosen.seq));
         let rewriter = Rewriter::new(trace, out, &trace.header, &facts)?;
         let mut script =

@@ -6,7 +6,7 @@ use crate::protocol::board::{Board, Progress};
 use crate::protocol::command::{Answer, Command, Pause};
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
-use crate::protocol::failure::Failure;
+use crate::protocol::failure::{Failure, is_crash};
 use crate::protocol::job::Job;
 use crate::protocol::level::Called;
 use crate::protocol::lines;
@@ -218,14 +218,15 @@ fn crash(status: ExitStatus, failure: &Failure, progress: &Progress) -> Vec<Even
             failure.crash.map_or("no crash".into(), |signal| format!("a crash with signal {signal} elsewhere"));
         Difference { seq, what: "outcome".into(), recorded, replayed, ..Difference::default() }
     };
+    let died_alike = |signal| failure.crash == Some(signal) || failure.has_unknown_signal && is_crash(signal);
     vec![match (status.signal(), unfinished) {
         (Some(libc::SIGABRT), _) if let Some(fault) = progress.fault(None) => {
             return failure.weigh_fault(seq, fault, differs(format!("{fault}, and the process crashed with signal 6")));
         }
-        (Some(signal), Some(call)) if failure.crash == Some(signal) && failure.fault.page.is_none() => {
+        (Some(signal), Some(call)) if died_alike(signal) && failure.fault.page.is_none() => {
             Event::Reproduced(format!("call {seq} ({}) crashed again with signal {signal}", call.name))
         }
-        (Some(signal), _) if crate::protocol::failure::is_crash(signal) && progress.turns.load(Relaxed) > 0 => {
+        (Some(signal), _) if is_crash(signal) && progress.turns.load(Relaxed) > 0 => {
             Event::Differs(differs(format!("the process crashed with signal {signal}, and no kernel had failed")))
         }
         _ => Event::Doubt(format!("the replay ended at call {seq} with {status}")),

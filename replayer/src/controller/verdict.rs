@@ -10,7 +10,7 @@ use crate::protocol::options::Options;
 use crate::protocol::tolerance::{Float, Tolerated};
 use anyhow::Result;
 use hiptape_formats::ids::ProcessId;
-use hiptape_formats::trace::Trace;
+use hiptape_formats::trace::{self, Ending, Trace};
 
 const MAY_BE_SAME_KERNEL: &str = "this may be the recorded memory fault at another page, but several kernels were in \
                                   flight, and the trace does not show which one faulted; --sync names the one \
@@ -44,6 +44,18 @@ fn add_new(list: &mut Vec<String>, text: String) {
     list.extend((!list.contains(&text)).then_some(text));
 }
 
+/// How a process failed, if the command's status does not show that.
+fn own_failure(trace: &Trace, process: ProcessId) -> Option<String> {
+    let (recorded, outcome) = (&trace.facts.processes[process.index()], trace.facts.end.map(|end| end.outcome));
+    let how = match (recorded.ending?, outcome) {
+        (Ending::Exited(0), _) | (Ending::Killed, Some(trace::Outcome::Killed(_))) => return None,
+        (Ending::Exited(own), Some(trace::Outcome::Exited(status))) if status == i32::from(own) => return None,
+        (Ending::Exited(own), _) => format!("failed with status {own}"),
+        (Ending::Killed, _) => "crashed or was killed: it ended by a signal".into(),
+    };
+    Some(format!("in the recording, process {} {how}", recorded.pid))
+}
+
 impl Tally {
     pub fn new(doubts: Vec<String>, notes: Vec<String>) -> Self {
         Self { doubts, notes, ..Self::default() }
@@ -62,6 +74,7 @@ impl Tally {
         self.tolerated.add(counts.tolerated);
         let devices = &trace.facts.processes[process.index()].devices;
         self.has_large_bar |= outcome.difference().is_some() && devices.iter().any(|device| device.large_bar);
+        self.notes.extend(own_failure(trace, process));
         let mut fed = None;
         let keep_first = |first: &mut Option<Difference>, found: Difference| {
             if first.as_ref().is_none_or(|first| found.seq < first.seq) {

@@ -39,6 +39,8 @@ pub struct Failure {
     pub aborts_on_faults: bool,
     /// The signal by which the command crashed.
     pub crash: Option<i32>,
+    /// A signal ended this process, and the command's status does not say which.
+    pub has_unknown_signal: bool,
     /// Something else ended the command: a user, a scheduler, a watchdog.
     pub was_stopped: bool,
     pub unfinished: Vec<Unfinished>,
@@ -48,7 +50,7 @@ pub struct Failure {
     pub first_suspect: Option<Seq>,
     /// All the kernels among that work are the same one.
     pub suspects_one_kernel: bool,
-    /// The last call that failed, if the command then ran no kernel, read nothing back, and gave up.
+    /// The last call that failed, if the process then ran no kernel, read nothing back, and gave up.
     pub last_error: Option<FailedCall>,
     /// The longest time that a wait took, and the longest from the end of one wait to the end of the next.
     pub longest_wait_ns: u64,

@@ -74,6 +74,14 @@ void typed(T base, T scale) {
     fetch(out);
 }
 
+__global__ void jitter_bytes(unsigned char* out) { *(int*)out = 0x40000000 + noise(); }
+
+void bytes() {
+    int* out = device_array<int>();
+    jitter_bytes<<<1, 1>>>((unsigned char*)out);
+    fetch(out);
+}
+
 void untyped(bool is_float) {
     int* out = device_array<int>();
     jitter_untyped<<<1, 1>>>({(char*)out}, is_float);
@@ -185,7 +193,7 @@ void probe_then_die(int signal) {
 }
 
 // The parent succeeds, whatever becomes of its child.
-void with_a_child(void (*child)()) {
+void with_a_child(void (*child)(), bool is_endless = false) {
     int ready[2];
     EXPECT(pipe(ready) == 0);
     pid_t pid = fork();
@@ -197,10 +205,21 @@ void with_a_child(void (*child)()) {
     }
     close(ready[1]);
     EXPECT(read(ready[0], ready, 1) == 0);
-    for (int i = 0; i < 100 && waitpid(pid, nullptr, WNOHANG) == 0; i++) usleep(10000);
-    kill(pid, SIGKILL);
+    if (is_endless) sleep(1), kill(pid, SIGKILL);
     waitpid(pid, nullptr, 0);
     checked_work();
+}
+
+// The parent fails. Its child has probed, and then exits with a status, or crashes.
+void launch_a_child(int status) {
+    if (fork() == 0) {
+        checked_work();
+        EXPECT(hipSetDevice(99) != hipSuccess);
+        if (status < 0) raise(SIGSEGV);
+        _exit(status);
+    }
+    wait(nullptr);
+    exit(1);
 }
 
 void poll_for_ever() {
@@ -210,7 +229,7 @@ void poll_for_ever() {
 
 void fault_unnoticed() {
     store<<<1, 1>>>((int*)0x7000000);
-    usleep(300000);
+    sleep(1);
     _exit(0);
 }
 
@@ -254,6 +273,7 @@ int main(int, char** argv) {
         {"doubles", [] { typed(2.0, 1e-12); }},
         // As a float, each of these is close to 2.
         {"integers", [] { typed(0x40000000, 1); }},
+        {"bytes", bytes},
         {"untyped floats", [] { untyped(true); }},
         {"untyped integers", [] { untyped(false); }},
         {"computed from unwritten", computed_from_unwritten},
@@ -270,8 +290,16 @@ int main(int, char** argv) {
         {"probe then crash", [] { probe_then_die(SIGSEGV); }},
         {"probe then abort", [] { probe_then_die(SIGABRT); }},
         {"gives up", [] { checked_work(), exit(5); }},
-        {"child polls for ever", [] { with_a_child(poll_for_ever); }},
+        {"child polls for ever", [] { with_a_child(poll_for_ever, true); }},
         {"child faults unnoticed", [] { with_a_child(fault_unnoticed); }},
+        {"child crashes", [] { with_a_child([] { raise(SIGSEGV); }); }},
+        {"child gives up", [] { with_a_child([] { exit(3); }); }},
+        {"child succeeds", [] { with_a_child([] { _exit(0); }); }},
+        {"child starts a program", [] { with_a_child([] { execl("/bin/true", "true", nullptr); }); }},
+        {"child fails in a call", [] { with_a_child([] { exit(hipSetDevice(99) != hipSuccess); }); }},
+        {"launched child crashes", [] { launch_a_child(-1); }},
+        {"launched child succeeds", [] { launch_a_child(0); }},
+        {"child traps", [] { with_a_child([] { trap<<<1, 1>>>(), exit(hipDeviceSynchronize() != hipSuccess); }); }},
         {"slow kernel", slow_kernel},
         {"released by the CPU", released_by_the_cpu},
     }.at(argv[1])();

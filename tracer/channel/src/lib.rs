@@ -3,11 +3,13 @@
 
 mod bell;
 mod clock;
+mod exits;
 mod message;
 mod ring;
 mod session;
 
 pub use clock::{Calibration, Clock, now, read_clock};
+pub use exits::{Exit, Exits};
 pub use message::{Enter, EnterHead, GraphNode, Leave, LoadedFile, Message, NodeWork, Notice, Queued, Ran, Ticket};
 pub use ring::{Draft, Receiver, Sender};
 pub use session::{Options, Session, Slot, file_size_limit};

@@ -3,6 +3,7 @@
 
 use crate::bell::Bell;
 use crate::clock::Clock;
+use crate::exits::Exits;
 use memmap2::{MmapOptions, MmapRaw};
 use std::ffi::CStr;
 use std::fs::{File, Permissions};
@@ -48,6 +49,7 @@ struct Header {
     slots_used: AtomicU32,
     /// 0 for a free slot, else the pid of its sender, with `CLOSED` once that has finished.
     slots: [AtomicU32; MAX_SLOTS],
+    exits: Exits,
 }
 
 /// A slot that a thread has claimed.
@@ -168,6 +170,10 @@ impl Session {
 
     pub(crate) fn close(&self, index: usize) {
         self.header().slots[index].fetch_or(CLOSED, Release);
+    }
+
+    pub fn exits(&self) -> &Exits {
+        &self.header().exits
     }
 
     pub fn lost_threads(&self) -> u32 {

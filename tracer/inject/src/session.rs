@@ -1,6 +1,6 @@
 //! This process's membership of the recording.
 
-use crate::exec::session_path;
+use crate::exec::{report_ending_to, session_path};
 use hiptape_channel::Session;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -18,7 +18,7 @@ pub fn join(prepare: fn()) -> Option<&'static Session> {
         prepare();
         Some(session)
     };
-    SESSION.get_or_init(open).as_ref()
+    SESSION.get_or_init(open).as_ref().inspect(|session| report_ending_to(session))
 }
 
 pub fn joined() -> Option<&'static Session> {

@@ -7,7 +7,7 @@ use crate::protocol::fault::Fault;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
-use hiptape_formats::trace::{Content, Outcome, Trace};
+use hiptape_formats::trace::{Content, Ending, Outcome, Trace};
 use hiptape_state::order::Awaited;
 use hiptape_state::{Step, Stream};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -107,17 +107,23 @@ impl FailureFinder {
             && !recorded.environment.contains_key("HIP_SKIP_ABORT_ON_GPU_ERROR");
         let page = facts.faults.iter().find(|fault| fault.process == process).map(|fault| fault.address);
         let kernels: FxHashSet<_> = self.unproven.values().flat_map(|work| &work.kernels).collect();
+        let has_unknown_signal = recorded.ending == Some(Ending::Killed) && crash.is_none() && !was_stopped;
+        let gave_up = match recorded.ending {
+            Some(Ending::Exited(own)) => own != 0,
+            _ => status != 0 && !has_unknown_signal,
+        };
         Failure {
             who: if is_alone { "the program".into() } else { format!("process {}", recorded.pid) },
             status,
             fault: Fault { page, ..self.failure.fault },
             aborts_on_faults: !reports_faults,
             crash,
+            has_unknown_signal,
             was_stopped,
             first_suspect: self.unproven.values().map(|work| work.first).min(),
             suspects_one_kernel: kernels.len() == 1 && !kernels.contains(&None),
             polling: self.failure.polling.filter(|poll| was_stopped || poll.waited_ns >= MIN_HANG_NS),
-            last_error: self.failure.last_error.filter(|_| status != 0 && !was_stopped),
+            last_error: self.failure.last_error.filter(|_| gave_up && !was_stopped),
             longest_work_ns: self.failure.longest_work_ns.max(self.failure.longest_wait_ns),
             ..self.failure
         }

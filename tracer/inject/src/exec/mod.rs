@@ -1,16 +1,19 @@
 //! Keeps this library in each program that a process starts, whatever environment it is given.
 //!
 //! Every way of starting one, `system` and `posix_spawn` too, ends in one of three functions of the C library, which
-//! only make a system call. They are replaced. What runs here may share its parent's memory, after `vfork`, or be in a
-//! signal handler: it allocates nothing, takes no lock and changes no variable.
+//! only make a system call. They are replaced, and so is `_exit`. What runs here may share its parent's memory, after
+//! `vfork`, or be in a signal handler: it allocates nothing, takes no lock and changes no variable.
 
+mod ending;
 mod environment;
 mod program;
+
+pub use ending::report_ending_to;
 
 use crate::dynamic::LinkMap;
 use crate::patch::replace;
 use environment::{Environment, Injection, List};
-use hiptape_channel::SESSION_VARIABLE;
+use hiptape_channel::{Exit, SESSION_VARIABLE};
 use program::{Loader, Program};
 use std::ffi::{CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -25,7 +28,12 @@ pub unsafe fn start(variables: List) -> Option<()> {
     // SAFETY: the caller vouches for the list.
     let session = unsafe { environment::take_session(variables) }?.into();
     INJECTION.set(Injection { library: CString::new(LinkMap::own()?.path()).ok()?, session }).ok()?;
-    let ours = [("execve", execve as *const ()), ("execveat", execveat as _), ("fexecve", fexecve as _)];
+    let ours = [
+        ("execve", execve as *const ()),
+        ("execveat", execveat as _),
+        ("fexecve", fexecve as _),
+        ("_exit", ending::exit as _),
+    ];
     for (name, ours) in ours {
         for function in LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(Some(name.as_bytes()))) {
             // Without it, a child that drops the library is still noticed if it uses the GPU.
@@ -65,6 +73,7 @@ extern "C" fn fexecve(file: c_int, words: List, variables: List) -> c_int {
 }
 
 fn run(program: Program, variables: List, exec: impl Fn(List) -> i64) -> c_int {
+    ending::note(Exit::Replaced);
     let changed = || {
         let injection = INJECTION.get()?;
         let environment = Environment::read(variables, injection)?;

@@ -1,0 +1,28 @@
+//! How each recorded process has ended. The command's status does not tell, since a parent may ignore its child's.
+
+use crate::processes::is_running;
+use hiptape_channel::{Exit, Exits};
+use hiptape_formats::ids::ProcessId;
+use hiptape_formats::trace::{Ending, Fact};
+use std::collections::BTreeMap;
+
+/// The last program of each pid that has not been seen to end.
+#[derive(Default)]
+pub struct Endings(BTreeMap<u32, ProcessId>);
+
+impl Endings {
+    pub fn watch(&mut self, pid: u32, process: ProcessId) {
+        self.0.insert(pid, process);
+    }
+
+    pub fn take_new(&mut self, exits: &Exits) -> impl Iterator<Item = Fact> {
+        self.0.extract_if(.., |&pid, _| !is_running(pid)).filter_map(|(pid, process)| {
+            let ending = match exits.of(pid) {
+                Some(Exit::Status(status)) => Ending::Exited(status),
+                Some(Exit::Replaced) => return None,
+                None => Ending::Killed,
+            };
+            Some(Fact::Ending { process, ending })
+        })
+    }
+}
