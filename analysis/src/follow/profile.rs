@@ -1,6 +1,6 @@
 //! What is worked out once for each function, so that the commonest calls need no walk of their arguments.
 
-use hiptape_formats::api::{Action, Expr, Function, Library, Model, Purpose, Role, Type};
+use hiptape_formats::api::{Action, Function, Library, Model, Plain, Purpose, Type};
 use hiptape_formats::bytes::word;
 use hiptape_formats::trace::Call;
 use hiptape_state::handles::changes_handles;
@@ -24,7 +24,10 @@ impl Profile {
                     || function.params.iter().any(|param| changes_handles(model, &param.ty, &param.meaning))),
             is_hip: function.library == Library::Hip,
             acts: function.acts,
-            launch: plain_launch(model, function),
+            launch: match Plain::of(model, function) {
+                Some(Plain::Launch(launch)) if launch.events.is_empty() => Some([launch.kernel, launch.stream]),
+                _ => None,
+            },
         }
     }
 
@@ -37,36 +40,5 @@ impl Profile {
         } else if self.acts {
             steps.extend(state.steps_of(model, function, call));
         }
-    }
-}
-
-/// Asks the model what a call does whose every argument is its own offset.
-fn plain_launch(model: &Model, function: &Function) -> Option<[usize; 2]> {
-    let can_hold_effects = |ty: &Type, role: &Role| {
-        matches!(role, Role::Points { .. }) || matches!(ty, Type::Struct(_)) && !model.is_plain(ty)
-    };
-    let kernel = function.params.iter().find(|param| matches!(param.meaning.role, Role::Kernel) && param.size == 8)?;
-    let Some(Expr::Place { offset: stream, size: 8, then, .. }) = &function.stream else { return None };
-    if !then.is_empty() || function.params.iter().any(|param| can_hold_effects(&param.ty, &param.meaning.role)) {
-        return None;
-    }
-    let args: Vec<u8> = (0..function.args_size as u64).step_by(8).flat_map(u64::to_le_bytes).collect();
-    let mut actions = Vec::new();
-    model.for_each_action(function, &args, &(), &|_| 1, &mut |stream, action| actions.push((stream, action)));
-    (actions == [(*stream as u64, Action::Launches { kernel: kernel.offset as u64 })])
-        .then_some([kernel.offset, *stream])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_launches_that_do_nothing_else_take_the_short_way() {
-        let model = Model::builtin();
-        let is_short = |name| plain_launch(model, &model[model.function_named(name).unwrap()]).is_some();
-        assert!(["hipLaunchKernel", "hipLaunchKernel_spt", "hipModuleLaunchKernel"].into_iter().all(is_short));
-        let others = ["hipExtModuleLaunchKernel", "hipLaunchKernelExC", "hipLaunchByPtr", "hipGraphAddKernelNode"];
-        assert!(!others.into_iter().any(is_short));
     }
 }

@@ -7,7 +7,7 @@ use super::issued::Issued;
 use crate::calls::schedule::Schedule;
 use crate::worker::gpu::arguments::{Arguments, LAUNCH_PARAMS};
 use crate::worker::gpu::runtime::Frame;
-use hiptape_formats::api::{Direction, Expr, Field, Function, Model, Role, Type, Variation};
+use hiptape_formats::api::{Field, FixedOutput, Function, Model, Plain, PlainLaunch, Role, Type, Variation};
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_formats::ids::{FunctionId, HandleTypeId, Seq, SymbolId};
 use hiptape_formats::trace::{Call, Content, SymbolKind};
@@ -27,20 +27,11 @@ struct Output {
     is_compared: bool,
 }
 
-/// The offsets of a launch's parameters.
-#[derive(Clone, Copy)]
-struct Launch {
-    kernel: usize,
-    params: usize,
-    extra: Option<usize>,
-    stream: usize,
-}
-
 #[derive(Default)]
 pub struct Recipe {
     handles: Vec<(usize, HandleTypeId)>,
     outputs: Vec<Output>,
-    launch: Option<Launch>,
+    launch: Option<PlainLaunch>,
     per_thread: bool,
     /// How many of the outputs are numbers that must be the recorded ones.
     exact_outputs: u64,
@@ -51,7 +42,7 @@ pub struct Recipe {
 pub struct Routine<'a> {
     pub kernel: Option<(SymbolId, Stream)>,
     /// The pointer that led to the kernel's arguments, and those.
-    arguments: (u64, &'a [u8]),
+    pub arguments: (u64, &'a [u8]),
     outputs: [&'a [u8]; MAX_OUTPUTS],
 }
 
@@ -66,43 +57,34 @@ impl Recipe {
 
     fn new(function: &Function) -> Option<Self> {
         let (model, traits) = (Model::builtin(), function.traits);
-        let is_special = traits.polls || traits.registers || traits.lends_arguments || traits.as_configured;
-        if is_special || function.no_replay.is_some() || !function.returns_status || !function.is_entry_point() {
-            return None;
-        }
+        let is_special = traits.polls || traits.lends_arguments || function.no_replay.is_some();
+        let plain = Plain::of(model, function).filter(|_| !is_special)?;
         let mut recipe = Self { per_thread: function.per_thread, ..Self::default() };
-        let (mut kernel, mut params, mut extra, mut stream) = (None, None, None, None);
         for Field { ty, meaning, offset, .. } in &function.params {
             match (ty, &meaning.role) {
-                (_, Role::Kernel) => kernel = Some(*offset),
-                (_, Role::KernelParams { .. }) => params = Some(*offset),
-                (_, Role::KernelExtra { .. }) => extra = Some(*offset),
-                (&Type::Handle(handle), Role::Plain) => {
-                    stream = stream.or((model[handle] == "hipStream_t").then_some(*offset));
-                    recipe.handles.push((*offset, handle));
-                }
-                (_, Role::Plain | Role::Flags(_)) if model.is_plain(ty) => {}
-                (
-                    Type::Pointer { to, .. },
-                    Role::Points { direction: Direction::Out, count: Expr::Number(1), element },
-                ) => {
-                    let (size, handle) =
-                        (model.size_of(to), if let Type::Handle(handle) = **to { Some(handle) } else { None });
-                    let is_simple = matches!(element.role, Role::Plain) && (handle.is_some() || model.is_plain(to));
-                    (is_simple && (2..=4 * OUTPUT_WORDS).contains(&size) && recipe.outputs.len() < MAX_OUTPUTS)
-                        .then_some(())?;
-                    let is_compared = handle.is_some() || meaning.variation.max(element.variation) != Variation::Free;
-                    let is_exact = handle.is_none() && meaning.variation.max(element.variation) == Variation::Exact;
-                    recipe.exact_outputs += u64::from(is_exact);
-                    recipe.outputs.push(Output { offset: *offset, size, handle, is_compared });
-                }
+                (&Type::Handle(handle), Role::Plain) => recipe.handles.push((*offset, handle)),
+                (_, Role::Plain | Role::Flags(_) | Role::Points { .. }) => {}
+                (_, Role::Kernel | Role::KernelParams { .. } | Role::KernelExtra { .. }) => {}
+                // An address or an extent may have to be translated.
                 _ => return None,
             }
         }
-        if function.acts || kernel.or(params).or(extra).is_some() {
-            recipe.launch = Some(Launch { kernel: kernel?, params: params?, extra, stream: stream? });
+        match plain {
+            Plain::Launch(launch) => recipe.launch = Some(launch),
+            Plain::Outputs { outputs, .. } => outputs.iter().try_for_each(|output| recipe.add_output(output))?,
         }
         Some(recipe)
+    }
+
+    fn add_output(&mut self, &FixedOutput { param, ty, meaning }: &FixedOutput) -> Option<()> {
+        let (size, handle) = (Model::builtin().size_of(ty), if let Type::Handle(ty) = *ty { Some(ty) } else { None });
+        let fits = (2..=4 * OUTPUT_WORDS).contains(&size) && self.outputs.len() < MAX_OUTPUTS;
+        (fits && matches!(meaning.role, Role::Plain)).then_some(())?;
+        let variation = param.meaning.variation.max(meaning.variation);
+        self.exact_outputs += u64::from(handle.is_none() && variation == Variation::Exact);
+        let is_compared = handle.is_some() || variation != Variation::Free;
+        self.outputs.push(Output { offset: param.offset, size, handle, is_compared });
+        Some(())
     }
 
     /// `None` unless the call succeeded, holds no more than the recipe knows, and leaves the state as it is.
@@ -110,9 +92,9 @@ impl Recipe {
     pub fn read<'a>(&self, call: &Call<'a>, state: &State) -> Option<Routine<'a>> {
         let exit = call.exit.filter(|exit| exit.result == [0; 4])?;
         let (mut routine, at) = (Routine::default(), |offset: usize| word(&call.args[offset..]));
-        if let Some(launch) = self.launch {
+        if let Some(launch) = &self.launch {
             let stream = state.streams.resolve(call.thread, at(launch.stream), self.per_thread);
-            let records_event = self.handles.iter().any(|&(offset, _)| offset != launch.stream && at(offset) != 0);
+            let records_event = launch.events.iter().any(|&offset| at(offset) != 0);
             (!records_event && state.streams.capture_of(stream).is_none()).then_some(())?;
             for block in call.inputs.iter() {
                 match block.content {
@@ -256,7 +238,7 @@ impl Engine {
             }
             put_word(&mut bench.args, output.offset, buffer.as_mut_ptr() as u64);
         }
-        let Some((launch, (symbol, _))) = recipe.launch.zip(routine.kernel) else { return Some(()) };
+        let Some((launch, (symbol, _))) = recipe.launch.as_ref().zip(routine.kernel) else { return Some(()) };
         let kernel = kernels.entry(symbol).or_insert_with(|| self.kernel(symbol)).as_mut()?;
         if kernel.live_for != (run, at(launch.kernel)) {
             kernel.live = self.handles.function(at(launch.kernel)).or_else(|| self.code.known_shadow(symbol))?;
