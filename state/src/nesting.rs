@@ -13,6 +13,20 @@ pub enum Maker {
     Library(Seq),
 }
 
+impl Maker {
+    /// Whose doing the calls are inside one of this maker's. `whole` gives a library's call if that stands for them.
+    #[inline]
+    pub fn inside(self, function: &Function, whole: impl FnOnce() -> Option<Seq>) -> Self {
+        match self {
+            // A host function, or an allocator that a library calls.
+            _ if !function.is_entry_point() => Self::Program,
+            _ if function.library == Library::Hip => Self::Hip,
+            Self::Program => whole().map_or(self, Self::Library),
+            _ => self,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Nesting {
     /// For each thread, the calls that it is in: each one's depth, and whose doing the calls inside it are.
@@ -28,16 +42,18 @@ impl Nesting {
             self.threads.resize_with(call.thread.index() + 1, Vec::new);
         }
         let enclosing = &mut self.threads[call.thread.index()];
+        let inside =
+            |maker: Maker| (call.depth, maker.inside(function, || is_whole(function.library).then_some(call.seq)));
+        // Most calls follow one that enclosed nothing.
+        if let [last] = enclosing.as_mut_slice()
+            && last.0 >= call.depth
+        {
+            *last = inside(Maker::Program);
+            return Maker::Program;
+        }
         while enclosing.pop_if(|(depth, _)| *depth >= call.depth).is_some() {}
         let maker = enclosing.last().map_or(Maker::Program, |(_, inside)| *inside);
-        let inside = match maker {
-            // A host function, or an allocator that a library calls.
-            _ if !function.is_entry_point() => Maker::Program,
-            _ if function.library == Library::Hip => Maker::Hip,
-            Maker::Program if is_whole(function.library) => Maker::Library(call.seq),
-            maker => maker,
-        };
-        enclosing.push((call.depth, inside));
+        enclosing.push(inside(maker));
         maker
     }
 

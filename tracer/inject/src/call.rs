@@ -15,7 +15,7 @@ use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Content;
-use hiptape_state::{Allocation, Step};
+use hiptape_state::{Allocation, Maker, Step};
 use std::ops::Range;
 use std::sync::MutexGuard;
 
@@ -26,6 +26,7 @@ pub struct OpenCall {
     found: Found,
     /// The caller's own, which stay mapped while it waits for the call.
     constants: Range<u64>,
+    maker: Maker,
     /// A HIP call that no other encloses. Only these change what we know of the runtime.
     is_outer_hip: bool,
     acting: Option<Acting>,
@@ -60,7 +61,8 @@ impl OpenCall {
                 scratch: thread.spare.pop().unwrap_or_default(),
                 found: Found::default(),
                 constants,
-                is_outer_hip: function.library == Library::Hip && !thread.inside_hip,
+                maker: thread.maker,
+                is_outer_hip: function.library == Library::Hip && thread.maker != Maker::Hip,
                 acting: None,
                 tagging: None,
                 timed: None,
@@ -100,7 +102,7 @@ impl OpenCall {
                 call.timed = hook.copy.activity.and_then(|_| TimedCall::new(function, &acting.steps, shared));
                 call.tagging = Tagging::begin(hook.copy, &acting.steps, shared, &live, thread);
             }
-            thread.inside_hip |= call.is_outer_hip;
+            thread.nest(function);
             call.is_open = true;
             call
         })
@@ -193,7 +195,7 @@ impl OpenCall {
 
     fn close(&mut self, thread: &mut Thread, time: u64, result: &[u8]) {
         self.is_open = false;
-        thread.inside_hip &= !self.is_outer_hip;
+        thread.maker = self.maker;
         thread.outbox.leave(time, result);
     }
 

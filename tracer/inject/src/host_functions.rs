@@ -99,15 +99,14 @@ fn run(id: u64, call: impl FnOnce(WrappedFunction)) {
         let caller = thread.callers.find(own.function, &mut outbox.sender);
         let Shared { state, host, .. } = &mut *shared();
         host.begin_host_function(id, state, &live, outbox);
-        outbox.enter(Model::builtin().function_named("hostFunction").map(|id| id.0), caller, &id.to_le_bytes());
-        std::mem::replace(&mut thread.inside_hip, false)
+        thread.enter_callback("hostFunction", caller, id)
     });
     call(own);
-    let Some(was_inside_hip) = entered else { return };
+    let Some(maker) = entered else { return };
     with_thread(|thread| {
         let Shared { state, host, .. } = &mut *shared();
         host.end_host_function(id, state, &thread.live(), &mut thread.outbox);
         thread.outbox.leave(thread.outbox.clock.ticks(), &[]);
-        thread.inside_hip = was_inside_hip;
+        thread.maker = maker;
     });
 }

@@ -8,10 +8,11 @@ use crate::session;
 use crate::stacks::SentStacks;
 use crate::static_local::static_local;
 use hiptape_channel::Notice;
-use hiptape_formats::api::Function;
+use hiptape_formats::api::{Function, Model};
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::Fact;
+use hiptape_state::Maker;
 use std::any::Any;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -33,8 +34,8 @@ pub struct Thread {
     pub callers: Callers,
     pub stacks: SentStacks,
     pub tickets: Tickets,
-    /// Whether a HIP call is running on it, so that another is HIP's own doing.
-    pub inside_hip: bool,
+    /// Whose doing its next call is.
+    pub maker: Maker,
     /// Buffers of finished calls, kept so that the next ones allocate nothing.
     pub spare: Vec<Scratch>,
     stack: Range<u64>,
@@ -164,10 +165,24 @@ impl Thread {
             callers: Callers::default(),
             stacks: SentStacks::default(),
             tickets: Tickets::default(),
-            inside_hip: false,
+            maker: Maker::Program,
             spare: Vec::new(),
             stack: (tid == std::process::id()).then(first_stack).flatten().unwrap_or_else(stack_bounds),
         })))
+    }
+
+    /// Goes into a call. Returns whose doing that is, which must be put back when it ends.
+    #[inline]
+    pub fn nest(&mut self, function: &Function) -> Maker {
+        let inside = self.maker.inside(function, || None);
+        std::mem::replace(&mut self.maker, inside)
+    }
+
+    /// Records the start of one of the program's own callbacks, by its name in the model. Returns what `nest` does.
+    pub fn enter_callback(&mut self, name: &str, caller: u32, argument: u64) -> Maker {
+        let id = Model::builtin().function_named(name).expect("the model has each callback");
+        self.outbox.enter(Some(id.0), caller, &argument.to_le_bytes());
+        self.nest(&Model::builtin()[id])
     }
 
     #[inline]

@@ -2,8 +2,9 @@
 
 use super::objects::{Callbacks, objects};
 use crate::thread::with_thread;
-use hiptape_formats::api::{Function, Model};
+use hiptape_formats::api::Function;
 use hiptape_formats::bytes::{from_words, word};
+use hiptape_state::Maker;
 
 /// The arguments to pass instead, if the call gives MIOpen an allocator.
 pub fn wrap_allocator(function: &Function, args: &[u8]) -> Option<Vec<u8>> {
@@ -27,21 +28,27 @@ extern "C-unwind" fn deallocate(own: &Callbacks, memory: u64) {
 fn run(name: &str, callback: u64, context: u64, argument: u64, result_size: usize) -> u64 {
     let entered = with_thread(|thread| {
         let caller = thread.callers.find(callback, &mut thread.outbox.sender);
-        thread.outbox.enter(Model::builtin().function_named(name).map(|id| id.0), caller, &argument.to_le_bytes());
+        thread.enter_callback(name, caller, argument)
     });
-    let mut exit = entered.map(|()| Exit(Vec::new()));
+    let mut exit = entered.map(|maker| Exit { result: Vec::new(), maker });
     // SAFETY: both callbacks take the context and one word. The deallocator's result is not used.
     let result =
         unsafe { std::mem::transmute::<u64, extern "C-unwind" fn(u64, u64) -> u64>(callback)(context, argument) };
-    exit.iter_mut().for_each(|exit| exit.0.extend(&result.to_le_bytes()[..result_size]));
+    exit.iter_mut().for_each(|exit| exit.result.extend(&result.to_le_bytes()[..result_size]));
     result
 }
 
-/// Holds the result, which stays empty if the callback throws, as a framework's does when memory runs out.
-struct Exit(Vec<u8>);
+struct Exit {
+    /// It stays empty if the callback throws, as a framework's does when memory runs out.
+    result: Vec<u8>,
+    maker: Maker,
+}
 
 impl Drop for Exit {
     fn drop(&mut self) {
-        with_thread(|thread| thread.outbox.leave(thread.outbox.clock.ticks(), &self.0));
+        with_thread(|thread| {
+            thread.outbox.leave(thread.outbox.clock.ticks(), &self.result);
+            thread.maker = self.maker;
+        });
     }
 }

@@ -44,7 +44,8 @@ impl Shortcut {
                 Route::Launch(LaunchLayout { kernel, stream, params, extra, events })
             }
             Plain::Outputs { references, outputs } => {
-                let pointers: Vec<_> = outputs.iter().map(|it| (place(it.param.offset), model.size_of(it.ty))).collect();
+                let pointers: Vec<_> =
+                    outputs.iter().map(|it| (place(it.param.offset), model.size_of(it.ty))).collect();
                 let room = pointers.iter().map(|(_, size)| MAX_BLOCK_OVERHEAD + size).sum();
                 let references = references.iter().map(|param| place(param.offset)).collect();
                 Route::Outputs(OutputLayout { pointers, room, references })

@@ -4,6 +4,7 @@ use super::frame::{Frame, FrameWord};
 use crate::hook::Hook;
 use crate::thread::{Thread, with_thread};
 use hiptape_channel::{Draft, EnterHead, Sender};
+use hiptape_state::Maker;
 
 /// A call that is beginning.
 #[derive(Clone, Copy)]
@@ -22,15 +23,15 @@ impl QuickCall<'_> {
     ) -> Option<u64> {
         // HIP's calls of itself take the full way.
         let entered = with_thread(|thread| {
-            let entered = if thread.inside_hip { None } else { enter(thread) }?;
-            thread.inside_hip = true;
+            let entered = if thread.maker == Maker::Program { enter(thread) } else { None }?;
+            thread.nest(self.hook.function);
             Some(entered)
         })??;
         let unwinding = Unwinding;
         let result = self.frame.call_original(self.hook.original, self.hook.convention.stack_words);
         std::mem::forget(unwinding);
         with_thread(|thread| {
-            thread.inside_hip = false;
+            thread.maker = Maker::Program;
             // These calls create nothing and wait for nothing, so no other thread's call must come before their end.
             let (time, status) = (thread.outbox.clock.unordered_ticks(), result as u32);
             if status != 0 {
@@ -64,7 +65,7 @@ struct Unwinding;
 impl Drop for Unwinding {
     fn drop(&mut self) {
         with_thread(|thread| {
-            thread.inside_hip = false;
+            thread.maker = Maker::Program;
             thread.outbox.blocks.clear();
             thread.outbox.leave(thread.outbox.clock.ticks(), &[]);
         });
