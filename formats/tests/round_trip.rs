@@ -19,7 +19,7 @@ fn header() -> Header {
         {"name": "b", "returns": "i32", "params": [["p", "*void"], ["n", "u8"]]},
         {"name": "c", "symbol": "_Zc", "returns": "f64", "params": [["x", "[3]u64"]]}]}"#;
     let schema: Declarations = serde_json::from_str(schema).unwrap();
-    Header { command: vec!["./a b".into()], schema: vec![schema], ..Header::default() }
+    Header { command: vec!["./a b".into()], schema: vec![schema].into(), ..Header::default() }
 }
 
 #[derive(Clone, Debug, PartialEq)]

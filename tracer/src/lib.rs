@@ -109,6 +109,6 @@ fn header(command: &[OsString], options: Options, started: SystemTime) -> Header
         host: host_name(),
         started_unix_ns: started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
         light: options.light,
-        schema: Declarations::builtin(),
+        schema: Declarations::builtin().into(),
     }
 }

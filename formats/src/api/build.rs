@@ -11,7 +11,7 @@ impl Model {
     #[inline]
     pub fn builtin() -> &'static Self {
         static MODEL: LazyLock<Model> =
-            LazyLock::new(|| Model::new(&Declarations::builtin()).expect("the built-in declarations link"));
+            LazyLock::new(|| Model::new(Declarations::builtin()).expect("the built-in declarations link"));
         &MODEL
     }
 

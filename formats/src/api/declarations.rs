@@ -3,6 +3,7 @@
 use super::library::Library;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Declarations {
@@ -52,8 +53,11 @@ pub struct Function {
 
 impl Declarations {
     /// The declarations that this release records with.
-    pub fn builtin() -> Vec<Self> {
-        let files = Library::ALL.into_iter().flat_map(|library| library.manifest().declarations);
-        files.map(|json| serde_json::from_str(json).expect("the built-in declarations parse")).collect()
+    pub fn builtin() -> &'static [Self] {
+        static PARSED: LazyLock<Vec<Declarations>> = LazyLock::new(|| {
+            let files = Library::ALL.into_iter().flat_map(|library| library.manifest().declarations);
+            files.map(|json| serde_json::from_str(json).expect("the built-in declarations parse")).collect()
+        });
+        &PARSED
     }
 }

@@ -5,6 +5,7 @@ use crate::api::{Declarations, Library};
 use crate::code::KernelArg;
 use crate::ids::{BlobId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,8 +19,8 @@ pub struct Header {
     /// It holds no buffer contents or code.
     pub light: bool,
     /// A file holds the entries of the libraries that were used. Its reader fills in the others.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub schema: Vec<Declarations>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub schema: Cow<'static, [Declarations]>,
 }
 
 /// Processes, threads, callers and functions get their ids from the order of these facts.

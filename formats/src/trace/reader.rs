@@ -17,6 +17,7 @@ use crate::bytes::word;
 use crate::ids::Seq;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -49,7 +50,7 @@ pub struct SpanChunkInfo {
 pub struct Trace {
     pub header: Header,
     /// The trace's own declarations, with this release's notes.
-    pub model: Model,
+    pub model: Cow<'static, Model>,
     pub facts: Facts,
     pub chunks: Vec<ChunkInfo>,
     pub span_chunks: Vec<SpanChunkInfo>,
@@ -101,8 +102,13 @@ impl Trace {
         if !listing.libraries.is_empty() {
             header.schema = listing.first_schema().context("its schema is damaged")?;
         }
+        let model = match &header.schema {
+            // Only this release's own declarations are borrowed.
+            Cow::Borrowed(_) => Cow::Borrowed(Model::builtin()),
+            Cow::Owned(schema) => Cow::Owned(Model::new(schema).context("its schema is damaged")?),
+        };
         let mut trace = Self {
-            model: Model::new(&header.schema).context("its schema is damaged")?,
+            model,
             header,
             facts: Facts::default(),
             chunks: Vec::new(),
@@ -160,7 +166,7 @@ impl Trace {
                             self.model.functions.len() < limits::MAX_FUNCTIONS,
                             frame.past_limit("too many functions")
                         );
-                        self.model.add_undeclared(name, *library);
+                        self.model.to_mut().add_undeclared(name, *library);
                     }
                     self.facts.add(fact).with_context(|| frame.damaged())?;
                 }
@@ -222,11 +228,12 @@ impl Trace {
         if entry == self.header.schema[index] {
             return Ok(());
         }
-        let stand_in = std::mem::replace(&mut self.header.schema[index], entry);
-        let linked = Model::new(&self.header.schema).inspect_err(|_| self.header.schema[index] = stand_in);
-        self.model = linked.map_err(|error| anyhow!("the trace's schema is damaged: {error:#}"))?;
+        let schema = self.header.schema.to_mut();
+        let stand_in = std::mem::replace(&mut schema[index], entry);
+        let linked = Model::new(schema).inspect_err(|_| schema[index] = stand_in);
+        self.model = Cow::Owned(linked.map_err(|error| anyhow!("the trace's schema is damaged: {error:#}"))?);
         for (name, library) in &self.facts.undeclared_functions {
-            self.model.add_undeclared(name, *library);
+            self.model.to_mut().add_undeclared(name, *library);
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use crate::ids::FunctionId;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use std::borrow::Cow;
 
 /// What a header says of one entry of the schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub(super) struct Listing {
 impl Listing {
     /// The schema before any of it has been read. With this release's own list, names mean the same in every trace,
     /// and the model of one that is still being recorded never changes.
-    pub fn first_schema(&self) -> Result<Vec<Declarations>> {
+    pub fn first_schema(&self) -> Result<Cow<'static, [Declarations]>> {
         let functions = self.libraries.iter().fold(0usize, |sum, listed| sum.saturating_add(listed.functions));
         ensure!(
             self.libraries.len() <= limits::MAX_LIBRARIES && functions <= limits::MAX_FUNCTIONS,
@@ -52,7 +53,7 @@ impl Listing {
         );
         let builtin = Declarations::builtin();
         if builtin.iter().map(Listed::of).eq(self.libraries.iter().cloned()) {
-            return Ok(builtin);
+            return Ok(builtin.into());
         }
         self.libraries.iter().map(Listed::stand_in).collect()
     }
@@ -68,7 +69,8 @@ pub(super) struct StoredHeader {
 
 /// The entries that a writer has yet to store.
 pub(super) struct Unstored {
-    entries: Vec<Option<Declarations>>,
+    schema: Cow<'static, [Declarations]>,
+    is_stored: Vec<bool>,
     /// The library of each function, by its number.
     libraries: Vec<Library>,
 }
@@ -79,7 +81,7 @@ impl Unstored {
         let schema = std::mem::take(&mut header.schema);
         let listing = Listing { libraries: schema.iter().map(Listed::of).collect() };
         let libraries = schema.iter().flat_map(|entry| entry.functions.iter().map(|_| entry.name)).collect();
-        (StoredHeader { header, listing }, Self { entries: schema.into_iter().map(Some).collect(), libraries })
+        (StoredHeader { header, listing }, Self { is_stored: vec![false; schema.len()], schema, libraries })
     }
 
     pub fn library_of(&self, function: FunctionId) -> Option<Library> {
@@ -87,11 +89,10 @@ impl Unstored {
     }
 
     /// The entries of these libraries, each with its index. The first entry goes with any: the others use its types.
-    pub fn take(&mut self, used: &[Library]) -> Vec<(usize, Declarations)> {
-        let take = |(index, entry): (usize, &mut Option<Declarations>)| {
-            let is_used = |entry: &mut Declarations| used.contains(&entry.name) || index == 0 && !used.is_empty();
-            Some((index, entry.take_if(is_used)?))
-        };
-        self.entries.iter_mut().enumerate().filter_map(take).collect()
+    pub fn take(&mut self, used: &[Library]) -> impl Iterator<Item = (usize, &Declarations)> {
+        self.schema.iter().enumerate().filter(|&(index, entry)| {
+            let is_used = used.contains(&entry.name) || index == 0 && !used.is_empty();
+            is_used && !std::mem::replace(&mut self.is_stored[index], true)
+        })
     }
 }

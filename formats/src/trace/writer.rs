@@ -136,7 +136,7 @@ impl<S: FrameSink> Encoder<S> {
         });
         let used: Vec<_> = named.chain(self.chunk.functions().filter_map(|id| self.schema.library_of(id))).collect();
         for (index, entry) in self.schema.take(&used) {
-            self.frames.put(Label { kind: kind::SCHEMA, first: index as u64, ..Label::default() }, &entry)?;
+            self.frames.put(Label { kind: kind::SCHEMA, first: index as u64, ..Label::default() }, entry)?;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ fn frames(schema: Vec<Declarations>, functions: &[u32], blocks: &[u8]) -> Vec<Fr
     let (mut file, mut inputs) = (Vec::new(), BlocksBuf::new());
     inputs.extend(Blocks(blocks));
     inputs.push(16, Content::Pointee(b"old"));
-    let mut writer = Writer::new(&mut file, &Header { schema, ..Header::default() }).unwrap();
+    let mut writer = Writer::new(&mut file, &Header { schema: schema.into(), ..Header::default() }).unwrap();
     writer.fact(Fact::Process { pid: 1, parent_pid: 0, command: Vec::new() });
     writer.fact(Fact::Thread(Thread { process: ProcessId(0), tid: 1, name: String::new() }));
     writer.fact(Fact::Caller { path: String::new() });

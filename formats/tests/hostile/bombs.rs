@@ -50,7 +50,7 @@ fn assert_refused(cause: &str, most_mib: isize, read: impl FnOnce() -> anyhow::R
 fn header(structs: Value, functions: Value) -> Vec<u8> {
     let library = json!({"name": "hip", "version": "", "handles": [], "constants": {}, "enums": [], "structs": structs,
         "functions": functions});
-    let header = Header { schema: vec![serde_json::from_value(library).unwrap()], ..Header::default() };
+    let header = Header { schema: vec![serde_json::from_value(library).unwrap()].into(), ..Header::default() };
     Frame::of(HEADER, message_pack(&header)).encode()
 }
 

@@ -109,7 +109,7 @@ fn sample_frames() -> Vec<Frame> {
     });
     visited.unwrap();
     let mut before = 0;
-    header.schema.retain(|library| {
+    header.schema.to_mut().retain(|library| {
         let after = before + library.functions.len();
         std::mem::replace(&mut before, after) <= last
     });
@@ -202,7 +202,7 @@ fn schemas() {
     const ODD_TYPES: [&str; 8] = ["void", "u8", "i64", "f32", "[0]u8", "[3]*void", "**void", "fn"];
     let builtin = Declarations::builtin();
     fuzz(12, |fuzzer| {
-        let mut schema = builtin.clone();
+        let mut schema = builtin.to_vec();
         for library in &mut schema {
             let fields = library.structs.iter_mut().flat_map(|it| &mut it.fields);
             let mut types: Vec<_> =

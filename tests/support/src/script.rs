@@ -44,7 +44,7 @@ pub fn dice(mut seed: u64) -> impl FnMut(usize) -> usize {
 impl Script {
     pub fn new(path: &Path, command: &[&str], started_unix_ns: u64) -> Self {
         let command: Vec<String> = command.iter().map(|word| word.to_string()).collect();
-        let (recorder, host, schema) = ("0.1.0".into(), "node7".into(), Declarations::builtin());
+        let (recorder, host, schema) = ("0.1.0".into(), "node7".into(), Declarations::builtin().into());
         let header = Header { recorder, command: command.clone(), host, started_unix_ns, light: false, schema };
         let mut writer = Writer::new(File::create(path).unwrap(), &header).unwrap();
         let process = ProcessId(0);

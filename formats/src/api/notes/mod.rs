@@ -247,7 +247,7 @@ mod tests {
     use super::*;
 
     fn misfits(files: &[&str]) -> Vec<String> {
-        apply(&mut link(&Declarations::builtin()).unwrap(), files)
+        apply(&mut link(Declarations::builtin()).unwrap(), files)
     }
 
     #[test]
