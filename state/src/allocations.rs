@@ -47,6 +47,8 @@ impl fmt::Display for Allocation {
 #[derive(Clone, Debug, Default)]
 pub struct Allocations {
     alive: BTreeMap<u64, Allocation>,
+    /// No allocation has ever lain outside it. Most numbers that might be pointers do, which is quicker than a search.
+    limits: Range<u64>,
     /// Where the GPU sees host allocations, if not at their own address: that start, and the allocation's.
     aliases: BTreeMap<u64, u64>,
     /// The parts of reservations that have memory behind them, and of those the ones to which access was granted.
@@ -72,7 +74,12 @@ struct Count {
 }
 
 impl Allocations {
+    #[inline]
     pub fn find(&self, address: u64) -> Option<&Allocation> {
+        self.limits.contains(&address).then(|| self.search(address))?
+    }
+
+    fn search(&self, address: u64) -> Option<&Allocation> {
         self.alive
             .range(..=address)
             .next_back()
@@ -87,7 +94,12 @@ impl Allocations {
     }
 
     /// The host's address for memory that the GPU sees at another one; any other address as it is.
+    #[inline]
     pub fn unalias(&self, address: u64) -> u64 {
+        if self.aliases.is_empty() { address } else { self.search_aliases(address) }
+    }
+
+    fn search_aliases(&self, address: u64) -> u64 {
         let Some((alias, start)) = self.aliases.range(..=address).next_back() else { return address };
         let offset = address - alias;
         if self.alive.get(start).is_some_and(|found| offset < found.size) { start + offset } else { address }
@@ -157,6 +169,8 @@ impl Allocations {
         *total += 1;
         last.insert(place, (call, address));
         last.drain(..last.len().saturating_sub(MAX_OVERTAKEN));
+        let start = if self.limits.is_empty() { address } else { self.limits.start.min(address) };
+        self.limits = start..self.limits.end.max(end);
         self.alive.insert(address, Allocation { number, ..new });
     }
 

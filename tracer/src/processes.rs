@@ -1,7 +1,8 @@
 //! What /proc says of other processes.
 
 use std::fs::{DirEntry, File, read, read_dir};
-use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
 pub fn is_running(pid: u32) -> bool {
     // A zombie has no address space. Its threads are asked one by one, since the first may end before the others.
@@ -25,7 +26,9 @@ pub fn newer_than(pid: u32) -> impl Iterator<Item = u32> {
 
 /// The one that was last given to a process or a thread.
 pub fn last_pid() -> Option<u32> {
-    read_short("/proc/loadavg")?.split_whitespace().nth(4)?.parse().ok()
+    // It is read a hundred times a second, and opening costs more than reading.
+    static LOAD: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/loadavg").ok());
+    read_short(LOAD.as_ref()?)?.split_whitespace().nth(4)?.parse().ok()
 }
 
 pub struct Stat {
@@ -43,7 +46,7 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(pid: u32) -> Option<Self> {
-        let text = read_short(&format!("/proc/{pid}/stat"))?;
+        let text = read_short(&File::open(format!("/proc/{pid}/stat")).ok()?)?;
         // The name may hold anything.
         let (name, rest) = text.split_once(" (")?.1.rsplit_once(") ")?;
         let fields: Vec<_> = rest.split(' ').collect();
@@ -64,8 +67,8 @@ impl Stat {
 }
 
 /// These are read often, so it takes one read.
-fn read_short(path: &str) -> Option<String> {
+fn read_short(file: &File) -> Option<String> {
     let mut text = [0; 1024];
-    let len = File::open(path).ok()?.read(&mut text).ok()?;
+    let len = file.read_at(&mut text, 0).ok()?;
     Some(String::from_utf8_lossy(&text[..len]).into())
 }

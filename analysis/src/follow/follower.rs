@@ -55,6 +55,7 @@ impl Follower {
         self.processes.resize_with(trace.facts.processes.len(), || Process::new(model));
         self.profiles.resize(model.functions.len(), None);
         let (mut steps, mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut waits = Vec::new();
         for call in chunk.calls() {
             let function = &model[call.function];
             let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
@@ -66,10 +67,10 @@ impl Follower {
             work.clear();
             awaited.clear();
             changes.clear();
+            waits.clear();
             if !enclosed {
                 profile.steps(&process.state, model, function, &call, &mut steps);
             }
-            let mut waits = Vec::new();
             let spans = spans.next_if(|spans| spans[0].seq == call.seq);
             let takes_effect = matches!(ending, Ending::Succeeded | Ending::Unfinished);
             match (steps.as_slice(), spans.unwrap_or_default()) {

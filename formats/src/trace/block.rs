@@ -214,6 +214,17 @@ impl<'a> Blocks<'a> {
         true
     }
 
+    /// Nearly every call is searched so. Unlike with an iterator, only the kind that is picked gets decoded.
+    #[inline(always)]
+    fn first<T>(self, pick: impl Fn(Block<'a>) -> Option<T>) -> Option<T> {
+        let mut cursor = Cursor(self.0);
+        loop {
+            if let Some(found) = pick(Block::decode(&mut cursor)?) {
+                return Some(found);
+            }
+        }
+    }
+
     fn at(self, address: u64) -> impl Iterator<Item = Content<'a>> {
         self.iter().filter(move |block| block.address == address).map(|block| block.content)
     }
@@ -232,20 +243,25 @@ impl<'a> Blocks<'a> {
 
     #[inline]
     pub fn symbol(self, address: u64) -> Option<SymbolId> {
-        self.at(address).find_map(|content| if let Content::Symbol(id) = content { Some(id) } else { None })
+        self.first(|block| match block.content {
+            Content::Symbol(id) if block.address == address => Some(id),
+            _ => None,
+        })
     }
 
     /// The first kernel or variable that the call names.
+    #[inline]
     pub fn any_symbol(self) -> Option<SymbolId> {
-        self.iter().find_map(|block| if let Content::Symbol(id) = block.content { Some(id) } else { None })
+        self.first(|block| if let Content::Symbol(id) = block.content { Some(id) } else { None })
     }
 
     pub fn code(self, address: u64) -> Option<CodeId> {
         self.at(address).find_map(|content| if let Content::Code(id) = content { Some(id) } else { None })
     }
 
+    #[inline]
     pub fn stack(self) -> Option<StackId> {
-        self.iter().find_map(|block| if let Content::Stack(id) = block.content { Some(id) } else { None })
+        self.first(|block| if let Content::Stack(id) = block.content { Some(id) } else { None })
     }
 
     pub fn description_of(self, handle: u64) -> Option<&'a [u8]> {

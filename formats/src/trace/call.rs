@@ -66,6 +66,7 @@ impl<'a> Call<'a> {
     }
 
     /// It is among the inputs if it was asked for, and among the outputs if only the call's failure called for it.
+    #[inline]
     pub fn stack(&self) -> Option<StackId> {
         self.inputs.stack().or_else(|| self.outputs().stack())
     }

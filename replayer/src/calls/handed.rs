@@ -21,9 +21,9 @@ pub struct Handed {
     pub element: Option<Element>,
 }
 
-/// The pointers among each kernel's parameters, by their offsets.
+/// The pointers among each kernel's parameters, in the order of their offsets.
 #[derive(Default)]
-pub struct Signatures(FxHashMap<SymbolId, FxHashMap<usize, Handed>>);
+pub struct Signatures(FxHashMap<SymbolId, Vec<(usize, Handed)>>);
 
 impl Signatures {
     /// What all the kernel arguments among a call's blocks hold.
@@ -32,32 +32,50 @@ impl Signatures {
             let blocks = call.inputs.iter();
             blocks.filter_map(|block| if let Content::KernelArgs(bytes) = block.content { Some(bytes) } else { None })
         };
-        let kernel = call.inputs.any_symbol().filter(|_| arguments().count() == 1);
-        let params = kernel.map(|id| &*self.0.entry(id).or_insert_with(|| pointer_params(facts, id)));
-        let handed = |(offset, pointer)| Handed {
-            pointer: allocations.unalias(pointer),
-            ..params.and_then(|params| params.get(&offset)).copied().unwrap_or_default()
-        };
-        pointers::in_arguments(call.inputs).map(handed).collect()
+        let (kernel, mut all) = (call.inputs.any_symbol().filter(|_| arguments().count() == 1), Vec::new());
+        arguments().for_each(|bytes| self.for_each_in(facts, kernel, bytes, allocations, |handed| all.push(handed)));
+        all
+    }
+
+    /// Visits what one kernel's arguments hold.
+    #[inline]
+    pub fn for_each_in(
+        &mut self,
+        facts: &Facts,
+        kernel: Option<SymbolId>,
+        bytes: &[u8],
+        allocations: &Allocations,
+        mut visit: impl FnMut(Handed),
+    ) {
+        let mut params = kernel.map_or(&[][..], |id| self.0.entry(id).or_insert_with(|| pointer_params(facts, id)));
+        pointers::packed(bytes).for_each(|(offset, pointer)| {
+            while params.first().is_some_and(|(declared, _)| *declared < offset) {
+                params = &params[1..];
+            }
+            let param = params.first().filter(|(declared, _)| *declared == offset);
+            visit(Handed { pointer: allocations.unalias(pointer), ..param.map(|(_, it)| *it).unwrap_or_default() })
+        });
     }
 }
 
-fn pointer_params(facts: &Facts, id: SymbolId) -> FxHashMap<usize, Handed> {
+fn pointer_params(facts: &Facts, id: SymbolId) -> Vec<(usize, Handed)> {
     let Some((name, SymbolKind::Kernel { args: Some(args) })) =
         facts.symbols.get(&id).map(|symbol| (&symbol.name, &symbol.kind))
     else {
-        return FxHashMap::default();
+        return Vec::new();
     };
     let signature = Some(Signature::of(name)).filter(|signature| signature.params.len() == args.len());
     let mut types = signature.iter().flat_map(|signature| signature.params.iter().zip(signature.points_to_const()));
     let params = args.iter().map(|arg| (arg, types.next())).filter(|(arg, _)| arg.is_pointer());
-    params
+    let mut params: Vec<_> = params
         .map(|(arg, ty)| {
             let (is_const, element) =
                 ty.map_or((false, None), |(name, is_const)| (is_const, Element::pointed_at(name)));
             (arg.offset as usize, Handed { pointer: 0, is_declared: true, is_const, element })
         })
-        .collect()
+        .collect();
+    params.sort_by_key(|(offset, _)| *offset);
+    params
 }
 
 /// Follows a process's calls, so that a graph's kernels are known by the calls that described them.

@@ -8,9 +8,9 @@ use crate::calls::handed::{Handed, Handouts};
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::event::Fed;
 use hiptape_formats::api::{Action, MemoryKind, Region};
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{Seq, SymbolId};
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::trace::{Blocks, Call, Content, Facts};
+use hiptape_formats::trace::{Blocks, Content, Facts};
 use hiptape_state::pointers;
 use hiptape_state::{Allocations, Step};
 use indexmap::IndexSet;
@@ -23,12 +23,16 @@ const EVERYTHING: Range<u64> = 0..u64::MAX;
 /// So much of an upload is searched for pointers that are not aligned.
 const PACKED_BYTES: usize = 4096;
 
-#[derive(PartialEq, Eq, Hash)]
+/// Memory that a kernel can read.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Reach {
+    range: Range<u64>,
+    can_write: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Move {
-    Launch {
-        reads: Vec<Range<u64>>,
-        writes: Vec<Range<u64>>,
-    },
+    Launch(Vec<Reach>),
     Copy {
         from: Range<u64>,
         to: Range<u64>,
@@ -53,6 +57,10 @@ pub struct Feeds {
     mapped: FxHashMap<u64, Range<u64>>,
     /// Blocks of which no byte was compared to any purpose.
     fruitless: FxHashSet<(Seq, u64)>,
+    /// Kept so that a launch like an earlier one allocates nothing.
+    spare: Vec<Reach>,
+    /// The allocation that a pointer last led to, if only plain calls have come since.
+    last_found: Range<u64>,
 }
 
 impl Feeds {
@@ -81,9 +89,20 @@ impl Feeds {
     }
 
     /// The number of a call that does nothing but launch a kernel.
-    pub fn launch(&mut self, facts: &Facts, call: &Call, allocations: &Allocations) -> u32 {
-        let handed = self.handouts.signatures.handed(facts, call, allocations);
-        self.number(launch(&handed, allocations))
+    pub fn launch(&mut self, facts: &Facts, kernel: SymbolId, arguments: &[u8], allocations: &Allocations) -> u32 {
+        let mut all = std::mem::take(&mut self.spare);
+        all.clear();
+        self.handouts.signatures.for_each_in(facts, Some(kernel), arguments, allocations, |handed| {
+            if let Some(reach) = Reach::of(handed, allocations, &mut self.last_found) {
+                all.push(reach);
+            }
+        });
+        let launch = Move::Launch(all);
+        let number = self.moves.get_index_of(&launch).map_or_else(|| self.number(launch.clone()), |known| known as u32);
+        if let Move::Launch(all) = launch {
+            self.spare = all;
+        }
+        number
     }
 
     /// A call starts.
@@ -102,7 +121,10 @@ impl Feeds {
         let is_solid = |region: Region| region.base != 0 && region.span().end - region.span().start == region.bytes();
         self.handouts.for_each_running(facts, follower, (entry, steps), &mut |action, _, handed| {
             work.extend(match action {
-                Action::Launches { .. } => Some(launch(handed, allocations)),
+                Action::Launches { .. } => {
+                    let reach = |handed: &Handed| Reach::of(*handed, allocations, &mut self.last_found);
+                    Some(Move::Launch(handed.iter().filter_map(reach).collect()))
+                }
                 Action::Copies(copy) => Some(Move::Copy {
                     from: place(copy.src),
                     to: place(copy.dst),
@@ -117,6 +139,7 @@ impl Feeds {
         }
         work.into_iter().for_each(|step| self.push(step));
         steps.iter().for_each(|step| self.observe_memory(step.action, allocations));
+        self.last_found = 0..0;
     }
 
     fn observe_memory(&mut self, action: Action, allocations: &Allocations) {
@@ -178,16 +201,19 @@ impl Feeds {
     }
 }
 
-fn launch(handed: &[Handed], allocations: &Allocations) -> Move {
-    let (mut reads, mut writes) = (Vec::new(), Vec::new());
-    for handed in handed {
-        // A pointer before an array's start, or at its end, may stand for any.
-        let range = allocations.find(handed.pointer).map(|found| found.range());
-        let Some(range) = range.or(handed.is_declared.then_some(EVERYTHING)) else { continue };
-        writes.extend((!handed.is_const).then(|| range.clone()));
-        reads.push(range);
+impl Reach {
+    #[inline(always)]
+    fn of(handed: Handed, allocations: &Allocations, last_found: &mut Range<u64>) -> Option<Self> {
+        let can_write = !handed.is_const;
+        if !last_found.contains(&handed.pointer) {
+            let Some(found) = allocations.find(handed.pointer) else {
+                // A pointer before an array's start, or at its end, may stand for any.
+                return handed.is_declared.then_some(Self { range: EVERYTHING, can_write });
+            };
+            *last_found = found.range();
+        }
+        Some(Self { range: last_found.clone(), can_write })
     }
-    Move::Launch { reads, writes }
 }
 
 /// The way back from the compared bytes.
@@ -209,8 +235,8 @@ impl Trail<'_> {
     fn follow(&mut self, step: &Move) -> bool {
         let is_wanted = |range: &Range<u64>| self.wanted.within(range.clone()).next().is_some();
         match step {
-            Move::Launch { reads, writes } if self.wants_escaped || writes.iter().any(is_wanted) => {
-                reads.iter().for_each(|range| self.want(range.clone()));
+            Move::Launch(all) if self.wants_escaped || all.iter().any(|it| it.can_write && is_wanted(&it.range)) => {
+                all.iter().for_each(|reach| self.want(reach.range.clone()));
                 // Most kernels pass nothing on through variables, and that would make every earlier launch count.
                 self.wants_escaped |= self.feeds.escaped.iter().any(|range| range != UNADDRESSED);
             }
@@ -231,8 +257,8 @@ impl Trail<'_> {
     fn undo(&mut self, number: u32, count: u32) {
         let feeds = self.feeds;
         match &feeds.moves[number as usize] {
-            step @ Move::Launch { .. } if self.follow(step) => self.tell(count.into(), 0),
-            Move::Launch { .. } => self.tell(0, count.into()),
+            step @ Move::Launch(_) if self.follow(step) => self.tell(count.into(), 0),
+            Move::Launch(_) => self.tell(0, count.into()),
             Move::Copy { from, to, is_solid: true } => {
                 let parts: Vec<_> = self.wanted.within(to.clone()).collect();
                 if count == 1 {
@@ -255,7 +281,7 @@ impl Trail<'_> {
 
     fn undo_graph(&mut self, nodes: &[u32]) {
         let mut left: Vec<_> = nodes.iter().rev().map(|&node| &self.feeds.moves[node as usize]).collect();
-        let launches = |nodes: &[&Move]| nodes.iter().filter(|node| matches!(node, Move::Launch { .. })).count() as u64;
+        let launches = |nodes: &[&Move]| nodes.iter().filter(|node| matches!(node, Move::Launch(_))).count() as u64;
         let all = launches(&left);
         while left.extract_if(.., |node| self.follow(node)).count() > 0 {}
         self.tell(all - launches(&left), launches(&left));

@@ -1,6 +1,6 @@
 //! What a replay must know before its first call, from one pass over the trace.
 
-use super::engine::routine::{Recipe, Repeat};
+use super::engine::routine::{Recipe, Repeat, Routine};
 use super::failure_finder::FailureFinder;
 use super::feeds::Feeds;
 use super::memory::plan::MemoryPlan;
@@ -42,9 +42,10 @@ impl Plan {
                 let recipe = Recipe::of(id)?;
                 let (repeat, launch) = &mut seen[id.index() % Repeat::SLOTS];
                 if std::mem::replace(repeat, Repeat::of(call)) != Repeat::of(call) {
-                    let kernel = recipe.read(call, &follower.state)?.kernel;
+                    let Routine { kernel, arguments: (_, arguments), .. } = recipe.read(call, &follower.state)?;
                     kernel.is_none_or(|kernel| launched.contains(&kernel)).then_some(())?;
-                    *launch = kernel.map(|_| plan.feeds.launch(&trace.facts, call, &follower.state.allocations));
+                    *launch = kernel
+                        .map(|(id, _)| plan.feeds.launch(&trace.facts, id, arguments, &follower.state.allocations));
                 }
                 launch.iter().for_each(|&launch| plan.feeds.repeat(launch));
                 last = Some((call.thread, call.seq));
