@@ -28,7 +28,8 @@ pub fn refuse_to_replace(output: &Path, command: &[OsString]) -> Result<()> {
     let mut start = [0; 4];
     let is_program = File::open(output).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && (start == *b"\x7fELF" || start.starts_with(b"#!"));
-    ensure!(!is_program, "it is a program or a library; choose another name");
+    let is_script = output.extension().is_some_and(|extension| extension == "py" || extension == "sh");
+    ensure!(!is_program && !is_script, "it is a program or a library; choose another name");
     Ok(())
 }
 

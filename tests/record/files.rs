@@ -80,7 +80,7 @@ fn a_size_that_makes_no_sense_is_refused_before_the_command_runs() {
 #[test]
 fn not_even_force_replaces_what_the_command_needs() {
     let folder = tempfile::tempdir().unwrap();
-    let setup = "mkdir bin; cp /bin/true bin/prog; ln -s bin/prog soft; ln bin/prog hard; echo true >script; echo 1 >'an input'";
+    let setup = "mkdir bin; cp /bin/true bin/prog; ln -s bin/prog soft; ln bin/prog hard; echo true >script; echo pass >module.py; echo 1 >'an input'";
     assert!(Command::new("sh").args(["-ec", setup]).current_dir(&folder).status().unwrap().success());
     let path = format!("{}/bin:{}", folder.path().display(), std::env::var("PATH").unwrap());
     for (output, command) in [
@@ -91,6 +91,7 @@ fn not_even_force_replaces_what_the_command_needs() {
         ("hard", "make|run"),
         ("script", "sh|./script"),
         ("script", "sh|-c|sh script; true"),
+        ("module.py", "python3|-m|module"),
         ("an input", "true|an input"),
         ("an input", "true|--in=an input"),
         ("an input", "true|-ian input"),
