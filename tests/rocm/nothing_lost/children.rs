@@ -35,6 +35,7 @@ fn a_child_with_an_environment_of_its_own_is_recorded() {
     let python = "import os, subprocess, sys
 subprocess.run(sys.argv[1], env={'LD_LIBRARY_PATH': os.getenv('LD_LIBRARY_PATH', '')}, check=True)";
     assert_recorded(&["python3".into(), "-c".into(), python.into(), program.clone()]);
+    assert_recorded(&["env".into(), "LD_PRELOAD=".into(), "HIPTAPE_SESSION=".into(), program.clone()]);
     assert_recorded(&["env".into(), "LD_PRELOAD=libjemalloc.so.2".into(), program]);
     let sanitized = client(&["-fsanitize=address", "-lamdhip64"]);
     assert_recorded(&["env".into(), "ASAN_OPTIONS=detect_leaks=0".into(), sanitized]);

@@ -87,7 +87,7 @@ impl<'a> Environment<'a> {
             let variable = unsafe { CStr::from_ptr(variable as _) }.to_bytes();
             preload = value(variable, PRELOAD).or(preload);
             asan = asan.or(value(variable, ASAN));
-            session = session.or(value(variable, SESSION_VARIABLE.as_bytes()));
+            session = session.or(value(variable, SESSION_VARIABLE.as_bytes()).filter(|path| !path.is_empty()));
         }
         session.is_none_or(|session| session == injection.session).then(|| Self {
             injection,

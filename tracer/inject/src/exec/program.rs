@@ -58,7 +58,10 @@ fn is_reachable(library: &CStr) -> bool {
     let mut target = [0; 64];
     // SAFETY: the buffer has that size.
     unsafe { libc::syscall(libc::SYS_readlink, library.as_ptr(), target.as_mut_ptr(), target.len()) };
-    target.strip_prefix(b"/memfd:").is_some_and(|name| name.starts_with(LIBRARY_NAME.to_bytes()))
+    // A process that has changed its user can keep its capabilities until the new program starts. This asks without them.
+    // SAFETY: the kernel checks the path.
+    let is_permitted = || unsafe { libc::syscall(libc::SYS_access, library.as_ptr(), libc::R_OK) } == 0;
+    target.strip_prefix(b"/memfd:").is_some_and(|name| name.starts_with(LIBRARY_NAME.to_bytes())) && is_permitted()
 }
 
 struct File {
