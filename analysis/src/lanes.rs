@@ -2,7 +2,7 @@
 
 use crate::filter::Filter;
 use crate::follow::{Seen, StreamId, Subject};
-use crate::ranges::{self, Place};
+use crate::ranges::{self, RangeLevel};
 use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ pub enum Owner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     /// A thread's roctx ranges, which lie above its calls.
-    Range(Place),
+    Range(RangeLevel),
     /// A call's depth, or how many other spans of the stream overlap it.
     Stacked(u8),
     /// Work with no device time, as an instant at the call that queued it.

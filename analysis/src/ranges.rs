@@ -12,9 +12,9 @@ use std::sync::Arc;
 const MAX_OPEN: usize = 64;
 const MAX_NAME: usize = 200;
 
-/// Ranges with one place never overlap.
+/// OpenRanges with one place never overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Place {
+pub enum RangeLevel {
     /// Pushed and popped, inside so many others.
     Nested(u8),
     /// Started and stopped, in any order and by any thread. The number is the lowest that was free.
@@ -28,7 +28,7 @@ pub struct Range {
     pub name: Arc<str>,
     /// The one that began it.
     pub thread: ThreadId,
-    pub place: Place,
+    pub place: RangeLevel,
     pub began: Seq,
     pub function: FunctionId,
     pub start_ns: u64,
@@ -37,11 +37,11 @@ pub struct Range {
 
 impl Range {
     pub fn duration_ns(&self) -> Option<u64> {
-        self.end_ns.filter(|_| self.place != Place::Marker).map(|end_ns| end_ns - self.start_ns)
+        self.end_ns.filter(|_| self.place != RangeLevel::Marker).map(|end_ns| end_ns - self.start_ns)
     }
 
     pub fn kind(&self) -> &'static str {
-        if self.place == Place::Marker { "marker" } else { "range" }
+        if self.place == RangeLevel::Marker { "marker" } else { "range" }
     }
 }
 
@@ -54,13 +54,13 @@ struct Stack {
 
 /// Those of one process.
 #[derive(Clone, Debug, Default)]
-pub struct Ranges {
+pub struct OpenRanges {
     nested: BTreeMap<ThreadId, Stack>,
     started: BTreeMap<u64, Range>,
     last: Option<(Seq, Range)>,
 }
 
-impl Ranges {
+impl OpenRanges {
     /// The range that this call, the last one followed, began or ended. A marker ends as it begins.
     #[inline]
     pub fn changed_by(&self, seq: Seq) -> Option<&Range> {
@@ -95,14 +95,14 @@ impl Ranges {
         let end_ns = call.exit.map_or(call.start_ns, |exit| exit.end_ns);
         let ended = |range: Range| Range { end_ns: Some(end_ns.max(range.start_ns)), ..range };
         match function.traits.purpose {
-            Purpose::Marks => Some(Range { end_ns: Some(call.start_ns), ..begun(Place::Marker) }),
+            Purpose::Marks => Some(Range { end_ns: Some(call.start_ns), ..begun(RangeLevel::Marker) }),
             Purpose::PushesRange => {
                 let stack = self.nested.entry(call.thread).or_default();
                 if stack.open.len() == MAX_OPEN {
                     stack.excess += 1;
                     return None;
                 }
-                stack.open.push(begun(Place::Nested(stack.open.len() as u8)));
+                stack.open.push(begun(RangeLevel::Nested(stack.open.len() as u8)));
                 stack.open.last().cloned()
             }
             Purpose::PopsRange => {
@@ -112,8 +112,8 @@ impl Ranges {
                 stack.open.pop_if(|_| !was_excess).map(ended)
             }
             Purpose::StartsRange if self.started.len() < MAX_OPEN => {
-                let is_free = |place: &Place| self.around(call.thread).all(|range| range.place != *place);
-                let range = begun((0..MAX_OPEN as u8).map(Place::Started).find(is_free)?);
+                let is_free = |place: &RangeLevel| self.around(call.thread).all(|range| range.place != *place);
+                let range = begun((0..MAX_OPEN as u8).map(RangeLevel::Started).find(is_free)?);
                 self.started.insert(word(call.result(function)?), range.clone());
                 Some(range)
             }

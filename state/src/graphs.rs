@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 32;
 
 /// A graph that is being captured has no handle yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Key {
+enum GraphKey {
     Handle(u64),
     Capture(CaptureId),
 }
@@ -30,7 +30,7 @@ struct Capture {
 
 #[derive(Clone, Debug, Default)]
 pub struct Graphs {
-    graphs: FxHashMap<Key, Arc<Graph>>,
+    graphs: FxHashMap<GraphKey, Arc<Graph>>,
     captures: FxHashMap<CaptureId, Capture>,
     /// The graph and the index of each node whose handle the program has seen.
     nodes: Arc<FxHashMap<u64, (u64, usize)>>,
@@ -44,7 +44,7 @@ pub struct Graphs {
 impl Graphs {
     /// A graph or an executable graph, as it is now. `None` for one that never got a node.
     pub fn get(&self, handle: u64) -> Option<&Arc<Graph>> {
-        self.graphs.get(&Key::Handle(handle))
+        self.graphs.get(&GraphKey::Handle(handle))
     }
 
     /// Every graph and executable graph, and those being captured.
@@ -91,7 +91,7 @@ impl Graphs {
                 (Action::EndsCapture { graph }, Destination::Capture(id)) if capture_is_over(status) => {
                     self.name_capture(id, if status == 0 { graph } else { 0 });
                     self.captures.remove(&id);
-                    self.graphs.remove(&Key::Capture(id));
+                    self.graphs.remove(&GraphKey::Capture(id));
                 }
                 _ if status != 0 => {}
                 (Action::Node(target), _) => self.set_node(seq, target, self.node(seq, steps), memory),
@@ -124,13 +124,14 @@ impl Graphs {
     }
 
     /// Changes a graph, and the node that embeds it if the program reached it through one.
-    fn change<T>(&mut self, key: Key, change: impl FnOnce(&mut Graph) -> T) -> T {
+    fn change<T>(&mut self, key: GraphKey, change: impl FnOnce(&mut Graph) -> T) -> T {
         let result = change(Arc::make_mut(self.graphs.entry(key).or_default()));
-        let Key::Handle(mut handle) = key else { return result };
+        let GraphKey::Handle(mut handle) = key else { return result };
         for _ in 0..MAX_DEPTH {
             let Some(&(parent, index)) = self.parents.get(&handle) else { break };
             let child = self.get(handle).filter(|child| child.depth < MAX_DEPTH).cloned();
-            Arc::make_mut(self.graphs.entry(Key::Handle(parent)).or_default()).put(index, |node| node.child = child);
+            Arc::make_mut(self.graphs.entry(GraphKey::Handle(parent)).or_default())
+                .put(index, |node| node.child = child);
             handle = parent;
         }
         result
@@ -146,7 +147,7 @@ impl Graphs {
         match target {
             NodeTarget::Added { node, graph, after } => {
                 new.after = self.indices(after, graph, memory);
-                let index = self.change(Key::Handle(graph), |graph| graph.push(new));
+                let index = self.change(GraphKey::Handle(graph), |graph| graph.push(new));
                 self.name(graph, [(node, index)]);
             }
             // Not even its graph is known.
@@ -158,10 +159,10 @@ impl Graphs {
                 let old = self.get(handle).and_then(|graph| graph.nodes.get(index));
                 if old.is_some_and(|old| kind(old) == kind(&new)) {
                     let change = |old: &mut Node| (old.work, old.child, old.set_by) = (new.work, new.child, seq);
-                    self.change(Key::Handle(handle), |graph| graph.put(index, change));
+                    self.change(GraphKey::Handle(handle), |graph| graph.put(index, change));
                 } else {
                     // Its place is unknown, but its work will run.
-                    self.change(Key::Handle(handle), |graph| graph.push(new));
+                    self.change(GraphKey::Handle(handle), |graph| graph.push(new));
                     self.lost_track_at.get_or_insert(seq);
                 }
             }
@@ -183,7 +184,7 @@ impl Graphs {
         };
         let count = expected.len() as u64;
         if list.count > count || list.address == 0 && list.count < count {
-            return self.change(Key::Handle(graph), |graph| graph.is_miscounted = true);
+            return self.change(GraphKey::Handle(graph), |graph| graph.is_miscounted = true);
         }
         let is_new = |(node, _): &(u64, usize)| self.locate(*node).is_none_or(|(owner, _)| owner != graph);
         let new: Vec<_> = list.read(memory).zip(expected).filter(is_new).collect();
@@ -193,7 +194,7 @@ impl Graphs {
     fn destroy(&mut self, graph: u64) {
         let mut gone = vec![graph];
         while let Some(graph) = gone.pop() {
-            self.graphs.remove(&Key::Handle(graph));
+            self.graphs.remove(&GraphKey::Handle(graph));
             gone.extend(self.parents.extract_if(|_, (parent, _)| *parent == graph).map(|(child, _)| child));
             if !self.handles.contains_key(&graph) {
                 continue;
@@ -226,9 +227,9 @@ impl Graphs {
                 let node = self.node(seq, &[*step]);
                 if !node.work.is_empty() {
                     let node = Node { after: std::mem::take(tail), ..node };
-                    tail.push(
-                        self.change(capture.handle.map_or(Key::Capture(id), Key::Handle), |graph| graph.push(node)),
-                    );
+                    tail.push(self.change(capture.handle.map_or(GraphKey::Capture(id), GraphKey::Handle), |graph| {
+                        graph.push(node)
+                    }));
                 }
             }
         }
@@ -241,8 +242,8 @@ impl Graphs {
     fn name_capture(&mut self, id: CaptureId, handle: u64) {
         if let Some(capture) = self.captures.get_mut(&id).filter(|capture| handle != 0 && capture.handle.is_none()) {
             capture.handle = Some(handle);
-            let graph = self.graphs.remove(&Key::Capture(id)).unwrap_or_default();
-            self.graphs.insert(Key::Handle(handle), graph);
+            let graph = self.graphs.remove(&GraphKey::Capture(id)).unwrap_or_default();
+            self.graphs.insert(GraphKey::Handle(handle), graph);
         }
     }
 
@@ -251,21 +252,23 @@ impl Graphs {
             Action::Clones { clone: copy, graph }
             | Action::Instantiates { exec: copy, graph }
             | Action::Updates { exec: copy, graph } => {
-                self.graphs.insert(Key::Handle(copy), self.get(graph).cloned().unwrap_or_default());
+                self.graphs.insert(GraphKey::Handle(copy), self.get(graph).cloned().unwrap_or_default());
             }
             Action::DestroysGraph { graph } => self.destroy(graph),
             Action::AddsEdges { graph, from, to } | Action::RemovesEdges { graph, from, to } => {
                 let edges = self.indices(from, graph, memory).into_iter().zip(self.indices(to, graph, memory));
                 let adds = matches!(action, Action::AddsEdges { .. });
-                self.change(Key::Handle(graph), |graph| edges.for_each(|(from, to)| graph.set_edge(from, to, adds)));
+                self.change(GraphKey::Handle(graph), |graph| {
+                    edges.for_each(|(from, to)| graph.set_edge(from, to, adds))
+                });
             }
             Action::RemovesNode { node } => {
                 let Some((graph, index)) = Arc::make_mut(&mut self.nodes).remove(&node) else { return };
-                self.change(Key::Handle(graph), |graph| graph.remove(index));
+                self.change(GraphKey::Handle(graph), |graph| graph.remove(index));
             }
             Action::EnablesNode { exec, node, enabled } => {
                 let Some((_, index)) = self.locate(node) else { return };
-                self.change(Key::Handle(exec), |graph| graph.put(index, |node| node.disabled = !enabled));
+                self.change(GraphKey::Handle(exec), |graph| graph.put(index, |node| node.disabled = !enabled));
             }
             Action::ListsNodes { graph, nodes } => self.take_list(graph, nodes, memory, Graph::listed),
             Action::ListsRoots { graph, nodes } => self.take_list(graph, nodes, memory, Graph::roots),
@@ -289,7 +292,7 @@ impl Graphs {
             Action::NamesChild { graph, node } => {
                 let Some((parent, index)) = self.locate(node) else { return };
                 let child = self.get(parent).and_then(|parent| parent.nodes.get(index)?.child.clone());
-                self.graphs.insert(Key::Handle(graph), child.unwrap_or_default());
+                self.graphs.insert(GraphKey::Handle(graph), child.unwrap_or_default());
                 self.parents.insert(graph, (parent, index));
             }
             _ => {}

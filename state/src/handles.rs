@@ -54,7 +54,7 @@ impl Handle {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Slot {
+struct HandleHistory {
     handle: Handle,
     created_ns: u64,
     /// Another thread may destroy the value's last owner while this one is being created.
@@ -64,7 +64,7 @@ struct Slot {
 #[derive(Clone, Debug, Default)]
 pub struct Handles {
     /// Copies share it until it changes, which in a program's main loop it seldom does.
-    slots: Arc<FxHashMap<ObjectId, Slot>>,
+    slots: Arc<FxHashMap<ObjectId, HandleHistory>>,
     /// Only parts and their owners.
     objects: Arc<Objects>,
     counts: FxHashMap<HandleTypeId, u32>,
@@ -78,7 +78,7 @@ impl Handles {
         Some(slot.previous.filter(|_| at_ns < slot.created_ns).unwrap_or(slot.handle))
     }
 
-    /// This copy's share. A slot is large, and a graph node has another entry in the state.
+    /// This copy's share. An entry is large, and a graph node has another entry in the state.
     pub fn weight(&self) -> usize {
         4 * self.slots.len() / Arc::strong_count(&self.slots)
             + 2 * self.objects.count() / Arc::strong_count(&self.objects)
@@ -115,7 +115,7 @@ impl Handles {
             *number = number.wrapping_add(1);
             let handle = Handle { number: *number, created_by: call.seq, destroyed: None };
             let created_ns = call.exit.map_or(0, |exit| exit.end_ns);
-            Arc::make_mut(&mut self.slots).insert(key, Slot { handle, created_ns, previous });
+            Arc::make_mut(&mut self.slots).insert(key, HandleHistory { handle, created_ns, previous });
             if model.lifetimes.parts.iter().any(|[part, _]| *part == key.0) {
                 let handle = |(_, it): (_, Value)| HandleUse::of(it, Direction::In).map(|(ty, _)| (ty, it.word()));
                 let given: Vec<_> = model.arguments(&model[call.function], call.args).filter_map(handle).collect();

@@ -63,7 +63,7 @@ impl Token {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
+enum IdentityKey {
     Allocation(u64),
     Handle(HandleTypeId, u64),
 }
@@ -72,7 +72,7 @@ enum Key {
 #[derive(Default)]
 pub struct Identities {
     /// The call that created each, and its identity.
-    objects: FxHashMap<Key, (Seq, u64)>,
+    objects: FxHashMap<IdentityKey, (Seq, u64)>,
     /// The high halves of the addresses that it is known to have used.
     regions: FxHashSet<u64>,
 }
@@ -84,21 +84,23 @@ impl Identities {
 
     pub fn allocated(&mut self, range: Range<u64>, by: Seq, identity: Option<u64>) {
         self.regions.extend((range.start >> 32..=range.end >> 32).take(MAX_REGIONS));
-        self.objects.extend(identity.map(|identity| (Key::Allocation(range.start), (by, identity))));
+        self.objects.extend(identity.map(|identity| (IdentityKey::Allocation(range.start), (by, identity))));
     }
 
     pub fn created(&mut self, ty: HandleTypeId, value: u64, by: Seq, identity: u64) {
-        self.objects.insert(Key::Handle(ty, value), (by, identity));
+        self.objects.insert(IdentityKey::Handle(ty, value), (by, identity));
     }
 
-    fn object(&self, key: Key, created_by: Seq, target: impl FnOnce(u64) -> Target) -> Target {
+    fn object(&self, key: IdentityKey, created_by: Seq, target: impl FnOnce(u64) -> Target) -> Target {
         let known = self.objects.get(&key).filter(|(by, _)| *by == created_by);
         known.map_or(Target::Lost, |&(_, identity)| target(identity))
     }
 
     pub fn handle(&self, process: &Process, ty: HandleTypeId, value: u64, at_ns: u64) -> Token {
         match process.handles.get(ty, value, at_ns) {
-            Some(handle) => Token::target(self.object(Key::Handle(ty, value), handle.created_by, Target::Handle)),
+            Some(handle) => {
+                Token::target(self.object(IdentityKey::Handle(ty, value), handle.created_by, Target::Handle))
+            }
             // Null, and the default streams.
             None if value <= 2 => Token::number(value),
             None => Token::target(Target::Elsewhere),
@@ -111,7 +113,9 @@ impl Identities {
             Some((_, true)) => Target::Lost,
             Some((made, false)) => {
                 let start = made.allocation.address;
-                self.object(Key::Allocation(start), made.by, |identity| Target::Object(identity, address - start))
+                self.object(IdentityKey::Allocation(start), made.by, |identity| {
+                    Target::Object(identity, address - start)
+                })
             }
             None => Target::Elsewhere,
         }

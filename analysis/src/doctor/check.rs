@@ -6,7 +6,7 @@ use super::fault::FaultSigns;
 use super::finding::Findings;
 use super::finish::Finish;
 use super::handles::HandleSites;
-use super::nodes::Nodes;
+use super::nodes::NodeTouches;
 use super::queues::Queues;
 use super::touches::Touch;
 use super::visit::Visit;
@@ -20,7 +20,7 @@ pub struct Known {
     pub failures: Failures,
     pub fault: FaultSigns,
     pub handles: HandleSites,
-    pub nodes: Nodes,
+    pub nodes: NodeTouches,
     pub queues: Queues,
 }
 

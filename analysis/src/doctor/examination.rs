@@ -4,7 +4,7 @@ use super::check::{Check, Known};
 use super::checks::Checks;
 use super::finding::Findings;
 use super::finish::Finish;
-use super::queues::{Job, Pending};
+use super::queues::{PendingWork, WorkKind};
 use super::site::Site;
 use super::touches::Touches;
 use super::visit::Visit;
@@ -63,8 +63,9 @@ impl Examination {
 
     /// A kernel that is not known to have finished.
     pub fn running_kernel(&self) -> Option<Site> {
-        let runs_kernel =
-            |pending: &&Pending| matches!(pending.job, Job::Memory { is_kernel: true, .. } | Job::Graph(_));
+        let runs_kernel = |pending: &&PendingWork| {
+            matches!(pending.job, WorkKind::Memory { is_kernel: true, .. } | WorkKind::Graph(_))
+        };
         self.known.queues.pending(None).into_iter().find(runs_kernel).map(|pending| pending.site)
     }
 

@@ -145,13 +145,13 @@ impl Finding {
 
 /// Findings with the same key are repeats of one mistake.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key(Kind, Severity, Origin, Option<Origin>);
+struct RepeatKey(Kind, Severity, Origin, Option<Origin>);
 
 #[derive(Clone, Default)]
 pub(super) struct Findings {
     /// With their counts, so that a copy of the doctor need not copy their text.
     list: Vec<(Arc<Finding>, u64)>,
-    places: FxHashMap<Key, usize>,
+    places: FxHashMap<RepeatKey, usize>,
     /// For each kind and severity: how many are listed, where the last is, and how many did not fit.
     tallies: FxHashMap<(Kind, Severity), (usize, usize, u64)>,
 }
@@ -164,7 +164,7 @@ impl Findings {
         (site, other): (&Site, Option<&Site>),
         describe: impl FnOnce(&dyn Fn(String) -> Finding) -> Finding,
     ) {
-        let key = Key(kind, severity, site.origin(), other.map(Site::origin));
+        let key = RepeatKey(kind, severity, site.origin(), other.map(Site::origin));
         match self.places.get(&key).copied() {
             Some(place) => self.list[place].1 += 1,
             None if self.make_room(kind, severity) => {

@@ -19,14 +19,14 @@ pub struct Given {
 }
 
 #[derive(Clone, Default)]
-pub struct Nodes {
+pub struct NodeTouches {
     /// By [`Node::set_by`].
     given: FxHashMap<Seq, Arc<Given>>,
     /// At this many, those of graphs that are gone are dropped.
     sweep_at: usize,
 }
 
-impl Nodes {
+impl NodeTouches {
     pub fn remember(&mut self, visit: &Visit, touches: &[Touch], buffers: &mut Buffers) {
         if touches.is_empty() && visit.site.symbol.is_none() {
             return;

@@ -37,14 +37,14 @@ pub fn point(seq: Seq, lane: Lane, node: Option<Seq>) -> Point {
 
 /// Work that the program has not waited for.
 #[derive(Clone)]
-pub struct Pending {
+pub struct PendingWork {
     pub site: Site,
     pub stream: StreamId,
-    pub job: Job,
+    pub job: WorkKind,
 }
 
 #[derive(Clone)]
-pub enum Job {
+pub enum WorkKind {
     /// With the first few allocations that it was handed.
     Memory {
         is_kernel: bool,
@@ -55,11 +55,11 @@ pub enum Job {
     WaitForValue,
 }
 
-impl Pending {
+impl PendingWork {
     /// `kernel scale (#12) in stream 1`
     pub fn name(&self, source: &Source) -> String {
         let what = match self.job {
-            Job::HostFunction => "the host function of ",
+            WorkKind::HostFunction => "the host function of ",
             _ => "",
         };
         format!("{what}{} {}", self.site.name(source), in_stream(self.stream))
@@ -76,7 +76,7 @@ struct Queue {
     /// `None` once a later stream may have its handle.
     stream: Option<Stream>,
     id: StreamId,
-    pending: VecDeque<Pending>,
+    pending: VecDeque<PendingWork>,
 }
 
 #[derive(Clone, Default)]
@@ -124,7 +124,7 @@ impl Queues {
     }
 
     /// The unfinished work that `picks` takes, in the order of its calls.
-    fn picked(&self, picks: impl Fn(&Point) -> bool) -> Vec<&Pending> {
+    fn picked(&self, picks: impl Fn(&Point) -> bool) -> Vec<&PendingWork> {
         let mut all = Vec::new();
         for (lane, queue) in self.order.lanes().zip(&self.queues) {
             let open = queue.pending.iter().map(|pending| (pending, point(pending.site.seq, lane, None)));
@@ -138,12 +138,12 @@ impl Queues {
     }
 
     /// Work that has no device time either, in the order of its calls. With a clock, only what it covers some of.
-    pub fn pending(&self, covered_by: Option<&Clock>) -> Vec<&Pending> {
+    pub fn pending(&self, covered_by: Option<&Clock>) -> Vec<&PendingWork> {
         self.picked(|point| !self.finished.covers(point) && covered_by.is_none_or(|clock| clock.covers_any_of(point)))
     }
 
     /// Work that has a device time, but that the program has not waited for. The latest first.
-    pub fn timed(&self) -> Vec<&Pending> {
+    pub fn timed(&self) -> Vec<&PendingWork> {
         self.picked(|point| self.finished.covers(point)).into_iter().rev().collect()
     }
 
@@ -194,7 +194,7 @@ impl Queues {
                 let timed = running.saturating_sub(MIN_KEPT);
                 queue.pending.drain(if timed > MIN_KEPT { 0..timed } else { 3 * MIN_KEPT..MAX_PENDING / 2 });
             }
-            queue.pending.push_back(Pending { site: visit.site, stream: queue.id, job });
+            queue.pending.push_back(PendingWork { site: visit.site, stream: queue.id, job });
         }
         Some(lane)
     }
@@ -210,7 +210,7 @@ impl Queues {
         }
     }
 
-    fn take_in(&mut self, visit: &Visit, lane: Lane, action: &Action, touches: &[Touch]) -> Option<Job> {
+    fn take_in(&mut self, visit: &Visit, lane: Lane, action: &Action, touches: &[Touch]) -> Option<WorkKind> {
         let state = &visit.seen.process.state;
         let is_private = |region: &Region| {
             let found = state.allocations.find(region.base);
@@ -225,7 +225,7 @@ impl Queues {
         if can_signal {
             self.last_signal = Some(visit.site.seq);
         }
-        let memory = |is_kernel| Job::Memory {
+        let memory = |is_kernel| WorkKind::Memory {
             is_kernel,
             buffers: std::array::from_fn(|index| touches.get(index).map(|touch| touch.buffer)),
         };
@@ -235,18 +235,18 @@ impl Queues {
             Action::CallsHost { .. } => {
                 let start = self.order.work_on(lane).clone();
                 host_function_of(visit).into_iter().for_each(|id| self.expect_run(id, start.clone()));
-                Some(Job::HostFunction)
+                Some(WorkKind::HostFunction)
             }
             Action::WaitsForValue(_) => {
                 self.has_gates = true;
-                Some(Job::WaitForValue)
+                Some(WorkKind::WaitForValue)
             }
             Action::LaunchesGraph { exec } => {
                 self.has_gates |= self.launch.as_ref().is_some_and(|launch| launch.hides_order);
                 let nodes = self.launch.iter().flat_map(|launch| &launch.host_nodes);
                 let runs = nodes.filter_map(|node| Some((*self.host_nodes.get(&node.node)?, node.start.clone())));
                 runs.collect::<Vec<_>>().into_iter().for_each(|(id, start)| self.expect_run(id, start));
-                state.graphs.get(exec).cloned().map(Job::Graph)
+                state.graphs.get(exec).cloned().map(WorkKind::Graph)
             }
             _ => None,
         }

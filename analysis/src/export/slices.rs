@@ -4,7 +4,7 @@ use crate::arguments::Decoded;
 use crate::filter::Filter;
 use crate::follow::{Seen, each_call};
 use crate::lanes::{LaneId, Level, OPEN, Owner, Span, ended_range};
-use crate::ranges::{Place, Range};
+use crate::ranges::{Range, RangeLevel};
 use crate::report::info::command_line;
 use crate::source::Source;
 use anyhow::Result;
@@ -114,7 +114,7 @@ impl Slicer<'_> {
             name: range.name.to_string(),
             category: range.kind(),
             start_ns: range.start_ns,
-            end_ns: Some(end_ns).filter(|_| range.place != Place::Marker),
+            end_ns: Some(end_ns).filter(|_| range.place != RangeLevel::Marker),
             args,
             flows_out: Vec::new(),
             flow_in: None,
@@ -157,8 +157,8 @@ impl Slicer<'_> {
 
     fn lane(&mut self, pid: u32, mut id: LaneId, span: &Span) -> io::Result<u64> {
         id.level = match (id.owner, id.level) {
-            (_, Level::Range(Place::Started(_))) => id.level,
-            (_, Level::Range(_)) => Level::Range(Place::Nested(0)),
+            (_, Level::Range(RangeLevel::Started(_))) => id.level,
+            (_, Level::Range(_)) => Level::Range(RangeLevel::Nested(0)),
             (Owner::Thread(_), _) => Level::Stacked(0),
             (_, Level::Queued) => Level::Queued,
             (owner, _) => {
@@ -181,7 +181,7 @@ impl Slicer<'_> {
             Owner::Stream(stream) => format!("GPU {} {stream}", stream.device()),
         };
         let name = match id.level {
-            Level::Range(Place::Started(level)) => format!("{owner}, started ranges {}", level + 1),
+            Level::Range(RangeLevel::Started(level)) => format!("{owner}, started ranges {}", level + 1),
             Level::Range(_) => format!("{owner}, ranges"),
             Level::Queued => format!("{owner}, queued (no device time)"),
             Level::Stacked(0) => owner,

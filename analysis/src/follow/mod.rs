@@ -10,7 +10,7 @@ mod work;
 
 pub use follower::{Follower, each_call};
 pub use hiptape_state::handles::{self, Handles};
-pub use predecessors::Awaited;
+pub use predecessors::Predecessor;
 pub use process::{Change, Made, Process};
 pub use seen::{Ending, Seen};
 pub use timing::{is_chain, union};

@@ -15,7 +15,7 @@ const MAX_PENDING: usize = 16;
 const MAX_WORDS: usize = 1 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Awaited {
+pub struct Predecessor {
     /// The number of the event that stood for it.
     pub event: Option<u32>,
     pub stream: StreamId,
@@ -23,7 +23,7 @@ pub struct Awaited {
     pub last: Option<(Seq, Work)>,
 }
 
-impl Awaited {
+impl Predecessor {
     /// `event1 in stream 2, after scale (#17)`
     pub fn phrase(&self, source: &Source) -> Phrase {
         let event =
@@ -47,11 +47,11 @@ pub(super) struct Predecessors {
     last: FxHashMap<StreamId, (Seq, Work)>,
     /// Those streams as the calls name them.
     streams: FxHashMap<StreamId, Stream>,
-    events: FxHashMap<u64, Awaited>,
+    events: FxHashMap<u64, Predecessor>,
     /// The last value that a stream wrote to each word.
-    words: FxHashMap<u64, (u64, Awaited)>,
+    words: FxHashMap<u64, (u64, Predecessor)>,
     /// The events that each stream's next work waits for.
-    pending: FxHashMap<StreamId, Vec<Awaited>>,
+    pending: FxHashMap<StreamId, Vec<Predecessor>>,
 }
 
 impl Predecessors {
@@ -59,12 +59,12 @@ impl Predecessors {
         2 * self.last.len() + self.events.len() + self.words.len() + self.pending.len()
     }
 
-    fn tail(&self, stream: StreamId) -> Awaited {
-        Awaited { event: None, stream, last: self.last.get(&stream).cloned() }
+    fn tail(&self, stream: StreamId) -> Predecessor {
+        Predecessor { event: None, stream, last: self.last.get(&stream).cloned() }
     }
 
     #[inline]
-    pub(super) fn add_work(&mut self, seq: Seq, stream: Stream, last: &Work, awaited: &mut Vec<Awaited>) {
+    pub(super) fn add_work(&mut self, seq: Seq, stream: Stream, last: &Work, awaited: &mut Vec<Predecessor>) {
         if !self.pending.is_empty() {
             awaited.extend(self.pending.remove(&last.stream).into_iter().flatten());
         }
@@ -83,7 +83,7 @@ impl Predecessors {
         seq: Seq,
         (steps, waits): (&[Step], &[order::Awaited]),
         work: &[Work],
-        awaited: &mut Vec<Awaited>,
+        awaited: &mut Vec<Predecessor>,
     ) {
         // A blocking copy shows as work of its own.
         for wait in waits.iter().filter(|_| work.is_empty()) {
@@ -122,7 +122,7 @@ impl Predecessors {
         for (stream, link) in links {
             match link {
                 Link::Records { event } => {
-                    let recorded = Awaited { event: (names.event)(event), ..self.tail(stream) };
+                    let recorded = Predecessor { event: (names.event)(event), ..self.tail(stream) };
                     self.events.insert(event, recorded);
                 }
                 Link::Writes { word, value } => {
@@ -149,7 +149,7 @@ impl Predecessors {
     }
 
     /// The last work of each stream in it, from the one that ended last.
-    fn name_scope(&self, names: &Names, scope: Scope, awaited: &mut Vec<Awaited>) {
+    fn name_scope(&self, names: &Names, scope: Scope, awaited: &mut Vec<Predecessor>) {
         let own = match scope {
             Scope::Event(event) => return awaited.extend(self.events.get(&event).cloned()),
             Scope::Stream(own) => return awaited.push(self.tail((names.stream)(own))),
@@ -159,7 +159,7 @@ impl Predecessors {
         let others =
             self.streams.iter().filter(|&(&id, &other)| Some(id) != own && scope.includes(other, &names.state.streams));
         awaited.extend(own.into_iter().chain(others.map(|(&id, _)| id)).map(|stream| self.tail(stream)));
-        let end = |awaited: &Awaited| {
+        let end = |awaited: &Predecessor| {
             awaited.last.as_ref().map(|(seq, work)| (work.ran_ns.as_ref().map_or(u64::MAX, |ran| ran.end), *seq))
         };
         awaited.sort_unstable_by_key(|awaited| std::cmp::Reverse(end(awaited)));

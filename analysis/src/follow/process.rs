@@ -1,9 +1,9 @@
 //! What one process's handles and addresses stand for, as its calls go by.
 
-use super::predecessors::{Awaited, Names, Predecessors};
+use super::predecessors::{Names, Predecessor, Predecessors};
 use super::work::{StreamId, Subject, Work};
 use crate::operations::Operations;
-use crate::ranges::Ranges;
+use crate::ranges::OpenRanges;
 use hiptape_formats::api::{Action, MemoryKind, Model, Region};
 use hiptape_formats::ids::{HandleTypeId, Seq, SymbolId};
 use hiptape_formats::trace::{Call, Content, DeviceSpan};
@@ -34,7 +34,7 @@ pub struct Process {
     pub state: State,
     pub handles: Handles,
     pub operations: Operations,
-    pub ranges: Ranges,
+    pub ranges: OpenRanges,
     pub(super) predecessors: Predecessors,
     /// The kernel behind each host stub and function handle.
     pub kernels: FxHashMap<u64, SymbolId>,
@@ -212,7 +212,7 @@ impl Process {
         seq: Seq,
         call: (&[Step], &[order::Awaited]),
         work: &[Work],
-        awaited: &mut Vec<Awaited>,
+        awaited: &mut Vec<Predecessor>,
     ) {
         let mut predecessors = std::mem::take(&mut self.predecessors);
         let (stream, event) =

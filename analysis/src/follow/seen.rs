@@ -1,6 +1,6 @@
 //! A call in its setting.
 
-use super::predecessors::Awaited;
+use super::predecessors::Predecessor;
 use super::process::{Change, Process};
 use super::work::{StreamId, Work};
 use crate::source::Source;
@@ -34,7 +34,7 @@ pub struct Seen<'a> {
     pub waits: &'a [hiptape_state::order::Awaited],
     pub work: &'a [Work],
     /// What the call, or the work that it queued, had to wait for.
-    pub awaited: &'a [Awaited],
+    pub awaited: &'a [Predecessor],
     pub changes: &'a [Change],
 }
 

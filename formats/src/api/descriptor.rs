@@ -8,7 +8,7 @@ use crate::ids::FunctionId;
 const MAX_COUNT: usize = 16;
 
 /// Room for one member.
-type Place = [u64; MAX_COUNT];
+type MemberWords = [u64; MAX_COUNT];
 
 /// Calls a function with one word for each parameter, and says whether it succeeded.
 pub type Caller<'a> = &'a dyn Fn(FunctionId, &[u64]) -> bool;
@@ -54,8 +54,8 @@ impl Accessor {
         })
     }
 
-    fn call(&self, handle: u64, places: &mut [Place], call: Caller) -> bool {
-        let mut scratch = Place::default();
+    fn call(&self, handle: u64, places: &mut [MemberWords], call: Caller) -> bool {
+        let mut scratch = MemberWords::default();
         let args = self.operands.iter().map(|operand| match *operand {
             Operand::Handle => handle,
             Operand::Number(number) => number,
@@ -77,18 +77,18 @@ impl Descriptor {
         !self.setters.is_empty()
     }
 
-    fn len_of(&self, member: usize, places: &[Place]) -> Option<usize> {
+    fn len_of(&self, member: usize, places: &[MemberWords]) -> Option<usize> {
         let count = self.members[member].count.map_or(1, |count| places[count][0] as usize);
         (count <= MAX_COUNT).then(|| count * self.members[member].size)
     }
 
-    fn fits(&self, accessor: &Accessor, places: &[Place]) -> bool {
+    fn fits(&self, accessor: &Accessor, places: &[MemberWords]) -> bool {
         accessor.members().all(|member| self.len_of(member, places).is_some())
     }
 
     /// The bytes of a [`Description`] of a live object.
     pub fn read(&self, handle: u64, call: Caller) -> Option<Vec<u8>> {
-        let mut places = vec![Place::default(); self.members.len()];
+        let mut places = vec![MemberWords::default(); self.members.len()];
         for getter in &self.getters {
             (self.fits(getter, &places) && getter.call(handle, &mut places, call)).then_some(())?;
         }
@@ -102,7 +102,7 @@ impl Descriptor {
     /// Makes a live object, which now holds `present`, hold `wanted`. A setter resets more than its members, so only
     /// those from the first that has something to change are called.
     pub fn write(&self, handle: u64, present: &[u8], wanted: &[u8], call: Caller) -> bool {
-        let mut places = vec![Place::default(); self.members.len()];
+        let mut places = vec![MemberWords::default(); self.members.len()];
         for (place, bytes) in places.iter_mut().zip(members(wanted)) {
             place.iter_mut().zip(bytes.chunks(8)).for_each(|(slot, bytes)| *slot = word(bytes));
         }

@@ -70,7 +70,7 @@ impl Outline {
 
 /// The memory and the devices of the calls that are kept.
 #[derive(Default)]
-pub(super) struct Scene {
+pub(super) struct Surroundings {
     /// For each call of the setup: its thread's device, and the allocations that it was given.
     pub setup: Vec<(u32, Vec<Allocation>)>,
     /// The thread's device at the chosen call, or its stream's.
@@ -95,7 +95,7 @@ fn advised(model: &Model, call: &Call) -> Option<u64> {
     (matches!(first.role(), Role::Allocation) && references.next().is_none()).then(|| first.word())
 }
 
-impl Scene {
+impl Surroundings {
     pub fn of(trace: &Trace, process: ProcessId, setup: &[Draft], seq: Seq, addresses: &BTreeSet<u64>) -> Result<Self> {
         let (mut scene, mut freed) = (Self::default(), BTreeMap::new());
         walk(trace, process, seq, |call, state, steps| {

@@ -1,6 +1,6 @@
 //! The chosen call, with the calls and the memory that it depends on.
 
-use super::history::{Outline, Scene};
+use super::history::{Outline, Surroundings};
 use super::setup;
 use crate::calls::{actions, addresses, fault_status, for_each_in, nest};
 use anyhow::{Result, ensure};
@@ -19,7 +19,7 @@ pub struct Isolated<'a> {
     pub(super) setup: Vec<Draft>,
     pub(super) is_graph: bool,
     pub(super) addresses: BTreeSet<u64>,
-    pub(super) scene: Scene,
+    pub(super) scene: Surroundings,
     /// The first status from the call on by which HIP reported a GPU fault.
     pub(super) fault: Option<u64>,
 }
@@ -51,7 +51,7 @@ impl<'a> Isolated<'a> {
         let is_search = |call: &&Draft| trace.model[call.function].traits.purpose.searches();
         let users = nest.iter().chain(setup.iter().filter(|call| !is_search(call)));
         let addresses = users.flat_map(|call| addresses(trace, &call.view())).collect();
-        let scene = Scene::of(trace, process, &setup, seq, &addresses)?;
+        let scene = Surroundings::of(trace, process, &setup, seq, &addresses)?;
         let mut fault = None;
         for_each_in(trace, seq..Seq(u64::MAX), |call| {
             if fault.is_none() && trace.facts.threads[call.thread.index()].process == process {

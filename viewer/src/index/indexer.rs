@@ -12,10 +12,10 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(200);
 /// Exits and device times arrive after their calls, so a growing trace's last calls are taken in afresh each time.
 const UNSETTLED_CALLS: u64 = 1 << 18;
 
-type Slot = Mutex<Arc<Snapshot>>;
+type LatestSnapshot = Mutex<Arc<Snapshot>>;
 
 /// Dropping it ends its thread.
-pub struct Indexer(Arc<Slot>);
+pub struct Indexer(Arc<LatestSnapshot>);
 
 impl Indexer {
     pub fn start(source: Arc<Source>, filter: Arc<Filter>) -> Self {
@@ -32,7 +32,7 @@ impl Indexer {
 }
 
 struct Worker {
-    slot: Weak<Slot>,
+    slot: Weak<LatestSnapshot>,
     source: Arc<Source>,
     filter: Arc<Filter>,
     is_first_pass: bool,

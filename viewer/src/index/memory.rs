@@ -28,7 +28,7 @@ impl Residence {
 
 /// One change, or a fold of several.
 #[derive(Clone, Copy, Debug)]
-struct Point {
+struct UsageSample {
     time_ns: u64,
     highest: u64,
     last: u64,
@@ -36,7 +36,7 @@ struct Point {
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
-    points: Vec<Point>,
+    points: Vec<UsageSample>,
     grain_ns: u64,
     pub peak: u64,
     pub peak_ns: u64,
@@ -47,7 +47,7 @@ impl Usage {
     pub fn highest(&self, time: &Range<u64>) -> u64 {
         let first = self.points.partition_point(|point| point.time_ns <= time.start);
         let within = self.points[first..].iter().take_while(|point| point.time_ns < time.end);
-        let is_open = |point: &Point| time.start - point.time_ns < self.grain_ns;
+        let is_open = |point: &UsageSample| time.start - point.time_ns < self.grain_ns;
         let before =
             self.points[..first].last().map_or(0, |point| if is_open(point) { point.highest } else { point.last });
         within.map(|point| point.highest).fold(before, u64::max)
@@ -58,14 +58,14 @@ impl Usage {
         if bytes > self.peak {
             (self.peak, self.peak_ns) = (bytes, time_ns);
         }
-        self.push(Point { time_ns, highest: bytes, last: bytes });
+        self.push(UsageSample { time_ns, highest: bytes, last: bytes });
         while self.points.len() > MAX_POINTS {
             self.grain_ns = self.grain_ns.saturating_mul(2).max(1000);
             std::mem::take(&mut self.points).into_iter().for_each(|point| self.push(point));
         }
     }
 
-    fn push(&mut self, point: Point) {
+    fn push(&mut self, point: UsageSample) {
         match self.points.last_mut() {
             Some(last) if point.time_ns.saturating_sub(last.time_ns) <= self.grain_ns => {
                 (last.highest, last.last) = (last.highest.max(point.highest), point.last);

@@ -8,10 +8,10 @@ use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown};
 use hiptape_analysis::doctor::{Finding, Severity, frame_text};
 use hiptape_analysis::explain;
-use hiptape_analysis::follow::{Awaited, Seen, Work};
+use hiptape_analysis::follow::{Predecessor, Seen, Work};
 use hiptape_analysis::lanes::{LaneId, Span};
 use hiptape_analysis::phrase::{Phrase, Tone};
-use hiptape_analysis::ranges::{Place, Range};
+use hiptape_analysis::ranges::{Range, RangeLevel};
 use hiptape_analysis::source::Source;
 use hiptape_analysis::units;
 use hiptape_formats::api::Library;
@@ -36,7 +36,7 @@ pub struct Details {
     /// The call's own, and then one for each piece of its work, or that of its range.
     pub spans: Vec<(LaneId, Span)>,
     pub work: Vec<Work>,
-    pub awaited: Vec<Awaited>,
+    pub awaited: Vec<Predecessor>,
     pub objects: Vec<Object>,
     /// The graph that it launches or builds.
     pub graph: Option<GraphAt>,
@@ -195,7 +195,7 @@ impl Details {
             Some(duration_ns) => {
                 (interval(range.start_ns, duration_ns), format!("from #{} to #{}", range.began, self.seq))
             }
-            None if range.place == Place::Marker => (format!("at {start}").into(), format!("by #{}", range.began)),
+            None if range.place == RangeLevel::Marker => (format!("at {start}").into(), format!("by #{}", range.began)),
             None => (
                 Phrase::of(Tone::Warning, "open").and(Tone::Plain, format!(" since {start}")),
                 format!("from #{}", range.began),

@@ -6,8 +6,8 @@ use crate::doctor::failures::status_name;
 use crate::doctor::fault::fault_of;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
-use crate::doctor::nodes::Nodes;
-use crate::doctor::queues::{Job, Pending, Queues};
+use crate::doctor::nodes::NodeTouches;
+use crate::doctor::queues::{PendingWork, Queues, WorkKind};
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use crate::source::Source;
@@ -44,7 +44,7 @@ impl Check for Faults {
         let Known { buffers, nodes, queues, .. } = known;
         let seen = visit.seen;
         if self.diagnosis.is_none() && seen.call.start_ns > known.fault.time_ns(visit) {
-            let scene = Scene { source: seen.source, buffers, nodes, queues };
+            let scene = FaultScene { source: seen.source, buffers, nodes, queues };
             self.diagnosis = Some(scene.diagnose(fault_of(seen.source, seen.process_id), known.fault.noticed));
         }
     }
@@ -55,7 +55,7 @@ impl Check for Faults {
         if !known.fault.has_happened(end) {
             return;
         }
-        let scene = Scene { source, buffers, nodes, queues };
+        let scene = FaultScene { source, buffers, nodes, queues };
         let mut finding = self.diagnosis.clone().unwrap_or_else(|| scene.diagnose(fault, known.fault.noticed));
         if let Some((site, status, _)) = known.fault.noticed {
             let report = format!("{} was the first call to return {}.", site.call(source), status_name(source, status));
@@ -69,23 +69,23 @@ impl Check for Faults {
 
 const IN_FLIGHT: &str = "in flight";
 
-struct Scene<'a> {
+struct FaultScene<'a> {
     source: &'a Source,
     buffers: &'a Buffers,
-    nodes: &'a Nodes,
+    nodes: &'a NodeTouches,
     queues: &'a Queues,
 }
 
 /// Work that may have been running.
 struct Suspect<'a> {
-    pending: &'a Pending,
+    pending: &'a PendingWork,
     /// The call that made its node, if it is in a graph.
     node: Option<Site>,
     is_kernel: bool,
     handed: Vec<BufferId>,
 }
 
-impl Scene<'_> {
+impl FaultScene<'_> {
     fn diagnose(&self, fault: Option<&GpuFault>, noticed: Option<(Site, u64, u64)>) -> Finding {
         let mut suspects = self.suspects(fault);
         let near = fault.and_then(|fault| self.nearest(fault.address, &suspects));
@@ -138,11 +138,11 @@ impl Scene<'_> {
             pending.into_iter().filter(|pending| device.is_none_or(|device| device == pending.stream.device()))
         {
             match &pending.job {
-                Job::Memory { is_kernel, buffers } => {
+                WorkKind::Memory { is_kernel, buffers } => {
                     let handed = buffers.iter().flatten().copied().collect();
                     suspects.push(Suspect { pending, node: None, is_kernel: *is_kernel, handed });
                 }
-                Job::Graph(graph) if graphs.insert(std::sync::Arc::as_ptr(graph)) => {
+                WorkKind::Graph(graph) if graphs.insert(std::sync::Arc::as_ptr(graph)) => {
                     self.nodes.for_each(graph, |given| {
                         let handed = given.touches.iter().map(|touch| touch.buffer).collect();
                         suspects.push(Suspect {

@@ -4,7 +4,7 @@ use crate::arguments::Decoded;
 use crate::doctor::check::{Check, Known};
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
-use crate::doctor::queues::{Job, Pending, Queues};
+use crate::doctor::queues::{PendingWork, Queues, WorkKind};
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
 use crate::follow::Ending;
@@ -36,7 +36,7 @@ struct Stuck {
     args: Vec<u8>,
     event: Option<u32>,
     /// The first few, and how many there are. `None` if it is no wait.
-    awaited: Option<(Vec<Pending>, usize)>,
+    awaited: Option<(Vec<PendingWork>, usize)>,
 }
 
 #[derive(Clone, Default)]
@@ -141,10 +141,10 @@ impl Hangs {
             _ if is_in_callback => {
                 finding.next("A host function must not call HIP: its stream is waiting for it to return.")
             }
-            Some(Job::WaitForValue) => {
+            Some(WorkKind::WaitForValue) => {
                 finding.next("Check that something writes the value, and is not itself queued behind this wait.")
             }
-            Some(Job::HostFunction) => {
+            Some(WorkKind::HostFunction) => {
                 finding.next("Check what the host function waits for. Its stream goes on only when it returns.")
             }
             Some(_) if !source.trace.header.light => finding

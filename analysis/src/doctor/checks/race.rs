@@ -5,7 +5,7 @@
 use crate::doctor::buffers::{BufferId, Buffers};
 use crate::doctor::check::{Check, Handed, Known};
 use crate::doctor::finding::{Findings, Kind, Severity};
-use crate::doctor::nodes::{Given, Nodes};
+use crate::doctor::nodes::{Given, NodeTouches};
 use crate::doctor::queues::{Queues, in_stream, point};
 use crate::doctor::site::Site;
 use crate::doctor::touches::{How, Touch};
@@ -27,7 +27,7 @@ const MAX_BUFFERS: usize = 1 << 12;
 const GRAPH_BUDGET: usize = 1 << 22;
 
 #[derive(Clone)]
-struct Use {
+struct Access {
     touch: Touch,
     /// The call that queued it, and for a graph the call that made the node.
     site: Site,
@@ -37,7 +37,7 @@ struct Use {
     may_be_done: bool,
 }
 
-impl Use {
+impl Access {
     fn point(&self) -> Point {
         point(self.site.seq, self.lane, self.node)
     }
@@ -45,8 +45,8 @@ impl Use {
 
 #[derive(Clone, Default)]
 struct History {
-    writes: VecDeque<Use>,
-    others: VecDeque<Use>,
+    writes: VecDeque<Access>,
+    others: VecDeque<Access>,
 }
 
 #[derive(Clone, Default)]
@@ -62,14 +62,14 @@ impl Check for Races {
         let blocks = visit.seen.steps.iter().any(|step| step.action == Action::Waits(Wait::StreamIfHostMemory));
         for &touch in touches {
             let is_from_pageable = touch.how == How::Writes && touches.len() == 1;
-            let new = Use { touch, site: visit.site, node: None, lane, may_be_done: blocks || is_from_pageable };
+            let new = Access { touch, site: visit.site, node: None, lane, may_be_done: blocks || is_from_pageable };
             self.add(visit, new, buffers, queues, found);
         }
         let Action::LaunchesGraph { exec } = step.action else { return };
         let Some(graph) = visit.seen.process.state.graphs.get(exec) else { return };
         nodes.for_each(graph, |given| {
             for &touch in &given.touches {
-                let new = Use { touch, site: visit.site, node: Some(given.site.seq), lane, may_be_done: false };
+                let new = Access { touch, site: visit.site, node: Some(given.site.seq), lane, may_be_done: false };
                 self.add(visit, new, buffers, queues, found);
             }
         });
@@ -88,7 +88,7 @@ impl Check for Races {
 }
 
 impl Races {
-    fn add(&mut self, visit: &Visit, new: Use, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
+    fn add(&mut self, visit: &Visit, new: Access, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
         if self.histories.len() >= MAX_BUFFERS {
             self.forget_finished(queues);
         }
@@ -138,7 +138,7 @@ fn doubt_about(a: &Touch, b: &Touch) -> Option<&'static str> {
     }
 }
 
-fn report(visit: &Visit, old: &Use, new: &Use, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
+fn report(visit: &Visit, old: &Access, new: &Access, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
     let Some(buffer) = buffers.get(new.touch.buffer) else { return };
     // Each launch of a graph makes its own memory anew.
     if buffer.allocation.in_graph && old.node.is_some() && new.node.is_some()
@@ -172,7 +172,7 @@ fn report(visit: &Visit, old: &Use, new: &Use, buffers: &Buffers, queues: &Queue
 }
 
 /// Nodes with no path between them may run at once.
-fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &Nodes, buffers: &Buffers, found: &mut Findings) {
+fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Buffers, found: &mut Findings) {
     if graph.is_chain() {
         return;
     }

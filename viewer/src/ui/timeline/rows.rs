@@ -3,7 +3,7 @@
 use crate::ui::session::Session;
 use hiptape_analysis::lanes::{LaneId, Level, Owner};
 use hiptape_analysis::phrase::{Phrase, Tone};
-use hiptape_analysis::ranges::Place;
+use hiptape_analysis::ranges::RangeLevel;
 use hiptape_analysis::source::{Source, file_name};
 use hiptape_formats::ids::ProcessId;
 
@@ -41,7 +41,7 @@ fn label(source: &Source, id: LaneId, above: Option<Level>) -> Phrase {
             name.and(Tone::Faint, format!(" {}", source.trace.facts.threads[thread.index()].name))
         }
         (_, Level::Stacked(_)) if matches!(above, Some(Level::Range(_))) => Phrase::of(Tone::Faint, " calls"),
-        (_, Level::Range(Place::Marker)) => Phrase::of(Tone::Faint, " markers"),
+        (_, Level::Range(RangeLevel::Marker)) => Phrase::of(Tone::Faint, " markers"),
         _ => name,
     }
 }

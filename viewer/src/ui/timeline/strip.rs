@@ -6,7 +6,7 @@ use crate::ui::canvas::Canvas;
 use crate::ui::session::File;
 use crate::ui::theme;
 use hiptape_analysis::lanes::{Lane, LaneId, Level, OPEN, Owner, Span};
-use hiptape_analysis::ranges::Place;
+use hiptape_analysis::ranges::RangeLevel;
 use ratatui::style::{Color, Style};
 use std::ops::Range;
 
@@ -78,7 +78,7 @@ impl<'a> Strip<'a> {
     }
 
     pub fn draw(&self, canvas: &mut Canvas, id: LaneId, lane: &Lane) {
-        if id.level == Level::Range(Place::Marker) {
+        if id.level == Level::Range(RangeLevel::Marker) {
             return self.draw_markers(canvas, lane);
         }
         let color = |span: &Span| color(id, lane, span);
