@@ -71,10 +71,10 @@ impl Source {
             && (is_fresh(&self.path) || is_here() && facts.processes.iter().any(runs))
     }
 
-    /// Whether the recorder gave up, as at a size limit, while the program carried on. Its last words are a gap.
+    /// Whether the recorder gave up, as at a size limit, while the program carried on.
     pub fn has_stopped_early(&self) -> bool {
         let facts = &self.trace.facts;
-        facts.end.is_none() && facts.gaps.iter().any(|gap| gap.starts_with("the trace stops after"))
+        facts.end.is_none() && facts.has_stopped
     }
 
     /// How long ago the recording began.

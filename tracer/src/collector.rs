@@ -53,7 +53,6 @@ pub fn collect(
     let result = result.and(writer.sink().flush());
     let calls = writer.sink().written_calls();
     let stopped = result.err().map(|error| {
-        // Readers know an early stop by its first words.
         let reason = format!("the trace stops after {calls} calls, because {error}");
         file.make_room_for_last_words();
         // If even this fails, the trace still lacks its end, and so reads as cut off.

@@ -108,7 +108,7 @@ fn a_call_in_which_the_recording_stopped_is_no_hang() {
     miss(&mut script);
     script.enter("hipDeviceSynchronize", &[]);
     script.writer.flush().unwrap();
-    script.writer.give_up("the trace stops after 2 calls, because the disk is full".into()).unwrap();
+    script.writer.give_up("the disk is full".into()).unwrap();
     assert_are(Diagnosis::of(&Source::open(file.path()).unwrap(), HANG_AFTER_NS, None).unwrap().findings, &[]);
     let words = last_words(file.path());
     assert!(words.len() == 2 && words[0].starts_with("The trace ends before the program did"), "{words:?}");

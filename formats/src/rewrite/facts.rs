@@ -15,6 +15,7 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
         stacks,
         faults,
         gaps,
+        has_stopped,
         edits,
         end: _,
     } = facts;
@@ -36,6 +37,7 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
     list.extend(stacks.into_iter().map(|(id, frames)| Fact::Stack { id, frames }));
     list.extend(faults.into_iter().map(Fact::Fault));
     list.extend(gaps.into_iter().map(|reason| Fact::Gap { reason }));
+    list.extend(has_stopped.then_some(Fact::Stopped {}));
     list.extend(edits.into_iter().map(|description| Fact::Edit { description }));
     list
 }

@@ -80,6 +80,8 @@ pub enum Fact {
     Gap {
         reason: String,
     },
+    /// The recorder gave up while the program carried on. The gap before says why.
+    Stopped {},
     /// How the trace was made from another, as by trimming. Unlike a gap, it does not make a replay incomplete.
     Edit {
         description: String,
@@ -245,6 +247,7 @@ pub struct Facts {
     pub stacks: BTreeMap<StackId, Vec<StackFrame>>,
     pub faults: Vec<GpuFault>,
     pub gaps: Vec<String>,
+    pub has_stopped: bool,
     pub edits: Vec<String>,
     /// `None` while it is being recorded, or if it was cut off.
     pub end: Option<End>,
@@ -276,6 +279,7 @@ impl Facts {
             }
             Fact::Ending { process, ending } => self.process(process)?.ending = Some(ending),
             Fact::Gap { reason } => self.gaps.push(reason),
+            Fact::Stopped {} => self.has_stopped = true,
             Fact::Edit { description } => self.edits.push(description),
             Fact::End(end) => self.end = Some(end),
         }

@@ -105,7 +105,7 @@ impl<S: FrameSink> Encoder<S> {
     /// Ends the trace with a gap, and without whatever is waiting. This is sound after an error too, if the output
     /// holds no part of the frame that failed, and no later one.
     pub fn give_up(mut self, reason: String) -> Result<()> {
-        self.frames.put_list(kind::FACTS, &[Fact::Gap { reason }])?;
+        self.frames.put_list(kind::FACTS, &[Fact::Gap { reason }, Fact::Stopped {}])?;
         self.frames.sink.flush()
     }
 
