@@ -5,7 +5,7 @@ use crate::hook::{Hook, LibraryCopy};
 use crate::loaded::for_each_object;
 use crate::outbox::Outbox;
 use crate::{process, session};
-use hiptape_formats::api::{Field, Function, Library, Purpose};
+use hiptape_formats::api::{Field, Function, Library, Purpose, Role, Type};
 use hiptape_formats::bytes::until_nul;
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::machine::{describe_devices, is_rocm_variable, version};
@@ -90,11 +90,11 @@ pub fn kernel_name(copy: &LibraryCopy, kernel: u64) -> Option<String> {
 /// Whether what a parameter leads to is stored as the call begins. A log's buffer holds nothing yet.
 #[inline]
 pub fn is_input_kept(function: &Function, param: &Field, light: bool, return_address: u64) -> bool {
-    match param.name.as_str() {
+    match param.meaning.role {
         _ if !function.holds_source(param) => true,
         // MIOpen passes the same megabytes of its own headers to every compilation.
-        "headers" => !light && !is_in_miopen(return_address),
-        name => !light && name != "log",
+        Role::Points { .. } => !light && !is_in_miopen(return_address),
+        _ => !light && matches!(param.ty, Type::Pointer { constant: true, .. }),
     }
 }
 

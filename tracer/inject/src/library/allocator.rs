@@ -2,13 +2,13 @@
 
 use super::objects::{Callbacks, objects};
 use crate::thread::with_thread;
-use hiptape_formats::api::Function;
+use hiptape_formats::api::{Function, Purpose};
 use hiptape_formats::bytes::{from_words, word};
 use hiptape_state::Maker;
 
 /// The arguments to pass instead, if the call gives MIOpen an allocator.
 pub fn wrap_allocator(function: &Function, args: &[u8]) -> Option<Vec<u8>> {
-    function.param("allocatorContext")?;
+    function.is(Purpose::SetsAllocator).then_some(())?;
     let own: Callbacks = [8, 16, 24].map(|offset| word(&args[offset..]));
     // MIOpen frees a buffer with the callbacks that made it, at any later time.
     let context = *objects().allocators.entry(own).or_insert_with(|| Box::leak(Box::new(own)));
