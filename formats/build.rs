@@ -54,8 +54,8 @@ fn read(folder: &Path) -> Folder {
         _ => fail("a version is a function, and then packed, parts or text".into()),
     });
     let include = |file| format!("include_str!({:?})", folder.join(file));
-    let callbacks = Some("callbacks.json").filter(|file| folder.join(file).exists());
-    let declarations = Vec::from_iter(["declarations.json"].into_iter().chain(callbacks).map(include)).join(", ");
+    let by_hand = Some("by_hand.json").filter(|file| folder.join(file).exists());
+    let declarations = Vec::from_iter(["declarations.json"].into_iter().chain(by_hand).map(include)).join(", ");
     let manifest = format!(
         "Manifest {{ name: {name:?}, prefix: {prefix:?}, markers: &{markers:?}, sonames: &{sonames:?}, status: {status:?}, \
         version: {version}, logging: {logging:?}, no_work: {no_work:?}, declarations: &[{declarations}], notes: {} }}",

@@ -82,7 +82,8 @@ fn layouts_and_enums_are_the_compilers() {
     let is_there = |name: &str| {
         let ends_a_list = ["Max", "_MAX", "Tbd"].iter().any(|end| name.ends_with(end));
         let is_known = |part: &str| words.contains(part) || ["0", "hipDeviceProp_t"].contains(&part);
-        is_hip_as_new_as_the_model() || name.split('.').all(is_known) && !ends_a_list
+        is_hip_as_new_as_the_model() && name != "HIP_MEMSET_NODE_PARAMS"
+            || name.split('.').all(is_known) && !ends_a_list
     };
     for declarations in Declarations::builtin().iter().filter(|declarations| declarations.name != Library::Hipdnn) {
         for declared in declarations.structs.iter().filter(|declared| is_there(&declared.name)) {

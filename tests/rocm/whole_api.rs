@@ -49,7 +49,10 @@ fn the_programs_record_and_replay_most_of_hip() {
         }
     }
     let exported = exported_functions("libamdhip64.so");
-    let installed = Model::builtin().functions.iter().filter(|function| exported.contains(&function.symbol));
+    let installed = Model::builtin()
+        .functions
+        .iter()
+        .filter(|it| exported.contains(&it.symbol) && it.is_in(|name| exported.contains(name)));
     let all: BTreeSet<_> = installed.filter(|it| it.library == Library::Hip).map(|it| it.name.clone()).collect();
     println!("never called: {:?}", all.difference(&called).collect::<Vec<_>>());
     println!("only seen to fail: {:?}", called.difference(&succeeded).collect::<Vec<_>>());

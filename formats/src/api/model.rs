@@ -69,6 +69,8 @@ pub struct Function {
     pub name: String,
     /// The exported name, which differs for the C++ launches.
     pub symbol: String,
+    /// Where releases give its symbol to different functions: an export, and whether those that have this one have that.
+    pub(super) release_mark: Option<(String, bool)>,
     pub library: Library,
     pub params: Vec<Field>,
     pub args_size: usize,
@@ -99,6 +101,11 @@ impl Function {
     /// False for `hostFunction` and its like, which stand for runs of the program's own callbacks.
     pub fn is_entry_point(&self) -> bool {
         !self.symbol.is_empty()
+    }
+
+    /// Whether its symbol stands for it in a library with these exports.
+    pub fn is_in(&self, has_export: impl Fn(&str) -> bool) -> bool {
+        self.release_mark.as_ref().is_none_or(|(export, is_there)| has_export(export) == *is_there)
     }
 
     pub fn param(&self, name: &str) -> Option<&Field> {
@@ -185,6 +192,7 @@ impl Model {
             params,
             returns_status: self.types.get(library.status_type()) == Some(&returns),
             result: self.field("result", returns, 0),
+            release_mark: None,
             declared: true,
             noted: false,
             effects: Vec::new(),

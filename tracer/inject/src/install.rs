@@ -105,6 +105,7 @@ fn hook_library(
 ) -> Result<(Patch, Option<&'static Activity>)> {
     let model = Model::builtin();
     let own = model.functions.iter().enumerate().filter(|(_, function)| function.library == library);
+    let own = own.filter(|(_, function)| function.is_in(|name| object.export(name).is_some()));
     let declared: FxHashMap<_, _> = own.map(|(id, function)| (function.symbol.as_str(), id)).collect();
     let mut exports: Vec<_> = object.exports().filter(|export| library.names_entry_point(export.name)).collect();
     // Names that share their code get one hook, under the best-known name.

@@ -171,7 +171,7 @@ fn known_name(seen: &Seen) -> Result<&'static str> {
     if let Some(reason) = known.no_replay.as_ref().or(seen.function.no_replay.as_ref()) {
         bail!("{reason}");
     }
-    Ok(known.name.trim_end_matches("_cxx"))
+    Ok(known.name.trim_end_matches("_cxx").trim_end_matches("_v6"))
 }
 
 fn status_name(seen: &Seen, status: u64) -> Result<String> {

@@ -132,6 +132,7 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             "dispensable" => (noted.traits.dispensable, noted.no_replay) = (true, Some(operands.into())),
             "needs" | "keeps" => noted.needs.push(need::parse(operands, word == "keeps", noted, model)?),
             "takes_workspace" => noted.workspace = Some(need::workspace(&split(operands, ','), noted)?),
+            "only_with" | "only_without" => noted.release_mark = Some((operands.into(), word == "only_with")),
             "searched_by" => noted.search = Some(model.function_named(operands).context("no such function")?),
             "on" => noted.stream = Some(expr::parse(operands, &noted.params, model)?),
             _ if note_field(&mut noted.params, clause, model)? => {}
