@@ -106,3 +106,16 @@ fn full_llama_cpp() {
     let report = bench.replays_as("6", "match");
     assert!(report["checked_bytes"].as_u64().unwrap() >= TOKENS * LOGIT_BYTES, "{report}");
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_a_memset_node_of_the_driver_api_is_read_as_hip_6_lays_it_out() {
+    let bench = Bench::new();
+    bench.build_and_record_on_6("clients/driver_memset_node");
+    let dump = String::from_utf8(bench.succeed_on_6(&[HIPTAPE, "dump", "trace"])).unwrap();
+    assert!(dump.contains("value=1001, elementSize=4, width=16, height=1"), "{dump}");
+    bench.replays_as("6", "match");
+    bench.succeed_on_6(&[HIPTAPE, "replay", "--graphs-as-launches", "trace"]);
+    let on_7 = bench.run("7", &[HIPTAPE, "replay", "--hip-library", "libamdhip64.so.7", "trace"]);
+    assert!(on_7.status.code() == Some(3) && format!("{on_7:?}").contains("hipDrvGraphAddMemsetNode_v6"), "{on_7:?}");
+}

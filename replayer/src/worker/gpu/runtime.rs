@@ -145,7 +145,8 @@ impl Runtime {
             let (model, function) = (Model::builtin(), &Model::builtin()[id]);
             let library = self.libraries[function.library as usize].get()?;
             // SAFETY: the symbol is only taken as an address.
-            let symbol = unsafe { library.get::<*const ()>(function.symbol.as_bytes()) }.ok()?;
+            let find = |name: &str| unsafe { library.get::<*const ()>(name.as_bytes()) }.ok();
+            let symbol = find(&function.symbol).filter(|_| function.is_in(|name| find(name).is_some()))?;
             Some(Callable { address: *symbol as usize, convention: Convention::of(model, function) })
         };
         self.functions[id.index()].get_or_init(resolve).as_ref()

@@ -186,7 +186,7 @@ impl Described<'_> {
         Ok(vec![match action {
             Action::Launches { kernel } => launch(engine, kernel, of_type("hipKernelNodeParams")?, stream)?,
             Action::Copies(_) => self.copy(stream).with_context(unknown)?,
-            Action::Fills(_) => return fill(of_type("hipMemsetParams")?, stream),
+            Action::Fills(_) => return fill(of_type("hipMemsetParams").or(of_type("HIP_MEMSET_NODE_PARAMS"))?, stream),
             Action::CallsHost { .. } => {
                 let [function, data] = words(of_type("hipHostNodeParams")?, ["fn", "userData"])?;
                 ("hipLaunchHostFunc", vec![stream, function, data])
