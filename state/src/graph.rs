@@ -50,7 +50,7 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     pub(super) depth: usize,
     /// The nodes of all its child graphs, and of theirs.
-    nested: usize,
+    pub(super) nested: usize,
     has_links: bool,
     /// HIP has counted other nodes or edges in it than the calls show.
     pub(super) is_miscounted: bool,
@@ -119,17 +119,6 @@ impl Graph {
                 pending.extend(node.child.as_deref().filter(|child| entered.insert(std::ptr::from_ref(*child))));
             }
         }
-    }
-
-    /// For each node, whether it has finished by the time that `index` starts.
-    pub fn ancestors(&self, index: usize) -> Vec<bool> {
-        let mut found = vec![false; self.nodes.len()];
-        let mut frontier = vec![index];
-        while let Some(node) = frontier.pop() {
-            frontier
-                .extend(self.nodes[node].after.iter().filter(|&&before| !std::mem::replace(&mut found[before], true)));
-        }
-        found
     }
 
     pub(super) fn push(&mut self, mut node: Node) -> usize {

@@ -2,6 +2,7 @@
 //! The tracer, the replayer and the analyses each follow the calls through one [`State`].
 
 mod allocations;
+mod flat_graph;
 mod graph;
 mod graphs;
 pub mod handles;
@@ -16,6 +17,7 @@ mod streams;
 mod walk;
 
 pub use allocations::{Allocation, Allocations};
+pub use flat_graph::FlatGraph;
 pub use graph::{Graph, Node};
 pub use graphs::Graphs;
 pub use nesting::{Maker, Nesting};

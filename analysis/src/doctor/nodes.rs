@@ -50,10 +50,6 @@ impl NodeTouches {
 
     /// For each node that a launch of the graph runs.
     pub fn for_each(&self, graph: &Graph, mut visit: impl FnMut(&Given)) {
-        for_each_running(graph, |node| self.get(node).into_iter().for_each(&mut visit));
+        Graph::for_each_once([graph], Node::runs, |node| self.get(node).into_iter().for_each(&mut visit));
     }
-}
-
-pub fn for_each_running(graph: &Graph, visit: impl FnMut(&Node)) {
-    Graph::for_each_once([graph], Node::runs, visit);
 }

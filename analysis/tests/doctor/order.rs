@@ -141,3 +141,19 @@ fn a_node_that_follows_one_of_unknown_place_is_only_suspected() {
     });
     assert_are(found, &[("warning: stream-race", "found by walking edges")]);
 }
+
+#[test]
+fn the_nodes_of_a_child_graph_race_with_others_unless_an_edge_orders_them() {
+    let copies_beside_a_child = |is_ordered: bool| {
+        two_streams(|script, _, [stream, _]| {
+            let [child, graph] = [0xc000, 0xc800].map(|handle| script.create("hipGraphCreate", &[OUT, 0], handle));
+            script.add_node("hipGraphAddMemcpyNode1D", child, &[], &[DEVICE, DEVICE + 1024, 512, DEVICE_TO_DEVICE]);
+            let embedded = script.add_node("hipGraphAddChildGraphNode", graph, &[], &[child]);
+            let after = Vec::from_iter(is_ordered.then_some(embedded));
+            script.add_node("hipGraphAddMemcpyNode1D", graph, &after, &[DEVICE + 4096, DEVICE, 512, DEVICE_TO_DEVICE]);
+            script.launch_graph(graph, stream);
+        })
+    };
+    assert_are(copies_beside_a_child(true), &[]);
+    assert_are(copies_beside_a_child(false), &[("error: stream-race", "No edge orders the two nodes")]);
+}

@@ -2,7 +2,8 @@
 
 use super::clock::{Clock, NodeSet, Point};
 use super::links::Link;
-use crate::graph::{Graph, Node};
+use crate::flat_graph::FlatGraph;
+use crate::graph::Graph;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 
@@ -39,15 +40,22 @@ pub struct Launch {
 impl Launch {
     /// `event` gives what an event stands for as the launch begins.
     pub(super) fn new(graph: &Graph, call: Point, start: Clock, event: &dyn Fn(u64) -> Clock) -> Self {
-        let mut nodes = Flat::default();
-        nodes.add(graph, &[]);
+        let nodes = FlatGraph::of(graph, usize::MAX);
         let is_link = |action: &Action| Link::of_event(*action).is_some() || matches!(action, Action::CallsHost { .. });
         let running = nodes.nodes.iter().enumerate().filter(|(_, node)| !node.disabled);
         let links: Vec<_> = running
             .flat_map(|(index, node)| node.work.iter().copied().filter(is_link).map(move |action| (index, action)))
             .collect();
         let is_too_large = links.len() * nodes.nodes.len() > BUDGET;
-        let reach = |index, edges| if is_too_large { NodeSet::default() } else { nodes.reach(index, edges) };
+        let reach = |index, is_later| {
+            if is_too_large {
+                return NodeSet::default();
+            }
+            let is_reached = if is_later { nodes.descendants(index) } else { nodes.ancestors(index) };
+            let reached = nodes.nodes.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
+            NodeSet::new(reached.map(|(node, _)| node.set_by).collect())
+        };
+        let (earlier, later) = (|index| reach(index, false), |index| reach(index, true));
         let (waits, records, host_nodes) = Default::default();
         let mut launch = Self { start, waits, records, host_nodes, hides_order: is_too_large };
         let recorded: rustc_hash::FxHashSet<_> = links
@@ -59,22 +67,19 @@ impl Launch {
                 // Whether it gets this launch's record or an earlier one depends on how HIP schedules the nodes.
                 Action::WaitsForEvent { event } if recorded.contains(&event) => launch.hides_order = true,
                 Action::WaitsForEvent { event: handle } if !is_too_large => {
-                    launch.waits.push((event(handle), reach(index, &nodes.later)))
+                    launch.waits.push((event(handle), later(index)))
                 }
                 _ => {}
             }
         }
         for &(index, action) in &links {
             let node = nodes.nodes[index].set_by;
-            let start = || launch.start_of(node).with(call, Some(reach(index, &nodes.earlier)));
+            let start = || launch.start_of(node).with(call, Some(earlier(index)));
             match action {
                 Action::RecordsEvent { event } => launch.records.push((event, start())),
-                Action::CallsHost { function } => launch.host_nodes.push(HostNode {
-                    function,
-                    node,
-                    start: start(),
-                    later: reach(index, &nodes.later),
-                }),
+                Action::CallsHost { function } => {
+                    launch.host_nodes.push(HostNode { function, node, start: start(), later: later(index) })
+                }
                 _ => {}
             }
         }
@@ -86,45 +91,5 @@ impl Launch {
         let mut clock = self.start.clone();
         self.waits.iter().filter(|(_, later)| later.contains(&node)).for_each(|(awaited, _)| clock.join(awaited));
         clock
-    }
-}
-
-/// A graph and its child graphs as one. The node that embeds a child comes after all of the child's.
-#[derive(Default)]
-struct Flat<'a> {
-    nodes: Vec<&'a Node>,
-    earlier: Vec<Vec<usize>>,
-    later: Vec<Vec<usize>>,
-}
-
-impl<'a> Flat<'a> {
-    /// `after` are the nodes that the whole graph waits for. Returns where its own lie.
-    fn add(&mut self, graph: &'a Graph, after: &[usize]) -> std::ops::Range<usize> {
-        let own = self.nodes.len()..self.nodes.len() + graph.nodes.len();
-        self.nodes.extend(&graph.nodes);
-        self.earlier.resize(own.end, Vec::new());
-        self.later.resize(own.end, Vec::new());
-        for (index, node) in own.clone().zip(&graph.nodes) {
-            let mut earlier: Vec<_> = node.after.iter().map(|before| own.start + before).collect();
-            if earlier.is_empty() {
-                earlier.extend(after);
-            }
-            if let Some(child) = node.child.as_ref().filter(|_| !node.disabled) {
-                let inner = self.add(child, &earlier);
-                earlier.extend(inner);
-            }
-            earlier.iter().for_each(|&before| self.later[before].push(index));
-            self.earlier[index] = earlier;
-        }
-        own
-    }
-
-    fn reach(&self, from: usize, edges: &[Vec<usize>]) -> NodeSet {
-        let (mut is_reached, mut frontier) = (vec![false; self.nodes.len()], vec![from]);
-        while let Some(index) = frontier.pop() {
-            frontier.extend(edges[index].iter().filter(|&&next| !std::mem::replace(&mut is_reached[next], true)));
-        }
-        let reached = self.nodes.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
-        NodeSet::new(reached.map(|(node, _)| node.set_by).collect())
     }
 }

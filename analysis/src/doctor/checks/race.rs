@@ -12,8 +12,8 @@ use crate::doctor::touches::{How, Touch};
 use crate::doctor::visit::Visit;
 use hiptape_formats::api::{Action, MemoryKind, Wait};
 use hiptape_formats::ids::Seq;
-use hiptape_state::Graph;
 use hiptape_state::order::{Lane, Point};
+use hiptape_state::{FlatGraph, Graph, Node};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
@@ -25,6 +25,7 @@ const MAX_USES: usize = 64;
 const MAX_BUFFERS: usize = 1 << 12;
 /// Bounds the work of comparing one graph's nodes with each other.
 const GRAPH_BUDGET: usize = 1 << 22;
+const MAX_NESTED: usize = 1 << 14;
 
 #[derive(Clone)]
 struct Access {
@@ -173,9 +174,10 @@ fn report(visit: &Visit, old: &Access, new: &Access, buffers: &Buffers, queues: 
 
 /// Nodes with no path between them may run at once.
 fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Buffers, found: &mut Findings) {
-    if graph.is_chain() {
+    if graph.is_chain() && graph.nodes.iter().all(Node::is_chain) {
         return;
     }
+    let graph = FlatGraph::of(graph, MAX_NESTED);
     let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, &Touch)>> = FxHashMap::default();
     for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.runs()) {
         for given in nodes.get(node).into_iter().filter(|_| node.child.is_none()) {
