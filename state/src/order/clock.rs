@@ -104,6 +104,7 @@ impl Clock {
 
     /// Notes when a call that it holds a part of has returned. Unless `was_overlapped`, nothing else was queued on the
     /// call's lane meanwhile, and one tick says it all.
+    #[inline]
     pub(super) fn stamp(&mut self, call: &Point, was_overlapped: bool) {
         let is_own = |part: &Part| (part.call.lane, part.call.entered) == (call.lane, call.entered);
         self.parts.iter_mut().filter(|part| is_own(part)).for_each(|part| part.call.returned = call.returned);
