@@ -78,6 +78,7 @@ impl<'a, 'p> Statement<'a, 'p> {
                 _ if word <= 2 => format!("({}){word}", cpp::type_name(model, value.ty)?),
                 _ => bail!("no exported call created it"),
             },
+            (Role::Descriptor, _) => bail!("it is a file descriptor that another call or process made"),
             (_, Type::Pointer { .. } | Type::Callback) => bail!("it leads to the program's own code or data"),
             (_, Type::Struct(id)) if model[*id].name == "dim3" => {
                 format!(
