@@ -84,6 +84,24 @@ fn a_bundled_runtime_under_another_name() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_runtime_that_only_a_wheel_has_is_named_for_the_replay() {
+    let folder = tempfile::tempdir().unwrap();
+    let (here, bundled) = (folder.path().display().to_string(), folder.path().join("libvendored-1a2b.so"));
+    std::fs::copy(rocm_library("libamdhip64.so"), &bundled).unwrap();
+    let bundled = bundled.to_str().unwrap();
+    let recording = Recording::of(&[client(&["-DBY_DLSYM"])], &[("HIP_LIBRARY", bundled)]);
+    // The loader stops at these, so it finds no installed HIP.
+    for suffix in ["", ".6", ".7"] {
+        std::fs::write(format!("{here}/libamdhip64.so{suffix}"), "").unwrap();
+    }
+    let path = format!("{here}:{}", std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
+    let env = [("LD_LIBRARY_PATH", path.as_str()), ("ROCM_PATH", &here)];
+    recording.replay(&[], &env).is("incomplete").says(&format!("pass --hip-library {bundled}"));
+    recording.replay(&["--hip-library", bundled], &env).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_child_of_a_shell() {
     let program = client(&["-lamdhip64"]);
     check(&["sh".as_ref(), "-c".as_ref(), "\"$0\"; true".as_ref(), &program], &program, &[]);
