@@ -1,5 +1,5 @@
-// passing stream|graph|gated|lasting
-// A kernel changes managed memory, and a fill restores it. On a slow GPU, a call comes between the two.
+// passing stream|kernel|graph|gated|lasting
+// A kernel changes managed memory, and a fill or another kernel restores it. On a slow GPU, a call comes between the two.
 // With `lasting`, it is the CPU that changes it, after the fill and with no wait.
 #include <string>
 
@@ -8,6 +8,8 @@
 constexpr int FILLED = 0x01010101;
 
 __global__ void set(int* flag) { *flag = 1; }
+
+__global__ void restore(int* ints) { ints[threadIdx.x] = FILLED; }
 
 int main(int, char** argv) {
     std::string way = argv[1];
@@ -19,7 +21,8 @@ int main(int, char** argv) {
     auto work = [&] {
         mix<<<1, N, 0, stream>>>(managed, data, 1);
         mix<<<1, N, 0, stream>>>(data, managed, 2);
-        CHECK(hipMemsetAsync(managed, 1, BYTES, stream));
+        if (way == "kernel") restore<<<1, N, 0, stream>>>(managed);
+        else CHECK(hipMemsetAsync(managed, 1, BYTES, stream));
     };
     if (way == "graph") {
         CHECK(hipGraphLaunch(instantiate(capture(stream, work)), stream));

@@ -59,9 +59,9 @@ fn signal_memory_is_watched() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn bytes_that_a_fill_then_restores_are_not_missed() {
+fn bytes_that_later_work_restores_are_not_missed() {
     let slow = [("GPU_MAX_HW_QUEUES", "1"), ("SOFTGPU_DELAY_QUEUE", "0"), ("SOFTGPU_DELAY_MS", "50")];
-    for way in ["stream", "graph", "gated"] {
+    for way in ["stream", "kernel", "graph", "gated"] {
         record("passing", &[way], &slow).replay(&[], &[]).is("match");
     }
     record("passing", &["lasting"], &[]).replay(&[], &[]).is("incomplete").says("had changed by call");

@@ -87,19 +87,6 @@ pub fn returned() -> u64 {
     stubs().returned
 }
 
-/// Waits until so many have, or until none has for `patience`.
-pub fn await_returns(count: u64, patience: Duration) {
-    while let before = returned()
-        && before < count
-        && wait(patience, |stubs| stubs.returned > before)
-    {}
-}
-
-/// Whether a stub holds its stream up before its recorded run had begun.
-pub fn is_any_early() -> bool {
-    stubs().present.iter().any(|stub| !stub.has_started)
-}
-
 /// Waits a while for a stub to be called.
 pub fn expect(id: u64) {
     wait(LONG_WAIT, |stubs| stubs.first(id, false).is_some());

@@ -10,6 +10,7 @@ pub mod fences;
 pub mod handles;
 pub mod host_bytes;
 pub mod host_functions;
+pub mod host_runs;
 pub mod hsa;
 pub mod library;
 pub mod memory;

@@ -5,6 +5,7 @@ use super::engine::Engine;
 use super::engine::issued::Issued;
 use super::engine::routine::Workbench;
 use super::host_functions;
+use super::runtime::own_call_time;
 use super::stepping::{Stepped, Stepper};
 use crate::calls::schedule::{Entry, Schedule, Turn};
 use anyhow::Result;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 const HEAD_START: Duration = Duration::from_millis(50);
 /// How long to wait for a host function that is queued: it may lie behind work that waits for a later call.
 const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// Host functions have one thread to themselves, since HIP may run one inside another thread's call.
 const HOST_FUNCTIONS: ThreadId = ThreadId(u32::MAX);
 
@@ -43,6 +45,9 @@ pub struct Table {
     threads: FxHashMap<ThreadId, Thread>,
     /// The last call that was issued, while it runs and until its head start is over.
     running: Option<(Seq, Instant)>,
+    /// A turn goes on with the table unlocked.
+    is_in_turn: bool,
+    /// The next turn waits for stubs to end.
     awaits_host_functions: bool,
     main: Thread,
 }
@@ -59,9 +64,10 @@ fn owner(turn: &Turn) -> ThreadId {
 
 /// No turn is taken before the first [`run`].
 pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns: Turns) -> Shared {
-    let (threads, awaits_host_functions) = Default::default();
+    let (threads, is_in_turn, awaits_host_functions) = Default::default();
     let (end_ns, running, main) = (Some(0), None, std::thread::current());
-    let table = Table { engine, stepper, schedule, end_ns, turns, threads, running, awaits_host_functions, main };
+    let table =
+        Table { engine, stepper, schedule, end_ns, turns, threads, running, is_in_turn, awaits_host_functions, main };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
     _ = host_functions::ON_LONG_WAIT.set(Box::new(move |id, turns| Some(table.try_lock().ok()?.unblock(id, turns))));
     table
@@ -71,7 +77,7 @@ pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns:
 pub fn run(table: Shared, end_ns: Option<u64>) {
     lock(table).end_ns = end_ns;
     lock(table).pass_on(table);
-    while lock(table).next().is_some() {
+    while !lock(table).is_at_end() {
         std::thread::park();
     }
 }
@@ -83,6 +89,10 @@ impl Table {
 
     fn next(&self) -> Option<&Turn> {
         self.schedule.peek().filter(|turn| self.end_ns.is_none_or(|end| turn.time < end))
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.next().is_none() && !self.is_in_turn
     }
 
     /// The call that would start next, were there no end.
@@ -111,7 +121,9 @@ impl Table {
 
     /// How long the thread must wait before it looks again, unless its turn has come.
     fn delay(&self, id: ThreadId) -> Option<Duration> {
-        let Some(turn) = self.next().filter(|turn| owner(turn) == id) else { return Some(Duration::MAX) };
+        let Some(turn) = self.next().filter(|turn| owner(turn) == id && !self.is_in_turn) else {
+            return Some(Duration::MAX);
+        };
         let reporter = self.engine.reporter;
         let head_start = self.running.and_then(|(_, until)| until.checked_duration_since(Instant::now()));
         head_start.or((!reporter.board.has_reached(turn.time, reporter.worker, self.turns.workers))
@@ -128,7 +140,7 @@ impl Table {
     fn unblock(&mut self, id: u64, turns_then: Option<u64>) -> u64 {
         let turns = self.engine.reporter.progress().turns.load(Relaxed);
         // One that has started blocked as much in the recording.
-        let must_end = match self.awaits_host_functions {
+        let must_end = match self.awaits_host_functions || own_call_time() > HEAD_START {
             true => host_functions::is_running(id) || host_functions::start(id),
             false => turns_then == Some(turns) && !host_functions::is_running(id) && host_functions::start(id),
         };
@@ -149,6 +161,7 @@ fn serve(table: Shared, id: ThreadId) {
             std::thread::park_timeout(delay);
             guard = lock(table);
         }
+        guard = clear_the_way(table, guard);
         if id == HOST_FUNCTIONS {
             guard = serve_host_function(table, guard);
             continue;
@@ -162,7 +175,6 @@ fn serve(table: Shared, id: ThreadId) {
                 continue;
             }
         }
-        guard = clear_the_way(table, guard);
         let Turn { entry, is_start, .. } = guard.take();
         let seq = entry.call().seq;
         let (Table { engine, stepper, .. }, mut stepped) = (&mut *guard, None);
@@ -171,6 +183,8 @@ fn serve(table: Shared, id: ThreadId) {
             stepped = issued.as_mut().and_then(|issued| stepper.before(engine, issued));
         } else if let Some(issued) = issued.take() {
             engine.finish(issued);
+            guard = run_fills(table, guard);
+            let Table { engine, stepper, .. } = &mut *guard;
             stepper.show_results(engine, seq, entry.call().outputs());
         }
         for step in issued.iter().flat_map(|issued| &issued.steps).filter(|step| step.action == Action::DestroysStream)
@@ -212,16 +226,32 @@ fn serve(table: Shared, id: ThreadId) {
     }
 }
 
-/// No stub gets its turn while the replayer waits for a GPU, so before such a wait they all end.
+fn run_fills(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
+    while let Some(fill) = guard.engine.memory.filler.due.pop() {
+        let runtime = guard.engine.runtime;
+        guard.is_in_turn = true;
+        drop(guard);
+        _ = fill.run(runtime);
+        guard = lock(table);
+        guard.is_in_turn = false;
+    }
+    guard
+}
+
+/// No stub gets its turn while another turn waits for the GPU. So those that may hold the GPU up end first.
 fn clear_the_way(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
-    let Some(queued) = guard.engine.queued_host_runs() else { return guard };
-    if guard.next_entry().is_some_and(|entry| guard.engine.may_wait_for_room(&entry)) {
+    let (mut started, mut pause) = (None, Duration::from_micros(50));
+    while guard.engine.has_unended_stubs()
+        && let Some(turn) = guard.next().cloned()
+        && guard.engine.may_wait_in(&turn)
+        && started.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+    {
         guard.awaits_host_functions = true;
         drop(guard);
-        host_functions::await_returns(queued, PATIENCE);
-        guard = lock(table);
-        guard.awaits_host_functions = false;
+        std::thread::sleep(pause);
+        (guard, pause) = (lock(table), LONGEST_PAUSE.min(2 * pause));
     }
+    guard.awaits_host_functions = false;
     guard
 }
 

@@ -2,7 +2,7 @@
 
 pub mod ending;
 pub mod finish;
-pub mod host_runs;
+pub mod host_functions;
 pub mod issued;
 pub mod library;
 pub mod lifetimes;
@@ -17,6 +17,7 @@ use crate::worker::gpu::confinement::Confinement;
 use crate::worker::gpu::fences::{Fence, Fences, LiveStream};
 use crate::worker::gpu::handles::Handles;
 use crate::worker::gpu::host_bytes::{HostBytes, Moment, Setting};
+use crate::worker::gpu::host_runs::HostRuns;
 use crate::worker::gpu::library::Libraries;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::gpu::runtime::{Refused, Runtime};
@@ -30,7 +31,6 @@ use hiptape_formats::ranges::Ranges;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Trace};
 use hiptape_state::{STREAM_PER_THREAD, Step, Stream};
-use host_runs::HostRuns;
 use issued::Issued;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -177,13 +177,17 @@ impl Engine {
 
     pub fn act_on(&mut self, blocks: Blocks, entry: &Entry, time: u64, moment: Moment) {
         self.catch_up(entry, blocks);
+        self.apply_blocks(blocks, entry, time, moment, true);
+    }
+
+    fn apply_blocks(&mut self, blocks: Blocks, entry: &Entry, time: u64, moment: Moment, may_wait: bool) {
         let mut setting = Setting {
             seq: entry.call().seq,
             time,
             moment,
             memory: &mut self.memory,
             blobs: &mut self.blobs,
-            fences: &self.fences,
+            fences: may_wait.then_some(&self.fences),
             is_gated: self.host_runs.is_any_due(),
             may_be_ahead: self.host_runs.has_let_work_go(),
         };

@@ -11,7 +11,6 @@ use crate::protocol::job::Job;
 use crate::protocol::level::Called;
 use crate::worker::gpu::feeds::Feeds;
 use crate::worker::gpu::fences::Fences;
-use crate::worker::gpu::host_functions;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
 use hiptape_state::pointers;
@@ -63,7 +62,8 @@ pub struct Setting<'a> {
     pub moment: Moment,
     pub memory: &'a mut Memory,
     pub blobs: &'a mut BlobReader<'static>,
-    pub fences: &'a Fences,
+    /// `None` if the GPU has written all that the blocks tell of.
+    pub fences: Option<&'a Fences>,
     /// A host function is queued, and had not returned by now in the recording.
     pub is_gated: bool,
     /// One that was running then has returned here.
@@ -244,7 +244,7 @@ impl HostBytes {
             // This GPU may be slower, and the first launch of a kernel loads it.
             false => MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE),
         };
-        while std::hint::black_box(memory) != new && !setting.fences.are_passed() {
+        while std::hint::black_box(memory) != new && setting.fences.is_some_and(|fences| !fences.are_passed()) {
             if started.elapsed() > patience {
                 self.awaited.insert(range);
                 self.reporter.send_once("awaited", || {
@@ -288,11 +288,7 @@ impl HostBytes {
         let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
         let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
         // A host function whose turn has not come stalls the GPU too.
-        let may_be_held_up = is_given && is_stalled && new.len() > LARGEST_FLAG;
-        // One that came sooner here holds up work that had run by now, and a kernel must not find its own result.
-        let is_late =
-            may_be_held_up && host_functions::is_any_early() && !watched.writers.rule_out(block.range(), false);
-        let is_gated = may_be_held_up && setting.is_gated || is_late;
+        let is_gated = is_given && is_stalled && new.len() > LARGEST_FLAG && setting.is_gated;
         let may_pass = !is_ignored && (is_unexplained && !is_shown || is_gated);
         watched.passing.supersede(block.range());
         watched.unsent.remove(block.address - start..block.range().end - start);
@@ -308,7 +304,7 @@ impl HostBytes {
                 watched.unsettled_at.get_or_insert(seq);
             } else if may_pass
                 && changed.clone().any(|at| live[at] != new[at])
-                && (is_late || changed.clone().all(|at| watched.writers.is_overwritten(address + at as u64)))
+                && changed.clone().all(|at| watched.writers.is_overwritten(address + at as u64))
             {
                 watched.passing.keep(address, new, seq);
                 continue;
@@ -328,6 +324,7 @@ impl HostBytes {
         if put_back && is_given {
             if is_unexplained {
                 report_missing(reporter, seq, is_ignored);
+                watched.may_be_stale |= !is_ignored && !is_shown && watched.unsettled_at.is_none();
             } else if !is_shown {
                 watched.guessed_at.get_or_insert(seq);
                 reporter.send_once("guessed", || {
@@ -363,7 +360,7 @@ impl HostBytes {
             compare(start, &watched.expected, memory);
             Ok(())
         })?;
-        (watched.is_busy, watched.unsettled_at) = (false, None);
+        (watched.is_busy, watched.may_be_stale, watched.unsettled_at) = (false, false, None);
         watched.writers.settle(setting.is_gated);
         Ok(())
     }
@@ -375,6 +372,12 @@ impl HostBytes {
         given.is_some_and(|given| around.is_none_or(|(start, _)| *start == given))
     }
 
+    /// Whether queued work can write these bytes, and has never been seen to wait for them.
+    pub fn can_be_written(&mut self, range: Range<u64>) -> bool {
+        !self.awaited.outside(range.clone()).is_empty()
+            && find(&mut self.watched, &range).is_some_and(|(_, watched)| !watched.writers.rule_out(range, false))
+    }
+
     /// A call is about to queue work.
     pub fn queued(&mut self, seq: Seq, time: u64, reach: impl FnOnce() -> Reach) {
         if self.watched.values().all(|watched| !watched.is_busy) {
@@ -383,7 +386,7 @@ impl HostBytes {
         let Some(reach) = (!self.watched.is_empty()).then(reach) else { return };
         for watched in self.watched.values_mut() {
             watched.is_busy = true;
-            if !watched.passing.is_empty() {
+            if !watched.passing.is_empty() || watched.may_be_stale {
                 report_passing(self.reporter, seq);
             }
             if watched.writers.queue(seq, &reach) {

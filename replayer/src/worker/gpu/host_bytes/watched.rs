@@ -17,6 +17,8 @@ pub struct Watched {
     pub writers: Writers,
     /// Recorded bytes that are not in `expected`.
     pub passing: Passing,
+    /// Bytes were put back that a kernel may have written and then restored, as with a lock.
+    pub may_be_stale: bool,
     /// The first call at which it changed in the recording only, while kernels that promise not to write to it ran.
     /// That is the CPU's input if a later kernel is handed the bytes; else they may be a result that is missing here.
     pub guessed_at: Option<Seq>,
@@ -33,6 +35,7 @@ impl Watched {
             is_busy: false,
             writers: Writers::new(start..start + len, seq),
             passing: Passing::default(),
+            may_be_stale: false,
             guessed_at: None,
             unsettled_at: None,
         }

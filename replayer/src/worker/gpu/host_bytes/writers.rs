@@ -1,7 +1,7 @@
 //! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
 
 use crate::calls::handed::Handed;
-use hiptape_formats::api::{Action, Function, Region, Transfer};
+use hiptape_formats::api::{Action, Function, Region};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use hiptape_state::State;
@@ -14,10 +14,7 @@ pub enum Reach {
         reads: Range<u64>,
         writes: Range<u64>,
     },
-    /// It can write anywhere. `overwrites` are the targets of its fills and copies.
-    Graph {
-        overwrites: Vec<Range<u64>>,
-    },
+    /// Any number of kernels and copies, which can write anywhere.
     Anything,
 }
 
@@ -34,17 +31,6 @@ impl Reach {
             Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
             Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
             Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
-            Action::LaunchesGraph { exec } if let Some(graph) = state.graphs.get(exec) => {
-                let mut overwrites = Vec::new();
-                graph.for_each_running(&mut |node| {
-                    for &action in &node.work {
-                        if let Action::Copies(Transfer { dst, .. }) | Action::Fills(dst) = action {
-                            overwrites.push(span(dst));
-                        }
-                    }
-                });
-                Self::Graph { overwrites }
-            }
             Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
             _ => Self::Touches { reads: 0..0, writes: 0..0 },
         }
@@ -61,7 +47,7 @@ pub struct Writers {
     /// Since it last settled: what work could write, and how many pieces of work could use it at all.
     writable: Ranges,
     users: u32,
-    /// What a fill or a copy writes after other work could. It may end up as it began, with other bytes in between.
+    /// What work can write after other work could. It may end up as it began, with other bytes in between.
     overwritten: Ranges,
 }
 
@@ -98,19 +84,14 @@ impl Writers {
                 let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_const);
                 (is_handed, if can_write { all.clone() } else { 0..0 })
             }
-            Reach::Touches { reads, writes } => {
-                if touches(writes) {
-                    self.overwritten.extend(self.writable.within(own_part(writes)));
-                }
-                (touches(reads), own_part(writes))
-            }
-            Reach::Graph { overwrites } => {
-                self.overwritten.extend(overwrites.iter().filter(|range| touches(range)).map(own_part));
+            Reach::Touches { reads, writes } => (touches(reads), if touches(writes) { own_part(writes) } else { 0..0 }),
+            Reach::Anything => {
+                self.writable.insert(all.clone());
                 (true, all.clone())
             }
-            Reach::Anything => (true, all.clone()),
         };
         self.users = self.users.saturating_add((is_handed || !writes.is_empty()).into());
+        self.overwritten.extend(self.writable.within(writes.clone()));
         self.writable.insert(writes);
         is_handed
     }

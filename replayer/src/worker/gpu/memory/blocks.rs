@@ -69,16 +69,16 @@ impl Blocks {
         self.find(address).map(|block| block.range.end)
     }
 
-    fn holds(&self, range: &Range<u64>, device: u32) -> bool {
+    pub fn holds(&self, range: &Range<u64>, device: u32) -> bool {
         let block = self.by_start.range(..=range.start).next_back();
         block.is_some_and(|(_, block)| block.device == device && range.end <= block.range.end)
     }
 
-    /// Whether an idle block may have to make way for memory at `range`. That is of `device`, if it goes into a block.
-    pub fn is_in_the_way(&self, range: &Range<u64>, device: Option<u32>) -> bool {
+    /// Whether an idle block may have to make way for other memory at `range`.
+    pub fn is_in_the_way(&self, range: &Range<u64>) -> bool {
         let room = with_margins(&round_out(range, self.unit));
-        let mut near = self.by_start.range(..room.end).rev().take_while(|(_, block)| block.range.end > room.start);
-        !device.is_some_and(|device| self.holds(range, device)) && near.any(|(_, block)| block.users == 0)
+        let near = self.by_start.range(..room.end).rev().map(|(_, block)| block);
+        near.take_while(|block| block.range.end > room.start).any(|block| block.users == 0)
     }
 
     /// Makes sure that `range` is memory of `device`, until [`Self::release`].

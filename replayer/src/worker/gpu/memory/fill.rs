@@ -15,8 +15,28 @@ const STREAM_NON_BLOCKING: u64 = 1;
 const PRIORITY_HIGH: i32 = -1;
 const PRIORITY_LOW: i32 = 1;
 
+pub struct Fill {
+    byte: u8,
+    start: u64,
+    size: u64,
+    device: u32,
+    stream: u64,
+}
+
+impl Fill {
+    pub fn run(self, runtime: &'static Runtime) -> Result<(), Refused> {
+        let Self { byte, start, size, device, stream } = self;
+        // SAFETY: HIP checks device addresses itself.
+        runtime.aside(device, move || unsafe {
+            runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
+            runtime.check("hipStreamSynchronize", &[stream])
+        })
+    }
+}
+
 pub struct Filler {
     pub byte: u8,
+    pub due: Vec<Fill>,
     runtime: &'static Runtime,
     streams: FxHashMap<u32, u64>,
     /// Streams share hardware queues within a priority, so with another ours never waits behind the program's work.
@@ -32,8 +52,8 @@ pub struct Filler {
 impl Filler {
     pub fn new(runtime: &'static Runtime, byte: u8, has_urgent_streams: bool) -> Self {
         let priority = if has_urgent_streams { PRIORITY_LOW } else { PRIORITY_HIGH };
-        let (streams, freed, fresh_handles, fresh) = Default::default();
-        Self { byte, runtime, streams, priority, fences: Fences::new(runtime), freed, fresh_handles, fresh }
+        let (due, streams, freed, fresh_handles, fresh) = Default::default();
+        Self { byte, due, runtime, streams, priority, fences: Fences::new(runtime), freed, fresh_handles, fresh }
     }
 
     /// A stream for the replayer's own work.
@@ -51,17 +71,18 @@ impl Filler {
         *self.streams.entry(device).or_insert_with(|| runtime.aside(device, create))
     }
 
-    pub fn fill(&mut self, start: u64, size: u64, device: u32) {
-        _ = self.fill_with(self.byte, start, size, device);
+    /// A fill can wait for a host function, which needs the engine. So whoever takes turns runs it, before the next.
+    pub fn fill_soon(&mut self, start: u64, size: u64, device: u32) {
+        let fill = self.prepare(self.byte, start, size, device);
+        self.due.push(fill);
     }
 
     pub fn fill_with(&mut self, byte: u8, start: u64, size: u64, device: u32) -> Result<(), Refused> {
-        let (runtime, stream) = (self.runtime, self.stream(device));
-        // SAFETY: HIP checks device addresses itself.
-        runtime.aside(device, move || unsafe {
-            runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
-            runtime.check("hipStreamSynchronize", &[stream])
-        })
+        self.prepare(byte, start, size, device).run(self.runtime)
+    }
+
+    fn prepare(&mut self, byte: u8, start: u64, size: u64, device: u32) -> Fill {
+        Fill { byte, start, size, device, stream: self.stream(device) }
     }
 
     /// The recorded pool handed this memory out only after its last use on any stream. Here that is up to us.
@@ -115,7 +136,7 @@ impl Filler {
         }
         for (start, (end, handle)) in self.fresh.extract_if(live.clone(), |_, _| true).collect::<Vec<_>>() {
             if self.fresh_handles.remove(&handle) {
-                self.fill(start, end - start, device);
+                _ = self.fill_with(self.byte, start, end - start, device);
             }
         }
         if flags != ACCESS_READ_WRITE {

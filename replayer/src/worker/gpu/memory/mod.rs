@@ -105,11 +105,15 @@ impl Memory {
         }
     }
 
-    /// Whether making room for an allocation may wait for all of a GPU's work, as unmapping does.
+    /// Whether making room for an allocation may wait for a GPU's work, as mapping and unmapping do.
     pub fn may_wait_for(&self, kind: MemoryKind, is_special: bool, recorded: &Range<u64>, device: u32) -> bool {
-        let is_ordinary = matches!(kind, MemoryKind::Device | MemoryKind::Pool) && !is_special;
-        self.blocks.is_in_the_way(recorded, is_ordinary.then_some(device))
-            || self.being_freed.iter().any(|(_, old)| is_in_the_way(old, recorded))
+        let changes_blocks = match kind {
+            MemoryKind::Device | MemoryKind::Pool if !is_special => {
+                !self.plan.moves_all && !self.blocks.holds(recorded, device)
+            }
+            _ => self.blocks.is_in_the_way(recorded),
+        };
+        changes_blocks || self.being_freed.iter().any(|(_, old)| is_in_the_way(old, recorded))
     }
 
     /// Before the call that allocates.
@@ -284,7 +288,7 @@ impl Memory {
             _ => {}
         }
         match (kind, stream) {
-            (MemoryKind::Device, _) => self.filler.fill(mapping.live, size, device),
+            (MemoryKind::Device, _) => self.filler.fill_soon(mapping.live, size, device),
             (MemoryKind::Pool, Some(stream)) => self.filler.fill_in_order(&mapping.recorded, mapping.live, stream),
             _ => {}
         }

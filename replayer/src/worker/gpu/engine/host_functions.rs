@@ -8,57 +8,17 @@ use crate::calls::schedule::{Entry, Schedule, Turn};
 use crate::protocol::event::Event;
 use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::host_functions;
+use crate::worker::gpu::host_runs::{BlockKey, keep};
 use anyhow::Result;
 use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::trace::{Block, Blocks, BlocksBuf, Content};
+use hiptape_formats::trace::{Block, Blocks, Content};
 use hiptape_state::Step;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// A block: its call, whether it is of the entry, and its place there.
-type BlockKey = (Seq, bool, usize);
-
-#[derive(Default)]
-pub struct HostRuns {
-    /// How many runs the calls so far have queued, and how many of those had ended by now in the recording.
-    queued: u64,
-    ended: u64,
-    /// Those that went ahead, until their last turn. Between their turns they count in `open_early`.
-    early: FxHashSet<Seq>,
-    open_early: u32,
-    taken_along: FxHashSet<BlockKey>,
-}
-
-impl HostRuns {
-    pub fn is_any_due(&self) -> bool {
-        self.queued > self.ended
-    }
-
-    /// Whether work that a host function was holding back at this point of the recording may have run here.
-    pub fn has_let_work_go(&self) -> bool {
-        self.open_early > 0
-    }
-
-    /// Those of a turn's blocks that no run has taken along. `None` if that is all of them.
-    pub fn left_of(&self, seq: Seq, is_entry: bool, blocks: Blocks) -> Option<BlocksBuf> {
-        (!self.taken_along.is_empty())
-            .then(|| keep(blocks, |index| !self.taken_along.contains(&(seq, is_entry, index))))
-    }
-}
-
-fn keep(blocks: Blocks, is_kept: impl Fn(usize) -> bool) -> BlocksBuf {
-    let mut kept = BlocksBuf::new();
-    for (index, block) in blocks.iter().enumerate() {
-        if block.content == Content::Given || is_kept(index) {
-            kept.push(block.address, block.content);
-        }
-    }
-    kept
-}
 
 fn blocks_of(turn: &Turn) -> Blocks<'_> {
     if turn.is_start { turn.entry.call().inputs } else { turn.entry.call().outputs() }
@@ -74,9 +34,17 @@ struct Coming<'a> {
 }
 
 impl Engine {
-    /// How many runs have been queued in all, unless each has ended.
-    pub fn queued_host_runs(&self) -> Option<u64> {
-        self.host_runs.is_any_due().then_some(self.host_runs.queued)
+    pub fn has_unended_stubs(&self) -> bool {
+        self.host_runs.is_any_due() && host_functions::returned() < self.host_runs.queued
+    }
+
+    /// Whether taking a turn now may wait for the GPU, to make room or for a result in host memory.
+    pub fn may_wait_in(&mut self, turn: &Turn) -> bool {
+        let is_change = |it: &Coming| it.is_result && matches!(it.block.content, Content::Changed(_));
+        let results: Vec<_> = self.coming(turn).filter(is_change).collect();
+        let is_missing =
+            results.into_iter().any(|it| self.host_bytes.can_be_written(it.range) && !self.holds(it.block));
+        is_missing && !self.fences.are_passed() || turn.is_start && self.may_wait_for_room(&turn.entry)
     }
 
     pub fn went_ahead(&self, run: &Entry) -> bool {
@@ -205,7 +173,7 @@ impl Engine {
                 false => Moment::Exit,
             };
             let blocks = keep(blocks_of(turn), |index| taken.contains(&(seq, is_entry, index)));
-            self.act_on(blocks.blocks(), &turn.entry, turn.time, moment);
+            self.apply_blocks(blocks.blocks(), &turn.entry, turn.time, moment, false);
         }
         self.host_runs.taken_along.extend(taken);
     }
