@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let printed = print(|out| Ok(report.write(out, args.form.form()).map(|()| report.shortfall())?));
     // The status tells of a difference even if nobody reads the report.
-    if report.is_same() || printed.as_ref().is_err_and(|error| !crate::is_closed_pipe(error)) {
+    if report.is_same() || printed.as_ref().is_err_and(|error| !crate::messages::is_closed_pipe(error)) {
         printed
     } else {
         Ok(ExitCode::FAILURE)

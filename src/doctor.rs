@@ -29,7 +29,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(diagnosis.shortfall.clone())
     });
     match printed {
-        Err(error) if !crate::is_closed_pipe(&error) => Err(error),
+        Err(error) if !crate::messages::is_closed_pipe(&error) => Err(error),
         // `hiptape doctor | head` must still say whether there was an error.
         _ => Ok(u8::from(diagnosis.has_error()).into()),
     }

@@ -48,7 +48,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
-    source.trace.passed_over().iter().for_each(|notice| crate::say(notice));
+    source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
     ensure!(args.level.is_none() || args.format == Format::Hip, "--level goes with --format hip");
     let format = match args.format {
@@ -85,7 +85,10 @@ fn write_program(source: &Source, args: &Args) -> Result<ExitCode> {
     let folder = OutputFolder::create(path, args.force, &args.file)?;
     let (build, shortfall) = export::hip::write(folder.partial(), source, args.level != Some(Level::Hip))?;
     folder.keep()?;
-    crate::say(&format!("wrote {}; build it there with: {build}", path.join(export::hip::MAIN_FILE).display()));
-    shortfall.iter().for_each(|shortfall| crate::say(shortfall));
+    crate::messages::say(&format!(
+        "wrote {}; build it there with: {build}",
+        path.join(export::hip::MAIN_FILE).display()
+    ));
+    shortfall.iter().for_each(|shortfall| crate::messages::say(shortfall));
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ mod explain;
 mod export;
 mod info;
 mod manual;
+mod messages;
 mod output;
 mod reading;
 mod record;
@@ -19,8 +20,7 @@ mod values;
 mod view;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use hiptape_formats::text::printable;
-use std::io::{ErrorKind, Write};
+use messages::{is_closed_pipe, say};
 use std::process::ExitCode;
 
 /// Bad usage or an unreadable file, for every command.
@@ -77,16 +77,6 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Completions(args) => manual::completions(args, Cli::command()),
         Verb::Man(_) => manual::man(Cli::command()),
     }
-}
-
-/// The reader has seen enough, as `head` does.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-}
-
-/// The exit status stays what it is even if nobody reads stderr any more.
-fn say(message: &str) {
-    _ = writeln!(std::io::stderr(), "hiptape: {}", printable(message));
 }
 
 /// Readers free and allocate megabytes for each chunk. By default glibc hands those back, and faults them in again.

@@ -98,7 +98,7 @@ pub fn open(path: &Path) -> Result<Source> {
 
 /// A later release may have put things in the trace that this one cannot show.
 pub fn mention_passed_over(source: &Source) {
-    source.trace.passed_over().iter().for_each(|notice| crate::say(notice));
+    source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
 }
 
 /// Writes to stdout. `write` returns why the trace stops short, if it does, which then goes to stderr.
@@ -110,6 +110,6 @@ pub fn write_to(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<Op
     let mut out = BufWriter::with_capacity(1 << 16, out);
     let shortfall = write(&mut out)?;
     out.flush()?;
-    shortfall.iter().for_each(|shortfall| crate::say(shortfall));
+    shortfall.iter().for_each(|shortfall| crate::messages::say(shortfall));
     Ok(ExitCode::SUCCESS)
 }

@@ -185,7 +185,7 @@ fn invocation(source: &Source, seq: Seq) -> Option<String> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
-    source.trace.passed_over().iter().for_each(|notice| crate::say(notice));
+    source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
     let options = Options {
         tolerance: args.tolerance,
         ignore_unwritten: args.ignore_unwritten,

@@ -1,5 +1,5 @@
+use crate::messages::say;
 use crate::output::{Output, name_after};
-use crate::say;
 use anyhow::{Result, ensure};
 use hiptape_formats::rewrite::Part;
 use hiptape_formats::trace::Trace;

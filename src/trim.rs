@@ -84,7 +84,7 @@ fn write_only(trace: &Trace, path: &Path, seq: Seq, args: OnlyArgs, out: &File) 
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let trace = Trace::open(&args.file)?;
-    trace.passed_over().iter().for_each(|notice| crate::say(notice));
+    trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
     let path = args.output.unwrap_or_else(|| crate::output::name_after(&args.file, "trimmed"));
     let output = Output::create(&path, args.force, &args.file)?;
     let (calls, notes) = match args.only {
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     output.keep()?;
     let summary =
         format!("wrote {} to {}: {}, from {}", counted(calls, "call"), path.display(), size(bytes), size(trace.size()));
-    [summary].iter().chain(&notes).for_each(|line| crate::say(line));
-    trace.shortfall().iter().for_each(|shortfall| crate::say(shortfall));
+    [summary].iter().chain(&notes).for_each(|line| crate::messages::say(line));
+    trace.shortfall().iter().for_each(|shortfall| crate::messages::say(shortfall));
     Ok(ExitCode::SUCCESS)
 }

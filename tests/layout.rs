@@ -23,15 +23,22 @@ fn read_modules(folder: &Path, parent: &Module, modules: &mut BTreeMap<Module, S
     }
 }
 
-/// Each path in the `use` lines of a file, apart from its tests.
+/// Each path in the `use` lines and the code of a file, apart from its tests.
 fn used_paths(text: &str) -> Vec<Module> {
     let mut lines = text.lines().take_while(|line| *line != "mod tests {");
     let mut paths = Vec::new();
     while let Some(line) = lines.next() {
-        let Some((before, tree)) = line.trim_start().split_once("use ") else { continue };
-        if !["", "pub ", "pub(crate) ", "pub(super) "].contains(&before) {
+        let is_import = |(before, _): &(&str, _)| ["", "pub ", "pub(crate) ", "pub(super) "].contains(before);
+        let Some((_, tree)) = line.trim_start().split_once("use ").filter(is_import) else {
+            let words = line
+                .split("//")
+                .take(1)
+                .flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)));
+            paths.extend(
+                words.filter(|word| word.contains("::")).map(|path| path.split("::").map(String::from).collect()),
+            );
             continue;
-        }
+        };
         let mut tree = tree.to_string();
         while !tree.contains(';') {
             tree += lines.next().unwrap_or(";");
@@ -108,7 +115,7 @@ fn a_circle_is_found_however_its_imports_are_written() {
         ("", "mod a;\nmod c;\npub use a::A;"),
         ("a", "mod b;\nuse b::{self, B};"),
         ("a/b", "use crate::{\n    c::{C, D as E},\n    d,\n};"),
-        ("c", "use super::a::A;\nuse std::fs;"),
+        ("c", "use std::fs;\nfn make() {\n    drop(super::a::A::new());\n}"),
         ("d", "// use crate::a;\nmod tests {\n    use crate::a;\n}"),
     ];
     let modules = files.map(|(path, text)| (path.split_terminator('/').map(String::from).collect(), text.into()));

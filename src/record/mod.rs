@@ -1,7 +1,7 @@
 mod destination;
 mod inputs;
 
-use crate::say;
+use crate::messages::say;
 use anyhow::Result;
 use destination::Destination;
 use hiptape_formats::trace::Outcome;

@@ -2,7 +2,7 @@
 
 use crate::source::Source;
 use hiptape_formats::api::Library;
-use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
+use hiptape_formats::ids::{ProcessId, Seq, SymbolId, ThreadId};
 use hiptape_formats::trace::{Call, Content};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -49,7 +49,7 @@ impl Threads {
                 last_calls.insert((own_pid, thread.process, thread.tid != own_pid, thread.tid, call.thread), call.seq);
                 this.has_polls |= function.traits.polls;
                 this.hiprtc_calls += u64::from(function.library == Library::Hiprtc);
-                this.has_checksums |= super::side::checksums(&call).next().is_some();
+                this.has_checksums |= checksums(&call).next().is_some();
             }
             let blocks = || call.inputs.iter().chain(call.outputs().iter()).map(|block| block.content);
             this.has_watched |= blocks().any(|content| matches!(content, Content::Watched(_)));
@@ -87,4 +87,17 @@ impl Threads {
     pub fn goes_on(&self, lane: Lane, next: Seq) -> bool {
         !matches!(lane, Lane::Thread(..)) || self.last_calls.get(&lane).is_some_and(|last| *last >= next)
     }
+}
+
+/// Each with its allocation's address, and the kernel after which it was taken if the trace names one.
+pub fn checksums<'a>(call: &Call<'a>) -> impl Iterator<Item = (u64, u64, Option<SymbolId>)> + use<'a> {
+    let mut kernel = None;
+    call.outputs().iter().filter_map(move |block| match block.content {
+        Content::Checksum(hash) => Some((block.address, hash, kernel)),
+        Content::Symbol(id) => {
+            kernel = Some(id);
+            None
+        }
+        _ => None,
+    })
 }

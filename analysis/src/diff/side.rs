@@ -2,7 +2,7 @@
 
 use super::call::CallTokens;
 use super::describe::{Part, Trail, Whereabouts};
-use super::lanes::{Lane, Threads};
+use super::lanes::{Lane, Threads, checksums};
 use super::suspects::Doubt;
 use super::token::{Identities, Token, digest};
 use super::watched::Watched;
@@ -12,9 +12,9 @@ use crate::source::Source;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Field, Library, MemoryKind, Role, Type};
 use hiptape_formats::bytes::word;
-use hiptape_formats::ids::{ProcessId, Seq, SymbolId, ThreadId};
+use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
 use hiptape_formats::status::NOT_READY;
-use hiptape_formats::trace::{BlobReader, Call, Content};
+use hiptape_formats::trace::{BlobReader, Content};
 use hiptape_state::{Maker, Nesting};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -51,19 +51,6 @@ pub struct Record {
     pub call: u64,
     /// It holds what the GPU computed.
     pub is_result: bool,
-}
-
-/// Each with its allocation's address, and the kernel after which it was taken if the trace names one.
-pub fn checksums<'a>(call: &Call<'a>) -> impl Iterator<Item = (u64, u64, Option<SymbolId>)> + use<'a> {
-    let mut kernel = None;
-    call.outputs().iter().filter_map(move |block| match block.content {
-        Content::Checksum(hash) => Some((block.address, hash, kernel)),
-        Content::Symbol(id) => {
-            kernel = Some(id);
-            None
-        }
-        _ => None,
-    })
 }
 
 #[derive(Default)]

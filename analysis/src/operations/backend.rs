@@ -1,7 +1,7 @@
 //! The descriptors of hipDNN, and of MIOpen's graph API, whose functions have the same shape.
 
-use super::from_descriptors::{self, Attribute, Object};
-use super::{Defined, Use, constant};
+use super::defined::{Defined, Use};
+use super::from_descriptors::{self, Attribute, Object, constant};
 use crate::arguments::by_name::Arguments;
 use hiptape_formats::api::{Library, Purpose};
 use hiptape_formats::bytes::words;

@@ -1,6 +1,7 @@
 //! Reads a graph out of descriptors. The names of their attributes say what each is, so a new kind of node needs no code.
 
-use super::Defined;
+use super::defined::Defined;
+use crate::arguments::by_name::Arguments;
 use anyhow::{Result, ensure};
 use hiptape_formats::api::{Type, Value};
 use hiptape_formats::bytes::{float, until_nul};
@@ -50,6 +51,11 @@ pub fn scalar_text(value: Value) -> String {
         Type::Enum(id) if let Some(name) = value.model[*id].name_of(value.word()) => name.into(),
         _ => value.signed().to_string(),
     }
+}
+
+/// The name of an enum's value, or its number.
+pub fn constant(arguments: Arguments, param: &str) -> Option<String> {
+    arguments.value(param).map(scalar_text)
 }
 
 /// The words of a constant, without the library's name and `_EXT`.

@@ -1,7 +1,7 @@
 //! MIOpen's fusion plans: chains of operations, each of which takes the result of the one before.
 
-use super::from_descriptors::plain_value;
-use super::{Defined, Use, constant};
+use super::defined::{Defined, Use};
+use super::from_descriptors::{constant, plain_value};
 use crate::arguments::by_name::Arguments;
 use hiptape_formats::api::Purpose;
 use hiptape_formats::operations::{Element, Graph, Node, Port, Tensor, list};

@@ -1,43 +1,19 @@
 //! Follows the calls that build operation graphs, and ties each execution to the graph that it runs.
 
 mod backend;
+mod defined;
 mod from_descriptors;
 mod fusion;
 pub mod text;
 
+pub use defined::{Defined, Use};
+
 use crate::arguments::by_name::Arguments;
 use hiptape_formats::api::{Function, Model};
 use hiptape_formats::ids::{Seq, ThreadId};
-use hiptape_formats::operations::Graph;
 use hiptape_formats::trace::Call;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-
-/// A graph as the program gave it.
-#[derive(Debug)]
-pub struct Defined {
-    /// Or why it could not be decoded.
-    pub graph: Result<Graph, String>,
-    /// As `hipDNN graph`.
-    pub kind: &'static str,
-    pub by: Seq,
-}
-
-/// What a call does with a graph.
-#[derive(Clone, Debug)]
-pub enum Use {
-    Defines(Arc<Defined>),
-    /// It finalizes a graph that an earlier call deserialized.
-    Finalizes(Arc<Defined>),
-    Executes(Arc<Defined>),
-}
-
-impl Use {
-    pub fn defined(&self) -> &Arc<Defined> {
-        let (Self::Defines(defined) | Self::Finalizes(defined) | Self::Executes(defined)) = self;
-        defined
-    }
-}
 
 /// Those of one process. Copies share the maps until they change.
 #[derive(Clone, Debug, Default)]
@@ -77,9 +53,4 @@ impl Operations {
         let last = self.executions.insert(call.thread, (defined.by, call.exit.map_or(u64::MAX, |exit| exit.end_ns)));
         last.is_some_and(|(by, end_ns)| by == defined.by && call.start_ns < end_ns)
     }
-}
-
-/// The name of an enum's value, or its number.
-fn constant(arguments: Arguments, param: &str) -> Option<String> {
-    arguments.value(param).map(from_descriptors::scalar_text)
 }

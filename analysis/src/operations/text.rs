@@ -1,6 +1,6 @@
 //! A graph's tensors and nodes in words.
 
-use super::Defined;
+use super::defined::Defined;
 use crate::arguments::shown::Shown;
 use hiptape_formats::api;
 use hiptape_formats::operations::{Graph, Node, Port, Tensor, list};

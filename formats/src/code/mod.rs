@@ -1,54 +1,13 @@
 //! GPU code as HIP takes it: a code object, a bundle of them for several targets, or a compressed bundle.
 
 mod bundle;
+mod contents;
 mod object;
 
 pub use bundle::{add_object, image_size};
+pub use contents::{Contents, KernelArg};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
-
-/// HIP allows a few KiB.
-const MAX_ARGUMENTS_SIZE: usize = 1 << 20;
-/// The compiler keeps a managed variable's first value under its name and this.
-const MANAGED_SUFFIX: &str = ".managed";
-
-/// One argument that the host passes to a kernel.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KernelArg {
-    /// Compilers mostly leave it out.
-    pub name: Option<String>,
-    pub offset: u32,
-    pub size: u32,
-    /// The metadata's value kind: `global_buffer` for a pointer, `by_value`, and so on.
-    pub kind: String,
-}
-
-impl KernelArg {
-    #[inline]
-    pub fn range(&self) -> std::ops::Range<usize> {
-        self.offset as usize..self.offset as usize + self.size as usize
-    }
-
-    pub(crate) fn is_within_limits(&self) -> bool {
-        self.range().end <= MAX_ARGUMENTS_SIZE
-    }
-
-    pub fn is_pointer(&self) -> bool {
-        self.kind == "global_buffer"
-    }
-}
-
-/// What an image holds. The host passes the same arguments whatever the target, so one list serves all.
-#[derive(Debug, Default)]
-pub struct Contents {
-    /// It holds a code object. Without one, only HIP's loading tells what the kernels are.
-    pub is_compiled: bool,
-    pub targets: Vec<String>,
-    pub kernels: HashMap<String, Vec<KernelArg>>,
-    pub variable_sizes: HashMap<String, u64>,
-}
 
 impl Contents {
     pub fn parse(image: &[u8]) -> Result<Self> {
@@ -61,18 +20,6 @@ impl Contents {
             Ok(())
         })?;
         Ok(contents)
-    }
-
-    pub fn defines(&self, name: &str) -> bool {
-        self.kernels.contains_key(name) || self.variable_sizes.contains_key(name)
-    }
-
-    pub fn is_managed(&self, variable: &str) -> bool {
-        self.variable_sizes.contains_key(&[variable, MANAGED_SUFFIX].concat())
-    }
-
-    pub fn has_managed_variables(&self) -> bool {
-        self.variable_sizes.keys().any(|name| name.ends_with(MANAGED_SUFFIX))
     }
 }
 

@@ -1,6 +1,6 @@
 //! One AMDGPU code object: the kernels in its metadata note, and its variables.
 
-use super::{Contents, KernelArg};
+use super::contents::{Contents, KernelArg};
 use crate::trace::limits::MAX_NESTING;
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{ElfFile64, SectionHeader};

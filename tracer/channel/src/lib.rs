@@ -12,7 +12,7 @@ pub use clock::{Calibration, Clock, now, read_clock};
 pub use exits::{Exit, Exits};
 pub use message::{Enter, EnterHead, GraphNode, Leave, LoadedFile, Message, NodeWork, Notice, Queued, Ran, Ticket};
 pub use ring::{Draft, Receiver, Sender};
-pub use session::{Options, Session, Slot, file_size_limit};
+pub use session::{Options, SESSION_NAME, Session, Slot, file_size_limit};
 
 use std::ffi::CStr;
 
@@ -20,6 +20,5 @@ use std::ffi::CStr;
 pub const SESSION_VARIABLE: &str = "HIPTAPE_SESSION";
 /// AddressSanitizer refuses to start behind any preloaded library, though ours replaces nothing of its.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
-/// The names of the anonymous files that hold the injected library and a session.
+/// The name of the anonymous file that holds the injected library.
 pub const LIBRARY_NAME: &CStr = c"libhiptape.so";
-pub const SESSION_NAME: &CStr = c"hiptape-session";

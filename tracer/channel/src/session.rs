@@ -16,6 +16,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+/// The name of the anonymous file that holds a session.
+pub const SESSION_NAME: &CStr = c"hiptape-session";
+
 /// How many threads can be recorded at one time.
 const MAX_SLOTS: usize = 8192;
 /// A page for a ring's counters, and its records.
@@ -85,7 +88,7 @@ impl Session {
     }
 
     pub fn create(options: Options) -> Result<Self> {
-        let (file, path) = Self::anonymous_file(crate::SESSION_NAME)?;
+        let (file, path) = Self::anonymous_file(SESSION_NAME)?;
         file.set_len(file_size_limit().min((HEADER_SIZE + MAX_SLOTS * SLOT_SIZE) as u64))?;
         let session = Self { _owner: Some(file), ..Self::map(path)? };
         session.header().magic.store(MAGIC, Relaxed);

@@ -1,6 +1,6 @@
 //! The diagram of a HIP graph, captured or built.
 
-use super::{Diagram, Node};
+use super::nodes::{Diagram, Node};
 use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown, pointer};
 use hiptape_analysis::follow::{Seen, Subject, Work, is_chain, union};

@@ -1,6 +1,6 @@
 //! The diagram of an operation graph. Tensors in memory are nodes, and a virtual one is the shape of the node that makes it.
 
-use super::{Diagram, Node};
+use super::nodes::{Diagram, Node};
 use crate::index::inside::Stretch;
 use crate::index::{Progress, Snapshot};
 use hiptape_analysis::operations::text::{Labels, nature, shape};

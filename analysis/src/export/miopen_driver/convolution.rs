@@ -1,6 +1,6 @@
 //! The commands for convolutions, alone and fused.
 
-use super::type_suffix;
+use super::types::type_suffix;
 use crate::arguments::Arguments;
 use hiptape_formats::api::{Description, Layout, Purpose, Tensor};
 

@@ -4,29 +4,16 @@
 mod convolution;
 mod problems;
 mod template;
+mod types;
 
 use crate::arguments::Arguments;
 use crate::filter::Filter;
 use crate::follow::each_call;
 use crate::source::Source;
 use anyhow::Result;
-use hiptape_formats::api::{Function, Library, Model, Purpose, Role, Tensor};
+use hiptape_formats::api::{Function, Library, Model, Purpose, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io::Write;
-
-/// What follows the operation's name.
-fn type_suffix(tensor: &Tensor) -> Option<&'static str> {
-    let suffixes = [
-        ("f32", ""),
-        ("f16", "fp16"),
-        ("bf16", "bfp16"),
-        ("f64", "fp64"),
-        ("i8", "int8"),
-        ("f8", "fp8"),
-        ("bf8", "bfp8"),
-    ];
-    suffixes.into_iter().find(|(name, _)| *name == tensor.element.name).map(|(_, suffix)| suffix)
-}
 
 /// Whether a function is handed tensors to work on. One that changes an object only keeps their addresses.
 fn computes(function: &Function) -> bool {

@@ -2,7 +2,7 @@
 
 use super::convolution::{Convolution, DIRECTIONS};
 use super::template::dimensions;
-use super::type_suffix;
+use super::types::type_suffix;
 use crate::arguments::Arguments;
 use hiptape_formats::api::{Purpose, Role, Tensor};
 use hiptape_formats::bytes::word;

@@ -1,6 +1,6 @@
 //! Fills in the lines of `analysis/data/miopen-driver.txt`, which also has their grammar.
 
-use super::type_suffix;
+use super::types::type_suffix;
 use crate::arguments::Arguments;
 use hiptape_formats::api::{Description, Tensor, Type};
 use hiptape_formats::bytes::float;
