@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
-use hiptape_formats::trace::Outcome;
+use hiptape_formats::trace::{Ending, Outcome, Process};
 use serde_json::{Value as Json, json};
 use signal_hook::consts::SIGABRT;
 use std::io::{self, Write};
@@ -31,6 +31,7 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// Why the trace stops short of the recording's end, if it does.
     pub shortfall: Option<String>,
+    pid: Option<u32>,
     calls: u64,
     /// The last that the program itself made.
     last_call: Option<Seq>,
@@ -59,7 +60,7 @@ impl Diagnosis {
             Ok(())
         })?;
         let (findings, lead, running_kernel) = (doctor.findings(source), doctor.lead(source), doctor.running_kernel());
-        Ok(Self { findings, shortfall, calls, last_call, lead, running_kernel })
+        Ok(Self { findings, shortfall, pid, calls, last_call, lead, running_kernel })
     }
 
     pub fn has_error(&self) -> bool {
@@ -85,6 +86,16 @@ impl Diagnosis {
         let [errors, warnings, notes] = [Severity::Error, Severity::Warning, Severity::Note].map(count);
         writeln!(out, "{errors}, {warnings} and {notes} in {}.", units::counted(self.calls, "call"))?;
         self.ending(source).iter().try_for_each(|ending| writeln!(out, "{ending}"))?;
+        // A command that fails says so itself. One that ignores its child's end does not.
+        let facts = &source.trace.facts;
+        if facts.end.is_some_and(|end| end.outcome == Outcome::Exited(0)) {
+            let is_meant = |process: &&Process| self.pid.is_none_or(|pid| pid == process.pid);
+            let killed = facts.processes.iter().filter(is_meant).filter(|it| it.ending == Some(Ending::Killed));
+            let pids: Vec<_> = killed.map(|process| format!("pid {}", process.pid)).collect();
+            if !pids.is_empty() {
+                writeln!(out, "The command succeeded, but a signal killed {}.", units::listed(pids.into_iter()))?;
+            }
+        }
         if let Some(failure) = self.failure(source).filter(|_| !self.has_error()) {
             writeln!(out, "{failure}\n    {}", command_line(&source.path, "dump --filter errors"))?;
         }

@@ -5,7 +5,7 @@ use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units::{self, counted};
 use hiptape_formats::rewrite::Part;
-use hiptape_formats::trace::{Device, Outcome, Process, SymbolKind, Trace};
+use hiptape_formats::trace::{Device, Ending, Outcome, Process, SymbolKind, Trace};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
 use std::io::{Result, Write};
@@ -64,6 +64,14 @@ pub fn outcome(trace: &Trace) -> (Tone, String) {
         Some(Outcome::Exited(status)) => (Tone::Error, format!("exited with status {status}")),
         Some(Outcome::Killed(signal)) => (Tone::Error, format!("killed by {}", signal_name(signal))),
         None => (Tone::Warning, "not yet, or the trace is cut off".into()),
+    }
+}
+
+fn bad_ending(process: &Process) -> Option<String> {
+    match process.ending? {
+        Ending::Exited(0) => None,
+        Ending::Exited(status) => Some(format!("exited with status {status}")),
+        Ending::Killed => Some("killed by a signal".into()),
     }
 }
 
@@ -157,7 +165,8 @@ fn fields(trace: &Trace, calls: u64) -> Vec<Field> {
     let (header, facts) = (&trace.header, &trace.facts);
     let process = |(process, number): (&Process, u32)| {
         let number = if facts.processes.len() > 1 { format!("{number}: pid ") } else { String::new() };
-        format!("{number}{} {}", process.pid, command_line(&process.command)).into()
+        let ending = bad_ending(process).filter(|_| facts.processes.len() > 1).map(|text| format!(" ({text})"));
+        format!("{number}{} {}{}", process.pid, command_line(&process.command), ending.unwrap_or_default()).into()
     };
     let libraries = distinct(trace, |process| {
         let line = |(library, path): &(_, String)| {

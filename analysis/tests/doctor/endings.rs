@@ -2,8 +2,9 @@
 
 use crate::*;
 use hiptape_analysis::doctor::report::last_words;
+use hiptape_analysis::report::Form;
 use hiptape_formats::ids::{CodeId, ProcessId};
-use hiptape_formats::trace::{Code, CodeOrigin, Content, Device, Fact, GpuFault, SpanKind};
+use hiptape_formats::trace::{Code, CodeOrigin, Content, Device, Ending, Fact, GpuFault, SpanKind};
 use hiptape_test_support::script::*;
 
 const MINUTE_NS: u64 = 60_000_000_000;
@@ -191,4 +192,19 @@ fn the_last_words_name_the_top_finding_or_the_last_failure() {
     let failure = words(|script| _ = script.fail("hipSetDevice", &[9], 101));
     assert_eq!(failure[0], "1 call failed. The last was hipSetDevice (#0): hipErrorInvalidDevice.");
     assert!(words(|_| ()).is_empty() && last_words("/dev/null".as_ref()).is_empty());
+}
+
+#[test]
+fn a_child_that_was_killed_is_named_though_the_command_succeeded() {
+    let printed = |ending| {
+        let file = trace(Outcome::Exited(0), |script| {
+            script.call("hipDeviceSynchronize", &[], 100);
+            script.writer.fact(Fact::Ending { process: ProcessId(0), ending });
+        });
+        let (source, mut out) = (Source::open(file.path()).unwrap(), Vec::new());
+        Diagnosis::of(&source, HANG_AFTER_NS, None).unwrap().write(&mut out, &source, Form::Text).unwrap();
+        String::from_utf8(out).unwrap()
+    };
+    assert!(printed(Ending::Killed).contains("a signal killed pid 4100"));
+    assert!(!printed(Ending::Exited(0)).contains("killed"));
 }
