@@ -31,6 +31,12 @@ pub fn last_pid() -> Option<u32> {
     read_short(LOAD.as_ref()?)?.split_whitespace().nth(4)?.parse().ok()
 }
 
+/// How many KiB of libraries' code it has mapped.
+pub fn code_size(pid: u32) -> Option<u64> {
+    let status = read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).split_once("\nVmLib:")?.1.split_whitespace().next()?.parse().ok()
+}
+
 pub struct Stat {
     pub name: String,
     pub is_stopped: bool,

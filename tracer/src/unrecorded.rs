@@ -1,7 +1,7 @@
 //! Notices a descendant of the command that uses the GPU without being recorded. Nothing tells us of one, so this
 //! looks at each process: often while its program is new, and seldom later.
 
-use crate::processes::{Stat, last_pid};
+use crate::processes::{Stat, code_size, last_pid};
 use hiptape_channel::{LIBRARY_NAME, SESSION_NAME, SESSION_VARIABLE, now};
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -30,6 +30,8 @@ struct Descendant {
     /// Its size and its threads when its mappings were last read, and when they may be read again.
     shape: [u64; 2],
     next_reading: u64,
+    /// The size of its libraries' code, if that reading showed that only a new library can go unrecorded.
+    recorded_code: Option<u64>,
     is_reported: bool,
 }
 
@@ -94,11 +96,16 @@ impl Descendant {
             return Some(None);
         }
         self.shape = [stat.size, stat.threads];
+        let code = code_size(pid);
+        if code.is_some() && code == self.recorded_code {
+            return Some(None);
+        }
         let threads = if has_driver { None } else { Some(stat.threads) };
         let cause = match Maps::of(pid) {
             Ok(maps) => {
                 // Reading them holds up the process's own changes to them.
                 self.next_reading = if maps.is_recorded() { time + interval } else { 0 };
+                self.recorded_code = code.filter(|_| maps.is_recorded() && maps.is_whole() && !maps.has_namespaces());
                 // They are read in parts, so the recording can have been mapped behind the reader.
                 maps.why_missed(threads).filter(|cause| {
                     let again = Maps::of(pid).ok().filter(Maps::is_whole);
@@ -135,6 +142,10 @@ impl Maps {
         self.copies_of(&SESSION_NAME.to_string_lossy()) > 0
     }
 
+    fn has_namespaces(&self) -> bool {
+        self.copies_of("libc.so.6") > 1
+    }
+
     /// `threads` is given where the GPU is not reached through the usual driver, as under WSL. The runtime's own thread
     /// then shows that it has started.
     fn why_missed(&self, threads: Option<u64>) -> Option<&'static str> {
@@ -142,8 +153,7 @@ impl Maps {
         let uses_driver = self.0.lines().any(|line| line.ends_with(DRIVER));
         (self.is_whole() && (uses_driver || runtimes > 0 && threads.is_some_and(|threads| threads > 1)))
             .then_some(())?;
-        let has_namespaces = self.copies_of("libc.so.6") > 1;
-        if has_namespaces && runtimes > usize::from(self.is_recorded()) {
+        if self.has_namespaces() && runtimes > usize::from(self.is_recorded()) {
             Some("it loaded the runtime with dlmopen")
         } else if self.is_recorded() {
             None
