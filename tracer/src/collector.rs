@@ -15,8 +15,9 @@ use std::time::Duration;
 
 /// If the collector is killed, the trace lacks at most this much.
 const FLUSH_INTERVAL_NS: u64 = 500_000_000;
-/// A ring that is filling cuts this short.
-const IDLE_SLEEP: Duration = Duration::from_millis(20);
+/// A ring that is filling cuts these short. The longer one follows a round that found nothing.
+const SLEEP: Duration = Duration::from_millis(20);
+const IDLE_SLEEP: Duration = Duration::from_millis(100);
 /// After a round that drained fewer bytes, the next can wait.
 const BUSY_BYTES: u64 = 128 << 10;
 
@@ -97,7 +98,8 @@ impl Collector<'_> {
                 flushed = now();
             }
             if drained < BUSY_BYTES {
-                self.session.sleep(IDLE_SLEEP);
+                let until_due = Duration::from_nanos((flushed + FLUSH_INTERVAL_NS).saturating_sub(now()));
+                self.session.sleep(until_due.min(if drained == 0 { IDLE_SLEEP } else { SLEEP }));
             }
         }
     }

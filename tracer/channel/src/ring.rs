@@ -145,6 +145,8 @@ impl Sender {
         self.limit = self.wait_for_room(self.head + record_size(len) as u64)?.min(wrap(self.head));
         // A thread that has sent this much will send more, and one call costs less than a fault for each page.
         if (1..CAPACITY as u64).contains(&self.head) {
+            // Or a short program would wait, as it ends, for all of its calls to be collected.
+            self.session.wake();
             _ = self.ring.0.advise_range(
                 Advice::PopulateWrite,
                 CONTROL_SIZE + self.head as usize,

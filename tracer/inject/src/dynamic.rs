@@ -1,7 +1,8 @@
-//! A loaded object's tables of symbols. Nothing here calls the C library, so it can be used before [`crate::imports`]
-//! has made that safe.
+//! A loaded object's tables of symbols. Only listing all functions calls the C library, so the rest can be used before
+//! [`crate::imports`] has made that safe.
 
 use libc::Elf64_Sym;
+use std::ffi::CStr;
 use std::ops::Range;
 
 const DT_PLTRELSZ: u64 = 2;
@@ -136,7 +137,9 @@ impl Dynamic {
             let (symbol, own_name, version) = unsafe {
                 let symbol = &*symbols.add(index as usize);
                 let version = versions.map_or(0, |versions| *versions.add(index as usize));
-                (symbol, until_nul(names.add(symbol.st_name as usize)), version)
+                let text = names.add(symbol.st_name as usize);
+                // A library can export megabytes of names, for which `strlen` is worth its call.
+                (symbol, if name.is_some() { until_nul(text) } else { CStr::from_ptr(text.cast()).to_bytes() }, version)
             };
             let (start, kind) = (self.base + symbol.st_value, symbol.st_info & 0xf);
             let is_function = matches!(kind, STT_FUNC | STT_GNU_IFUNC) && symbol.st_shndx != 0;
