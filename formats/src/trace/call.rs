@@ -68,7 +68,7 @@ impl<'a> Call<'a> {
     /// It is among the inputs if it was asked for, and among the outputs if only the call's failure called for it.
     #[inline]
     pub fn stack(&self) -> Option<StackId> {
-        self.inputs.stack().or_else(|| self.outputs().stack())
+        self.inputs.stack().or_else(|| self.exit.filter(|exit| exit.result != [0; 4])?.outputs.stack())
     }
 
     /// Argument memory as the call left it.
