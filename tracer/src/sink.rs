@@ -9,7 +9,7 @@ use hiptape_channel::Calibration;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
 use hiptape_formats::trace::{Encoder, Fact, Header, Thread};
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 use std::io::Result;
 
@@ -25,22 +25,22 @@ pub struct Sink {
     pub writer: Encoder<WriteBehind>,
     pub file: TraceFile,
     /// What the user has been told.
-    pub warnings: HashSet<String>,
+    pub warnings: FxHashSet<String>,
     say: fn(&str),
     pub spans: Spans,
     pub stacks: Stacks,
     pub endings: Endings,
     pub calibration: Calibration,
     /// The PCI address of each device of each process.
-    pub devices: HashMap<ProcessId, Vec<String>>,
+    pub devices: FxHashMap<ProcessId, Vec<String>>,
     /// How many more bytes of messages are known to fit, uncompressed.
     allowance: u64,
     origin: u64,
     last_time: u64,
-    processes: HashMap<u32, u32>,
-    threads: HashMap<(ProcessId, u32), u32>,
-    callers: HashMap<String, u32>,
-    undeclared: HashMap<(String, Library), u32>,
+    processes: FxHashMap<u32, u32>,
+    threads: FxHashMap<(ProcessId, u32), u32>,
+    callers: FxHashMap<String, u32>,
+    undeclared: FxHashMap<(String, Library), u32>,
 }
 
 impl Sink {
@@ -165,7 +165,7 @@ impl Sink {
 }
 
 /// The key's id. A new key gets the next one, and its fact is written.
-fn intern<K: Eq + Hash>(ids: &mut HashMap<K, u32>, key: K, writer: &mut Encoder<WriteBehind>, fact: Fact) -> u32 {
+fn intern<K: Eq + Hash>(ids: &mut FxHashMap<K, u32>, key: K, writer: &mut Encoder<WriteBehind>, fact: Fact) -> u32 {
     let next = ids.len() as u32;
     *ids.entry(key).or_insert_with(|| {
         writer.fact(fact);

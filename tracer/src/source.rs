@@ -8,7 +8,7 @@ use hiptape_formats::secrets::Masker;
 use hiptape_formats::trace::{
     BLOB_SIZE, Blocks, BlocksBuf, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread,
 };
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::io::Result;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -31,10 +31,10 @@ struct ThreadState {
     undeclared: FunctionId,
     open_calls: Vec<Seq>,
     last_entry_ns: u64,
-    graphs: HashMap<u32, Option<Rc<GraphShape>>>,
+    graphs: FxHashMap<u32, Option<Rc<GraphShape>>>,
     /// Stored, and waiting for the message that holds them.
     blobs: Vec<BlobId>,
-    stacks: HashMap<u32, StackId>,
+    stacks: FxHashMap<u32, StackId>,
     /// Waits likewise.
     stack: Option<StackId>,
     rewritten: BlocksBuf,

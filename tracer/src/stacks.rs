@@ -5,7 +5,7 @@ use hiptape_channel::LoadedFile;
 use hiptape_formats::ids::StackId;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Fact, StackFrame};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
@@ -17,8 +17,8 @@ const FRAME_WEIGHT: usize = 256;
 #[derive(Default)]
 pub struct Stacks {
     /// By each frame's index in `symbols`, and address.
-    ids: HashMap<Vec<(usize, u64)>, StackId>,
-    files: HashMap<LoadedFile, usize>,
+    ids: FxHashMap<Vec<(usize, u64)>, StackId>,
+    files: FxHashMap<LoadedFile, usize>,
     symbols: Vec<DebugInfo>,
     weight: usize,
 }

@@ -8,11 +8,11 @@ use hiptape_formats::api::{Action, Function, Memory, Model, Role, Value};
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_formats::trace::Content;
 use hiptape_state::Step;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// The arguments to pass instead, if the call hands HIP a host function. Its step then holds the id.
 pub fn substitute(
-    by_id: &mut HashMap<u64, WrappedFunction>,
+    by_id: &mut FxHashMap<u64, WrappedFunction>,
     function: &Function,
     args: &[u8],
     steps: &mut [Step],

@@ -4,7 +4,7 @@ use crate::device::progress::Progress;
 use crate::host::HostMemory;
 use crate::symbols::Symbols;
 use hiptape_state::{State, Stream};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 /// A host function of the program's, for which HIP has been given a wrapper and an id.
@@ -21,7 +21,7 @@ pub struct Shared {
     pub state: State,
     pub symbols: Symbols,
     pub host: HostMemory,
-    pub host_functions: HashMap<u64, WrappedFunction>,
+    pub host_functions: FxHashMap<u64, WrappedFunction>,
     pub progress: Progress,
 }
 

@@ -10,7 +10,8 @@ use hiptape_channel::{GraphNode, NodeWork, Ran};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::{DeviceSpan, SpanKind};
 use nodes::{Class, bare_name, whole_name};
-use std::collections::{BTreeMap, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use tickets::AwaitedTickets;
 
@@ -41,9 +42,9 @@ pub struct Spans {
     on_unknown_devices: Vec<((ProcessId, u32), DeviceSpan)>,
     launches: BTreeMap<Seq, HeldLaunch>,
     held_spans: usize,
-    kernel_names: HashMap<SymbolId, Vec<u8>>,
-    classes: HashMap<Vec<u8>, Option<Class>>,
-    name_numbers: HashMap<String, u32>,
+    kernel_names: FxHashMap<SymbolId, Vec<u8>>,
+    classes: FxHashMap<Vec<u8>, Option<Class>>,
+    name_numbers: FxHashMap<String, u32>,
 }
 
 impl Spans {

@@ -3,7 +3,7 @@
 
 use hiptape_channel::GraphNode;
 use hiptape_formats::trace::DeviceSpan;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// What a node runs, as far as HIP's reports show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -34,7 +34,7 @@ enum Members {
 
 pub struct GraphShape {
     /// Of each class and each family, with how many spans it should have.
-    classes: HashMap<Class, (usize, Members)>,
+    classes: FxHashMap<Class, (usize, Members)>,
     /// How many spans a launch should give.
     pub spans: usize,
 }
@@ -44,7 +44,7 @@ impl GraphShape {
     pub fn new(nodes: &[GraphNode], mut classes_of: impl FnMut(&GraphNode) -> Option<Vec<Class>>) -> Option<Self> {
         let order = running_order(nodes)?;
         let mut positions = vec![0; nodes.len()];
-        let (mut members, mut spans) = (HashMap::<Class, Vec<u32>>::new(), 0);
+        let (mut members, mut spans) = (FxHashMap::<Class, Vec<u32>>::default(), 0);
         for (position, &node) in order.iter().enumerate() {
             positions[node as usize] = position;
             for class in classes_of(&nodes[node as usize])? {
@@ -68,7 +68,7 @@ impl GraphShape {
 
     /// Whether these are reports of all of a launch's work.
     pub fn is_covered_by(&self, reported: &[Class]) -> bool {
-        let mut counts = HashMap::<Class, usize>::new();
+        let mut counts = FxHashMap::<Class, usize>::default();
         reported.iter().for_each(|class| *counts.entry(class.family()).or_default() += 1);
         let mut families = self.classes.iter().filter(|(class, _)| **class == class.family());
         families.all(|(family, (expected, _))| counts.get(family).is_some_and(|count| count >= expected))

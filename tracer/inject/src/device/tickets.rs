@@ -2,7 +2,7 @@
 
 use hiptape_channel::{Session, Ticket};
 use hiptape_state::Graph;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -12,7 +12,7 @@ const GRAPH_SLOTS: u64 = 1021;
 #[derive(Default)]
 pub struct Tickets {
     unused: Range<u64>,
-    described_graphs: HashMap<u32, Weak<Graph>>,
+    described_graphs: FxHashMap<u32, Weak<Graph>>,
 }
 
 impl Tickets {
