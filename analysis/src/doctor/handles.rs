@@ -43,7 +43,7 @@ impl HandleSites {
     pub fn follow(&mut self, visit: &Visit) {
         self.stale.clear();
         // HIP's calls of itself carry its own handles, which can lie where a destroyed one did.
-        if visit.seen.is_enclosed {
+        if visit.seen.is_enclosed || !visit.seen.changes_handles && self.destroyed.is_empty() {
             return;
         }
         let (seen, model) = (visit.seen, visit.seen.model());

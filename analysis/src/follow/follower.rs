@@ -112,6 +112,7 @@ impl Follower {
                 process,
                 steps: &steps,
                 is_enclosed: enclosed,
+                changes_handles: profile.changes_handles,
                 waits: &waits,
                 work: &work,
                 awaited: &awaited,

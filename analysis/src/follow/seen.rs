@@ -30,6 +30,8 @@ pub struct Seen<'a> {
     pub steps: &'a [Step],
     /// Another HIP call encloses it, so its arguments are HIP's own.
     pub is_enclosed: bool,
+    /// Its function can hand out or destroy a handle.
+    pub changes_handles: bool,
     /// What must finish before it returns.
     pub waits: &'a [hiptape_state::order::Awaited],
     pub work: &'a [Work],
