@@ -51,3 +51,19 @@ impl Model {
         resolver.effects(&function.effects, args, emit);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Action;
+    use super::*;
+    use crate::bytes::from_words;
+
+    #[test]
+    fn a_streams_priority_keeps_its_sign() {
+        let (model, mut actions) = (Model::builtin(), Vec::new());
+        let function = &model[model.function_named("hipStreamCreateWithPriority").unwrap()];
+        let args = from_words(&[0, 1, u32::MAX.into()]);
+        model.for_each_action(function, &args, &(), &|_| 1, &mut |_, action| actions.push(action));
+        assert_eq!(actions, [Action::CreatesStream { stream: 0, blocking: false, priority: -1 }]);
+    }
+}
