@@ -15,6 +15,7 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
         stacks,
         faults,
         gaps,
+        caveats,
         has_stopped,
         edits,
         end: _,
@@ -37,6 +38,7 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
     list.extend(stacks.into_iter().map(|(id, frames)| Fact::Stack { id, frames }));
     list.extend(faults.into_iter().map(Fact::Fault));
     list.extend(gaps.into_iter().map(|reason| Fact::Gap { reason }));
+    list.extend(caveats.into_iter().map(|reason| Fact::Caveat { reason }));
     list.extend(has_stopped.then_some(Fact::Stopped {}));
     list.extend(edits.into_iter().map(|description| Fact::Edit { description }));
     list

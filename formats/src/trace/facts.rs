@@ -80,6 +80,10 @@ pub enum Fact {
     Gap {
         reason: String,
     },
+    /// Something may have happened that the trace does not hold. That matters only if a replay differs.
+    Caveat {
+        reason: String,
+    },
     /// The recorder gave up while the program carried on. The gap before says why.
     Stopped {},
     /// How the trace was made from another, as by trimming. Unlike a gap, it does not make a replay incomplete.
@@ -247,6 +251,7 @@ pub struct Facts {
     pub stacks: BTreeMap<StackId, Vec<StackFrame>>,
     pub faults: Vec<GpuFault>,
     pub gaps: Vec<String>,
+    pub caveats: Vec<String>,
     pub has_stopped: bool,
     pub edits: Vec<String>,
     /// `None` while it is being recorded, or if it was cut off.
@@ -279,6 +284,7 @@ impl Facts {
             }
             Fact::Ending { process, ending } => self.process(process)?.ending = Some(ending),
             Fact::Gap { reason } => self.gaps.push(reason),
+            Fact::Caveat { reason } => self.caveats.push(reason),
             Fact::Stopped {} => self.has_stopped = true,
             Fact::Edit { description } => self.edits.push(description),
             Fact::End(end) => self.end = Some(end),

@@ -72,6 +72,9 @@ impl Tally {
         self.same_statuses += counts.same_statuses;
         self.same_outputs += counts.same_outputs;
         self.tolerated.add(counts.tolerated);
+        if outcome.difference().is_some() {
+            trace.facts.caveats.iter().for_each(|text| add_new(&mut self.caveats, text.clone()));
+        }
         let devices = &trace.facts.processes[process.index()].devices;
         self.has_large_bar |= outcome.difference().is_some() && devices.iter().any(|device| device.large_bar);
         self.notes.extend(own_failure(trace, process));

@@ -90,3 +90,10 @@ fn a_host_function_that_must_end_before_its_turn_leaves_its_memory_right() {
         record("early", &[way], &[]).replay(&[], &[]).is("match");
     }
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn an_upload_of_a_polled_result_is_doubted_only_if_something_differs() {
+    record("polls_and_uploads", &["reads"], &[]).replay(&[], &[]).is("match");
+    record("polls_and_uploads", &["changes"], &[]).replay(&[], &[]).is("incomplete").says("waited for by polling");
+}

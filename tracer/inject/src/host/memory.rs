@@ -26,6 +26,7 @@ pub struct HostMemory {
     /// The GPU may have written to watched memory since the last look.
     pub(super) was_busy: bool,
     pub(super) has_unsure_graph: bool,
+    pub(super) has_unsure_upload: bool,
 }
 
 macro_rules! scene {

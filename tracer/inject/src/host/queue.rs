@@ -11,6 +11,7 @@ use crate::outbox::{Outbox, Payload};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
+use hiptape_formats::trace::Fact;
 use hiptape_state::order::{Clock, HostNode, Link, Placed, Point};
 use hiptape_state::{Graph, State, Step};
 use std::ops::Range;
@@ -189,8 +190,11 @@ impl Queuing<'_> {
                     .push((self.origin(), Work::Source(Source { shadow, changed: Ranges::default() })));
             }
             let Self { host, outbox, .. } = self;
-            if host.outstanding.writes_into(&run).any(|write| host.polls.may_know(&write.origin.point)) {
-                outbox.gap("the program uploads bytes that it may have waited for by polling memory, so whether it had changed them is unknown".into());
+            if host.outstanding.writes_into(&run).any(|write| host.polls.may_know(&write.origin.point))
+                && !std::mem::replace(&mut host.has_unsure_upload, true)
+            {
+                let reason = "the program uploads bytes that it may have waited for by polling memory, so whether it had changed them is unknown";
+                outbox.fact(Fact::Caveat { reason: reason.into() });
             }
             for part in host.outstanding.at_rest(run) {
                 let Some(bytes) = live.range(&part) else { return false };

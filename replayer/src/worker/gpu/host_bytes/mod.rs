@@ -397,7 +397,8 @@ impl HostBytes {
 
     /// The memory that starts within this range is going away.
     pub fn forget(&mut self, starts: Range<u64>) {
-        for (_, mut watched) in self.watched.extract_if(starts, |_, _| true) {
+        for (start, mut watched) in self.watched.extract_if(starts, |_, _| true) {
+            self.awaited.remove(start..start + watched.expected.len() as u64);
             let lasting = watched.passing.take().map(|(_, (seq, _))| seq);
             watched
                 .guessed_at
