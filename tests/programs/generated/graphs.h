@@ -29,6 +29,10 @@ struct Recipe {
 
     bool has_branches() const { return shape == forked || shape == built; }
 
+    bool is_whole() const {
+        return std::all_of(work.begin(), work.end(), [](const Work& one) { return one.is_enabled; });
+    }
+
     bool uses(const Buffer* buffer) const {
         return std::any_of(work.begin(), work.end(), [&](const Work& one) { return one.uses(buffer); });
     }
@@ -130,7 +134,8 @@ struct Recipe {
             if (!has_branches() && world.dice.one_in(3)) {
                 one.is_enabled = !one.is_enabled;
                 CHECK(hipGraphNodeSetEnabled(exec, node, one.is_enabled));
-            } else if (one.is_enabled) {
+            } else if (is_whole()) {
+                // HIP can run a freed packet after such a change beside a node that is off.
                 one.salt = world.dice.word();
                 one.with_kernel_params([&](auto* changed) {
                     CHECK(hipGraphKernelNodeSetParams(node, changed));
@@ -144,8 +149,7 @@ struct Recipe {
     void change() {
         // HIP changes the arguments of a launch that is still running.
         world.claim(buffers(), HOST);
-        bool is_whole = std::all_of(work.begin(), work.end(), [](Work& one) { return one.is_enabled; });
-        if (world.dice.one_in(2) || !is_whole) return edit_kernel();
+        if (world.dice.one_in(2) || !is_whole()) return edit_kernel();
         for (Work& one : work) one.salt = world.dice.word();
         hipGraph_t fresh = make();
         if (shape != embedded && world.dice.one_in(2)) {

@@ -5,7 +5,8 @@ use crate::live::Live;
 use hiptape_formats::api::Memory;
 use hiptape_formats::bytes::word;
 use hiptape_state::order::{Clock, Point};
-use std::collections::{HashSet, VecDeque};
+use rustc_hash::FxHashSet;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 /// The program can know of all that came before older flags.
@@ -46,7 +47,7 @@ pub enum Hint {
 pub struct Polls {
     flags: VecDeque<Flag>,
     /// The words that streams wait for, which are not meant for the CPU.
-    awaited: HashSet<u64>,
+    awaited: FxHashSet<u64>,
     /// The last on each lane.
     hints: Vec<(Hint, Past)>,
     /// The work that the program may have learnt of, and the last graph launch that told of its own.

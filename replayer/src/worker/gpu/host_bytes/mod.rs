@@ -1,6 +1,7 @@
 //! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
 
 mod passing;
+mod patience;
 pub mod results;
 mod watched;
 pub mod writers;
@@ -14,6 +15,7 @@ use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
 use hiptape_state::pointers;
+use patience::Patience;
 use results::{Judge, Source};
 use watched::{Watched, find};
 use writers::Reach;
@@ -24,11 +26,7 @@ use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
-/// Work that had written by some time in the recording gets this long here, beyond a multiple of that time.
-const MIN_PATIENCE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 /// A change of no more bytes than this may be a flag that a kernel spins on.
 const LARGEST_FLAG: usize = 32;
 
@@ -47,12 +45,9 @@ pub struct HostBytes {
     pub feeds: Feeds,
     /// Samples are of what the recorded kernels were handed, and a library may run others here.
     takes_samples: bool,
-    /// Bytes that the GPU was seen to wait for.
-    awaited: Ranges,
+    patience: Patience,
     ignore_unwritten: bool,
     watched: BTreeMap<u64, Watched>,
-    /// The recorded time at which the replay was last level with the recording.
-    level_at: u64,
 }
 
 /// What acting on blocks needs from the engine.
@@ -98,10 +93,9 @@ impl HostBytes {
             judge: Judge::new(reporter, job, types),
             feeds,
             takes_samples: job.called == Called::Hip,
-            awaited: Ranges::default(),
+            patience: Patience::new(reporter),
             ignore_unwritten: job.options.ignore_unwritten,
             watched: BTreeMap::new(),
-            level_at: 0,
         }
     }
 
@@ -132,7 +126,7 @@ impl HostBytes {
                         && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
                     let is_own = setting.moment == Moment::HostFunctionExit && !is_given;
                     if !has_waited && !has_settled && !is_own && *memory != *new {
-                        is_stalled = !self.wait_for_gpu(block.range(), &new, memory, setting);
+                        is_stalled = !self.wait_for_gpu(block.address, &new, blocks, setting)?;
                         has_waited = *memory != *new;
                     }
                     self.changed(&block, &new, memory, is_given, is_stalled, setting);
@@ -141,7 +135,7 @@ impl HostBytes {
                 _ => continue,
             }
             if block.content == Content::Settled || has_waited || setting.moment == Moment::HostFunctionExit {
-                self.level_at = setting.time;
+                self.patience.level_at = setting.time;
             }
         }
         self.find_escapes(blocks, setting)
@@ -236,28 +230,35 @@ impl HostBytes {
         }
     }
 
-    /// Waits until the GPU has written `new`, or has nothing left to do. Returns false if it seems to be waiting itself.
-    fn wait_for_gpu(&mut self, range: Range<u64>, new: &[u8], memory: &[u8], setting: &Setting) -> bool {
-        let (started, recorded) = (Instant::now(), Duration::from_nanos(setting.time.saturating_sub(self.level_at)));
-        let patience = match self.awaited.outside(range.clone()).is_empty() {
-            true => recorded,
-            // This GPU may be slower, and the first launch of a kernel loads it.
-            false => MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE),
+    /// Waits until the GPU has written `new` at `address`, or has nothing left to do. Returns false if it seems to be
+    /// waiting itself, for other bytes than those that only the CPU can have written. Those among `blocks` it puts back.
+    fn wait_for_gpu(&mut self, address: u64, new: &[u8], blocks: Blocks, setting: &mut Setting) -> Result<bool> {
+        let memory = setting.memory(&(address..address + new.len() as u64))?;
+        let wait = |this: &mut Self, setting: &Setting| {
+            this.patience.wait(address, new, memory, (setting.seq, setting.time), setting.fences)
         };
-        while std::hint::black_box(memory) != new && setting.fences.is_some_and(|fences| !fences.are_passed()) {
-            if started.elapsed() > patience {
-                self.awaited.insert(range);
-                self.reporter.send_once("awaited", || {
-                    Event::Note(format!(
-                        "at call {}, the replay waited {patience:.1?} to see that the GPU itself was waiting, for host memory that the CPU writes",
-                        setting.seq
-                    ))
-                });
-                return false;
-            }
-            std::thread::sleep((started.elapsed() / 8).min(LONGEST_PAUSE));
+        if wait(self, setting) || self.put_back_inputs(blocks, setting)? && wait(self, setting) {
+            return Ok(true);
         }
-        true
+        self.patience.note_awaited(address, new, memory);
+        Ok(false)
+    }
+
+    /// Returns whether there were any.
+    fn put_back_inputs(&mut self, blocks: Blocks, setting: &mut Setting) -> Result<bool> {
+        let mut is_any = false;
+        for block in blocks.iter() {
+            let Content::Changed(data) = block.content else { continue };
+            let Some((start, watched)) = find(&mut self.watched, &block.range()) else { continue };
+            let new = setting.translated(block.address, data)?;
+            for part in watched.writers.unwritable(block.range()) {
+                let new = &new[(part.start - block.address) as usize..(part.end - block.address) as usize];
+                let memory = setting.memory(&part)?;
+                is_any |= self.patience.note_awaited(part.start, new, memory);
+                watched.upload((part.start - start) as usize, new, memory, false);
+            }
+        }
+        Ok(is_any)
     }
 
     /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
@@ -289,7 +290,7 @@ impl HostBytes {
         let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
         // A host function whose turn has not come stalls the GPU too.
         let is_gated = is_given && is_stalled && new.len() > LARGEST_FLAG && setting.is_gated;
-        let may_pass = !is_ignored && (is_unexplained && !is_shown || is_gated);
+        let may_pass = !is_ignored && (is_unexplained && !is_stalled || is_gated);
         watched.passing.supersede(block.range());
         watched.unsent.remove(block.address - start..block.range().end - start);
         let (mut checked, mut put_back) = (0, false);
@@ -324,7 +325,7 @@ impl HostBytes {
         if put_back && is_given {
             if is_unexplained {
                 report_missing(reporter, seq, is_ignored);
-                watched.may_be_stale |= !is_ignored && !is_shown && watched.unsettled_at.is_none();
+                watched.may_be_stale |= !is_ignored && !is_stalled && watched.unsettled_at.is_none();
             } else if !is_shown {
                 watched.guessed_at.get_or_insert(seq);
                 reporter.send_once("guessed", || {
@@ -374,14 +375,14 @@ impl HostBytes {
 
     /// Whether queued work can write these bytes, and has never been seen to wait for them.
     pub fn can_be_written(&mut self, range: Range<u64>) -> bool {
-        !self.awaited.outside(range.clone()).is_empty()
+        !self.patience.has_awaited_any(range.clone())
             && find(&mut self.watched, &range).is_some_and(|(_, watched)| !watched.writers.rule_out(range, false))
     }
 
     /// A call is about to queue work.
     pub fn queued(&mut self, seq: Seq, time: u64, reach: impl FnOnce() -> Reach) {
         if self.watched.values().all(|watched| !watched.is_busy) {
-            self.level_at = time;
+            self.patience.level_at = time;
         }
         let Some(reach) = (!self.watched.is_empty()).then(reach) else { return };
         for watched in self.watched.values_mut() {
@@ -398,7 +399,7 @@ impl HostBytes {
     /// The memory that starts within this range is going away.
     pub fn forget(&mut self, starts: Range<u64>) {
         for (start, mut watched) in self.watched.extract_if(starts, |_, _| true) {
-            self.awaited.remove(start..start + watched.expected.len() as u64);
+            self.patience.forget(start..start + watched.expected.len() as u64);
             let lasting = watched.passing.take().map(|(_, (seq, _))| seq);
             watched
                 .guessed_at

@@ -108,6 +108,10 @@ impl Writers {
         self.overwritten.find(address).is_some()
     }
 
+    pub fn unwritable(&self, bytes: Range<u64>) -> Vec<Range<u64>> {
+        self.writable.outside(bytes)
+    }
+
     /// Whether only the CPU can have written these bytes. With `is_awaited`, the GPU makes no progress without them:
     /// so the only work that uses this memory waits for them, and is not what wrote them.
     pub fn rule_out(&self, bytes: Range<u64>, is_awaited: bool) -> bool {
