@@ -12,6 +12,8 @@ pub struct HostRuns {
     /// How many runs the calls so far have queued, and how many of those had ended by now in the recording.
     pub queued: u64,
     pub ended: u64,
+    /// How many were running at this point of the recording.
+    pub open: u32,
     /// Those that went ahead, until their last turn. Between their turns they count in `open_early`.
     pub early: FxHashSet<Seq>,
     pub open_early: u32,

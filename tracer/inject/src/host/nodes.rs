@@ -2,7 +2,7 @@
 
 use hiptape_formats::ids::Seq;
 use hiptape_state::{Graph, Graphs};
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const MIN_SWEEP: usize = 1 << 12;
 
@@ -17,7 +17,7 @@ pub struct Handed {
 #[derive(Default)]
 pub struct KernelNodes {
     /// By the call that set the node.
-    handed: HashMap<Seq, Handed>,
+    handed: FxHashMap<Seq, Handed>,
     /// At this many, those of graphs that are gone are dropped.
     sweep_at: usize,
 }
@@ -26,7 +26,7 @@ impl KernelNodes {
     /// The calls from `oldest_open` on may not have made their nodes yet.
     pub fn insert(&mut self, call: Seq, handed: Handed, graphs: &Graphs, oldest_open: Seq) {
         if self.handed.len() >= self.sweep_at.max(MIN_SWEEP) {
-            let mut alive = HashSet::new();
+            let mut alive = FxHashSet::default();
             Graph::for_each_once(graphs.all(), |_| true, |node| _ = alive.insert(node.set_by));
             self.handed.retain(|call, _| *call >= oldest_open || alive.contains(call));
             self.sweep_at = 2 * alive.len().max(self.handed.len());

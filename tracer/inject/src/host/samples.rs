@@ -8,7 +8,8 @@ use hiptape_formats::trace::Content;
 use hiptape_state::order::Point;
 use hiptape_state::pointers;
 use hiptape_state::{Allocations, Step};
-use std::collections::{HashSet, VecDeque};
+use rustc_hash::FxHashSet;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 pub const MAX_KERNELS: usize = 8;
@@ -37,9 +38,9 @@ pub struct Samples {
     /// The last samples, until work is queued that can change them.
     resting: Vec<Sample>,
     /// Allocations that another process can write to.
-    exported: HashSet<u64>,
+    exported: FxHashSet<u64>,
     /// Events that leave results in the GPU's cache.
-    unfenced: HashSet<u64>,
+    unfenced: FxHashSet<u64>,
 }
 
 impl Sample {

@@ -18,7 +18,6 @@ use hiptape_formats::ids::SymbolId;
 use hiptape_formats::trace::{self, CodeOrigin, Fact, ManagedVariable, SymbolKind};
 use loading::{Load, Loaded, Outcome};
 use rustc_hash::FxHashMap;
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Once};
 
@@ -100,7 +99,7 @@ impl Name {
 
 struct Module {
     code: Arc<Code>,
-    by_name: HashMap<String, Arc<Symbol>>,
+    by_name: FxHashMap<String, Arc<Symbol>>,
 }
 
 #[derive(Default)]
@@ -109,7 +108,7 @@ pub struct Symbols {
     bundles: FxHashMap<u64, Bundle>,
     wrappers: FxHashMap<u64, u64>,
     bundle_count: usize,
-    modules: HashMap<u64, Module>,
+    modules: FxHashMap<u64, Module>,
     known: FxHashMap<u64, Arc<Symbol>>,
 }
 
@@ -232,7 +231,7 @@ impl Symbols {
     }
 
     pub fn load_module(&mut self, module: u64, code: Arc<Code>) {
-        self.modules.insert(module, Module { code, by_name: HashMap::new() });
+        self.modules.insert(module, Module { code, by_name: FxHashMap::default() });
     }
 
     pub fn unload_module(&mut self, module: u64) {

@@ -67,13 +67,14 @@ impl Engine {
                 format!("the replay had to wait for the GPU before the turn of a host function (call {})", call.seq);
             self.reporter.send_once("passed", || Event::Doubt(doubt));
         }
+        self.host_runs.open += u32::from(is_start);
         self.host_runs.open_early += u32::from(went_ahead && is_start);
         self.host_blocks(entry, if is_start { Moment::Entry } else { Moment::HostFunctionExit });
         if is_start {
             return;
         }
         let runs = &mut self.host_runs;
-        runs.ended += 1;
+        (runs.ended, runs.open) = (runs.ended + 1, runs.open - 1);
         if !runs.early.remove(&call.seq) {
             return host_functions::release(word(call.args));
         }

@@ -188,8 +188,7 @@ impl Engine {
             memory: &mut self.memory,
             blobs: &mut self.blobs,
             fences: may_wait.then_some(&self.fences),
-            is_gated: self.host_runs.is_any_due(),
-            may_be_ahead: self.host_runs.has_let_work_go(),
+            host_runs: &self.host_runs,
         };
         if let Err(error) = self.host_bytes.apply(blocks, &mut setting) {
             self.fail(&error);

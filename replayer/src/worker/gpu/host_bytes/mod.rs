@@ -12,6 +12,7 @@ use crate::protocol::job::Job;
 use crate::protocol::level::Called;
 use crate::worker::gpu::feeds::Feeds;
 use crate::worker::gpu::fences::Fences;
+use crate::worker::gpu::host_runs::HostRuns;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
 use hiptape_state::pointers;
@@ -59,10 +60,7 @@ pub struct Setting<'a> {
     pub blobs: &'a mut BlobReader<'static>,
     /// `None` if the GPU has written all that the blocks tell of.
     pub fences: Option<&'a Fences>,
-    /// A host function is queued, and had not returned by now in the recording.
-    pub is_gated: bool,
-    /// One that was running then has returned here.
-    pub may_be_ahead: bool,
+    pub host_runs: &'a HostRuns,
 }
 
 impl Setting<'_> {
@@ -107,7 +105,7 @@ impl HostBytes {
             match block.content {
                 Content::Upload(data) => {
                     let is_first = announced.as_ref().is_some_and(|range| range.contains(&block.address));
-                    self.upload(&block, data, setting.may_be_ahead && !is_first, setting)?
+                    self.upload(&block, data, setting.host_runs.has_let_work_go() && !is_first, setting)?
                 }
                 Content::ReadBack(data) => self.read_back(&block, data, setting)?,
                 Content::Sample(bytes) => self.sample(block.address, bytes, setting)?,
@@ -289,7 +287,7 @@ impl HostBytes {
         let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
         let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
         // A host function whose turn has not come stalls the GPU too.
-        let is_gated = is_given && is_stalled && new.len() > LARGEST_FLAG && setting.is_gated;
+        let is_gated = is_given && is_stalled && new.len() > LARGEST_FLAG && setting.host_runs.is_any_due();
         let may_pass = !is_ignored && (is_unexplained && !is_stalled || is_gated);
         watched.passing.supersede(block.range());
         watched.unsent.remove(block.address - start..block.range().end - start);
@@ -341,7 +339,7 @@ impl HostBytes {
     fn settle(&mut self, start: u64, setting: &mut Setting) -> Result<()> {
         let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
         let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
-        if setting.may_be_ahead {
+        if setting.host_runs.has_let_work_go() {
             // If work that was held back then has written to it, it settles again later.
             let is_same = *memory == *watched.expected;
             watched.unsettled_at = (!is_same).then_some(setting.seq);
@@ -362,7 +360,7 @@ impl HostBytes {
             Ok(())
         })?;
         (watched.is_busy, watched.may_be_stale, watched.unsettled_at) = (false, false, None);
-        watched.writers.settle(setting.is_gated);
+        watched.writers.settle(setting.host_runs.open > 0);
         Ok(())
     }
 

@@ -48,7 +48,7 @@ impl Patience {
         let longest = MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE);
         while std::hint::black_box(memory) != new && work.is_some_and(|fences| !fences.are_passed()) {
             if started.elapsed() > recorded && missing(address, new, memory).all(|word| self.is_awaited(word)) {
-                return false;
+                return std::hint::black_box(memory) == new;
             }
             if started.elapsed() > longest {
                 self.reporter.send_once("awaited", || {

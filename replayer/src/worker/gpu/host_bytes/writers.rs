@@ -96,11 +96,10 @@ impl Writers {
         is_handed
     }
 
-    /// With `is_gated`, a host function may be holding back work that is queued already.
+    /// With `is_gated`, a running host function may be holding back work that is queued already.
     pub fn settle(&mut self, is_gated: bool) {
-        (self.writable, self.users) = Default::default();
         if !is_gated {
-            self.overwritten = Ranges::default();
+            (self.writable, self.users, self.overwritten) = Default::default();
         }
     }
 
