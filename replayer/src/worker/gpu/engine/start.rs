@@ -125,6 +125,9 @@ impl Engine {
             self.code.connect_managed(kernel, device, &mut self.memory)?;
         }
         self.host_blocks(entry, Moment::Entry);
+        if self.needs_fences && !steps.iter().any(|step| step.runs() && step.action.is_work()) {
+            self.host_bytes.keep_arguments(call.inputs, &self.follower.state.allocations);
+        }
         for step in steps.iter().filter(|_| !has_failed) {
             self.count_host_runs(entry, step);
             let allocations = &self.follower.state.allocations;

@@ -15,7 +15,7 @@ use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::host_runs::HostRuns;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::reporter::Reporter;
-use hiptape_state::pointers;
+use hiptape_state::{Allocations, pointers};
 use patience::Patience;
 use results::{Judge, Source};
 use watched::{Watched, find};
@@ -375,6 +375,15 @@ impl HostBytes {
     pub fn can_be_written(&mut self, range: Range<u64>) -> bool {
         !self.patience.has_awaited_any(range.clone())
             && find(&mut self.watched, &range).is_some_and(|(_, watched)| !watched.writers.rule_out(range, false))
+    }
+
+    /// A call keeps kernel arguments for later work, as a graph's node does.
+    pub fn keep_arguments(&mut self, inputs: Blocks, allocations: &Allocations) {
+        for (_, pointer) in pointers::in_arguments(inputs).filter(|_| !self.watched.is_empty()).collect::<Vec<_>>() {
+            for range in allocations.shared_near(pointer) {
+                self.watched.get_mut(&range.start).into_iter().for_each(|watched| watched.writers.escape());
+            }
+        }
     }
 
     /// A call is about to queue work.

@@ -1,7 +1,7 @@
 //! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
 
 use crate::calls::handed::Handed;
-use hiptape_formats::api::{Action, Function, Region};
+use hiptape_formats::api::{Action, Function, Region, Transfer};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use hiptape_state::State;
@@ -14,7 +14,8 @@ pub enum Reach {
         reads: Range<u64>,
         writes: Range<u64>,
     },
-    /// Any number of kernels and copies, which can write anywhere.
+    /// With the targets of its copies and fills. Its kernels have what was kept for them.
+    Graph(Vec<Range<u64>>),
     Anything,
 }
 
@@ -31,6 +32,21 @@ impl Reach {
             Action::Copies(transfer) => Self::Touches { reads: span(transfer.src), writes: span(transfer.dst) },
             Action::Fills(region) => Self::Touches { reads: 0..0, writes: span(region) },
             Action::WaitsForValue(region) => Self::Touches { reads: span(region), writes: 0..0 },
+            Action::LaunchesGraph { exec }
+                if let Some(graph) = state.graphs.get(exec).filter(|_| state.graphs.lost_track_at().is_none()) =>
+            {
+                let mut targets = Vec::new();
+                graph.for_each_running(&mut |node| {
+                    targets.extend(node.work.iter().filter_map(|action| match *action {
+                        Action::Copies(Transfer { dst, .. }) | Action::Fills(dst) | Action::AddsTo(dst) => {
+                            Some(span(dst))
+                        }
+                        Action::Queues => Some(0..u64::MAX),
+                        _ => None,
+                    }))
+                });
+                Self::Graph(targets)
+            }
             Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
             _ => Self::Touches { reads: 0..0, writes: 0..0 },
         }
@@ -84,8 +100,13 @@ impl Writers {
                 let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_const);
                 (is_handed, if can_write { all.clone() } else { 0..0 })
             }
-            Reach::Touches { reads, writes } => (touches(reads), if touches(writes) { own_part(writes) } else { 0..0 }),
-            Reach::Anything => {
+            Reach::Touches { reads, writes } => {
+                self.appeared_at.take_if(|at| touches(reads) && *at == seq);
+                (touches(reads), if touches(writes) { own_part(writes) } else { 0..0 })
+            }
+            Reach::Graph(targets) if !self.is_within_any_reach() && !targets.iter().any(touches) => (false, 0..0),
+            // It is several pieces of work.
+            Reach::Graph(_) | Reach::Anything => {
                 self.writable.insert(all.clone());
                 (true, all.clone())
             }
