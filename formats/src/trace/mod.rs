@@ -10,6 +10,7 @@ mod frame;
 mod frame_writer;
 mod kind;
 pub(crate) mod limits;
+mod own_line;
 mod reader;
 mod schema;
 mod span_reader;
