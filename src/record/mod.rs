@@ -1,5 +1,6 @@
 mod destination;
 mod inputs;
+mod tensors;
 
 use crate::messages::say;
 use anyhow::Result;
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use tensors::PythonModule;
 
 /// The header takes about half of this.
 const SMALLEST_TRACE: ByteSize = ByteSize::kb(64);
@@ -38,6 +40,10 @@ pub struct Args {
     /// Store where each launch, allocation and free was called from, as is always done for a call that fails
     #[arg(long)]
     stacks: bool,
+    /// Also record CuPy's tensors: their bounds, lifetimes, types and shapes. Up to 256 MiB of freed ones are held back
+    /// from reuse, so that a stale pointer shows
+    #[arg(long)]
+    tensors: bool,
     /// Stop recording before the trace grows past SIZE, such as 500MB or 2GiB. The command carries on
     #[arg(long, value_name = "SIZE", value_parser = max_size)]
     max_size: Option<u64>,
@@ -59,6 +65,7 @@ fn max_size(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let module = args.tensors.then(PythonModule::offer).transpose()?;
     let Destination { path, file, is_new } = match &args.output {
         Some(pattern) => Destination::named(pattern, args.force, &args.command)?,
         None => Destination::after(&args.command[0])?,
@@ -80,6 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if recording.calls == 0 && !recording.has_warned && recording.stopped.is_none() {
         say("no HIP call was seen: the command made none before it ended");
     }
+    module.and_then(|module| module.complaint(&path)).into_iter().for_each(say);
     say(&format!("wrote {} calls to {}", recording.calls, path.display()));
     if recording.outcome != Outcome::Exited(0) {
         hiptape_analysis::doctor::report::last_words(&path).iter().for_each(|line| say(line));

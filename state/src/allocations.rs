@@ -24,6 +24,10 @@ impl Allocation {
     pub fn range(&self) -> Range<u64> {
         self.address..self.address + self.size
     }
+
+    pub(super) fn outlives_reset_of(&self, device: u32) -> bool {
+        self.device != device || self.kind.is_shared()
+    }
 }
 
 /// Its short name, such as `dev3`, which is the same in every run of a program.
@@ -215,7 +219,7 @@ impl Allocations {
     }
 
     pub(super) fn remove_device(&mut self, device: u32) {
-        self.alive.retain(|_, allocation| allocation.device != device || allocation.kind.is_shared());
+        self.alive.retain(|_, allocation| allocation.outlives_reset_of(device));
     }
 
     pub(super) fn alias(&mut self, alias: u64, address: u64) {

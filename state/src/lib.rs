@@ -2,6 +2,7 @@
 //! The tracer, the replayer and the analyses each follow the calls through one [`State`].
 
 mod allocations;
+mod cursor;
 mod flat_graph;
 mod graph;
 mod graphs;
@@ -14,9 +15,11 @@ pub mod pointers;
 mod state;
 mod step;
 mod streams;
+mod tensors;
 mod walk;
 
 pub use allocations::{Allocation, Allocations};
+pub use cursor::Cursor;
 pub use flat_graph::FlatGraph;
 pub use graph::{Graph, Node};
 pub use graphs::Graphs;
@@ -25,4 +28,5 @@ pub use objects::{ObjectId, Objects};
 pub use state::State;
 pub use step::{CaptureId, Destination, Step, Stream};
 pub use streams::{STREAM_PER_THREAD, Streams};
+pub use tensors::{Tensor, Tensors};
 pub use walk::Walk;

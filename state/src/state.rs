@@ -1,10 +1,11 @@
-//! What one process's HIP runtime holds, as its calls tell it: allocations, streams, graphs, current devices.
+//! What one process's HIP runtime holds, as its calls tell it: allocations, tensors, streams, graphs, current devices.
 
 use crate::allocations::{Allocation, Allocations};
 use crate::graphs::Graphs;
 use crate::step::{Destination, Step, Stream};
 use crate::streams::{STREAM_LEGACY, Streams};
-use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, Wait};
+use crate::tensors::Tensors;
+use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, NewTensor, Wait};
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::trace::Call;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +19,8 @@ struct Array {
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub allocations: Allocations,
+    /// Only [`Self::follow`] learns of them.
+    pub tensors: Tensors,
     pub streams: Streams,
     pub graphs: Graphs,
     arrays: FxHashMap<u64, Array>,
@@ -116,7 +119,37 @@ impl State {
                 self.unreturned.push((address, exit.end_ns));
             }
         }
+        steps.iter().filter(|_| status == 0).for_each(|step| self.follow_tensors(step.action, call));
         self.apply(call.thread, call.seq, steps, &call.memory(), status);
+    }
+
+    /// Tensors end with the memory that they lie in.
+    fn follow_tensors(&mut self, action: Action, call: &Call) {
+        let Self { tensors, allocations, .. } = self;
+        match action {
+            Action::AllocatesTensor(new) => {
+                let address = allocations.unalias(new.address);
+                if let Some(room) = allocations.find(address) {
+                    tensors.add(NewTensor { address, ..new }, room.range(), call);
+                }
+            }
+            _ if tensors.is_empty() => {}
+            Action::FreesTensor { address } | Action::ReleasesTensor { address } => {
+                tensors.free(allocations.unalias(address))
+            }
+            Action::Frees { address } => {
+                let freed = allocations.find(address).filter(|found| found.address == address);
+                freed.into_iter().for_each(|freed| tensors.end_within(freed.range()))
+            }
+            Action::Allocates { address, size, .. } | Action::Unmaps { address, size } => {
+                tensors.end_within(address..address.saturating_add(size))
+            }
+            Action::ResetsDevice => {
+                let device = self.streams.current_device(call.thread);
+                tensors.retain(|it| allocations.find(it.address).is_some_and(|room| room.outlives_reset_of(device)))
+            }
+            _ => {}
+        }
     }
 
     /// Follows a call that has returned `status`. Only calls that no other HIP call encloses belong here.

@@ -86,6 +86,10 @@ impl Streams {
         self.capturing.get(&stream).copied()
     }
 
+    pub fn is_any_captured(&self) -> bool {
+        !self.capturing.is_empty()
+    }
+
     /// The capture that an event was last recorded in, which a stream joins by waiting for the event.
     pub fn capture_of_event(&self, event: u64) -> Option<CaptureId> {
         self.captured_events.get(&event).copied()

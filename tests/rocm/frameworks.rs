@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 /// The variables that `tests/with-rocm --frameworks` gives a command.
-static VARIABLES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
+pub static VARIABLES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
     let mut with_rocm = Command::new(checkout().join("tests/with-rocm"));
     let listed = Ran::of(with_rocm.args(["--frameworks", "env", "-0"])).succeeded().stdout;
     let is_new = |(name, value): &(&str, &str)| std::env::var(name).as_deref() != Ok(value);

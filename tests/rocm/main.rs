@@ -22,6 +22,7 @@ mod programs;
 mod real_clients;
 mod recording;
 mod replaying;
+mod tensors;
 mod tools;
 mod verdicts;
 mod whole_api;

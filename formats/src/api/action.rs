@@ -90,6 +90,17 @@ impl Nodes {
     }
 }
 
+/// A tensor as its allocator announces it. `element`, `shape` and `operator` point into the call's memory, or are null.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NewTensor {
+    pub address: u64,
+    pub size: u64,
+    pub element: u64,
+    pub shape: u64,
+    pub rank: u64,
+    pub operator: u64,
+}
+
 pub(super) fn words(memory: &dyn Memory, address: u64, count: u64) -> impl Iterator<Item = u64> + use<'_> {
     bytes::words(memory.read(address, count.saturating_mul(8) as usize).unwrap_or_default())
 }
@@ -150,6 +161,16 @@ pub enum Action {
         address: u64,
     },
     ResetsDevice,
+
+    // Tensors, which an allocator cuts out of its allocations.
+    AllocatesTensor(NewTensor),
+    FreesTensor {
+        address: u64,
+    },
+    /// From now on its bytes can be used without being announced.
+    ReleasesTensor {
+        address: u64,
+    },
 
     // The calling thread's device.
     SetsDevice {

@@ -1,6 +1,6 @@
 //! Turns the effects in notes, such as `copies(dst, src, sizeBytes)`, into a call's actions.
 
-use super::action::{Action, Condition, MemoryKind, NodeTarget, Nodes, Wait, words};
+use super::action::{Action, Condition, MemoryKind, NewTensor, NodeTarget, Nodes, Wait, words};
 use super::expr::{Expr, Memory};
 use super::transfer::{Region, Transfer};
 use crate::bytes::word;
@@ -84,6 +84,12 @@ verbs! {
     frees_array(array) => Action::FreesArray { array },
     exposes(address) => Action::Exposes { address },
     resets_device() => Action::ResetsDevice,
+
+    allocates_tensor(address, size, element, shape, rank, operator) => {
+        Action::AllocatesTensor(NewTensor { address, size, element, shape, rank, operator })
+    },
+    frees_tensor(address) => Action::FreesTensor { address },
+    releases_tensor(address) => Action::ReleasesTensor { address },
 
     sets_device(device) => Action::SetsDevice { device },
     names_context(handle, device) => Action::NamesContext { context: handle, device },

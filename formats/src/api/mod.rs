@@ -24,7 +24,7 @@ mod transfer;
 mod types;
 mod value;
 
-pub use action::{Action, Condition, MemoryKind, NodeTarget, Nodes, Wait};
+pub use action::{Action, Condition, MemoryKind, NewTensor, NodeTarget, Nodes, Wait};
 pub use declarations::Declarations;
 pub use descriptor::{Caller, Description, Descriptor, Member};
 pub use effect::Effect;

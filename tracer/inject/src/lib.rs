@@ -29,5 +29,6 @@ mod shortcut;
 mod stacks;
 mod static_local;
 mod symbols;
+mod tensors;
 mod thread;
 mod trigger;
