@@ -9,6 +9,7 @@ mod export;
 mod info;
 mod manual;
 mod messages;
+mod naming;
 mod output;
 mod reading;
 mod record;

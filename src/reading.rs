@@ -16,6 +16,7 @@ Keep only what passes all of these terms:
   name:P  kernel:P  caller:P   only a function; only a kernel; the library that made the call
   thread:1  pid:4711  stream:2  stream:null  library:miopen  uses:dev3
   range:P                      what lies inside a roctx range
+  where:train.py:21            what a line of the program made
   errors  unfinished
   duration>1ms  time:2s..2.5s  seq:100..200  depth:0
 Commas list alternatives (stream:1,2), and ! negates a term";

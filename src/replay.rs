@@ -1,8 +1,9 @@
+use crate::naming::name_calls;
 use crate::output::Output;
 use crate::reading::ProcessOption;
 use crate::values::{seq, time};
-use anyhow::{Context, Result, bail, ensure};
-use hiptape_analysis::{arguments::Decoded, follow::each_call, report::json_text, source::Source};
+use anyhow::{Context, Result, ensure};
+use hiptape_analysis::{report::json_text, source::Source};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use hiptape_replayer::{
@@ -169,20 +170,6 @@ fn experiment(replay: &mut Replay, args: &ExperimentArgs) -> Result<Report> {
     Ok(report)
 }
 
-/// A call with its arguments, as `dump` shows it.
-fn invocation(source: &Source, seq: Seq) -> Option<String> {
-    let mut text = None;
-    // The error only ends the search.
-    _ = each_call(source, |seen| {
-        if seen.call.seq == seq {
-            text = Some(Decoded::of(seen).invocation().to_string());
-            bail!("found");
-        }
-        Ok(())
-    });
-    text
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
     source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
@@ -198,11 +185,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         diagnoses: true,
     };
     let mut report = with_replay(&source.trace, &args.file, options, |replay| experiment(replay, &args.experiments))?;
-    if let Some(culprit) = &mut report.culprit
-        && let Some(text) = invocation(&source, culprit.described_by)
-    {
-        culprit.call = text;
-    }
+    name_calls(&source, &mut report);
     let text = if args.json { json_text(&serde_json::to_value(&report)?) + "\n" } else { report.to_string() };
     // The status is the verdict, even if nobody reads the report.
     _ = std::io::stdout().write_all(text.as_bytes());

@@ -13,3 +13,4 @@ pub mod signature;
 pub mod status;
 pub mod text;
 pub mod trace;
+pub mod whereabouts;

@@ -60,6 +60,8 @@ pub struct Mention {
     /// Such as `freed by`.
     pub role: &'static str,
     pub site: Site,
+    /// The names of the ranges around it, once a diagnosis has looked them up.
+    pub ranges: Vec<String>,
 }
 
 /// All of its text is safe to print.
@@ -101,7 +103,7 @@ impl Finding {
     }
 
     pub(super) fn call(mut self, role: &'static str, site: impl Into<Option<Site>>) -> Self {
-        self.calls.extend(site.into().map(|site| Mention { role, site }));
+        self.calls.extend(site.into().map(|site| Mention { role, site, ranges: Vec::new() }));
         self
     }
 
@@ -129,8 +131,10 @@ impl Finding {
     pub fn body(&self, source: &Source) -> Vec<Phrase> {
         let mut lines: Vec<Phrase> = self.details.iter().map(Phrase::from).collect();
         let width = self.calls.iter().map(|call| call.role.len()).max().unwrap_or(0);
-        for Mention { role, site } in &self.calls {
-            lines.push(Phrase::of(Tone::Faint, format!("{role:width$}  ")).and(Tone::Plain, site.describe(source)));
+        for Mention { role, site, ranges } in &self.calls {
+            let range = if ranges.is_empty() { String::new() } else { format!(", range \"{}\"", ranges.join(" > ")) };
+            let call = site.describe(source) + &range;
+            lines.push(Phrase::of(Tone::Faint, format!("{role:width$}  ")).and(Tone::Plain, call));
             let frames = site.own_frames(source);
             let more = frames.len().checked_sub(MAX_FRAMES).filter(|more| *more > 0);
             let texts = frames.iter().take(MAX_FRAMES).map(frame_text);

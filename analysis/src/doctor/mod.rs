@@ -74,7 +74,7 @@ impl Doctor {
             ));
         }
         let (within, absorbs) = outermost.filter(|_| call.depth > 0).unzip();
-        let (site, is_absorbed) = (Site::of(call, within), seen.is_enclosed || absorbs == Some(true));
+        let (site, is_absorbed) = (Site::of(call, seen.stack(), within), seen.is_enclosed || absorbs == Some(true));
         let visit = Visit { seen, site, status: call.status(seen.function), is_absorbed };
         let known = self.found.len();
         self.processes[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);

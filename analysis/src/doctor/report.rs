@@ -5,7 +5,7 @@ use super::command::command_line;
 use super::failures::Failure;
 use super::finish::fatal_signal;
 use super::{Doctor, Finding, Severity, Site};
-use crate::follow::each_call;
+use crate::follow::{each_call, visit_calls};
 use crate::report::{Form, info, json_text};
 use crate::source::Source;
 use crate::units;
@@ -13,9 +13,11 @@ use anyhow::{Result, ensure};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
-use hiptape_formats::trace::{Ending, Outcome, Process};
+use hiptape_formats::trace::{Ending, Outcome, Process, StackFrame};
+use hiptape_formats::whereabouts::Whereabouts;
 use serde_json::{Value as Json, json};
 use signal_hook::consts::SIGABRT;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -46,7 +48,7 @@ impl Diagnosis {
     }
 
     fn until(source: &Source, mut doctor: Doctor, pid: Option<u32>, deadline: Option<Instant>) -> Result<Self> {
-        let (mut calls, mut last_call) = (0, None);
+        let (mut calls, mut last_call, mut has_ranges, started) = (0, None, false, Instant::now());
         let shortfall = each_call(source, |seen| {
             ensure!(calls % 256 != 0 || deadline.is_none_or(|deadline| Instant::now() < deadline), "out of time");
             if pid.is_some_and(|pid| pid != source.trace.facts.process_of(seen.call.thread).pid) {
@@ -54,12 +56,17 @@ impl Diagnosis {
             }
             doctor.add(seen);
             calls += 1;
+            has_ranges |= seen.process.ranges.changed_by(seen.call.seq).is_some();
             if seen.call.depth == 0 && seen.function.is_entry_point() && !seen.function.traits.registers {
                 last_call = Some(seen.call.seq);
             }
             Ok(())
         })?;
-        let (findings, lead, running_kernel) = (doctor.findings(source), doctor.lead(source), doctor.running_kernel());
+        let (mut findings, lead, running_kernel) =
+            (doctor.findings(source), doctor.lead(source), doctor.running_kernel());
+        if has_ranges && deadline.is_none_or(|deadline| Instant::now() + started.elapsed() < deadline) {
+            add_ranges(source, &mut findings);
+        }
         Ok(Self { findings, shortfall, pid, calls, last_call, lead, running_kernel })
     }
 
@@ -113,7 +120,10 @@ impl Diagnosis {
         };
         let mut serious = self.findings.iter().filter(|finding| finding.severity < Severity::Note);
         if serious.any(|finding| finding.calls.iter().any(|call| lacks_stack(&call.site))) {
-            writeln!(out, "`hiptape record --stacks` adds the source lines of launches, allocations and frees.")?;
+            writeln!(
+                out,
+                "Some calls have no source line. Build with -g, and record with --stacks for whole native stacks."
+            )?;
         }
         source
             .trace
@@ -153,6 +163,22 @@ impl Diagnosis {
     }
 }
 
+/// Reads the trace again for them, since the doctor would otherwise keep them for each allocation.
+fn add_ranges(source: &Source, findings: &mut [Finding]) {
+    let mut ranges = BTreeMap::new();
+    let seqs = findings.iter().flat_map(|finding| &finding.calls).map(|call| call.site.seq).collect();
+    visit_calls(source, &seqs, |seen| _ = ranges.insert(seen.call.seq, seen.ranges()));
+    for call in findings.iter_mut().flat_map(|finding| &mut finding.calls) {
+        call.ranges = ranges.get(&call.site.seq).cloned().unwrap_or_default();
+    }
+}
+
+/// Where the call that a finding is about was made.
+fn whereabouts(finding: &Finding, source: &Source) -> Option<Whereabouts> {
+    let call = finding.calls.iter().find(|call| call.site.seq == finding.seq).or(finding.calls.first())?;
+    Some(Whereabouts::new(call.site.own_frame(source), call.ranges.clone())).filter(Whereabouts::is_known)
+}
+
 fn json_of(finding: &Finding, source: &Source) -> Json {
     let facts = &source.trace.facts;
     let calls = finding.calls.iter().map(|call| {
@@ -165,6 +191,8 @@ fn json_of(finding: &Finding, source: &Source) -> Json {
             "pid": facts.process_of(site.thread).pid,
             "tid": facts.threads[site.thread.index()].tid,
             "caller": source.caller(site.caller),
+            "where": site.own_frame(source).and_then(StackFrame::place),
+            "ranges": call.ranges,
             "stack": site.frames(source),
         })
     });
@@ -203,7 +231,8 @@ pub fn last_words(trace: &Path) -> Vec<String> {
         (None, None) if !has_ended => return ending.into_iter().chain([RECORD_MORE.into()]).collect(),
         (None, None) => "view",
     };
-    let top = top.map(|top| (top.kind, top.headline().to_string()));
+    let place = |top| whereabouts(top, &source).map(|place| format!(" (at {place})")).unwrap_or_default();
+    let top = top.map(|top| (top.kind, format!("{}{}", top.headline(), place(top))));
     let mut lines: Vec<_> = match top {
         // That is where the program died.
         Some((hang::KIND, hang)) => ending.into_iter().chain([hang]).chain(failure).collect(),

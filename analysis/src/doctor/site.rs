@@ -21,8 +21,8 @@ pub struct Site {
 pub(super) type Origin = (FunctionId, CallerId, Option<StackId>, Option<SymbolId>);
 
 impl Site {
-    pub(super) fn of(call: &Call, within: Option<(FunctionId, CallerId)>) -> Self {
-        let (symbol, stack) = (call.inputs.any_symbol(), call.stack());
+    pub(super) fn of(call: &Call, stack: Option<StackId>, within: Option<(FunctionId, CallerId)>) -> Self {
+        let symbol = call.inputs.any_symbol();
         Self { seq: call.seq, function: call.function, thread: call.thread, caller: call.caller, stack, symbol, within }
     }
 
@@ -84,14 +84,20 @@ impl Site {
         self.stack.and_then(|id| source.trace.facts.stacks.get(&id)).map_or(&[], Vec::as_slice)
     }
 
-    /// Without HIP's wrappers at the top, and the C library's start-up below `main`.
+    /// The program's own line.
+    pub fn own_frame<'a>(&self, source: &'a Source) -> Option<&'a StackFrame> {
+        source.trace.facts.own_frame(self.stack?)
+    }
+
+    /// From the program's own line outwards, if it has one. Without HIP's wrappers at the top, and the C library's start-up below `main`.
     pub fn own_frames<'a>(&self, source: &'a Source) -> &'a [StackFrame] {
         let is_wrapper = |frame: &StackFrame| {
             frame.function.as_ref().is_some_and(|name| name.contains("__device_stub__"))
                 || frame.file.as_ref().is_some_and(|file| file.contains("/include/hip/"))
         };
         let frames = self.frames(source);
-        let frames = &frames[frames.iter().position(|frame| !is_wrapper(frame)).unwrap_or(0)..];
+        let first = frames.iter().position(StackFrame::is_own).or(frames.iter().position(|frame| !is_wrapper(frame)));
+        let frames = &frames[first.unwrap_or(0)..];
         let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main"));
         &frames[..main.map_or(frames.len(), |main| main + 1)]
     }

@@ -9,9 +9,11 @@ use crate::source::Source;
 use anyhow::Result;
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::text::printable;
+use hiptape_formats::whereabouts::Whereabouts;
 use std::io::Write;
 
-const COLUMNS: &str = "seq,kind,name,pid,tid,depth,start_ns,duration_ns,device,stream,bytes,result,arguments";
+const COLUMNS: &str =
+    "seq,kind,name,pid,tid,depth,start_ns,duration_ns,device,stream,bytes,result,arguments,where,ranges";
 
 /// A spreadsheet runs a cell that begins like a formula, even in quotes, and some split cells at a semicolon too.
 fn inert(text: &str) -> String {
@@ -22,11 +24,15 @@ fn inert(text: &str) -> String {
     printable(text).split(';').map(guard).collect::<Vec<_>>().join(";")
 }
 
+fn cells(place: Whereabouts) -> [String; 2] {
+    [place.place.clone(), place.range_path()].map(|text| inert(&text.unwrap_or_default()))
+}
+
 pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Option<String>> {
     writeln!(out, "{COLUMNS}")?;
     let number = |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
     let facts = &source.trace.facts;
-    let mut row = |(seq, thread, depth): (Seq, ThreadId, Option<u16>), kind: &str, name: &str, rest: [String; 7]| {
+    let mut row = |(seq, thread, depth): (Seq, ThreadId, Option<u16>), kind: &str, name: &str, rest: [String; 9]| {
         let (pid, tid) = (facts.process_of(thread).pid.to_string(), facts.threads[thread.index()].tid.to_string());
         let first = [seq.to_string(), kind.into(), inert(name), pid, tid, number(depth.map(u64::from))];
         // Into memory, because the csv crate's errors would hide a closed pipe.
@@ -35,7 +41,7 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
         anyhow::Ok(out.write_all(&record.into_inner()?)?)
     };
     let times = |range: &Range| {
-        let mut rest = <[String; 7]>::default();
+        let mut rest = <[String; 9]>::default();
         (rest[0], rest[1]) = (range.start_ns.to_string(), number(range.duration_ns()));
         rest
     };
@@ -46,6 +52,7 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
         if filter.passes_call(seen) {
             let (decoded, stream) = (Decoded::of(seen), seen.streams().next());
             let args: Vec<_> = decoded.args.iter().map(|(name, value)| format!("{name}={}", value.phrase())).collect();
+            let [line, ranges] = cells(seen.whereabouts());
             let rest = [
                 call.start_ns.to_string(),
                 number(call.duration_ns()),
@@ -54,10 +61,13 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
                 String::new(),
                 inert(&decoded.bare_outcome()),
                 inert(&args.join(", ")),
+                line,
+                ranges,
             ];
             row(place, "call", &decoded.name, rest)?;
         }
         for work in seen.work.iter().filter(|work| filter.passes_work(seen, work)) {
+            let [line, ranges] = cells(seen.whereabouts_of(work));
             let rest = [
                 number(work.ran_ns.as_ref().map(|ran| ran.start)),
                 number(work.duration_ns()),
@@ -66,6 +76,8 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter) -> Result<Op
                 number(Some(work.bytes).filter(|bytes| *bytes > 0)),
                 String::new(),
                 String::new(),
+                line,
+                ranges,
             ];
             row(place, work.subject.kind(), &work.subject.name(source), rest)?;
         }

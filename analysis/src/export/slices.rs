@@ -137,7 +137,11 @@ impl Slicer<'_> {
                 flows_out: Vec::new(),
                 flow_in: (has_call && place > 0).then_some(self.flows + place),
             };
-            if let Some(work) = span.work.map(|index| &seen.work[index as usize]) {
+            let work = span.work.map(|index| &seen.work[index as usize]);
+            let at = work.map_or_else(|| seen.whereabouts(), |work| seen.whereabouts_of(work));
+            slice.args.extend(at.place.as_ref().map(|line| ("where".into(), printable(line).into())));
+            slice.args.extend(at.range_path().map(|path| ("ranges".into(), path)));
+            if let Some(work) = work {
                 slice.args.extend((work.bytes > 0).then(|| ("bytes".into(), work.bytes.to_string())));
                 slice.args.extend(work.node.map(|node| ("node".into(), node.to_string())));
                 slice.end_ns = slice.end_ns.filter(|_| work.ran_ns.is_some());

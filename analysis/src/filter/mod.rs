@@ -3,6 +3,7 @@
 mod error;
 mod names;
 mod parse;
+mod place;
 
 pub use error::FilterError;
 
@@ -11,6 +12,7 @@ use crate::follow::{Ending, Seen, StreamId, Subject, Work};
 use crate::ranges::Range;
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::text::printable;
+use place::SourcePlace;
 use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
 
@@ -62,6 +64,7 @@ enum Test {
     Uses(String),
     /// The name of a roctx range around the call.
     Range(Pattern),
+    Where(SourcePlace),
     Errors,
     Unfinished,
     Duration(RangeInclusive<u64>),
@@ -170,6 +173,10 @@ impl Test {
             Self::Range(pattern) => {
                 let ranges = &seen.process.ranges;
                 ranges.around(call.thread).chain(ranges.changed_by(call.seq)).any(|range| pattern.matches(&range.name))
+            }
+            Self::Where(place) => {
+                let frames = [seen.own_frame(), work.and_then(|work| seen.frame_of(work))];
+                frames.into_iter().flatten().any(|frame| place.holds(frame))
             }
             Self::Errors => seen.is_error(),
             Self::Unfinished => seen.ending == Ending::Unfinished,

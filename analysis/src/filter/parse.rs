@@ -2,12 +2,14 @@
 
 use super::error::FilterError;
 use super::names::masked;
+use super::place::SourcePlace;
 use super::{Filter, Pattern, Term, Test};
 use crate::units::parse_duration;
 use hiptape_formats::api::Library;
 use std::ops::{Range, RangeInclusive};
 
-const KEYS: &str = "name, kernel, thread, pid, stream, library, caller, uses, range, duration, time, seq and depth";
+const KEYS: &str =
+    "name, kernel, thread, pid, stream, library, caller, uses, range, where, duration, time, seq and depth";
 const COMPARISONS: [char; 4] = [':', '=', '<', '>'];
 
 /// The part of the filter that is wrong, and why.
@@ -127,6 +129,12 @@ fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test>
         },
         "caller" => Test::Caller(pattern),
         "range" => Test::Range(pattern),
+        "where" => {
+            let is_lines = |(_, lines): &(&str, &str)| !lines.contains('/');
+            let (file, lines) = value.rsplit_once(':').filter(is_lines).unzip();
+            let lines = lines.map(|lines| range(":", lines, integer, true)).transpose()?;
+            Test::Where(SourcePlace::new(file.unwrap_or(value).trim().trim_matches('"'), lines))
+        }
         "uses" => Test::Uses(value.into()),
         _ => return Err((key, format!("`{key}` is no key; the keys are {KEYS}"))),
     };

@@ -1,14 +1,17 @@
 //! Feeds each process's calls into what is known of it.
 
+use super::outermost::Outermost;
 use super::process::Process;
 use super::profile::Profile;
 use super::seen::{Ending, Seen};
 use crate::source::Source;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function};
+use hiptape_formats::ids::Seq;
 use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
 use hiptape_state::{Maker, Nesting, Step};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
 
@@ -17,6 +20,7 @@ use std::sync::mpsc::sync_channel;
 pub struct Follower {
     processes: Vec<Process>,
     nesting: Nesting,
+    outermost: Outermost,
     /// For each function, once it has been called.
     profiles: Vec<Option<Profile>>,
     next_chunk: usize,
@@ -56,11 +60,18 @@ impl Follower {
         self.profiles.resize(model.functions.len(), None);
         let (mut steps, mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut waits = Vec::new();
-        for call in chunk.calls() {
+        self.outermost.make_room(trace.facts.threads.len());
+        for (index, call) in chunk.calls().enumerate() {
             let function = &model[call.function];
             let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
             let (ending, enclosed) =
                 (ending_of(&call, function), self.nesting.enter(&call, function, |_| false) == Maker::Hip);
+            let enclosing_stack = (call.depth > 0).then(|| self.outermost.stack(call.thread, chunk)).flatten();
+            if !function.is_entry_point() {
+                self.outermost.forget(call.thread);
+            } else if call.depth == 0 {
+                self.outermost.enter(call.thread, index);
+            }
             let process_id = trace.facts.threads[call.thread.index()].process;
             let process = &mut self.processes[process_id.index()];
             steps.clear();
@@ -85,6 +96,9 @@ impl Follower {
                 (steps, spans) => {
                     waits = process.state.awaited_by(function, steps, &|_| true);
                     process.apply(&call, steps, call.status(function).unwrap_or(u64::MAX), &mut changes);
+                    if !steps.iter().all(Step::runs) {
+                        process.note_node_stack(call.seq, call.stack().or(enclosing_stack));
+                    }
                     for step in steps.iter().filter(|step| takes_effect && step.runs()) {
                         process.queue(model, step, &mut work);
                     }
@@ -112,6 +126,7 @@ impl Follower {
                 process,
                 steps: &steps,
                 is_enclosed: enclosed,
+                enclosing_stack: enclosing_stack.filter(|_| function.is_entry_point()),
                 changes_handles: profile.changes_handles,
                 waits: &waits,
                 work: &work,
@@ -119,6 +134,7 @@ impl Follower {
                 changes: &changes,
             })?;
         }
+        self.outermost.end_chunk(chunk);
         ControlFlow::Continue(())
     }
 }
@@ -135,6 +151,19 @@ fn ending_of(call: &Call, function: &Function) -> Ending {
         Some(NOT_READY) if function.traits.polls => Ending::Succeeded,
         Some(status) => Ending::Failed(status),
     }
+}
+
+/// Visits these calls, or those of them that come before any damage.
+pub fn visit_calls(source: &Source, seqs: &BTreeSet<Seq>, mut visit: impl FnMut(&Seen)) {
+    let Some(&last) = seqs.last() else { return };
+    // The error only ends the search.
+    _ = each_call(source, |seen| {
+        if seqs.contains(&seen.call.seq) {
+            visit(seen);
+        }
+        anyhow::ensure!(seen.call.seq < last);
+        Ok(())
+    });
 }
 
 /// Visits every call, while another thread reads the next chunk. Returns why it stopped short of the recording's end,

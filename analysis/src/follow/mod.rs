@@ -1,6 +1,8 @@
 //! Follows a trace's calls in order, and shows each with what its handles and addresses meant at the time.
 
+mod by_node;
 mod follower;
+mod outermost;
 mod predecessors;
 mod process;
 mod profile;
@@ -8,7 +10,8 @@ mod seen;
 mod timing;
 mod work;
 
-pub use follower::{Follower, each_call};
+pub use by_node::ByNode;
+pub use follower::{Follower, each_call, visit_calls};
 pub use hiptape_state::handles::{self, Handles};
 pub use predecessors::Predecessor;
 pub use process::{Change, Made, Process};

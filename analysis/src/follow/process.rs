@@ -1,11 +1,12 @@
 //! What one process's handles and addresses stand for, as its calls go by.
 
+use super::by_node::ByNode;
 use super::predecessors::{Names, Predecessor, Predecessors};
 use super::work::{StreamId, Subject, Work};
 use crate::operations::Operations;
 use crate::ranges::OpenRanges;
 use hiptape_formats::api::{Action, MemoryKind, Model, Region};
-use hiptape_formats::ids::{HandleTypeId, Seq, SymbolId};
+use hiptape_formats::ids::{HandleTypeId, Seq, StackId, SymbolId};
 use hiptape_formats::trace::{Call, Content, DeviceSpan};
 use hiptape_state::handles::Handles;
 use hiptape_state::{Allocation, State, Step, Stream, order};
@@ -40,6 +41,7 @@ pub struct Process {
     pub kernels: FxHashMap<u64, SymbolId>,
     /// The call that made each live allocation, by its address, and when it began.
     allocated_by: FxHashMap<u64, (Seq, u64)>,
+    node_stacks: ByNode<StackId>,
     freed: VecDeque<Freed>,
     /// Allocations that another thread is about to free, whose address a running call will hand out again.
     displaced: Vec<Freed>,
@@ -98,6 +100,7 @@ impl Process {
             + self.handles.weight()
             + self.operations.weight()
             + self.kernels.len()
+            + self.node_stacks.known.len()
             + 2 * self.predecessors.len()
     }
 
@@ -136,6 +139,11 @@ impl Process {
             changes.push(Change::Allocated(allocation));
             self.allocated_by.insert(allocation.address, (call.seq, call.start_ns));
         }
+    }
+
+    pub(super) fn note_node_stack(&mut self, seq: Seq, stack: Option<StackId>) {
+        self.node_stacks.known.extend(stack.map(|stack| (seq, stack)));
+        self.node_stacks.sweep(&self.state);
     }
 
     /// The live allocations that these steps could make or end, by address.
@@ -188,20 +196,27 @@ impl Process {
             self.kernels.insert(kernel, symbol);
         }
         let (subject, ran_ns) = (Subject::Kernel(named.or(known)), span.map(|span| span.start_ns..span.end_ns));
-        Work { subject, stream: self.stream_id(model, stream), bytes: 0, node: None, ran_ns }
+        Work { subject, stream: self.stream_id(model, stream), bytes: 0, node: None, node_stack: None, ran_ns }
     }
 
     /// Adds what a step gives its stream to run, with no device times yet.
     pub(super) fn queue(&self, model: &Model, step: &Step, out: &mut Vec<Work>) {
-        let mut push = |action: &Action, node| {
+        let mut push = |action: &Action, node, node_stack| {
             if let Some((subject, bytes)) = self.subject_of(action) {
-                out.push(Work { subject, stream: self.stream_id(model, step.stream), bytes, node, ran_ns: None });
+                out.push(Work {
+                    subject,
+                    stream: self.stream_id(model, step.stream),
+                    bytes,
+                    node,
+                    node_stack,
+                    ran_ns: None,
+                });
             }
         };
-        let Action::LaunchesGraph { exec } = step.action else { return push(&step.action, None) };
+        let Action::LaunchesGraph { exec } = step.action else { return push(&step.action, None, None) };
         let Some(graph) = self.state.graphs.get(exec) else { return };
         graph.for_each_running_within(MAX_CHILD_NODES, |index, node| {
-            node.work.iter().for_each(|action| push(action, Some(index)))
+            node.work.iter().for_each(|action| push(action, Some(index), self.node_stacks.get(node).copied()))
         });
     }
 

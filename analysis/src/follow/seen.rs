@@ -5,8 +5,9 @@ use super::process::{Change, Process};
 use super::work::{StreamId, Work};
 use crate::source::Source;
 use hiptape_formats::api::{Action, Function, Model};
-use hiptape_formats::ids::{ProcessId, SymbolId};
-use hiptape_formats::trace::Call;
+use hiptape_formats::ids::{ProcessId, StackId, SymbolId};
+use hiptape_formats::trace::{Call, StackFrame};
+use hiptape_formats::whereabouts::Whereabouts;
 use hiptape_state::{Destination, Step, Stream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +31,8 @@ pub struct Seen<'a> {
     pub steps: &'a [Step],
     /// Another HIP call encloses it, so its arguments are HIP's own.
     pub is_enclosed: bool,
+    /// That of the outermost call around it.
+    pub enclosing_stack: Option<StackId>,
     /// Its function can hand out or destroy a handle.
     pub changes_handles: bool,
     /// What must finish before it returns.
@@ -48,6 +51,40 @@ impl Seen<'_> {
     #[inline]
     pub fn is_error(&self) -> bool {
         matches!(self.ending, Ending::Failed(_) | Ending::Threw)
+    }
+
+    /// Its own, or else that of the call around it.
+    #[inline]
+    pub fn stack(&self) -> Option<StackId> {
+        self.call.stack().or(self.enclosing_stack)
+    }
+
+    /// The program's own line.
+    pub fn own_frame(&self) -> Option<&StackFrame> {
+        let mut stacks = self.call.stack().into_iter().chain(self.enclosing_stack);
+        stacks.find_map(|stack| self.source.trace.facts.own_frame(stack))
+    }
+
+    /// A graph's node has the line that captured it.
+    pub fn frame_of(&self, work: &Work) -> Option<&StackFrame> {
+        match work.node {
+            Some(_) => self.source.trace.facts.own_frame(work.node_stack?),
+            None => self.own_frame(),
+        }
+    }
+
+    /// The names of the ranges around it, from the outside in.
+    pub fn ranges(&self) -> Vec<String> {
+        let around = self.process.ranges.around(self.call.thread).filter(|range| range.began != self.call.seq);
+        around.map(|range| range.name.to_string()).collect()
+    }
+
+    pub fn whereabouts(&self) -> Whereabouts {
+        Whereabouts::new(self.own_frame(), self.ranges())
+    }
+
+    pub fn whereabouts_of(&self, work: &Work) -> Whereabouts {
+        Whereabouts::new(self.frame_of(work), self.ranges())
     }
 
     /// The kernels that it launches or puts into a graph.

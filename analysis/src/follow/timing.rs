@@ -66,5 +66,5 @@ fn unnamed_work(span: &DeviceSpan, stream: Option<StreamId>) -> Work {
         SpanKind::Fill => Subject::Fill,
     };
     let stream = stream.unwrap_or(StreamId::Null { device: span.device });
-    Work { subject, stream, bytes: 0, node: span.node, ran_ns: Some(span.start_ns..span.end_ns) }
+    Work { subject, stream, bytes: 0, node: span.node, node_stack: None, ran_ns: Some(span.start_ns..span.end_ns) }
 }

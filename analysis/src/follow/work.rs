@@ -1,7 +1,7 @@
 //! The work that a call gave to a stream.
 
 use crate::source::Source;
-use hiptape_formats::ids::{FunctionId, SymbolId, ThreadId};
+use hiptape_formats::ids::{FunctionId, StackId, SymbolId, ThreadId};
 use std::fmt;
 use std::ops::Range;
 
@@ -99,6 +99,8 @@ pub struct Work {
     pub bytes: u64,
     /// Its index in the launched graph.
     pub node: Option<u32>,
+    /// That of the call that set its node.
+    pub node_stack: Option<StackId>,
     /// When the device ran it, if the trace says.
     pub ran_ns: Option<Range<u64>>,
 }

@@ -8,6 +8,8 @@ use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units;
 use anyhow::Result;
+use hiptape_formats::trace::StackFrame;
+use hiptape_formats::whereabouts::Whereabouts;
 use serde_json::{Value as Json, json};
 use std::io::Write;
 
@@ -29,7 +31,7 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter, form: Form) 
                 };
                 let (seq, start, decoded) = (call.seq.0, units::seconds(call.start_ns), Decoded::of(seen));
                 let text = indent(call.depth).then(decoded.invocation()).then(decoded.outcome());
-                writeln!(out, "{seq:>width$} {start} [{thread}] {text}{}", times(seen))?;
+                writeln!(out, "{seq:>width$} {start} [{thread}] {text}{}{}", times(seen), place(seen))?;
             }
         }
         Ok(())
@@ -38,6 +40,10 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter, form: Form) 
 
 pub fn indent(depth: u16) -> Phrase {
     Phrase::of(Tone::Faint, "  ".repeat(depth.min(MAX_INDENT).into()))
+}
+
+fn place(seen: &Seen) -> String {
+    Some(seen.whereabouts()).filter(Whereabouts::is_known).map(|place| format!(" at {place}")).unwrap_or_default()
 }
 
 fn times(seen: &Seen) -> String {
@@ -69,6 +75,8 @@ fn json_of(seen: &Seen) -> Json {
         "start_ns": call.start_ns,
         "duration_ns": call.duration_ns(),
         "caller": seen.source.caller(call.caller),
+        "where": seen.own_frame().and_then(StackFrame::place),
+        "ranges": seen.ranges(),
     });
     if let Some(kernel) = seen.kernels().next() {
         object["kernel"] = json!(seen.source.signature(kernel).full);
@@ -81,6 +89,7 @@ fn json_of(seen: &Seen) -> Json {
                 "device": work.stream.device(),
                 "stream": work.stream.to_string(),
                 "node": work.node,
+                "where": seen.frame_of(work).and_then(StackFrame::place),
                 "start_ns": work.ran_ns.as_ref().map(|ran| ran.start),
                 "duration_ns": work.duration_ns(),
             })

@@ -2,4 +2,5 @@
 
 mod exports;
 mod filters;
+mod lines;
 mod texts;

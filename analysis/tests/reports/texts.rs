@@ -23,7 +23,7 @@ fn dump_json_keeps_the_contract() {
     let calls = dumped(&source, "");
     let expected = json!({
         "seq": 1, "pid": 4100, "tid": 4100, "depth": 0, "name": "hipMalloc", "args": {"ptr": "dev1", "size": 4096},
-        "result": "hipSuccess", "start_ns": 10_600, "duration_ns": 9000, "caller": "train",
+        "result": "hipSuccess", "start_ns": 10_600, "duration_ns": 9000, "caller": "train", "where": null, "ranges": [],
     });
     assert_eq!(calls[1], expected);
     assert_eq!((&calls[4]["kernel"], &calls[4]["depth"]), (&json!("scale(float*, float, int)"), &json!(1)));

@@ -148,6 +148,7 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
     if let Some(Launch { seq, described_by, unwritten }) = kernel {
         let names = unwritten.iter().map(Allocation::to_string).filter(|name| *name != bytes.buffer);
         bytes.unwritten_inputs = names.collect::<BTreeSet<_>>().into_iter().collect();
+        bytes.last_kernel_described_by = Some(described_by);
         (bytes.last_kernel_seq, bytes.last_kernel) =
             (Some(seq), with_call(trace, described_by, |call| symbol_name(trace, &call))?);
     }

@@ -4,6 +4,7 @@ use crate::protocol::difference::{ByteDifference, Difference, Numbers};
 use crate::protocol::level::Level;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
+use hiptape_formats::whereabouts::Whereabouts;
 use serde::Serialize;
 use std::fmt;
 
@@ -39,6 +40,9 @@ pub struct Culprit {
     pub kernel: Option<String>,
     /// That call with its arguments, for the caller to fill in. Until then it is the function's name.
     pub call: String,
+    /// For the caller to fill in too. A node has the line that captured it.
+    #[serde(flatten)]
+    pub whereabouts: Whereabouts,
 }
 
 /// All the timed launches of one kernel.
@@ -100,28 +104,40 @@ impl fmt::Display for Report {
             line("", &format!("the same as recorded: {statuses} statuses and {outputs} outputs"))?;
         }
         self.causes.iter().try_for_each(|cause| line("cause: ", cause))?;
-        if let Some(Difference { seq, call, message: Some(message), .. }) = &self.first_difference {
-            line("found: ", &format!("call {seq} ({call}): {message}"))?;
-        } else if let Some(Difference { seq, call, what, recorded, replayed, bytes, .. }) = &self.first_difference {
+        let known = |place: &Whereabouts| place.is_known().then(|| place.to_string());
+        if let Some(Difference { seq, call, message: Some(message), whereabouts, .. }) = &self.first_difference {
+            let place = self.culprit.as_ref().map_or(whereabouts, |culprit| &culprit.whereabouts);
+            let place = known(place).map(|place| place + ": ").unwrap_or_default();
+            line("found: ", &format!("{place}call {seq} ({call}): {message}"))?;
+        } else if let Some(Difference { seq, call, what, recorded, replayed, bytes, whereabouts, .. }) =
+            &self.first_difference
+        {
             let place = bytes.as_ref().map_or(what.clone(), |bytes| {
                 let ByteDifference { offset, buffer, buffer_offset, differing_bytes, .. } = bytes;
                 format!("offset {offset}, which is {buffer}+{buffer_offset:#x}; {differing_bytes} bytes differ")
             });
             line("first difference: ", &format!("call {seq} ({call}), {place}"))?;
+            known(whereabouts).iter().try_for_each(|place| line("  at ", place))?;
             line("  recorded: ", recorded)?;
             line("  replayed: ", replayed)?;
             if let Some(Numbers { element, recorded, replayed }) = bytes.as_ref().and_then(|it| it.numbers.as_ref()) {
                 line(&format!("  recorded as {element}: "), &recorded.join(", "))?;
                 line(&format!("  replayed as {element}: "), &replayed.join(", "))?;
             }
-            if let Some(ByteDifference { last_kernel: Some(kernel), last_kernel_seq: Some(seq), .. }) = bytes {
-                line("  last kernel that was handed the buffer: ", &format!("{kernel}, call {seq}"))?;
+            if let Some(ByteDifference {
+                last_kernel: Some(kernel), last_kernel_seq: Some(seq), last_kernel_at, ..
+            }) = bytes
+            {
+                let place = last_kernel_at.as_ref().and_then(known).map(|place| format!(", at {place}"));
+                let text = format!("{kernel}, call {seq}{}", place.unwrap_or_default());
+                line("  last kernel that was handed the buffer: ", &text)?;
             }
         }
-        if let Some(Culprit { seq, described_by, or_up_to, call, .. }) = &self.culprit {
+        if let Some(Culprit { seq, described_by, or_up_to, call, whereabouts, .. }) = &self.culprit {
             let node =
                 if described_by == seq { String::new() } else { format!(", in the node of call {described_by}") };
             line("culprit: ", &format!("call {seq}{node}: {call}"))?;
+            known(whereabouts).iter().try_for_each(|place| line("  at ", place))?;
             or_up_to.iter().try_for_each(|last| {
                 line("  ", &format!("or a later one up to call {last}: it could not be waited for by itself"))
             })?;

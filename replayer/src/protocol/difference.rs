@@ -1,6 +1,7 @@
 //! Where a replay first went otherwise than the recording.
 
 use hiptape_formats::ids::Seq;
+use hiptape_formats::whereabouts::Whereabouts;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +16,9 @@ pub struct Difference {
     /// What an experiment found, if this is its finding and no difference from the recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// For the caller to fill in, like `last_kernel_at`.
+    #[serde(flatten)]
+    pub whereabouts: Whereabouts,
     #[serde(flatten)]
     pub bytes: Option<ByteDifference>,
 }
@@ -64,6 +68,11 @@ pub struct ByteDifference {
     pub offset: u64,
     pub last_kernel: Option<String>,
     pub last_kernel_seq: Option<Seq>,
+    /// The call that holds its arguments, which is another one for a graph's node.
+    #[serde(skip)]
+    pub last_kernel_described_by: Option<Seq>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_kernel_at: Option<Whereabouts>,
     /// Where the trace has the buffer's type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub numbers: Option<Numbers>,

@@ -3,7 +3,8 @@
 use crate::script::*;
 use hiptape_analysis::source::Source;
 use hiptape_formats::api::Model;
-use hiptape_formats::trace::{Content, Outcome, SpanKind};
+use hiptape_formats::ids::StackId;
+use hiptape_formats::trace::{Content, Fact, Outcome, SpanKind, StackFrame};
 use std::path::Path;
 use tempfile::TempDir;
 
@@ -177,5 +178,48 @@ pub fn hostile(path: &Path) {
     script.ran(launch, None, SpanKind::Kernel, script.now_ns, 5000);
     let graph = script.create("hipGraphCreate", &[OUT, 0], 0xc000);
     script.kernel_node(graph, &[], kernel, 0);
+    script.end(Outcome::Exited(0));
+}
+
+/// A Python script whose calls have stacks. It uses memory after freeing it, and launches a captured graph.
+pub fn with_lines(path: &Path) {
+    let mut script = Script::new(path, &["python", "train.py"], STARTED_UNIX_NS);
+    let mut stacks = 0;
+    let mut at = |script: &mut Script, file: &str, line| {
+        let frame = |function: &str, file: String, line| StackFrame {
+            function: Some(function.into()),
+            file: Some(file),
+            line: Some(line),
+            ..StackFrame::default()
+        };
+        let package = frame("launch", "/venv/site-packages/cupy/core.py".into(), 900);
+        let frames = vec![package, frame("forward", format!("/home/ada/{file}"), line)];
+        script.writer.fact(Fact::Stack { id: StackId(stacks), frames });
+        script.inputs.push(0, Content::Stack(StackId(stacks)));
+        stacks += 1;
+    };
+    let (scale, stream) = (script.kernel("_Z5scalePffi"), script.stream(0x5000, 1));
+    at(&mut script, "train.py", 5);
+    let data = script.malloc(DEVICE, 4096);
+    script.label("roctxRangePushA", "step 7", 0);
+    at(&mut script, "train.py", 30);
+    script.free(data);
+    script.label("roctxRangePushA", "forward", 1);
+    at(&mut script, "train.py", 21);
+    script.launch(scale, data, 0);
+    script.call("roctxRangePop", &[], 100);
+    at(&mut script, "train.py", 210);
+    let outer = script.enter("hipMemcpyToSymbolAsync", &[]);
+    script.depth = 1;
+    script.call("hipMemcpyAsync", &[], 100);
+    script.depth = 0;
+    script.leave(outer, 100, 0);
+    let graph = script.capture(stream, |script| {
+        at(script, "pretrain.py", 21);
+        script.launch(scale, 0, stream);
+    });
+    let exec = script.create("hipGraphInstantiate", &[OUT, graph], 0xd000);
+    at(&mut script, "train.py", 40);
+    script.call("hipGraphLaunch", &[exec, stream], 100);
     script.end(Outcome::Exited(0));
 }

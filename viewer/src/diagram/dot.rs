@@ -44,7 +44,8 @@ fn cluster(out: &mut dyn Write, id: &str, title: &str, diagram: &Diagram) -> io:
     for (index, node) in diagram.nodes.iter().enumerate() {
         let time = node.duration_ns().map(units::duration).unwrap_or_default();
         let changed = if node.was.is_empty() { "" } else { "changed" };
-        let text = label(&[&node.kind, &node.name, node.shape.as_deref().unwrap_or_default(), &time, changed]);
+        let (shape, line) = (node.shape.as_deref().unwrap_or_default(), node.line().unwrap_or_default());
+        let text = label(&[&node.kind, &node.name, shape, &line, &time, changed]);
         let width = if is_critical[index] { ", penwidth=3" } else { "" };
         let style = match node.disabled {
             true => ", style=\"rounded,dashed\"",

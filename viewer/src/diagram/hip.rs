@@ -1,6 +1,6 @@
 //! The diagram of a HIP graph, captured or built.
 
-use super::nodes::{Diagram, Node};
+use super::nodes::{Diagram, LINE, Node};
 use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown, pointer};
 use hiptape_analysis::follow::{Seen, Subject, Work, is_chain, union};
@@ -155,7 +155,11 @@ fn parameters_of(seen: &Seen) -> Facts {
     }
     let named = NAMES.iter().zip(found).filter(|(_, numbers)| !numbers.is_empty());
     let named = named.map(|((name, _), numbers)| (name.to_string(), Phrase::of(Tone::Number, numbers.join("x"))));
-    named.chain(args.iter().enumerate().map(|(index, (_, value))| (format!("arg {index}"), value.phrase()))).collect()
+    let line = seen.whereabouts().line().map(|line| (LINE.into(), Phrase::of(Tone::Text, line)));
+    line.into_iter()
+        .chain(named)
+        .chain(args.iter().enumerate().map(|(index, (_, value))| (format!("arg {index}"), value.phrase())))
+        .collect()
 }
 
 fn add_parameters(diagram: &mut Diagram, parameters: &BTreeMap<Seq, Facts>) {

@@ -5,6 +5,9 @@ use hiptape_formats::ids::Seq;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// The name of the fact that says which source line set a node.
+pub const LINE: &str = "line";
+
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub kind: String,
@@ -27,6 +30,10 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn line(&self) -> Option<String> {
+        self.facts.iter().find(|(name, _)| name == LINE).map(|(_, line)| line.to_string())
+    }
+
     pub fn duration_ns(&self) -> Option<u64> {
         self.ran_ns.as_ref().map(|ran| ran.end - ran.start)
     }
@@ -92,7 +99,7 @@ impl Diagram {
     /// Notes in each node how it differs from the one at its place in an earlier version.
     pub(super) fn compare_with(&mut self, earlier: &Self) {
         for (node, old) in self.nodes.iter_mut().zip(&earlier.nodes) {
-            node.was = old.facts.iter().filter(|fact| !node.facts.contains(fact)).cloned().collect();
+            node.was = old.facts.iter().filter(|fact| fact.0 != LINE && !node.facts.contains(fact)).cloned().collect();
             if node.disabled != old.disabled {
                 node.was.push(("state".into(), if old.disabled { "disabled" } else { "enabled" }.into()));
             }

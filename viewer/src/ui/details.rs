@@ -16,6 +16,7 @@ use hiptape_analysis::source::Source;
 use hiptape_analysis::units;
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_formats::whereabouts::Whereabouts;
 
 const MAX_LINES: usize = 2000;
 const MAX_LINE: usize = 4000;
@@ -43,8 +44,8 @@ pub struct Details {
     /// The range that it begins or ends.
     pub range: Option<Range>,
     setting: Phrase,
-    /// The ranges that it lies in.
-    around: String,
+    /// The call's own, and then that of each piece of its work.
+    places: Vec<Whereabouts>,
     stack: Vec<String>,
     /// What its range, or the calls that it encloses, queued.
     inside: WorkInside,
@@ -85,8 +86,8 @@ impl Details {
         });
         let range = seen.process.ranges.changed_by(call.seq).cloned();
         spans.extend(range.iter().map(|range| Span::of_range(seen.process_id, range, call.seq)));
-        let around = seen.process.ranges.around(call.thread).filter(|range| range.began != call.seq);
-        let stack = call.stack().and_then(|id| seen.source.trace.facts.stacks.get(&id));
+        let nodes = seen.work.iter().map(|work| Whereabouts::new(seen.frame_of(work), Vec::new()));
+        let stack = seen.stack().and_then(|id| seen.source.trace.facts.stacks.get(&id));
         let time = match call.duration_ns() {
             Some(duration_ns) => interval(call.start_ns, duration_ns),
             None => Phrase::of(Tone::Warning, "has not returned")
@@ -107,7 +108,7 @@ impl Details {
             range,
             setting,
             inside: WorkInside::default(),
-            around: around.map(|range| &*range.name).collect::<Vec<_>>().join(" › "),
+            places: [seen.whereabouts()].into_iter().chain(nodes).collect(),
             stack: stack.into_iter().flatten().map(frame_text).collect(),
             findings: findings
                 .parts_of(call.seq)
@@ -154,6 +155,8 @@ impl Details {
             .into_iter()
             .collect();
         lines.push(labelled("host", self.setting.clone()));
+        let place = self.places.get(work.map_or(0, |index| index as usize + 1)).and_then(Whereabouts::line);
+        lines.extend(place.map(|line| labelled("line", Phrase::of(Tone::Text, line))));
         lines.extend(self.place_line());
         match work.and_then(|index| self.work.get(index as usize)) {
             Some(work) => {
@@ -178,7 +181,8 @@ impl Details {
     }
 
     fn place_line(&self) -> Option<Phrase> {
-        (!self.around.is_empty()).then(|| labelled("in range", Phrase::of(Tone::Text, &self.around)))
+        let ranges = &self.places[0].ranges;
+        (!ranges.is_empty()).then(|| labelled("in range", Phrase::of(Tone::Text, ranges.join(" › "))))
     }
 
     fn inside_lines(&self, source: &Source, listed: usize) -> Vec<Phrase> {

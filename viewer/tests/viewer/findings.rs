@@ -3,8 +3,10 @@
 use crate::driver::Driver;
 use hiptape_formats::ids::StackId;
 use hiptape_formats::trace::{Content, Fact, Outcome, StackFrame};
+use hiptape_test_support::printed::text;
 use hiptape_test_support::script::*;
-use hiptape_test_support::traces::STARTED_UNIX_NS;
+use hiptape_test_support::traces::{STARTED_UNIX_NS, open, with_lines};
+use hiptape_viewer::diagram::dot;
 use std::path::Path;
 
 /// No call fails, but a kernel is given memory that has been freed.
@@ -54,4 +56,13 @@ fn the_timeline_marks_them_and_the_error_key_finds_them() {
     let mut viewer = Driver::new(use_after_free);
     viewer.keys("20").shows("!").lacks("use-after-free").keys("e").shows("#3 hipLaunchKernel").shows("use-after-free");
     viewer.keys("e").shows("no later call");
+}
+
+#[test]
+fn a_call_shows_its_own_line_and_a_node_the_line_that_captured_it() {
+    let mut viewer = Driver::new(with_lines);
+    viewer.resize(80, 70).keys("\n").shows("line      train.py:21 in forward").shows("in range  step 7 › forward");
+    let (_folder, source) = open(with_lines);
+    let dot = text(|out| dot::write(out, source, Default::default()));
+    assert!(dot.contains("pretrain.py:21 in forward"), "{dot}");
 }

@@ -33,12 +33,15 @@ impl Program<'_> {
             let is_harmless = matches!(seen.ending, Ending::Failed(_))
                 && self.capturing.is_empty()
                 && self.source.trace.facts.end.is_some_and(|end| end.outcome == Outcome::Exited(0));
-            let lines = match self.statement(seen, &mut made) {
+            let mut lines = match self.statement(seen, &mut made) {
                 Err(why) if is_harmless => {
                     vec![cpp::comment(&format!("{} failed here, and is left out: {why:#}", seen.function.name))]
                 }
                 lines => lines?,
             };
+            if let Some(last) = lines.last_mut().filter(|_| seen.whereabouts().is_known()) {
+                *last += &format!("  {}", cpp::comment(&seen.whereabouts().to_string()));
+            }
             let can_block = call.exit.is_none()
                 || seen.steps.iter().any(|step| matches!(step.action, Action::Waits(_) | Action::Copies(_)));
             index = Some(self.body.call(call.thread, lines, can_block));
