@@ -37,7 +37,7 @@ pub struct Args {
     /// Do not ask HIP when each kernel, copy and fill ran
     #[arg(long)]
     no_device_time: bool,
-    /// Store where each launch, allocation and free was called from, as is always done for a call that fails
+    /// Store the whole native stack of each call that has a line, as is always done for a call that fails
     #[arg(long)]
     stacks: bool,
     /// Also record CuPy's tensors: their bounds, lifetimes, types and shapes. Up to 256 MiB of freed ones are held back

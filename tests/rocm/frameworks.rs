@@ -3,6 +3,7 @@
 use crate::build::{NATIVE_TARGET, compile};
 use crate::doctor::Findings;
 use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape, replay};
+use crate::lines::{lines_in, stacks};
 use crate::mutate::{Mutation, mutate};
 use serde_json::Value;
 use std::process::Command;
@@ -52,6 +53,14 @@ fn trains_and_replays(framework: &str) -> Recording {
 fn cupy_trains_and_replays() {
     let recording = trains_and_replays("cupy");
     assert_contains(&recording.read(&["dump", "--filter", "errors caller:rocblas"]), "hipErrorNotFound");
+    // CuPy's own modules are in a folder of no telling name.
+    let lines = lines_in(&recording.path, "in_cupy.py");
+    for line in ["hipModuleLaunchKernel 18", "hipMalloc 10"] {
+        assert!(lines.contains(&line.into()), "{line} is not among {lines:?}");
+    }
+    let is_launch = |name: &str| name.contains("Launch");
+    let launches = stacks(&recording.path).into_iter().filter(|(name, _)| is_launch(name)).count();
+    assert_eq!(lines.iter().filter(|line| is_launch(line)).count(), launches);
 }
 
 #[test]

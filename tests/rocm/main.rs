@@ -12,6 +12,7 @@ mod harness;
 mod invisible;
 mod large_bar;
 mod libraries;
+mod lines;
 mod model;
 mod mutate;
 mod new_rocm;

@@ -3,6 +3,7 @@
 use crate::build::{NATIVE_TARGET, compile, rocm_library};
 use crate::doctor::assert_errors;
 use crate::harness::{Env, Ran, Recording, assert_contains, checkout, replay};
+use crate::lines::lines_in;
 use crate::mutate::{Mutation, mutate};
 use std::path::Path;
 use std::process::Command;
@@ -62,10 +63,13 @@ fn fortran_on_hipfort() {
         found
     };
     let places = [format!("-I{}", holding("*/amdgcn/hipfort.mod")), format!("-L{}", holding("*/libhipfort-amdgcn.a"))];
-    let flags = [&places[0], &places[1], "-lhipfort-amdgcn", "-lamdhip64"];
+    let flags = [&places[0], &places[1], "-g", "-lhipfort-amdgcn", "-lamdhip64"];
     let program = compile("gfortran", "tests/programs/clients/batch.f90", &flags);
     let (recording, printed) = record_like_plain(&[program.to_str().unwrap()], &[], str::to_owned);
     assert_eq!(printed, "33 32\n");
+    let lines =
+        "hipStreamCreate 27,hipMalloc 28,hipMemcpyBatchAsync 30,hipStreamSynchronize 31,hipMemcpy 32,hipFree 33";
+    assert_eq!(lines_in(&recording.path, "batch.f90").join(","), lines);
     assert_contains(&recording.read(&["dump"]), "hipMemcpyBatchAsync(dsts=[dev1+128, dev1]");
     matches_unless_mutated(&recording, Mutation::ChangeFirstUpload);
 }

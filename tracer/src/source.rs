@@ -34,9 +34,9 @@ struct ThreadState {
     graphs: FxHashMap<u32, Option<Rc<GraphShape>>>,
     /// Stored, and waiting for the message that holds them.
     blobs: Vec<BlobId>,
-    stacks: FxHashMap<u32, StackId>,
-    /// Waits likewise.
-    stack: Option<StackId>,
+    stacks: FxHashMap<u32, Option<StackId>>,
+    /// The slot of the next exit's stack.
+    exit_stack: Option<u32>,
     rewritten: BlocksBuf,
 }
 
@@ -61,7 +61,7 @@ impl Source {
                     sink.write_spans()?;
                 }
                 Message::Blob(bytes) => self.thread.blobs.push(sink.writer.blob(bytes)?),
-                Message::Stack(slot) => self.thread.stack = self.thread.stacks.get(&slot).copied(),
+                Message::Stack(slot) => self.thread.exit_stack = Some(slot),
                 Message::Notice(notice) => self.thread.notice(*notice, sink),
                 Message::Garbled => sink.gap("the program overwrote the recorder's memory".into()),
             }
@@ -84,7 +84,7 @@ impl ThreadState {
             caller: self.callers.get(enter.head.caller as usize).copied().unwrap_or_default(),
             start_ns: self.last_entry_ns,
             args: enter.args,
-            inputs: self.completed(enter.inputs),
+            inputs: self.completed(enter.inputs, enter.head.stack),
         };
         let seq = sink.writer.enter(&entry)?;
         self.open_calls.push(seq);
@@ -92,10 +92,14 @@ impl ThreadState {
     }
 
     fn leave(&mut self, leave: Leave, sink: &mut Sink) {
+        let stack = self.exit_stack.take();
         // A child that was forked inside a call leaves it without having entered it.
         if let Some(seq) = self.open_calls.pop() {
-            let exit =
-                Exit { end_ns: sink.stamp(leave.time), result: leave.result, outputs: self.completed(leave.outputs) };
+            let exit = Exit {
+                end_ns: sink.stamp(leave.time),
+                result: leave.result,
+                outputs: self.completed(leave.outputs, stack),
+            };
             sink.writer.leave(seq, &exit);
         }
     }
@@ -107,25 +111,33 @@ impl ThreadState {
         sink.spans.queued(Issued { ticket, seq, process, start_ns, device, shape, is_reported: false });
     }
 
-    /// With the blobs and the stack that were sent ahead of them.
+    /// With the blobs that were sent ahead of them, and the stack in this slot.
     #[inline]
-    fn completed<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
-        if self.blobs.is_empty() && self.stack.is_none() { blocks } else { self.rewrite(blocks) }
+    fn completed<'a>(&'a mut self, blocks: Blocks<'a>, slot: Option<u32>) -> Blocks<'a> {
+        let stack = slot.and_then(|slot| *self.stacks.get(&slot)?);
+        if self.blobs.is_empty() && stack.is_none() {
+            return blocks;
+        }
+        self.rewritten.clear();
+        if self.blobs.is_empty() {
+            self.rewritten.extend(blocks)
+        } else {
+            self.add_with_blobs(blocks)
+        }
+        stack.into_iter().for_each(|id| self.rewritten.push(0, Content::Stack(id)));
+        self.rewritten.blocks()
     }
 
     #[cold]
-    fn rewrite<'a>(&'a mut self, blocks: Blocks<'a>) -> Blocks<'a> {
+    fn add_with_blobs(&mut self, blocks: Blocks) {
         let ids: Vec<u8> = self.blobs.drain(..).flat_map(|id| id.0.to_le_bytes()).collect();
         let mut ids = ids.as_slice();
-        self.rewritten.clear();
         for mut block in blocks.iter() {
             if let Some(Storage::Blobs(placeholders)) = block.content.data_mut().map(|data| &mut data.storage) {
                 *placeholders = ids.split_off(..placeholders.len()).unwrap_or(placeholders);
             }
             self.rewritten.push(block.address, block.content);
         }
-        self.stack.take().into_iter().for_each(|id| self.rewritten.push(0, Content::Stack(id)));
-        self.rewritten.blocks()
     }
 
     fn notice(&mut self, notice: Notice, sink: &mut Sink) {
@@ -141,16 +153,16 @@ impl ThreadState {
             Notice::Caller { path } => self.callers.push(sink.caller(path)),
             Notice::Undeclared { name, library } => self.undeclared = sink.undeclared(name, library),
             Notice::Graph { slot, nodes } => _ = self.graphs.insert(slot, sink.spans.shape(&nodes).map(Rc::new)),
-            Notice::Stack { slot, files, frames } => match sink.stacks.intern(&files, &frames) {
-                Some((id, fact)) => {
-                    fact.into_iter().for_each(|fact| sink.writer.fact(fact));
-                    self.stacks.insert(slot, id);
+            Notice::Stack { slot, files, frames, is_whole, mut python } => {
+                let native = sink.stacks.native(&files, &frames, is_whole);
+                sink.stacks.mark_installed(&mut python);
+                if sink.stacks.is_crowded() {
+                    sink.warn("there were too many distinct stacks, so the later ones have at most their own line");
                 }
-                None => {
-                    sink.warn("there were too many distinct stacks, so the later ones were not stored");
-                    self.stacks.remove(&slot);
-                }
-            },
+                let (id, fact) = sink.stacks.intern(native.into_iter().chain(python).collect()).unzip();
+                fact.flatten().into_iter().for_each(|fact| sink.writer.fact(fact));
+                self.stacks.insert(slot, id);
+            }
             Notice::Fault { time, address, reasons, pci } => {
                 let (process, time_ns) = (self.process, sink.stamp(time));
                 let device = pci.and_then(|pci| sink.device_at(process, &pci));

@@ -65,10 +65,13 @@ impl<'a> Call<'a> {
         self.result(function).map(|result| function.status(result))
     }
 
-    /// It is among the inputs if it was asked for, and among the outputs if only the call's failure called for it.
+    /// It is among the inputs. A call that failed has a fuller one among its outputs.
     #[inline]
     pub fn stack(&self) -> Option<StackId> {
-        self.inputs.stack().or_else(|| self.exit.filter(|exit| exit.result != [0; 4])?.outputs.stack())
+        self.exit
+            .filter(|exit| exit.result != [0; 4])
+            .and_then(|exit| exit.outputs.stack())
+            .or_else(|| self.inputs.stack())
     }
 
     /// Argument memory as the call left it.

@@ -201,8 +201,8 @@ pub enum SymbolKind {
     Texture,
 }
 
-/// One function on a native stack, which starts with the caller of the recorded call.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// One function on a stack, which starts with the caller of the recorded call. Python's frames follow the native ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StackFrame {
     /// The path of the executable or library, and the address in it as `addr2line` takes it.
     pub object: String,
@@ -211,6 +211,9 @@ pub struct StackFrame {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// It is not the program's own code, though its paths may not show that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub foreign: bool,
 }
 
 /// A kernel touched memory that it may not, as the HSA runtime reported it.

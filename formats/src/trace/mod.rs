@@ -24,6 +24,7 @@ pub use chunk::Chunk;
 pub use facts::*;
 pub use frame::FORMAT_VERSION;
 pub use frame_writer::{FrameSink, FrameWriter, RawFrame};
+pub use own_line::is_foreign_object;
 pub use reader::{ChunkInfo, SpanChunkInfo, Trace};
 pub use span_reader::SpanReader;
 pub use spans::{DeviceSpan, SpanKind};

@@ -4,8 +4,9 @@ mod values;
 
 use anyhow::Result;
 use hiptape_formats::api::{Library, Purpose, Role, Type};
+use hiptape_formats::ids::StackId;
 use hiptape_formats::rewrite::{Draft, Part, Rewriter};
-use hiptape_formats::trace::{Block, BlocksBuf, Call, Content, Facts, Header, Trace};
+use hiptape_formats::trace::{Block, BlocksBuf, Call, Content, Facts, Header, StackFrame, Trace};
 use std::collections::BTreeSet;
 use std::io::Write;
 use values::Clearer;
@@ -71,6 +72,13 @@ impl Stripper<'_> {
         header
     }
 
+    /// The lines go with the paths. Only whole native stacks are then left.
+    fn keeps_stack(&self, id: StackId) -> bool {
+        let is_native = |frames: &Vec<StackFrame>| frames.get(1).is_some_and(|frame| !frame.is_python());
+        !self.drops(Part::Stacks)
+            && (!self.drops(Part::Paths) || self.trace.facts.stacks.get(&id).is_some_and(is_native))
+    }
+
     fn facts(&self) -> Facts {
         let mut facts = self.trace.facts.clone();
         for process in &mut facts.processes {
@@ -87,8 +95,15 @@ impl Stripper<'_> {
             [&mut *gap, &mut rest].into_iter().for_each(|part| self.text(part));
             gap.push_str(&rest);
         }
-        facts.stacks.retain(|_, _| !self.drops(Part::Stacks));
+        facts.stacks.retain(|&id, _| self.keeps_stack(id));
+        facts
+            .stacks
+            .values_mut()
+            .filter(|_| self.drops(Part::Paths))
+            .for_each(|it| it.retain(|frame| !frame.is_python()));
         for frame in facts.stacks.values_mut().flatten() {
+            // What is left of its paths may not show whose code it is.
+            frame.foreign |= self.drops(Part::Paths) && !frame.is_own();
             [&mut frame.object].into_iter().chain(&mut frame.file).for_each(|path| self.text(path));
         }
         facts.codes.values_mut().filter(|_| self.drops(Part::Code)).for_each(|code| code.blobs.clear());
@@ -134,7 +149,7 @@ impl Stripper<'_> {
                 self.text(&mut text);
                 out.push(address, Content::Pointee(text.as_bytes()));
             }
-            Content::Stack(_) if self.drops(Part::Stacks) => {}
+            Content::Stack(id) if !self.keeps_stack(id) => {}
             _ => out.push(address, content),
         });
         draft

@@ -18,11 +18,12 @@ fn line_that(comment: &str) -> u32 {
     source.lines().position(|line| line.ends_with(&format!("// {comment}"))).unwrap() as u32 + 1
 }
 
-/// Each call that has a stack, by its function's name.
+/// Each call that has more of a stack than its line, by its function's name.
 fn stacks(trace: &Trace) -> Vec<(&str, StackId)> {
     let mut found = Vec::new();
     let visited = trace.for_each_call(|call| {
-        found.extend(call.stack().map(|id| (trace.model[call.function].name.as_str(), id)));
+        let whole = call.stack().filter(|id| trace.facts.stacks[id].len() > 1);
+        found.extend(whole.map(|id| (trace.model[call.function].name.as_str(), id)));
         Ok(())
     });
     visited.map(|()| found).unwrap()
@@ -39,10 +40,10 @@ fn a_failed_call_has_its_stack_which_is_stored_once() {
     let recording = Recording::of(&[program()], &[]);
     assert_eq!(recording.ran.status, 0, "{}", recording.ran.stderr);
     let trace = Trace::open(&recording.path).unwrap();
-    let [first, second] = [StackId(0), StackId(1)];
+    let [first, second] = [0, 6].map(|index| stacks(&trace)[index].1);
     assert_eq!(stacks(&trace), [&[("hipSetDevice", first); 6][..], &[("hipGetDevice", second)]].concat());
     let frames = &trace.facts.stacks;
-    assert_eq!(frames.len(), 2);
+    assert_eq!(frames.values().filter(|frames| frames.len() > 1).count(), 2);
     assert_eq!(
         places(&frames[&first]),
         [("choose(int)", line_that("chooses")), ("fail_alike()", line_that("repeats"))]

@@ -4,7 +4,7 @@ use crate::ring::{Draft, Receiver, Sender};
 use hiptape_formats::api::Library;
 use hiptape_formats::bytes::{Cursor, Put};
 use hiptape_formats::ids::SymbolId;
-use hiptape_formats::trace::{Blocks, Fact, SpanKind};
+use hiptape_formats::trace::{Blocks, Fact, SpanKind, StackFrame};
 use serde::{Deserialize, Serialize};
 
 const ENTER: u32 = 0;
@@ -22,6 +22,8 @@ pub struct EnterHead {
     pub function: Option<u32>,
     /// Counts this thread's [`Notice::Caller`]s, from 0.
     pub caller: u32,
+    /// The slot of its [`Notice::Stack`].
+    pub stack: Option<u32>,
 }
 
 pub struct Enter<'a> {
@@ -119,6 +121,9 @@ pub enum Notice {
         slot: u32,
         files: Vec<LoadedFile>,
         frames: Vec<(usize, u64)>,
+        /// Otherwise only the program's own line is wanted of those.
+        is_whole: bool,
+        python: Vec<StackFrame>,
     },
     /// The HSA runtime reports a memory fault.
     Fault {
@@ -139,7 +144,7 @@ pub enum Message<'a> {
     Ran(u64, Ran<'a>),
     /// Sent ahead of the call or fact that holds it, in which its id is a placeholder.
     Blob(&'a [u8]),
-    /// The slot of the [`Notice::Stack`] that belongs to the next entry or exit.
+    /// The slot of the [`Notice::Stack`] that belongs to the next exit.
     Stack(u32),
     Notice(Box<Notice>),
     /// The program wrote over its ring.
@@ -147,12 +152,12 @@ pub enum Message<'a> {
 }
 
 impl EnterHead {
-    const SIZE: usize = 20;
+    const SIZE: usize = 24;
 
     #[inline(always)]
     fn encode(&self, args_size: usize, out: &mut impl Put) {
-        let (time, function) = (self.time, self.function.unwrap_or(u32::MAX));
-        let numbers = [time as u32, (time >> 32) as u32, function, self.caller, args_size as u32];
+        let (time, [function, stack]) = (self.time, [self.function, self.stack].map(|it| it.unwrap_or(u32::MAX)));
+        let numbers = [time as u32, (time >> 32) as u32, function, self.caller, stack, args_size as u32];
         out.put(numbers.map(u32::to_le_bytes).as_flattened());
     }
 }
@@ -237,14 +242,11 @@ impl<'a> Message<'a> {
         let mut cursor = Cursor(bytes);
         Some(match kind {
             ENTER => {
-                let (time, function, caller, len) =
-                    (cursor.int(8)?, cursor.int(4)? as u32, cursor.int(4)?, cursor.int(4)?);
-                let (function, args) = ((function != u32::MAX).then_some(function), cursor.take(len as usize)?);
-                Self::Enter(Enter {
-                    head: EnterHead { time, function, caller: caller as u32 },
-                    args,
-                    inputs: Blocks(cursor.0),
-                })
+                let (time, function, caller) = (cursor.int(8)?, cursor.int(4)? as u32, cursor.int(4)? as u32);
+                let [function, stack] = [function, cursor.int(4)? as u32].map(|n| (n != u32::MAX).then_some(n));
+                let len = cursor.int(4)?;
+                let (head, args) = (EnterHead { time, function, caller, stack }, cursor.take(len as usize)?);
+                Self::Enter(Enter { head, args, inputs: Blocks(cursor.0) })
             }
             LEAVE => {
                 let (time, len) = (cursor.int(8)?, cursor.int(4)?);

@@ -33,7 +33,7 @@ const CLOSED: u32 = 1 << 31;
 pub struct Options {
     pub light: bool,
     pub device_times: bool,
-    /// Launches, allocations and frees get a stack, as failed calls always do.
+    /// Each call that has a line gets its whole native stack, as failed calls always do.
     pub stacks: bool,
 }
 

@@ -9,7 +9,7 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::{Scratch, Thread, with_thread};
-use crate::{host_functions, library, machine, stacks};
+use crate::{host_functions, library, machine};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
@@ -21,7 +21,8 @@ use std::sync::MutexGuard;
 
 pub struct OpenCall {
     hook: &'static Hook,
-    return_address: u64,
+    /// Where its return address lies.
+    return_place: u64,
     scratch: Scratch,
     found: Found,
     /// The caller's own, which stay mapped while it waits for the call.
@@ -57,7 +58,7 @@ impl OpenCall {
             let (function, live) = (hook.function, thread.live().knowing(&constants));
             let mut call = Self {
                 hook,
-                return_address,
+                return_place: stack.as_ptr() as u64 - 8,
                 scratch: thread.spare.pop().unwrap_or_default(),
                 found: Found::default(),
                 constants,
@@ -91,8 +92,8 @@ impl OpenCall {
                     .sender
                     .notice(&Notice::Undeclared { name: function.name.clone(), library: function.library });
             }
-            if thread.outbox.stacks && call.is_outer_hip && stacks::is_wanted(function, args, &live) {
-                thread.send_stack(return_address);
+            if hook.has_line && (call.is_outer_hip || function.library != Library::Hip) {
+                thread.outbox.stack = thread.stack_of(call.return_place);
             }
             // Sending under the lock puts changes to host memory in the trace in the order in which they were seen.
             let mut lock = (call.is_outer_hip && function.acts).then(shared);
@@ -157,7 +158,7 @@ impl OpenCall {
             if status == 0 && (self.is_outer_hip || function.library != Library::Hip) {
                 machine::after_success(self.hook, &mut thread.outbox);
             } else if self.is_outer_hip || function.library != Library::Hip {
-                thread.send_stack_if_failed(function, status, self.return_address);
+                thread.send_stack_if_failed(function, status, self.return_place);
             }
             let mut capture = Capture {
                 hook: self.hook,

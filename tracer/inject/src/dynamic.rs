@@ -16,6 +16,7 @@ const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_VERSYM: u64 = 0x6fff_fff0;
 const R_GLOB_DAT: u32 = 6;
 const R_JUMP_SLOT: u32 = 7;
+const STT_OBJECT: u8 = 1;
 const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 const VERSION_IS_HIDDEN: u16 = 0x8000;
@@ -129,6 +130,15 @@ impl Dynamic {
 
     /// The functions that it defines: those of this name, or all.
     pub fn definitions(self, name: Option<&[u8]>) -> impl Iterator<Item = Definition> {
+        self.of_kinds(name, [STT_FUNC, STT_GNU_IFUNC])
+    }
+
+    /// The address of a function or a variable that it defines.
+    pub fn address_of(self, name: &[u8]) -> Option<u64> {
+        self.of_kinds(Some(name), [STT_FUNC, STT_OBJECT]).next().map(|definition| definition.code.start)
+    }
+
+    fn of_kinds(self, name: Option<&[u8]>, [one, other]: [u8; 2]) -> impl Iterator<Item = Definition> {
         let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<u8>(DT_STRTAB));
         let versions = self.table::<u16>(DT_VERSYM);
         self.candidates(name).unwrap_or_default().filter_map(move |index| {
@@ -142,8 +152,8 @@ impl Dynamic {
                 (symbol, if name.is_some() { until_nul(text) } else { CStr::from_ptr(text.cast()).to_bytes() }, version)
             };
             let (start, kind) = (self.base + symbol.st_value, symbol.st_info & 0xf);
-            let is_function = matches!(kind, STT_FUNC | STT_GNU_IFUNC) && symbol.st_shndx != 0;
-            (is_function && name.is_none_or(|name| are_equal(name, own_name))).then_some(Definition {
+            let is_defined = (kind == one || kind == other) && symbol.st_shndx != 0;
+            (is_defined && name.is_none_or(|name| are_equal(name, own_name))).then_some(Definition {
                 name: own_name,
                 code: start..start + symbol.st_size,
                 is_indirect: kind == STT_GNU_IFUNC,

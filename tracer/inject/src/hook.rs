@@ -67,6 +67,7 @@ pub struct Hook {
     pub id: Option<u32>,
     pub convention: Convention,
     pub shortcut: Option<Shortcut>,
+    pub has_line: bool,
     pub original: usize,
     pub copy: &'static LibraryCopy,
     /// It is the function by which a profiler registers its callback.

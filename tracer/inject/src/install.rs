@@ -8,7 +8,7 @@ use crate::hook::{Hook, LibraryCopy};
 use crate::loaded::{GENERATION, Object, for_each_object};
 use crate::patch::{Patch, Patcher, keep};
 use crate::shortcut::layout::Shortcut;
-use crate::{arena, entry, faults, session, shortcut, thread};
+use crate::{arena, entry, faults, session, shortcut, stacks, thread};
 use anyhow::Result;
 use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
@@ -136,6 +136,7 @@ fn hook_library(
             id: id.map(|id| id as u32),
             convention,
             shortcut,
+            has_line: stacks::has_line(function),
             original,
             copy,
             registers_profiler: export.name == REGISTER_CALLBACK,

@@ -104,10 +104,18 @@ impl<'a> Object<'a> {
         })
     }
 
-    fn functions(&self, name: Option<&str>) -> impl Iterator<Item = Export<'a>> {
-        let segment = self.segments(libc::PT_DYNAMIC).next();
+    fn dynamic(&self) -> Option<Dynamic> {
         // SAFETY: it is this object's dynamic segment.
-        let dynamic = segment.map(|(_, at)| unsafe { Dynamic::new(self.base(), at.start) });
+        self.segments(libc::PT_DYNAMIC).next().map(|(_, at)| unsafe { Dynamic::new(self.base(), at.start) })
+    }
+
+    /// Of a function or a variable that it exports.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.dynamic()?.address_of(name.as_bytes())
+    }
+
+    fn functions(&self, name: Option<&str>) -> impl Iterator<Item = Export<'a>> {
+        let dynamic = self.dynamic();
         let definitions = dynamic.into_iter().flat_map(move |dynamic| dynamic.definitions(name.map(str::as_bytes)));
         let direct = definitions.filter(|function| !function.is_indirect);
         direct.filter_map(|function| Some(Export { name: str::from_utf8(function.name).ok()?, code: function.code }))

@@ -31,13 +31,24 @@ pub struct Outbox {
     pub light: bool,
     pub device_times: bool,
     pub stacks: bool,
+    /// The slot of the next entry's stack.
+    pub stack: Option<u32>,
     pub blocks: BlocksBuf,
 }
 
 impl Outbox {
     pub fn new(sender: Sender, session: &'static Session) -> Self {
         let Options { light, device_times, stacks } = session.options();
-        Self { sender, session, clock: session.clock(), light, device_times, stacks, blocks: BlocksBuf::new() }
+        Self {
+            sender,
+            session,
+            clock: session.clock(),
+            light,
+            device_times,
+            stacks,
+            stack: None,
+            blocks: BlocksBuf::new(),
+        }
     }
 
     /// Adds a block of buffer contents.
@@ -65,7 +76,7 @@ impl Outbox {
     }
 
     pub fn enter(&mut self, function: Option<u32>, caller: u32, args: &[u8]) {
-        let head = EnterHead { time: self.clock.ticks(), function, caller };
+        let head = EnterHead { time: self.clock.ticks(), function, caller, stack: self.stack.take() };
         self.sender.enter(Enter { head, args, inputs: self.blocks.blocks() });
         self.blocks.clear();
     }

@@ -190,18 +190,25 @@ impl Thread {
         Live::new(self.stack_in_use())
     }
 
-    /// Gives the next entry or exit a stack. This asks the loader, so the process's shared state must not be locked.
-    pub fn send_stack(&mut self, return_address: u64) {
-        // A coroutine's stack may end without saying so, and the unwinder would follow whatever lies there.
-        let can_unwind = !self.stack_in_use().is_empty();
-        self.stacks.send(return_address, can_unwind, &mut self.outbox.sender);
+    /// The slot of the stack of the call whose return address lies at `place`.
+    /// This asks the loader, so the process's shared state must not be locked.
+    #[inline]
+    pub fn stack_of(&mut self, place: u64) -> Option<u32> {
+        Some(self.stacks.slot(self.stack_from(place), self.outbox.stacks, &mut self.outbox.sender))
     }
 
+    /// Gives the next exit a whole stack, on the same terms.
     #[cold]
-    pub fn send_stack_if_failed(&mut self, function: &Function, status: u64, return_address: u64) {
+    pub fn send_stack_if_failed(&mut self, function: &Function, status: u64, place: u64) {
         if status != 0 && !(function.traits.polls && status == NOT_READY) {
-            self.send_stack(return_address);
+            let slot = self.stacks.slot(self.stack_from(place), true, &mut self.outbox.sender);
+            self.outbox.sender.stack(slot);
         }
+    }
+
+    #[inline]
+    fn stack_from(&self, place: u64) -> Range<u64> {
+        place..if self.stack.contains(&place) { self.stack.end } else { place + 8 }
     }
 
     /// Empty in a coroutine, which runs on a stack of its own.

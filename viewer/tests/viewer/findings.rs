@@ -18,6 +18,7 @@ fn use_after_free(path: &Path) {
         function: Some(function.into()),
         file: Some("train.hip".into()),
         line: Some(line),
+        ..StackFrame::default()
     };
     script.writer.fact(Fact::Stack { id: StackId(0), frames: vec![frame("drop_batch", 31), frame("main", 77)] });
     let scale = script.kernel("_Z5scalePffi");

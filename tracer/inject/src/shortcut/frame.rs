@@ -46,6 +46,11 @@ impl Frame {
         self.word(RETURN_ADDRESS)
     }
 
+    /// Where that lies.
+    pub fn return_place(self) -> u64 {
+        self.0.wrapping_add(RETURN_ADDRESS) as u64
+    }
+
     pub fn registers(self) -> Registers {
         let mut registers = Registers::default();
         registers.args[..REGISTERS].copy_from_slice(&std::array::from_fn::<_, REGISTERS, _>(|index| self.word(index)));

@@ -18,9 +18,10 @@ impl LaunchLayout {
     #[inline(always)]
     pub(super) fn enter(&self, entry: QuickCall, thread: &mut Thread) -> Option<(Option<Tagging>, Option<Tick>)> {
         let QuickCall { hook, frame, .. } = entry;
-        if thread.outbox.stacks || self.events.iter().any(|&event| frame.get(event) != 0) {
+        if self.events.iter().any(|&event| frame.get(event) != 0) {
             return None;
         }
+        let stack = thread.stack_of(frame.return_place());
         let (caller, live, outbox) = (entry.caller(thread), thread.live(), &mut thread.outbox);
         let mut shared = shared();
         // Read under the lock, it agrees with the order in which host memory was looked at.
@@ -31,7 +32,7 @@ impl LaunchLayout {
         let layout = symbol.kernel_args().filter(|_| streams.capture_of(stream).is_none())?;
         let zeros = ZEROS.get(..symbol.plain_size?)?;
 
-        let mut draft = entry.draft(time, caller, 2 * MAX_BLOCK_OVERHEAD + zeros.len(), &mut outbox.sender)?;
+        let mut draft = entry.draft(time, caller, stack, 2 * MAX_BLOCK_OVERHEAD + zeros.len(), &mut outbox.sender)?;
         Block { address: kernel, content: Content::Symbol(symbol.id) }.encode(&mut draft);
         let (params, extra) = (frame.get(self.params), self.extra.map_or(0, |extra| frame.get(extra)));
         Block { address: params | extra, content: Content::KernelArgs(zeros) }.encode(&mut draft);

@@ -14,7 +14,7 @@ impl OutputLayout {
         let (caller, clock) = (entry.caller(thread), thread.outbox.clock);
         let stands_alone = self.references.iter().all(|&place| entry.frame.get(place) == 0);
         let time = if stands_alone { clock.unordered_ticks() } else { clock.ticks() };
-        entry.draft(time, caller, 0, &mut thread.outbox.sender).map(Draft::send)
+        entry.draft(time, caller, None, 0, &mut thread.outbox.sender).map(Draft::send)
     }
 
     #[inline(always)]

@@ -35,7 +35,7 @@ impl QuickCall<'_> {
             // These calls create nothing and wait for nothing, so no other thread's call must come before their end.
             let (time, status) = (thread.outbox.clock.unordered_ticks(), result as u32);
             if status != 0 {
-                thread.send_stack_if_failed(self.hook.function, status.into(), self.frame.return_address());
+                thread.send_stack_if_failed(self.hook.function, status.into(), self.frame.return_place());
             }
             leave(entered, time, status, thread);
         });
@@ -49,8 +49,15 @@ impl QuickCall<'_> {
 
     /// The message up to its blocks, with room for them.
     #[inline(always)]
-    pub fn draft(self, time: u64, caller: u32, room: usize, sender: &mut Sender) -> Option<Draft<'_>> {
-        let head = EnterHead { time, function: self.hook.id, caller };
+    pub fn draft(
+        self,
+        time: u64,
+        caller: u32,
+        stack: Option<u32>,
+        room: usize,
+        sender: &mut Sender,
+    ) -> Option<Draft<'_>> {
+        let head = EnterHead { time, function: self.hook.id, caller, stack };
         let mut draft = sender.draft_enter(head, 8 * self.places.len(), room)?;
         for (word, &place) in draft.next_mut(8 * self.places.len()).as_chunks_mut().0.iter_mut().zip(self.places) {
             *word = self.frame.get(place).to_le_bytes();
