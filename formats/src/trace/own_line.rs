@@ -25,7 +25,7 @@ const FOREIGN_FOLDERS: [&str; 17] = [
     "/dist-packages/",
     "/lib/python3",
     "/lib64/python3",
-    "/hiptape-python/",
+    "/hiptape_tensors/",
     // Python that PyTorch's compiler writes.
     "/torchinductor_",
     // What compilers and the C library bring.

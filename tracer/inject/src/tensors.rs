@@ -70,6 +70,7 @@ fn hooks() -> Vec<Hook> {
         id: Some(id),
         convention: Convention::of(model, function),
         shortcut: None,
+        has_line: crate::stacks::has_line(function),
         original: nothing as *const () as usize,
         copy,
         registers_profiler: false,
