@@ -1,4 +1,5 @@
-//! Which allocation each address lies in, or last lay in, with the calls that made and freed it.
+//! Which allocation each address lies in, or last lay in, with the calls that made and freed it. A second [`Buffers`]
+//! knows the same of the tensors inside those allocations.
 
 use super::site::Site;
 use super::visit::Visit;
@@ -6,7 +7,7 @@ use crate::follow::Change;
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
-use hiptape_state::Allocation;
+use hiptape_state::{Allocation, Tensor};
 use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
@@ -16,6 +17,8 @@ use std::ops::Range;
 pub const PAGE: u64 = 4096;
 /// Older frees are forgotten, unless a graph still points at the memory.
 const MAX_FREED: usize = 1 << 14;
+/// A new tensor remembers this many of those whose bytes it got.
+const MAX_REPLACED: usize = 8;
 
 /// Unlike an address, it is not used again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,21 +35,51 @@ pub struct Buffer {
     pub held: u64,
     /// Set if this stands for a part of a reservation that has been unmapped: that part, and the reservation.
     pub hole: Option<(Range<u64>, BufferId)>,
+    /// Set if this stands for a tensor inside the allocation.
+    pub part: Option<Box<Part>>,
+    /// Tensors have been cut out of it.
+    pub is_pool: bool,
     is_in_a_node: bool,
 }
 
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub tensor: Tensor,
+    /// It was made during a capture. A framework keeps those bytes for the graph, even after the tensor is freed.
+    pub is_graphs_own: bool,
+    /// A kernel has been handed a pointer into its middle, so others may be meant for only a slice too.
+    pub is_sliced: bool,
+    /// The freed tensors whose bytes it got.
+    pub replaces: Vec<BufferId>,
+}
+
 impl Buffer {
-    /// `dev3+64`
+    fn new(allocation: Allocation, held: u64, visit: &Visit) -> Self {
+        let (made, made_ns, (freed, hole, part)) = (visit.site, visit.end_ns(), Default::default());
+        Self { allocation, made, made_ns, freed, held, hole, part, is_pool: false, is_in_a_node: false }
+    }
+
+    pub fn tensor(&self) -> Option<&Tensor> {
+        self.part.as_ref().map(|part| &part.tensor)
+    }
+
+    /// `dev3+64`, or `tensor7+64`
     pub fn at(&self, address: u64) -> String {
-        match address.wrapping_sub(self.allocation.address) as i64 {
-            0 => self.allocation.to_string(),
-            offset => format!("{}{offset:+}", self.allocation),
+        match self.tensor() {
+            Some(tensor) => offset_from(tensor, tensor.address, address),
+            None => offset_from(self.allocation, self.allocation.address, address),
         }
     }
 
-    /// `dev3 (4 KiB)`
+    /// `dev3 (4 KiB)`, or `tensor7 (f32[8,32] from aten::mm, 1 KiB at dev3+512)`
     pub fn label(&self) -> String {
-        format!("{} ({})", self.allocation, units::size(self.allocation.size))
+        let Some(tensor) = self.tensor() else {
+            return format!("{} ({})", self.allocation, units::size(self.allocation.size));
+        };
+        let words = tensor.form().into_iter().chain(tensor.operator.iter().map(|name| format!("from {name}")));
+        let what = Some(Vec::from_iter(words).join(" ") + ", ").filter(|what| what != ", ").unwrap_or_default();
+        let place = offset_from(self.allocation, self.allocation.address, tensor.address);
+        format!("{tensor} ({what}{} at {place})", units::size(tensor.size))
     }
 
     /// `hipFree (#9) had freed`, for one that has been.
@@ -60,8 +93,16 @@ impl Buffer {
         format!("{} had {verb}", self.freed.map(|site| site.call(source)).unwrap_or_default())
     }
 
-    fn range(&self) -> Range<u64> {
-        self.hole.as_ref().map_or_else(|| self.allocation.range(), |(range, _)| range.clone())
+    pub fn range(&self) -> Range<u64> {
+        let part = self.hole.as_ref().map(|(range, _)| range.clone()).or(self.tensor().map(Tensor::range));
+        part.unwrap_or(self.allocation.range())
+    }
+}
+
+fn offset_from(name: impl std::fmt::Display, start: u64, address: u64) -> String {
+    match address.wrapping_sub(start) as i64 {
+        0 => name.to_string(),
+        offset => format!("{name}{offset:+}"),
     }
 }
 
@@ -145,8 +186,7 @@ impl Buffers {
 
     fn allocate(&mut self, allocation: Allocation, visit: &Visit) {
         let held = visit.seen.process.state.allocations.held_by(&allocation);
-        let (made, made_ns) = (visit.site, visit.end_ns());
-        self.insert(Buffer { allocation, made, made_ns, freed: None, held, hole: None, is_in_a_node: false });
+        self.insert(Buffer::new(allocation, held, visit));
     }
 
     fn insert(&mut self, buffer: Buffer) -> BufferId {
@@ -212,6 +252,77 @@ impl Buffers {
         let lowest = if self.bounds.is_empty() { range.start } else { self.bounds.start.min(range.start) };
         self.bounds = lowest..self.bounds.end.max(range.end);
         self.places.insert(range, id);
+    }
+}
+
+/// For the one that holds tensors.
+impl Buffers {
+    pub fn follow_tensors(&mut self, visit: &Visit, allocations: &mut Buffers) {
+        for change in visit.seen.changes {
+            let (Change::Allocated(allocation) | Change::Freed(allocation)) = change;
+            self.forget(allocation.range());
+        }
+        for step in visit.seen.steps.iter().filter(|_| visit.succeeded()) {
+            match step.action {
+                Action::AllocatesTensor(new) => _ = self.cut(new.address, visit, allocations),
+                Action::FreesTensor { address } => {
+                    let alive = self.starting_at(address, visit).filter(|(_, buffer)| buffer.freed.is_none());
+                    if let Some((id, _)) = alive {
+                        self.buffers.entry(id).and_modify(|buffer| buffer.freed = Some(visit.site));
+                        self.retire(id);
+                    }
+                }
+                Action::ReleasesTensor { address } => {
+                    let place = self
+                        .starting_at(address, visit)
+                        .and_then(|(_, it)| self.places.get_key_value(&it.range().start));
+                    place.map(|(place, _)| place.clone()).into_iter().for_each(|place| self.forget(place));
+                }
+                Action::Unmaps { address, size } => self.forget(address..address.saturating_add(size)),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn note_pointer(&mut self, tensor: BufferId, address: u64) {
+        if let Some(part) = self.buffers.get_mut(&tensor).and_then(|buffer| buffer.part.as_mut()) {
+            part.is_sliced |= address != part.tensor.address;
+        }
+    }
+
+    fn starting_at(&self, address: u64, visit: &Visit) -> Option<(BufferId, &Buffer)> {
+        let address = visit.seen.process.state.allocations.unalias(address);
+        self.find(address, u64::MAX).filter(|(_, buffer)| buffer.range().start == address)
+    }
+
+    fn cut(&mut self, address: u64, visit: &Visit, allocations: &mut Buffers) -> Option<()> {
+        let state = &visit.seen.process.state;
+        let tensor =
+            state.tensors.find(state.allocations.unalias(address)).filter(|it| it.made_by == visit.site.seq)?;
+        let (pool, _) = allocations.find(tensor.address, u64::MAX)?;
+        let pool = allocations.buffers.get_mut(&pool)?;
+        pool.is_pool = true;
+        self.forget_alive(tensor.range());
+        let replaces = self.places.overlapping(tensor.range()).map(|(_, id)| *id).take(MAX_REPLACED).collect();
+        let part =
+            Part { tensor: tensor.clone(), is_graphs_own: state.streams.is_any_captured(), is_sliced: false, replaces };
+        self.insert(Buffer { part: Some(part.into()), ..Buffer::new(pool.allocation, tensor.size, visit) });
+        Some(())
+    }
+
+    /// Nothing is known of these bytes any more.
+    fn forget(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.forget_alive(range.clone());
+            self.places.remove(range);
+        }
+    }
+
+    fn forget_alive(&mut self, range: Range<u64>) {
+        let is_alive = |id: &BufferId| self.get(*id).is_some_and(|buffer| buffer.freed.is_none());
+        for id in self.places.overlapping(range).map(|(_, id)| *id).filter(is_alive).collect::<Vec<_>>() {
+            self.buffers.remove(&id).into_iter().for_each(|buffer| self.places.remove(buffer.range()));
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Known {
     pub handles: HandleSites,
     pub nodes: NodeTouches,
     pub queues: Queues,
+    pub tensors: Buffers,
 }
 
 /// One step of a call of HIP's, with the memory that it is handed.

@@ -34,6 +34,7 @@ impl Examination {
         } else {
             self.checks.library_call(visit, &self.known, found);
         }
+        self.known.tensors.follow_tensors(visit, &mut self.known.buffers);
         self.checks.after(visit, &self.known, found);
     }
 
@@ -46,10 +47,13 @@ impl Examination {
             None => seen.ending == Ending::Unfinished,
         };
         for (index, step) in seen.steps.iter().enumerate() {
-            let touches = self.touches.of(visit, index, &known.buffers);
+            let touches = self.touches.of(visit, index, &known.buffers, &known.tensors);
+            for touch in touches.iter().filter(|touch| touch.how.is_kernels() && touch.is_meant) {
+                touch.tensor.into_iter().for_each(|tensor| known.tensors.note_pointer(tensor, touch.start));
+            }
             self.checks.step(visit, (step, touches), known, found);
             if takes_effect && !step.runs() {
-                known.nodes.remember(visit, touches, &mut known.buffers);
+                known.nodes.remember(visit, touches, &mut known.buffers, &mut known.tensors);
             } else if takes_effect && let Some(lane) = known.queues.enqueue(visit, step, touches, fault_ns) {
                 self.checks.queued(visit, (step, touches), lane, known, found);
             }

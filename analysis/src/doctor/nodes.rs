@@ -19,16 +19,18 @@ pub struct Given {
 pub struct NodeTouches(ByNode<Arc<Given>>);
 
 impl NodeTouches {
-    pub fn remember(&mut self, visit: &Visit, touches: &[Touch], buffers: &mut Buffers) {
+    pub fn remember(&mut self, visit: &Visit, touches: &[Touch], buffers: &mut Buffers, tensors: &mut Buffers) {
         if touches.is_empty() && visit.site.symbol.is_none() {
             return;
         }
         touches.iter().for_each(|touch| buffers.keep_for_node(touch.buffer));
+        touches.iter().filter_map(|touch| touch.tensor).for_each(|tensor| tensors.keep_for_node(tensor));
         let new = || Arc::new(Given { site: visit.site, touches: Vec::new() });
         Arc::make_mut(self.0.known.entry(visit.site.seq).or_insert_with(new)).touches.extend(touches);
         if self.0.sweep(&visit.seen.process.state) {
-            let needed = self.0.known.values().flat_map(|given| &given.touches).map(|touch| touch.buffer);
-            buffers.release_from_nodes(&needed.collect());
+            let needed = self.0.known.values().flat_map(|given| &given.touches);
+            buffers.release_from_nodes(&needed.clone().map(|touch| touch.buffer).collect());
+            tensors.release_from_nodes(&needed.filter_map(|touch| touch.tensor).collect());
         }
     }
 

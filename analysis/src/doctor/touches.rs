@@ -41,6 +41,10 @@ impl How {
 pub struct Touch {
     pub how: How,
     pub buffer: BufferId,
+    /// The tensor that its first byte lies in, or last lay in.
+    pub tensor: Option<BufferId>,
+    /// It cannot be a struct's padding: in its argument, only other pointers come before it.
+    pub is_meant: bool,
     /// Only the first byte for a kernel, and only the first slice where slices have gaps between them.
     pub start: u64,
     pub end: u64,
@@ -100,10 +104,10 @@ impl Touches {
     }
 
     /// Those of the call's step of this index that lie in an allocation, alive or freed.
-    pub fn of(&mut self, visit: &Visit, index: usize, buffers: &Buffers) -> &[Touch] {
+    pub fn of(&mut self, visit: &Visit, index: usize, buffers: &Buffers, tensors: &Buffers) -> &[Touch] {
         let (seen, steps) = (visit.seen, visit.seen.steps);
         self.list.clear();
-        let mut finder = Finder { visit, buffers, list: &mut self.list };
+        let mut finder = Finder { visit, buffers, tensors, list: &mut self.list };
         match steps[index].action {
             Action::Copies(copy) => {
                 finder.region(How::Reads, &copy.src);
@@ -137,6 +141,7 @@ impl Touches {
 struct Finder<'a> {
     visit: &'a Visit<'a>,
     buffers: &'a Buffers,
+    tensors: &'a Buffers,
     list: &'a mut Vec<Touch>,
 }
 
@@ -179,7 +184,15 @@ impl Finder<'_> {
         let seen = self.visit.seen;
         let start = seen.process.state.allocations.unalias(address);
         if let Some((buffer, _)) = self.buffers.find(start, seen.call.start_ns) {
-            self.list.push(Touch { how, buffer, start, end: start.saturating_add(len), rows });
+            let tensor = self.tensors.find(start, seen.call.start_ns).map(|(id, _)| id);
+            let is_meant = match how {
+                How::Inside(index, offset @ 1..) => {
+                    let mut before = self.list.iter().rev().take(8);
+                    before.any(|it| it.is_meant && it.how == How::Inside(index, offset.wrapping_sub(8)))
+                }
+                _ => true,
+            };
+            self.list.push(Touch { how, buffer, tensor, is_meant, start, end: start.saturating_add(len), rows });
         }
     }
 }
@@ -196,7 +209,18 @@ mod tests {
             .map(|(start, (width, pitch, rows))| {
                 let bytes = (0..rows).fold(0u64, |bits, row| bits | ((1 << width) - 1) << (start + row * pitch));
                 let (end, rows) = (start + (rows - 1) * pitch + width, (width < pitch).then_some((pitch, width)));
-                (Touch { how: How::Fills, buffer: BufferId::default(), start, end, rows }, bytes)
+                (
+                    Touch {
+                        how: How::Fills,
+                        buffer: BufferId::default(),
+                        tensor: None,
+                        is_meant: true,
+                        start,
+                        end,
+                        rows,
+                    },
+                    bytes,
+                )
             })
             .collect();
         for (a, a_bytes) in &all {

@@ -1,5 +1,6 @@
 //! Tensors inside pools: announced through the header, and found in a framework by `record --tensors`.
 
+mod doctor;
 mod recording;
 
 use crate::build::{NATIVE_TARGET, compile};

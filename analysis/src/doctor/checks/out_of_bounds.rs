@@ -1,4 +1,4 @@
-//! A copy or a fill reaches past the end of its allocation or variable.
+//! A copy or a fill reaches past the end of its allocation, tensor or variable.
 
 use super::use_after_free::is_meant_for_device;
 use crate::doctor::buffers::{Buffer, Buffers};
@@ -23,7 +23,7 @@ pub struct Overruns;
 
 impl Check for Overruns {
     fn step(&mut self, visit: &Visit, (step, _): Handed, known: &Known, found: &mut Findings) {
-        let Known { buffers, .. } = known;
+        let Known { buffers, tensors, .. } = known;
         let sides = match &step.action {
             Action::Copies(copy) => [Some((How::Reads, &copy.src)), Some((How::Writes, &copy.dst))],
             Action::Fills(region) => [Some((How::Fills, region)), None],
@@ -33,7 +33,10 @@ impl Check for Overruns {
             match region.base {
                 _ if region.bytes() == 0 => {}
                 0 => _ = of_variable(visit, how, region, found),
-                _ => _ = of_allocation(visit, how, region, buffers, found),
+                _ => {
+                    of_allocation(visit, how, region, buffers, found)
+                        .or_else(|| of_tensor(visit, how, region, tensors, found));
+                }
             }
         }
     }
@@ -73,6 +76,33 @@ fn of_allocation(visit: &Visit, how: How, region: &Region, buffers: &Buffers, fo
             .call("allocated by", buffer.made)
             .next(ADVICE)
             .command(format!("dump --filter uses:{allocation}"))
+    });
+    Some(())
+}
+
+fn of_tensor(visit: &Visit, how: How, region: &Region, tensors: &Buffers, found: &mut Findings) -> Option<()> {
+    let span = Region { base: visit.seen.process.state.allocations.unalias(region.base), ..*region }.span();
+    let alive = |address| Some(tensors.find(address, visit.seen.call.start_ns)?.1).filter(|it| it.freed.is_none());
+    let (buffer, pool) = alive(span.start).map(|buffer| (buffer, buffer.allocation))?;
+    let tensor = buffer.tensor()?;
+    // An allocator may clear or save a whole pool.
+    let excess = span.end.checked_sub(tensor.range().end).filter(|excess| *excess > 0 && span != pool.range())?;
+    let last = alive(span.end - 1);
+    let doubt = last.filter(|last| span.start == tensor.address && last.range().end == span.end);
+    found.add((KIND, Severity::error_if(doubt.is_none())), (&visit.site, Some(&buffer.made)), |new| {
+        let (call, verb) = (visit.site.call(visit.source()), verb(how));
+        let [from, to, size, excess] =
+            [span.start - tensor.address, span.end - tensor.address, tensor.size, excess].map(count);
+        let neighbour = alive(tensor.range().end).or(last);
+        new(format!("{call} {verb} bytes {from} to {to} of {tensor}, which has {size}: {excess} too many."))
+            .and(doubt.map_or("", |_| "It ends where another tensor does, so it may be meant for several."))
+            .details([format!("It starts in {}.", buffer.label())])
+            .details(neighbour.map(|neighbour| format!("It reaches into {}.", neighbour.label())))
+            .call("made by", visit.site)
+            .call("allocated by", buffer.made)
+            .call("neighbour from", neighbour.map(|neighbour| neighbour.made))
+            .next(ADVICE)
+            .command(format!("dump --filter uses:{pool}"))
     });
     Some(())
 }

@@ -2,16 +2,18 @@
 
 use super::leak::describe;
 use crate::arguments::Decoded;
-use crate::doctor::buffers::{Buffer, Buffers, grouped};
+use crate::doctor::buffers::{Buffer, Group, grouped};
 use crate::doctor::check::{Check, Known};
 use crate::doctor::failures::Aftermath;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
 use crate::doctor::site::Site;
 use crate::doctor::visit::Visit;
+use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::status::OUT_OF_MEMORY;
+use std::collections::BTreeMap;
 
 pub const KIND: Kind = Kind("out-of-memory");
 
@@ -30,15 +32,15 @@ pub struct Shortages {
 
 impl Check for Shortages {
     fn hip_call(&mut self, visit: &Visit, known: &Known, found: &mut Findings) {
-        let Known { buffers, .. } = known;
+        let Known { buffers, tensors, .. } = known;
         if visit.status == Some(OUT_OF_MEMORY) && !visit.seen.function.traits.reports_last_error {
             self.failures += 1;
             let is_listed = self.failures <= FREE_LISTS || visit.site.seq.0 >= self.next_list;
             if is_listed {
-                self.next_list = visit.site.seq.0 + buffers.len() as u64;
+                self.next_list = visit.site.seq.0 + (buffers.len() + tensors.len()) as u64;
             }
             let count = self.open.as_ref().map_or(0, |(_, earlier)| earlier.count) + 1;
-            self.open = Some((visit.site, Finding { count, ..shortage(visit, is_listed.then_some(buffers)) }));
+            self.open = Some((visit.site, Finding { count, ..shortage(visit, is_listed.then_some(known)) }));
         } else if let Some((site, finding)) = self.open.take_if(|_| visit.succeeded() && allocates(visit)) {
             found.add((KIND, Severity::Note), (&site, None), |_| {
                 let finding =
@@ -72,7 +74,25 @@ fn allocates(visit: &Visit) -> bool {
     })
 }
 
-fn shortage(visit: &Visit, buffers: Option<&Buffers>) -> Finding {
+fn bytes<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> u64 {
+    buffers.map(|buffer| buffer.held).fold(0, u64::saturating_add)
+}
+
+/// The largest first. Many stacks can lead to one line.
+fn by_line<'a>(source: &Source, tensors: impl Iterator<Item = &'a Buffer>) -> Vec<(String, Group<'a>)> {
+    let mut lines: BTreeMap<String, Group> = BTreeMap::new();
+    for Group { first, count, bytes } in grouped(tensors) {
+        let line = first.made.stack.and_then(|stack| source.trace.facts.own_frame(stack)?.place());
+        let line = line.unwrap_or_else(|| source.caller(first.made.caller).to_string());
+        let sum = lines.entry(line).or_insert(Group { first, count: 0, bytes: 0 });
+        (sum.count, sum.bytes) = (sum.count + count, sum.bytes.saturating_add(bytes));
+    }
+    let mut lines = Vec::from_iter(lines);
+    lines.sort_by_key(|(_, group)| std::cmp::Reverse(group.bytes));
+    lines
+}
+
+fn shortage(visit: &Visit, known: Option<&Known>) -> Finding {
     let (seen, source) = (visit.seen, visit.source());
     let asked = seen.steps.iter().find_map(|step| match step.action {
         Action::Allocates { kind, size, .. } => Some((kind, size, seen.process.state.streams.device_of(step.stream))),
@@ -97,7 +117,7 @@ fn shortage(visit: &Visit, buffers: Option<&Buffers>) -> Finding {
         .call("asked by", visit.site)
         .next("Free or shrink the largest groups. The viewer's memory screen shows how they grew.")
         .command("view");
-    if let Some(buffers) = buffers {
+    if let Some(Known { buffers, tensors, .. }) = known {
         let competes = |buffer: &&Buffer| {
             let own = buffer.allocation;
             buffer.held > 0 && is_host(own.kind) == is_host(kind) && (is_host(kind) || own.device == device)
@@ -106,7 +126,19 @@ fn shortage(visit: &Visit, buffers: Option<&Buffers>) -> Finding {
         let held = groups.iter().fold(0u64, |sum, group| sum.saturating_add(group.bytes));
         let count = units::counted(groups.iter().map(|group| group.count).sum(), "allocation");
         finding = finding.and(format!("The process held {} in {count}.", units::size(held)));
-        for group in groups.iter().take(MAX_GROUPS) {
+        let pooled = bytes(buffers.alive().filter(competes).filter(|buffer| buffer.is_pool));
+        if pooled > 0 {
+            let used = bytes(tensors.alive().filter(competes));
+            let [pooled, used, free] = [pooled, used, pooled.saturating_sub(used)].map(units::size);
+            finding = finding.and(format!("Pools had {pooled} of that: {used} in tensors, and {free} free."));
+        }
+        for (line, group) in by_line(source, tensors.alive().filter(competes)).iter().take(MAX_GROUPS) {
+            let (size, count) = (units::size(group.bytes), units::counted(group.count, "tensor"));
+            let lead = if group.count > 1 { ", starting with" } else { ":" };
+            let text = format!("{size} in {count} from {line}{lead} {}", group.first.label());
+            finding = finding.details([text]).call("held by", group.first.made);
+        }
+        for group in grouped(buffers.alive().filter(competes).filter(|it| !it.is_pool)).iter().take(MAX_GROUPS) {
             finding = finding.details([describe(source, group)]).call("held by", group.first.made);
         }
         if total.is_some_and(|total| held.saturating_add(size) < total / 2) {

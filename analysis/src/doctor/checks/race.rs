@@ -1,10 +1,12 @@
 //! Two operations touch the same bytes with no order between them, and one is known to write.
 //!
 //! A kernel counts as touching only the bytes that its pointers point at, since one allocation may hold many tensors.
+//! Where the tensors are known, it counts as touching the rest of the tensor too.
 
-use crate::doctor::buffers::{BufferId, Buffers};
+use crate::doctor::buffers::{Buffer, BufferId, Buffers};
 use crate::doctor::check::{Check, Handed, Known};
-use crate::doctor::finding::{Findings, Kind, Severity};
+use crate::doctor::finding::{Finding, Findings, Kind, Severity};
+use crate::doctor::finish::Finish;
 use crate::doctor::nodes::{Given, NodeTouches};
 use crate::doctor::queues::{Queues, in_stream, point};
 use crate::doctor::site::Site;
@@ -26,10 +28,13 @@ const MAX_BUFFERS: usize = 1 << 12;
 /// Bounds the work of comparing one graph's nodes with each other.
 const GRAPH_BUDGET: usize = 1 << 22;
 const MAX_NESTED: usize = 1 << 14;
+const MAX_SUSPECTED: usize = 50;
 
 #[derive(Clone)]
 struct Access {
     touch: Touch,
+    /// Where the bytes that it may touch end.
+    end: u64,
     /// The call that queued it, and for a graph the call that made the node.
     site: Site,
     node: Option<Seq>,
@@ -39,6 +44,12 @@ struct Access {
 }
 
 impl Access {
+    fn reach(&self) -> Touch {
+        let mut reach = self.touch;
+        reach.end = self.end;
+        reach
+    }
+
     fn point(&self) -> Point {
         point(self.site.seq, self.lane, self.node)
     }
@@ -50,28 +61,89 @@ struct History {
     others: VecDeque<Access>,
 }
 
+impl History {
+    /// The latest first.
+    fn unordered<'a>(&'a self, new: &Access, with_reads: bool, queues: &Queues) -> impl Iterator<Item = &'a Access> {
+        let others = self.others.iter().rev().take(if with_reads { MAX_USES } else { 0 });
+        self.writes.iter().rev().chain(others).filter(move |old| {
+            old.site.seq != new.site.seq
+                && old.lane != new.lane
+                && old.reach().overlaps(&new.reach())
+                && queues.are_unordered(&old.point(), &new.point())
+        })
+    }
+}
+
+#[derive(Clone, Default)]
+struct Histories(FxHashMap<BufferId, History>);
+
+impl Histories {
+    /// Returns an earlier access that it races with.
+    fn add(&mut self, id: BufferId, new: &Access, queues: &Queues) -> Option<Access> {
+        if self.0.len() >= MAX_BUFFERS {
+            self.forget_finished(queues);
+        }
+        let (history, is_write) = (self.0.entry(id).or_default(), new.touch.how.is_write());
+        while history.writes.pop_front_if(|old| queues.is_awaited(&old.point())).is_some() {}
+        let rival = history.unordered(new, is_write, queues).next().cloned();
+        let uses = if is_write { &mut history.writes } else { &mut history.others };
+        uses.pop_back_if(|last| last.lane == new.lane && last.touch == new.touch && last.site.seq != new.site.seq);
+        if uses.len() == MAX_USES || uses.front().is_some_and(|old| queues.is_awaited(&old.point())) {
+            uses.pop_front();
+        }
+        uses.push_back(new.clone());
+        rival
+    }
+
+    fn forget_finished(&mut self, queues: &Queues) {
+        self.0.retain(|_, history| {
+            history.writes.iter().chain(&history.others).any(|old| !queues.is_awaited(&old.point()))
+        });
+        if self.0.len() >= MAX_BUFFERS / 2 {
+            self.0.clear();
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Races {
-    histories: FxHashMap<BufferId, History>,
+    allocations: Histories,
+    tensors: Histories,
+    /// Races that rest on a kernel's using the whole of a tensor. They are dropped if that turns out to be sliced.
+    suspected: Vec<(BufferId, [Site; 2], Finding)>,
     /// The graphs whose nodes have been compared, by a digest of the calls that made them.
     compared: FxHashSet<u64>,
 }
 
 impl Check for Races {
     fn queued(&mut self, visit: &Visit, (step, touches): Handed, lane: Lane, known: &Known, found: &mut Findings) {
-        let Known { buffers, nodes, queues, .. } = known;
+        let Known { buffers, nodes, .. } = known;
         let blocks = visit.seen.steps.iter().any(|step| step.action == Action::Waits(Wait::StreamIfHostMemory));
         for &touch in touches {
             let is_from_pageable = touch.how == How::Writes && touches.len() == 1;
-            let new = Access { touch, site: visit.site, node: None, lane, may_be_done: blocks || is_from_pageable };
-            self.add(visit, new, buffers, queues, found);
+            let new = Access {
+                touch,
+                end: touch.end,
+                site: visit.site,
+                node: None,
+                lane,
+                may_be_done: blocks || is_from_pageable,
+            };
+            self.add(visit, new, known, found);
         }
         let Action::LaunchesGraph { exec } = step.action else { return };
         let Some(graph) = visit.seen.process.state.graphs.get(exec) else { return };
         nodes.for_each(graph, |given| {
             for &touch in &given.touches {
-                let new = Access { touch, site: visit.site, node: Some(given.site.seq), lane, may_be_done: false };
-                self.add(visit, new, buffers, queues, found);
+                let new = Access {
+                    touch,
+                    end: touch.end,
+                    site: visit.site,
+                    node: Some(given.site.seq),
+                    lane,
+                    may_be_done: false,
+                };
+                self.add(visit, new, known, found);
             }
         });
         let digest = graph.nodes.iter().fold(0u64, |digest, node| {
@@ -86,41 +158,67 @@ impl Check for Races {
             compare_nodes(visit, graph, nodes, buffers, found);
         }
     }
+
+    fn conclude(&self, _: &Finish, _: &Known, found: &mut Findings) {
+        self.suspected.iter().for_each(|(.., finding)| found.push(finding.clone()));
+    }
 }
 
 impl Races {
-    fn add(&mut self, visit: &Visit, new: Access, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
-        if self.histories.len() >= MAX_BUFFERS {
-            self.forget_finished(queues);
+    fn add(&mut self, visit: &Visit, new: Access, known: &Known, found: &mut Findings) {
+        let Known { buffers, tensors, queues, .. } = known;
+        let tensor = new.touch.tensor.and_then(|id| Some((id, tensors.get(id)?))).filter(|(_, it)| it.freed.is_none());
+        let rival = self.allocations.add(new.touch.buffer, &new, queues);
+        if let Some((old, buffer)) = rival.as_ref().zip(buffers.get(new.touch.buffer)) {
+            let shared = tensor.filter(|(id, _)| old.touch.tensor == Some(*id));
+            report(
+                visit,
+                [(old, shared.map_or(buffer, |it| it.1)), (&new, shared.map_or(buffer, |it| it.1))],
+                queues,
+                found,
+            );
         }
-        let history = self.histories.entry(new.touch.buffer).or_default();
-        let is_write = new.touch.how.is_write();
-        while history.writes.pop_front_if(|old| queues.is_awaited(&old.point())).is_some() {}
-        let rivals =
-            history.writes.iter().rev().chain(history.others.iter().rev().take(if is_write { MAX_USES } else { 0 }));
-        let mut rivals = rivals.filter(|old| {
-            old.site.seq != new.site.seq
-                && old.lane != new.lane
-                && old.touch.overlaps(&new.touch)
-                && queues.are_unordered(&old.point(), &new.point())
-        });
-        if let Some(old) = rivals.next() {
-            report(visit, old, &new, buffers, queues, found);
+        if let Some(tensor) = tensor.filter(|_| new.touch.is_meant) {
+            self.add_to_tensor(visit, new, tensor, rival.is_some(), known, found);
         }
-        let uses = if is_write { &mut history.writes } else { &mut history.others };
-        uses.pop_back_if(|last| last.lane == new.lane && last.touch == new.touch && last.site.seq != new.site.seq);
-        if uses.len() == MAX_USES || uses.front().is_some_and(|old| queues.is_awaited(&old.point())) {
-            uses.pop_front();
-        }
-        uses.push_back(new);
     }
 
-    fn forget_finished(&mut self, queues: &Queues) {
-        self.histories.retain(|_, history| {
-            history.writes.iter().chain(&history.others).any(|old| !queues.is_awaited(&old.point()))
-        });
-        if self.histories.len() >= MAX_BUFFERS / 2 {
-            self.histories.clear();
+    fn add_to_tensor(
+        &mut self,
+        visit: &Visit,
+        mut new: Access,
+        (id, tensor): (BufferId, &Buffer),
+        is_reported: bool,
+        Known { tensors, queues, .. }: &Known,
+        found: &mut Findings,
+    ) {
+        let Some(part) = &tensor.part else { return };
+        if part.is_sliced {
+            self.suspected.retain(|(suspect, ..)| *suspect != id);
+        } else if new.touch.how.is_kernels() {
+            new.end = part.tensor.range().end;
+        }
+        // Whatever first uses a new tensor writes it.
+        let is_first = !is_reported && !part.is_graphs_own && !self.tensors.0.contains_key(&id);
+        let mut former =
+            part.replaces.iter().filter(|_| is_first).filter_map(|id| {
+                Some((self.tensors.0.get(id)?.unordered(&new, true, queues).next()?, tensors.get(*id)?))
+            });
+        if let Some(former) = former.next() {
+            report(visit, [former, (&new, tensor)], queues, found);
+        }
+        let Some(old) = self.tensors.add(id, &new, queues).filter(|_| !is_reported) else { return };
+        let (pair, sites) = ([(&old, tensor), (&new, tensor)], [old.site, new.site]);
+        let is_repeat =
+            |(_, known, _): &&mut (_, [Site; 2], _)| known.map(|it| it.origin()) == sites.map(|it| it.origin());
+        if old.touch.overlaps(&new.touch) {
+            report(visit, pair, queues, found);
+        } else if let Some((.., finding)) = self.suspected.iter_mut().find(is_repeat) {
+            finding.count += u64::from(!part.is_sliced);
+        } else if !part.is_sliced && self.suspected.len() < MAX_SUSPECTED {
+            let mut own = Findings::default();
+            report(visit, pair, queues, &mut own);
+            self.suspected.extend(own.sorted(&[]).pop().map(|finding| (id, sites, finding)));
         }
     }
 }
@@ -139,8 +237,9 @@ fn doubt_about(a: &Touch, b: &Touch) -> Option<&'static str> {
     }
 }
 
-fn report(visit: &Visit, old: &Access, new: &Access, buffers: &Buffers, queues: &Queues, found: &mut Findings) {
-    let Some(buffer) = buffers.get(new.touch.buffer) else { return };
+/// Each access comes with what it touched. Those differ where a pool has handed the same bytes out again.
+fn report(visit: &Visit, pair: [(&Access, &Buffer); 2], queues: &Queues, found: &mut Findings) {
+    let [(old, former), (new, buffer)] = pair;
     // Each launch of a graph makes its own memory anew.
     if buffer.allocation.in_graph && old.node.is_some() && new.node.is_some()
         || buffer.allocation.kind == MemoryKind::Descriptor
@@ -154,16 +253,24 @@ fn report(visit: &Visit, old: &Access, new: &Access, buffers: &Buffers, queues: 
             .then_some("A flag in memory or a host function could order them unseen."))
         .or(old.node.or(new.node).and(visit.doubt_about_graphs()));
     found.add((KIND, Severity::error_if(doubt.is_none())), (&new.site, Some(&old.site)), |finding| {
-        let source = visit.source();
-        let [first, second] = [old, new].map(|one| {
+        let (source, reused) = (visit.source(), Some(former).filter(|former| former.made != buffer.made));
+        let [first, second] = pair.map(|(one, buffer)| {
             let node = one.node.map(|seq| format!("the node from #{seq} of ")).unwrap_or_default();
             let stream = in_stream(queues.stream(one.lane));
             format!("{node}{} {stream} {}", one.site.name(source), one.touch.phrase(&buffer.at(one.touch.start)))
         });
         finding(format!("{first}, and {second}. No event or wait orders them."))
             .and(doubt.unwrap_or_default())
+            .details(reused.map(|former| {
+                format!(
+                    "The pool gave {} the bytes of {} while those may have been in use.",
+                    buffer.label(),
+                    former.label()
+                )
+            }))
             .call("first", old.site)
             .call("second", new.site)
+            .call("freed by", reused.and_then(|former| former.freed))
             .call("allocated by", buffer.made)
             .next(
                 "Put both in one stream, or record an event after the first and have the second's stream wait for it.",

@@ -24,12 +24,14 @@ pub struct UsesAfterFree;
 
 impl Check for UsesAfterFree {
     fn step(&mut self, visit: &Visit, (step, touches): Handed, known: &Known, found: &mut Findings) {
-        let Known { buffers, .. } = known;
+        let Known { buffers, tensors, .. } = known;
         for touch in touches {
-            let Some(buffer) = buffers.get(touch.buffer).filter(|buffer| buffer.freed.is_some()) else { continue };
+            let freed = buffers.get(touch.buffer).filter(|buffer| buffer.freed.is_some());
+            let Some(buffer) = freed.or_else(|| freed_tensor(touch, tensors)) else { continue };
             let evidence = match touch.how {
                 // A node may get other arguments before its graph is launched.
                 how if how.is_kernels() && !step.runs() => continue,
+                _ if freed.is_none() => of_tensor(touch, touches, buffer, tensors),
                 how if how.is_kernels() => of_kernel(visit, touch, touches, buffer, buffers),
                 _ => of_copy(visit, touch, buffer),
             };
@@ -38,6 +40,7 @@ impl Check for UsesAfterFree {
                 let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
                 new(format!("{} {what}, which {}.", visit.site.name(source), buffer.fate(source)))
                     .and(doubt)
+                    .details(what_it_was(buffer))
                     .details((!visit.succeeded()).then(|| visit.outcome()))
                     .call("used by", visit.site)
                     .call("freed by", buffer.freed)
@@ -50,7 +53,7 @@ impl Check for UsesAfterFree {
 
     /// A graph keeps the addresses that its nodes were given, whatever has become of the allocations.
     fn queued(&mut self, visit: &Visit, (step, _): Handed, _: Lane, known: &Known, found: &mut Findings) {
-        let Known { buffers, nodes, .. } = known;
+        let Known { buffers, nodes, tensors, .. } = known;
         let Action::LaunchesGraph { exec } = step.action else { return };
         let Some(graph) = visit.seen.process.state.graphs.get(exec) else { return };
         nodes.for_each(graph, |given| {
@@ -62,6 +65,8 @@ impl Check for UsesAfterFree {
                 }
                 if buffer.freed.is_some() {
                     examine_node(visit, given, touch, buffer, buffers, found);
+                } else if let Some(tensor) = freed_tensor(touch, tensors) {
+                    examine_node(visit, given, touch, tensor, tensors, found);
                 }
             }
         });
@@ -69,12 +74,20 @@ impl Check for UsesAfterFree {
 }
 
 fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, buffers: &Buffers, found: &mut Findings) {
-    let evidence = match touch.how.is_kernels() {
-        true => of_kernel(visit, touch, &given.touches, buffer, buffers),
+    let heir = buffers.find(touch.start, u64::MAX).map(|(_, heir)| heir).filter(|heir| heir.freed.is_none());
+    let evidence = match (touch.how.is_kernels(), &buffer.part) {
+        (true, None) => of_kernel(visit, touch, &given.touches, buffer, buffers),
         // That was judged when the node was made, where it was known which side is the host's.
-        false if buffer.freed.is_some_and(|freed| freed.seq < given.site.seq) => Evidence::None,
-        false if buffer.allocation.kind == MemoryKind::Registered => Evidence::Doubted(STILL_THE_PROGRAMS),
-        false => Evidence::Proved,
+        (false, _) if buffer.freed.is_some_and(|freed| freed.seq < given.site.seq) => Evidence::None,
+        (_, Some(part)) => match of_tensor(touch, &given.touches, buffer, buffers) {
+            _ if part.is_graphs_own => Evidence::None,
+            Evidence::Proved if heir.is_some_and(|heir| heir.range() == buffer.range()) => {
+                Evidence::Doubted("The program may count on getting the same bytes again.")
+            }
+            evidence => evidence,
+        },
+        _ if buffer.allocation.kind == MemoryKind::Registered => Evidence::Doubted(STILL_THE_PROGRAMS),
+        _ => Evidence::Proved,
     };
     let evidence = match (evidence, visit.doubt_about_graphs()) {
         (Evidence::Proved, Some(doubt)) => Evidence::Doubted(doubt),
@@ -83,11 +96,11 @@ fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, bu
     let Some((severity, doubt)) = evidence.weigh() else { return };
     found.add((KIND, severity), (&visit.site, Some(&given.site)), |new| {
         let (source, what) = (visit.source(), touch.phrase(&buffer.at(touch.start)));
-        let heir = buffers.find(touch.start, u64::MAX).map(|(_, heir)| heir).filter(|heir| heir.freed.is_none());
         let (launch, node) = (visit.site.call(source), given.site.name(source));
         new(format!("{launch} runs a graph in which {node} {what}, which {}.", buffer.fate(source)))
             .and(heir.map(|heir| format!("The address now belongs to {}.", heir.label())).unwrap_or_default())
             .and(doubt)
+            .details(what_it_was(buffer))
             .call("launched by", visit.site)
             .call("node set by", given.site)
             .call("freed by", buffer.freed)
@@ -98,6 +111,42 @@ fn examine_node(visit: &Visit, given: &Given, touch: &Touch, buffer: &Buffer, bu
     });
 }
 
+fn freed_tensor<'a>(touch: &Touch, tensors: &'a Buffers) -> Option<&'a Buffer> {
+    tensors.get(touch.tensor?).filter(|tensor| tensor.freed.is_some() && touch.how != How::Frees)
+}
+
+fn what_it_was(buffer: &Buffer) -> Option<String> {
+    buffer.part.is_some().then(|| format!("The pool had taken back {}.", buffer.label()))
+}
+
+/// A pool is dense, so a pointer just outside a live tensor lies in its neighbour, and stale ones are left everywhere.
+fn of_tensor(touch: &Touch, siblings: &[Touch], freed: &Buffer, tensors: &Buffers) -> Evidence {
+    let alive = |address| tensors.find(address, u64::MAX).filter(|(_, tensor)| tensor.freed.is_none());
+    let below = alive(touch.start.wrapping_sub(1)).filter(|(_, below)| below.range().end == touch.start);
+    let above = alive(touch.start.wrapping_add(LARGEST_ELEMENT));
+    let is_its_start = touch.start == freed.range().start;
+    let previous = siblings.iter().take_while(|sibling| *sibling != touch).last();
+    match touch.how {
+        how if !how.is_kernels() => {
+            let whole = freed.allocation.range();
+            let takes_whole_pool = (touch.start..touch.end) == whole && freed.held < freed.allocation.size / 2;
+            if takes_whole_pool && touch.end - touch.start > PAGE { Evidence::None } else { Evidence::Proved }
+        }
+        // The end of a live tensor, or where its element 0 would be if it counts from 1.
+        _ if !is_its_start && (below.is_some() || above.is_some_and(|(_, it)| it.range().start > touch.start)) => {
+            Evidence::None
+        }
+        How::Inside(_, 0) => Evidence::Proved,
+        // It is the end of a range whose start comes just before it.
+        _ if below.is_some_and(|(id, _)| previous.is_some_and(|it| it.tensor == Some(id))) => Evidence::None,
+        _ if touch.is_meant => Evidence::Proved,
+        How::Inside(_, offset) if is_its_start && offset % 8 == 0 => Evidence::Doubted(MAY_BE_PADDING),
+        _ => Evidence::None,
+    }
+}
+
+const LARGEST_ELEMENT: u64 = 16;
+const MAY_BE_PADDING: &str = "Those bytes may be padding, or a member that the kernel does not use.";
 const MAY_BE_HOSTS: &str = "The address may be ordinary host memory by now.";
 const STILL_THE_PROGRAMS: &str = "The memory is still the program's own, and some systems let a GPU reach it.";
 
@@ -114,7 +163,7 @@ fn of_kernel(visit: &Visit, touch: &Touch, siblings: &[Touch], buffer: &Buffer, 
         // It is the end of a range whose start the kernel has too.
         _ if below.is_some_and(|(id, _)| siblings.iter().any(|sibling| sibling.buffer == id)) => Evidence::None,
         _ if has_faulted => Evidence::Proved,
-        How::Inside(..) => Evidence::Doubted("Those bytes may be padding, or a member that the kernel does not use."),
+        How::Inside(..) => Evidence::Doubted(MAY_BE_PADDING),
         _ if below.is_some() => Evidence::Doubted("It may be meant as the end of the allocation just below."),
         _ if buffer.hole.is_some() => Evidence::Doubted("The kernel may use only parts that are still mapped."),
         _ if buffer.allocation.kind == MemoryKind::Registered => Evidence::Doubted(STILL_THE_PROGRAMS),
