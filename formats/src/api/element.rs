@@ -50,6 +50,7 @@ const ALIASES: [(&str, &str); 7] = [
 const IN_SCHEMA: usize = 15;
 
 impl Element {
+    pub const BYTE: Self = Self { name: "u8", bits: 8 };
     pub const HALF: Self = Self { name: "f16", bits: 16 };
     pub const BFLOAT: Self = Self { name: "bf16", bits: 16 };
     pub const FLOAT: Self = Self { name: "f32", bits: 32 };

@@ -52,6 +52,12 @@ impl FromStr for Shape {
 }
 
 impl Shape {
+    /// With no sides given, it is one row.
+    pub fn of(sides: Option<&[u64]>) -> Self {
+        let sides = sides.filter(|sides| sides.len() <= MAX_DIMENSIONS);
+        Self(sides.map_or(vec![None], |sides| sides.iter().copied().map(Some).collect()))
+    }
+
     fn known_bytes(&self, element: Element) -> u64 {
         self.0.iter().flatten().fold(element.size() as u64, |bytes, &side| bytes.saturating_mul(side))
     }

@@ -14,8 +14,7 @@ use hiptape_formats::ids::CodeId;
 use hiptape_formats::operations::Element;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Call, Content, SymbolKind, Trace};
-use hiptape_state::Allocations;
-use hiptape_state::Walk;
+use hiptape_state::{Allocations, Tensor, Tensors, Walk};
 use std::fs::File;
 use std::io::{BufReader, Seek, SeekFrom};
 use std::path::Path;
@@ -30,8 +29,8 @@ const MAX_OFFERED: usize = 12;
 pub struct Save {
     buffer: String,
     offset: u64,
-    element: Element,
-    shape: Shape,
+    element: Option<Element>,
+    shape: Option<Shape>,
     pub file: PathBuf,
 }
 
@@ -55,10 +54,20 @@ impl FromStr for Save {
         Ok(Self {
             buffer: buffer.trim().into(),
             offset: number(offset).with_context(|| format!("{offset} is not an offset in bytes"))?,
-            element: npy::element(layout.next().unwrap_or("u8"))?,
-            shape: layout.next().unwrap_or("-1").parse()?,
+            element: layout.next().map(npy::element).transpose()?,
+            shape: layout.next().map(str::parse).transpose()?,
             file: file.into(),
         })
+    }
+}
+
+impl Save {
+    /// What the user left out is the tensor's. `at` is the address of the first byte to save.
+    fn layout(&self, tensor: Option<&Tensor>, at: u64) -> (Element, Shape) {
+        let own = tensor.and_then(|tensor| tensor.element);
+        let element = self.element.or(own.and_then(|own| npy::element(own.name).ok())).unwrap_or(Element::BYTE);
+        let whole = tensor.filter(|tensor| tensor.address == at && own.is_some_and(|own| own.bits == element.bits));
+        (element, self.shape.clone().unwrap_or_else(|| Shape::of(whole.and_then(|it| it.shape.as_deref()))))
     }
 }
 
@@ -72,6 +81,7 @@ pub struct Destination<'a> {
 pub struct Located<'a> {
     pub source: Source,
     save: &'a Save,
+    layout: (Element, Shape),
     destination: Destination<'a>,
 }
 
@@ -79,6 +89,7 @@ pub struct Located<'a> {
 #[derive(Default)]
 struct Scene {
     allocations: Allocations,
+    tensors: Tensors,
     /// The code that has been used, the latest last.
     codes: Vec<CodeId>,
 }
@@ -109,19 +120,21 @@ impl Scene {
                 }
             }
         }
-        Ok(Self { allocations: walk.state.allocations, codes })
+        Ok(Self { allocations: walk.state.allocations, tensors: walk.state.tensors, codes })
     }
 
-    /// Where the buffer is, and how many bytes it has from the offset on.
-    fn find(&self, trace: &Trace, until: &Until, save: &Save) -> Result<(Source, u64)> {
+    /// Where the buffer is, how many bytes it has from the offset on, and how they are laid out.
+    fn find(&self, trace: &Trace, until: &Until, save: &Save) -> Result<(Source, u64, (Element, Shape))> {
         let (name, stop) = (save.buffer.to_lowercase(), until.goals[0].stop);
         let rest = |size: u64| {
             let rest = size.checked_sub(save.offset).filter(|&rest| rest > 0);
             rest.with_context(|| format!("the offset lies past its end, which is {size} bytes on"))
         };
-        let from = |address: u64, end: u64| {
-            let rest = rest(end - address)?;
-            Ok((Source::From { address: address + save.offset, limit: save.shape.bytes(save.element) }, rest))
+        let from = |address: u64, end: u64, tensor: Option<&Tensor>| {
+            let rest = rest(tensor.map_or(end, |tensor| tensor.range().end) - address)?;
+            let (element, shape) = save.layout(tensor, address + save.offset);
+            let limit = shape.bytes(element).or(tensor.map(|_| rest));
+            Ok((Source::From { address: address + save.offset, limit }, rest, (element, shape)))
         };
         let address = match name.strip_prefix("arg").and_then(|index| index.parse().ok()) {
             Some(index) => {
@@ -134,23 +147,28 @@ impl Scene {
             return from(
                 address,
                 found.with_context(|| format!("{address:#x} lies in no allocation {stop}"))?.range().end,
+                self.tensors.find(address),
             );
         }
+        if let Some(found) = self.tensors.iter().find(|tensor| tensor.to_string() == name) {
+            return from(found.address, found.range().end, Some(found));
+        }
         if let Some(found) = self.allocations.iter().find(|allocation| allocation.to_string() == name) {
-            return from(found.address, found.range().end);
+            return from(found.address, found.range().end, None);
         }
         let is_named = |variable: &str| variable == save.buffer || demangle(variable) == save.buffer;
         for &code in self.codes.iter().rev() {
             let mut managed = trace.facts.codes.get(&code).into_iter().flat_map(|code| &code.managed);
             if let Some(found) = managed.find(|variable| is_named(&variable.name)) {
-                return from(found.address, found.address.saturating_add(found.size));
+                return from(found.address, found.address.saturating_add(found.size), None);
             }
             // Code that cannot be read has no variables that could be.
             let variables = variables(trace, code).unwrap_or_default();
             if let Some((name, size)) = variables.into_iter().find(|(name, _)| is_named(name)) {
-                return Ok((Source::Variable { code, name, size }, rest(size)?));
+                return Ok((Source::Variable { code, name, size }, rest(size)?, save.layout(None, 0)));
             }
         }
+        ensure!(!name.starts_with("tensor"), "no tensor of that name is alive {stop}");
         let mut alive: Vec<_> = self.allocations.iter().collect();
         alive.sort_by_key(|allocation| (allocation.kind, allocation.number));
         let mut names: Vec<_> = alive.iter().take(MAX_OFFERED).map(ToString::to_string).collect();
@@ -180,9 +198,9 @@ fn argument(trace: &Trace, call: &Call, index: usize) -> Result<u64> {
 pub fn locate<'a>(trace: &Trace, until: &Until, saves: &[(&'a Save, Destination<'a>)]) -> Result<Vec<Located<'a>>> {
     let scene = if saves.is_empty() { Scene::default() } else { Scene::at(trace, until)? };
     let locate = |&(save, destination): &(&'a Save, Destination<'a>)| {
-        let found = scene.find(trace, until, save).and_then(|(source, size)| {
-            save.shape.fitted(save.element, size)?;
-            Ok(Located { source, save, destination })
+        let found = scene.find(trace, until, save).and_then(|(source, size, layout)| {
+            layout.1.fitted(layout.0, size)?;
+            Ok(Located { source, save, layout, destination })
         });
         found.with_context(|| format!("cannot save {}", save.buffer))
     };
@@ -196,12 +214,12 @@ pub fn write(saves: &[Located], results: &Results, tally: &mut Tally) -> Result<
         return Ok(Vec::new());
     };
     ensure!(buffers.len() == saves.len(), "the replay did not hand over every buffer");
-    for (Located { save, destination, .. }, buffer) in saves.iter().zip(buffers) {
+    for (Located { save, layout: (element, shape), destination, .. }, buffer) in saves.iter().zip(buffers) {
         let write = || {
             let skipped = if let Origin::Variable { .. } = buffer.origin { save.offset } else { 0 };
             let mut bytes = BufReader::new(File::open(&buffer.file)?);
             bytes.seek(SeekFrom::Start(skipped))?;
-            npy::write(destination.file, save.element, &save.shape.fitted(save.element, buffer.size - skipped)?, bytes)
+            npy::write(destination.file, *element, &shape.fitted(*element, buffer.size - skipped)?, bytes)
         };
         write().with_context(|| format!("cannot write {}", destination.path.display()))?;
     }
@@ -216,7 +234,8 @@ mod tests {
     fn a_cpp_name_keeps_its_colons() {
         let save: Save = "ns::table+0X10:Float32:4,8=a=b.npy".parse().unwrap();
         assert_eq!((save.buffer.as_str(), save.offset, save.file.to_str()), ("ns::table", 16, Some("a=b.npy")));
-        assert_eq!(save.shape.bytes(save.element), Some(128));
+        let (element, shape) = save.layout(None, 0);
+        assert_eq!(shape.bytes(element), Some(128));
         assert!("dev1:f33=x".parse::<Save>().unwrap_err().to_string().contains("f33"));
         assert!("dev1".parse::<Save>().unwrap_err().to_string().contains("give a buffer and a file"));
     }

@@ -1,4 +1,4 @@
-//! Memory in use over time, and the allocations that are alive at the cursor.
+//! Memory in use over time, and the allocations and tensors that are alive at the cursor.
 
 use super::axis::Axis;
 use super::canvas::{Canvas, Scroll, within};
@@ -13,7 +13,8 @@ use crate::index::{Direction, Progress, Snapshot};
 use hiptape_analysis::follow::Made;
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::units;
-use hiptape_formats::ids::ProcessId;
+use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_state::{Tensor, Tensors};
 use ratatui::layout::{Position, Rect};
 use ratatui::style::{Color, Style};
 
@@ -30,21 +31,52 @@ pub struct MemoryScreen {
     axis: Axis,
     charts: Scroll,
     list: Scroll,
-    alive: Task<(usize, Chart, u64), Vec<Made>>,
+    alive: Task<(usize, Chart, u64), Vec<Row>>,
     has_opened: bool,
     /// Where the charts lie, with the rows of each, and where the list does.
     charts_area: (Rect, i64),
     list_area: Rect,
 }
 
+/// An allocation, or a tensor in the one above it.
+#[derive(Clone)]
+struct Row {
+    name: String,
+    is_tensor: bool,
+    address: u64,
+    size: u64,
+    by: Seq,
+    at_ns: u64,
+    remark: String,
+}
+
 /// The largest first.
-fn read_alive(snapshot: &Snapshot, (process, place): Chart, time_ns: u64, progress: &Progress) -> Vec<Made> {
+fn read_alive(snapshot: &Snapshot, (process, place): Chart, time_ns: u64, progress: &Progress) -> Vec<Row> {
     let follower = snapshot.follower_at(time_ns, progress);
     let Some(process) = follower.processes().get(process.index()) else { return Vec::new() };
     let here = process.state.allocations.iter().filter(|allocation| Residence::of(allocation) == Some(place));
     let mut alive: Vec<_> = here.map(|allocation| process.made(*allocation)).collect();
     alive.sort_by_key(|made| (std::cmp::Reverse(made.allocation.size), made.by));
-    alive
+    alive.into_iter().flat_map(|made| rows_of(made, &process.state.tensors)).collect()
+}
+
+fn rows_of(Made { allocation, by, at_ns }: Made, tensors: &Tensors) -> Vec<Row> {
+    let row = |tensor: &Tensor| Row {
+        name: format!(" {tensor}"),
+        is_tensor: true,
+        address: tensor.address,
+        size: tensor.size,
+        by: tensor.made_by,
+        at_ns: tensor.made_ns,
+        remark: Vec::from_iter(tensor.form().as_deref().into_iter().chain(tensor.operator.as_deref())).join(" "),
+    };
+    let mut rows: Vec<_> = tensors.overlapping(allocation.range()).map(row).collect();
+    rows.sort_by_key(|row| (std::cmp::Reverse(row.size), row.by));
+    let (name, address, size) = (allocation.to_string(), allocation.address, allocation.size);
+    let free = size.saturating_sub(rows.iter().map(|row| row.size).sum());
+    let remark = if rows.is_empty() { String::new() } else { format!("{} free", units::size(free)) };
+    rows.insert(0, Row { name, is_tensor: false, address, size, by, at_ns, remark });
+    rows
 }
 
 fn title(snapshot: &Snapshot, (process, place): Chart, usage: &Usage) -> Phrase {
@@ -84,19 +116,19 @@ impl MemoryScreen {
         }
     }
 
-    fn alive(&self) -> &[Made] {
+    fn alive(&self) -> &[Row] {
         self.alive.last().map_or(&[], |(_, alive)| alive)
     }
 
     fn draw_list(&mut self, session: &Session, canvas: &mut Canvas) {
-        let total = self.alive().iter().map(|made| made.allocation.size).fold(0, u64::saturating_add);
+        let sum = |is_tensor: bool, noun: &str| {
+            let sizes = self.alive().iter().filter(|row| row.is_tensor == is_tensor).map(|row| row.size);
+            let (count, total) = (sizes.clone().count() as u64, sizes.fold(0, u64::saturating_add));
+            (count > 0 || !is_tensor).then(|| format!("{}, {}", units::counted(count, noun), units::size(total)))
+        };
         let time = units::moment(session.cursor_ns, self.axis.cell_ns());
-        let count = units::counted(self.alive().len() as u64, "allocation");
-        canvas.heading(
-            0,
-            Phrase::of(Tone::Strong, format!("Alive at {time}"))
-                .and(Tone::Plain, format!(": {count}, {}", units::size(total))),
-        );
+        let sums = Vec::from_iter(sum(false, "allocation").into_iter().chain(sum(true, "tensor"))).join("; ");
+        canvas.heading(0, Phrase::of(Tone::Strong, format!("Alive at {time}")).and(Tone::Plain, format!(": {sums}")));
         let line = |[size, address, age, by]: [&str; 4]| format!("{size:>10}  {address:<14}  {age:>10}  {by}");
         canvas.text(
             1,
@@ -106,14 +138,14 @@ impl MemoryScreen {
         let mut list = canvas.rows(2..i64::MAX);
         self.list_area = list.area;
         for (index, y) in self.list.shown(self.alive().len(), list.height()) {
-            let Made { allocation, by, at_ns } = self.alive()[index];
+            let Row { ref name, address, size, by, at_ns, ref remark, .. } = self.alive()[index];
             let age = units::duration(session.cursor_ns.saturating_sub(session.offset_ns()).saturating_sub(at_ns));
-            let rest =
-                line([&units::size(allocation.size), &format!("{:#x}", allocation.address), &age, &format!("#{by}")]);
+            let rest = line([&units::size(size), &format!("{address:#x}"), &age, &format!("#{by}")]);
+            let remark = if remark.is_empty() { String::new() } else { format!("  {remark}") };
             list.text(
                 1,
                 y,
-                &Phrase::of(Tone::Object, format!("{:<14}", allocation.to_string())).and(Tone::Plain, rest),
+                &Phrase::of(Tone::Object, format!("{name:<14}")).and(Tone::Plain, rest).and(Tone::Faint, remark),
             );
             if index == self.list.row {
                 list.select_row(y);
@@ -228,8 +260,7 @@ impl Screen for MemoryScreen {
     }
 
     fn find(&mut self, _: &mut Session, lowercase: &str, direction: Direction) -> Option<bool> {
-        let name =
-            |index: usize| format!("{} {:#x}", self.alive()[index].allocation, self.alive()[index].allocation.address);
+        let name = |index: usize| format!("{} {:#x}", self.alive()[index].name.trim(), self.alive()[index].address);
         let found = next_named(self.alive().len(), self.list.row, direction, lowercase, name);
         Some(found.map(|index| self.list.row = index).is_some())
     }
