@@ -3,6 +3,7 @@
 use crate::state::State;
 use crate::walk::Walk;
 use anyhow::Result;
+use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::{Chunk, Trace};
 
@@ -18,6 +19,12 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(trace: &'a Trace, process: ProcessId) -> Self {
         Self { trace, process, walk: Walk::default(), chunk: Chunk::default(), next_chunk: 0, next_index: 0 }
+    }
+
+    /// `None` if the process announced no tensor.
+    pub fn for_tensors(trace: &'a Trace, process: ProcessId) -> Option<Self> {
+        let mut libraries = trace.facts.processes[process.index()].libraries.iter();
+        libraries.any(|(library, _)| *library == Library::Tensors).then(|| Self::new(trace, process))
     }
 
     /// The state as this call began. It never goes back, so for a call that it has passed the state is a later one.

@@ -178,6 +178,7 @@ impl Decoder<'_> {
         let (type_name, at_ns) = (self.seen.model()[ty].as_str(), self.time(written));
         match (self.seen.process.handles.get(ty, value, at_ns), type_name, value) {
             (Some(handle), ..) => Shown::Object {
+                pool: None,
                 name: format!("{}{}", handles::prefix(type_name), handle.number),
                 created_by: handle.created_by,
                 offset: 0,
@@ -229,14 +230,17 @@ impl Decoder<'_> {
     }
 }
 
-/// An address, by the allocation that it lay in at some time.
+/// An address, by the tensor that it lies in, or else the allocation that it lay in at some time.
 pub fn pointer(process: &Process, address: u64, at_ns: u64) -> Shown {
     let unaliased = process.state.allocations.unalias(address);
     let Some((Made { allocation, by, .. }, freed)) = process.allocation(unaliased, at_ns) else {
         return Shown::address(address);
     };
-    let (name, offset) = (allocation.to_string(), unaliased - allocation.address);
-    Shown::Object { name, created_by: by, offset, gone: freed.then_some("freed") }
+    let (name, created_by, start, pool) = match process.state.tensors.find(unaliased) {
+        Some(tensor) => (tensor.to_string(), tensor.made_by, tensor.address, Some((allocation, by))),
+        None => (allocation.to_string(), by, allocation.address, None),
+    };
+    Shown::Object { name, created_by, offset: unaliased - start, gone: freed.then_some("freed"), pool }
 }
 
 fn hex(bytes: &[u8]) -> Shown {

@@ -2,6 +2,7 @@
 
 use crate::phrase::{Phrase, Tone};
 use hiptape_formats::ids::Seq;
+use hiptape_state::Allocation;
 use serde_json::{Value as Json, json};
 
 /// On one line, a list or a struct shows this many items.
@@ -20,12 +21,14 @@ pub enum Shown {
     Text(String),
     /// An address or bytes that stand for nothing known.
     Raw(String),
-    /// A handle or an allocation, by its short name. `gone` says how it had ended before the call.
+    /// A handle, an allocation or a tensor, by its short name. `gone` says how it had ended before the call.
     Object {
         name: String,
         created_by: Seq,
         offset: u64,
         gone: Option<&'static str>,
+        /// The allocation that a tensor lies in, and the call that made that.
+        pool: Option<(Allocation, Seq)>,
     },
     Symbol(String),
     List(Vec<Shown>),
@@ -102,7 +105,9 @@ impl Shown {
 
     pub(super) fn mentions(&self, test: &mut dyn FnMut(&str, Seq) -> bool) -> bool {
         match self {
-            Self::Object { name, created_by, .. } => test(name, *created_by),
+            Self::Object { name, created_by, pool, .. } => {
+                test(name, *created_by) || pool.is_some_and(|(pool, by)| test(&pool.to_string(), by))
+            }
             Self::List(items) => items.iter().any(|item| item.mentions(test)),
             Self::Struct(members) | Self::KernelArgs(members) | Self::Descriptor { members, .. } => {
                 members.iter().any(|(_, value)| value.mentions(test))

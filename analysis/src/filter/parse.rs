@@ -122,7 +122,7 @@ fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test>
             None => {
                 return Err((
                     value,
-                    "the libraries are HIP, MIOpen, hipDNN, hiprtc and roctx; for one that calls them, use caller:"
+                    "the libraries are HIP, MIOpen, hipDNN, hiprtc, roctx and tensors; for one that calls them, use caller:"
                         .into(),
                 ));
             }

@@ -97,6 +97,7 @@ impl Process {
     pub(super) fn weight(&self) -> usize {
         MAX_FREED
             + 3 * self.allocated_by.len()
+            + 2 * self.state.tensors.iter().len()
             + self.handles.weight()
             + self.operations.weight()
             + self.kernels.len()

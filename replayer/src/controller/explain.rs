@@ -12,7 +12,7 @@ use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Content, Symbol, SymbolKind, Trace};
-use hiptape_state::Allocation;
+use hiptape_state::{Allocation, Cursor, Tensor};
 use rustc_hash::FxHashMap;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
@@ -90,19 +90,40 @@ struct Launch {
     unwritten: Vec<Allocation>,
 }
 
+/// Each by its address.
+#[derive(Default)]
+struct LastKernels {
+    by_allocation: FxHashMap<u64, Launch>,
+    by_tensor: FxHashMap<u64, Launch>,
+}
+
+impl LastKernels {
+    fn handed(&self, allocation: &Allocation, tensor: Option<&Tensor>) -> Option<&Launch> {
+        let Some(tensor) = tensor else { return self.by_allocation.get(&allocation.address) };
+        // An operator's result is announced once its kernels have been launched.
+        self.by_tensor.get(&tensor.address).filter(|launch| launch.seq > tensor.made_by || tensor.operator.is_some())
+    }
+}
+
 /// Fills in `bytes`, which were compared at `seen`. Returns the call that fetched them.
 fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifference) -> Result<Seq> {
     let address = bytes.host_address;
     let (mut handouts, mut written) = (Handouts::default(), FxHashSet::default());
-    // By each allocation's address.
-    let mut last_kernels: FxHashMap<u64, Launch> = FxHashMap::default();
+    let (mut last_kernels, mut cursor) = (LastKernels::default(), Cursor::for_tensors(trace, process));
     let (mut fetched_by, mut kernel, mut symbol_copy) = (seen, None, None);
     walk(trace, process, |follower, entry, steps| {
         let (call, allocations) = (entry.call(), &follower.state.allocations);
-        let mut place = |source: Option<&Allocation>, at: u64, last_kernels: &FxHashMap<_, Launch>| {
-            bytes.buffer = source.map_or("an array or a variable".into(), Allocation::to_string);
-            bytes.buffer_offset = at.wrapping_sub(source.map_or(0, |source| source.address));
-            kernel = source.and_then(|source| last_kernels.get(&source.address).cloned());
+        // It reads only chunks that this walk has read.
+        let state = cursor.as_mut().and_then(|cursor| cursor.before(call.seq).ok());
+        let tensor_at = |address| state?.tensors.find(address);
+        let mut place = |source: Option<&Allocation>, at: u64, last_kernels: &LastKernels| {
+            let (name, start) = match (tensor_at(at), source) {
+                (Some(tensor), _) => (tensor.to_string(), tensor.address),
+                (None, Some(source)) => (source.to_string(), source.address),
+                (None, None) => ("an array or a variable".into(), 0),
+            };
+            (bytes.buffer, bytes.buffer_offset) = (name, at.wrapping_sub(start));
+            kernel = source.and_then(|source| last_kernels.handed(source, tensor_at(at))).cloned();
         };
         let start_of = |address| allocations.find(address).map(|found| found.address);
         handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, described_by, handed| {
@@ -114,7 +135,11 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
                     };
                     let unwritten = found().map(|(it, _)| it).filter(is_unwritten).copied().collect();
                     let launch = Launch { seq: call.seq, described_by, unwritten };
-                    last_kernels.extend(found().map(|(it, _)| (it.address, launch.clone())));
+                    last_kernels.by_allocation.extend(found().map(|(it, _)| (it.address, launch.clone())));
+                    for pointer in handed.iter().map(|it| it.pointer).filter(|_| state.is_some()) {
+                        let start = tensor_at(pointer).map_or(pointer, |tensor| tensor.address);
+                        last_kernels.by_tensor.insert(start, launch.clone());
+                    }
                     written.extend(found().filter(|(_, is_const)| !is_const).map(|(it, _)| it.address));
                     // The CPU reads some memory with no copy.
                     if let Some((direct, _)) = found().find(|(it, _)| it.range().contains(&address)) {
@@ -131,7 +156,9 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
                     }
                 }
                 Action::Fills(region) => written.extend(start_of(region.base)),
-                Action::Allocates { address, .. } => _ = (written.remove(&address), last_kernels.remove(&address)),
+                Action::Allocates { address, .. } => {
+                    _ = (written.remove(&address), last_kernels.by_allocation.remove(&address))
+                }
                 _ => {}
             }
         });

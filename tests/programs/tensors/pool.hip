@@ -12,7 +12,7 @@ const int64_t SHAPE[] = {8, 8};
 // A macro, so that each tensor has a line of its own.
 #define CUT(name, offset)                \
     int* name = (int*)(pool + (offset)); \
-    hiptapeTensorAllocated(name, BYTES, "i32", SHAPE, 2, "cut")
+    if (announces) hiptapeTensorAllocated(name, BYTES, "i32", SHAPE, 2, "cut")
 
 struct Table {
     int* pointers[2];
@@ -30,6 +30,7 @@ __global__ void through(int** table) { table[0][threadIdx.x] = 5; }
 
 int main(int argc, char** argv) {
     std::string habit = argc > 1 ? argv[1] : "";
+    bool announces = habit.rfind("silent", 0) != 0;
     int host[2 * N];
     int* pinned;
     fill(host, 1, 2 * N);
@@ -80,6 +81,11 @@ int main(int argc, char** argv) {
     if (habit == "two-at-once") CHECK(hipMemcpy(a, host, 2 * BYTES, hipMemcpyHostToDevice));
     if (habit == "long-store") store<<<1, 1>>>(a, N + 2);
     if (habit == "last-store") store<<<1, 1>>>(a, N - 1);
+    if (!announces) {
+        CHECK(hipMemcpy(c, host, BYTES, hipMemcpyHostToDevice));
+        store<<<1, 1>>>(b, habit == "silent-overrun" ? N + 2 : N - 1);
+        mix<<<1, N>>>(c, c, 3);
+    }
     if (habit == "pointer-table") {
         CHECK(hipMemcpy(a, &b, sizeof b, hipMemcpyHostToDevice));
         through<<<1, N>>>((int**)a);

@@ -13,6 +13,7 @@ use crate::source::Source;
 use crate::units;
 use hiptape_formats::api::{Action, MemoryKind};
 use hiptape_formats::status::OUT_OF_MEMORY;
+use hiptape_formats::trace::StackFrame;
 use std::collections::BTreeMap;
 
 pub const KIND: Kind = Kind("out-of-memory");
@@ -82,7 +83,7 @@ fn bytes<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> u64 {
 fn by_line<'a>(source: &Source, tensors: impl Iterator<Item = &'a Buffer>) -> Vec<(String, Group<'a>)> {
     let mut lines: BTreeMap<String, Group> = BTreeMap::new();
     for Group { first, count, bytes } in grouped(tensors) {
-        let line = first.made.stack.and_then(|stack| source.trace.facts.own_frame(stack)?.place());
+        let line = first.made.own_frame(source).and_then(StackFrame::place);
         let line = line.unwrap_or_else(|| source.caller(first.made.caller).to_string());
         let sum = lines.entry(line).or_insert(Group { first, count: 0, bytes: 0 });
         (sum.count, sum.bytes) = (sum.count + count, sum.bytes.saturating_add(bytes));
