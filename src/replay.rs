@@ -2,7 +2,9 @@ use crate::naming::name_calls;
 use crate::output::Output;
 use crate::reading::ProcessOption;
 use crate::values::{seq, time};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use hiptape_analysis::filter::Filter;
+use hiptape_analysis::follow::{Subject, Work, each_call};
 use hiptape_analysis::{report::json_text, source::Source};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
@@ -14,6 +16,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The hidden verb by which this binary becomes a replay's worker process.
@@ -28,11 +31,12 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   hiptape replay run.hiptape --tolerance f16:1e-3
-  hiptape replay run.hiptape --find-nan f32
+  hiptape replay run.hiptape --find-nan
   hiptape replay run.hiptape --until 120 --save dev3:f32:64x32=weights.npy")]
 pub struct Args {
     /// The trace
-    file: PathBuf,
+    #[arg(required_unless_present = "find_nan")]
+    file: Option<PathBuf>,
     /// Print the report as one line of JSON
     #[arg(long)]
     json: bool,
@@ -68,9 +72,19 @@ struct ExperimentArgs {
     /// Wait after each operation, to pin a fault or a hang on one launch
     #[arg(long)]
     sync: bool,
-    /// Find the first kernel after which a buffer that it was handed holds a new NaN: f16, bf16, f32 or f64
+    /// Find the first kernel that makes a NaN. TYPE (f16, bf16, f32 or f64) is assumed for buffers whose type the trace
+    /// does not have [default: each is tried]
     #[arg(long, value_name = "TYPE")]
-    find_nan: Option<Float>,
+    find_nan: Option<Option<PathBuf>>,
+    /// With --find-nan, pass over the calls before this one
+    #[arg(long, value_name = "SEQ", requires = "find_nan", value_parser = seq)]
+    from: Option<Seq>,
+    /// With --find-nan, name only a launch that passes, as in 'kernel:gemm'. The terms are those of `hiptape dump`
+    #[arg(short, long, value_name = "TERMS", allow_hyphen_values = true, requires = "find_nan")]
+    filter: Vec<Filter>,
+    /// With --find-nan, go on to the end and list every kernel that makes one
+    #[arg(long, requires = "find_nan")]
+    all: bool,
     /// With --find-nan, count infinities too
     #[arg(long, requires = "find_nan")]
     infinities: bool,
@@ -119,6 +133,38 @@ fn byte(text: &str) -> Result<u8> {
     parsed.ok().context("give a byte from 0 to 255, or from 0x00 to 0xff")
 }
 
+/// The trace and the type. In `--find-nan FILE`, the trace stands where a type can.
+fn file_and_float(args: &Args) -> Result<(&Path, Option<Float>)> {
+    let word = args.experiments.find_nan.as_ref().and_then(Option::as_deref);
+    let float = word.map(|word| word.to_string_lossy().parse::<Float>());
+    match (args.file.as_deref(), word, float) {
+        (Some(file), _, float) => Ok((file, float.transpose().context("--find-nan takes a type")?)),
+        (None, Some(file), Some(Err(_))) => Ok((file, None)),
+        _ => bail!("give the trace to replay"),
+    }
+}
+
+fn nan_search(source: &Source, args: &ExperimentArgs, float: Option<Float>) -> Result<NanSearch> {
+    let (from, count) = (args.from.unwrap_or_default(), source.trace.call_count());
+    ensure!(
+        args.from.is_none() || from.0 < count,
+        "there is no call {from}: the trace has {count}, which count from 0"
+    );
+    let (filter, mut among) = (args.filter.iter().cloned().fold(Filter::default(), Filter::and), Vec::new());
+    if !filter.is_empty() {
+        each_call(source, |seen| {
+            let passes = |work: &&Work| matches!(work.subject, Subject::Kernel(_)) && filter.passes_work(seen, work);
+            // A graph that must be launched whole has no nodes to name.
+            let nodes = seen.work.iter().filter(passes).flat_map(|work| [work.node, None]);
+            among.extend(nodes.map(|node| (seen.call.seq, node)));
+            Ok(())
+        })?;
+        ensure!(!among.is_empty(), "there is nothing to search: no launch passes the filter");
+    }
+    let among = (!filter.is_empty()).then(|| Arc::new(among.into_iter().collect()));
+    Ok(NanSearch { float, infinities: args.infinities, from, among, lists_all: args.all })
+}
+
 /// Gives `work` a replay whose workers are this binary, with a progress bar.
 pub fn with_replay<T>(
     trace: &Trace,
@@ -145,7 +191,7 @@ pub fn with_replay<T>(
 }
 
 /// Opens the files first, so that a bad name costs no replay, and keeps those that were written.
-fn experiment(replay: &mut Replay, args: &ExperimentArgs) -> Result<Report> {
+fn experiment(replay: &mut Replay, args: &ExperimentArgs, find_nan: Option<NanSearch>) -> Result<Report> {
     let paths: Vec<_> = args.save.iter().map(|save| &save.file).chain(&args.output).collect();
     for (index, path) in paths.iter().enumerate() {
         let is_same = |other: &&PathBuf| std::path::absolute(other).ok() == std::path::absolute(path).ok();
@@ -155,7 +201,7 @@ fn experiment(replay: &mut Replay, args: &ExperimentArgs) -> Result<Report> {
     let mut destinations = paths.iter().zip(&outputs).map(|(path, output)| Destination { path, file: output.file() });
     let report = replay.experiment(&Experiments {
         sync: args.sync,
-        find_nan: args.find_nan.map(|float| NanSearch { float, infinities: args.infinities }),
+        find_nan,
         guard: args.guard,
         graphs_as_launches: args.graphs_as_launches,
         repeat: args.repeat,
@@ -171,7 +217,10 @@ fn experiment(replay: &mut Replay, args: &ExperimentArgs) -> Result<Report> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let source = Source::open(&args.file)?;
+    let (file, float) = file_and_float(&args).map(|(file, float)| (file.to_owned(), float))?;
+    let source = Source::open(&file)?;
+    let search =
+        args.experiments.find_nan.as_ref().map(|_| nan_search(&source, &args.experiments, float)).transpose()?;
     source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
     let options = Options {
         tolerance: args.tolerance,
@@ -184,7 +233,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         pid: args.process.pid(&source.trace)?,
         diagnoses: true,
     };
-    let mut report = with_replay(&source.trace, &args.file, options, |replay| experiment(replay, &args.experiments))?;
+    let mut report =
+        with_replay(&source.trace, &file, options, |replay| experiment(replay, &args.experiments, search))?;
     name_calls(&source, &mut report);
     let text = if args.json { json_text(&serde_json::to_value(&report)?) + "\n" } else { report.to_string() };
     // The status is the verdict, even if nobody reads the report.

@@ -49,6 +49,9 @@ pub struct Args {
 #[group(id = "of_only", requires = "only", multiple = true)]
 #[command(next_help_heading = "With --only")]
 struct OnlyArgs {
+    /// Of a graph's launch, keep only the kernel that this call captured or set: a culprit's "node of call"
+    #[arg(long, value_name = "SEQ", value_parser = seq)]
+    node: Option<Seq>,
     /// Keep all of each allocation that the call can reach, and not just the parts that it needs
     #[arg(long)]
     whole_buffers: bool,
@@ -68,10 +71,10 @@ struct OnlyArgs {
 
 /// Returns how many calls it wrote, and what the user should know.
 fn write_only(trace: &Trace, path: &Path, seq: Seq, args: OnlyArgs, out: &File) -> Result<(u64, Vec<String>)> {
-    let OnlyArgs { whole_buffers, tolerance, unchecked, timeout: hang_timeout, hip_library } = args;
+    let OnlyArgs { node, whole_buffers, tolerance, unchecked, timeout: hang_timeout, hip_library } = args;
     let options = Options { tolerance, hang_timeout, hip_library: hip_library.map(Into::into), ..Options::default() };
     let Written { calls, kept, reachable, mut notes } = with_replay(trace, path, options, |replay| {
-        only::write(replay, seq, Choices { whole_buffers, unchecked }, out)
+        only::write(replay, seq, Choices { node, whole_buffers, unchecked }, out)
     })?;
     notes.extend((kept < reachable).then(|| {
         let [kept, reachable] = [kept, reachable].map(size);

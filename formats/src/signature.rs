@@ -58,6 +58,21 @@ impl Signature {
         [&self.full, &self.name, arguments.map_or(&self.name, |(at, _)| &self.name[..at]), &self.short]
     }
 
+    /// The types of numbers that it mentions: in its name, its template arguments and its parameters.
+    pub fn elements(&self) -> impl Iterator<Item = Element> {
+        let words = self.full.split(|c: char| !c.is_ascii_alphanumeric());
+        words.filter_map(Element::named)
+    }
+
+    /// The short name, without the types that CuPy appends to it.
+    pub fn untyped_name(&self) -> &str {
+        let are_types = |types: &str| types.split('_').all(|it| Element::named(it).is_some());
+        self.short
+            .rsplit_once("__")
+            .filter(|(name, it)| !name.is_empty() && are_types(it))
+            .map_or(&self.short, |it| it.0)
+    }
+
     /// Whether a parameter's type is a pointer or a number, and no struct.
     pub fn is_scalar(ty: &str) -> bool {
         ty.trim_end_matches(" restrict").ends_with('*') || Element::of_cpp(ty).is_some()
@@ -94,6 +109,16 @@ mod tests {
         // f(int const*, int*, std::pair<int const*, int>, int const**, int const volatile*)
         let signature = Signature::of("_Z1fPKiPiSt4pairIS0_iEPS0_PVKi");
         assert_eq!(Vec::from_iter(signature.points_to_const()), [true, false, false, false, true]);
+    }
+
+    #[test]
+    fn names_and_template_arguments_mention_types() {
+        let names = |symbol| Vec::from_iter(Signature::of(symbol).elements().map(|element| element.name));
+        assert_eq!(names("cupy_copy__float32_float16"), ["f32", "f16"]);
+        // void f<c10::BFloat16>(__half*, long)
+        assert_eq!(names("_Z1fIN3c108BFloat16EEvP6__halfl"), ["bf16", "f16"]);
+        assert_eq!(Signature::of("cupy_greater__float32_float_bool").untyped_name(), "cupy_greater");
+        assert_eq!(Signature::of("two__words").untyped_name(), "two__words");
     }
 
     #[test]

@@ -18,6 +18,8 @@ const FILLS: [u8; 2] = [0xa5, 0];
 
 #[derive(Clone, Copy)]
 pub struct Choices {
+    /// Keep only the node that this call described, of the graph that is launched.
+    pub node: Option<Seq>,
     /// Keep all of each allocation that the call can reach.
     pub whole_buffers: bool,
     /// Keep the new trace even if its replay gives other results.
@@ -118,8 +120,13 @@ fn is_right(trial: &Trial, fails: bool) -> bool {
 
 pub fn write(replay: &mut Replay, seq: Seq, choices: Choices, mut out: &File) -> Result<Written> {
     let (trace, stops) = (replay.trace, [Stop::Before(seq), Stop::After(seq)]);
-    let isolated = Isolated::new(trace, seq)?;
-    let wanted = Wanted { addresses: isolated.allocations(), variables_of: isolated.codes(), follow_pointers: true };
+    let isolated = Isolated::new(trace, seq, choices.node)?;
+    let wanted = Wanted {
+        addresses: isolated.allocations(),
+        variables_of: isolated.codes(),
+        follow_pointers: true,
+        node: choices.node,
+    };
     let snapshot = snapshot(replay, &stops, &wanted)?;
     let moment = |index: usize| {
         let missed = || format!("the replay does not reach the point {}: {}", stops[index], why(&snapshot.report));

@@ -9,10 +9,12 @@ mod protocol;
 mod worker;
 
 pub use controller::attempts::Replay;
-pub use controller::report::{Culprit, KernelTime, Report, Verdict};
+pub use controller::report::{Culprit, Hit, KernelTime, Report, Verdict};
 pub use experiments::Experiments;
 pub use experiments::hand_over::{Buffer, Origin};
-pub use experiments::nan::NanSearch;
+pub use experiments::nan::plan::NanSearch;
+pub use experiments::output_runs::first_output_that_differs;
+pub use experiments::outputs::OtherOutput;
 pub use experiments::replace::Replacement;
 pub use experiments::save::{Destination, Save};
 pub use experiments::snapshot::{Snapshot, Wanted, snapshot};

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Visits a process's calls up to `last`, each before the state takes it in. One that HIP made itself has no steps.
-fn walk(
+pub(super) fn walk(
     trace: &Trace,
     process: ProcessId,
     last: Seq,

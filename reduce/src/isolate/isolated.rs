@@ -1,7 +1,7 @@
 //! The chosen call, with the calls and the memory that it depends on.
 
 use super::history::{Outline, Surroundings};
-use super::setup;
+use super::{node, setup};
 use crate::calls::{actions, addresses, fault_status, for_each_in, nest};
 use anyhow::{Result, ensure};
 use hiptape_formats::api::{Action, Library};
@@ -25,9 +25,10 @@ pub struct Isolated<'a> {
 }
 
 impl<'a> Isolated<'a> {
-    pub fn new(trace: &'a Trace, seq: Seq) -> Result<Self> {
+    /// With `node`, only the kernel that this call described, of the graph that `seq` launches.
+    pub fn new(trace: &'a Trace, seq: Seq, node: Option<Seq>) -> Result<Self> {
         ensure!(!trace.header.light, "the trace holds no buffer contents: it was recorded with --light, or stripped");
-        let nest = nest(trace, seq)?;
+        let nest = node.map_or_else(|| nest(trace, seq), |node| node::as_launch(trace, seq, node))?;
         let (function, process) = (&trace.model[nest[0].function], trace.facts.threads[nest[0].thread.index()].process);
         let own = actions(trace, &nest[0].view());
         let is_graph = own.iter().any(|action| matches!(action, Action::LaunchesGraph { .. }));
@@ -39,7 +40,10 @@ impl<'a> Isolated<'a> {
             function.name
         );
         let outline = Outline::of(trace, process, &nest, is_graph)?;
-        ensure!(outline.runs, "call {seq} only puts work into a graph: choose the hipGraphLaunch that runs it");
+        ensure!(
+            outline.runs || node.is_some(),
+            "call {seq} only puts work into a graph: choose the hipGraphLaunch that runs it, with --node {seq} for this node alone"
+        );
         let setup = setup::find(trace, process, &nest, &outline)?;
         let calls_host =
             |call: &Draft| call.inputs.blocks().iter().any(|block| matches!(block.content, Content::HostFunction(_)));

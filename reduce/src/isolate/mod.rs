@@ -4,6 +4,7 @@
 mod history;
 mod isolated;
 mod memory;
+mod node;
 mod placement;
 mod reproducer;
 mod script;

@@ -15,6 +15,8 @@ use rustc_hash::FxHashMap;
 pub struct Handed {
     /// As the host knows the memory.
     pub pointer: u64,
+    /// Among the arguments.
+    pub offset: usize,
     /// The code's metadata calls it a pointer.
     pub is_declared: bool,
     pub is_const: bool,
@@ -53,7 +55,11 @@ impl Signatures {
                 params = &params[1..];
             }
             let param = params.first().filter(|(declared, _)| *declared == offset);
-            visit(Handed { pointer: allocations.unalias(pointer), ..param.map(|(_, it)| *it).unwrap_or_default() })
+            visit(Handed {
+                pointer: allocations.unalias(pointer),
+                offset,
+                ..param.map(|(_, it)| *it).unwrap_or_default()
+            })
         });
     }
 }
@@ -71,7 +77,7 @@ fn pointer_params(facts: &Facts, id: SymbolId) -> Vec<(usize, Handed)> {
         .map(|(arg, ty)| {
             let (is_const, element) =
                 ty.map_or((false, None), |(name, is_const)| (is_const, Element::pointed_at(name)));
-            (arg.offset as usize, Handed { pointer: 0, is_declared: true, is_const, element })
+            (arg.offset as usize, Handed { is_declared: true, is_const, element, ..Handed::default() })
         })
         .collect();
     params.sort_by_key(|(offset, _)| *offset);

@@ -1,5 +1,6 @@
 //! Reads one recorded process for a replay: the order of its calls, and what they hand to kernels. Runs nothing.
 
+pub mod clues;
 pub mod handed;
 pub mod lookup;
 pub mod ownership;

@@ -38,11 +38,27 @@ pub struct Culprit {
     pub or_up_to: Option<Seq>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
-    /// That call with its arguments, for the caller to fill in. Until then it is the function's name.
+    /// The type and shape of the tensor that it wrote, and the call that announced that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated_by: Option<Seq>,
+    /// That call's line, for the caller to fill in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated_at: Option<String>,
+    /// `described_by` with its arguments, for the caller to fill in. Until then it is the function's name.
     pub call: String,
     /// For the caller to fill in too. A node has the line that captured it.
     #[serde(flatten)]
     pub whereabouts: Whereabouts,
+}
+
+/// One of the launches that made NaNs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Hit {
+    pub message: String,
+    #[serde(flatten)]
+    pub culprit: Culprit,
 }
 
 /// All the timed launches of one kernel.
@@ -82,6 +98,8 @@ pub struct Report {
     pub failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub culprit: Option<Culprit>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hits: Vec<Hit>,
     /// Why it is incomplete.
     pub causes: Vec<String>,
     pub notes: Vec<String>,
@@ -141,6 +159,11 @@ impl fmt::Display for Report {
             or_up_to.iter().try_for_each(|last| {
                 line("  ", &format!("or a later one up to call {last}: it could not be waited for by itself"))
             })?;
+        }
+        for Hit { message, culprit: Culprit { seq, described_by, whereabouts, .. } } in &self.hits {
+            let place = known(whereabouts).map(|place| place + ": ").unwrap_or_default();
+            let node = if described_by == seq { String::new() } else { format!(", node {described_by}") };
+            line("hit: ", &format!("{place}call {seq}{node}: {message}"))?;
         }
         self.written.iter().try_for_each(|file| line("wrote ", file))?;
         self.notes.iter().try_for_each(|note| line("note: ", note))?;

@@ -4,17 +4,21 @@ use super::guard::Zone;
 use super::hand_over::{Buffer, hand_over};
 use super::log;
 use super::log::{Measure, Record};
-use super::nan::Nans;
+use super::nan::hunt::{Caught, Hunt};
+use super::outputs::{Compared, Comparer};
 use super::setup::Setup;
+use super::writes::{self, Part, Writes};
+use crate::calls::clues::Clues;
 use crate::controller::client::{Client, Paused, Resume};
 use crate::controller::outcome::{Outcome, any};
 use crate::controller::report::Culprit;
 use crate::protocol::board::Counts;
-use crate::protocol::command::{Goal, Location, Machine, Operation, Pause};
+use crate::protocol::command::{Goal, Location, Machine, Operation, Pause, Stop};
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
 use anyhow::{Context, Result};
 use hiptape_formats::ids::{ProcessId, Seq};
+use hiptape_formats::trace::Trace;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
@@ -35,7 +39,9 @@ pub struct Finding {
 /// An operation, and how things were before it.
 struct Probe {
     operation: Operation,
-    nans: Vec<Nans>,
+    parts: Vec<Part>,
+    /// Another launch was unfinished at some time during it.
+    has_company: bool,
     zones: Vec<Zone>,
 }
 
@@ -43,6 +49,8 @@ struct Probe {
 #[derive(Default)]
 pub struct Yield {
     pub finding: Option<Finding>,
+    pub caught: Caught,
+    pub compared: Compared,
     pub log: Option<Log>,
     /// For each stop that was reached, what was asked for, in that order.
     pub buffers: Vec<Vec<Buffer>>,
@@ -63,7 +71,10 @@ pub struct Lab<'a> {
     stops_reached: usize,
     /// By their operations' numbers.
     unfinished: BTreeMap<u64, Probe>,
-    pub yielded: Yield,
+    writes: Option<Writes<'a>>,
+    hunt: Option<Hunt<'a>>,
+    comparer: Option<Comparer<'a>>,
+    yielded: Yield,
 }
 
 impl Client for Lab<'_> {
@@ -74,25 +85,28 @@ impl Client for Lab<'_> {
                     let (file, path) = tempfile::NamedTempFile::new_in(&self.setup.folder)?.keep()?;
                     (self.log, self.yielded.log) = (Some(file), Some(Log { process: self.process, path, machine }));
                 }
-                return Ok(self.next_goal().map_or(Resume::GoOn, Resume::RunTo));
+                let last = self.setup.until.as_ref().filter(|it| it.node.is_some()).and_then(|it| it.goals.last());
+                return Ok(last.copied().or(self.next_goal()).map_or(Resume::GoOn, Resume::RunTo));
+            }
+            // The graph has run without its node having been alone.
+            Pause::Stopped { .. } if self.setup.until.as_ref().is_some_and(|until| until.node.is_some()) => {
+                return Ok(Resume::End(vec![Event::Unproven("the node could not be run by itself".into())]));
             }
             Pause::Stopped { device } => return self.stopped(device, worker),
             Pause::Before(operation) => {
+                if operation.is_alone && self.is_at_node(&operation, Stop::Before) {
+                    self.stopped(operation.device, worker)?;
+                }
                 let probe = self.probe(operation, worker)?;
                 self.unfinished.insert(probe.operation.number, probe);
             }
             Pause::After { finished, seq, is_alone, time_ns } => {
-                let probes = finished.into_iter().filter_map(|(number, was_taken)| {
-                    self.unfinished.remove(&number).filter(|probe| was_taken && !probe.operation.kernels.is_empty())
-                });
-                for probe in probes.collect::<Vec<_>>() {
-                    *if is_alone { &mut self.yielded.alone } else { &mut self.yielded.together } += 1;
-                    if let Some(difference) = self.inspect(&probe, is_alone, time_ns, worker)? {
-                        let Operation { seq: first, described_by, .. } = probe.operation;
-                        let or_up_to = (!is_alone).then_some(seq);
-                        let culprit = Some(Culprit { seq: first, described_by, or_up_to, ..Culprit::default() });
-                        self.yielded.finding =
-                            Some(Finding { difference: Difference { seq: first, ..difference }, culprit });
+                for (number, was_taken) in finished {
+                    let Some(probe) = self.unfinished.remove(&number).filter(|_| was_taken) else { continue };
+                    if is_alone && self.is_at_node(&probe.operation, Stop::After) {
+                        return self.stopped(probe.operation.device, worker);
+                    }
+                    if self.finish(probe, seq, is_alone, time_ns, worker)? {
                         return Ok(Resume::End(Vec::new()));
                     }
                 }
@@ -128,8 +142,30 @@ fn hash(worker: &mut Paused, from: (Location, u64), len: u64) -> Result<u64> {
 }
 
 impl<'a> Lab<'a> {
-    pub fn new(setup: &'a Setup, process: ProcessId) -> Self {
-        Self { setup, process, log: None, stops_reached: 0, unfinished: BTreeMap::new(), yielded: Yield::default() }
+    /// There are `clues` if the setup follows writes.
+    pub fn new(setup: &'a Setup, trace: &'a Trace, process: ProcessId, clues: Option<&'a Clues>) -> Self {
+        Self {
+            setup,
+            process,
+            log: None,
+            stops_reached: 0,
+            unfinished: BTreeMap::new(),
+            writes: clues.map(|clues| Writes::new(trace, process, clues)),
+            hunt: setup.nan.as_ref().map(|plan| Hunt::new(trace, plan)),
+            comparer: setup.outputs.as_ref().map(Comparer::new),
+            yielded: Yield::default(),
+        }
+    }
+
+    pub fn end(self) -> Yield {
+        let (caught, compared) = (self.hunt.map(Hunt::end), self.comparer.map(|comparer| comparer.compared));
+        Yield { caught: caught.unwrap_or_default(), compared: compared.unwrap_or_default(), ..self.yielded }
+    }
+
+    /// Whether the next stop is of this kind, and at the graph's node that an operation is.
+    fn is_at_node(&self, operation: &Operation, stop: fn(Seq) -> Stop) -> bool {
+        let node = self.setup.until.as_ref().and_then(|until| until.node);
+        node == Some(operation.described_by) && self.next_goal().is_some_and(|goal| goal.stop == stop(operation.seq))
     }
 
     fn next_goal(&self) -> Option<Goal> {
@@ -154,16 +190,63 @@ impl<'a> Lab<'a> {
     }
 
     fn probe(&mut self, operation: Operation, worker: &mut Paused) -> Result<Probe> {
-        let (mut nans, mut zones) = (Vec::new(), Vec::new());
-        for extent in &operation.handed {
-            nans.extend(self.setup.nan.map(|search| Nans::of(worker, extent, search)).transpose()?);
+        let (mut zones, mut has_company) = (Vec::new(), false);
+        if !operation.kernels.is_empty() {
+            for other in self.unfinished.values_mut().filter(|other| !other.operation.kernels.is_empty()) {
+                (other.has_company, has_company) = (true, true);
+            }
         }
+        let is_looked_at = self.hunt.as_ref().is_none_or(|hunt| hunt.looks_at(&operation));
+        let writes = self.writes.as_mut().filter(|_| is_looked_at);
+        let parts = writes.map(|writes| writes.before(&operation, worker)).transpose()?.unwrap_or_default();
         for extent in operation.handed.iter().filter(|_| self.setup.guard.is_some() && operation.is_alone) {
             let zone = Zone::behind(extent, worker)?;
             self.yielded.without_room += u64::from(zone.is_none());
             zones.extend(zone);
         }
-        Ok(Probe { operation, nans, zones })
+        Ok(Probe { operation, parts, has_company, zones })
+    }
+
+    /// Looks at an operation that had finished by call `seq`. Returns whether the replay is to end.
+    fn finish(
+        &mut self,
+        probe: Probe,
+        seq: Seq,
+        is_alone: bool,
+        time_ns: Option<u64>,
+        worker: &mut Paused,
+    ) -> Result<bool> {
+        let Operation { seq: first, described_by, .. } = probe.operation;
+        let is_launch = !probe.operation.kernels.is_empty();
+        let mut culprit = Culprit { seq: first, described_by, ..Culprit::default() };
+        if is_launch {
+            *if is_alone { &mut self.yielded.alone } else { &mut self.yielded.together } += 1;
+            if let Some(difference) = self.inspect(&probe, is_alone, time_ns, worker)? {
+                let difference = Difference { seq: first, ..difference };
+                self.yielded.finding = Some(Finding { difference, culprit: Some(culprit) });
+                return Ok(true);
+            }
+        }
+        let (Probe { operation, parts, has_company, .. }, Some(writes)) = (probe, &mut self.writes) else {
+            return Ok(false);
+        };
+        let written = parts.into_iter().filter_map(|part| writes.after(part, is_alone, worker).transpose());
+        let mut written = written.collect::<Result<Vec<_>>>()?;
+        if let Some(comparer) = self.comparer.as_mut().filter(|_| is_launch) {
+            return Ok(comparer.take(&operation, &written, has_company));
+        }
+        let Some(hunt) = self.hunt.as_mut().filter(|hunt| hunt.looks_at(&operation)) else { return Ok(false) };
+        if is_launch {
+            culprit.or_up_to = has_company.then_some(seq);
+            hunt.after_kernel(&operation, culprit, &mut written, writes);
+        }
+        for moved in &operation.moves {
+            let mut ranges = [&moved.from, &moved.to].into_iter().filter(|range| !is_alone && !range.is_empty());
+            if ranges.try_fold(true, |is_there, range| anyhow::Ok(is_there && writes::is_alive(worker, range)?))? {
+                hunt.after_move(first, moved, worker)?;
+            }
+        }
+        Ok(hunt.is_over())
     }
 
     fn inspect(
@@ -194,13 +277,6 @@ impl<'a> Lab<'a> {
                 if let Some(overrun) = zone.check(worker)? {
                     return Ok(Some(overrun));
                 }
-            }
-        }
-        for (extent, before) in handed.iter().zip(&probe.nans) {
-            if worker.still_has(extent)?
-                && let Some(new) = before.first_new(worker, extent)?
-            {
-                return Ok(Some(new));
             }
         }
         Ok(None)

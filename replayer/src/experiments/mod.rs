@@ -7,7 +7,10 @@ pub mod hand_over;
 pub mod lab;
 pub mod log;
 pub mod nan;
+pub mod nan_runs;
 pub mod npy;
+pub mod output_runs;
+pub mod outputs;
 pub mod repeat;
 pub mod replace;
 pub mod results;
@@ -15,13 +18,14 @@ pub mod save;
 pub mod setup;
 pub mod snapshot;
 pub mod timing;
+pub mod writes;
 
 use crate::controller::attempts::Replay;
 use crate::controller::report::Report;
 use crate::controller::verdict::Tally;
 use crate::protocol::command::Stop;
 use anyhow::{Context, Result, ensure};
-use nan::NanSearch;
+use nan::plan::NanSearch;
 use replace::Replacement;
 use results::Results;
 use save::{Destination, Save};
@@ -53,9 +57,10 @@ impl Replay<'_> {
             saves = save::locate(trace, until, &experiments.saves)?;
             until.sources = saves.iter().map(|located| located.source.clone()).collect();
         }
-        let setup = Setup {
+        let mut setup = Setup {
             sync: experiments.sync,
-            nan: experiments.find_nan,
+            nan: None,
+            outputs: None,
             guard: experiments.guard.then_some(Guard::InPlace),
             graphs_as_launches: experiments.graphs_as_launches,
             substitutes: replace::resolve(trace, experiments.replacements)?,
@@ -65,7 +70,10 @@ impl Replay<'_> {
             timing: experiments.timing,
             folder: folder.path().into(),
         };
-        let (mut tally, mut results) = Results::of(self, &setup)?;
+        let (mut tally, mut results) = match &experiments.find_nan {
+            Some(search) => nan_runs::search(self, &mut setup, search)?,
+            None => Results::of(self, &setup)?,
+        };
         if experiments.guard && results.finding.is_none() && results.without_room > 0 {
             self.guard_apart(&setup, &mut tally, &mut results)?;
         }
@@ -79,8 +87,9 @@ impl Replay<'_> {
             written.push(destination.path.display().to_string());
         }
         let timing = if experiments.timing { timing::tabulate(trace, &results, &mut tally)? } else { Vec::new() };
+        let hits = results.list_hits(trace, &setup)?;
         let culprit = results.weigh(trace, &setup, &mut tally)?;
-        Ok(Report { culprit, timing, written, ..tally.report(&self.options) })
+        Ok(Report { culprit, hits, timing, written, ..tally.report(&self.options) })
     }
 
     /// Some allocations end where the next begins. They get room in a run of its own, whose translated pointers

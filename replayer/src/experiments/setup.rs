@@ -1,19 +1,21 @@
 //! The experiments of one run, and the manner of replay that they need.
 
 use super::guard::ZONE_SIZE;
-use super::nan::NanSearch;
+use super::nan::plan::Plan;
+use super::outputs::Stage;
 use crate::calls::lookup::with_call;
 use crate::protocol::command::{Goal, Stop};
 use crate::protocol::job::{Manner, Substitute};
 use anyhow::{Result, ensure};
-use hiptape_formats::ids::{CodeId, ProcessId};
+use hiptape_formats::ids::{CodeId, ProcessId, Seq};
 use hiptape_formats::trace::Trace;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     pub sync: bool,
-    pub nan: Option<NanSearch>,
+    pub nan: Option<Plan>,
+    pub outputs: Option<Stage>,
     pub guard: Option<Guard>,
     pub graphs_as_launches: bool,
     pub substitutes: Vec<Substitute>,
@@ -55,6 +57,8 @@ pub enum Source {
 pub struct Until {
     /// Stops at one call, in order.
     pub goals: Vec<Goal>,
+    /// The stops are at one node of the graph that the call launches, which this call described.
+    pub node: Option<Seq>,
     pub process: ProcessId,
     /// The call is inside another.
     pub is_nested: bool,
@@ -75,7 +79,7 @@ impl Until {
                 }
             };
             let (goals, process) = (stops.iter().map(goal).collect(), trace.facts.threads[call.thread.index()].process);
-            Self { goals, process, is_nested: call.depth > 0, sources: Vec::new(), follows_pointers: false }
+            Self { goals, node: None, process, is_nested: call.depth > 0, sources: Vec::new(), follows_pointers: false }
         })
     }
 }
@@ -92,19 +96,30 @@ impl Setup {
         }
     }
 
+    /// Whether what each kernel writes is looked at.
+    pub fn follows_writes(&self) -> bool {
+        self.nan.is_some() || self.outputs.is_some()
+    }
+
+    /// Whether each kernel must run by itself, also in a graph.
+    fn singles_out(&self) -> bool {
+        self.follows_writes() || self.until.as_ref().is_some_and(|until| until.node.is_some())
+    }
+
     /// Whether each operation is waited for.
     pub fn waits(&self) -> bool {
-        self.sync || self.nan.is_some() || self.guard.is_some() || self.checksums || self.timing
+        self.sync || self.singles_out() || self.guard.is_some() || self.checksums || self.timing
     }
 
     pub fn manner(&self) -> Manner {
         Manner {
             steps: self.waits(),
+            clears_the_way: self.singles_out(),
             times: self.timing,
             shows_results: self.read_backs,
             stops_in: self.until.as_ref().map(|until| until.process),
             stops_inside_a_call: self.until.as_ref().is_some_and(|until| until.is_nested),
-            unrolls_graphs: self.graphs_as_launches,
+            unrolls_graphs: self.graphs_as_launches || self.singles_out(),
             substitutes: self.substitutes.clone(),
             padding: if self.guard == Some(Guard::Apart) { ZONE_SIZE } else { 0 },
         }

@@ -8,7 +8,7 @@ use crate::controller::report::Report;
 use crate::protocol::command::Stop;
 use anyhow::{Context, Result};
 use hiptape_formats::code::Contents;
-use hiptape_formats::ids::CodeId;
+use hiptape_formats::ids::{CodeId, Seq};
 use hiptape_formats::trace::Trace;
 use hiptape_state::pointers;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +22,8 @@ pub struct Wanted {
     pub variables_of: Vec<CodeId>,
     /// Also the allocations that those point into, and so on.
     pub follow_pointers: bool,
+    /// At the node that this call described, of the graph that is launched, and not around the whole launch.
+    pub node: Option<Seq>,
 }
 
 pub struct Snapshot {
@@ -35,7 +37,7 @@ pub struct Snapshot {
 /// Replays the call's process once. At each of `stops`, which are at that call, it waits for the GPU and reads memory.
 pub fn snapshot(replay: &mut Replay, stops: &[Stop], wanted: &Wanted) -> Result<Snapshot> {
     let (trace, folder) = (replay.trace, tempfile::tempdir()?);
-    let mut until = Until { follows_pointers: wanted.follow_pointers, ..Until::new(trace, stops)? };
+    let mut until = Until { node: wanted.node, follows_pointers: wanted.follow_pointers, ..Until::new(trace, stops)? };
     let mut addresses = wanted.addresses.clone();
     for &code in &wanted.variables_of {
         until.sources.extend(variables(trace, code)?.into_iter().map(|(name, size)| Source::Variable {

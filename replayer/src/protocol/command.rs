@@ -70,8 +70,32 @@ pub struct Operation {
     pub kernels: Vec<Option<SymbolId>>,
     /// The memory that their arguments point into.
     pub handed: Vec<Extent>,
+    pub pointers: Vec<Pointer>,
+    /// Its copies and fills.
+    pub moves: Vec<Move>,
+    pub device: u32,
     /// No earlier operation is unfinished.
     pub is_alone: bool,
+}
+
+/// Eight bytes of a kernel's arguments that point into an allocation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pointer {
+    pub address: u64,
+    /// Its offset among the arguments.
+    pub argument: usize,
+    /// What the kernel's signature says that it points at.
+    pub element: Option<String>,
+}
+
+/// A range is empty unless it lies in one allocation that can be read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    pub from: Range<u64>,
+    pub to: Range<u64>,
+    pub covers_allocation: bool,
+    pub is_upload: bool,
+    pub is_read_back: bool,
 }
 
 /// An allocation, or a part of one that can be read.

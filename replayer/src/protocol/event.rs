@@ -10,6 +10,9 @@ use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::Seq;
 use serde::{Deserialize, Serialize};
 
+/// Part of the caveat about a host function that did not wait for its turn.
+pub const ENDED_EARLY: &str = "had to end before its turn";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// Something that the user should know, and that changes no verdict.

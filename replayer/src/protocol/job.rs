@@ -33,6 +33,8 @@ pub struct Job {
 pub struct Manner {
     /// Each operation is waited for, with a pause before it and one after.
     pub steps: bool,
+    /// No launch overlaps another call, and host functions that could hold one up end before their turns.
+    pub clears_the_way: bool,
     /// Those steps are timed.
     pub times: bool,
     /// There is a pause wherever results arrive in host memory.

@@ -17,6 +17,9 @@ for step, (points, classes) in enumerate(task.batches(6)):
     points, classes = cp.asarray(points), cp.asarray(classes)
     hidden = cp.tanh(points @ first)
     error = hidden @ second - classes
+    if variant == "nan":
+        cp.multiply(cp.asarray(np.array([3, -100])), 1)
+        error = cp.sqrt((error * error).astype("f2") - np.float16(99 * (step == 3))).astype("f4")
     back = (error @ second.T) * (1 - hidden * hidden)
     second -= rate * (hidden.T @ error)
     first -= rate * (points.T @ back)

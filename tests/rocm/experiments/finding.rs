@@ -66,11 +66,10 @@ fn a_nan_that_was_there_before_is_not_new() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn a_nan_is_found_in_a_graph_and_then_in_its_node() {
+fn a_nan_is_found_in_a_graphs_node() {
     let recording = record("nan-in-a-graph");
     let launch = calls_of(&recording, "hipGraphLaunch")[0];
-    assert_found(recording.replay(&["--find-nan", "f32"], &[]), "nan", launch);
-    let report = assert_found(recording.replay(&["--find-nan", "f32", "--graphs-as-launches"], &[]), "nan", launch);
+    let report = assert_found(recording.replay(&["--find-nan", "f32"], &[]), "nan", launch);
     assert_eq!(report.json["culprit"]["described_by"], calls_of(&recording, "subtract_itself")[0]);
 }
 
@@ -147,6 +146,15 @@ fn waiting_disturbs_no_capture_gate_or_host_function() {
     ["api_graphs", "api_streams", "capture_undisturbed", "gated_stream", "host_functions"]
         .into_iter()
         .for_each(assert_nothing_is_disturbed);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn ending_host_functions_early_changes_no_result() {
+    for name in ["gated_stream", "host_functions"] {
+        let program = Program::named(name);
+        program.record(&[]).replay(&["--find-nan", "--timeout=1"], &program.env()).is("match");
+    }
 }
 
 #[test]

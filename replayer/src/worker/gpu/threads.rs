@@ -196,6 +196,8 @@ fn serve(table: Shared, id: ThreadId) {
             if is_overlapped {
                 guard.running = (!call.is_wait()).then(|| (seq, Instant::now() + HEAD_START));
             }
+            let goes_alone = stepped.is_some() && guard.stepper.goes_alone(call);
+            guard.is_in_turn |= goes_alone;
             guard.pass_on(table);
             loop {
                 let runtime = guard.engine.runtime;
@@ -207,11 +209,12 @@ fn serve(table: Shared, id: ThreadId) {
                 call.record_fences(runtime);
                 guard = lock(table);
                 let Table { engine, stepper, .. } = &mut *guard;
-                stepped = stepper.after(engine, call, stepped);
-                if stepped.is_none() {
-                    break;
-                }
+                let Some(left) = stepper.after(engine, call, stepped) else { break };
+                guard = end_stubs(table, guard, |table| table.stepper.is_held_up());
+                let Table { engine, stepper, .. } = &mut *guard;
+                stepped = stepper.next_part(engine, call, left);
             }
+            guard.is_in_turn &= !goes_alone;
             guard.running.take_if(|(running, _)| *running == seq);
             guard.engine.returned(call);
         }
@@ -239,13 +242,22 @@ fn run_fills(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard
 }
 
 /// No stub gets its turn while another turn waits for the GPU. So those that may hold the GPU up end first.
-fn clear_the_way(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
+fn clear_the_way(table: Shared, guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
+    end_stubs(table, guard, |table| {
+        let Table { engine, stepper, schedule, .. } = table;
+        schedule.peek().is_some_and(|turn| {
+            engine.has_unended_stubs() && engine.may_wait_in(turn) || stepper.is_in_the_way_of(engine, turn)
+        })
+    })
+}
+
+fn end_stubs(
+    table: Shared,
+    mut guard: MutexGuard<'static, Table>,
+    is_held_up: impl Fn(&mut Table) -> bool,
+) -> MutexGuard<'static, Table> {
     let (mut started, mut pause) = (None, Duration::from_micros(50));
-    while guard.engine.has_unended_stubs()
-        && let Some(turn) = guard.next().cloned()
-        && guard.engine.may_wait_in(&turn)
-        && started.get_or_insert_with(Instant::now).elapsed() < PATIENCE
-    {
+    while is_held_up(&mut guard) && started.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
         guard.awaits_host_functions = true;
         drop(guard);
         std::thread::sleep(pause);

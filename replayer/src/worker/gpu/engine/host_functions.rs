@@ -5,7 +5,7 @@
 
 use super::Engine;
 use crate::calls::schedule::{Entry, Schedule, Turn};
-use crate::protocol::event::Event;
+use crate::protocol::event::{ENDED_EARLY, Event};
 use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::host_functions;
 use crate::worker::gpu::host_runs::{BlockKey, keep};
@@ -162,7 +162,7 @@ impl Engine {
         if during.flat_map(|turn| self.coming(turn)).any(|it| !taken.contains(&it.key)) {
             self.reporter.send_once("ahead", || {
                 Event::Caveat(format!(
-                    "a host function (call {run}) had to end before its turn, and host memory had changed while it ran"
+                    "a host function (call {run}) {ENDED_EARLY}, and host memory had changed while it ran"
                 ))
             });
         }

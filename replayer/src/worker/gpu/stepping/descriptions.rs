@@ -38,6 +38,8 @@ pub struct Work {
     pub described_by: Seq,
     pub node: Option<u32>,
     pub launches: Vec<Launch>,
+    /// Its copies and fills.
+    pub moves: Vec<Action>,
     pub is_whole_graph: bool,
     pub hold: Hold,
 }
@@ -110,6 +112,7 @@ impl Descriptions {
             work.is_whole_graph |= matches!(step.action, Action::LaunchesGraph { .. });
             engine.follower.for_each_running(step, &call, &mut |action, described_by| {
                 work.hold = work.hold.max(Hold::of(&action));
+                work.moves.extend(matches!(action, Action::Copies(_) | Action::Fills(_)).then_some(action));
                 if let Action::Launches { kernel } = action {
                     let description = self.get(described_by).map_or(call, |description| description.call.view());
                     let mut launch = Launch::of(&description, kernel);

@@ -1,11 +1,12 @@
 //! Finds the memory that pointers lead to, and reads it, for the controller.
 
-use crate::protocol::command::{Extent, Location};
+use super::descriptions::Launch;
+use crate::protocol::command::{Extent, Location, Move, Pointer};
 use crate::worker::executor::Inspect;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::engine::issued::Issued;
 use anyhow::{Context, Error, Result};
-use hiptape_formats::api::{MemoryKind, Role};
+use hiptape_formats::api::{Action, MemoryKind, Region, Role};
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_state::pointers;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -47,6 +48,42 @@ impl Inspection<'_> {
             .filter_map(|(_, pointer)| self.start_of(pointer))
             .filter(|&start| seen.insert(start));
         starts.flat_map(|start| self.extents(start)).collect()
+    }
+
+    pub fn pointers(&mut self, launches: &[Launch]) -> Vec<Pointer> {
+        let (Engine { signatures, trace, follower, memory, .. }, mut pointers) = (&mut *self.engine, Vec::new());
+        for Launch { kernel, args } in launches {
+            signatures.for_each_in(&trace.facts, *kernel, args, &follower.state.allocations, |handed| {
+                let (address, element) = (handed.pointer, handed.element.map(|element| element.name.into()));
+                pointers.extend(memory.addresses.find(address).map(|_| Pointer {
+                    address,
+                    argument: handed.offset,
+                    element,
+                }));
+            });
+        }
+        pointers
+    }
+
+    pub fn moved(&self, action: &Action) -> Option<Move> {
+        let (from, to) = match action {
+            Action::Copies(copy) => (Some(copy.src), copy.dst),
+            Action::Fills(region) => (None, *region),
+            _ => return None,
+        };
+        let allocations = &self.engine.follower.state.allocations;
+        // Arrays and variables have no address here.
+        let on_device = |region: &Region| {
+            let (found, span) = (allocations.find(allocations.unalias(region.base)), region.span());
+            let is_device = region.base == 0 || found.is_some_and(|found| !found.kind.is_shared());
+            let extents = self.start_of(span.start).map(|start| self.extents(start)).unwrap_or_default();
+            let holds = |it: &&Extent| it.recorded.start <= span.start && span.end <= it.recorded.end;
+            let around = extents.iter().find(holds).filter(|_| is_device);
+            (is_device, around.is_some_and(|it| it.recorded == span), around.map_or(0..0, |_| span.clone()))
+        };
+        let (is_to_device, covers_allocation, to) = on_device(&to);
+        let (is_from_device, _, from) = from.as_ref().map_or((true, false, 0..0), on_device);
+        Some(Move { from, to, covers_allocation, is_upload: !is_from_device, is_read_back: !is_to_device })
     }
 
     fn start_of(&self, pointer: u64) -> Option<u64> {

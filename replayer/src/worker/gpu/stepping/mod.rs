@@ -6,6 +6,7 @@ pub mod nodes;
 pub mod pace;
 pub mod stopwatch;
 
+use crate::calls::schedule::Turn;
 use crate::protocol::command::{Operation, Pause};
 use crate::protocol::event::Event;
 use crate::protocol::job::{Job, Manner};
@@ -61,6 +62,14 @@ impl Stepped {
     }
 }
 
+fn needs_clear_way(step: &Step) -> bool {
+    let is_on_memory = matches!(
+        step.action,
+        Action::Launches { .. } | Action::LaunchesGraph { .. } | Action::Copies(_) | Action::Fills(_)
+    );
+    is_on_memory && step.runs()
+}
+
 impl Stepper {
     pub fn new(engine: &mut Engine, job: &Job) -> Result<Self> {
         for substitute in &job.manner.substitutes {
@@ -85,6 +94,31 @@ impl Stepper {
         })
     }
 
+    /// Whether a turn starts work that a host function may hold up, and that is to run by itself.
+    pub fn is_in_the_way_of(&self, engine: &Engine, turn: &Turn) -> bool {
+        let is_work = || engine.follower.steps(&turn.entry).iter().any(needs_clear_way);
+        self.manner.clears_the_way && turn.is_start && is_work() && self.is_held_up()
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        self.manner.clears_the_way && self.pace.awaits_only_turns()
+    }
+
+    /// Whether no other turn is to be taken until the call has returned.
+    pub fn goes_alone(&self, issued: &Issued) -> bool {
+        let launches = |step: &Step| matches!(step.action, Action::Launches { .. } | Action::LaunchesGraph { .. });
+        self.manner.clears_the_way && issued.steps.iter().any(|step| step.runs() && launches(step))
+    }
+
+    /// Waits for what the last node of a graph had left unfinished, and announces the next.
+    pub fn next_part(&mut self, engine: &mut Engine, issued: &Issued, mut stepped: Stepped) -> Option<Stepped> {
+        if self.manner.clears_the_way {
+            self.catch_up(engine, issued);
+        }
+        let (work, part) = stepped.rest.pop_front()?;
+        Some(Stepped { number: self.announce(engine, &work, stepped.streams[0]), work, part: Some(part), ..stepped })
+    }
+
     fn pause(&self, engine: &mut Engine, why: Pause) {
         engine.reporter.pause(why, &mut Inspection { engine, padding: &self.padding });
     }
@@ -96,6 +130,9 @@ impl Stepper {
         self.show_results(engine, seq, issued.entry.call().inputs);
         issued.entry.status().is_none_or(|status| status == 0 || is_gpu_fault(status)).then_some(())?;
         self.descriptions.observe(engine, issued);
+        if self.manner.clears_the_way && issued.steps.iter().any(needs_clear_way) {
+            self.catch_up(engine, issued);
+        }
         let streams = &engine.follower.state.streams;
         let enters_capture = |step: &Step| step.runs() && streams.capture_of(step.stream).is_some();
         if self.manner.stops_in.is_some() && !self.manner.steps && issued.steps.iter().any(enters_capture) {
@@ -138,12 +175,9 @@ impl Stepper {
             self.queued.extend(self.manner.steps.then_some((*number, status == 0)));
         }
         self.catch_up(engine, issued);
-        let mut stepped = stepped?;
-        let Some((work, part)) = stepped.rest.pop_front().filter(|_| status == 0) else {
-            self.in_flight -= 1;
-            return None;
-        };
-        Some(Stepped { number: self.announce(engine, &work, stepped.streams[0]), work, part: Some(part), ..stepped })
+        let left = Some(stepped?).filter(|stepped| status == 0 && !stepped.rest.is_empty());
+        self.in_flight -= usize::from(left.is_none());
+        left
     }
 
     /// Pauses for the host memory that a call's blocks say the GPU has written.
@@ -178,8 +212,22 @@ impl Stepper {
             let Work { seq, described_by, node, is_whole_graph, .. } = *work;
             self.unfinished.push_back((number, seq));
             let arguments = work.launches.iter().map(|launch| launch.args.as_slice());
-            let handed = Inspection { engine, padding: &self.padding }.named_in(arguments);
-            let operation = Operation { number, seq, described_by, node, is_whole_graph, kernels, handed, is_alone };
+            let mut inspection = Inspection { engine, padding: &self.padding };
+            let (handed, pointers) = (inspection.named_in(arguments), inspection.pointers(&work.launches));
+            let (moves, device) = (work.moves.iter().filter_map(|it| inspection.moved(it)).collect(), stream.device);
+            let operation = Operation {
+                number,
+                seq,
+                described_by,
+                node,
+                is_whole_graph,
+                kernels,
+                handed,
+                pointers,
+                moves,
+                device,
+                is_alone,
+            };
             self.pause(engine, Pause::Before(operation));
         }
         if self.manner.times && is_alone && !work.launches.is_empty() {

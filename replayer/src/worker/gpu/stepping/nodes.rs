@@ -118,6 +118,7 @@ impl Unrolling<'_> {
         };
         let mut work = Work { seq: self.seq, described_by: node.set_by, node: Some(index), ..Work::default() };
         work.hold = Hold::of(&action);
+        work.moves.extend(matches!(action, Action::Copies(_) | Action::Fills(_)).then_some(action));
         if let Action::Launches { kernel } = action {
             work.launches.push(Launch::of(&call, kernel));
         }

@@ -41,6 +41,8 @@ pub struct Pace {
     gates: Fences,
     /// Until then, the gates may open by themselves.
     opening_until: Option<Instant>,
+    /// A wait for a value is among them.
+    has_value_gate: bool,
     /// Work has outlasted the patience, and has not finished since.
     is_stalled: bool,
     pub patience: Duration,
@@ -65,6 +67,7 @@ impl Pace {
             work,
             gates,
             opening_until: None,
+            has_value_gate: false,
             is_stalled: false,
             patience: timeout.saturating_add(longest.saturating_mul(3)),
         }
@@ -83,9 +86,15 @@ impl Pace {
     pub fn queued(&mut self, stream: LiveStream, hold: Hold) {
         if hold != Hold::No {
             self.gates.advance(stream);
+            self.has_value_gate |= hold == Hold::ForValue;
             self.opening_until = (hold == Hold::ForValue).then(|| Instant::now() + VALUE_WAIT);
         }
         self.work.advance(stream);
+    }
+
+    /// Whether work is held up, and by nothing but host functions.
+    pub fn awaits_only_turns(&self) -> bool {
+        !self.has_value_gate && !self.is_stalled && self.gates.status() == NOT_READY
     }
 
     /// 0 if all work has finished, `NOT_READY`, or the status of a fault.
@@ -99,6 +108,7 @@ impl Pace {
         if status == 0 {
             self.work.retire();
             self.gates.retire();
+            self.has_value_gate = false;
         }
         status
     }

@@ -1,0 +1,7 @@
+//! `--find-nan`: finds the kernel that made a NaN, by following each from buffer to buffer.
+
+pub mod hunt;
+mod lineage;
+mod numbers;
+pub mod plan;
+mod wording;
