@@ -1,6 +1,9 @@
 use crate::reading::{FilterOption, FormOption, open, print};
+use crate::replay::with_replay;
 use anyhow::Result;
-use hiptape_analysis::diff;
+use hiptape_analysis::diff::{self, Output, Pair};
+use hiptape_analysis::source::Source;
+use hiptape_replayer::{Options, OtherOutput, first_output_that_differs};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Show the first difference between two traces, and how their machines differ
@@ -9,12 +12,18 @@ use std::{path::PathBuf, process::ExitCode};
 /// handles and times. The exit status is 0 if there is no difference, 1 if there is one, and 2 for an unreadable file
 /// or a filter that leaves nothing to compare.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hiptape diff works.hiptape fails.hiptape")]
+#[command(
+    after_help = "Example:\n  hiptape diff works.hiptape fails.hiptape\n  hiptape diff --results works.hiptape fails.hiptape"
+)]
 pub struct Args {
     /// One trace
     a: PathBuf,
     /// The other, which can be the same file, to compare two of its processes
     b: PathBuf,
+    /// Pair the GPU's work and not the threads' calls, and name the first kernel whose output differs. To find it,
+    /// both traces are replayed, which is like running their programs
+    #[arg(long)]
+    results: bool,
     /// Show how the machines differ, but do not count it as a difference
     #[arg(long)]
     ignore_machines: bool,
@@ -24,10 +33,31 @@ pub struct Args {
     form: FormOption,
 }
 
+fn replay_both(sources: &[Source; 2], pids: [Option<u32>; 2], pairs: &[Pair]) -> Result<Option<Output>> {
+    let ([a, b], [for_a, for_b]) = (sources, pids.map(|pid| Options { pid, ..Options::default() }));
+    let found = with_replay(&a.trace, &a.path, for_a, |first| {
+        with_replay(&b.trace, &b.path, for_b, |second| first_output_that_differs(first, second, pairs))
+    })?;
+    Ok(found.map(|OtherOutput { pair, buffer, tensor, offset, differing_bytes, bytes, has_company }| Output {
+        pair,
+        buffer,
+        tensor,
+        offset,
+        differing_bytes,
+        bytes,
+        has_company,
+    }))
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let sources = [open(&args.a)?, open(&args.b)?];
     let pids = args.filter.process.pids(&sources.each_ref().map(|source| &source.trace))?;
-    let mut report = diff::compare(sources.each_ref(), [pids[0], pids[1]], &args.filter.terms())?;
+    let (pids, filter) = ([pids[0], pids[1]], args.filter.terms());
+    let mut report = if args.results {
+        diff::compare_results(sources.each_ref(), pids, &filter, &mut |pairs| replay_both(&sources, pids, pairs))?
+    } else {
+        diff::compare(sources.each_ref(), pids, &filter)?
+    };
     if args.ignore_machines {
         report.ignore_machines();
     }

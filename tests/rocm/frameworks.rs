@@ -128,6 +128,25 @@ fn two_runs_of_cupy_differ_only_where_the_program_does() {
     assert_eq!([&found["name"], &found["kernel"]], ["kernelParams[0]", "cupy_multiply__float_float32_float32"]);
 }
 
+#[test]
+#[ignore = "needs ROCm"]
+fn full_a_nan_in_cupy_is_named_by_its_kernel_line_and_tensor() {
+    let recording = Recording::with_options(&["--tensors"], &script("cupy", "nan"), &VARIABLES);
+    let report =
+        recording.replay(&["--find-nan"], &VARIABLES).is("diverged").says("cupy_sqrt made ").says(" in a f16[");
+    assert_contains(report.json["culprit"]["kernel"].as_str().unwrap(), "cupy_sqrt__float16");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_two_runs_of_jax_do_not_differ() {
+    let [a, b] = [(); 2].map(|()| record("jax", ""));
+    for options in [&[][..], &["--results"]] {
+        Ran::of(hiptape().arg("diff").args(options).args([&a.path, &b.path])).succeeded();
+    }
+    a.replay(&["--find-nan"], &VARIABLES).is("match").says("no new NaN");
+}
+
 fn collective(args: &[&str]) -> Recording {
     let flags = [&format!("--offload-arch={}", *NATIVE_TARGET), "-lrccl"];
     let program = compile("hipcc", "tests/programs/frameworks/collective.hip", &flags);

@@ -9,6 +9,7 @@ use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use hiptape_formats::trace::Content;
+use hiptape_formats::whereabouts::Whereabouts as Site;
 use hiptape_state::pointers;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -36,6 +37,10 @@ pub struct Bytes {
     pub offset: u64,
     pub bytes: Vec<u8>,
     pub words: Vec<Token>,
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
 }
 
 impl Part {
@@ -72,6 +77,11 @@ impl Part {
         Self { what: "checksum", name: Some(name), value: format!("{hash:016x}"), bytes: None, kernel }
     }
 
+    pub fn of_output(seen: &Seen, kernel: Option<SymbolId>, buffer: &str, bytes: &[u8]) -> Self {
+        let kernel = Some(Subject::Kernel(kernel).name(seen.source));
+        Self { what: "kernel", name: Some(buffer.into()), value: hex(bytes), bytes: None, kernel }
+    }
+
     pub fn of_length(what: &'static str, len: u64) -> Self {
         Self { what, value: counted(len, "byte"), ..Self::default() }
     }
@@ -100,6 +110,7 @@ pub struct Line {
 pub struct Launch {
     pub seq: Seq,
     pub kernel: String,
+    pub site: Site,
 }
 
 #[derive(Clone, Debug)]
@@ -111,6 +122,21 @@ pub struct Whereabouts {
     pub part: Part,
     /// The call's own kernel, or the last one that was handed the buffer that differs.
     pub launch: Option<Launch>,
+    pub site: Site,
+    /// Its arguments say what a kernel or a fill computes.
+    pub shapes_work: bool,
+    /// The call that described the graph's node that it is about.
+    pub node: Option<Seq>,
+}
+
+impl Whereabouts {
+    /// A node has the line that captured it, and the ranges of its graph's launch.
+    pub fn in_node(mut self, node: Seq, site: Option<Site>) -> Self {
+        if let Some(site) = site {
+            (self.node, self.site) = (Some(node), Site { ranges: self.site.ranges, ..site });
+        }
+        self
+    }
 }
 
 /// What the calls before a difference tell of it.
@@ -138,7 +164,7 @@ fn launch(seen: &Seen) -> Option<Launch> {
         }
         _ => names.join(" or "),
     };
-    Some(Launch { seq: seen.call.seq, kernel })
+    Some(Launch { seq: seen.call.seq, kernel, site: seen.whereabouts() })
 }
 
 impl Trail {
@@ -172,8 +198,11 @@ impl Trail {
 
     pub fn place(&mut self, seen: &Seen, mut part: Part) -> Whereabouts {
         self.pass(seen, false);
-        let mut launch =
-            part.kernel.take().map(|kernel| Launch { seq: seen.call.seq, kernel }).or_else(|| launch(seen));
+        let mut launch = part
+            .kernel
+            .take()
+            .map(|kernel| Launch { seq: seen.call.seq, kernel, site: seen.whereabouts() })
+            .or_else(|| launch(seen));
         if let Some(&Bytes { address, .. }) = part.bytes.as_ref() {
             let key = (seen.process_id, address);
             let copy = self.fetched.get(&key).filter(|_| part.what == "read-back");
@@ -185,8 +214,10 @@ impl Trail {
                 _ => self.launches.get(&key).cloned(),
             };
         }
+        let shapes = |action| matches!(action, Action::Launches { .. } | Action::ConfiguresLaunch | Action::Fills(_));
+        let shapes_work = seen.steps.iter().any(|step| shapes(step.action));
         let lines = self.lines.drain(..).chain([line(seen)]).collect();
         let (function, thread) = (seen.function.name.clone(), seen.source.thread_label(seen.call.thread));
-        Whereabouts { function, thread, lines, part, launch }
+        Whereabouts { function, thread, lines, part, launch, site: seen.whereabouts(), shapes_work, node: None }
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// A series of records whose order is the same in every run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Lane {
     /// A process and its thread, each by its rank in the order of creation, which ids follow and first calls do not.
     Thread(usize, usize),
@@ -81,6 +81,11 @@ impl Threads {
 
     pub fn lane(&self, thread: ThreadId) -> Option<Lane> {
         self.lanes.get(&thread).copied()
+    }
+
+    /// Whether a process has more than one.
+    pub fn are_several(&self) -> bool {
+        self.lanes.len() > self.processes.len()
     }
 
     /// Whether a lane can have records from this call on.

@@ -2,8 +2,10 @@
 
 use super::lanes::Lane;
 use super::side::{Record, Side};
+use super::token::digest;
 use super::weighing::{Mismatch, Suspects};
-use rustc_hash::FxHashMap;
+use hiptape_formats::ids::Seq;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
 #[derive(Default)]
@@ -16,11 +18,14 @@ pub struct Matcher {
     pub suspects: Suspects,
     /// How many pairs of calls were compared.
     pub calls: u64,
+    /// Values that differ before this call of the first trace are passed, there and wherever they differ again.
+    from: Seq,
+    passed: FxHashSet<u64>,
 }
 
 /// Reads as far as the first mismatch, and in any case until a call passes the filter.
-pub fn run(sides: &mut [Side; 2]) -> Matcher {
-    let mut matcher = Matcher::default();
+pub fn run(sides: &mut [Side; 2], from: Seq) -> Matcher {
+    let mut matcher = Matcher { from, ..Matcher::default() };
     while !matcher.is_settled() || !sides.iter().any(Side::has_calls) {
         let unread = (0..2).filter(|&side| !sides[side].is_done());
         let Some(side) = unread.min_by_key(|&side| matcher.counts[side]) else { break };
@@ -47,7 +52,13 @@ impl Matcher {
         let (common, mut members) = (a.tokens.len().min(b.tokens.len()), a.members.iter().peekable());
         let differs = |token: &usize| {
             let member = members.next_if(|(index, _)| index == token).map(|(_, member)| *member);
-            !self.suspects.excuses(member, [&a, &b], *token)
+            if self.suspects.excuses(member, [&a, &b], *token) {
+                return false;
+            }
+            // A call's first tokens are its name and, for a launch, its kernel.
+            let value = digest((a.tokens[..2.min(*token)].iter().map(|it| it.number).collect::<Vec<_>>(), token));
+            self.passed.extend((a.seq < self.from && *token > 0 && !a.is_result).then_some(value));
+            !self.passed.contains(&value)
         };
         match (0..common).find(differs).or((a.tokens.len() != b.tokens.len()).then_some(common)) {
             Some(token) => self.consider(Mismatch { records: [Some(a), Some(b)], token }),

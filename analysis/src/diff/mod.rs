@@ -6,30 +6,111 @@ mod describe;
 mod lanes;
 mod machines;
 mod matching;
+mod pairing;
 mod report;
+mod results;
 mod side;
 mod suspects;
 mod token;
 mod watched;
 mod weighing;
+mod work;
 
 pub use report::Report;
+pub use results::{FindOutput, Output, Pair};
 
 use crate::filter::Filter;
 use crate::report::info;
 use crate::source::Source;
 use crate::units;
 use anyhow::{Result, ensure};
+use hiptape_formats::ids::Seq;
 use lanes::Threads;
 use matching::Matcher;
 use report::{Difference, LETTERS};
+use results::Results;
 use side::{Scope, Side};
 use suspects::Doubt;
 use weighing::Mismatch;
 
+const SAME_UNTIL: &str = "the results stayed the same until another difference";
+const NEXT: &str = "the next difference is";
+
+/// As [`compare`], by what the GPU computed. How the machines differ is only shown.
+pub fn compare_results(
+    sources: [&Source; 2],
+    pids: [Option<u32>; 2],
+    filter: &Filter,
+    find: FindOutput,
+) -> Result<Report> {
+    for source in sources {
+        let path = source.path.display();
+        ensure!(!source.trace.header.light, "{path} holds no results: it was recorded with --light, or stripped");
+    }
+    let threads = [0, 1].map(|side| Threads::of(sources[side], pids[side]));
+    let mut report = compare_calls(sources, &threads, pids, &Filter::default(), Seq(0))?;
+    report.ignore_machines();
+    report.notes.clear();
+    let results = Results::of(sources, &threads, filter)?;
+    report.results = Some(results.count());
+    // Copies of one recording have one layout, so their checksums say what each machine computed.
+    let [a, b] = sources.map(|source| (source.trace.call_count(), source.trace.duration_ns()));
+    if a != b || !report.first_difference.as_ref().is_some_and(Difference::is_in_checksums) {
+        let (difference, launches) = results.first_kernel(find, &mut report.notes)?;
+        (report.first_difference, report.calls) = (difference.or_else(|| ending(sources)), launches);
+    }
+    Ok(report)
+}
+
+fn ending(sources: [&Source; 2]) -> Option<Difference> {
+    let [a, b] = sources.map(|source| source.trace.facts.end.map(|end| end.outcome));
+    (a != b).then(|| Difference::in_ending(sources.map(|source| info::outcome(&source.trace).1)))
+}
+
 /// `pids` chooses one process of each trace. Only calls that pass the filter are compared.
 pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -> Result<Report> {
     let threads = [0, 1].map(|side| Threads::of(sources[side], pids[side]));
+    let mut report = compare_calls(sources, &threads, pids, filter, Seq(0))?;
+    let has_results = filter.is_empty() && sources.iter().all(|source| !source.trace.header.light);
+    // Workers share out a framework's calls differently in each run, which pairs the wrong bytes too.
+    let has_workers = threads.iter().any(Threads::are_several);
+    let is_doubtful = |first: &&Difference| {
+        has_results && first.seqs() != [None; 2] && !first.is_in_checksums() && (!first.is_in_results() || has_workers)
+    };
+    let Some(first) = report.first_difference.as_ref().filter(is_doubtful) else { return Ok(report) };
+    let results = Results::of(sources, &threads, filter)?;
+    let (in_data, is_same_work) = (results.first_in_data()?, results.have_the_same_work());
+    let last_same = results.last_same().filter(|same| first.seqs()[0].is_some_and(|seq| seq < *same));
+    let is_later_cause = |next: &Difference| last_same.is_some() && next.seqs()[0] > last_same && !next.is_in_results();
+    let later = last_same.map(|from| compare_calls(sources, &threads, pids, filter, from)).transpose()?;
+    let (why, next) = match (later.and_then(|later| later.first_difference).filter(is_later_cause), in_data) {
+        (_, None) if !results.speak_for(first.seqs()) || !first.is_in_a_call() && !has_workers => return Ok(report),
+        (_, None) if !is_same_work || report.is_other_buffer => {
+            report.notes.push("this changed nothing that the program read back".into());
+            return Ok(report);
+        }
+        (_, None) => ("it changed no result", ending(sources)),
+        (Some(next), _) => (SAME_UNTIL, Some(next)),
+        (_, Some(next)) if is_later_cause(&next) => (SAME_UNTIL, Some(next)),
+        (_, next) if has_workers && is_same_work && first.is_in_a_call() && !first.shapes_work() => {
+            ("the GPU was given the same work", next)
+        }
+        _ => return Ok(report),
+    };
+    report.notes.retain(|note| !note.contains(NEXT));
+    report.notes.insert(0, format!("set aside, since {why}: {}", first.summary()));
+    report.first_difference = next;
+    Ok(report)
+}
+
+/// Passes the values that already differ before call `from` of the first trace.
+fn compare_calls(
+    sources: [&Source; 2],
+    threads: &[Threads; 2],
+    pids: [Option<u32>; 2],
+    filter: &Filter,
+    from: Seq,
+) -> Result<Report> {
     let lacks_contents = sources.map(|source| source.trace.header.light);
     let has_checksums = threads.each_ref().map(|threads| threads.has_checksums);
     let (contents, shared_memory) = (lacks_contents == [false; 2], !threads.iter().any(|threads| threads.has_raced));
@@ -39,7 +120,7 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
     let checksums = has_checksums == [true; 2];
     let scope = Scope { filter, contents, shared_memory, checksums, compilations, event_ends: !polls, staging };
     let mut sides = [0, 1].map(|side| Side::new(sources[side], &threads[side], scope));
-    let Matcher { calls, first, mut suspects, .. } = matching::run(&mut sides);
+    let Matcher { calls, first, mut suspects, .. } = matching::run(&mut sides, from);
     let is_narrowed = !filter.is_empty() || pids != [None; 2];
     ensure!(
         !is_narrowed || sides.iter().any(Side::has_calls),
@@ -51,18 +132,16 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
         };
         anyhow::Ok(Difference::between([place(0)?, place(1)?]))
     };
-    let [a, b] = sources.map(|source| source.trace.facts.end.map(|end| end.outcome));
-    let ending = (a != b).then(|| Difference::in_ending(sources.map(|source| info::outcome(&source.trace).1)));
     let culprit = suspects.take_culprit(first.as_ref());
     let mismatches = culprit.iter().map(|(_, culprit)| culprit).chain(&first);
-    let mut differences = mismatches.map(describe).chain(ending.map(Ok));
+    let mut differences = mismatches.map(describe).chain(ending(sources).map(Ok));
     let first_difference = differences.next().transpose()?;
     let mut notes = Vec::new();
     if let Some((kind, _)) = &culprit {
         let doubt =
             if *kind == Doubt::Buffer { "an allocator may have chosen that" } else { "that may be uninitialised" };
         let next = differences.next().transpose()?.map_or("none".into(), |next| next.summary());
-        notes.push(format!("{doubt}; the next difference is {next}"));
+        notes.push(format!("{doubt}; {NEXT} {next}"));
     }
     for (what, example) in [
         ("as perhaps uninitialised, words of structs that differ", suspects.likeliest_member()),
@@ -94,7 +173,9 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
     Ok(Report {
         paths: sources.map(|source| source.path.display().to_string()),
         calls,
+        results: None,
         first_difference,
+        is_other_buffer: culprit.is_some_and(|(kind, _)| kind == Doubt::Buffer),
         machines: machines::machines(&sides),
         circumstances: machines::circumstances(&sides),
         notes,

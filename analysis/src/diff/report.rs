@@ -1,9 +1,10 @@
 //! What `diff` found, as text and as JSON.
 
-use super::describe::Whereabouts;
+use super::describe::{Whereabouts, hex};
 use super::machines::Setting;
 use crate::report::{Form, json_text};
 use crate::units::counted;
+use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
 use serde_json::{Value as Json, json};
 use std::io::{Result, Write};
@@ -28,19 +29,37 @@ impl Difference {
             let word = a.words.iter().zip(&b.words).position(|(a, b)| !a.matches(b)).unwrap_or(0);
             let start =
                 8 * word + a.bytes.iter().zip(&b.bytes).skip(8 * word).take_while(|(a, b)| a == b).count().min(7);
-            let hex = |bytes: &[u8]| {
-                bytes
-                    .iter()
-                    .skip(start)
-                    .take(SHOWN_BYTES)
-                    .map(|byte| format!("{byte:02x}"))
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            };
+            let hex = |bytes: &[u8]| hex(&bytes[start.min(bytes.len())..bytes.len().min(start + SHOWN_BYTES)]);
             (values, offset) = ([a, b].map(|piece| Some(hex(&piece.bytes))), Some(a.offset + start as u64));
         }
         let what = parts.iter().flatten().map(|part| part.what).find(|what| !what.is_empty()).unwrap_or("call");
         Self { what, offset, values, places }
+    }
+
+    pub fn at(self, offset: u64) -> Self {
+        Self { offset: Some(offset), ..self }
+    }
+
+    /// Whether it lies in how a call was made, and not in what went to the GPU or came of it.
+    pub fn is_in_a_call(&self) -> bool {
+        matches!(self.what, "call" | "argument" | "output")
+    }
+
+    pub fn shapes_work(&self) -> bool {
+        self.what == "argument" && self.place().is_some_and(|place| place.shapes_work)
+    }
+
+    pub fn is_in_results(&self) -> bool {
+        matches!(self.what, "read-back" | "shared memory" | "checksum")
+    }
+
+    pub fn is_in_checksums(&self) -> bool {
+        self.what == "checksum"
+    }
+
+    /// Its call in each trace.
+    pub fn seqs(&self) -> [Option<Seq>; 2] {
+        self.places.each_ref().map(|place| Some(place.as_ref()?.lines.last()?.seq))
     }
 
     pub fn in_ending(endings: [String; 2]) -> Self {
@@ -62,6 +81,7 @@ impl Difference {
             "call" => format!("a call that only {} has", LETTERS[usize::from(self.places[0].is_none())]),
             "result" => format!("the result of {function}"),
             "checksum" => format!("what {} holds after {kernel}", name.unwrap_or("a buffer")),
+            "kernel" => format!("what {kernel} wrote{}{offset}", of("to")),
             "upload" => format!("the bytes that the CPU gave to the GPU{}{offset}", of("in")),
             "read-back" => format!("the bytes that were read back{}{offset}", of("from")),
             "shared memory" => format!("the bytes that the GPU left{}{offset}", of("in")),
@@ -82,8 +102,17 @@ impl Difference {
         for (letter, value) in LETTERS.iter().zip(&self.values) {
             lines.push(format!("  {letter}: {}", value.as_deref().unwrap_or("nothing")));
         }
-        if let Some(launch) = self.place().and_then(|place| place.launch.as_ref()).filter(|_| self.offset.is_some()) {
-            lines.push(format!("  last kernel that was handed the buffer: {}, call {}", launch.kernel, launch.seq));
+        if let Some(Whereabouts { site, node, .. }) = self.place() {
+            lines.extend(site.is_known().then(|| format!("  at {site}")));
+            lines.extend(node.map(|node| format!("  in the node of call {node}")));
+        }
+        let launch = self.place().and_then(|place| place.launch.as_ref());
+        if let Some(launch) = launch.filter(|_| self.offset.is_some() && self.what != "kernel") {
+            let site = if launch.site.is_known() { format!(", at {}", launch.site) } else { String::new() };
+            lines.push(format!(
+                "  last kernel that was handed the buffer: {}, call {}{site}",
+                launch.kernel, launch.seq
+            ));
         }
         for (letter, place) in
             LETTERS.iter().zip(&self.places).filter_map(|(letter, place)| Some((letter, place.as_ref()?)))
@@ -101,9 +130,10 @@ impl Difference {
         let seq = |place: &Whereabouts| place.lines.last().map(|line| line.seq.0);
         let [a, b] = [0, 1].map(|side| {
             let place = self.places[side].as_ref();
-            self.values[side].as_ref().map(
-                |value| json!({"seq": place.and_then(seq), "call": place.map(|place| &place.function), "value": value}),
-            )
+            self.values[side].as_ref().map(|value| {
+                json!({"seq": place.and_then(seq), "call": place.map(|place| &place.function), "value": value,
+                    "where": place.and_then(|place| place.site.place.as_ref())})
+            })
         });
         let (place, launch) = (self.place(), self.place().and_then(|place| place.launch.as_ref()));
         json!({
@@ -112,6 +142,9 @@ impl Difference {
             "seq": place.and_then(seq),
             "name": place.and_then(|place| place.part.name.as_ref()),
             "offset": self.offset,
+            "where": place.and_then(|place| place.site.place.as_ref()),
+            "ranges": place.map_or(&[][..], |place| &place.site.ranges),
+            "described_by": place.and_then(|place| place.node.map(|node| node.0).or(seq(place))),
             "kernel": launch.map(|launch| &launch.kernel),
             "kernel_seq": launch.map(|launch| launch.seq.0),
             "a": a,
@@ -122,8 +155,13 @@ impl Difference {
 
 pub struct Report {
     pub(super) paths: [String; 2],
+    /// With `results`, these are the launches.
     pub(super) calls: u64,
+    /// How many were compared, if the comparison is by them.
+    pub(super) results: Option<u64>,
     pub(super) first_difference: Option<Difference>,
+    /// That is an argument which points into another buffer.
+    pub(super) is_other_buffer: bool,
     pub(super) machines: Vec<Setting>,
     pub(super) circumstances: Vec<Setting>,
     pub(super) notes: Vec<String>,
@@ -161,6 +199,11 @@ impl Report {
             LETTERS.iter().zip(&self.paths).map(|(letter, path)| format!("{letter} is {path}")).collect();
         match &self.first_difference {
             Some(difference) => lines.extend(difference.lines()),
+            None if let Some(results) = self.results => lines.push(format!(
+                "no difference in results: {} read back, from {}",
+                counted(results, "buffer"),
+                counted(self.calls, "kernel")
+            )),
             None => lines.push(format!("no difference in {}", counted(self.calls, "call"))),
         }
         for (title, settings) in [("the machines differ:", &self.machines), ("also unlike:", &self.circumstances)] {

@@ -6,6 +6,7 @@ mod host_memory;
 mod lifetimes;
 mod saving;
 mod strangers;
+mod training;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Ran, Recording, hiptape};
