@@ -39,7 +39,7 @@ pub struct Item {
 pub struct Work {
     /// Those that pass the filter.
     pub launches: Vec<Launch>,
-    /// Each launch, copy and fill, by its kernel or its size.
+    /// Each launch, copy and fill, by its kernel and its sizes.
     pub queued: Vec<Item>,
     pub uploads: Vec<Item>,
     pub read_backs: Vec<Item>,
@@ -92,9 +92,16 @@ impl Work {
         let name = |kernel: Option<SymbolId>| {
             kernel.and_then(|id| seen.source.trace.facts.symbols.get(&id)).map(|it| &it.name)
         };
+        // A launch's grid, or a fill's value.
+        let numbers = || {
+            let arguments = seen.model().arguments(seen.function, seen.call.args);
+            let plain = arguments.filter(|(param, _)| seen.model().is_plain(&param.ty));
+            digest(plain.map(|(_, value)| value.bytes).collect::<Vec<_>>())
+        };
         for work in seen.work {
             self.queued.push(match work.subject {
-                Subject::Kernel(kernel) => item(seen, (rank, name(kernel))),
+                Subject::Kernel(kernel) => item(seen, (rank, name(kernel), numbers())),
+                Subject::Fill => item(seen, (rank, numbers())),
                 subject => item(seen, (rank, subject, work.bytes)),
             });
         }

@@ -103,7 +103,8 @@ fn a_hang() {
 #[test]
 #[ignore = "needs ROCm"]
 fn old_nans_leak_through_a_beta_of_zero() {
-    Desk::new("beta-is-zero").follow("NaNs", &[(0, "wrote"), (0, "match"), (1, "diverged"), (1, "square")]);
+    Desk::new("beta-is-zero")
+        .follow("NaNs", &[(0, "wrote"), (0, "match"), (1, "diverged"), (1, "scale_and_add made 64 NaNs")]);
 }
 
 #[test]
