@@ -102,6 +102,25 @@ def launches(setting: Setting) -> Iterator[Target]:
     yield Target("The collector, on timed launches", rate, " million calls per CPU-second", 5, is_ceiling=False)
 
 
+def lines(setting: Setting) -> Iterator[Target]:
+    """What a launch's line adds is measured against a hiptape that records none."""
+    for title, from_python in [("A launch from C++", False), ("A launch from 30 Python frames", True)]:
+        flags = {"plain": None, "recorded": DEFAULTS, "`--no-device-time`": UNTIMED, "`--stacks`": ["--stacks"]}
+        variants = {name: Variant(["launch"], own, from_python=from_python) for name, own in flags.items()}
+        compared = ["recorded", "`--no-device-time`"] if setting.before else []
+        for name in compared:
+            variants[f"{name}, before"] = Variant(["launch"], flags[name], False, from_python, setting.before)
+        compare(setting, title, variants, 40, 4000, "ns", starts=3 * STARTS)
+        for name in compared:
+            now, before = variants[name], variants[f"{name}, before"]
+            if from_python:
+                yield Target(f"{title}, {name}: added", paired(sub, now.cpu_ns, before.cpu_ns), " ns", 1000)
+            else:
+                share = paired(truediv, now.cpu_ns, before.cpu_ns)
+                yield Target(f"{title}, {name}: added", 100 * (share - 1), "%", 3)
+            yield Target("The same in the trace", (now.trace_bytes - before.trace_bytes) / now.rounds, " bytes", 2)
+
+
 def waits(setting: Setting) -> Iterator[Target]:
     """With a large BAR, each wait samples what the last kernels were handed."""
     for title, options, per_wait in [
@@ -243,7 +262,7 @@ def clients(setting: Setting) -> Iterator[Target]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in [calls, launches, waits, uploads, start, whole_runs, growth, clients]
+    for section in [calls, launches, lines, waits, uploads, start, whole_runs, growth, clients]
 }
 
 
@@ -253,13 +272,14 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
     parser.add_argument("--scale", type=int, default=1, help="make every run this many times as long")
     parser.add_argument("--client", action="append", metavar="COMMAND", help="measure this in place of the clients")
+    parser.add_argument("--before", type=Path, metavar="HIPTAPE", help="a build that records no lines, for `lines`")
     options = parser.parse_intermixed_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")
     os.environ["SOFTGPU_EXECUTE"] = "0"
     with tempfile.TemporaryDirectory(prefix="hiptape-bench-") as folder:
         commands = {command: command for command in options.client or []}
-        setting = Setting(options.hiptape.resolve(), Path(folder), options.scale, commands or CLIENTS)
+        setting = Setting(options.hiptape.resolve(), Path(folder), options.scale, commands or CLIENTS, options.before)
         targets = [target for name in options.sections or SECTIONS for target in SECTIONS[name](setting)]
     if targets:
         table(["What", "Measured", "Target", "Met"], (target.cells() for target in targets))

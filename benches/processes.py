@@ -4,10 +4,11 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 
@@ -17,12 +18,15 @@ class Setting:
     folder: Path
     scale: int
     clients: Mapping[str, str]
+    before: Path | None
 
     def compile(self, name: str, *flags: str) -> str:
-        program = self.folder / name
+        program = self.folder / "".join([name, *flags])
         if not program.exists():
             source = Path(__file__).parent / "programs" / f"{name}.hip"
-            subprocess.run(["hipcc", "-std=c++20", "-O2", source, "-o", program, *flags], check=True)
+            subprocess.run(
+                ["hipcc", "-std=c++20", "-O2", "-Xarch_host", "-g", source, "-o", program, *flags], check=True
+            )
         return str(program)
 
     def new_trace(self) -> Path:
@@ -111,6 +115,9 @@ class Variant:
     arguments: Sequence[str]
     record_flags: Sequence[str] | None = None
     logs: bool = False
+    from_python: bool = False
+    hiptape: Path | None = None
+    """In place of the one that is being measured."""
     cpu_ns: list[float] = field(default_factory=list)
     wall_ns: list[float] = field(default_factory=list)
     rounds: int = 0
@@ -126,8 +133,12 @@ def take_turns(setting: Setting, variants: Sequence[Variant], turns: int, rounds
     running = []
     for variant in variants:
         command, trace = [setting.compile("workload"), *variant.arguments], setting.new_trace()
+        if variant.from_python:
+            script = Path(__file__).parent / "programs" / "workload.py"
+            command = [sys.executable, str(script), setting.compile("workload", "-shared", "-fPIC")]
         if variant.record_flags is not None:
-            command = setting.recorded(trace, variant.record_flags, command)
+            recorder = replace(setting, hiptape=variant.hiptape or setting.hiptape)
+            command = recorder.recorded(trace, variant.record_flags, command)
         variables = {"AMD_LOG_LEVEL": "3"} if variant.logs else {}
         running.append((variant, Process(command, variables, subprocess.PIPE, variant.logs), trace))
     # The first turn warms up.

@@ -72,12 +72,14 @@ struct Launch : Loop {
         check(hipMemcpy(buffer, std::vector<float>(64, 1).data(), 256, hipMemcpyHostToDevice));
     }
 
+    void launch(long left) {
+        auto choice = random();
+        scale<<<1, 64, 0, stream>>>(buffer + 1024 * (1 + choice % 64), buffer + 1024 * (choice / 64 % 64), 0.5f, ++launches);
+        if (left % between_waits == 0) check(hipStreamSynchronize(stream));
+    }
+
     void run(long count) override {
-        while (count--) {
-            auto choice = random();
-            scale<<<1, 64, 0, stream>>>(buffer + 1024 * (1 + choice % 64), buffer + 1024 * (choice / 64 % 64), 0.5f, ++launches);
-            if (count % between_waits == 0) check(hipStreamSynchronize(stream));
-        }
+        while (count--) launch(count);
     }
 
     // Gives a replay something to compare.
@@ -86,6 +88,12 @@ struct Launch : Loop {
         check(hipMemcpy(&result, buffer, sizeof result, hipMemcpyDeviceToHost));
     }
 };
+
+// For workload.py.
+extern "C" void launch_once() {
+    static Launch* loop = new Launch;
+    loop->launch(loop->launches);
+}
 
 struct Upload : Loop {
     void* buffer;
@@ -122,7 +130,7 @@ double read_clock(clockid_t clock) {
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-long peak_kib(pid_t pid) {
+extern "C" long peak_kib(pid_t pid) {
     std::ifstream status("/proc/" + std::to_string(pid) + "/status");
     std::string word;
     while (status >> word && word != "VmHWM:") {}

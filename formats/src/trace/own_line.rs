@@ -20,12 +20,11 @@ const FOREIGN_ROOTS: [&str; 9] = [
 ];
 
 /// And so is one whose path has any of these in it.
-const FOREIGN_FOLDERS: [&str; 17] = [
+const FOREIGN_FOLDERS: [&str; 16] = [
     "/site-packages/",
     "/dist-packages/",
     "/lib/python3",
     "/lib64/python3",
-    "/hiptape_tensors/",
     // Python that PyTorch's compiler writes.
     "/torchinductor_",
     // What compilers and the C library bring.

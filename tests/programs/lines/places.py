@@ -83,10 +83,10 @@ hip.hipStreamEndCapture(stream, byref(graph))
 
 # Each code object is freed before the next is made, which mostly gets its address.
 for index in range(40):
-    exec(compile("\n" * (index % 3) + "fill()", f"made{index // 2}.py", "exec"))
+    exec(compile("\n" * (index % 3) + "fill()", f"made{index // 2}.py", "exec"))  # noqa: S102
 far = "for _ in [0, 1]:\n fill()" + "\n" * 5000 + " [" + "fill," * 300 + "fill(), # a private remark\n fill()]"
 for name in ["far.py", "é.py", "模型.py", "🙂.py"]:
-    exec(compile(far, name, "exec"))
+    exec(compile(far, name, "exec"))  # noqa: S102
 
 assert here("hipMemcpy")(None, data, c_size_t(4), 2) != 0
 here("hipMemcpy")(ctypes.create_string_buffer(256), data, c_size_t(256), 2)
