@@ -40,8 +40,8 @@ pub struct Args {
     /// Store the whole native stack of each call that has a line, as is always done for a call that fails
     #[arg(long)]
     stacks: bool,
-    /// Also record CuPy's tensors: their bounds, lifetimes, types and shapes. Up to 256 MiB of freed ones are held back
-    /// from reuse, so that a stale pointer shows
+    /// Also record the tensors of CuPy and PyTorch: their bounds, lifetimes, types and shapes. Up to 256 MiB of freed
+    /// ones are held back from reuse, so that a stale pointer shows
     #[arg(long)]
     tensors: bool,
     /// Stop recording before the trace grows past SIZE, such as 500MB or 2GiB. The command carries on

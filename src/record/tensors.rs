@@ -21,6 +21,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "hiptape_tensors/__init__.py",
     "hiptape_tensors/held.py",
     "hiptape_tensors/in_cupy.py",
+    "hiptape_tensors/in_torch.py",
     "hiptape_tensors/recorder.py",
 ];
 
@@ -53,8 +54,8 @@ impl PythonModule {
         let trace = trace.is_file().then(|| Trace::open(trace).ok())??;
         let mut libraries = trace.facts.processes.iter().flat_map(|process| &process.libraries);
         (!libraries.any(|(library, _)| *library == Library::Tensors)).then_some(
-            "no tensor was recorded. That takes CuPy with a memory pool, and a Python that reads hiptape's PYTHONPATH: \
-             not one with -I, -E or -S, or under a script that replaces the variable",
+            "no tensor was recorded. That takes PyTorch, or CuPy with a memory pool, and a Python that reads hiptape's \
+             PYTHONPATH: not one with -I, -E or -S, or under a script that replaces the variable",
         )
     }
 }

@@ -22,6 +22,7 @@ if habit == "accounts":
     view = first[10:]
     del first
     print(pool.used_bytes(), view.data.mem.size, view.data.mem.identity, cp.cuda.get_allocator() == pool.malloc)
+    print(isinstance(view.data.mem, cp.cuda.memory.PooledMemory))
     del view
     print(pool.used_bytes(), pool.free_bytes(), pool.n_free_blocks())
     cp.empty(2000, "e")

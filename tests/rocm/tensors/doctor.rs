@@ -16,7 +16,7 @@ fn place(file: &str, comment: &str) -> String {
 }
 
 #[track_caller]
-fn assert_lines(finding: &Value, file: &str, comments: [&str; 3]) {
+pub fn assert_lines(finding: &Value, file: &str, comments: [&str; 3]) {
     for (role, comment) in ["allocated by", "freed by", "used by"].into_iter().zip(comments) {
         let call = finding["calls"].as_array().unwrap().iter().find(|call| call["role"] == role).unwrap();
         assert!(call["where"].as_str().is_some_and(|line| line.ends_with(&place(file, comment))), "{call:#}");

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-FRAMEWORKS = {"cupy": "CuPy"}
+FRAMEWORKS = {"cupy": "CuPy", "torch": "PyTorch"}
 
 
 def _follow(name: str, module: "ModuleType") -> None:

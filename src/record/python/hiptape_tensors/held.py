@@ -14,10 +14,11 @@ class Held:
     def __init__(self) -> None:
         self._blocks: deque[tuple[object, int]] = deque()
         self._bytes = 0
+        self._reasons_to_pause: list[object] = []
 
     def add(self, owner: object, size: int) -> None:
         """The block goes back to its pool when `owner` is dropped."""
-        if size <= MAX_BYTES:
+        if size <= MAX_BYTES and not self._reasons_to_pause:
             self._bytes += size
             self._blocks.append((owner, size))
         while (self._bytes > MAX_BYTES or len(self._blocks) > MAX_TENSORS) and self._release_oldest():
@@ -29,6 +30,15 @@ class Held:
         while self._release_oldest():
             pass
         return held_any
+
+    def pause(self, reason: object) -> None:
+        """Holds nothing until it is resumed for each such reason."""
+        self._reasons_to_pause.append(reason)
+        self.release()
+
+    def resume(self, reason: object) -> None:
+        if reason in self._reasons_to_pause:
+            self._reasons_to_pause.remove(reason)
 
     def _release_oldest(self) -> bool:
         try:

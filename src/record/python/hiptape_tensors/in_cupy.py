@@ -25,14 +25,16 @@ def follow(cupy: Any) -> None:
     # An allocator is told only a size. The array that its thread made last has its shape and type by then.
     latest = threading.local()
     type_name = functools.lru_cache(256)(lambda dtype: dtype.name)
-    captured: set[int] = set()
 
     class PooledMemory(memory.BaseMemory):  # type: ignore[name-defined,misc]
         """Stands for a block of the pool's, which can then outlive it."""
 
+        __class__ = property(lambda _: memory.PooledMemory)
+
         def __init__(self, block: Any) -> None:
             self._block = block
             self.ptr, self.size, self.device_id = block.ptr, block.size, block.device_id
+            self.identity, self.pool = block.identity, block.pool
 
         def __getattr__(self, name: str) -> Any:
             return getattr(self.__dict__.get("_block"), name)
@@ -42,7 +44,7 @@ def follow(cupy: Any) -> None:
                 freed(self.ptr)
                 self.ptr = 0
                 block = self.__dict__.pop("_block")
-                if not captured and block.pool() is not None:
+                if block.pool() is not None:
                     held.add(block, self.size)
 
         __del__ = free
@@ -93,13 +95,12 @@ def follow(cupy: Any) -> None:
     # A pool that runs dry calls hipMalloc, which some modes of capture forbid.
     @functools.wraps(begin_capture)
     def begin(self: Any, *args: Any, **kwargs: Any) -> None:
-        held.release()
         begin_capture(self, *args, **kwargs)
-        captured.add(self.ptr)
+        held.pause(self.ptr)
 
     @functools.wraps(end_capture)
     def end(self: Any, *args: Any, **kwargs: Any) -> Any:
-        captured.discard(self.ptr)
+        held.resume(self.ptr)
         return end_capture(self, *args, **kwargs)
 
     for name in ACCOUNTING:

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Sequence
 
 # These keep the GIL, so that threads take turns no differently, and events come in the order in which they happened.
-_library = ctypes.PyDLL(None)  # type: ignore[arg-type]
+_library = ctypes.PyDLL(None)
 _allocated = _library.hiptape_on_tensor_allocated
 _address, _number, _text = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_char_p
 _allocated.argtypes = [_address, _number, _text, _address, _number, _text]
