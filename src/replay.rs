@@ -109,8 +109,8 @@ struct ExperimentArgs {
     /// Stop just before this call
     #[arg(long, value_name = "SEQ", group = "stop", value_parser = seq)]
     before: Option<Seq>,
-    /// At the stop, write a buffer for NumPy. BUFFER is dev3, an address, a device variable, or arg0 of that launch;
-    /// +BYTES starts further in
+    /// At the stop, write a buffer for NumPy. BUFFER is dev3, tensor7, an address, a device variable, or arg0 of that
+    /// launch; +BYTES starts further in
     #[arg(long, value_name = "BUFFER[:TYPE[:SHAPE]]=FILE.npy", requires = "stop")]
     save: Vec<Save>,
     /// Write a copy of the trace with a checksum of each kernel's buffers, for `hiptape diff`

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Trace;
 use hiptape_replayer::{Buffer, Level, Options, Origin, Replay, Report, Stop, Verdict, Wanted, snapshot};
+use hiptape_state::{Cursor, Tensors};
 use memmap2::Mmap;
 use std::fs::File;
 use std::path::Path;
@@ -70,6 +71,8 @@ struct Trial {
 
 struct Trials<'a> {
     isolated: &'a Isolated<'a>,
+    /// Those that are alive at the call.
+    tensors: &'a Tensors,
     worker: &'a dyn Fn() -> Command,
     options: Options,
     whole_buffers: bool,
@@ -91,8 +94,12 @@ impl Trials<'_> {
     /// The first that replays rightly with only a part of the memory, if any does.
     fn smaller(&self, buffers: &[Saved], fails: bool) -> Result<Option<Trial>> {
         let (total, mut tried) = (Portion::whole(buffers).bytes(), None);
-        for reach in (0..32).map(|doublings| FIRST_REACH << doublings).filter(|_| !self.whole_buffers) {
-            let portion = Portion::near(buffers, self.isolated.addresses(), reach);
+        let unknown = Tensors::default();
+        let by_reach = (0..32).map(|doublings| (FIRST_REACH << doublings, &unknown));
+        for (reach, tensors) in
+            [(FIRST_REACH, self.tensors)].into_iter().chain(by_reach).filter(|_| !self.whole_buffers)
+        {
+            let portion = Portion::near(buffers, self.isolated.addresses(), reach, tensors);
             if portion.bytes() >= total / 2 {
                 break;
             }
@@ -133,8 +140,10 @@ pub fn write(replay: &mut Replay, seq: Seq, choices: Choices, mut out: &File) ->
         Moment::of(snapshot.buffers.get(index).with_context(missed)?)
     };
     let (before, options) = (moment(0)?, replay.options.clone());
+    let mut cursor = Cursor::new(trace, isolated.process);
+    let tensors = &cursor.before(seq)?.tensors;
     let mut trials =
-        Trials { isolated: &isolated, worker: replay.worker, options, whole_buffers: choices.whole_buffers };
+        Trials { isolated: &isolated, tensors, worker: replay.worker, options, whole_buffers: choices.whole_buffers };
     if let Some(&device @ 1..) = isolated.devices().first() {
         trials.options.device_map = format!("0={device}").parse()?;
     }

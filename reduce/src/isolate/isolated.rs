@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 pub struct Isolated<'a> {
     pub(super) trace: &'a Trace,
-    pub(super) process: ProcessId,
+    pub process: ProcessId,
     /// The call, and then those inside it.
     pub(super) nest: Vec<Draft>,
     /// The earlier calls that it depends on, in order.

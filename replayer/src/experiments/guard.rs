@@ -4,6 +4,7 @@ use crate::controller::client::Paused;
 use crate::protocol::command::{Extent, Location};
 use crate::protocol::difference::{ByteDifference, Difference};
 use anyhow::Result;
+use std::ops::Range;
 
 pub const ZONE_SIZE: u64 = 16 << 10;
 /// No common number has this byte throughout, and no fill of ours has it.
@@ -26,7 +27,7 @@ impl Zone {
     }
 
     pub fn check(&self, worker: &mut Paused) -> Result<Option<Difference>> {
-        let (Extent { name, base, recorded, .. }, size) = (&self.behind, self.behind.size());
+        let Extent { name, base, recorded, .. } = &self.behind;
         if !worker.still_has(&self.behind)? {
             return Ok(None);
         }
@@ -34,29 +35,32 @@ impl Zone {
         worker.read((Location::Memory(*base), recorded.end - base), self.len, &mut |_, piece| {
             bytes.extend_from_slice(piece)
         })?;
-        let is_written = |&byte: &u8| byte != PATTERN;
-        let written = bytes.iter().position(is_written).zip(bytes.iter().rposition(is_written));
-        Ok(written.map(|(first, last)| {
-            let (offset, end) = (size + first as u64, size + last as u64 + 1);
-            let further = if last + 1 == bytes.len() { " or further" } else { "" };
-            let shown: Vec<_> = bytes[first..=last].iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-            Difference {
-                what: "overrun".into(),
-                recorded: format!("{name} has {size} bytes"),
-                replayed: shown.join(" "),
-                message: Some(format!(
-                    "a write past the end of {name}, which has {size} bytes: from offset {offset} to {end}{further}"
-                )),
-                bytes: Some(ByteDifference {
-                    host_address: recorded.start + offset,
-                    differing_bytes: bytes.iter().filter(|byte| is_written(byte)).count() as u64,
-                    buffer: name.clone(),
-                    buffer_offset: offset,
-                    offset,
-                    ..ByteDifference::default()
-                }),
-                ..Difference::default()
-            }
-        }))
+        Ok(overrun(name, recorded.clone(), &bytes, &|at| bytes[at] != PATTERN))
     }
+}
+
+/// `bytes` are those behind a buffer, and `is_written` takes an index among them.
+pub fn overrun(name: &str, buffer: Range<u64>, bytes: &[u8], is_written: &dyn Fn(usize) -> bool) -> Option<Difference> {
+    let (size, written) = (buffer.end - buffer.start, || (0..bytes.len()).filter(|&at| is_written(at)));
+    let (first, last) = written().next().zip(written().next_back())?;
+    let (offset, end) = (size + first as u64, size + last as u64 + 1);
+    let further = if last + 1 == bytes.len() { " or further" } else { "" };
+    let shown: Vec<_> = bytes[first..=last].iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    Some(Difference {
+        what: "overrun".into(),
+        recorded: format!("{name} has {size} bytes"),
+        replayed: shown.join(" "),
+        message: Some(format!(
+            "a write past the end of {name}, which has {size} bytes: from offset {offset} to {end}{further}"
+        )),
+        bytes: Some(ByteDifference {
+            host_address: buffer.start + offset,
+            differing_bytes: written().count() as u64,
+            buffer: name.into(),
+            buffer_offset: offset,
+            offset,
+            ..ByteDifference::default()
+        }),
+        ..Difference::default()
+    })
 }

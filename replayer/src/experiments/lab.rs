@@ -6,6 +6,7 @@ use super::log;
 use super::log::{Measure, Record};
 use super::nan::hunt::{Caught, Hunt};
 use super::outputs::{Compared, Comparer};
+use super::pools::{Pools, Watched};
 use super::setup::Setup;
 use super::writes::{self, Part, Writes};
 use crate::calls::clues::Clues;
@@ -43,6 +44,7 @@ struct Probe {
     /// Another launch was unfinished at some time during it.
     has_company: bool,
     zones: Vec<Zone>,
+    in_pools: Watched,
 }
 
 /// What a lab has found and made.
@@ -61,6 +63,7 @@ pub struct Yield {
     pub together: u64,
     /// Allocations that could not be guarded.
     pub without_room: u64,
+    pub warnings: Vec<String>,
     pub counts: Counts,
 }
 
@@ -74,6 +77,7 @@ pub struct Lab<'a> {
     writes: Option<Writes<'a>>,
     hunt: Option<Hunt<'a>>,
     comparer: Option<Comparer<'a>>,
+    pools: Option<Pools<'a>>,
     yielded: Yield,
 }
 
@@ -153,13 +157,15 @@ impl<'a> Lab<'a> {
             writes: clues.map(|clues| Writes::new(trace, process, clues)),
             hunt: setup.nan.as_ref().map(|plan| Hunt::new(trace, plan)),
             comparer: setup.outputs.as_ref().map(Comparer::new),
+            pools: setup.guard.map(|_| Pools::new(trace, process)),
             yielded: Yield::default(),
         }
     }
 
     pub fn end(self) -> Yield {
         let (caught, compared) = (self.hunt.map(Hunt::end), self.comparer.map(|comparer| comparer.compared));
-        Yield { caught: caught.unwrap_or_default(), compared: compared.unwrap_or_default(), ..self.yielded }
+        let warnings = self.pools.into_iter().flat_map(|pools| pools.warnings.into_values()).collect();
+        Yield { warnings, caught: caught.unwrap_or_default(), compared: compared.unwrap_or_default(), ..self.yielded }
     }
 
     /// Whether the next stop is of this kind, and at the graph's node that an operation is.
@@ -204,7 +210,9 @@ impl<'a> Lab<'a> {
             self.yielded.without_room += u64::from(zone.is_none());
             zones.extend(zone);
         }
-        Ok(Probe { operation, parts, has_company, zones })
+        let pools = self.pools.as_mut().filter(|_| operation.is_alone);
+        let in_pools = pools.map(|pools| pools.before(&operation, worker)).transpose()?.unwrap_or_default();
+        Ok(Probe { operation, parts, has_company, zones, in_pools })
     }
 
     /// Looks at an operation that had finished by call `seq`. Returns whether the replay is to end.
@@ -250,7 +258,7 @@ impl<'a> Lab<'a> {
     }
 
     fn inspect(
-        &self,
+        &mut self,
         probe: &Probe,
         is_alone: bool,
         time_ns: Option<u64>,
@@ -272,6 +280,11 @@ impl<'a> Lab<'a> {
                 let (address, buffer) = (extent.recorded.start, extent.name.clone());
                 let hash = hash(worker, extent.location(), extent.size())?;
                 self.log(seq, described_by, Measure::Checksum { address, buffer, hash })?;
+            }
+            if let Some(pools) = &mut self.pools
+                && let Some(overrun) = pools.after(&probe.in_pools, &probe.operation, worker)?
+            {
+                return Ok(Some(overrun));
             }
             for zone in &probe.zones {
                 if let Some(overrun) = zone.check(worker)? {

@@ -26,6 +26,7 @@ pub struct Results {
     pub hits: Vec<(Difference, Culprit)>,
     pub first_writes: FirstWrites,
     pub compared: Compared,
+    warnings: Vec<String>,
     passed_over: usize,
     unexplained: Option<Seq>,
     suspect: Option<Culprit>,
@@ -56,6 +57,7 @@ impl Results {
             all.unexplained = all.unexplained.or(yielded.caught.unexplained);
             all.compared.absorb(yielded.compared);
             all.finding = all.finding.into_iter().chain(yielded.finding).min_by_key(|finding| finding.difference.seq);
+            all.warnings.extend(yielded.warnings);
             all.logs.extend(yielded.log);
             all.buffers.extend(yielded.buffers);
             all.suspect = all.suspect.or(yielded.suspect);
@@ -86,6 +88,7 @@ impl Results {
         if tally.calls > 0 {
             self.say_what_was_done(setup, tally);
         }
+        tally.notes.append(&mut self.warnings);
         let mut culprit = self.suspect.take();
         if let Some(Finding { mut difference, culprit: blamed }) = self.finding {
             difference.call = name_of_call(trace, difference.seq)?;

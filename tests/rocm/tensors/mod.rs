@@ -1,6 +1,8 @@
 //! Tensors inside pools: announced through the header, and found in a framework by `record --tensors`.
 
 mod doctor;
+mod experiments;
+mod pytorch;
 mod recording;
 
 use crate::build::{NATIVE_TARGET, compile};

@@ -8,3 +8,4 @@ mod habits;
 mod operations;
 mod ranges;
 mod screens;
+mod tensors;

@@ -49,7 +49,7 @@ fn memory(end: &Finish, buffers: &Buffers) -> Option<Finding> {
     Some(
         finding
             .details((more > 0).then(|| format!("and {}", units::counted(more as u64, "smaller group"))))
-            .next("It matters if the count grows with the length of the run. `record --stacks` groups them by line."),
+            .next("It matters if the count grows with the length of the run."),
     )
 }
 
