@@ -38,7 +38,7 @@ fn the_other_verbs_pass_over_tensor_events() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn cupy_trains_the_same_with_tensors_and_is_not_blamed() {
+fn full_cupy_trains_the_same_with_tensors_and_is_not_blamed() {
     let command = python("frameworks/in_cupy.py", "");
     let plain = Ran::of(Command::new(&command[0]).args(&command[1..]).envs(VARIABLES.iter().copied())).succeeded();
     let recording = Recording::with_options(&["--tensors"], &command, &VARIABLES);

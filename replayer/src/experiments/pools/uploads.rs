@@ -25,14 +25,17 @@ pub struct Upload {
     by: Seq,
 }
 
-/// By a launch, and the call that described it: the uploads that lie just behind what it was handed.
-pub struct Uploads(BTreeMap<(Seq, Seq), Vec<Upload>>);
+/// A launch, and the call that described it.
+type Launch = (Seq, Seq);
+
+/// By a launch: the uploads that lie just behind what it was handed.
+pub struct Uploads(BTreeMap<Launch, Vec<Upload>>);
 
 impl Uploads {
     pub fn of(trace: &Trace, process: ProcessId) -> Result<Self> {
         let (mut handouts, mut all) = (Handouts::default(), BTreeMap::<_, Vec<_>>::new());
         // Those that nothing has used yet, by their starts: each with its end, its call, and the launches since.
-        let mut unused: BTreeMap<u64, (u64, Seq, Vec<(Seq, Seq)>)> = BTreeMap::new();
+        let mut unused: BTreeMap<u64, (u64, Seq, Vec<Launch>)> = BTreeMap::new();
         walk(trace, process, |follower, entry, steps| {
             let (seq, allocations) = (entry.call().seq, &follower.state.allocations);
             handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, described_by, handed| {
