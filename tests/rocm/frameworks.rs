@@ -135,6 +135,10 @@ fn full_a_nan_in_cupy_is_named_by_its_kernel_line_and_tensor() {
     let report =
         recording.replay(&["--find-nan"], &VARIABLES).is("diverged").says("cupy_sqrt made ").says(" in a f16[");
     assert_contains(report.json["culprit"]["kernel"].as_str().unwrap(), "cupy_sqrt__float16");
+    let source = std::fs::read_to_string(&script("cupy", "")[2]).unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("cp.sqrt")).unwrap();
+    assert!(report.json["culprit"]["where"].as_str().unwrap().ends_with(&format!("in_cupy.py:{line}")));
+    report.says(&format!("tensor that line {line} allocated"));
 }
 
 #[test]

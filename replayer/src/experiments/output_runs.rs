@@ -23,7 +23,10 @@ pub fn first_output_that_differs(
     });
     let mut shortfall = None;
     let mut run = |replay: &mut Replay, side: usize, task| {
-        let setup = Setup { outputs: Some(Stage { pairs: indices[side].clone(), task }), ..Setup::default() };
+        let setup = Setup {
+            outputs: Some(Stage { pairs: indices[side].clone(), count: pairs.len(), task }),
+            ..Setup::default()
+        };
         let (tally, Results { compared, .. }) = Results::of(replay, &setup)?;
         if compared.launches < pairs.len() && !compared.is_full && compared.first.is_none() {
             let why =

@@ -41,6 +41,7 @@ pub enum Task {
 pub struct Stage {
     /// The pairs, by this trace's call and the one that described the launch. A child graph can run twice in one.
     pub pairs: Arc<FxHashMap<(Seq, Seq), Vec<usize>>>,
+    pub count: usize,
     pub task: Task,
 }
 
@@ -148,7 +149,7 @@ impl<'a> Comparer<'a> {
             }
         }
         self.compared.is_full = self.kept_bytes > BUDGET;
-        self.compared.is_full
+        self.compared.is_full || self.compared.launches == self.stage.count
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{assert_refused, build, calls_of};
 use crate::harness::{Ran, Recording, Report, assert_contains, hiptape, replay};
+use crate::libraries::Miopen;
 use serde_json::Value;
 
 fn record(words: &str) -> Recording {
@@ -83,6 +84,13 @@ fn a_node_is_named_behind_host_functions_and_can_be_cut_out() {
     }
 }
 
+#[test]
+#[ignore = "needs ROCm"]
+fn full_a_descriptor_gives_a_buffers_type() {
+    let recording = Miopen::new().record(&[build("described", &["-lMIOpen"]).to_str().unwrap()]);
+    recording.replay(&["--find-nan"], &[]).is("diverged").says("made 64 NaNs").says("as f32");
+}
+
 fn diff(a: &Recording, b: &Recording, options: &[&str]) -> Value {
     let ran = Ran::of(hiptape().args(["diff", "--json"]).args(options).args([&a.path, &b.path]));
     let report: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:#?}"));
@@ -98,6 +106,7 @@ fn results_name_the_first_kernel_whose_output_differs() {
         let found = &diff(&a, &b, &["--results"])["first_difference"];
         assert_eq!([&found["what"], &found["kernel"]], ["kernel", "root"], "{found}");
         assert_eq!(found["described_by"], calls_of(&a, "root")[2], "{found}");
+        assert_contains(found["where"].as_str().unwrap(), "training.hip:");
         assert!((112..114).contains(&found["offset"].as_u64().unwrap()), "{found}");
     }
 }

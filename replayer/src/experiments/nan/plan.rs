@@ -8,6 +8,9 @@ use hiptape_formats::ranges::Ranges;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
+/// Each by its call, and its node's index if it is a graph's.
+type Launches = FxHashSet<(Seq, Option<u32>)>;
+
 #[derive(Clone, Debug, Default)]
 pub struct NanSearch {
     /// For buffers whose type the trace does not give. Without one, each is tried.
@@ -15,8 +18,8 @@ pub struct NanSearch {
     pub infinities: bool,
     /// Earlier work is not looked at.
     pub from: Seq,
-    /// The launches that may be named, each with its node's index if it is a graph's. `None` stands for all.
-    pub among: Option<Arc<FxHashSet<(Seq, Option<u32>)>>>,
+    /// The launches that may be named. `None` stands for all.
+    pub among: Option<Arc<Launches>>,
     /// It goes on to the end, and lists every hit.
     pub lists_all: bool,
 }
