@@ -28,6 +28,7 @@ pub struct Threads {
     pub has_checksums: bool,
     pub hiprtc_calls: u64,
     pub has_polls: bool,
+    pub has_host_functions: bool,
     /// Kernels can reach some of its host memory.
     pub has_watched: bool,
     /// Threads looked at host memory that kernels can reach at the same time, so the order of its changes is unknown.
@@ -52,6 +53,7 @@ impl Threads {
                 this.has_checksums |= checksums(&call).next().is_some();
             }
             let blocks = || call.inputs.iter().chain(call.outputs().iter()).map(|block| block.content);
+            this.has_host_functions |= blocks().any(|content| matches!(content, Content::HostFunction(_)));
             this.has_watched |= blocks().any(|content| matches!(content, Content::Watched(_)));
             let looks = |content: Content| {
                 content.data().is_some() || matches!(content, Content::Settled | Content::KernelArgs(_))

@@ -80,12 +80,14 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
     let Some(first) = report.first_difference.as_ref().filter(is_doubtful) else { return Ok(report) };
     let results = Results::of(sources, &threads, filter)?;
     let (in_data, is_same_work) = (results.first_in_data()?, results.have_the_same_work());
+    // Workers race for an allocator's blocks, and host functions give them back sooner or later.
+    let is_timing = has_workers && (!first.shapes_work() || threads.iter().all(|threads| threads.has_host_functions));
     let last_same = results.last_same().filter(|same| first.seqs()[0].is_some_and(|seq| seq < *same));
     let is_later_cause = |next: &Difference| last_same.is_some() && next.seqs()[0] > last_same && !next.is_in_results();
     let later = last_same.map(|from| compare_calls(sources, &threads, pids, filter, from)).transpose()?;
     let (why, next) = match (later.and_then(|later| later.first_difference).filter(is_later_cause), in_data) {
         (_, None) if !results.speak_for(first.seqs()) || !first.is_in_a_call() && !has_workers => return Ok(report),
-        (_, None) if !is_same_work || report.is_other_buffer => {
+        (_, None) if !is_same_work || report.is_other_buffer && !is_timing => {
             report.notes.push("this changed nothing that the program read back".into());
             return Ok(report);
         }
