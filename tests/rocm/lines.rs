@@ -47,7 +47,7 @@ fn c_program(name: &str, flags: &[&str]) -> PathBuf {
 fn has_pythons_own_stacks(options: &[&str], python: &[PathBuf]) -> Recording {
     let recording = Recording::with_options(options, &[python, &script("places.py")].concat(), &[]);
     assert!(recording.ran.status == 0 && !recording.ran.stderr.contains("Python"), "{}", recording.ran.stderr);
-    let expected: Vec<(String, Vec<(String, u32, String)>)> =
+    let expected: Vec<(String, Vec<_>)> =
         recording.ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let mut calls = stacks(&recording.path);
     calls.retain(|(name, _)| expected.iter().any(|(own, _)| own == name));
