@@ -40,8 +40,9 @@ impl Whereabouts {
     }
 }
 
+/// A lambda's own parentheses lie inside braces.
 fn without_parameters(name: &str) -> &str {
-    name.find('(').filter(|&at| at > 0).map_or(name, |at| &name[..at])
+    name.find('(').filter(|&at| at > 0 && !name[..at].contains('{')).map_or(name, |at| &name[..at])
 }
 
 /// `train.py:21 in forward, range "step 7"`, or what is known of that. It is safe to print.
