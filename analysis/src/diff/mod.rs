@@ -85,9 +85,11 @@ pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -
     let last_same = results.last_same().filter(|same| first.seqs()[0].is_some_and(|seq| seq < *same));
     let is_later_cause = |next: &Difference| last_same.is_some() && next.seqs()[0] > last_same && !next.is_in_results();
     let later = last_same.map(|from| compare_calls(sources, &threads, pids, filter, from)).transpose()?;
-    let (why, next) = match (later.and_then(|later| later.first_difference).filter(is_later_cause), in_data) {
+    // The first difference may take effect late, so one that many healthy runs have does not take its place.
+    let later = later.filter(|later| later.doubt.is_none()).and_then(|later| later.first_difference);
+    let (why, next) = match (later.filter(is_later_cause), in_data) {
         (_, None) if !results.speak_for(first.seqs()) || !first.is_in_a_call() && !has_workers => return Ok(report),
-        (_, None) if !is_same_work || report.is_other_buffer && !is_timing => {
+        (_, None) if !is_same_work || report.doubt == Some(Doubt::Buffer) && !is_timing => {
             report.notes.push("this changed nothing that the program read back".into());
             return Ok(report);
         }
@@ -177,7 +179,7 @@ fn compare_calls(
         calls,
         results: None,
         first_difference,
-        is_other_buffer: culprit.is_some_and(|(kind, _)| kind == Doubt::Buffer),
+        doubt: culprit.map(|(kind, _)| kind),
         machines: machines::machines(&sides),
         circumstances: machines::circumstances(&sides),
         notes,

@@ -2,6 +2,7 @@
 
 use super::describe::{Whereabouts, hex};
 use super::machines::Setting;
+use super::suspects::Doubt;
 use crate::report::{Form, json_text};
 use crate::units::counted;
 use hiptape_formats::ids::Seq;
@@ -160,8 +161,8 @@ pub struct Report {
     /// How many were compared, if the comparison is by them.
     pub(super) results: Option<u64>,
     pub(super) first_difference: Option<Difference>,
-    /// That is an argument which points into another buffer.
-    pub(super) is_other_buffer: bool,
+    /// Why the first difference may mean nothing.
+    pub(super) doubt: Option<Doubt>,
     pub(super) machines: Vec<Setting>,
     pub(super) circumstances: Vec<Setting>,
     pub(super) notes: Vec<String>,
