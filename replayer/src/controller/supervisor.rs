@@ -12,7 +12,7 @@ use crate::protocol::level::Called;
 use crate::protocol::lines;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 use sendfd::SendWithFd;
 use std::fs::File;
 use std::io::BufReader;
@@ -53,7 +53,8 @@ pub fn supervise(
 ) -> Result<Vec<Outcome>> {
     // SAFETY: it takes a number. Workers inherit it, so their layouts differ even where that has been turned off.
     unsafe { libc::personality(PERSONALITY_DEFAULT) };
-    let file = File::from(memfd_create("board", MFdFlags::MFD_CLOEXEC)?);
+    // The wheel runs on glibc 2.17, which lacks this function.
+    let file = File::from(memfd_create("board", MemfdFlags::CLOEXEC)?);
     let board = Board::map(&file)?;
     let (sender, receiver) = mpsc::channel();
     let workers = jobs.iter().map(|job| Worker::start(start(job), job, &file, sender.clone()));
