@@ -138,6 +138,14 @@ fn one_kernel_may_fault_at_another_page() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_launch_may_report_its_own_fault() {
+    let (fast_gpu, slow_gpu) = (&[("SOFTGPU_PAUSE_MS", "50")], &[("SOFTGPU_DELAY_QUEUE", "0")]);
+    record("wandering fault", fast_gpu).replay(&[], slow_gpu).is("reproduced");
+    record("wandering fault", slow_gpu).replay(&[], fast_gpu).is("reproduced");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_page_that_varies_does_not_show_another_fault() {
     let unsure = |mode| replayed(mode, &[]).is("incomplete").says("does not show which one faulted");
     unsure("wandering fault after a kernel").says("two replays here differ from each other too");

@@ -15,6 +15,11 @@ const MAX_INTERVAL_NS: u64 = 100_000_000;
 const DISCOVERY_INTERVAL_NS: u64 = 10_000_000;
 /// Between those, the interval is this part of the program's age.
 const AGE_DIVISOR: u64 = 16;
+/// A pid is given out before /proc shows it, and a process has no environment while it starts a program.
+const UNDECIDED_NS: u64 = 1_000_000_000;
+/// Most of those have simply ended, and each costs a system call at every look.
+const MAX_UNDECIDED: u32 = 64;
+const WRAP_MARGIN: u32 = 1024;
 const DRIVER: &str = "/dev/kfd";
 /// It has an entry for each user of the driver, even one whose mappings we may not read.
 const DRIVERS_USERS: &str = "/sys/class/kfd/kfd/proc";
@@ -38,6 +43,8 @@ struct Descendant {
 pub struct Descendants {
     processes: BTreeMap<u32, Descendant>,
     last_pid: u32,
+    /// Pids that could not be judged yet, each with the time at which that is given up.
+    undecided: BTreeMap<u32, u64>,
     has_driver: bool,
     /// One of these takes in a descendant whose parent has ended. Only the session's variable then shows it to be ours.
     ancestors: Vec<u32>,
@@ -50,7 +57,8 @@ impl Descendants {
         let processes = Stat::of(command).map(watched).into_iter().collect();
         let ancestors = std::iter::successors(Some(std::process::id()), |&pid| Some(Stat::of(pid)?.parent)).collect();
         let variable = [SESSION_VARIABLE.as_bytes(), b"=", session.as_os_str().as_bytes()].concat();
-        Self { processes, last_pid: command, has_driver: Path::new(DRIVER).exists(), ancestors, variable }
+        let (undecided, has_driver) = (BTreeMap::new(), Path::new(DRIVER).exists());
+        Self { processes, last_pid: command, undecided, has_driver, ancestors, variable }
     }
 
     /// Returns how long the next look can wait.
@@ -68,18 +76,33 @@ impl Descendants {
     /// Pids are given out in order, so a parent comes before its child.
     fn discover(&mut self) {
         let Some(last) = last_pid() else { return };
-        let first = if last < self.last_pid { 1 } else { self.last_pid + 1 };
-        self.last_pid = last;
-        for (pid, stat) in (first..=last).filter_map(|pid| Some((pid, Stat::of(pid)?))) {
-            if !stat.is_thread && (self.processes.contains_key(&stat.parent) || self.is_our_orphan(pid, &stat)) {
-                self.processes.entry(pid).or_insert(Descendant { started: stat.started, ..Descendant::default() });
+        let before = std::mem::replace(&mut self.last_pid, last);
+        // They start again from the lowest, soon after the highest that was seen.
+        let (older, first) = if last < before { (before + 1..before + WRAP_MARGIN, 1) } else { (0..0, before + 1) };
+        let (time, newest) = (now(), last.saturating_sub(MAX_UNDECIDED));
+        let earlier = std::mem::take(&mut self.undecided);
+        for (pid, deadline) in
+            earlier.into_iter().chain(older.chain(first..=last).map(|pid| (pid, time + UNDECIDED_NS)))
+        {
+            match Stat::of(pid).and_then(|stat| Some((self.is_ours(pid, &stat)?, stat.started))) {
+                Some((true, started)) => {
+                    self.processes.entry(pid).or_insert(Descendant { started, ..Descendant::default() });
+                }
+                None if time < deadline && pid >= newest => _ = self.undecided.insert(pid, deadline),
+                _ => {}
             }
         }
     }
 
-    fn is_our_orphan(&self, pid: u32, stat: &Stat) -> bool {
-        let has_variable = |all: Vec<u8>| all.split(|&byte| byte == 0).any(|variable| variable == self.variable);
-        self.ancestors.contains(&stat.parent) && std::fs::read(format!("/proc/{pid}/environ")).is_ok_and(has_variable)
+    /// `None` if that cannot be told now.
+    fn is_ours(&self, pid: u32, stat: &Stat) -> Option<bool> {
+        if stat.is_thread || self.processes.contains_key(&stat.parent) {
+            return Some(!stat.is_thread);
+        } else if !self.ancestors.contains(&stat.parent) {
+            return (!self.undecided.contains_key(&stat.parent)).then_some(false);
+        }
+        let variables = std::fs::read(format!("/proc/{pid}/environ")).ok().filter(|all| !all.is_empty())?;
+        Some(variables.split(|&byte| byte == 0).any(|variable| variable == self.variable))
     }
 }
 

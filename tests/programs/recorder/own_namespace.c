@@ -1,4 +1,4 @@
-// Loads HIP into a namespace of its own. With an argument, uses it.
+// Loads HIP into a namespace of its own. With `run COMMAND`, uses it and runs that.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -9,6 +9,5 @@ int main(int argc, char** argv) {
     if (!hip) return 1;
     int (*allocate)(void**, size_t) = dlsym(hip, "hipMalloc"), (*fill)(void*, int, size_t) = dlsym(hip, "hipMemset");
     if (argc > 1 && (allocate(&device, 4) || fill(device, 0, 4))) return 2;
-    usleep(300000);
-    _exit(0);
+    _exit(argc > 2 && system(argv[2]));
 }

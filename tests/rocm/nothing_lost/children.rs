@@ -2,7 +2,7 @@
 
 use crate::build::{compile, rocm_library};
 use crate::clients::client;
-use crate::harness::{Recording, assert_contains, hiptape};
+use crate::harness::{Env, Recording, assert_contains, hiptape};
 use crate::invisible::c_program;
 use hiptape_formats::trace::Trace;
 use std::io::{BufRead, BufReader};
@@ -49,26 +49,51 @@ fn a_child_that_cannot_reach_the_library_is_not_troubled_with_it() {
     assert!(recording.ran.stderr.starts_with("hiptape: "), "{}", recording.ran.stderr);
 }
 
+/// A step for `steps.c` that lasts until the test has seen a report, or for a minute.
+const UNTIL_REPORTED: [&str; 2] = ["run", "timeout 60 sh -c 'until [ -e seen ]; do sleep 0.02; done'"];
+
+/// The one gap that is reported while the command runs, and is in the trace.
+#[track_caller]
+fn reported_gap(words: &[&str], env: Env) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = hiptape();
+    command.args(["record", "-o", "trace", "--"]).args(words).args(UNTIL_REPORTED).envs(env.iter().copied());
+    let mut job = command.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(job.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let report = lines.next().unwrap();
+    std::fs::write(folder.path().join("seen"), "").unwrap();
+    assert!(job.wait().unwrap().success() && lines.next().unwrap().starts_with("hiptape: wrote"), "{report}");
+    let gaps = Trace::open(&folder.path().join("trace")).unwrap().facts.gaps;
+    assert!(gaps.len() == 1 && report.contains(&gaps[0]), "{gaps:?}");
+    assert_contains(&report, "used the GPU, and was not recorded");
+    report
+}
+
 #[test]
 #[ignore = "needs ROCm"]
 fn a_process_that_escapes_is_a_gap_only_if_it_uses_the_gpu() {
     let (steps, hip) = (c_program("steps.c", &["-lamdhip64"]), rocm_library("libamdhip64.so"));
     let own_namespace = compile("gcc", "tests/programs/recorder/own_namespace.c", &[]);
     let (fixed, dynamic) = (starter(&["-static"]), starter(&[]));
-    let (steps, work) = (steps.to_str().unwrap(), ["run", "sleep 0.3"]);
+    let (steps, env) = (steps.to_str().unwrap(), &[("HIP_LIBRARY", hip.to_str().unwrap())]);
     for (start, busy, idle, cause) in [
-        (&fixed, &["vfork", steps][..], &["vfork", "/bin/sleep", "0.1"][..], "without the recorder's library"),
-        (&dynamic, &["syscall", steps], &["syscall", "/bin/sleep", "0.1"], "without the recorder's library"),
+        (
+            &fixed,
+            &["vfork", steps, "uploads", "1"][..],
+            &["vfork", "/bin/sleep", "0.1"][..],
+            "without the recorder's library",
+        ),
+        (
+            &dynamic,
+            &["syscall", steps, "uploads", "1"],
+            &["syscall", "/bin/sleep", "0.1"],
+            "without the recorder's library",
+        ),
         (&own_namespace, &[], &[], "dlmopen"),
     ] {
-        let record = |words: &[&str]| {
-            Recording::of(&[&[start.to_str().unwrap()], words].concat(), &[("HIP_LIBRARY", hip.to_str().unwrap())])
-        };
-        let recording = record(&[busy, &work].concat());
-        let found = gaps(&recording);
-        assert!(found.len() == 1 && found[0].contains("used the GPU") && found[0].contains(cause), "{found:?}");
-        assert_contains(&recording.ran.stderr, &found[0]);
-        assert_eq!(gaps(&record(idle)), [""; 0]);
+        let start = [start.to_str().unwrap()];
+        assert_contains(&reported_gap(&[&start, busy].concat(), env), cause);
+        assert_eq!(gaps(&Recording::of(&[&start, idle].concat(), env)), [""; 0]);
     }
 }
 
@@ -76,22 +101,6 @@ fn a_process_that_escapes_is_a_gap_only_if_it_uses_the_gpu() {
 #[ignore = "needs ROCm"]
 fn a_process_that_escapes_is_a_gap_though_its_parent_has_ended() {
     // It cannot reach the library from its namespace. The command lasts until it has closed the pipe.
-    let script = r#"(unshare -r "$0" uploads 1 run 'sleep 0.3' &) | cat"#;
-    let steps = c_program("steps.c", &["-lamdhip64"]);
-    let found = gaps(&Recording::of(&["sh", "-c", script, steps.to_str().unwrap()], &[]));
-    assert!(found.len() == 1 && found[0].contains("used the GPU"), "{found:?}");
-}
-
-#[test]
-#[ignore = "needs ROCm"]
-fn a_gap_is_reported_while_the_command_runs() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut command = hiptape();
-    command.arg("record").arg(starter(&[])).arg("syscall").arg(c_program("steps.c", &["-lamdhip64"]));
-    command.args(["uploads", "1", "pause", "here"]).current_dir(&folder);
-    let mut job = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // The command is waiting for its input.
-    let mut lines = BufReader::new(job.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert_contains(&lines.next().unwrap(), "used the GPU, and was not recorded");
-    assert!(job.wait().unwrap().success() && lines.next().unwrap().starts_with("hiptape: wrote"));
+    let script = r#"(unshare -r "$0" uploads 1 "$@" &) | cat"#;
+    reported_gap(&["sh", "-c", script, c_program("steps.c", &["-lamdhip64"]).to_str().unwrap()], &[]);
 }

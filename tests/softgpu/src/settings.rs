@@ -19,6 +19,8 @@ pub struct Settings {
     /// Counted in the order of creation.
     pub delayed_queue: Option<u64>,
     pub delay: Duration,
+    /// How long a thread stands still after it has rung a doorbell.
+    pub ringer_pause: Option<Duration>,
     pub log: bool,
     pub check_decoder: bool,
 }
@@ -35,6 +37,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     abort_on_fault: switch("ABORT_ON_FAULT", false),
     delayed_queue: number("DELAY_QUEUE", 0..=u64::MAX),
     delay: Duration::from_millis(number("DELAY_MS", 0..=3_600_000).unwrap_or(100)),
+    ringer_pause: number("PAUSE_MS", 0..=3_600_000).map(Duration::from_millis),
     log: switch("LOG", false),
     check_decoder: switch("CHECK_DECODER", false),
 });

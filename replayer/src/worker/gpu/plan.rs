@@ -9,6 +9,7 @@ use crate::protocol::failure::Failure;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};
+use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{Content, Trace};
 use hiptape_state::Step;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -90,16 +91,18 @@ impl Plan {
         self.libraries.extend((library != Library::Hip).then_some(library));
         let device = steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
         let succeeded = entry.status() == Some(0);
-        self.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {
+        // A kernel can fault before its own launch returns.
+        let has_run = succeeded || entry.status().is_some_and(is_gpu_fault);
+        self.devices.extend(steps.iter().filter(|_| has_run).map(|step| match step.action {
             Action::SetsDevice { device } => device as u32,
             _ => device,
         }));
         for block in call.inputs.iter().chain(call.outputs().iter()) {
             match block.content {
-                Content::Symbol(id) if succeeded && is_issued => {
+                Content::Symbol(id) if has_run && is_issued => {
                     self.code.extend(trace.facts.symbols.get(&id).map(|symbol| (symbol.code, device)))
                 }
-                Content::Code(id) if succeeded && is_issued => _ = self.code.insert((id, device)),
+                Content::Code(id) if has_run && is_issued => _ = self.code.insert((id, device)),
                 Content::Changed(_) => self.needs_fences = true,
                 _ => {}
             }

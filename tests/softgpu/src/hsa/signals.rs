@@ -177,6 +177,7 @@ extern "C" fn hsa_signal_store_screlease(signal: Handle, value: i64) {
     if !signal.inline_queue.lock().unwrap().as_ref().is_some_and(|queue| queue.drain_without_waiting()) {
         signal.notify();
     }
+    crate::settings::SETTINGS.ringer_pause.into_iter().for_each(std::thread::sleep);
 }
 
 #[unsafe(no_mangle)]
