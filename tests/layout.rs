@@ -3,8 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
-const CRATES: &[&str] =
-    &[".", "analysis", "formats", "reduce", "replayer", "state", "tracer", "tracer/channel", "tracer/inject", "viewer"];
+const CRATES: &[&str] = &[
+    ".",
+    "analysis",
+    "emulator",
+    "formats",
+    "reduce",
+    "replayer",
+    "state",
+    "tracer",
+    "tracer/channel",
+    "tracer/inject",
+    "viewer",
+];
 
 /// A module's path from its crate's root.
 type Module = Vec<String>;

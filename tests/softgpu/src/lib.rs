@@ -1,17 +1,16 @@
 //! A software GPU: the HSA runtime that the real HIP runs on in the tests. See docs/testing.md.
 //!
-//! `hsa` is the C interface, `memory` the GPU's view of the address space, and `isa` the gfx1100 interpreter.
+//! `hsa` is the C interface, and `memory` the GPU's view of the address space. The emulator runs the kernels.
 
-mod clock;
-mod code;
+mod cross_check;
+mod device;
 mod dispatch;
 mod event;
 mod hsa;
-mod isa;
+mod llvm;
 mod memory;
 mod settings;
 mod smi;
-mod texture;
 
 /// Exports functions that ignore their arguments and give one status.
 macro_rules! always {

@@ -1,5 +1,6 @@
 //! The `SOFTGPU_*` environment variables.
 
+use hiptape_emulator::Target;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -7,6 +8,9 @@ use std::time::Duration;
 pub const MAX_DEVICES: usize = 8;
 
 pub struct Settings {
+    pub target: Target,
+    /// That run one kernel.
+    pub threads: usize,
     pub devices: usize,
     pub compute_units: u32,
     pub memory_bytes: u64,
@@ -26,6 +30,8 @@ pub struct Settings {
 }
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    target: text("TARGET").map_or(Target::default(), |name| target(&name)),
+    threads: number("THREADS", 1..=256).unwrap_or(1) as usize,
     devices: number("DEVICES", 0..=MAX_DEVICES as u64).unwrap_or(1) as usize,
     compute_units: number("COMPUTE_UNITS", 2..=512).unwrap_or(96) as u32,
     memory_bytes: number("MEMORY_MB", 16..=1 << 20).unwrap_or(24 << 10) << 20,
@@ -42,8 +48,19 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     check_decoder: switch("CHECK_DECODER", false),
 });
 
+fn text(name: &str) -> Option<String> {
+    std::env::var(format!("SOFTGPU_{name}")).ok().filter(|text| !text.is_empty())
+}
+
+fn target(name: &str) -> Target {
+    let found = Target::ALL.into_iter().find(|target| target.name() == name);
+    found.unwrap_or_else(|| {
+        crate::stop(format!("SOFTGPU_TARGET is {name:?}, not one of {:?}", Target::ALL.map(Target::name)))
+    })
+}
+
 fn number(name: &str, range: RangeInclusive<u64>) -> Option<u64> {
-    let text = std::env::var(format!("SOFTGPU_{name}")).ok().filter(|text| !text.is_empty())?;
+    let text = text(name)?;
     match text.parse() {
         Ok(value) if range.contains(&value) => Some(value),
         _ => crate::stop(format!("SOFTGPU_{name} is {text:?}, not a number from {} to {}", range.start(), range.end())),

@@ -1,8 +1,9 @@
-//! What the machine has: one CPU, and GPUs that describe themselves as a Radeon RX 7900 XTX does.
+//! What the machine has: one CPU, and GPUs that describe themselves as an MI250, an MI300X or a Radeon RX 7900 XTX does.
 
 use super::*;
 use crate::memory::{Devices, backing, heap};
-use crate::{clock, dispatch, settings::SETTINGS};
+use crate::settings::SETTINGS;
+use hiptape_emulator::{Target, WAVES_PER_COMPUTE_UNIT, clock};
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
@@ -24,7 +25,18 @@ pub fn devices_of(agents: &[Agent]) -> Devices {
     agents.iter().filter_map(|agent| agent.device()).map(Devices::one).fold(Devices::default(), Devices::with)
 }
 
-const ISA_NAME: &str = "amdgcn-amd-amdhsa--gfx1100";
+fn isa_name() -> String {
+    let features = if SETTINGS.target.is_cdna() { ":sramecc+:xnack-" } else { "" };
+    format!("amdgcn-amd-amdhsa--{}{features}", SETTINGS.target.name())
+}
+
+fn chip_id() -> u32 {
+    match SETTINGS.target {
+        Target::Gfx90a => 0x740c,
+        Target::Gfx942 => 0x74a1,
+        Target::Gfx1100 => 0x744c,
+    }
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_init() -> Status {
@@ -52,19 +64,20 @@ extern "C" fn hsa_iterate_agents(visit: Visitor, data: usize) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -> Status {
-    const HAS_IMAGES: u8 = 1 << 1;
+    let is_cdna = SETTINGS.target.is_cdna();
+    let has_images = u8::from(!is_cdna) << 1;
     let (device, node) = (agent.device(), agent.0 as u32 - 1);
     match attribute {
-        0 => answer.text("gfx1100"),                   // NAME
+        0 => answer.text(SETTINGS.target.name()),      // NAME
         4 => answer.is(0u32),                          // PROFILE: base
-        6 => answer.is(32u32),                         // WAVEFRONT_SIZE
+        6 => answer.is(32u32 << u32::from(is_cdna)),   // WAVEFRONT_SIZE
         7 => answer.is([1024u16; 3]),                  // WORKGROUP_MAX_DIM
         8 => answer.is(1024u32),                       // WORKGROUP_MAX_SIZE
         9 => answer.is([u32::MAX; 3]),                 // GRID_MAX_DIM
         14 => answer.is(131072u32),                    // QUEUE_MAX_SIZE
         17 => answer.is(u32::from(device.is_some())),  // DEVICE
         18 => answer.is([32u32 << 10, 6 << 20, 0, 0]), // CACHE_SIZE
-        20 => answer.is::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { HAS_IMAGES } else { 0 })), // EXTENSIONS
+        20 => answer.is::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { has_images } else { 0 })), // EXTENSIONS
         21 | 22 => answer.is(1u16),                    // VERSION_MAJOR, VERSION_MINOR
         0x3000 | 0x3001 => answer.is(images::MAX_EXTENT[0]), // IMAGE_1D_MAX_ELEMENTS, and 1DA
         0x3002 => answer.is(u32::MAX),                 // IMAGE_1DB_MAX_ELEMENTS
@@ -73,7 +86,7 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         0x3008 => answer.is(images::MAX_EXTENT[2]),    // IMAGE_ARRAY_MAX_LAYERS
         0x3009..=0x300b => answer.is(64u32),           // the numbers of image and sampler handles
         0x300c => answer.is(images::PITCH_ALIGNMENT),  // IMAGE_LINEAR_ROW_PITCH_ALIGNMENT
-        0xa000 => answer.is(0x744cu32),                // CHIP_ID
+        0xa000 => answer.is(chip_id()),                // CHIP_ID
         0xa001 => answer.is(128u32),                   // CACHELINE_SIZE
         0xa002 | 0xa014 => answer.is(SETTINGS.compute_units), // COMPUTE_UNIT_COUNT, and the cooperative one
         0xa003 => answer.is(clock::SHADER_CLOCK_MHZ as u32), // MAX_CLOCK_FREQUENCY
@@ -82,8 +95,9 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         0xa007 => answer.is(384u32),                   // MEMORY_WIDTH
         0xa008 => answer.is(1250u32),                  // MEMORY_MAX_FREQUENCY
         0xa009 => answer.text("Software GPU"),         // PRODUCT_NAME
-        0xa00a => answer.is(dispatch::WAVES_PER_COMPUTE_UNIT), // MAX_WAVES_PER_CU
-        0xa00b | 0xa10a => answer.is(2u32),            // NUM_SIMDS_PER_CU, NUM_SDMA_ENG
+        0xa00a => answer.is(WAVES_PER_COMPUTE_UNIT),   // MAX_WAVES_PER_CU
+        0xa00b => answer.is(2u32 << u32::from(is_cdna)), // NUM_SIMDS_PER_CU
+        0xa10a => answer.is(2u32),                     // NUM_SDMA_ENG
         0xa00c => answer.is(1u32),                     // NUM_SHADER_ENGINES
         0xa00e => answer.is([0u64; 2]),                // HDP_FLUSH
         0xa00f | 0xa012 => answer.is(0u32),            // DOMAIN, ASIC_REVISION
@@ -109,8 +123,8 @@ extern "C" fn hsa_agent_iterate_isas(agent: Agent, visit: Visitor, data: usize) 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_isa_get_info_alt(_isa: u64, attribute: u32, answer: Answer) -> Status {
     match attribute {
-        0 => answer.is(ISA_NAME.len() as u32 + 1), // NAME_LENGTH
-        1 => answer.text(ISA_NAME),                // NAME
+        0 => answer.is(isa_name().len() as u32 + 1), // NAME_LENGTH
+        1 => answer.text(&isa_name()),               // NAME
         _ => unknown("ISA", attribute),
     }
 }

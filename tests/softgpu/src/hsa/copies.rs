@@ -71,7 +71,7 @@ fn run_transfers() {
             let ready = pending.iter().position(|next| next.dependencies.iter().all(|signal| signal.0.load() == 0))?;
             pending.remove(ready)
         });
-        let start = crate::clock::nanoseconds();
+        let start = hiptape_emulator::clock::nanoseconds();
         match transfer.parts.iter().try_for_each(Part::run) {
             Ok(()) => transfer.completion.complete(start),
             Err(fault) => faults::report(transfer.agent, fault),

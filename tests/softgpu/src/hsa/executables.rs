@@ -2,8 +2,9 @@
 
 use super::agents::Agent;
 use super::*;
-use crate::code::{LoadError, Loaded, Symbol};
-use crate::dispatch::KernelDescriptor;
+use crate::device::Loaded;
+use crate::memory::{self, Devices};
+use hiptape_emulator::{KernelDescriptor, LoadError, Symbol};
 use std::collections::HashMap;
 use std::sync::Mutex;
 
@@ -65,11 +66,11 @@ extern "C" fn hsa_executable_load_agent_code_object(executable: &Executable, age
     let Some(device) = agent.device() else { return INVALID_AGENT };
     let mut contents = executable.lock().unwrap();
     match Loaded::new(reader, device, &contents.definitions) {
-        Ok(loaded) => contents.objects.push(loaded),
+        Ok(Some(loaded)) => contents.objects.push(loaded),
+        Ok(None) => return OUT_OF_RESOURCES,
         Err(LoadError::Malformed) => return INVALID_CODE_OBJECT,
         Err(LoadError::OtherTarget) => return INCOMPATIBLE_ARGUMENTS,
-        Err(LoadError::UndefinedSymbol) => return VARIABLE_UNDEFINED,
-        Err(LoadError::NoMemory) => return OUT_OF_RESOURCES,
+        Err(LoadError::UndefinedSymbol(_)) => return VARIABLE_UNDEFINED,
     }
     SUCCESS
 }
@@ -94,7 +95,9 @@ extern "C" fn hsa_executable_get_symbol_by_name(
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_executable_symbol_get_info(symbol: &Symbol, attribute: u32, answer: Answer) -> Status {
-    let kernel = symbol.is_kernel.then(|| KernelDescriptor::read(symbol.address).ok()).flatten();
+    let mut bytes = [0; 64];
+    let is_kernel = symbol.is_kernel && memory::read(Devices::ALL, symbol.address, &mut bytes).is_ok();
+    let kernel = is_kernel.then(|| KernelDescriptor::new(&bytes));
     match (attribute, kernel) {
         (0, _) => answer.is(u32::from(symbol.is_kernel)),            // TYPE
         (9, _) => answer.is(symbol.size as u32),                     // VARIABLE_SIZE

@@ -35,7 +35,7 @@ pub fn is_told(handler: *const libc::c_void) -> bool {
 
 /// Aborts, as ROCr does, unless a handler takes the fault.
 pub fn report(agent: Agent, fault: Fault) {
-    let (reasons, reason) = if fault.read_only { (2, "write to a read-only page") } else { (1, "page not present") };
+    let (reasons, reason) = if fault.is_read_only { (2, "write to a read-only page") } else { (1, "page not present") };
     // The hardware reports only the page.
     let address = fault.address & !(crate::memory::PAGE - 1);
     let event = FaultEvent { kind: 0, agent, address, reasons };

@@ -3,7 +3,7 @@
 use super::agents::Agent;
 use super::*;
 use crate::memory::{Devices, heap::HostPages};
-use crate::texture::{Image, Sampler, TexelFormat};
+use hiptape_emulator::texture::{Image, Sampler, TexelFormat};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 

@@ -4,7 +4,7 @@ use super::agents::{Agent, devices_of};
 use super::*;
 use crate::memory::heap::{BLOCK, HEAP, Storage};
 use crate::memory::{PAGE, page_table};
-use crate::{code::Code, dispatch, settings::SETTINGS};
+use crate::{device::code_around, settings::SETTINGS};
 
 const KERNARG: u64 = 1;
 const FINE: u64 = 2;
@@ -27,7 +27,7 @@ impl Pool {
 
     fn size(self) -> u64 {
         match self.owner().device() {
-            _ if self.flags() == GROUP => dispatch::LDS_BYTES as u64,
+            _ if self.flags() == GROUP => hiptape_emulator::LDS_BYTES.into(),
             Some(_) => SETTINGS.memory_bytes,
             // SAFETY: sysconf has no preconditions.
             None => PAGE * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as u64,
@@ -155,8 +155,8 @@ extern "C" fn hsa_amd_pointer_info(
         (info.owner, info.global_flags) = (Pool(allocation.pool).owner(), Pool(allocation.pool).flags() as u32);
         return SUCCESS;
     }
-    if let Some(code) = Code::around(address) {
-        (info.kind, info.owner, info.global_flags) = (1, Agent::gpu(code.device), COARSE as u32);
+    if let Some((code, device)) = code_around(address) {
+        (info.kind, info.owner, info.global_flags) = (1, Agent::gpu(device), COARSE as u32);
         (info.device_address, info.bytes) = (code.extent.start, code.extent.end - code.extent.start);
     }
     pinning::describe(address, info);

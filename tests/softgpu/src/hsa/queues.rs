@@ -1,19 +1,22 @@
 //! Queues of AQL packets. Each has a thread of its own, so none waits for another.
 
 use super::agents::Agent;
-use super::signals::{Handle, Signal, hsa_signal_destroy};
+use super::signals::{Handle, Signal, holds, hsa_signal_destroy};
 use super::*;
-use crate::dispatch::{self, Failure, Launch, Machine};
-use crate::memory::{Devices, heap::HostPages};
-use crate::{clock, settings::SETTINGS};
+use crate::memory::{Devices, backing::garbage, heap::HostPages};
+use crate::{dispatch, settings::SETTINGS};
+use hiptape_emulator::{Cause, LDS_APERTURE, Launch, Machine, SCRATCH_APERTURE, clock};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 
 const PACKET_BYTES: u64 = 64;
+const VENDOR: u16 = 0;
 const INVALID: u16 = 1;
 const KERNEL_DISPATCH: u16 = 2;
 const BARRIER_AND: u16 = 3;
+/// The one format of vendor's packets that HIP sends.
+const BARRIER_VALUE: u8 = 2;
 
 /// The start of `amd_queue_t`, which kernels may read.
 #[repr(C)]
@@ -39,6 +42,18 @@ struct Barrier {
     reserved: u64,
     /// Every kind of packet has it here.
     completion: Option<Handle>,
+}
+
+/// Waits until the masked value of a signal meets a condition.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct ValueBarrier {
+    header: u16,
+    format: u8,
+    signal: Option<Handle>,
+    value: i64,
+    mask: i64,
+    condition: u32,
 }
 
 type ErrorCallback = extern "C" fn(Status, &Descriptor, usize);
@@ -80,8 +95,18 @@ impl Queue {
 
     /// A signal that the next packet still has to wait for.
     fn blocker(&self) -> Option<Handle> {
-        let barrier = (self.next_kind() == BARRIER_AND).then(|| self.packet::<Barrier>())?;
-        barrier.dependencies.into_iter().flatten().find(|signal| signal.load() != 0)
+        match self.next_kind() {
+            BARRIER_AND => {
+                self.packet::<Barrier>().dependencies.into_iter().flatten().find(|signal| signal.load() != 0)
+            }
+            VENDOR => match self.packet() {
+                ValueBarrier { format: BARRIER_VALUE, signal, value, mask, condition, .. } => {
+                    signal.filter(|signal| !holds(signal.load() & mask, condition, value))
+                }
+                ValueBarrier { format, .. } => crate::stop(format!("unknown vendor packet {format}")),
+            },
+            _ => None,
+        }
     }
 
     fn retire(&self, start: impl FnOnce() -> u64) {
@@ -98,13 +123,13 @@ impl Queue {
     /// Returns whether that emptied the queue.
     pub fn drain_without_waiting(&self) -> bool {
         let Ok(_consumer) = self.machine.try_lock() else { return false };
-        while matches!(self.next_kind(), KERNEL_DISPATCH | BARRIER_AND) && self.blocker().is_none() {
+        while matches!(self.next_kind(), KERNEL_DISPATCH | BARRIER_AND | VENDOR) && self.blocker().is_none() {
             self.retire(clock::nanoseconds);
         }
         self.next_kind() == INVALID
     }
 
-    fn serve(&self) -> Result<(), Failure> {
+    fn serve(&self) -> Result<(), Cause> {
         let destroyed = || self.destroyed.load(Relaxed);
         while !destroyed() {
             self.descriptor().doorbell.changed.wait(|| (self.next_kind() != INVALID || destroyed()).then_some(()));
@@ -118,6 +143,12 @@ impl Queue {
                     }
                     clock::nanoseconds()
                 }
+                VENDOR => {
+                    if let Some(signal) = self.blocker() {
+                        signal.changed.wait(|| (self.blocker().is_none() || destroyed()).then_some(()));
+                    }
+                    clock::nanoseconds()
+                }
                 kind => crate::stop(format!("unknown AQL packet type {kind}")),
             };
             if !destroyed() {
@@ -128,34 +159,30 @@ impl Queue {
     }
 
     /// Runs the kernel of the next packet, and returns when it started.
-    fn dispatch(&self, machine: &mut Machine) -> Result<u64, Failure> {
+    fn dispatch(&self, machine: &mut Machine) -> Result<u64, Cause> {
         let Descriptor { id, read_index, .. } = self.descriptor();
         if SETTINGS.delayed_queue == Some(*id) {
             std::thread::sleep(SETTINGS.delay);
         }
         let start = clock::nanoseconds();
         if SETTINGS.execute {
-            machine.run(&Launch {
-                packet: self.packet::<dispatch::Packet>(),
-                packet_address: self.front().0,
-                packet_index: read_index.load(Relaxed),
-                queue_address: self.descriptor.address(),
-                queue_id: *id,
-                device: self.device,
-                cancelled: &self.destroyed,
-            })?;
+            let (packet, packet_address, packet_index) = (self.packet(), self.front().0, read_index.load(Relaxed));
+            let (queue_address, compute_units) = (self.descriptor.address(), SETTINGS.compute_units);
+            let launch = Launch { packet, packet_address, packet_index, queue_address, compute_units };
+            dispatch::run(machine, &launch, (self.device, *id), &self.destroyed)?;
         }
         Ok(start)
     }
 
     /// The queue stays stalled afterwards, as on hardware.
-    fn fail(&self, failure: Failure) {
+    fn fail(&self, failure: Cause) {
         let (status, what) = match failure {
-            Failure::Cancelled => return,
-            Failure::Fault(fault) => return faults::report(Agent::gpu(self.device), fault),
-            Failure::Trap => (EXCEPTION, "a kernel trapped"),
-            Failure::Aperture => (APERTURE_VIOLATION, "a kernel left its LDS or scratch memory"),
-            Failure::TooLarge => (INVALID_ALLOCATION, "a dispatch asked for more than a compute unit has"),
+            Cause::Fault(fault) => return faults::report(Agent::gpu(self.device), fault),
+            Cause::Trap => (EXCEPTION, "a kernel trapped"),
+            Cause::Aperture => (APERTURE_VIOLATION, "a kernel left its LDS or scratch memory"),
+            Cause::TooLarge | Cause::Unmodelled => {
+                (INVALID_ALLOCATION, "a dispatch asked for more than a compute unit has")
+            }
         };
         if let Some((callback, data)) = self.on_error.filter(|&(callback, _)| faults::is_told(callback as *const _)) {
             callback(status, self.descriptor(), data);
@@ -201,14 +228,14 @@ extern "C" fn hsa_queue_create(
             id,
             reserved: [0; 2],
             write_index: AtomicU64::new(0),
-            apertures: [crate::isa::LDS_APERTURE, crate::isa::SCRATCH_APERTURE].map(|base| (base >> 32) as u32),
+            apertures: [LDS_APERTURE, SCRATCH_APERTURE].map(|base| (base >> 32) as u32),
             reserved_too: [0; 7],
             read_index: AtomicU64::new(0),
         });
     }
     let on_error = on_error.map(|callback| (callback, data));
-    let queue =
-        Arc::new(Queue { descriptor, ring, device, on_error, destroyed: false.into(), machine: Mutex::default() });
+    let machine = Machine::new(SETTINGS.threads, garbage().next().unwrap_or_default()).into();
+    let queue = Arc::new(Queue { descriptor, ring, device, on_error, destroyed: false.into(), machine });
     if !SETTINGS.execute && SETTINGS.delayed_queue != Some(id) {
         *doorbell.inline_queue.lock().unwrap() = Some(queue.clone());
     }

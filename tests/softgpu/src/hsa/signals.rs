@@ -98,7 +98,7 @@ impl Signal {
     /// Reports the end of a packet or copy that began at `start`.
     pub fn complete(&self, start: u64) {
         self.start.store(start, Relaxed);
-        self.end.store(crate::clock::nanoseconds(), Relaxed);
+        self.end.store(hiptape_emulator::clock::nanoseconds(), Relaxed);
         hsa_signal_subtract_relaxed(self, 1);
     }
 }

@@ -31,12 +31,7 @@ pub fn available(device: usize) -> u64 {
 
 /// Endless words that differ on every call.
 pub fn garbage() -> impl Iterator<Item = u64> {
-    let seed = RandomState::new().hash_one(()) | 1;
-    std::iter::successors(Some(seed), |&x| {
-        let x = x ^ x << 13;
-        let x = x ^ x >> 7;
-        Some(x ^ x << 17)
-    })
+    hiptape_emulator::garbage(RandomState::new().hash_one(()))
 }
 
 /// Gives their garbage to those pages of a host range that belong to a backing and have none yet.

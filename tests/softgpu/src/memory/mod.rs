@@ -8,7 +8,8 @@ pub mod heap;
 pub mod mapping;
 pub mod page_table;
 
-pub use page_table::{Access, Devices, Fault};
+pub use hiptape_emulator::Fault;
+pub use page_table::{Access, Devices};
 
 pub const PAGE: u64 = 4096;
 

@@ -1,6 +1,7 @@
 //! Translates a device address to the host address of its bytes, without a lock.
 
 use super::{PAGE, backing, mapping::Mapping};
+use hiptape_emulator::{Fault, Window};
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::sync::{RwLock, RwLockReadGuard};
 
@@ -36,21 +37,19 @@ impl Devices {
 #[derive(Clone, Copy, Default)]
 pub struct Access(u64);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Fault {
-    pub address: u64,
-    pub read_only: bool,
-}
-
 const READ_SHIFT: u32 = 48;
 const WRITE_SHIFT: u32 = 56;
 const HOST_PAGE: u64 = (1 << READ_SHIFT) - PAGE;
 /// The page may still lack its garbage. Filling on first use keeps a huge allocation cheap.
 const FRESH: u64 = 1;
+/// A window lies in one such step.
+const WINDOW_PAGES: u64 = 64;
 const LEAF_PAGES: u64 = 1 << 18;
 
 /// The address of the leaf for each GiB, or 0.
 static LEAVES: [AtomicU64; 1 << 17] = [const { AtomicU64::new(0) }; 1 << 17];
+/// Changes whenever a translation may have.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
 static IN_USE: RwLock<()> = RwLock::new(());
 
 #[inline]
@@ -77,6 +76,7 @@ pub fn map(address: u64, size: u64, host: u64, access: Access) {
     for (page, entry) in (host / PAGE..).zip(entries(address, size)) {
         entry.store((page * PAGE) | access.0 | FRESH, Release);
     }
+    GENERATION.fetch_add(1, AcqRel);
 }
 
 pub fn allow(address: u64, size: u64, access: Access) {
@@ -89,6 +89,7 @@ pub fn forbid(address: u64, size: u64, access: Access) {
     for entry in entries(address, size) {
         entry.fetch_and(!access.0, AcqRel);
     }
+    GENERATION.fetch_add(1, AcqRel);
 }
 
 pub fn allows(address: u64, access: Access) -> bool {
@@ -98,7 +99,12 @@ pub fn allows(address: u64, access: Access) -> bool {
 /// Once this returns, no device still uses the pages.
 pub fn unmap(address: u64, size: u64) {
     entries(address, size).for_each(|entry| entry.store(0, Release));
+    GENERATION.fetch_add(1, AcqRel);
     while_paused(|| ());
+}
+
+pub fn generation() -> u64 {
+    GENERATION.load(Acquire)
 }
 
 /// Keeps translated addresses valid. Hold it briefly, since it holds up every `unmap`.
@@ -121,11 +127,24 @@ pub fn translate(address: u64, access: Access) -> Result<*mut u8, Fault> {
     Ok(((value & HOST_PAGE) + address % PAGE) as *mut u8)
 }
 
+/// The pages around an address that follow each other on the host too, and that are ready for this access.
+pub fn window(address: u64, access: Access) -> Result<Window, Fault> {
+    let page = address / PAGE;
+    let host = translate(address, access)? as u64 / PAGE;
+    let is_alike = |other: &u64| {
+        let value = entry(other * PAGE).map_or(0, |entry| entry.load(Acquire));
+        value & access.0 != 0 && value & FRESH == 0 && (value & HOST_PAGE) / PAGE == (host + other).wrapping_sub(page)
+    };
+    let first = (page / WINDOW_PAGES * WINDOW_PAGES..page).rev().take_while(is_alike).last().unwrap_or(page);
+    let last = (page + 1..(page + 1).next_multiple_of(WINDOW_PAGES)).take_while(is_alike).last().unwrap_or(page);
+    Ok(Window { start: first * PAGE, end: (last + 1) * PAGE, host: ((host + first - page) * PAGE) as *mut u8 })
+}
+
 #[cold]
 fn first_use(address: u64, value: u64, access: Access) -> Result<(), Fault> {
     if value & access.0 == 0 {
         let writers = Devices((access.0 >> WRITE_SHIFT) as u8);
-        return Err(Fault { address, read_only: value & writers.read().0 != 0 });
+        return Err(Fault { address, is_read_only: value & writers.read().0 != 0 });
     }
     backing::fill_untouched(value & HOST_PAGE, PAGE);
     // Failure means that the entry was replaced, and its successor is fresh in its own right.

@@ -40,7 +40,7 @@ fn a_fault_can_abort_the_process() {
 #[ignore = "needs ROCm"]
 fn an_unknown_instruction_is_named() {
     run(with_unknown_instruction(), "unknown_instruction", "SOFTGPU_CHECK_DECODER=0")
-        .aborted("unknown instruction: `exp mrt0 off, off, off, off` [f8000000, 00000000] at _Z4drawv+");
+        .aborted("an instruction is not modelled: exp [f8000000, 00000000] at _Z4drawv+");
 }
 
 #[test]
