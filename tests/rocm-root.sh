@@ -13,6 +13,9 @@ rocm_packages() {
     if [[ ${HIPTAPE_TEST_FRAMEWORKS:-} == 1 ]]; then
         packages+=(libhipblas3 libhipblaslt1 libhipcub-dev libhipfft0 libhiprand1 libhipsolver1 libhipsparse4 librccl-dev
             librocprim-dev librocprofiler-register-0 librocsolver0 librocthrust-dev python3-dev)
+        # The BLAS libraries' own clients, and the headers that their declarations come from.
+        packages+=(libhipblas3-bench libhipblaslt1-bench libhipblas-dev libhipblaslt-dev libhipfft-dev libhiprand-dev
+            libhipsolver-dev libhipsparse-dev librocblas-dev)
     fi
     # These take 1.7 GB to fetch, so only the full suite gets them, in a root of its own.
     if [[ $1 == 7 && ${HIPTAPE_TEST_FULL:-} == 1 ]]; then
