@@ -9,8 +9,11 @@ from model import ExtractError
 from toolchain import Node
 
 # Handles that do not look like one: typedefs of void*, and a pointer to a struct that only the runtime makes.
-VOID_HANDLES = ("hipExternalMemory_t", "hipExternalSemaphore_t")
-OPAQUE_STRUCTS = ("hipMipmappedArray",)
+VOID_HANDLES = ("hipExternalMemory_t", "hipExternalSemaphore_t", "hipblasHandle_t", "hipblasLtHandle_t")
+OPAQUE_STRUCTS = re.compile(r"hipMipmappedArray|hipblasLt\w+Opaque_t")
+
+# The folders of headers whose types are described.
+FOLDERS = re.compile(r"hip(rtc|blas|blaslt|blas-common|fft|rand|solver|sparse)?|miopen|rocblas|rocrand")
 
 # Programs write this name, which a macro redirects to the current revision.
 WRITTEN_NAMES = {"hipDeviceProp_tR0600": "hipDeviceProp_t"}
@@ -50,13 +53,13 @@ class Declarations:
             elif node["kind"] == "FunctionDecl" and "mangledName" in node:
                 self.functions.setdefault(node["mangledName"], node)
         for node in nodes:
-            if _is_tag(node) and folder_of(node) in ("hip", "hiprtc", "miopen"):
+            if _is_tag(node) and folder_of(node):
                 self._add_tag(node, self._typedef_names.get(node["id"]) or node.get("name", ""), is_nested=False)
         self._find_handles()
 
     def is_opaque(self, name: str) -> bool:
         """Whether this is a struct whose contents programs cannot or should not see."""
-        return name in self.records and (not self.records[name].members or name in OPAQUE_STRUCTS)
+        return name in self.records and (not self.records[name].members or bool(OPAQUE_STRUCTS.fullmatch(name)))
 
     def _add_typedef(self, node: Node) -> None:
         self.typedefs[node["name"]] = node["type"]["qualType"]
@@ -118,12 +121,12 @@ def include_folder(file: str) -> str:
     """The library that a header belongs to: `hip` for hip/amd_detail/host_defines.h."""
     if PurePath(file).name == "hiprtc.h":
         return "hiprtc"
-    return next((part for part in reversed(PurePath(file).parent.parts) if part != "amd_detail"), "")
+    return next((part for part in reversed(PurePath(file).parent.parts) if FOLDERS.fullmatch(part)), "")
 
 
 def _file_scope(node: Node) -> Iterator[Node]:
     for child in node.get("inner", []):
-        if child["kind"] == "LinkageSpecDecl":
+        if child["kind"] == "LinkageSpecDecl" or child.get("name") == "hipblaslt_ext":
             yield from _file_scope(child)
         else:
             yield child

@@ -1,12 +1,14 @@
-"""Writes the declarations of HIP, hiprtc and MIOpen from the installed ROCm's headers and libraries.
+"""Writes the declarations of HIP, hiprtc and MIOpen, or of the math libraries, from the installed ROCm.
 
     tests/with-rocm python3 formats/api/extract/from_headers.py 7.2.4
+    tests/with-rocm --frameworks python3 formats/api/extract/from_headers.py --math 7.2.4
 
 Fails, naming them, if a library exports functions that neither its headers nor undeclared_*.h declare.
 For a ROCm outside the compiler's search paths, set CPATH and add --clang='clang -B/opt/rocm/lib'.
 """
 
 import argparse
+import json
 import re
 import shlex
 import sys
@@ -25,7 +27,7 @@ HEADERS = (
     "undeclared_hip.h",
     "undeclared_miopen.h",
 )
-FLAGS = ("-D__HIP_PLATFORM_AMD__", "-DMIOPEN_BETA_API", f"-I{Path(__file__).resolve().parent}")
+FLAGS = ("-D__HIP_PLATFORM_AMD__", "-DMIOPEN_BETA_API", "-DROCBLAS_BETA_FEATURES_API", f"-I{Path(__file__).resolve().parent}")
 
 # Name, file, and the exports that are API. HIP comes first, so that it owns the types that both use.
 LIBRARIES = (
@@ -34,23 +36,51 @@ LIBRARIES = (
     ("miopen", "libMIOpen.so", re.compile(r"miopen(?!_sqlite)")),
 )
 
+MATH_HEADERS = (
+    "rocblas/rocblas.h",
+    "hipblas/hipblas.h",
+    "hipblaslt/hipblaslt-ext-op.h",
+    "undeclared_blas.h",
+    "hipsolver/hipsolver.h",
+    "hipfft/hipfftXt.h",
+    "hipfft/hipfftMp.h",
+    "hiprand/hiprand.h",
+    "hipsparse/hipsparse.h",
+)
+MATH_LIBRARIES = ("rocblas", "hipblas", "hipblaslt", "hipsolver", "hipfft", "hiprand", "hipsparse")
+
+
+def write_runtime(compiler: Compiler, version: str, output: Path) -> None:
+    describer = Describer(compiler)
+    apis = [
+        describer.describe(name, version, set(filter(is_api.match, compiler.exported_functions(file))))
+        for name, file, is_api in LIBRARIES
+    ]
+    for api in apis:
+        api.write(output)
+
+
+def write_math(compiler: Compiler, version: str, output: Path) -> None:
+    describer = Describer(compiler)
+    hip = json.loads((API_DIRECTORY / "hip/declarations.json").read_text())
+    of_hip = {*hip["handles"], *(declared["name"] for declared in hip["enums"] + hip["structs"])}
+    for name in MATH_LIBRARIES:
+        exported = compiler.exported_functions(f"lib{name}.so")
+        symbols = {symbol for symbol in exported if symbol.startswith(name[:7]) or "copyMatmul" in symbol}
+        describer.describe_alone(name, version, symbols, of_hip).write(output, is_catalogued=True)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("version", help="the ROCm release, which the headers do not state")
+    parser.add_argument("--math", action="store_true", help=f"describe {', '.join(MATH_LIBRARIES)}")
     parser.add_argument("--clang", default="clang-22", help="the compiler's command (default: %(default)s)")
     parser.add_argument("--output", type=Path, default=API_DIRECTORY, help="a directory (default: formats/api)")
     arguments = parser.parse_args()
 
-    compiler = Compiler([*shlex.split(arguments.clang), *FLAGS], HEADERS)
+    write, headers = (write_math, MATH_HEADERS) if arguments.math else (write_runtime, HEADERS)
     try:
-        describer = Describer(compiler)
-        apis = [
-            describer.describe(name, arguments.version, set(filter(is_api.match, compiler.exported_functions(file))))
-            for name, file, is_api in LIBRARIES
-        ]
-        for api in apis:
-            api.write(arguments.output)
+        write(Compiler([*shlex.split(arguments.clang), *FLAGS], headers), arguments.version, arguments.output)
     except (ExtractError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
 

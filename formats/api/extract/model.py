@@ -39,6 +39,7 @@ class Function(TypedDict):
     returns: str
     params: list[tuple[str, str]]
     symbol: NotRequired[str]  # Only where it differs from the name.
+    variadic: NotRequired[bool]
 
 
 @dataclass
@@ -52,18 +53,25 @@ class Api:
     functions: list[Function]
     source: str | None = None
 
-    def write(self, directory: Path) -> None:
-        """Writes NAME/declarations.json, sorted and with one item per line so that diffs read well."""
+    def write(self, directory: Path, is_catalogued: bool = False) -> None:
+        """Writes NAME/declarations.json, sorted and with one item per line so that diffs read well.
+
+        The functions of a catalogued library go into NAME/functions.jsonl instead.
+        """
         texts = {"name": self.name, "version": self.version, "source": self.source}
         members = [_member(key, text) for key, text in texts.items() if text is not None]
         members.append(_block('"handles":[', map(_compact, sorted(self.handles)), "]"))
         members.append(_block('"constants":{', (_member(*item) for item in sorted(self.constants.items())), "}"))
-        for key, items in (("enums", self.enums), ("structs", self.structs), ("functions", self.functions)):
+        functions = [] if is_catalogued else self.functions
+        for key, items in (("enums", self.enums), ("structs", self.structs), ("functions", functions)):
             # Sorting the lines sorts by name, which is each item's first key.
             members.append(_block(f'"{key}":[', sorted(map(_compact, items)), "]"))
         path = directory / self.name / "declarations.json"
         path.parent.mkdir(exist_ok=True)
         path.write_text("{\n" + ",\n".join(members) + "\n}\n")
+        if is_catalogued:
+            lines = sorted(map(_compact, self.functions))
+            path.with_name("functions.jsonl").write_text("".join(f"{line}\n" for line in lines))
         print(f"{path}: {len(self.functions)} functions, {len(self.structs)} structs, {len(self.enums)} enums")
 
 
