@@ -39,8 +39,9 @@ fn read(folder: &Path) -> Folder {
 
     let [name, prefix, markers] =
         ["name", "prefix", "markers"].map(|key| keys.remove(key).unwrap_or_else(|| fail(format!("it lacks {key}"))));
-    let [position, sonames, status, version, logging, no_work] =
-        ["position", "sonames", "status", "version", "logging", "no_work"].map(|key| keys.remove(key));
+    let [position, sonames, status, version, logging, no_replay, function_notes] =
+        ["position", "sonames", "status", "version", "logging", "no_replay", "function_notes"]
+            .map(|key| keys.remove(key));
     if let Some((key, _)) = keys.pop_first() {
         fail(format!("`{key}` means nothing"));
     }
@@ -48,18 +49,21 @@ fn read(folder: &Path) -> Folder {
         position.map_or(Ok(u32::MAX), str::parse).unwrap_or_else(|_| fail("its position is no number".into()));
     let [markers, sonames] = [Some(markers), sonames].map(|it| Vec::from_iter(it.unwrap_or("").split_whitespace()));
     let version = version.map_or("None".into(), |version| match version.split_once(' ') {
-        Some((function, form @ ("packed" | "parts" | "text"))) => {
+        Some((function, form @ ("packed" | "parts" | "text" | "written"))) => {
             format!("Some(({function:?}, VersionForm::{}))", capitalized(form))
         }
-        _ => fail("a version is a function, and then packed, parts or text".into()),
+        _ => fail("a version is a function, and then packed, parts, text or written".into()),
     });
-    let include = |file| format!("include_str!({:?})", folder.join(file));
+    let include = |file: &str| format!("include_str!({:?})", folder.join(file));
     let by_hand = Some("by_hand.json").filter(|file| folder.join(file).exists());
     let declarations = Vec::from_iter(["declarations.json"].into_iter().chain(by_hand).map(include)).join(", ");
+    let [notes, catalogue] =
+        ["notes", "functions.jsonl"].map(|file| if folder.join(file).exists() { include(file) } else { "\"\"".into() });
+    let function_notes = Vec::from_iter(function_notes.unwrap_or("").split_whitespace().map(include)).join(", ");
     let manifest = format!(
         "Manifest {{ name: {name:?}, prefix: {prefix:?}, markers: &{markers:?}, sonames: &{sonames:?}, status: {status:?}, \
-        version: {version}, logging: {logging:?}, no_work: {no_work:?}, declarations: &[{declarations}], notes: {} }}",
-        include("notes")
+        version: {version}, logging: {logging:?}, no_replay: {no_replay:?}, declarations: &[{declarations}], \
+        notes: {notes}, catalogue: {catalogue}, function_notes: &[{function_notes}] }}"
     );
     Folder { position, variant: capitalized(&folder.file_name().unwrap_or_default().to_string_lossy()), manifest }
 }

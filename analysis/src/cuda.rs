@@ -9,11 +9,7 @@ pub fn hip_function(cuda: &str) -> Option<&'static str> {
     let mut irregular = include_str!("../data/cuda-functions.txt").lines().filter_map(|line| line.split_once(' '));
     let regular = |name: &str| {
         let hip = format!("hip{}", name.strip_prefix("cuda").or(name.strip_prefix("cu"))?);
-        Model::builtin()
-            .functions
-            .iter()
-            .map(|function| function.name.as_str())
-            .find(|own| own.eq_ignore_ascii_case(&hip))
+        Model::names().find(|own| own.eq_ignore_ascii_case(&hip))
     };
     irregular
         .find(|(own, _)| own.eq_ignore_ascii_case(name))

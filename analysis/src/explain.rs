@@ -6,7 +6,11 @@ use anyhow::{Result, bail};
 use std::sync::LazyLock;
 
 /// How each library's names start, once they are reduced to lower-case letters and digits. Longer ones come first.
-const PREFIXES: [(&str, &[&str]); 6] = [
+const PREFIXES: &[(&str, &[&str])] = &[
+    ("rocBLAS", &["rocblas"]),
+    ("hipSPARSE", &["hipsparse", "cusparse"]),
+    ("hipFFT", &["hipfft", "cufft"]),
+    ("hipRAND", &["hiprand", "curand"]),
     ("hipBLAS", &["hipblas", "cublas"]),
     ("hipSOLVER", &["hipsolver", "cusolver"]),
     ("hipDNN", &["hipdnn", "cudnn"]),
@@ -82,7 +86,7 @@ pub fn find(query: &str) -> Result<Vec<&'static Status>> {
     let scored = names.map(|(own, name)| (strsim::normalized_damerau_levenshtein(&name, &sought), own));
     match scored.filter(|(score, _)| *score >= MIN_SIMILARITY).min_by(|a, b| b.0.total_cmp(&a.0)) {
         Some((_, nearest)) => bail!("no status is named `{query}`; did you mean {nearest}?"),
-        None => bail!("`{query}` is no status of HIP, MIOpen, hipDNN, hiprtc, hipBLAS or hipSOLVER"),
+        None => bail!("`{query}` is no status of HIP, or of a library that hiptape records"),
     }
 }
 
@@ -103,7 +107,8 @@ mod tests {
     #[test]
     fn every_status_in_the_model_is_explained_under_its_number() {
         let model = Model::builtin();
-        for library in Library::ALL.into_iter().filter(|library| !library.status_type().is_empty()) {
+        // hipBLASLt returns hipBLAS's.
+        for library in Library::ALL.into_iter().filter(|it| !it.status_type().is_empty() && *it != Library::Hipblaslt) {
             let Some(Type::Enum(id)) = model.type_named(library.status_type()) else { panic!("{library:?}") };
             for (name, number) in &model[*id].values {
                 let found: Vec<_> = find(name).unwrap().iter().map(|status| (status.library, status.number)).collect();
@@ -131,7 +136,7 @@ mod tests {
 
     #[test]
     fn a_bare_number_lists_each_library() {
-        let libraries: Vec<_> = find("7").unwrap().iter().map(|status| status.library).collect();
+        let libraries: Vec<_> = find("0").unwrap().iter().map(|status| status.library).collect();
         assert!(libraries[0] == "HIP" && PREFIXES.iter().all(|(library, _)| libraries.contains(library)));
     }
 

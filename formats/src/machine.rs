@@ -36,13 +36,16 @@ pub unsafe fn version(library: Library, ask: &dyn Fn(&str, &[u64]) -> bool) -> O
     let places = parts.each_mut().map(|part| std::ptr::from_mut(part) as u64);
     let ((function, form), model) = (library.manifest().version?, Model::builtin());
     let count = model[model.function_named(function)?].params.len();
-    ask(function, places.get(..count)?).then_some(())?;
+    let mut buffer = [0u8; 256];
+    let room = [buffer.as_mut_ptr() as u64, buffer.len() as u64];
+    ask(function, if let VersionForm::Written = form { &room } else { places.get(..count)? }).then_some(())?;
     match (form, parts[0]) {
         (VersionForm::Packed, number) => {
             Some(format!("{}.{}.{}", number / 10_000_000, number / 100_000 % 100, number % 100_000))
         }
         // SAFETY: the library gives a static string.
         (VersionForm::Text, text) => (text != 0).then(|| unsafe { CStr::from_ptr(text as _) }.to_string_lossy().into()),
+        (VersionForm::Written, _) => Some(String::from_utf8_lossy(until_nul(&buffer)).into()),
         (VersionForm::Parts, _) => Some(parts[..count].iter().map(u64::to_string).collect::<Vec<_>>().join(".")),
     }
 }

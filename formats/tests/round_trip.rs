@@ -149,7 +149,7 @@ fn write(events: &[Event]) -> (Vec<u8>, Vec<OwnedCall>) {
     let mut writer = Writer::new(&mut file, &header()).unwrap();
     writer.fact(Fact::Process { pid: 7, parent_pid: 1, command: Vec::new() });
     writer.fact(Fact::Caller { path: "a.out".into() });
-    writer.fact(Fact::Function { name: "hipNovel".into(), library: Library::Hip });
+    writer.fact(Fact::Function(AddedFunction { name: "hipNovel".into(), library: Library::Hip, declaration: None }));
     (0..THREADS)
         .for_each(|tid| writer.fact(Fact::Thread(Thread { process: ProcessId(0), tid: tid as u32, name: "t".into() })));
     let (mut calls, mut open, mut time_ns) = (Vec::<OwnedCall>::new(), [const { Vec::<Seq>::new() }; THREADS], 0);

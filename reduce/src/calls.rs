@@ -54,7 +54,8 @@ pub(super) fn actions(trace: &Trace, call: &Call) -> Vec<Action> {
 pub(super) fn addresses(trace: &Trace, call: &Call) -> Vec<u64> {
     let mut addresses: Vec<_> = pointers::in_arguments(call.inputs).map(|(_, address)| address).collect();
     trace.model.for_each_reference(&trace.model[call.function], call.args, &call.inputs, &mut |value, direction| {
-        if matches!(value.role(), Role::Address | Role::Allocation) && direction.is_read() {
+        let is_on_device = matches!(value.role(), Role::Scalar(_)) && call.inputs.pointee(value.word()).is_none();
+        if matches!(value.role(), Role::Address | Role::Allocation) && direction.is_read() || is_on_device {
             addresses.push(value.word());
         }
     });

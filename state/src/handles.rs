@@ -163,11 +163,15 @@ pub fn prefix(type_name: &str) -> String {
         "hipMemGenericAllocationHandle_t" => "physical",
         "miopenHandle_t" => "miopen",
         "hipdnnHandle_t" => "hipdnn",
+        "rocblas_handle" => "rocblas",
+        "hipblasHandle_t" => "hipblas",
+        "hipblasLtHandle_t" => "hipblaslt",
         "hiprtcProgram" => "program",
         "hiprtcLinkState" => "link",
-        _ => {
-            ["hipdnn", "hip", "miopen"].iter().find_map(|library| type_name.strip_prefix(library)).unwrap_or(type_name)
-        }
+        _ => ["hipblasLt", "hipdnn", "hip", "miopen"]
+            .iter()
+            .find_map(|library| type_name.strip_prefix(library))
+            .unwrap_or(type_name),
     };
     let mut letters = bare.trim_end_matches("_t").chars();
     letters.next().map(|first| first.to_ascii_lowercase()).into_iter().chain(letters).collect()

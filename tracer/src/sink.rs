@@ -8,7 +8,7 @@ use crate::write_behind::{MAX_QUEUED, WriteBehind};
 use hiptape_channel::Calibration;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
-use hiptape_formats::trace::{Encoder, Fact, Header, Thread};
+use hiptape_formats::trace::{AddedFunction, Encoder, Fact, Header, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 use std::io::Result;
@@ -159,8 +159,12 @@ impl Sink {
     }
 
     pub fn undeclared(&mut self, name: String, library: Library) -> FunctionId {
-        let (key, fact) = ((name.clone(), library), Fact::Function { name, library });
-        FunctionId(Model::builtin().functions.len() as u32 + intern(&mut self.undeclared, key, &mut self.writer, fact))
+        let key = (name, library);
+        let number = self.undeclared.get(&key).copied().unwrap_or_else(|| {
+            let function = AddedFunction { name: key.0.clone(), library, declaration: library.declaration(&key.0) };
+            intern(&mut self.undeclared, key, &mut self.writer, Fact::Function(function))
+        });
+        FunctionId(Model::builtin().functions.len() as u32 + number)
     }
 }
 

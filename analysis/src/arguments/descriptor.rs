@@ -2,7 +2,7 @@
 
 use super::{Decoder, Shown};
 use hiptape_formats::api::{Model, Tensor, Type};
-use hiptape_formats::bytes::{float, word};
+use hiptape_formats::bytes::{float, signed, word};
 use hiptape_formats::ids::HandleTypeId;
 
 impl Decoder<'_> {
@@ -11,13 +11,13 @@ impl Decoder<'_> {
         let (model, memory) = (self.seen.model(), self.seen.call.memory());
         let mut members = vec![("handle".into(), handle)];
         let description = model.description(ty, value, &memory).filter(|found| self.spend(found.bytes.len()));
-        for (member, bytes) in
-            description.iter().flat_map(|found| found.members()).filter(|(member, _)| member.name != "rank")
-        {
+        let all = description.iter().flat_map(|found| found.members());
+        for (member, bytes) in all.filter(|(member, bytes)| member.name != "rank" && !member.is_unset(bytes)) {
             let shown = match member.count {
                 Some(_) => Shown::List(
                     bytes.chunks(member.size.max(1)).map(|bytes| number(model, &member.ty, bytes)).collect(),
                 ),
+                None if matches!(member.ty, Type::Pointer { .. }) => self.pointer(word(bytes), false),
                 None => number(model, &member.ty, bytes),
             };
             members.push((member.name.clone(), shown));
@@ -37,7 +37,7 @@ fn number(model: &Model, ty: &Type, bytes: &[u8]) -> Shown {
         Type::Bool => Shown::Bool(word(bytes) != 0),
         Type::Float { .. } => Shown::Float(float(bytes)),
         Type::Enum(id) if let Some(name) = model[*id].name_of(word(bytes)) => Shown::Constant(name.into()),
-        Type::Int { size: 4, signed: true } => Shown::Signed((word(bytes) as i32).into()),
+        Type::Int { size, signed: true } => Shown::Signed(signed(word(bytes), 8 * usize::from(*size))),
         _ => Shown::Unsigned(word(bytes)),
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod by_name;
 mod descriptor;
 mod kernel;
+mod product;
 pub(crate) mod shown;
 
 pub use by_name::Arguments;
@@ -25,6 +26,8 @@ const MAX_VALUES: usize = 1 << 18;
 pub struct Decoded {
     pub name: String,
     pub args: Vec<(String, Shown)>,
+    /// What stands for them on one line, if the call is a general product that the library took.
+    pub product: Option<Phrase>,
     /// `None` if it returned nothing.
     pub result: Option<Shown>,
     pub ending: Ending,
@@ -54,8 +57,8 @@ impl Decoded {
             }
         });
         let args = args.map(|(param, value)| (param.name.clone(), decoder.value(value, false)));
-        let args = args.chain(beside_arguments(seen)).collect();
-        Self { name: function.name.clone(), args, result, ending: seen.ending }
+        let args: Vec<_> = args.chain(beside_arguments(seen)).collect();
+        Self { name: function.name.clone(), product: product::phrase(seen, &args), args, result, ending: seen.ending }
     }
 
     pub fn name_tone(&self) -> Tone {
@@ -69,7 +72,10 @@ impl Decoded {
     /// `hipFree(ptr=dev1)`
     pub fn invocation(&self) -> Phrase {
         let mut phrase = Phrase::of(self.name_tone(), &self.name);
-        shown::write_members(&mut phrase, ["(", ")"], &self.args);
+        match &self.product {
+            Some(product) => phrase = phrase.and(Tone::Faint, "(").then(product.clone()).and(Tone::Faint, ")"),
+            None => shown::write_members(&mut phrase, ["(", ")"], &self.args),
+        }
         phrase
     }
 
@@ -111,10 +117,7 @@ impl Decoder<'_> {
         let by_role = match value.role() {
             _ if !self.spend(1) => Some(Shown::Raw("...".into())),
             Role::Flags(names) => Some(flags(names, address)),
-            Role::Scalar { .. } => {
-                let scalar = value.scalar_type(&inputs).zip(inputs.pointee(address));
-                scalar.and_then(|(ty, bytes)| Some(Shown::Float(ty.value(bytes.get(..ty.size())?))))
-            }
+            Role::Scalar(_) => self.scalars(value),
             Role::Token => Some(hex(value.bytes)),
             Role::Kernel | Role::Variable => self.symbol(address),
             Role::SymbolName { .. } => self.symbol(address).or_else(|| self.text(address)),
@@ -159,6 +162,23 @@ impl Decoder<'_> {
             }
             Type::Handle(ty) => self.with_contents(self.handle(*ty, value.word(), written), *ty, value.word()),
         }
+    }
+
+    /// `None` for numbers on the device. A complex one is a list of its two parts.
+    fn scalars(&self, value: Value) -> Option<Shown> {
+        let call = &self.seen.call;
+        let (ty, size) = (value.scalar_type(&call.inputs)?, value.scalar_size(&call.inputs)?);
+        let is_written = matches!(value.role(), Role::Scalar(scalar) if scalar.is_written);
+        let written = call.outputs().pointee(value.word()).filter(|_| is_written);
+        let bytes = written.or(call.inputs.pointee(value.word()))?.get(..size).filter(|_| self.spend(size / 8))?;
+        let one = |bytes: &[u8]| match ty.value(bytes)? {
+            parts if ty.is_complex => Some(Shown::List(parts.map(Shown::Float).into())),
+            [real, _] if ty.element.is_float() => Some(Shown::Float(real)),
+            [whole, _] => Some(Shown::Signed(whole as i64)),
+        };
+        let mut all: Vec<_> = bytes.chunks(ty.bytes(1) as usize).filter_map(one).collect();
+        let shown = if all.len() == 1 { all.remove(0) } else { Shown::List(all) };
+        Some(if written.is_some() { Shown::Written(shown.into()) } else { shown })
     }
 
     fn spend(&self, values: usize) -> bool {

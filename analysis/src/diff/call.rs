@@ -162,13 +162,17 @@ impl<'a> CallTokens<'a> {
             (Role::Kernel | Role::Variable, _) if symbol().is_some() => Token::number(digest(
                 symbol().and_then(|id| seen.source.trace.facts.symbols.get(&id)).map(|it| &it.name),
             )),
-            (Role::Text | Role::SymbolName { .. } | Role::Scalar { .. }, _) => {
+            (Role::Scalar(_), _) if inputs.pointee(address).or(outputs.pointee(address)).is_none() => {
+                self.identities.pointer(seen.process, address, at_ns)
+            }
+            (Role::Text | Role::SymbolName { .. } | Role::Scalar(_), _) => {
                 Token::number(digest(inputs.pointee(address).or_else(|| outputs.pointee(address))))
             }
             (_, &Type::Handle(ty)) => {
                 // C++ clients fill some descriptors past the calls that set them.
-                if let Some(description) = inputs.description_of(address).filter(|_| !written) {
-                    self.push(Token::number(digest(description)));
+                let description = seen.model().description(ty, address, &inputs);
+                if let Some(description) = description.filter(|it| !written && !it.descriptor.is_followed()) {
+                    self.push(Token::number(digest(description.bytes)));
                 }
                 // One that a call merely hands out may or may not have the value of an old one.
                 if written && matches!(value.role(), Role::New) {

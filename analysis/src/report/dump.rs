@@ -78,6 +78,9 @@ fn json_of(seen: &Seen) -> Json {
         "where": seen.own_frame().and_then(StackFrame::place),
         "ranges": seen.ranges(),
     });
+    if let Some(product) = decoded.product {
+        object["product"] = json!(product.to_string());
+    }
     if let Some(kernel) = seen.kernels().next() {
         object["kernel"] = json!(seen.source.signature(kernel).full);
     }

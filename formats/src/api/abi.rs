@@ -6,7 +6,7 @@ use std::arch::naked_asm;
 
 const INTEGER_REGISTERS: usize = 6;
 const FLOAT_REGISTERS: usize = 8;
-/// An undeclared function is passed this much of its caller's stack, twice what MIOpen's longest signature needs.
+/// An undeclared or variadic function is passed this much of its caller's stack, twice what MIOpen's longest signature needs.
 const UNDECLARED_STACK_WORDS: usize = 64;
 /// No launch has more of its arguments on the stack.
 const SHORT_STACK_WORDS: usize = 8;
@@ -63,7 +63,7 @@ impl Convention {
                 next = after;
             }
         }
-        if !function.declared {
+        if !function.declared || function.is_variadic {
             convention.stack_words = UNDECLARED_STACK_WORDS;
         }
         convention

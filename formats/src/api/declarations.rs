@@ -49,6 +49,8 @@ pub struct Function {
     pub symbol: Option<String>,
     pub returns: String,
     pub params: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub variadic: bool,
 }
 
 impl Declarations {

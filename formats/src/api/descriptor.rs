@@ -1,5 +1,7 @@
-//! The contents of an opaque descriptor: read through its getters, and put back through its setters.
+//! The contents of an opaque descriptor: read through its getters, and put back through its setters. One that has no
+//! getters is followed instead, through the calls that change it.
 
+use super::expr::{Expr, Memory};
 use super::types::Type;
 use crate::bytes::{Cursor, from_words, put_counted, word};
 use crate::ids::FunctionId;
@@ -29,6 +31,31 @@ pub struct Member {
     pub size: usize,
     /// For an array, the member that holds its length.
     pub count: Option<usize>,
+    /// For one that is followed: what it starts as, unless its creation says, and the attribute that sets it.
+    pub(super) initial: Option<u64>,
+    pub(super) attribute: Option<u64>,
+}
+
+impl Member {
+    /// It holds what it does in every new descriptor.
+    pub fn is_unset(&self, bytes: &[u8]) -> bool {
+        self.initial == Some(word(bytes))
+    }
+}
+
+/// What a call sets in a descriptor that is followed.
+#[derive(Clone, Debug)]
+pub enum Setting {
+    Member {
+        name: String,
+        value: Expr,
+    },
+    Attribute {
+        which: Expr,
+        buffer: Expr,
+    },
+    /// All that the one with this handle holds.
+    All(Expr),
 }
 
 #[derive(Clone, Debug)]
@@ -70,6 +97,30 @@ impl Accessor {
 impl Descriptor {
     pub fn position(&self, name: &str) -> Option<usize> {
         self.members.iter().position(|member| member.name == name)
+    }
+
+    pub fn is_followed(&self) -> bool {
+        self.getters.is_empty()
+    }
+
+    /// What it holds after these settings. `before` is empty for a new one.
+    pub(super) fn follow(&self, before: &[u8], settings: &[Setting], args: &[u8], memory: &dyn Memory) -> Vec<u8> {
+        let (mut bytes, mut before) = (Vec::new(), members(before).map(word));
+        for (index, member) in self.members.iter().enumerate() {
+            let set = settings.iter().find_map(|setting| match setting {
+                Setting::Member { name, value } if *name == member.name => Some(value.signed(args, memory)? as u64),
+                Setting::Attribute { which, buffer } if which.eval(args, memory) == member.attribute => {
+                    memory.read(buffer.eval(args, memory)?, member.size).map(word)
+                }
+                Setting::All(source) => members(memory.description(source.eval(args, memory)?)?).nth(index).map(word),
+                _ => None,
+            });
+            put_counted(
+                &mut bytes,
+                &set.or(before.next()).or(member.initial).unwrap_or(0).to_le_bytes()[..member.size],
+            );
+        }
+        bytes
     }
 
     /// Whether a call can put it right. If not, it is as it was made.

@@ -1,7 +1,7 @@
 //! The small expressions in notes: `size`, `*count`, `params.width * 4`.
 
 use super::descriptor::members;
-use crate::bytes::word;
+use crate::bytes::{signed, word};
 use std::ops::Range;
 
 /// Host memory as a call saw it: the live process, or the blocks recorded with the call.
@@ -47,13 +47,35 @@ pub enum Expr {
     },
     /// The sum of the first elements of an array of `int`: the array, and how many.
     Summed(Box<[Expr; 2]>),
+    /// One of two, and the side, the transposition or the order of a matrix that chooses.
+    Either(Box<[Expr; 3]>),
     /// The least of those that have a value.
     Min(Vec<Expr>),
     Product(Vec<Expr>),
     Sum(Vec<Expr>),
 }
 
+/// Whether a value of CBLAS's, which every BLAS has taken over, says `transposed` or `right`. 0 and 1 are hipBLASLt's
+/// orders by column and by row.
+pub(super) fn is_swapped(value: u64) -> Option<bool> {
+    match value {
+        0 | 111 | 141 => Some(false),
+        1 | 112 | 113 | 142 => Some(true),
+        _ => None,
+    }
+}
+
 impl Expr {
+    /// For a stride, which can be negative.
+    pub(super) fn signed(&self, scope: &[u8], memory: &dyn Memory) -> Option<i64> {
+        match self {
+            Self::Place { offset, then, size, signed: true } if then.is_empty() => {
+                Some(signed(word(scope.get(*offset..offset + size)?), 8 * size))
+            }
+            _ => self.eval(scope, memory).map(|value| value as i64),
+        }
+    }
+
     /// `None` where a pointer leads nowhere, a number is negative, or the arithmetic overflows.
     pub fn eval(&self, scope: &[u8], memory: &dyn Memory) -> Option<u64> {
         match self {
@@ -67,6 +89,7 @@ impl Expr {
                 let (array, count) = (parts[0].eval(scope, memory)?, parts[1].eval(scope, memory)?);
                 Some(memory.read(array, count.checked_mul(4)? as usize)?.chunks(4).map(word).sum())
             }
+            Self::Either(parts) => parts[usize::from(is_swapped(parts[2].eval(scope, memory)?)?)].eval(scope, memory),
             Self::Min(parts) => parts.iter().filter_map(|part| part.eval(scope, memory)).min(),
             Self::Sum(parts) => parts.iter().try_fold(0u64, |sum, part| sum.checked_add(part.eval(scope, memory)?)),
             Self::Product(parts) => {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Manifest {
     /// As people write it.
     pub name: &'static str,
-    /// How the names of its functions start.
+    /// How the names of its functions start. Spaces part several.
     pub prefix: &'static str,
     /// Functions that it has. A library that wraps a few of its functions defines some of these, but not all.
     pub markers: &'static [&'static str],
@@ -19,10 +19,13 @@ pub struct Manifest {
     pub version: Option<(&'static str, VersionForm)>,
     /// The environment variable that makes it log each call.
     pub logging: Option<&'static str>,
-    /// If it gives the GPU no work, why a replay loses nothing by leaving its calls out.
-    pub no_work: Option<&'static str>,
+    /// Why a replay loses nothing by never calling it: it gives the GPU no work, or its HIP calls stand for it.
+    pub no_replay: Option<&'static str>,
     pub(super) declarations: &'static [&'static str],
     pub(super) notes: &'static str,
+    /// Functions that are linked only when they are used, one to a line, and the notes for those.
+    pub(super) catalogue: &'static str,
+    pub(super) function_notes: &'static [&'static str],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +35,8 @@ pub enum VersionForm {
     /// One number for each parameter.
     Parts,
     Text,
+    /// Text, into a buffer of a given length.
+    Written,
 }
 
 const UNKNOWN: Manifest = Manifest {
@@ -42,9 +47,11 @@ const UNKNOWN: Manifest = Manifest {
     status: None,
     version: None,
     logging: None,
-    no_work: Some("this hiptape does not know its library, and replays the HIP calls that it made"),
+    no_replay: Some("this hiptape does not know its library, and replays the HIP calls that it made"),
     declarations: &[],
     notes: "",
+    catalogue: "",
+    function_notes: &[],
 };
 
 macro_rules! libraries {
@@ -79,13 +86,18 @@ impl Library {
     }
 
     pub fn needs_no_replay(self) -> Option<&'static str> {
-        self.manifest().no_work
+        self.manifest().no_replay
     }
 
-    /// It gives the GPU work, by calling HIP.
+    /// A model holds only those of its functions that are used.
+    pub fn is_catalogued(self) -> bool {
+        !self.manifest().catalogue.is_empty()
+    }
+
+    /// It gives the GPU work by calling HIP, and a replay can call it again.
     #[inline]
     pub fn works_through_hip(self) -> bool {
-        self != Self::Hip && self.manifest().no_work.is_none()
+        self != Self::Hip && self.manifest().no_replay.is_none()
     }
 
     /// Empty if its functions cannot fail.
@@ -100,8 +112,9 @@ impl Library {
             _ => symbol.trim_start_matches('_'),
         };
         // Some libraries write `hipMalloc`, and others `rocblas_sgemm`.
-        let prefix = self.manifest().prefix;
-        let starts_a_word = |c: char| c.is_ascii_uppercase() || prefix.ends_with('_');
-        self != Self::Unknown && name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(starts_a_word))
+        self.manifest().prefix.split_whitespace().any(|prefix| {
+            let starts_a_word = |c: char| c.is_ascii_uppercase() || prefix.ends_with('_');
+            name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(starts_a_word))
+        })
     }
 }

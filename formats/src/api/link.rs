@@ -1,7 +1,8 @@
 //! Resolves declarations into a model. They may come from a trace, so every size and reference is checked.
 
 use super::declarations::{self, Declarations};
-use super::model::{Field, Model, Struct};
+use super::library::Library;
+use super::model::{Field, Function, Model, Struct};
 use super::types::{Enum, Type};
 use crate::ids::{EnumId, HandleTypeId, StructId};
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +14,8 @@ const MAX_PARAMS: usize = 128;
 /// Of all structs and parameters together, counting each element of an array and each member of a member.
 const MAX_MEMBERS: usize = 1 << 22;
 const MAX_DECLARED: usize = 1 << 17;
+/// What a parameter counts for beyond its members, so that functions which come one by one have a limit too.
+const PARAMETER_WEIGHT: usize = MAX_MEMBERS / MAX_DECLARED / 2;
 
 pub fn link(libraries: &[Declarations]) -> Result<Model> {
     let declared = |library: &Declarations| {
@@ -21,14 +24,7 @@ pub fn link(libraries: &[Declarations]) -> Result<Model> {
     };
     let count: usize = libraries.iter().map(declared).sum();
     ensure!(count <= MAX_DECLARED, "it declares more than {MAX_DECLARED} functions, parameters and fields");
-    let mut members = 0;
-    let mut check = |model: &Model, ty: &Type| {
-        let mut budget = MAX_TYPE_SIZE;
-        let is_plain = check_nesting(model, ty, 0, &mut budget)?;
-        members += MAX_TYPE_SIZE - budget;
-        ensure!(members <= MAX_MEMBERS, "its types have more than {MAX_MEMBERS} members");
-        Ok(is_plain)
-    };
+    let mut weight = 0;
     let mut model = Model::default();
     // Every process of a recording does this as it starts, and growing would touch twice the memory.
     let functions = libraries.iter().map(|library| library.functions.len()).sum();
@@ -43,19 +39,39 @@ pub fn link(libraries: &[Declarations]) -> Result<Model> {
         model.structs[index].fields = fields(&model, declared).with_context(|| format!("struct {}", declared.name))?;
     }
     for index in 0..model.structs.len() {
-        model.structs[index].plain = check(&model, &Type::Struct(StructId(index as u32)))?;
+        model.structs[index].plain = check(&model, &Type::Struct(StructId(index as u32)), &mut weight)?;
     }
     for library in libraries {
         for declared in &library.functions {
-            let (returns, params) =
-                signature(&model, declared).with_context(|| format!("function {}", declared.name))?;
-            params.iter().map(|param| &param.ty).chain([&returns]).try_for_each(|ty| check(&model, ty).map(drop))?;
-            let mut function = model.function(&declared.name, library.name, returns, params);
-            function.symbol = declared.symbol.clone().unwrap_or(function.symbol);
-            model.push_function(function);
+            let linked = function(&model, declared, library.name, &mut weight)?;
+            model.push_function(linked);
         }
     }
-    Ok(model)
+    Ok(Model { weight, ..model })
+}
+
+/// `weight` counts the members of all that has been linked.
+pub fn function(
+    model: &Model,
+    declared: &declarations::Function,
+    library: Library,
+    weight: &mut usize,
+) -> Result<Function> {
+    let (returns, params) = signature(model, declared).with_context(|| format!("function {}", declared.name))?;
+    *weight += PARAMETER_WEIGHT * params.len();
+    params.iter().map(|param| &param.ty).chain([&returns]).try_for_each(|ty| check(model, ty, weight).map(drop))?;
+    let function = model.function(&declared.name, library, returns, params);
+    let symbol = declared.symbol.clone().unwrap_or(function.symbol);
+    Ok(Function { symbol, is_variadic: declared.variadic, ..function })
+}
+
+/// Returns whether the type is plain.
+fn check(model: &Model, ty: &Type, weight: &mut usize) -> Result<bool> {
+    let mut budget = MAX_TYPE_SIZE;
+    let is_plain = check_nesting(model, ty, 0, &mut budget)?;
+    *weight += MAX_TYPE_SIZE - budget;
+    ensure!(*weight <= MAX_MEMBERS, "its types have more than {MAX_MEMBERS} members");
+    Ok(is_plain)
 }
 
 fn declare_types(model: &mut Model, library: &Declarations) -> Result<()> {

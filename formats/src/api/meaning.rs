@@ -1,6 +1,7 @@
 //! What a parameter or member means, beyond its C type.
 
 use super::expr::Expr;
+use super::number::Scalar;
 use super::types::Type;
 use crate::ids::EnumId;
 
@@ -47,9 +48,8 @@ pub enum Role {
     Destroyed,
     /// A handle whose object the call changes.
     Changed,
-    /// Points at one number on the host. It has the type of a tensor's elements if that is among `own`, or if `own` is
-    /// empty, and is otherwise a float.
-    Scalar { data_type: Expr, own: Vec<u64> },
+    /// Points at a number, or a few. A trace holds them if they lay on the host.
+    Scalar(Box<Scalar>),
     /// Opaque bytes by which another process finds an object.
     Token,
     /// A file descriptor by which another process finds an object. Its pointee is the file's device and inode.

@@ -1,12 +1,13 @@
 //! The linked model: types and functions, each with its meaning.
 
 use super::action::Action;
-use super::descriptor::{Description, Descriptor};
+use super::descriptor::{Description, Descriptor, Setting};
 use super::effect::Effect;
 use super::expr::{Expr, Memory};
 use super::library::Library;
 use super::meaning::{Meaning, Role};
 use super::need::{Need, QueryOperand};
+use super::operand::Computation;
 use super::purpose::{Pass, Purpose};
 use super::types::{Enum, Type};
 use crate::bytes::word;
@@ -58,6 +59,8 @@ pub struct Traits {
     pub dispensable: bool,
     /// What it sets replaces what an earlier call of it set on the same object.
     pub overwrites: bool,
+    /// It does not stand for the calls inside it: a replay makes those, even where it calls its library.
+    pub transparent: bool,
     /// The `hipMemcpyKind` of a copy whose name fixes it.
     pub copy_kind: Option<u64>,
     pub purpose: Purpose,
@@ -79,6 +82,8 @@ pub struct Function {
     pub returns_status: bool,
     /// False for an export of a newer library, of which only the name is known.
     pub declared: bool,
+    /// More arguments follow its parameters.
+    pub(super) is_variadic: bool,
     pub(super) noted: bool,
     pub effects: Vec<Effect>,
     /// It, or a struct that it is given, has effects.
@@ -89,6 +94,11 @@ pub struct Function {
     pub needs: Vec<Need>,
     /// The pointer to a workspace and its size, by their indices, where no query tells how large it must be.
     pub workspace: Option<[usize; 2]>,
+    pub(super) computation: Option<Box<Computation>>,
+    /// The family of BLAS whose notes it has.
+    pub family: Option<&'static str>,
+    /// What it sets in the descriptor that it creates or changes.
+    pub(super) settings: Vec<Setting>,
     /// The search that must have come first, with the same descriptors.
     pub search: Option<FunctionId>,
     /// An `_spt` function, whose default stream is the thread's own.
@@ -122,6 +132,11 @@ impl Function {
         self.traits.purpose == purpose
     }
 
+    /// Its notes give it matrices or vectors, or scalars to compute with.
+    pub fn computes(&self) -> bool {
+        self.computation.is_some() || self.params.iter().any(|param| matches!(param.meaning.role, Role::Scalar(_)))
+    }
+
     /// Whether one of its own effects is of such a kind. Each operand is 0 here.
     pub fn does(&self, is_wanted: impl Fn(&Action) -> bool) -> bool {
         self.effects.iter().filter_map(Effect::sample).any(|action| is_wanted(&action))
@@ -143,6 +158,11 @@ impl Function {
         need.operands.iter().map(arg).collect()
     }
 
+    /// What a followed descriptor holds once a call of this has created or changed it.
+    pub fn changed(&self, descriptor: &Descriptor, before: &[u8], args: &[u8], memory: &dyn Memory) -> Vec<u8> {
+        descriptor.follow(before, &self.settings, args, memory)
+    }
+
     /// The status in `result`, where 0 is success. A function that returns no status always succeeds.
     #[inline]
     pub fn status(&self, result: &[u8]) -> u64 {
@@ -159,8 +179,16 @@ pub struct Lifetimes {
     pub holders: Vec<[HandleTypeId; 2]>,
 }
 
+/// How to reach the functions that are linked only when they are asked for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Catalogue {
+    pub find: fn(&str) -> Option<FunctionId>,
+    pub function: fn(FunctionId) -> &'static Function,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Model {
+    /// Without those of the catalogue.
     pub functions: Vec<Function>,
     pub enums: Vec<Enum>,
     pub structs: Vec<Struct>,
@@ -171,16 +199,20 @@ pub struct Model {
     pub constants: FxHashMap<String, u64>,
     pub(super) types: FxHashMap<String, Type>,
     pub(super) function_ids: FxHashMap<String, FunctionId>,
+    /// Only where its types are this release's, so that the catalogue's functions fit it.
+    pub(super) catalogue: Option<Catalogue>,
+    /// How much has been linked, which has a limit.
+    pub(super) weight: usize,
 }
 
 impl Model {
-    /// Adds a function of which only the name is known.
-    pub fn add_undeclared(&mut self, name: &str, library: Library) -> FunctionId {
+    /// A function of which only the name is known.
+    pub fn undeclared(&self, name: &str, library: Library) -> Function {
         let status = self.types.get(library.status_type()).cloned().unwrap_or(Type::Void);
         let mut function = self.function(name, library, status, Vec::new());
         function.declared = false;
         function.no_replay = Some(format!("it is newer than this hiptape's model of {}", library.name()));
-        self.push_function(function)
+        function
     }
 
     pub(super) fn function(&self, name: &str, library: Library, returns: Type, params: Vec<Field>) -> Function {
@@ -194,6 +226,7 @@ impl Model {
             result: self.field("result", returns, 0),
             release_mark: None,
             declared: true,
+            is_variadic: false,
             noted: false,
             effects: Vec::new(),
             acts: false,
@@ -201,6 +234,9 @@ impl Model {
             traits: Traits::default(),
             needs: Vec::new(),
             workspace: None,
+            computation: None,
+            family: None,
+            settings: Vec::new(),
             search: None,
             per_thread: name.ends_with("_spt"),
             no_replay: Some("what its arguments mean is not described".into()),
@@ -221,7 +257,7 @@ impl Model {
     }
 
     pub fn function_named(&self, name: &str) -> Option<FunctionId> {
-        self.function_ids.get(name).copied()
+        self.function_ids.get(name).copied().or_else(|| (self.catalogue?.find)(name))
     }
 
     pub fn type_named(&self, name: &str) -> Option<&Type> {
@@ -271,6 +307,15 @@ impl Model {
     }
 }
 
+impl Index<FunctionId> for Model {
+    type Output = Function;
+
+    #[inline]
+    fn index(&self, id: FunctionId) -> &Function {
+        self.functions.get(id.index()).unwrap_or_else(|| (self.catalogue.expect("the id is this model's").function)(id))
+    }
+}
+
 macro_rules! index_by {
     ($($id:ty => $table:ident: $item:ty,)*) => {$(
         impl Index<$id> for Model {
@@ -284,7 +329,6 @@ macro_rules! index_by {
 }
 
 index_by! {
-    FunctionId => functions: Function,
     EnumId => enums: Enum,
     StructId => structs: Struct,
     HandleTypeId => handle_types: String,

@@ -58,6 +58,10 @@ pub enum Purpose {
     LoadsSolution,
     RunsSolution,
 
+    // Matrix products.
+    ListsAlgorithms,
+    MultipliesByAlgorithm,
+
     // Fusion plans.
     CreatesFusionPlan,
     FusesConvolution,

@@ -1,9 +1,9 @@
 //! A typed view of raw argument bytes, which every consumer of the model walks.
 
-use super::element::Element;
 use super::expr::{Expr, Memory};
 use super::meaning::{Direction, Meaning, Role, Variation};
 use super::model::{Field, Function, Model};
+use super::number::Number;
 use super::types::Type;
 use crate::bytes::{signed, word};
 
@@ -129,10 +129,21 @@ impl<'a> Value<'a> {
     }
 
     /// The type of the number that a [`Role::Scalar`] points at.
-    pub fn scalar_type(&self, memory: &dyn Memory) -> Option<Element> {
-        let Role::Scalar { data_type, own } = self.role() else { return None };
-        let data_type = data_type.eval(self.scope, memory).filter(|ty| own.is_empty() || own.contains(ty));
-        Some(data_type.and_then(Element::of_miopen).unwrap_or(Element::FLOAT))
+    pub fn scalar_type(&self, memory: &dyn Memory) -> Option<Number> {
+        let Role::Scalar(scalar) = self.role() else { return None };
+        scalar.ty.eval(self.scope, memory)
+    }
+
+    /// The bytes that all of its numbers take.
+    pub fn scalar_size(&self, memory: &dyn Memory) -> Option<usize> {
+        let Role::Scalar(scalar) = self.role() else { return None };
+        Some(self.scalar_type(memory)?.bytes(scalar.count.eval(self.scope, memory)?) as usize)
+    }
+
+    /// The real and the imaginary part of the first, if `memory` has it.
+    pub fn scalar(&self, memory: &dyn Memory) -> Option<[f64; 2]> {
+        let number = self.scalar_type(memory)?;
+        number.value(memory.read(self.word(), number.bytes(1) as usize)?)
     }
 
     /// The elements that a [`Role::Points`] points at, given the bytes that lie there.

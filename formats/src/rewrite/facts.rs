@@ -9,7 +9,7 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
         processes,
         threads,
         callers,
-        undeclared_functions,
+        added_functions,
         codes,
         symbols,
         stacks,
@@ -32,7 +32,7 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
     }
     list.extend(threads.into_iter().map(Fact::Thread));
     list.extend(callers.into_iter().map(|path| Fact::Caller { path }));
-    list.extend(undeclared_functions.into_iter().map(|(name, library)| Fact::Function { name, library }));
+    list.extend(added_functions.into_iter().map(Fact::Function));
     list.extend(codes.into_iter().map(|(id, code)| Fact::Code { id, code }));
     list.extend(symbols.into_iter().map(|(id, symbol)| Fact::Symbol { id, symbol }));
     list.extend(stacks.into_iter().map(|(id, frames)| Fact::Stack { id, frames }));

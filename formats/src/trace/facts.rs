@@ -1,7 +1,7 @@
 //! Everything in a trace that is not a call or a buffer. Stored by field name, so a new field needs a default.
 
 use super::limits::MAX_CODE_SIZE;
-use crate::api::{Declarations, Library};
+use crate::api::{Declaration, Declarations, Library};
 use crate::code::KernelArg;
 use crate::ids::{BlobId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
 use serde::{Deserialize, Serialize};
@@ -36,11 +36,7 @@ pub enum Fact {
     Caller {
         path: String,
     },
-    /// An entry point that the schema lacks.
-    Function {
-        name: String,
-        library: Library,
-    },
+    Function(AddedFunction),
     Library {
         process: ProcessId,
         library: Library,
@@ -91,6 +87,16 @@ pub enum Fact {
         description: String,
     },
     End(End),
+}
+
+/// An entry point that the schema lacks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AddedFunction {
+    pub name: String,
+    pub library: Library,
+    /// The schema has no function of a catalogued library, so each comes with its own. Of others, only the name is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declaration: Option<Declaration>,
 }
 
 impl Fact {
@@ -248,7 +254,7 @@ pub struct Facts {
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
     pub callers: Vec<String>,
-    pub undeclared_functions: Vec<(String, Library)>,
+    pub added_functions: Vec<AddedFunction>,
     pub codes: BTreeMap<CodeId, Code>,
     pub symbols: BTreeMap<SymbolId, Symbol>,
     pub stacks: BTreeMap<StackId, Vec<StackFrame>>,
@@ -273,7 +279,7 @@ impl Facts {
                 self.threads.push(thread);
             }
             Fact::Caller { path } => self.callers.push(path),
-            Fact::Function { name, library } => self.undeclared_functions.push((name, library)),
+            Fact::Function(function) => self.added_functions.push(function),
             Fact::Library { process, library, path } => self.process(process)?.libraries.push((library, path)),
             Fact::Version { process, library, version } => _ = self.process(process)?.versions.insert(library, version),
             Fact::Environment { process, variables } => self.process(process)?.environment = variables,

@@ -5,7 +5,7 @@ use super::blobs::BlobReader;
 use super::block::Blocks;
 use super::call::{Call, Exit};
 use super::chunk::{Chunk, MAX_CHUNK_CALLS};
-use super::facts::{Fact, Facts, Header};
+use super::facts::{AddedFunction, Fact, Facts, Header};
 use super::frame::{FORMAT_VERSION, Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE};
 use super::kind;
 use super::limits;
@@ -161,12 +161,12 @@ impl Trace {
                         fact.is_within_limits(),
                         frame.past_limit("some code, variable or kernel argument is too large")
                     );
-                    if let Fact::Function { name, library } = &fact {
+                    if let Fact::Function(function) = &fact {
                         ensure!(
                             self.model.functions.len() < limits::MAX_FUNCTIONS,
                             frame.past_limit("too many functions")
                         );
-                        self.model.to_mut().add_undeclared(name, *library);
+                        add(self.model.to_mut(), function).context("the trace's schema is damaged")?;
                     }
                     self.facts.add(fact).with_context(|| frame.damaged())?;
                 }
@@ -230,11 +230,11 @@ impl Trace {
         }
         let schema = self.header.schema.to_mut();
         let stand_in = std::mem::replace(&mut schema[index], entry);
-        let linked = Model::new(schema).inspect_err(|_| schema[index] = stand_in);
+        let linked = Model::new(schema).and_then(|mut model| {
+            self.facts.added_functions.iter().try_for_each(|function| add(&mut model, function)).map(|()| model)
+        });
+        let linked = linked.inspect_err(|_| schema[index] = stand_in);
         self.model = Cow::Owned(linked.map_err(|error| anyhow!("the trace's schema is damaged: {error:#}"))?);
-        for (name, library) in &self.facts.undeclared_functions {
-            self.model.to_mut().add_undeclared(name, *library);
-        }
         Ok(())
     }
 
@@ -332,6 +332,10 @@ impl Trace {
     pub fn blobs(&self) -> BlobReader<'_> {
         BlobReader::new(&self.file, &self.blob_packs)
     }
+}
+
+fn add(model: &mut Model, AddedFunction { name, library, declaration }: &AddedFunction) -> Result<()> {
+    model.add(name, *library, declaration.as_ref()).map(drop)
 }
 
 /// The frame whose label lies at `position`, or `None` if the file ends before the frame does.

@@ -3,7 +3,7 @@
 use super::blobs::BlobPacker;
 use super::call::{Entry, Exit};
 use super::chunk::{Chunk, Columns};
-use super::facts::{Fact, Header};
+use super::facts::{AddedFunction, Fact, Header};
 use super::frame::{ARRAY, Label};
 use super::frame_writer::{FrameSink, FrameWriter, RawFrame};
 use super::kind;
@@ -131,7 +131,7 @@ impl<S: FrameSink> Encoder<S> {
 
     fn put_schema(&mut self) -> Result<()> {
         let named = self.facts.iter().filter_map(|fact| match fact {
-            Fact::Library { library, .. } | Fact::Function { library, .. } => Some(*library),
+            Fact::Library { library, .. } | Fact::Function(AddedFunction { library, .. }) => Some(*library),
             _ => None,
         });
         let used: Vec<_> = named.chain(self.chunk.functions().filter_map(|id| self.schema.library_of(id))).collect();

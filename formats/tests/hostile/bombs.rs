@@ -113,7 +113,9 @@ fn tiny_values_cannot_grow_into_gigabytes() {
 fn a_flood_of_facts_is_refused() {
     let gaps = Frame::of(FACTS, message_pack(&[Fact::Gap { reason: "x".repeat(8 << 20) }])).encode().repeat(1000);
     assert_refused("too many facts", 340, || read(&gaps));
-    let function = message_pack(&Fact::Function { name: "f".into(), library: hiptape_formats::api::Library::Hip });
+    let (name, library) = ("f".into(), hiptape_formats::api::Library::Hip);
+    let function =
+        message_pack(&Fact::Function(hiptape_formats::trace::AddedFunction { name, library, declaration: None }));
     assert_refused("too many functions", 128, || read(&Frame::of(FACTS, list(70_000, &function)).encode()));
 }
 

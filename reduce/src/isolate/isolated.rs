@@ -36,7 +36,7 @@ impl<'a> Isolated<'a> {
         let is_library = function.library.works_through_hip() && function.is_entry_point();
         ensure!(
             is_launch || is_library,
-            "call {seq} is {}, which is no launch, and no call of MIOpen or hipDNN",
+            "call {seq} is {}, which is no launch, and no call of MIOpen, hipDNN or a BLAS library",
             function.name
         );
         let outline = Outline::of(trace, process, &nest, is_graph)?;

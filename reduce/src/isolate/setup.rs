@@ -49,6 +49,8 @@ pub(super) fn find(trace: &Trace, process: ProcessId, nest: &[Draft], outline: &
             let own = &trace.model[call.function];
             let is_candidate = trace.facts.threads[call.thread.index()].process == process
                 && (own.library == Library::Hip || function.library != Library::Hip)
+                // A call of hipBLAS's stands for the call of rocBLAS's inside it.
+                && ([Library::Hip, function.library].contains(&own.library) || call.depth <= chosen.depth)
                 && !own.traits.registers
                 && call.status(own) == Some(0)
                 && outline.internal.find(call.seq.0).is_none();

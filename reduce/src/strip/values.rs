@@ -51,6 +51,11 @@ impl<'a> Clearer<'a> {
                     }
                 }
             }
+            // A result, such as a dot product.
+            Role::Scalar(scalar) if scalar.is_written => {
+                let blocks = [call.inputs, call.outputs()].map(|blocks| blocks.pointee(value.word()));
+                kept.extend(blocks.into_iter().flatten().map(|block| ((value.word(), block.len()), Vec::new())));
+            }
             _ => {}
         });
         let is_known = Model::builtin().function_named(&function.name).is_some();

@@ -218,12 +218,13 @@ impl<'a> Schedule<'a> {
         if self.trace.facts.threads[call.thread.index()].process != self.process {
             return;
         }
-        let (function, called) = (&self.trace.model[call.function], &self.scope.called);
+        let function = &self.trace.model[call.function];
+        let is_called = self.scope.called.includes(function.library) && !function.traits.transparent;
         let is_hip = function.library == Library::Hip;
-        let within = match self.nesting.enter(&call, function, |library| called.includes(library)) {
+        let within = match self.nesting.enter(&call, function, |_| is_called) {
             // A host function has its turns, and an allocator that a library calls has none.
             _ if !function.is_entry_point() && is_hip => None,
-            Maker::Program if function.is_entry_point() && called.includes(function.library) => None,
+            Maker::Program if function.is_entry_point() && is_called => None,
             Maker::Library(seq) if is_hip => Some(seq),
             _ => return,
         };

@@ -1,4 +1,4 @@
-//! The types of the buffers that a library call is given, by its tensors' descriptors or by its operation graph.
+//! The types of the buffers that a library call is given, by its operands, its tensors' descriptors or its operation graph.
 
 use super::schedule::Entry;
 use hiptape_formats::api::backend::{Attribute, constant};
@@ -113,7 +113,7 @@ fn elements_of(graph: Graph) -> Elements {
     Rc::new(graph.tensors.iter().filter_map(|tensor| Some((tensor.uid as u64, tensor.element?))).collect())
 }
 
-/// The buffers that follow their tensors' descriptors among a call's arguments.
+/// Its operands, and the other buffers that follow a tensor's descriptor among its arguments.
 fn described(function: &Function, call: &Call) -> Vec<(u64, Element)> {
     let model = Model::builtin();
     let values: Vec<_> = model.arguments(function, call.args).map(|(_, value)| value).collect();
@@ -121,5 +121,9 @@ fn described(function: &Function, call: &Call) -> Vec<(u64, Element)> {
         let (&Type::Handle(ty), Role::Address) = (pair[0].ty, pair[1].role()) else { return None };
         Some((pair[1].word(), Tensor::of(model.description(ty, pair[0].word(), &call.inputs)?)?.element))
     });
-    typed.collect()
+    let operands = model.operands(function, call.args, &call.inputs).into_iter().filter(|it| !it.is_indirect);
+    let mut all: Vec<_> = typed.chain(operands.map(|operand| (operand.address(), operand.number.element))).collect();
+    let on_device = values.iter().filter(|value| call.inputs.pointee(value.word()).is_none());
+    all.extend(on_device.filter_map(|value| Some((value.word(), value.scalar_type(&call.inputs)?.element))));
+    all
 }

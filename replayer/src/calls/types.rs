@@ -5,7 +5,7 @@ use super::schedule::{Scope, walk_level};
 use super::tensors::Tensors;
 use crate::protocol::level::Called;
 use anyhow::Result;
-use hiptape_formats::api::{Action, Transfer};
+use hiptape_formats::api::{Action, Model, Transfer};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::operations::Element;
 use hiptape_formats::trace::{Content, Trace};
@@ -49,6 +49,13 @@ impl ResultTypes {
             });
             for (at, element) in tensors.follow(entry) {
                 marks.point(at, Some(element), call.seq, allocations);
+            }
+            for (_, value) in entry.function().iter().flat_map(|it| Model::builtin().arguments(it, call.args)) {
+                if let Some((number, bytes)) = value.scalar_type(&call.inputs).zip(call.outputs().pointee(value.word()))
+                {
+                    let run = value.word()..value.word().saturating_add(bytes.len() as u64);
+                    types.0.insert((run.start, call.seq), vec![(run, number.element)]);
+                }
             }
             for block in call.inputs.iter().chain(call.outputs().iter()) {
                 let range = match block.content {

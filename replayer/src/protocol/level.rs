@@ -10,7 +10,7 @@ pub enum Level {
     /// The recorded kernels run again.
     #[default]
     Hip,
-    /// MIOpen and hipDNN are called again, and choose their own kernels.
+    /// MIOpen, hipDNN and the BLAS libraries are called again, and choose their own kernels.
     Library,
 }
 

@@ -1,7 +1,7 @@
 //! Copies what a call's pointers lead to, as their meanings direct.
 
 use crate::hook::Hook;
-use crate::library::Informed;
+use crate::library::{Informed, scalar_on_host};
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::shared;
@@ -120,9 +120,9 @@ impl<'a> Capture<'a> {
                     value.pointees(block).for_each(|element| self.input(element));
                 }
             }
-            Role::Scalar { .. } => {
-                let size = value.scalar_type(&self.informed())?.size();
-                self.outbox.blocks.push(address, Content::Pointee(live.read(address, size)?));
+            Role::Scalar(scalar) if scalar.is_read => {
+                let informed = Informed { live, found: &self.found.described };
+                self.outbox.blocks.push(address, Content::Pointee(scalar_on_host(value, &informed)?));
             }
             Role::Descriptor => _ = self.identify_file(address),
             Role::Kernel | Role::Variable => self.registered_symbol(address),

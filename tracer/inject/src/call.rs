@@ -178,7 +178,8 @@ impl OpenCall {
                 capture.text(model.result(function, &result).word());
             }
             if status == 0 && function.library.works_through_hip() {
-                library::after_success(self.hook, &self.scratch.args, &live, &mut thread.outbox.blocks);
+                let informed = library::Informed { live: &live, found: &self.found.described };
+                library::after_success(self.hook, &self.scratch.args, &informed, &mut thread.outbox.blocks);
             }
             machine::compiler_log(self.hook, &self.scratch.args, &mut thread.outbox);
             if function.traits.registers {

@@ -4,7 +4,7 @@ use crate::device::activity::{Activity, REGISTER_CALLBACK};
 use crate::device::handlers;
 use crate::device::streams::hook_destructor;
 use crate::fork::follow_forks;
-use crate::hook::{Hook, LibraryCopy};
+use crate::hook::{Hook, LazyHook, LibraryCopy};
 use crate::loaded::{GENERATION, Object, for_each_object};
 use crate::patch::{Patch, Patcher, keep};
 use crate::shortcut::layout::Shortcut;
@@ -112,41 +112,38 @@ fn hook_library(
     exports.sort_by_cached_key(|export| (export.code.start, !declared.contains_key(export.name), export.name.len()));
     exports.dedup_by_key(|export| export.code.start);
 
-    let mut undeclared = None;
-    let mut hooks = vec![None; model.functions.len()];
+    let (mut hooks, mut lazy_hooks) =
+        (vec![None; if declared.is_empty() { 0 } else { model.functions.len() }], Vec::new());
     let mut patcher = Patcher::new(near, exports.len() + 1)?;
     let activity = (is_timed && hook_destructor(object, &mut patcher).is_ok()).then(Activity::claim).flatten();
     let copy = keep(LibraryCopy::new(library, object.path(), activity));
     for export in exports {
-        let id = declared.get(export.name).copied();
-        let function = match id {
-            Some(id) => &model.functions[id],
+        let original = patcher.next_trampoline() as usize;
+        let added = match declared.get(export.name) {
+            Some(&id) => {
+                let (function, convention) = (&model.functions[id], Convention::of(model, &model.functions[id]));
+                let shortcut = Shortcut::of(model, function, &convention);
+                let entry = if shortcut.is_some() { shortcut::entry } else { entry::entry };
+                let hook = keep(Hook {
+                    function,
+                    id: Some(id as u32),
+                    convention,
+                    shortcut,
+                    has_line: stacks::has_line(function),
+                    original,
+                    copy,
+                    registers_profiler: export.name == REGISTER_CALLBACK,
+                });
+                let added = patcher.add(&export.code, entry as *const () as u64, std::ptr::from_ref(hook) as u64);
+                added.map(|()| hooks[id] = Some(hook))
+            }
             None => {
-                let model = undeclared.get_or_insert_with(|| model.clone());
-                let id = model.add_undeclared(export.name, library);
-                Box::leak(Box::new(model[id].clone()))
+                let (hook, entry) = (keep(LazyHook::new(export.name, original, copy)), entry::lazy_entry as *const ());
+                patcher.add(&export.code, entry as u64, std::ptr::from_ref(hook) as u64).map(|()| lazy_hooks.push(hook))
             }
         };
-        let original = patcher.next_trampoline() as usize;
-        let convention = Convention::of(model, function);
-        let shortcut = Shortcut::of(model, function, &convention);
-        let entry = if shortcut.is_some() { shortcut::entry } else { entry::entry };
-        let hook = Hook {
-            function,
-            id: id.map(|id| id as u32),
-            convention,
-            shortcut,
-            has_line: stacks::has_line(function),
-            original,
-            copy,
-            registers_profiler: export.name == REGISTER_CALLBACK,
-        };
-        let hook = keep(hook);
-        match patcher.add(&export.code, entry as *const () as u64, std::ptr::from_ref(hook) as u64) {
-            Ok(()) => id.into_iter().for_each(|id| hooks[id] = Some(hook)),
-            Err(error) => gaps.push(format!("{} could not be hooked: {error}", export.name)),
-        }
+        gaps.extend(added.err().map(|error| format!("{} could not be hooked: {error}", export.name)));
     }
-    _ = copy.hooks.set(hooks);
+    _ = (copy.hooks.set(hooks), copy.lazy_hooks.set(lazy_hooks));
     Ok((patcher.commit()?, activity))
 }

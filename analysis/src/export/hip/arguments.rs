@@ -133,7 +133,7 @@ impl<'a, 'p> Statement<'a, 'p> {
     fn scalar(&mut self, hint: &str, value: Value, bytes: &[u8]) -> Result<String> {
         let name = self.local(hint);
         let is_float =
-            value.scalar_type(&self.seen.call.memory()).is_some_and(|ty| ty.name == "f32") && bytes.len() == 4;
+            value.scalar_type(&self.seen.call.memory()).is_some_and(|ty| ty.element.name == "f32") && bytes.len() == 4;
         self.before.push(if is_float {
             format!("float {name}[] = {{{}}};", cpp::float(bytes))
         } else {

@@ -41,7 +41,7 @@ impl Selection {
     pub fn choose(&mut self, seen: &Seen) -> Result<Choice> {
         let (function, call) = (seen.function, &seen.call);
         ensure!(function.is_entry_point() || function.library != Library::Hip, "it runs the program's own code");
-        let is_called = |library: Library| self.calls_libraries && library.works_through_hip();
+        let is_called = |library: Library| self.calls_libraries && can_be_called(library);
         let (maker, is_called) = (self.nesting.enter(call, function, is_called), is_called(function.library));
         let is_own_process = self.process == Some(seen.process_id);
         let if_own_process = |choice| Ok(if is_own_process { choice } else { Choice::Ignored });
@@ -84,10 +84,15 @@ impl Selection {
         }
         let (facts, call) = (&seen.source.trace.facts, &seen.call);
         let is_caller = |(library, path): &(Library, String)| {
-            library.works_through_hip() && stem(path) == stem(&facts.callers[call.caller.index()])
+            can_be_called(*library) && stem(path) == stem(&facts.callers[call.caller.index()])
         };
         self.calls_libraries && facts.process_of(call.thread).libraries.iter().any(is_caller)
     }
+}
+
+/// For a math library, the program makes the HIP calls that the library made. Its bench is the better reproducer.
+fn can_be_called(library: Library) -> bool {
+    library.works_through_hip() && !library.is_catalogued()
 }
 
 /// The status by which a call told that a kernel had failed, if it did.

@@ -2,7 +2,7 @@
 
 use super::types::type_suffix;
 use crate::arguments::Arguments;
-use hiptape_formats::api::{Description, Tensor, Type};
+use hiptape_formats::api::{Description, Role, Tensor, Type};
 use hiptape_formats::bytes::float;
 use std::sync::LazyLock;
 
@@ -37,8 +37,8 @@ fn text(field: &str, arguments: Arguments) -> Option<String> {
             .or_else(|| of_descriptor(description, member));
     }
     let (value, inputs) = (arguments.value(field)?, arguments.call.inputs);
-    if let Some(element) = value.scalar_type(&inputs) {
-        return Some(element.value(inputs.pointee(value.word())?).to_string());
+    if let Role::Scalar(_) = value.role() {
+        return Some(value.scalar(&inputs)?[0].to_string());
     }
     let value = arguments.first(field)?;
     Some(if let Type::Float { .. } = value.ty { float(value.bytes).to_string() } else { value.signed().to_string() })

@@ -1,13 +1,19 @@
-//! Reads the clauses of a `handle` line.
+//! Reads the clauses of a `handle` line, and those that say what a call sets in a descriptor.
 
 use super::syntax::{call_form, split};
-use crate::api::descriptor::{Accessor, Descriptor, Member, Operand};
-use crate::api::model::Model;
+use super::{expr, syntax};
+use crate::api::descriptor::{Accessor, Descriptor, Member, Operand, Setting};
+use crate::api::link::parse_type;
+use crate::api::model::{Field, Model};
 use crate::api::types::Type;
 use anyhow::{Context, Result, bail, ensure};
 
-/// Takes a clause of the form `gets FUNCTION(OPERANDS)` or `sets FUNCTION(OPERANDS)`.
+/// Takes a clause of the form `gets FUNCTION(OPERANDS)` or `sets FUNCTION(OPERANDS)`, or `has(NAME TYPE INITIAL ATTRIBUTE)`.
 pub(super) fn note(descriptor: &mut Descriptor, clause: &str, model: &Model) -> Result<()> {
+    if let ("has", words) = call_form(clause) {
+        descriptor.members.push(followed(&split(words, ' '), model)?);
+        return Ok(());
+    }
     let (verb, (name, operands)) =
         clause.split_once(' ').map(|(verb, call)| (verb, call_form(call))).unwrap_or_default();
     let function = model.function_named(name).with_context(|| format!("no function is named {name}"))?;
@@ -23,6 +29,26 @@ pub(super) fn note(descriptor: &mut Descriptor, clause: &str, model: &Model) -> 
     Ok(())
 }
 
+fn followed(words: &[&str], model: &Model) -> Result<Member> {
+    let [name, ty, initial, attribute @ ..] = words else { bail!("a member has a name, a type and a first value") };
+    let number = |text: &str| text.parse().or_else(|_| syntax::constant(text, model).map(|(_, value)| value));
+    let (ty, attribute) = (parse_type(model, ty)?, attribute.first().map(|name| number(name)).transpose()?);
+    ensure!((1..=8).contains(&model.size_of(&ty)), "{name} is no number");
+    let initial = (*initial != "_").then(|| number(initial)).transpose()?;
+    Ok(Member { name: name.to_string(), size: model.size_of(&ty), ty, count: None, initial, attribute })
+}
+
+/// Takes `sets(MEMBER, VALUE)`, `sets_attribute(WHICH, BUFFER)` or `sets_all(SOURCE)`.
+pub(super) fn setting(clause: &str, params: &[Field], model: &Model) -> Result<Setting> {
+    let ((word, operands), expr) = (call_form(clause), |text| expr::parse(text, params, model));
+    Ok(match (word, &split(operands, ',')[..]) {
+        ("sets", [name, value]) => Setting::Member { name: name.to_string(), value: expr(value)? },
+        ("sets_attribute", [which, buffer]) => Setting::Attribute { which: expr(which)?, buffer: expr(buffer)? },
+        ("sets_all", [source]) => Setting::All(expr(source)?),
+        _ => bail!("`{clause}` has too many operands, or too few"),
+    })
+}
+
 fn operand(descriptor: &mut Descriptor, text: &str, ty: &Type, model: &Model) -> Result<Operand> {
     let (name, count) = text.strip_suffix(']').and_then(|text| text.split_once('[')).unwrap_or((text, ""));
     Ok(match (name, descriptor.position(name), ty) {
@@ -33,7 +59,8 @@ fn operand(descriptor: &mut Descriptor, text: &str, ty: &Type, model: &Model) ->
         _ if let Ok(number) = name.parse() => Operand::Number(number),
         (_, None, Type::Pointer { to, .. }) if model.size_of(to) <= 8 => {
             let count = descriptor.position(count);
-            descriptor.members.push(Member { name: name.into(), ty: (**to).clone(), size: model.size_of(to), count });
+            let (name, ty, size) = (name.into(), (**to).clone(), model.size_of(to));
+            descriptor.members.push(Member { name, ty, size, count, initial: None, attribute: None });
             Operand::Place(descriptor.members.len() - 1)
         }
         _ => bail!("no getter gives {name}"),

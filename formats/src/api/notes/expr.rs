@@ -21,6 +21,11 @@ pub(super) fn parse(text: &str, scope: &[Field], model: &Model) -> Result<Expr> 
         Ok(Expr::Sum(parts(" + ")?))
     } else if text.contains(" * ") {
         Ok(Expr::Product(parts(" * ")?))
+    } else if let Some(((first, second), by)) =
+        text.split_once(" by ").and_then(|(a, b)| a.split_once(" or ").zip(Some(b)))
+    {
+        let [first, second, by] = [first, second, by].map(|part| parse(part, scope, model));
+        Ok(Expr::Either(Box::new([first?, second?, by?])))
     } else {
         bail!("`{text}` has no operator")
     }

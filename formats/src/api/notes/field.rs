@@ -6,6 +6,7 @@ use crate::api::expr::Expr;
 use crate::api::link::parse_type;
 use crate::api::meaning::{Case, Direction, Meaning, Role, Variation};
 use crate::api::model::{Field, Model};
+use crate::api::number::{NumberType, Scalar};
 use crate::api::types::Type;
 use anyhow::{Context, Result, bail, ensure};
 
@@ -72,8 +73,11 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
             }
             "scalar" => {
                 let (data_type, own) = operands.split_once(' ').unwrap_or((operands, ""));
-                noted.role =
-                    Role::Scalar { data_type: expr::parse(data_type, scope, model)?, own: values(own, model)? };
+                let ty =
+                    NumberType::Miopen { data_type: expr::parse(data_type, scope, model)?, own: values(own, model)? };
+                let scalar =
+                    Scalar { ty, count: Expr::Number(1), is_read: true, is_written: false, pointer_mode: None };
+                noted.role = Role::Scalar(scalar.into());
             }
             "source" => noted.is_source = true,
             "data" => noted.is_data = true,

@@ -4,11 +4,13 @@ mod descriptor;
 mod expr;
 mod field;
 mod need;
+mod operand;
 mod syntax;
 
 use super::descriptor::Descriptor;
 use super::effect::Effect;
 use super::expr::Expr;
+use super::family::{FamilyName, family_parameter};
 use super::library::Library;
 use super::meaning::{Meaning, Role};
 use super::model::{Field, Function, Model, Traits};
@@ -17,6 +19,7 @@ use super::types::Type;
 use anyhow::{Context, Result, bail, ensure};
 use field::note_field;
 use std::borrow::Cow;
+use std::sync::OnceLock;
 use syntax::{call_form, constant, split};
 
 pub fn builtin() -> [&'static str; Library::ALL.len()] {
@@ -27,11 +30,8 @@ pub fn builtin() -> [&'static str; Library::ALL.len()] {
 pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
     let mut misfits = Vec::new();
     for file in files {
-        // An indented line continues the one before it.
-        let joined = file.replace("\n    ", " ");
-        let mut types = Vec::new();
-        for line in joined.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-            let (subjects, clauses) = line.split_once(':').unwrap_or((line, ""));
+        let (joined, mut types) = (joined(file), Vec::new());
+        for (subjects, clauses) in lines(&joined) {
             let (note, subjects): (fn(&mut Model, &str, &[&str]) -> _, _) = match subjects.split_once(' ') {
                 Some(("struct", names)) => (note_struct, names),
                 Some(("all", patterns)) => (note_all, patterns),
@@ -51,9 +51,63 @@ pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
         }
     }
     for index in 0..model.functions.len() {
-        finish(model, index);
+        let conclusion = conclude(&model.functions[index], model);
+        (model.functions[index].acts, model.functions[index].no_replay) = conclusion;
     }
     misfits
+}
+
+/// An indented line continues the one before it.
+fn joined(file: &str) -> String {
+    file.replace("\n    ", " ")
+}
+
+/// The subjects and the clauses of each.
+fn lines(joined: &str) -> impl Iterator<Item = (&str, &str)> {
+    let lines = joined.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|line| line.split_once(": ").unwrap_or((line.trim_end_matches(':'), "")))
+}
+
+/// Gives a function of a catalogue the notes of its family, and then its own.
+pub fn apply_to_catalogued(function: &mut Function, model: &Model) -> Result<()> {
+    type Line = (Vec<&'static str>, Vec<&'static str>);
+    static LINES: [OnceLock<Vec<Line>>; Library::ALL.len() + 1] = [const { OnceLock::new() }; _];
+    let all = LINES[function.library as usize].get_or_init(|| {
+        let text = joined(&function.library.manifest().function_notes.concat()).leak();
+        lines(text).map(|(subjects, clauses)| (split(subjects, ' '), split(clauses, ';'))).collect()
+    });
+    let name = FamilyName::of(&function.name);
+    let result = all.iter().try_for_each(|(subjects, clauses)| match subjects[..] {
+        ["family", ref families @ ..] => match families.iter().find(|family| name.is_in(family)) {
+            Some(family) => note_family(function, family, clauses, model),
+            None => Ok(()),
+        },
+        _ if subjects.contains(&function.name.as_str()) => note_clauses(function, clauses, model),
+        _ => Ok(()),
+    });
+    if result.is_err() {
+        function.no_replay = Some("what its arguments mean is not described".into());
+    }
+    (function.acts, function.no_replay) = conclude(function, model);
+    result
+}
+
+/// A clause about a parameter that only some of the family have does not apply to the others.
+fn note_family(function: &mut Function, family: &'static str, clauses: &[&str], model: &Model) -> Result<()> {
+    let rename = |param: &mut Field| {
+        let short = family_parameter(&param.name);
+        std::mem::replace(&mut param.name, short)
+    };
+    let own_names: Vec<_> = function.params.iter_mut().map(rename).collect();
+    let applies = |clause: &&str| match clause.split_once("? ") {
+        Some((name, _)) => function.param(name).is_some(),
+        None => true,
+    };
+    let clauses: Vec<_> = clauses.iter().copied().filter(applies).filter_map(|it| it.rsplit("? ").next()).collect();
+    let result = note_clauses(function, &clauses, model);
+    function.params.iter_mut().zip(own_names).for_each(|(param, name)| param.name = name);
+    function.family = family.split('.').next();
+    result
 }
 
 /// Writes out a last clause with `typed(TAG)` as one case for each of the file's types.
@@ -135,6 +189,10 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             "only_with" | "only_without" => noted.release_mark = Some((operands.into(), word == "only_with")),
             "searched_by" => noted.search = Some(model.function_named(operands).context("no such function")?),
             "on" => noted.stream = Some(expr::parse(operands, &noted.params, model)?),
+            "sets" | "sets_attribute" | "sets_all" => {
+                noted.settings.push(descriptor::setting(clause, &noted.params, model)?)
+            }
+            _ if noted.library.is_catalogued() && operand::note(noted, clause, model)? => {}
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
             _ => noted.effects.push(effect(clause, &noted.params, None, model)?),
@@ -154,6 +212,7 @@ fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> 
         "lends_arguments" => traits.lends_arguments = true,
         "as_configured" => traits.as_configured = true,
         "overwrites" => traits.overwrites = true,
+        "transparent" => traits.transparent = true,
         "copy_kind" => traits.copy_kind = Some(constant(operands, model)?.1),
         "is" => traits.purpose = purpose::named(operands)?,
         "pass" => traits.pass = Some(purpose::named(operands)?),
@@ -190,9 +249,8 @@ fn note_variant(noted: &Function, model: &mut Model) -> Result<()> {
     Ok(())
 }
 
-/// Works out what follows from all the notes together.
-fn finish(model: &mut Model, index: usize) {
-    let function = &model.functions[index];
+/// What follows from all of a function's notes together: whether it acts, and why it does not replay.
+fn conclude(function: &Function, model: &Model) -> (bool, Option<String>) {
     let mut acts = !function.effects.is_empty();
     let mut undescribed = None;
     for param in &function.params {
@@ -203,11 +261,9 @@ fn finish(model: &mut Model, index: usize) {
             _ => {}
         });
     }
-    let function = &mut model.functions[index];
-    function.acts = acts;
-    if let (Some(param), None) = (undescribed, &function.no_replay) {
-        function.no_replay = Some(format!("what {param} points at is not described"));
-    }
+    let own =
+        || function.no_replay.clone().or(undescribed.map(|param| format!("what {param} points at is not described")));
+    (acts, function.library.needs_no_replay().map(String::from).or_else(own))
 }
 
 /// Visits each type that a value of this type and meaning can hold or point at.
@@ -244,7 +300,8 @@ fn effect(clause: &str, scope: &[Field], stream: Option<Expr>, model: &Model) ->
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Declarations, link::link};
+    use super::super::Declarations;
+    use super::super::link::{self, link};
     use super::*;
 
     fn misfits(files: &[&str]) -> Vec<String> {
@@ -254,6 +311,20 @@ mod tests {
     #[test]
     fn every_note_fits_the_declarations() {
         assert_eq!(misfits(&builtin()), [""; 0]);
+    }
+
+    #[test]
+    fn every_catalogued_function_links_and_those_that_are_called_again_have_notes_that_fit() {
+        let (model, mut faults) = (Model::builtin(), Vec::new());
+        for library in Library::ALL {
+            for name in library.catalogued() {
+                let mut function = link::function(model, &library.declaration(name).unwrap(), library, &mut 0).unwrap();
+                let misfit = apply_to_catalogued(&mut function, model).err().map(|error| format!("{error:#}"));
+                let fault = misfit.or(function.no_replay.filter(|reason| reason.ends_with("not described")));
+                faults.extend(fault.map(|fault| format!("{name}: {fault}")));
+            }
+        }
+        assert_eq!(faults, [""; 0]);
     }
 
     #[test]

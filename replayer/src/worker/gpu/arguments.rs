@@ -7,7 +7,7 @@ use super::memory::addresses::{Addresses, Bound};
 use super::memory::twin::TWIN_EXTENT;
 use super::sharing::Sharing;
 use anyhow::{Context, Result, bail};
-use hiptape_formats::api::{Direction, Expr, Field, Function, Memory, Model, Role, Type, Value};
+use hiptape_formats::api::{Direction, Expr, Field, Function, Memory, Model, Role, Scalar, Type, Value};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::trace::{BlobReader, Call, Facts, SymbolKind};
 
@@ -16,6 +16,8 @@ const MAX_BUFFER: usize = 64 << 20;
 pub const SLACK_WORDS: usize = 32;
 /// Nothing is mapped below this, so an option's value there is a number.
 const MAX_OPTION_NUMBER: u64 = 1 << 16;
+/// What a result holds before its call, so that one which is not written does not pass for a zero.
+const RESULT_FILL: u8 = 0xff;
 const OVERREAD_WORDS: usize = 512;
 pub const LAUNCH_PARAMS: [u64; 3] = [1, 2, 3];
 
@@ -194,7 +196,8 @@ impl Builder<'_> {
             (Role::Address, _) => Ok(self.address(recorded)),
             (Role::Allocation, _) => Ok(self.allocation(recorded)),
             (Role::Descriptor, _) => self.descriptor(recorded),
-            (Role::Text | Role::SymbolName { .. } | Role::Scalar { .. }, _) => match inputs.pointee(recorded) {
+            (Role::Scalar(scalar), _) => self.scalar(value, scalar),
+            (Role::Text | Role::SymbolName { .. }, _) => match inputs.pointee(recorded) {
                 // The linker writes each input to a file of the name that it is given.
                 Some(text) if matches!(value.role(), Role::Text) => Ok(self
                     .arguments
@@ -228,6 +231,19 @@ impl Builder<'_> {
             }
             (&Role::Points { direction, .. }, _) => self.pointee(value, direction),
             _ => bail!("it is not described"),
+        }
+    }
+
+    /// Numbers that lay on the host get a place of their own. A result in memory that the GPU can reach stays there.
+    fn scalar(&mut self, value: Value, scalar: &Scalar) -> Result<u64> {
+        let (recorded, inputs) = (value.word(), self.call.inputs);
+        let size = value.scalar_size(&inputs).filter(|size| *size <= MAX_BUFFER);
+        let is_reachable = scalar.pointer_mode.is_some() && self.addresses.find(recorded).is_some();
+        match (inputs.pointee(recorded), size) {
+            (Some(bytes), Some(size)) if bytes.len() >= size => Ok(self.arguments.keep(bytes)),
+            (None, _) if is_reachable => Ok(self.address(recorded)),
+            (None, Some(size)) if !scalar.is_read => Ok(self.arguments.keep(&vec![RESULT_FILL; size])),
+            _ => self.or_if_failed(self.addresses.guard, "what it points at could not be recorded"),
         }
     }
 

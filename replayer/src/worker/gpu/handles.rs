@@ -19,20 +19,24 @@ pub struct Handles {
     objects: Objects,
     /// A `hipKernel_t` is passed for a `hipFunction_t`, so both go by the type of the first here.
     kernel_types: [HandleTypeId; 2],
+    /// The same for a handle of rocBLAS's, which one of hipBLAS's is too.
+    blas_types: [HandleTypeId; 2],
 }
 
 impl Default for Handles {
     fn default() -> Self {
-        let kernel_types = ["hipFunction_t", "hipKernel_t"].map(|name| Model::builtin().handle_type(name));
+        let [kernel_types, blas_types] = [["hipFunction_t", "hipKernel_t"], ["rocblas_handle", "hipblasHandle_t"]]
+            .map(|names| names.map(|name| Model::builtin().handle_type(name).expect("the model declares it")));
         let (live, names, objects) = Default::default();
-        Self { live, names, objects, kernel_types: kernel_types.map(|ty| ty.expect("HIP declares it")) }
+        Self { live, names, objects, kernel_types, blas_types }
     }
 }
 
 impl Handles {
     #[inline]
     fn key(&self, ty: HandleTypeId, handle: u64) -> Live {
-        (if ty == self.kernel_types[1] { self.kernel_types[0] } else { ty }, handle)
+        let pair = [self.kernel_types, self.blas_types].into_iter().find(|[_, second]| ty == *second);
+        (pair.map_or(ty, |[first, _]| first), handle)
     }
 
     #[inline]
@@ -88,7 +92,8 @@ impl Handles {
 
     /// A call of `destructor` is about to destroy the object. `None` if it must not be made, because others hold the
     /// object or it is a part of another. Else the objects that were waiting for this one, to be destroyed after it.
-    pub fn destroy(&mut self, key: Live, destructor: FunctionId) -> Option<Vec<(FunctionId, u64)>> {
+    pub fn destroy(&mut self, (ty, live): Live, destructor: FunctionId) -> Option<Vec<(FunctionId, u64)>> {
+        let key = self.key(ty, live);
         self.unname(key);
         if self.objects.defer(key, destructor) {
             return None;

@@ -120,6 +120,9 @@ impl Gpu {
                 added => added.map_err(|missing| anyhow!("{missing}: install it, or set ROCM_PATH"))?,
             }
         }
+        // One that another calls chooses the kernels, so its version counts too.
+        let inner = recorded.versions.keys().filter(|it| it.is_catalogued() && job.called.includes(**it));
+        inner.filter(|_| !plan.libraries.is_empty()).for_each(|&library| _ = runtime.add(library));
         let substitutions = Box::leak(Box::new(Substitutions::new(reporter, job.options.tolerance.is_some())));
         machine.other_choices(runtime, recorded, &plan).into_iter().for_each(|what| substitutions.report(what));
         let libraries = Libraries::new(substitutions);

@@ -103,8 +103,8 @@ impl Machine {
 
     /// Why the libraries may choose other kernels here than they did there.
     pub fn other_choices(&self, runtime: &Runtime, recorded: &Process, plan: &Plan) -> Vec<String> {
-        let versions = plan.libraries.iter().filter_map(|&library| {
-            let (there, here) = (recorded.versions.get(&library)?, runtime.version(library)?);
+        let versions = recorded.versions.iter().filter_map(|(&library, there)| {
+            let here = runtime.version(library).filter(|_| library != Library::Hip)?;
             (*there != here).then(|| format!("{} {here} chooses the kernels, in place of {there}", library.name()))
         });
         let devices = self

@@ -1,4 +1,4 @@
-//! This machine's HIP, MIOpen and hipDNN, opened at run time.
+//! This machine's HIP and the libraries above it, opened at run time.
 
 use anyhow::{Context, Result, anyhow};
 use hiptape_formats::api::abi::{Convention, Registers, invoke};
@@ -7,6 +7,7 @@ use hiptape_formats::bytes::{from_words, word};
 use hiptape_formats::ids::FunctionId;
 use hiptape_formats::machine::version;
 use libloading::os::unix;
+use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
@@ -75,6 +76,7 @@ pub struct Runtime {
     /// Where ROCm's libraries are looked for. An empty one stands for the loader's own search.
     folders: Vec<PathBuf>,
     functions: Vec<OnceLock<Option<Callable>>>,
+    catalogued: Mutex<FxHashMap<FunctionId, &'static Option<Callable>>>,
     tasks: OnceLock<mpsc::Sender<Task>>,
 }
 
@@ -118,12 +120,13 @@ impl Runtime {
             None => return Ok(None),
         };
         let functions = Model::builtin().functions.iter().map(|_| OnceLock::new()).collect();
-        let runtime = Self { libraries: Default::default(), folders, functions, tasks: OnceLock::new() };
+        let (libraries, catalogued, tasks) = Default::default();
+        let runtime = Self { libraries, folders, functions, catalogued, tasks };
         _ = runtime.libraries[Library::Hip as usize].set(library);
         Ok(Some(Box::leak(Box::new(runtime))))
     }
 
-    /// Opens MIOpen or hipDNN.
+    /// Opens a library above HIP.
     pub fn add(&self, library: Library) -> Result<()> {
         let names = library.manifest().sonames;
         let mut paths = self.folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
@@ -149,7 +152,13 @@ impl Runtime {
             let symbol = find(&function.symbol).filter(|_| function.is_in(|name| find(name).is_some()))?;
             Some(Callable { address: *symbol as usize, convention: Convention::of(model, function) })
         };
-        self.functions[id.index()].get_or_init(resolve).as_ref()
+        match self.functions.get(id.index()) {
+            Some(function) => function.get_or_init(resolve).as_ref(),
+            None => {
+                let mut known = self.catalogued.lock().expect("a panic ends the worker");
+                known.entry(id).or_insert_with(|| Box::leak(Box::new(resolve()))).as_ref()
+            }
+        }
     }
 
     /// Makes a call of the replayer's own, with one word for each parameter. Returns the result as a word.

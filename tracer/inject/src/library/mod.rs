@@ -1,4 +1,4 @@
-//! What a call of MIOpen or hipDNN needs recorded beyond its arguments.
+//! What a call of a library above HIP needs recorded beyond its arguments.
 
 mod allocator;
 pub mod objects;
@@ -8,6 +8,7 @@ pub use allocator::wrap_allocator;
 
 use crate::hook::{Hook, LibraryCopy};
 use crate::live::Live;
+use crate::process::shared;
 use hiptape_formats::api::backend::{Attribute, Backend};
 use hiptape_formats::api::{Direction, Library, Memory, Model, Purpose, Role, Type, Value};
 use hiptape_formats::bytes::word;
@@ -16,6 +17,9 @@ use hiptape_formats::trace::{BlocksBuf, Content};
 use objects::objects;
 use rustc_hash::FxHashSet;
 use std::sync::LazyLock;
+
+/// In bytes. A larger count of batches is garbage.
+const MAX_SCALARS: usize = 64 << 20;
 
 /// The program's memory, with what has been found out for one call.
 pub struct Informed<'a> {
@@ -35,6 +39,14 @@ impl Memory for Informed<'_> {
     fn description(&self, handle: u64) -> Option<&[u8]> {
         self.found.blocks().description_of(handle)
     }
+}
+
+/// The numbers that a scalar points at, unless they lie on the device. Reading those could move managed memory.
+pub fn scalar_on_host<'a>(value: Value, memory: &'a Informed) -> Option<&'a [u8]> {
+    let Role::Scalar(scalar) = value.role() else { return None };
+    let mode = scalar.pointer_mode.as_ref().and_then(|mode| mode.eval(value.scope, memory));
+    let is_on_device = mode.is_some_and(|mode| mode != 0) && shared().state.allocations.find(value.word()).is_some();
+    memory.read(value.word(), value.scalar_size(memory).filter(|size| !is_on_device && *size <= MAX_SCALARS)?)
 }
 
 /// A library that logs its calls would log ours too, in the program's output.
@@ -71,6 +83,13 @@ fn looks_like_a_tensor(handle: u64, live: &Live) -> bool {
 }
 
 fn describe(copy: &LibraryCopy, key @ (ty, handle): (HandleTypeId, u64), live: &Live, blocks: &mut BlocksBuf) {
+    if Model::builtin().descriptors[&ty].is_followed() {
+        return objects()
+            .followed
+            .get(&handle)
+            .into_iter()
+            .for_each(|it| blocks.push(handle, Content::Description(it)));
+    }
     let is_known = objects().descriptors.contains(&key);
     let is_alive = is_known || Model::builtin()[ty] == "miopenTensorDescriptor_t" && looks_like_a_tensor(handle, live);
     if is_alive && let Some(bytes) = Model::builtin().descriptors[&ty].read(handle, &|id, args| ask(copy, id, args)) {
@@ -88,7 +107,11 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
         (Some(key), Role::Plain) if direction.is_read() && seen.insert(key) => {
             describe(hook.copy, key, live, &mut blocks)
         }
-        (Some(key), Role::Destroyed) => _ = objects().descriptors.remove(&key),
+        (Some(key), Role::Destroyed) => {
+            let mut objects = objects();
+            objects.descriptors.remove(&key);
+            objects.followed.remove(&key.1);
+        }
         _ => {}
     });
     if function.is(Purpose::SavesSolution) {
@@ -105,9 +128,20 @@ pub fn before_call(hook: &Hook, args: &[u8], live: &Live) -> BlocksBuf {
 }
 
 /// Adds to the blocks for the exit of a call that succeeded.
-pub fn after_success(hook: &Hook, args: &[u8], live: &Live, blocks: &mut BlocksBuf) {
-    let (model, function) = (Model::builtin(), hook.function);
+pub fn after_success(hook: &Hook, args: &[u8], informed: &Informed, blocks: &mut BlocksBuf) {
+    let (model, function, live) = (Model::builtin(), hook.function, informed.live);
     model.for_each_reference(function, args, live, &mut |value, direction| match (descriptor(value), value.role()) {
+        (Some((ty, handle)), role @ (Role::New | Role::Changed)) if model.descriptors[&ty].is_followed() => {
+            let followed = &mut objects().followed;
+            let before = if matches!(role, Role::New) { Some(Vec::new()) } else { followed.remove(&handle) };
+            if let Some(after) = before.map(|before| function.changed(&model.descriptors[&ty], &before, args, informed))
+            {
+                followed.insert(handle, after);
+            }
+        }
+        (_, Role::Scalar(scalar)) if scalar.is_written => {
+            scalar_on_host(value, informed).into_iter().for_each(|it| blocks.push(value.word(), Content::Pointee(it)))
+        }
         (Some(key), Role::New) if direction == Direction::Out => {
             objects().descriptors.insert(key);
             // The others are still empty. Without a count, there is no telling which solutions were found.

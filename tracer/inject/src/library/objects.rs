@@ -1,4 +1,4 @@
-//! What is known of MIOpen's and hipDNN's objects.
+//! What is known of the libraries' objects.
 
 use super::scalars::Scalars;
 use hiptape_formats::ids::HandleTypeId;
@@ -12,6 +12,8 @@ pub type Callbacks = [u64; 3];
 pub struct Objects {
     /// Those that are alive. A call may be given garbage for a descriptor that it does not use.
     pub(super) descriptors: FxHashSet<(HandleTypeId, u64)>,
+    /// What those hold that are followed. By value alone, since a handle of hipBLAS's is also one of rocBLAS's.
+    pub(super) followed: FxHashMap<u64, Vec<u8>>,
     pub(super) scalars: Scalars,
     pub(super) allocators: FxHashMap<Callbacks, &'static Callbacks>,
 }

@@ -8,7 +8,7 @@ use crate::worker::gpu::library::adapter::Adapter;
 use crate::worker::gpu::library::nested::proves_completion;
 use crate::worker::gpu::library::pending::Pending;
 use anyhow::Result;
-use hiptape_formats::api::Library;
+use hiptape_formats::api::{Library, Memory, Model, Role};
 use hiptape_formats::trace::Blocks;
 
 impl Engine {
@@ -34,8 +34,9 @@ impl Engine {
 
     pub fn finish_library_call(&mut self, issued: &mut Issued) {
         let status = issued.function.status(&issued.result);
-        if self.adapt(issued, |adapter, call| adapter.after(call, status)).is_some_and(|new| new != status) {
-            issued.result.fill(0);
+        if let Some(new) = self.adapt(issued, |adapter, call| adapter.after(call, status)).filter(|new| *new != status)
+        {
+            issued.give(new);
         }
         let mut inherited = self.libraries.nested.inherit(issued.entry.call().thread);
         issued.steps = std::mem::take(&mut inherited.steps);
@@ -43,8 +44,26 @@ impl Engine {
         issued.record_fences(self.runtime);
         self.place_fences(issued);
         self.check(issued);
+        self.compare_scalars(issued).unwrap_or_else(|error| self.fail(&error));
         let end_ns = issued.entry.call().exit.map_or(0, |exit| exit.end_ns);
         self.act_on(inherited.blocks().blocks(), &issued.entry, end_ns, Moment::Exit);
+    }
+
+    /// The results that it wrote on the host, such as a dot product.
+    fn compare_scalars(&mut self, issued: &Issued) -> Result<()> {
+        let (model, call) = (Model::builtin(), issued.entry.call());
+        let [recorded, live] = [call.args, &issued.arguments.bytes].map(|args| model.arguments(issued.function, args));
+        for ((_, recorded), (_, live)) in recorded.zip(live) {
+            if matches!(recorded.role(), Role::Scalar(scalar) if scalar.is_written)
+                && let Some(there) = recorded
+                    .scalar_size(&call.inputs)
+                    .and_then(|size| call.outputs().pointee(recorded.word())?.get(..size))
+                && let Some(here) = issued.arguments.read(live.word(), there.len())
+            {
+                self.host_bytes.result((recorded.word(), call.seq), there, here, &mut self.memory)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn follow_nested(&mut self, entry: &Entry) {

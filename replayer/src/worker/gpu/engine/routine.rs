@@ -52,7 +52,7 @@ static RECIPES: LazyLock<Vec<Option<Recipe>>> =
 impl Recipe {
     #[inline]
     pub fn of(id: FunctionId) -> Option<&'static Self> {
-        RECIPES[id.index()].as_ref()
+        RECIPES.get(id.index())?.as_ref()
     }
 
     fn new(function: &Function) -> Option<Self> {

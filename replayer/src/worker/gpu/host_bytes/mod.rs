@@ -209,6 +209,15 @@ impl HostBytes {
         Ok(())
     }
 
+    /// Compares numbers that a library has handed to the program itself.
+    pub fn result(&mut self, at: (u64, Seq), recorded: &[u8], live: &[u8], memory: &mut Memory) -> Result<()> {
+        let compare = |compare: results::Piece| {
+            compare(at.0, recorded, live);
+            Ok(())
+        };
+        self.judge.compare(Source::ReadBack, at, &mut memory.addresses, compare).map(drop)
+    }
+
     fn sample(&mut self, address: u64, recorded: &[u8], setting: &mut Setting) -> Result<()> {
         let (at, mut live, mut checked) = ((address, setting.seq), recorded.to_vec(), 0);
         if self.takes_samples {

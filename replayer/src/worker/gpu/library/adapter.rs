@@ -14,12 +14,12 @@ pub trait Adapter: Send {
     fn serves(&self, library: Library) -> bool;
 
     /// Makes the objects that a call is given and that no recorded call made, before its arguments are built.
-    fn supply(&self, function: &Function, call: Call, handles: &mut Handles, runtime: &Runtime);
+    fn supply(&self, _: &Function, _: Call, _: &mut Handles, _: &Runtime) {}
 
     /// Fits a call to this machine.
     fn before(&mut self, call: &mut Pending) -> Result<()>;
 
-    /// Returns the call's status, which is success where a failure was made good.
+    /// Returns the call's status, which is the recorded one where a difference was made good.
     fn after(&mut self, call: &mut Pending, status: u64) -> u64;
 }
 

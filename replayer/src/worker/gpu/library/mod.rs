@@ -2,11 +2,13 @@
 //! first, and whatever is not as it was in the recording is reported.
 
 pub mod adapter;
+pub mod blas;
 pub mod dnn;
 pub mod nested;
 pub mod pending;
 
 use adapter::{Adapter, Substitutions};
+use blas::Blas;
 use dnn::state::Dnn;
 use hiptape_formats::api::Library;
 use nested::Nested;
@@ -18,7 +20,10 @@ pub struct Libraries {
 
 impl Libraries {
     pub fn new(substitutions: &'static Substitutions) -> Self {
-        Self { nested: Nested::default(), adapters: vec![Box::new(Dnn::new(substitutions))] }
+        Self {
+            nested: Nested::default(),
+            adapters: vec![Box::new(Dnn::new(substitutions)), Box::new(Blas(substitutions))],
+        }
     }
 
     pub fn adapter(&mut self, library: Library) -> Option<&mut Box<dyn Adapter>> {
