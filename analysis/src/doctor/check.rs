@@ -7,6 +7,7 @@ use super::finding::Findings;
 use super::finish::Finish;
 use super::handles::HandleSites;
 use super::nodes::NodeTouches;
+use super::operands::OpenOperands;
 use super::queues::Queues;
 use super::touches::Touch;
 use super::visit::Visit;
@@ -21,6 +22,7 @@ pub struct Known {
     pub fault: FaultSigns,
     pub handles: HandleSites,
     pub nodes: NodeTouches,
+    pub operands: OpenOperands,
     pub queues: Queues,
     pub tensors: Buffers,
 }

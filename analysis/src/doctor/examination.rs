@@ -32,6 +32,7 @@ impl Examination {
                 self.examine_steps(visit, found);
             }
         } else {
+            self.known.operands.follow(visit);
             self.checks.library_call(visit, &self.known, found);
         }
         self.known.tensors.follow_tensors(visit, &mut self.known.buffers);
@@ -47,7 +48,7 @@ impl Examination {
             None => seen.ending == Ending::Unfinished,
         };
         for (index, step) in seen.steps.iter().enumerate() {
-            let touches = self.touches.of(visit, index, &known.buffers, &known.tensors);
+            let touches = self.touches.of(visit, index, &known.buffers, &known.tensors, &known.operands);
             for touch in touches.iter().filter(|touch| touch.how.is_kernels() && touch.is_meant) {
                 touch.tensor.into_iter().for_each(|tensor| known.tensors.note_pointer(tensor, touch.start));
             }

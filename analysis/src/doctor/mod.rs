@@ -1,6 +1,6 @@
 //! Finds a program's mistakes from its trace alone. docs/debugging.md lists what it looks for.
 //!
-//! `buffers`, `failures`, `fault`, `handles`, `touches`, `nodes` and `queues` follow what the checks share.
+//! `buffers`, `failures`, `fault`, `handles`, `operands`, `touches`, `nodes` and `queues` follow what the checks share.
 //! Each file in `checks` is one kind of finding, and an `examination` shows them the calls of one process.
 
 mod buffers;
@@ -14,6 +14,7 @@ mod finding;
 mod finish;
 mod handles;
 mod nodes;
+mod operands;
 mod queues;
 pub mod report;
 mod site;

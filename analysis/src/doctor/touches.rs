@@ -1,6 +1,7 @@
 //! The memory that one step of a call is handed: a copy's two sides, a fill's bytes, a kernel's pointers.
 
 use super::buffers::{BufferId, Buffers};
+use super::operands::OpenOperands;
 use super::visit::Visit;
 use hiptape_formats::api::{Action, Purpose, Region};
 use hiptape_formats::bytes::word;
@@ -45,7 +46,9 @@ pub struct Touch {
     pub tensor: Option<BufferId>,
     /// It cannot be a struct's padding: in its argument, only other pointers come before it.
     pub is_meant: bool,
-    /// Only the first byte for a kernel, and only the first slice where slices have gaps between them.
+    /// Set if a kernel's pointer is an operand of the library call around it.
+    is_operand_written: Option<bool>,
+    /// For a kernel only the first byte, unless it is such an operand. Only the first slice where slices have gaps.
     pub start: u64,
     pub end: u64,
     /// The pitch and the width, if there are gaps between its rows.
@@ -53,6 +56,14 @@ pub struct Touch {
 }
 
 impl Touch {
+    /// A read or a write in place of a kernel's pointer, where a library call says which it is.
+    pub fn as_known(self) -> Self {
+        match self.is_operand_written {
+            Some(is_written) => Self { how: if is_written { How::Writes } else { How::Reads }, is_meant: true, ..self },
+            None => self,
+        }
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         let Some((pitch, width)) = self.rows else { return other.meets(self.start..self.end) };
         let skipped = other.start.saturating_sub(self.start) / pitch * pitch;
@@ -104,7 +115,14 @@ impl Touches {
     }
 
     /// Those of the call's step of this index that lie in an allocation, alive or freed.
-    pub fn of(&mut self, visit: &Visit, index: usize, buffers: &Buffers, tensors: &Buffers) -> &[Touch] {
+    pub fn of(
+        &mut self,
+        visit: &Visit,
+        index: usize,
+        buffers: &Buffers,
+        tensors: &Buffers,
+        operands: &OpenOperands,
+    ) -> &[Touch] {
         let (seen, steps) = (visit.seen, visit.seen.steps);
         self.list.clear();
         let mut finder = Finder { visit, buffers, tensors, list: &mut self.list };
@@ -134,8 +152,19 @@ impl Touches {
             }
             _ => {}
         }
+        for touch in self.list.iter_mut().filter(|touch| seen.call.depth > 0 && touch.how.is_kernels()) {
+            if let Some((region, is_written)) = operands.at(visit, touch.start) {
+                (touch.end, touch.rows) = (region.span().end, gaps_in(&region));
+                touch.is_operand_written = Some(is_written);
+            }
+        }
         &self.list
     }
+}
+
+/// The pitch and the width, if there are gaps between its rows.
+fn gaps_in(region: &Region) -> Option<(u64, u64)> {
+    Some((region.pitch[0], region.extent[0])).filter(|(pitch, width)| width < pitch)
 }
 
 struct Finder<'a> {
@@ -153,8 +182,8 @@ impl Finder<'_> {
             true => *region,
             false => Region { extent: [width, rows, 1], ..*region },
         };
-        let (span, pitch) = (region.span(), region.pitch[0]);
-        self.push(how, span.start, span.end - span.start, (width < pitch).then_some((pitch, width)));
+        let span = region.span();
+        self.push(how, span.start, span.end - span.start, gaps_in(&region));
     }
 
     fn kernel(&mut self, kernel: u64, bytes: &[u8]) {
@@ -192,7 +221,8 @@ impl Finder<'_> {
                 }
                 _ => true,
             };
-            self.list.push(Touch { how, buffer, tensor, is_meant, start, end: start.saturating_add(len), rows });
+            let end = start.saturating_add(len);
+            self.list.push(Touch { how, buffer, tensor, is_meant, is_operand_written: None, start, end, rows });
         }
     }
 }
@@ -215,6 +245,7 @@ mod tests {
                         buffer: BufferId::default(),
                         tensor: None,
                         is_meant: true,
+                        is_operand_written: None,
                         start,
                         end,
                         rows,

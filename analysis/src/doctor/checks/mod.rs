@@ -7,6 +7,7 @@ mod double_free;
 pub mod gpu_fault;
 pub mod hang;
 mod leak;
+mod operand;
 mod out_of_bounds;
 mod out_of_memory;
 mod race;
@@ -52,6 +53,7 @@ macro_rules! checks {
 
 // Among findings of one severity, the likeliest reason for a program's failure comes first.
 checks! {
+    operand::Operands,
     gpu_fault::Faults,
     architecture::Architectures,
     hang::Hangs,

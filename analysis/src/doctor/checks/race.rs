@@ -1,7 +1,8 @@
 //! Two operations touch the same bytes with no order between them, and one is known to write.
 //!
 //! A kernel counts as touching only the bytes that its pointers point at, since one allocation may hold many tensors.
-//! Where the tensors are known, it counts as touching the rest of the tensor too.
+//! Where the tensors are known, it counts as touching the rest of the tensor too. A library's kernel reads and writes the
+//! operands of its call.
 
 use crate::doctor::buffers::{Buffer, BufferId, Buffers};
 use crate::doctor::check::{Check, Handed, Known};
@@ -122,7 +123,7 @@ impl Check for Races {
         for &touch in touches {
             let is_from_pageable = touch.how == How::Writes && touches.len() == 1;
             let new = Access {
-                touch,
+                touch: touch.as_known(),
                 end: touch.end,
                 site: visit.site,
                 node: None,
@@ -136,7 +137,7 @@ impl Check for Races {
         nodes.for_each(graph, |given| {
             for &touch in &given.touches {
                 let new = Access {
-                    touch,
+                    touch: touch.as_known(),
                     end: touch.end,
                     site: visit.site,
                     node: Some(given.site.seq),
@@ -285,13 +286,13 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Bu
         return;
     }
     let graph = FlatGraph::of(graph, MAX_NESTED);
-    let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, &Touch)>> = FxHashMap::default();
+    let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, Touch)>> = FxHashMap::default();
     for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.runs()) {
         for given in nodes.get(node).into_iter().filter(|_| node.child.is_none()) {
             given
                 .touches
                 .iter()
-                .for_each(|touch| by_buffer.entry(touch.buffer).or_default().push((index, given, touch)));
+                .for_each(|touch| by_buffer.entry(touch.buffer).or_default().push((index, given, touch.as_known())));
         }
     }
     let mut lists: Vec<_> = by_buffer.into_values().collect();
@@ -313,7 +314,7 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Bu
                     return;
                 }
                 let is_repeat = touch.how.is_write() && other_position < position;
-                if is_repeat || given.site.seq == list[position].1.site.seq || !touch.overlaps(list[position].2) {
+                if is_repeat || given.site.seq == list[position].1.site.seq || !touch.overlaps(&list[position].2) {
                     continue;
                 }
                 let mut follows = |later: usize, earlier: usize| {
@@ -325,7 +326,7 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Bu
                 if !follows(writer.max(other), writer.min(other)) && !follows(writer.min(other), writer.max(other)) {
                     report_nodes(
                         visit,
-                        [(list[position].1, list[position].2), (given, touch)],
+                        [(list[position].1, &list[position].2), (given, &touch)],
                         has_gates,
                         buffers,
                         found,
