@@ -21,6 +21,10 @@ enum Format {
     Dot,
     /// An MIOpenDriver command for each distinct operation
     MiopenDriver,
+    /// A rocblas-bench command for each distinct problem of rocBLAS or hipBLAS
+    RocblasBench,
+    /// A hipblaslt-bench command for each distinct product of hipBLASLt
+    HipblasltBench,
     /// A trimmed trace as a C++ program with its data, in the directory that -o names
     Hip,
 }
@@ -61,6 +65,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Chrome => Some(export::Format::Chrome),
         Format::Csv => Some(export::Format::Csv),
         Format::MiopenDriver => Some(export::Format::MiopenDriver),
+        Format::RocblasBench => Some(export::Format::RocblasBench),
+        Format::HipblasltBench => Some(export::Format::HipblasltBench),
     };
     let write = |out: &mut dyn Write| match format {
         Some(format) => export::write(out, source, filter, format),

@@ -1,6 +1,17 @@
 use crate::reading::{FilterOption, FormOption, open, print};
+use hiptape_analysis::groups;
 use hiptape_analysis::report::stats;
 use std::{path::PathBuf, process::ExitCode};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    /// The program's own source line
+    Line,
+    /// The roctx ranges around the work
+    Range,
+    /// Each distinct matrix product and convolution, with its FLOP/s
+    Shape,
+}
 
 /// Print totals and percentiles for kernels, copies and functions
 #[derive(clap::Args)]
@@ -8,6 +19,9 @@ use std::{path::PathBuf, process::ExitCode};
 pub struct Args {
     /// The trace
     file: PathBuf,
+    /// Add up device time by this instead
+    #[arg(long, ignore_case = true)]
+    by: Option<By>,
     #[command(flatten)]
     filter: FilterOption,
     #[command(flatten)]
@@ -17,5 +31,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = open(&args.file)?;
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
-    print(|out| stats::write(out, &source, &filter, args.form.form()))
+    let by = args.by.map(|by| match by {
+        By::Line => groups::By::Line,
+        By::Range => groups::By::Range,
+        By::Shape => groups::By::Shape,
+    });
+    print(|out| stats::write(out, &source, &filter, by, args.form.form()))
 }

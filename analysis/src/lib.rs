@@ -8,6 +8,7 @@ pub mod explain;
 pub mod export;
 pub mod filter;
 pub mod follow;
+pub mod groups;
 pub mod lanes;
 pub mod operations;
 pub mod phrase;

@@ -69,7 +69,7 @@ impl Buckets {
 
 impl Total {
     #[inline(always)]
-    fn add(&mut self, place: (Seq, Option<u32>), duration_ns: Option<u64>, bytes: u64, is_error: bool) {
+    pub(crate) fn add(&mut self, place: (Seq, Option<u32>), duration_ns: Option<u64>, bytes: u64, is_error: bool) {
         if self.count == 0 || duration_ns > Some(self.max_ns) {
             self.longest = place;
         }
@@ -102,7 +102,7 @@ impl Total {
         other.buckets.iter().for_each(|(index, count)| self.buckets.add(index, count));
     }
 
-    fn times(&self) -> Option<Times> {
+    pub(crate) fn times(&self) -> Option<Times> {
         let mean = self.total_ns.checked_div(self.timed)?;
         let percentile = |percent: u64| {
             let (rank, mut below) = ((self.timed * percent).div_ceil(100), 0);

@@ -50,6 +50,12 @@ pub fn bandwidth(bytes: u64, ns: u64) -> String {
     }
 }
 
+/// `1.25 TFLOP/s`
+pub fn flop_rate(per_second: f64) -> String {
+    let power = (per_second.max(1.0).log10() as usize / 3).min(5);
+    three_digits(per_second / 1000f64.powi(power as i32), &format!("{}FLOP/s", ["", "k", "M", "G", "T", "P"][power]))
+}
+
 pub fn count(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),

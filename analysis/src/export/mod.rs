@@ -1,9 +1,10 @@
 //! A trace in other tools' formats. Each streams, and keeps text from the trace as text.
 
+mod bench;
 mod chrome;
 mod csv;
 pub mod hip;
-mod miopen_driver;
+pub(crate) mod miopen_driver;
 mod perfetto;
 mod slices;
 
@@ -18,6 +19,8 @@ pub enum Format {
     Chrome,
     Csv,
     MiopenDriver,
+    RocblasBench,
+    HipblasltBench,
 }
 
 /// Returns what the export lacks, if anything.
@@ -27,5 +30,7 @@ pub fn write(out: &mut dyn Write, source: Source, filter: Filter, format: Format
         Format::Chrome => chrome::write(out, &source, &filter),
         Format::Csv => csv::write(out, &source, &filter),
         Format::MiopenDriver => miopen_driver::write(out, &source, &filter),
+        Format::RocblasBench => bench::write(out, &source, &filter, bench::ROCBLAS),
+        Format::HipblasltBench => bench::write(out, &source, &filter, bench::HIPBLASLT),
     }
 }

@@ -1,6 +1,7 @@
 //! Follows the calls that build operation graphs, and ties each execution to the graph that it runs.
 
 mod backend;
+pub mod convolution;
 mod defined;
 mod from_descriptors;
 mod fusion;

@@ -1,10 +1,11 @@
-//! Totals for kernels, copies and functions.
+//! Totals for kernels, copies and functions, and by line, range or shape.
 
 use super::{Form, write_json};
 use crate::filter::Filter;
 use crate::follow::{Subject, each_call};
+use crate::groups::{self, By, Groups};
 use crate::source::Source;
-use crate::totals::{Group, Row, Times, Totals};
+use crate::totals::{Group, Row, Times, Total, Totals};
 use crate::units;
 use anyhow::Result;
 use hiptape_formats::text::printable;
@@ -58,9 +59,15 @@ pub fn title(group: Group) -> &'static str {
 /// Says how many of a row's durations are missing, if any are.
 pub fn caveat(row: &Row) -> String {
     match (row.total.count - row.total.timed, row.group) {
-        (0, _) => String::new(),
-        (missing, Group::Functions) => format!(" ({} unfinished)", units::count(missing)),
-        (missing, _) => format!(" ({} with no device time)", units::count(missing)),
+        (missing @ 1.., Group::Functions) => format!(" ({} unfinished)", units::count(missing)),
+        _ => untimed(&row.total),
+    }
+}
+
+fn untimed(total: &Total) -> String {
+    match total.count - total.timed {
+        0 => String::new(),
+        missing => format!(" ({} with no device time)", units::count(missing)),
     }
 }
 
@@ -70,19 +77,34 @@ fn bytes_per_second(row: &Row) -> Option<u64> {
         .map(|times| (row.total.timed_bytes as f64 * 1e9 / times.total as f64) as u64)
 }
 
-pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter, form: Form) -> Result<Option<String>> {
-    let mut totals = Totals::default();
+/// With `by`, the text is only the groups, and the JSON has them too.
+pub fn write(
+    out: &mut dyn Write,
+    source: &Source,
+    filter: &Filter,
+    by: Option<By>,
+    form: Form,
+) -> Result<Option<String>> {
+    let (mut totals, mut groups) = (Totals::default(), by.map(Groups::new));
     let shortfall = each_call(source, |seen| {
         totals.add(seen, filter);
+        groups.iter_mut().for_each(|groups| groups.add(seen, filter));
         Ok(())
     })?;
-    let rows = totals.rows(source);
+    let (rows, groups) = (totals.rows(source), groups.map(Groups::finish));
     if form == Form::Json {
         let group = |group| rows.iter().filter(|row| row.group == group).map(|row| json_of(row, source)).collect();
         let [kernels, copies, functions]: [Json; 3] = [Group::Kernels, Group::Copies, Group::Functions].map(group);
         let calls: u64 = rows.iter().filter(|row| row.group == Group::Functions).map(|row| row.total.count).sum();
-        write_json(out, &json!({"calls": calls, "functions": functions, "kernels": kernels, "copies": copies}))?;
+        let mut object = json!({"calls": calls, "functions": functions, "kernels": kernels, "copies": copies});
+        if let Some(groups) = groups {
+            object["groups"] = groups.iter().map(json_of_group).collect();
+        }
+        write_json(out, &object)?;
         return Ok(shortfall);
+    }
+    if let Some((by, groups)) = by.zip(groups) {
+        return write_groups(out, by, &groups).map(|()| shortfall);
     }
     if rows.is_empty() {
         writeln!(
@@ -103,12 +125,47 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter, form: Form) 
     Ok(shortfall)
 }
 
-fn json_of(row: &Row, source: &Source) -> Json {
-    let time = |field: fn(Times) -> u64| row.times.map(field);
-    let mut object = json!({
-        "name": row.name,
-        "count": row.total.count,
-        "timed": row.total.timed,
+fn write_groups(out: &mut dyn Write, by: By, groups: &[groups::Group]) -> Result<()> {
+    let (title, subject) = match by {
+        By::Line => ("Lines", "kernel, copy or fill"),
+        By::Range => ("Ranges", "kernel, copy or fill"),
+        By::Shape => ("Products and convolutions", "product or convolution"),
+    };
+    if groups.is_empty() {
+        return Ok(writeln!(out, "The trace has no {subject}, or none that passes the filter.")?);
+    }
+    let line = |[total, count, mean, p50, max, rate]: [&str; 6]| {
+        let rate = if by == By::Shape { format!(" {rate:>13}") } else { String::new() };
+        format!(" {total:>10} {count:>10}{rate} {mean:>10} {p50:>10} {max:>10}")
+    };
+    writeln!(out, "{title}, by device time\n{}  name", line(["total", "count", "mean", "p50", "max", "rate"]))?;
+    for group in groups {
+        let times = group.times().map(|it| [it.total, it.mean, it.p50, it.max].map(units::duration));
+        let [total, mean, p50, max] = times.unwrap_or(["-"; 4].map(String::from));
+        let (count, rate) =
+            (units::count(group.total.count), group.flops_per_second().map_or("-".into(), units::flop_rate));
+        let cells = line([&total, &count, &mean, &p50, &max, &rate]);
+        writeln!(out, "{cells}  {}{}", printable(&group.name), untimed(&group.total))?;
+    }
+    Ok(())
+}
+
+fn json_of_group(group: &groups::Group) -> Json {
+    let mut object = json_of_total(&group.name, &group.total);
+    if let Some(flops) = group.flops {
+        object["flops"] = json!(flops as u64);
+        object["flops_per_second"] = json!(group.flops_per_second().map(|rate| rate as u64));
+    }
+    object
+}
+
+fn json_of_total(name: &str, total: &Total) -> Json {
+    let times = total.times();
+    let time = |field: fn(Times) -> u64| times.map(field);
+    json!({
+        "name": name,
+        "count": total.count,
+        "timed": total.timed,
         "total_ns": time(|times| times.total),
         "mean_ns": time(|times| times.mean),
         "min_ns": time(|times| times.min),
@@ -116,7 +173,11 @@ fn json_of(row: &Row, source: &Source) -> Json {
         "p90_ns": time(|times| times.p90),
         "p99_ns": time(|times| times.p99),
         "max_ns": time(|times| times.max),
-    });
+    })
+}
+
+fn json_of(row: &Row, source: &Source) -> Json {
+    let mut object = json_of_total(&row.name, &row.total);
     if let Subject::Function(function) = row.subject {
         object["library"] = json!(source.trace.model[function].library.name());
         object["errors"] = json!(row.total.errors);

@@ -2,30 +2,15 @@
 
 use super::types::type_suffix;
 use crate::arguments::Arguments;
-use hiptape_formats::api::{Description, Layout, Purpose, Tensor};
+use crate::operations::convolution::{Convolution, Convolved};
+use hiptape_formats::api::{Layout, Purpose, Tensor};
 
-/// The values of `-F`, in the order of `miopenProblemDirection_t`.
-pub(super) const DIRECTIONS: [u8; 3] = [1, 2, 4];
-const TRANSPOSE: u64 = 1;
-
-#[derive(Clone)]
-pub(super) struct Convolution {
-    pads: Vec<u64>,
-    strides: Vec<u64>,
-    dilations: Vec<u64>,
-    groups: u64,
-    is_transposed: bool,
-}
+/// The values of `-F`, in the order of the passes.
+const DIRECTIONS: [u8; 3] = [1, 2, 4];
 
 impl Convolution {
-    pub fn of(description: Description) -> Option<Self> {
-        let [pads, strides, dilations] = ["pads", "strides", "dilations"].map(|name| description.numbers(name));
-        let (groups, is_transposed) = (description.number("groups")?, description.number("mode")? == TRANSPOSE);
-        Some(Self { pads, strides, dilations, groups, is_transposed })
-    }
-
     /// The options that `conv` and `CBAInfer` share.
-    pub fn options(&self, x: &Tensor, w: &Tensor) -> Option<String> {
+    pub(super) fn options(&self, x: &Tensor, w: &Tensor) -> Option<String> {
         // Depth, height and width, of which a convolution has the last two or all.
         let each = |flags: [&str; 3], values: &[u64]| {
             let flags = flags.get(3usize.checked_sub(values.len())?..).filter(|flags| flags.len() >= 2)?;
@@ -43,7 +28,7 @@ impl Convolution {
         Some(format!("{options} -g {}", self.groups))
     }
 
-    pub fn command(&self, [x, w, y]: [&Tensor; 3], direction: u8) -> Option<String> {
+    fn command(&self, [x, w, y]: [&Tensor; 3], direction: u8) -> Option<String> {
         let mode = if self.is_transposed { "trans" } else { "conv" };
         let mut command = format!("conv{} {} -m {mode}", type_suffix(x)?, self.options(x, w)?);
         // A filter of 1x1 is in both layouts, and MIOpen takes it to be in its input's.
@@ -63,18 +48,18 @@ impl Convolution {
     }
 }
 
+pub(super) fn command(Convolved { convolution, tensors, pass }: &Convolved) -> Option<String> {
+    convolution.command(tensors.each_ref(), DIRECTIONS[*pass as usize])
+}
+
 pub(super) fn of_call(arguments: Arguments) -> Option<String> {
-    let traits = arguments.function.traits;
-    let convolution = Convolution::of(arguments.description("convDesc")?)?;
-    let [x, w, y] = ["x", "w", "y"]
-        .map(|name| arguments.tensor(&format!("{name}Desc")).or_else(|| arguments.tensor(&format!("d{name}Desc"))));
-    let (x, w, y) = (x?, w?, y?);
-    if traits.purpose == Purpose::ConvolvesWithActivation {
-        let mode = arguments.description("activationDesc")?.number("mode")?;
-        return Some(format!("CBAInfer{} {} -J 4 -m {mode}", type_suffix(&x)?, convolution.options(&x, &w)?));
+    let (purpose, convolved) = (arguments.function.traits.purpose, Convolved::of(arguments)?);
+    if purpose == Purpose::ConvolvesWithActivation {
+        let (mode, [x, w, _]) = (arguments.description("activationDesc")?.number("mode")?, &convolved.tensors);
+        return Some(format!("CBAInfer{} {} -J 4 -m {mode}", type_suffix(x)?, convolved.convolution.options(x, w)?));
     }
-    let command = convolution.command([&x, &w, &y], DIRECTIONS[traits.pass? as usize])?;
-    match traits.purpose {
+    let command = command(&convolved)?;
+    match purpose {
         Purpose::FindsAlgorithms | Purpose::ConvolvesByAlgorithm => Some(command),
         Purpose::ConvolvesBySolver => Some(format!("{command} -S {}", arguments.word("solution_id")?)),
         _ => None,

@@ -2,7 +2,7 @@
 //! Nothing from the trace gets into a command but numbers.
 
 mod convolution;
-mod problems;
+pub(crate) mod problems;
 mod template;
 mod types;
 

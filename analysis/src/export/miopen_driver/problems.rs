@@ -1,10 +1,11 @@
 //! Operations that are put together over several calls: Find 2.0's convolutions, and fusion plans.
 
-use super::convolution::{Convolution, DIRECTIONS};
+use super::convolution::command;
 use super::template::dimensions;
 use super::types::type_suffix;
 use crate::arguments::Arguments;
-use hiptape_formats::api::{Purpose, Role, Tensor};
+use crate::operations::convolution::{Convolution, Convolved};
+use hiptape_formats::api::{Pass, Purpose, Role, Tensor};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::ProcessId;
 use rustc_hash::FxHashMap;
@@ -26,12 +27,13 @@ struct Problem {
 
 /// By the handle of a problem, a solution or a plan, or by the hash of a saved solution.
 #[derive(Default)]
-pub(super) struct Problems(FxHashMap<(ProcessId, u64), Problem>);
+pub struct Problems(FxHashMap<(ProcessId, u64), Problem>);
 
 impl Problem {
-    fn convolution(&self) -> Option<String> {
-        let [x, w, y] = self.tensors.each_ref().map(Option::as_ref);
-        self.convolution.as_ref()?.command([x?, w?, y?], *DIRECTIONS.get(self.direction)?)
+    fn convolved(&self) -> Option<Convolved> {
+        let [x, w, y] = self.tensors.clone();
+        let pass = *[Pass::Forward, Pass::BackwardData, Pass::BackwardWeights].get(self.direction)?;
+        Some(Convolved { convolution: self.convolution.clone()?, tensors: [x?, w?, y?], pass })
     }
 
     fn fusion(&self) -> Option<String> {
@@ -63,6 +65,11 @@ impl Problem {
 }
 
 impl Problems {
+    /// The convolution that the call's solution is for.
+    pub fn solved(&self, process: ProcessId, arguments: Arguments) -> Option<Convolved> {
+        self.0.get(&(process, arguments.word("solution")?))?.convolved()
+    }
+
     /// Returns the command if the call runs such an operation.
     pub fn follow(&mut self, process: ProcessId, arguments: Arguments) -> Option<String> {
         let key = |name| Some((process, arguments.first(name)?.word()));
@@ -82,7 +89,7 @@ impl Problems {
                 let problem = self.0.get(&key("problem")?)?.clone();
                 let solutions = arguments.written("solutions").unwrap_or_default();
                 self.0.extend(solutions.chunks(8).map(|handle| ((process, word(handle)), problem.clone())));
-                return problem.convolution();
+                return command(&problem.convolved()?);
             }
             Purpose::SavesSolution | Purpose::LoadsSolution => {
                 let bytes = arguments.written("data").or(arguments.read("data"))?;
@@ -90,7 +97,7 @@ impl Problems {
                 let [from, to] = if purpose == Purpose::SavesSolution { [solution, saved] } else { [saved, solution] };
                 self.0.insert(to, self.0.get(&from)?.clone());
             }
-            Purpose::RunsSolution => return self.0.get(&key("solution")?)?.convolution(),
+            Purpose::RunsSolution => return command(&self.solved(process, arguments)?),
             Purpose::CreatesFusionPlan => {
                 self.0.insert(
                     key("fusePlanDesc")?,
