@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -171,6 +172,24 @@ def start(setting: Setting) -> Iterator[Target]:
     yield Target("Start-up with HIP and MIOpen, added time", paired(sub, *wall_ms), " ms", 20)
 
 
+def math(setting: Setting) -> Iterator[Target]:
+    """What hooking the math libraries adds, against a build that does not know them."""
+    if not setting.before:
+        return
+    libraries = ["rocblas", "hipblas", "hipblaslt", "hipsolver", "hipfft", "hiprand", "hipsparse"]
+    plain = [setting.compile("math", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries))]
+    hooked = setting.recorded(setting.new_trace(), DEFAULTS, plain)
+    commands = {"plain": plain, "recorded, not hooked": [str(setting.before), *hooked[1:]], "hooked": hooked}
+
+    def cpu_ms(command: Sequence[str]) -> float:
+        return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    times = list(zip(*[list(map(cpu_ms, commands.values())) for _ in range(15 * setting.scale)], strict=True))
+    rows = ([name, f"{median(ms):.1f}"] for name, ms in zip(commands, times, strict=True))
+    table(["Start-up with the math libraries", "CPU, ms"], rows)
+    yield Target("Start-up added by hooking them", 100 * paired(sub, times[2], times[1]) / median(times[0]), "%", 5)
+
+
 def typical(usages: Sequence[Usage]) -> Usage:
     return sorted(usages, key=lambda usage: usage.wall_s)[len(usages) // 2]
 
@@ -262,7 +281,7 @@ def clients(setting: Setting) -> Iterator[Target]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in [calls, launches, lines, waits, uploads, start, whole_runs, growth, clients]
+    for section in [calls, launches, lines, waits, uploads, start, math, whole_runs, growth, clients]
 }
 
 
@@ -272,7 +291,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
     parser.add_argument("--scale", type=int, default=1, help="make every run this many times as long")
     parser.add_argument("--client", action="append", metavar="COMMAND", help="measure this in place of the clients")
-    parser.add_argument("--before", type=Path, metavar="HIPTAPE", help="a build that records no lines, for `lines`")
+    parser.add_argument("--before", type=Path, metavar="HIPTAPE", help="an older build, for `lines` and `math`")
     options = parser.parse_intermixed_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")

@@ -42,6 +42,7 @@ fn read(folder: &Path) -> Folder {
     let [position, sonames, status, version, logging, no_replay, function_notes] =
         ["position", "sonames", "status", "version", "logging", "no_replay", "function_notes"]
             .map(|key| keys.remove(key));
+    let answers = keys.remove("answers").unwrap_or("").replace(' ', ", ");
     if let Some((key, _)) = keys.pop_first() {
         fail(format!("`{key}` means nothing"));
     }
@@ -63,7 +64,7 @@ fn read(folder: &Path) -> Folder {
     let manifest = format!(
         "Manifest {{ name: {name:?}, prefix: {prefix:?}, markers: &{markers:?}, sonames: &{sonames:?}, status: {status:?}, \
         version: {version}, logging: {logging:?}, no_replay: {no_replay:?}, declarations: &[{declarations}], \
-        notes: {notes}, catalogue: {catalogue}, function_notes: &[{function_notes}] }}"
+        answers: &[{answers}], notes: {notes}, catalogue: {catalogue}, function_notes: &[{function_notes}] }}"
     );
     Folder { position, variant: capitalized(&folder.file_name().unwrap_or_default().to_string_lossy()), manifest }
 }

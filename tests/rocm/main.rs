@@ -1,5 +1,6 @@
 //! The tests that need ROCm and a GPU. `tests/run` runs them; docs/testing.md describes them.
 
+mod blas;
 mod build;
 mod cheap_recording;
 mod clients;

@@ -10,7 +10,7 @@ const DETAILS: [&str; 6] = ["epilogue", "bias", "scaleA", "scaleB", "scaleC", "s
 /// `None` for a call that was refused, since the fault may lie in any of its arguments.
 pub(super) fn phrase(seen: &Seen, args: &[(String, Shown)]) -> Option<Phrase> {
     let product = seen.model().product(seen.function, seen.call.args, &seen.call.inputs);
-    let mut phrase = Phrase::of(Tone::Object, product.filter(|it| it.is_general && !seen.is_error())?.to_string());
+    let mut phrase = Phrase::of(Tone::Object, product.filter(|it| it.is_general && seen.was_accepted())?.to_string());
     let members = args.iter().flat_map(|(_, value)| match value {
         Shown::Descriptor { members, .. } => members.as_slice(),
         _ => &[],

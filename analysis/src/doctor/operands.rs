@@ -2,12 +2,11 @@
 
 use super::visit::Visit;
 use hiptape_formats::api::Region;
-use hiptape_formats::ids::{Seq, ThreadId};
+use hiptape_formats::ids::ThreadId;
 use rustc_hash::FxHashMap;
 
 #[derive(Clone)]
 struct Open {
-    seq: Seq,
     end_ns: u64,
     /// Those of which every byte is touched, each with whether it is written.
     dense: Vec<(Region, bool)>,
@@ -24,17 +23,13 @@ impl OpenOperands {
         if seen.function.library.works_through_hip() && self.around(visit).is_none() {
             let operands = seen.model().operands(seen.function, seen.call.args, &seen.call.inputs);
             let dense = operands.iter().filter(|it| it.is_dense).map(|it| (it.even_region(), it.is_written)).collect();
-            let open = Open { seq: seen.call.seq, end_ns: visit.end_ns(), dense };
+            let open = Open { end_ns: visit.end_ns(), dense };
             self.0.extend((!operands.is_empty()).then_some((seen.call.thread, open)));
         }
     }
 
     fn around(&self, visit: &Visit) -> Option<&Open> {
         self.0.get(&visit.site.thread).filter(|open| visit.seen.call.start_ns < open.end_ns)
-    }
-
-    pub fn counts(&self, visit: &Visit) -> bool {
-        self.around(visit).is_some_and(|open| open.seq == visit.site.seq)
     }
 
     /// What the call around this one does from an address on, if that is certain. A write comes before a read.

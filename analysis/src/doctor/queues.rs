@@ -219,6 +219,10 @@ impl Queues {
         let can_signal = match action {
             Action::Copies(copy) => !is_private(&copy.dst),
             Action::Fills(region) => !is_private(region),
+            // A library's kernel sets no flag but in the memory that it is handed.
+            Action::Launches { .. } if touches.iter().any(Touch::is_operand) => {
+                !touches.iter().all(|touch| is_private(&Region::linear(touch.start, 1)))
+            }
             Action::RecordsEvent { .. } | Action::WaitsForEvent { .. } | Action::Frees { .. } => false,
             _ => true,
         };

@@ -56,6 +56,10 @@ pub struct Touch {
 }
 
 impl Touch {
+    pub fn is_operand(&self) -> bool {
+        self.is_operand_written.is_some()
+    }
+
     /// A read or a write in place of a kernel's pointer, where a library call says which it is.
     pub fn as_known(self) -> Self {
         match self.is_operand_written {

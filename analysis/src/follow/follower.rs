@@ -8,7 +8,6 @@ use crate::source::Source;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
 use hiptape_state::{Maker, Nesting, Step};
 use std::collections::BTreeSet;
@@ -148,7 +147,7 @@ fn ending_of(call: &Call, function: &Function) -> Ending {
         None if call.exit.is_none() => Ending::Unfinished,
         None => Ending::Threw,
         Some(0) => Ending::Succeeded,
-        Some(NOT_READY) if function.traits.polls => Ending::Succeeded,
+        Some(status) if function.is_answer(status) => Ending::Succeeded,
         Some(status) => Ending::Failed(status),
     }
 }

@@ -53,6 +53,11 @@ impl Seen<'_> {
         matches!(self.ending, Ending::Failed(_) | Ending::Threw)
     }
 
+    /// It returned neither an error nor a mere answer, so it may have done its work.
+    pub fn was_accepted(&self) -> bool {
+        self.ending != Ending::Threw && self.call.status(self.function).is_none_or(|status| status == 0)
+    }
+
     /// Its own, or else that of the call around it.
     #[inline]
     pub fn stack(&self) -> Option<StackId> {

@@ -97,7 +97,7 @@ impl Shapes {
         }
         let of_convolution = |convolved: Convolved| (convolved.to_string(), convolved.flops());
         let (shape, flops) = match function.traits.purpose {
-            _ if seen.is_error() => return None,
+            _ if !seen.was_accepted() => return None,
             Purpose::RunsSolution => self.problems.solved(seen.process_id, arguments).map(of_convolution)?,
             Purpose::ConvolvesByAlgorithm | Purpose::ConvolvesBySolver | Purpose::ConvolvesWithActivation => {
                 Convolved::of(arguments).map(of_convolution)?
@@ -110,7 +110,7 @@ impl Shapes {
     /// The runs in a graph that the call launches.
     fn launched(&self, seen: &Seen, filter: &Filter) -> Vec<Run> {
         let graph = seen.steps.iter().find_map(|step| match step.action {
-            Action::LaunchesGraph { exec } if step.runs() && !seen.is_error() => seen.process.state.graphs.get(exec),
+            Action::LaunchesGraph { exec } if step.runs() && seen.was_accepted() => seen.process.state.graphs.get(exec),
             _ => None,
         });
         let captured = || self.captured.get(&seen.process_id).filter(|_| filter.passes_either(seen));

@@ -1,9 +1,9 @@
 //! The contents of an opaque descriptor: read through its getters, and put back through its setters. One that has no
 //! getters is followed instead, through the calls that change it.
 
-use super::expr::{Expr, Memory};
+use super::expr::{Expr, Memory, members};
 use super::types::Type;
-use crate::bytes::{Cursor, from_words, put_counted, word};
+use crate::bytes::{from_words, put_counted, word};
 use crate::ids::FunctionId;
 
 /// No tensor has more dimensions than this.
@@ -161,11 +161,6 @@ impl Descriptor {
         let mut needed = self.setters.iter().skip_while(|setter| setter.members().all(is_right));
         needed.all(|setter| self.fits(setter, &places) && setter.call(handle, &mut places, call))
     }
-}
-
-pub(super) fn members(description: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut cursor = Cursor(description);
-    std::iter::from_fn(move || cursor.counted())
 }
 
 /// What a descriptor held when a call was given it.

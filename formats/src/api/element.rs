@@ -1,7 +1,5 @@
 //! The types of tensors' elements, which each library and each form of a graph numbers differently.
 
-use super::model::Model;
-use super::types::Type;
 use crate::bytes::{float, signed, word};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,19 +52,6 @@ impl Element {
     pub const HALF: Self = Self { name: "f16", bits: 16 };
     pub const BFLOAT: Self = Self { name: "bf16", bits: 16 };
     pub const FLOAT: Self = Self { name: "f32", bits: 32 };
-
-    pub fn of_miopen(data_type: u64) -> Option<Self> {
-        Self::in_enum("miopenDataType_t", data_type)
-    }
-
-    pub fn of_hipdnn(data_type: u64) -> Option<Self> {
-        Self::in_enum("hipdnnDataType_t", data_type)
-    }
-
-    fn in_enum(name: &str, value: u64) -> Option<Self> {
-        let Type::Enum(id) = Model::builtin().type_named(name)? else { return None };
-        Self::named(Model::builtin()[*id].name_of(value)?)
-    }
 
     /// Takes `HIPDNN_DATA_HALF`, `miopenHalf`, `half`, `float16`, `f16` or `uint8_t`.
     pub fn named(name: &str) -> Option<Self> {

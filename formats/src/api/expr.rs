@@ -1,7 +1,6 @@
 //! The small expressions in notes: `size`, `*count`, `params.width * 4`.
 
-use super::descriptor::members;
-use crate::bytes::{signed, word};
+use crate::bytes::{Cursor, signed, word};
 use std::ops::Range;
 
 /// Host memory as a call saw it: the live process, or the blocks recorded with the call.
@@ -53,6 +52,11 @@ pub enum Expr {
     Min(Vec<Expr>),
     Product(Vec<Expr>),
     Sum(Vec<Expr>),
+}
+
+pub(super) fn members(description: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut cursor = Cursor(description);
+    std::iter::from_fn(move || cursor.counted())
 }
 
 /// Whether a value of CBLAS's, which every BLAS has taken over, says `transposed` or `right`. 0 and 1 are hipBLASLt's

@@ -15,6 +15,8 @@ pub struct Manifest {
     pub sonames: &'static [&'static str],
     /// The enum that its functions return, in which 0 is success.
     pub status: Option<&'static str>,
+    /// The other statuses that are no failure, though the call did no work.
+    pub answers: &'static [u64],
     /// The function that gives its version.
     pub version: Option<(&'static str, VersionForm)>,
     /// The environment variable that makes it log each call.
@@ -45,6 +47,7 @@ const UNKNOWN: Manifest = Manifest {
     markers: &[],
     sonames: &[],
     status: None,
+    answers: &[],
     version: None,
     logging: None,
     no_replay: Some("this hiptape does not know its library, and replays the HIP calls that it made"),

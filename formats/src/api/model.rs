@@ -12,6 +12,7 @@ use super::purpose::{Pass, Purpose};
 use super::types::{Enum, Type};
 use crate::bytes::word;
 use crate::ids::{EnumId, FunctionId, HandleTypeId, StructId};
+use crate::status::NOT_READY;
 use rustc_hash::FxHashMap;
 use std::ops::Index;
 
@@ -156,6 +157,11 @@ impl Function {
             QueryOperand::Unused => (&raw mut places[1]) as u64,
         };
         need.operands.iter().map(arg).collect()
+    }
+
+    /// Whether a status that is not 0 answers a question, and is no failure.
+    pub fn is_answer(&self, status: u64) -> bool {
+        self.traits.polls && status == NOT_READY || self.library.manifest().answers.contains(&status)
     }
 
     /// What a followed descriptor holds once a call of this has created or changed it.

@@ -79,17 +79,23 @@ pub enum NumberType {
     },
     /// The first, but complex where the second is.
     ComplexLike(Box<[NumberType; 2]>),
-    /// The type of a tensor of MIOpen's if that is among `own`, or if `own` is empty, and otherwise a float.
-    Miopen {
-        data_type: Expr,
-        own: Vec<u64>,
-    },
+    /// A float where the other has no answer.
+    OrFloat(Box<NumberType>),
 }
 
 impl NumberType {
     pub(super) fn chosen(value: Expr, names: &Enum) -> Self {
         let numbers = names.values.iter().filter_map(|(name, value)| Some((*value as u64, Number::named(name)?)));
         Self::Chosen { value, numbers: numbers.collect() }
+    }
+
+    /// The type of a tensor of MIOpen's if that is among `own`, or if `own` is empty, and otherwise a float.
+    pub(super) fn of_tensor(value: Expr, names: &Enum, own: &[u64]) -> Self {
+        let types = names.values.iter().filter_map(|(name, value)| Some((*value as u64, Element::named(name)?)));
+        let types = types.filter(|(value, _)| own.is_empty() || own.contains(value));
+        Self::OrFloat(
+            Self::Chosen { value, numbers: types.map(|(value, it)| (value, Number::real(it))).collect() }.into(),
+        )
     }
 
     pub(super) fn eval(&self, scope: &[u8], memory: &dyn Memory) -> Option<Number> {
@@ -103,10 +109,7 @@ impl NumberType {
                 let [own, other] = both.each_ref().map(|ty| ty.eval(scope, memory));
                 Some(Number { is_complex: other?.is_complex, ..own? })
             }
-            Self::Miopen { data_type, own } => {
-                let data_type = data_type.eval(scope, memory).filter(|ty| own.is_empty() || own.contains(ty));
-                Some(Number::real(data_type.and_then(Element::of_miopen).unwrap_or(Element::FLOAT)))
-            }
+            Self::OrFloat(ty) => ty.eval(scope, memory).or(Some(Number::real(Element::FLOAT))),
         }
     }
 }

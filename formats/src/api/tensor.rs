@@ -2,6 +2,23 @@
 
 use super::descriptor::Description;
 use super::element::Element;
+use super::model::Model;
+use super::types::Type;
+
+impl Element {
+    pub fn of_miopen(data_type: u64) -> Option<Self> {
+        Self::in_enum("miopenDataType_t", data_type)
+    }
+
+    pub fn of_hipdnn(data_type: u64) -> Option<Self> {
+        Self::in_enum("hipdnnDataType_t", data_type)
+    }
+
+    fn in_enum(name: &str, value: u64) -> Option<Self> {
+        let Type::Enum(id) = Model::builtin().type_named(name)? else { return None };
+        Self::named(Model::builtin()[*id].name_of(value)?)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {

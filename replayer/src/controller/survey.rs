@@ -47,7 +47,11 @@ impl Survey {
             used_networks.extend(networks.get(call.caller.index()).copied().flatten().filter(|_| function.acts));
             if function.library.works_through_hip() {
                 let failed = survey.libraries.entry(function.library).or_default();
-                *failed = call.status(function).filter(|&status| status != 0).map(|_| call.seq).or(*failed);
+                *failed = call
+                    .status(function)
+                    .filter(|&it| it != 0 && !function.is_answer(it))
+                    .map(|_| call.seq)
+                    .or(*failed);
                 threads[call.thread.index()] = true;
             }
             threads[call.thread.index()]

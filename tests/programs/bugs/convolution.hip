@@ -1,4 +1,4 @@
-// A convolution by the algorithm that needs the most workspace, which gets all of it or half.
+// A convolution by the algorithm that needs the most workspace, which gets all of it or half; or into too small an output.
 #include <miopen/miopen.h>
 
 #include <algorithm>
@@ -19,8 +19,10 @@ int main(int, char** argv) {
     EXPECT(!miopenCreate(&handle) && !miopenCreateConvolutionDescriptor(&convolution));
     EXPECT(!miopenInitConvolutionDescriptor(convolution, miopenConvolution, 1, 1, 1, 1, 1, 1));
     miopenTensorDescriptor_t image = tensor(8), filter = tensor(3);
-    int *x = upload(1 << 20), *w = upload(1 << 20), *y = device_ints(), *workspace = device_ints(1024);
-    size_t divisor = name == "enough" ? 1 : 2, count;
+    int *x = upload(1 << 20), *w = upload(1 << 20), *workspace = device_ints(1024);
+    bool small = name == "small-output";
+    int* y = small ? device_ints(8 * 8 - 1) : device_ints();
+    size_t divisor = name == "enough" || small ? 1 : 2, count;
 
     miopenStatus_t status;
     if (name == "short-after-find") {
@@ -43,6 +45,6 @@ int main(int, char** argv) {
             status = miopenConvolutionForwardImmediate(handle, filter, w, image, x, convolution, image, y, workspace, size, chosen.solution_id);
         }
     }
-    if (status == miopenStatusSuccess) show("y", y);
+    if (status == miopenStatusSuccess && !small) show("y", y);
     return status;
 }

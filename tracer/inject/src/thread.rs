@@ -10,7 +10,6 @@ use crate::static_local::static_local;
 use hiptape_channel::Notice;
 use hiptape_formats::api::{Function, Model};
 use hiptape_formats::ids::ThreadId;
-use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::Fact;
 use hiptape_state::Maker;
 use std::any::Any;
@@ -200,7 +199,7 @@ impl Thread {
     /// Gives the next exit a whole stack, on the same terms.
     #[cold]
     pub fn send_stack_if_failed(&mut self, function: &Function, status: u64, place: u64) {
-        if status != 0 && !(function.traits.polls && status == NOT_READY) {
+        if status != 0 && !function.is_answer(status) {
             let slot = self.stacks.slot(self.stack_from(place), true, &mut self.outbox.sender);
             self.outbox.sender.stack(slot);
         }

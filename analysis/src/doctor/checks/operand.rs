@@ -4,7 +4,6 @@ use crate::doctor::buffers::{Buffer, Buffers};
 use crate::doctor::check::{Check, Known};
 use crate::doctor::finding::{Findings, Kind, Severity};
 use crate::doctor::visit::Visit;
-use crate::follow::Ending;
 use crate::units::{count, size};
 use hiptape_formats::api::{MemoryKind, Operand, Region};
 use std::ops::Range;
@@ -17,8 +16,9 @@ pub struct Operands;
 impl Check for Operands {
     fn library_call(&mut self, visit: &Visit, known: &Known, found: &mut Findings) {
         let seen = visit.seen;
+        let is_a_librarys = visit.site.within.is_some_and(|(outer, _)| seen.model()[outer].library.works_through_hip());
         // A call that is refused touches nothing.
-        if !known.operands.counts(visit) || matches!(seen.ending, Ending::Failed(_)) {
+        if is_a_librarys || !seen.was_accepted() {
             return;
         }
         let mut reported = Vec::new();

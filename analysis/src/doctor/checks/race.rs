@@ -13,6 +13,7 @@ use crate::doctor::queues::{Queues, in_stream, point};
 use crate::doctor::site::Site;
 use crate::doctor::touches::{How, Touch};
 use crate::doctor::visit::Visit;
+use crate::source::Source;
 use hiptape_formats::api::{Action, MemoryKind, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_state::order::{Lane, Point};
@@ -238,6 +239,14 @@ fn doubt_about(a: &Touch, b: &Touch) -> Option<&'static str> {
     }
 }
 
+/// A library's kernel goes by the call that it works for.
+fn name(site: &Site, touch: &Touch, source: &Source) -> String {
+    match site.within.filter(|_| touch.is_operand()) {
+        Some((outer, _)) => format!("the kernel (#{}) of {}", site.seq, source.trace.model[outer].name),
+        None => site.name(source),
+    }
+}
+
 /// Each access comes with what it touched. Those differ where a pool has handed the same bytes out again.
 fn report(visit: &Visit, pair: [(&Access, &Buffer); 2], queues: &Queues, found: &mut Findings) {
     let [(old, former), (new, buffer)] = pair;
@@ -258,7 +267,8 @@ fn report(visit: &Visit, pair: [(&Access, &Buffer); 2], queues: &Queues, found: 
         let [first, second] = pair.map(|(one, buffer)| {
             let node = one.node.map(|seq| format!("the node from #{seq} of ")).unwrap_or_default();
             let stream = in_stream(queues.stream(one.lane));
-            format!("{node}{} {stream} {}", one.site.name(source), one.touch.phrase(&buffer.at(one.touch.start)))
+            let name = if one.node.is_none() { name(&one.site, &one.touch, source) } else { one.site.name(source) };
+            format!("{node}{name} {stream} {}", one.touch.phrase(&buffer.at(one.touch.start)))
         });
         finding(format!("{first}, and {second}. No event or wait orders them."))
             .and(doubt.unwrap_or_default())
@@ -345,8 +355,9 @@ fn report_nodes(visit: &Visit, pair: [(&Given, &Touch); 2], has_gates: bool, buf
         .or(visit.doubt_about_graphs());
     found.add((KIND, Severity::error_if(doubt.is_none())), (&visit.site, Some(&writer.site)), |finding| {
         let source = visit.source();
-        let [first, second] =
-            pair.map(|(given, touch)| format!("{} {}", given.site.name(source), touch.phrase(&buffer.at(touch.start))));
+        let [first, second] = pair.map(|(given, touch)| {
+            format!("{} {}", name(&given.site, touch, source), touch.phrase(&buffer.at(touch.start)))
+        });
         finding(format!(
             "In the graph of {}, {first}, and {second}. No edge orders the two nodes.",
             visit.site.call(source)

@@ -64,7 +64,7 @@ pub fn options(arguments: Arguments) -> Option<String> {
     let differ = |a, b| arguments.word(a).zip(arguments.word(b)).is_some_and(|(a, b)| a != b);
     let is_apart = family == "gemm" && differ("c", "d") || family == "trmm" && differ("B", "C");
     let flags =
-        [(options.contains("--stride"), " --any_stride 1"), (is_apart, " --outofplace"), (name.is_64, " --api 1")];
+        [(options.contains("--stride"), " --any_stride"), (is_apart, " --outofplace"), (name.is_64, " --api 1")];
     options.extend(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag));
     Some(options)
 }

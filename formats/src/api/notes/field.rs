@@ -73,8 +73,9 @@ fn meaning(words: &[&str], ty: &Type, scope: &[Field], model: &Model) -> Result<
             }
             "scalar" => {
                 let (data_type, own) = operands.split_once(' ').unwrap_or((operands, ""));
+                let Some(Type::Enum(names)) = model.type_named("miopenDataType_t") else { bail!("MIOpen is unknown") };
                 let ty =
-                    NumberType::Miopen { data_type: expr::parse(data_type, scope, model)?, own: values(own, model)? };
+                    NumberType::of_tensor(expr::parse(data_type, scope, model)?, &model[*names], &values(own, model)?);
                 let scalar =
                     Scalar { ty, count: Expr::Number(1), is_read: true, is_written: false, pointer_mode: None };
                 noted.role = Role::Scalar(scalar.into());

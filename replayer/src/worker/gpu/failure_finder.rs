@@ -66,6 +66,7 @@ impl FailureFinder {
                 failure.polling = Some(Unfinished { seq: call.seq, name: name(), waited_ns });
             }
             None | Some(0 | NOT_READY) => {}
+            Some(status) if trace.model[call.function].is_answer(status) => {}
             Some(status) if !reports_old_error || failure.last_error.is_none() => {
                 let status = trace.model.status_name(trace.model[call.function].library, status);
                 failure.last_error = Some(FailedCall { seq: call.seq, name: name(), status })

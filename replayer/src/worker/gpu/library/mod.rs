@@ -22,7 +22,7 @@ impl Libraries {
     pub fn new(substitutions: &'static Substitutions) -> Self {
         Self {
             nested: Nested::default(),
-            adapters: vec![Box::new(Dnn::new(substitutions)), Box::new(Blas(substitutions))],
+            adapters: vec![Box::new(Dnn::new(substitutions)), Box::new(Blas::new(substitutions))],
         }
     }
 
