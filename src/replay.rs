@@ -44,8 +44,8 @@ pub struct Args {
     /// buffers whose type the trace does not have
     #[arg(long, value_name = "TYPE:LIMIT")]
     tolerance: Option<Tolerance>,
-    /// `hip` runs the recorded kernels; `library` calls MIOpen and hipDNN again, on any GPU [default: hip where the
-    /// recorded code fits]
+    /// `hip` runs the recorded kernels; `library` calls MIOpen, hipDNN and BLAS again, on any GPU [default: hip where
+    /// the recorded code fits]
     #[arg(long, value_name = "hip|library")]
     level: Option<Level>,
     /// Leave bytes that nothing wrote out of the comparison
@@ -57,7 +57,7 @@ pub struct Args {
     /// How long without progress reproduces a recorded hang
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time)]
     timeout: Duration,
-    /// The libamdhip64.so to use, with MIOpen and hipDNN beside it [default: the system's, or the one under ROCM_PATH]
+    /// The libamdhip64.so to use, with the other libraries beside it [default: the system's, or the one under ROCM_PATH]
     #[arg(long, value_name = "FILE")]
     hip_library: Option<PathBuf>,
     #[command(flatten)]

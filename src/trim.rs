@@ -30,7 +30,7 @@ pub struct Args {
     /// Drop what follows this call
     #[arg(long, value_name = "SEQ", value_parser = seq)]
     until: Option<Seq>,
-    /// Keep only this launch, graph launch, or call of MIOpen or hipDNN, with its code and its memory
+    /// Keep only this launch, graph launch, or call of MIOpen, hipDNN or BLAS, with its code and its memory
     #[arg(long, value_name = "SEQ", value_parser = seq, conflicts_with_all = ["until", "process"])]
     only: Option<Seq>,
     #[command(flatten)]

@@ -16,7 +16,7 @@ use tensors::PythonModule;
 /// The header takes about half of this.
 const SMALLEST_TRACE: ByteSize = ByteSize::kb(64);
 
-/// Run a command, and record its HIP, MIOpen and hipDNN calls and those of its children
+/// Run a command, and record its calls of HIP and ROCm's libraries, and those of its children
 ///
 /// Input, output, signals and the exit status are the command's: 128 plus the signal if it was killed, 127 if it does
 /// not exist, and 126 if it cannot be run.
