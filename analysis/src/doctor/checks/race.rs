@@ -1,7 +1,8 @@
 //! Two operations touch the same bytes with no order between them, and one is known to write.
 //!
 //! A kernel counts as touching only the bytes that its pointers point at, since one allocation may hold many tensors.
-//! Where the tensors are known, it counts as touching the rest of the tensor too.
+//! Where the tensors are known, it counts as touching the rest of the tensor too. A library's kernel reads and writes the
+//! operands of its call.
 
 use crate::doctor::buffers::{Buffer, BufferId, Buffers};
 use crate::doctor::check::{Check, Handed, Known};
@@ -12,6 +13,7 @@ use crate::doctor::queues::{Queues, in_stream, point};
 use crate::doctor::site::Site;
 use crate::doctor::touches::{How, Touch};
 use crate::doctor::visit::Visit;
+use crate::source::Source;
 use hiptape_formats::api::{Action, MemoryKind, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_state::order::{Lane, Point};
@@ -122,7 +124,7 @@ impl Check for Races {
         for &touch in touches {
             let is_from_pageable = touch.how == How::Writes && touches.len() == 1;
             let new = Access {
-                touch,
+                touch: touch.as_known(),
                 end: touch.end,
                 site: visit.site,
                 node: None,
@@ -136,7 +138,7 @@ impl Check for Races {
         nodes.for_each(graph, |given| {
             for &touch in &given.touches {
                 let new = Access {
-                    touch,
+                    touch: touch.as_known(),
                     end: touch.end,
                     site: visit.site,
                     node: Some(given.site.seq),
@@ -237,6 +239,14 @@ fn doubt_about(a: &Touch, b: &Touch) -> Option<&'static str> {
     }
 }
 
+/// A library's kernel goes by the call that it works for.
+fn name(site: &Site, touch: &Touch, source: &Source) -> String {
+    match site.within.filter(|_| touch.is_operand()) {
+        Some((outer, _)) => format!("the kernel (#{}) of {}", site.seq, source.trace.model[outer].name),
+        None => site.name(source),
+    }
+}
+
 /// Each access comes with what it touched. Those differ where a pool has handed the same bytes out again.
 fn report(visit: &Visit, pair: [(&Access, &Buffer); 2], queues: &Queues, found: &mut Findings) {
     let [(old, former), (new, buffer)] = pair;
@@ -257,7 +267,8 @@ fn report(visit: &Visit, pair: [(&Access, &Buffer); 2], queues: &Queues, found: 
         let [first, second] = pair.map(|(one, buffer)| {
             let node = one.node.map(|seq| format!("the node from #{seq} of ")).unwrap_or_default();
             let stream = in_stream(queues.stream(one.lane));
-            format!("{node}{} {stream} {}", one.site.name(source), one.touch.phrase(&buffer.at(one.touch.start)))
+            let name = if one.node.is_none() { name(&one.site, &one.touch, source) } else { one.site.name(source) };
+            format!("{node}{name} {stream} {}", one.touch.phrase(&buffer.at(one.touch.start)))
         });
         finding(format!("{first}, and {second}. No event or wait orders them."))
             .and(doubt.unwrap_or_default())
@@ -285,13 +296,13 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Bu
         return;
     }
     let graph = FlatGraph::of(graph, MAX_NESTED);
-    let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, &Touch)>> = FxHashMap::default();
+    let mut by_buffer: FxHashMap<BufferId, Vec<(usize, &Given, Touch)>> = FxHashMap::default();
     for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.runs()) {
         for given in nodes.get(node).into_iter().filter(|_| node.child.is_none()) {
             given
                 .touches
                 .iter()
-                .for_each(|touch| by_buffer.entry(touch.buffer).or_default().push((index, given, touch)));
+                .for_each(|touch| by_buffer.entry(touch.buffer).or_default().push((index, given, touch.as_known())));
         }
     }
     let mut lists: Vec<_> = by_buffer.into_values().collect();
@@ -313,7 +324,7 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Bu
                     return;
                 }
                 let is_repeat = touch.how.is_write() && other_position < position;
-                if is_repeat || given.site.seq == list[position].1.site.seq || !touch.overlaps(list[position].2) {
+                if is_repeat || given.site.seq == list[position].1.site.seq || !touch.overlaps(&list[position].2) {
                     continue;
                 }
                 let mut follows = |later: usize, earlier: usize| {
@@ -325,7 +336,7 @@ fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Bu
                 if !follows(writer.max(other), writer.min(other)) && !follows(writer.min(other), writer.max(other)) {
                     report_nodes(
                         visit,
-                        [(list[position].1, list[position].2), (given, touch)],
+                        [(list[position].1, &list[position].2), (given, &touch)],
                         has_gates,
                         buffers,
                         found,
@@ -344,8 +355,9 @@ fn report_nodes(visit: &Visit, pair: [(&Given, &Touch); 2], has_gates: bool, buf
         .or(visit.doubt_about_graphs());
     found.add((KIND, Severity::error_if(doubt.is_none())), (&visit.site, Some(&writer.site)), |finding| {
         let source = visit.source();
-        let [first, second] =
-            pair.map(|(given, touch)| format!("{} {}", given.site.name(source), touch.phrase(&buffer.at(touch.start))));
+        let [first, second] = pair.map(|(given, touch)| {
+            format!("{} {}", name(&given.site, touch, source), touch.phrase(&buffer.at(touch.start)))
+        });
         finding(format!(
             "In the graph of {}, {first}, and {second}. No edge orders the two nodes.",
             visit.site.call(source)
