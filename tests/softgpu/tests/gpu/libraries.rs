@@ -2,13 +2,16 @@
 
 use crate::harness::{Outcome, cache, run};
 
+const MODELS: [&str; 3] = ["SOFTGPU_TARGET=gfx1100", "SOFTGPU_TARGET=gfx90a", "SOFTGPU_TARGET=gfx942"];
+
 /// Whether the driver verified as many results as expected, and none failed.
 fn miopen(arguments: &str, results: usize, settings: &str) -> (bool, String) {
     // With a stored answer, Find would run no kernels.
     let database = tempfile::tempdir().unwrap();
-    // The default reference is a GPU kernel too. Debian's build lacks the sources of the Winograd kernels.
+    // The default reference is a GPU kernel too. Debian's build lacks the sources of the kernels in assembly.
     let settings = format!(
-        "MIOPEN_DRIVER_USE_GPU_REFERENCE=0 MIOPEN_DEBUG_CONV_WINOGRAD=0 MIOPEN_USER_DB_PATH={} \
+        "MIOPEN_DRIVER_USE_GPU_REFERENCE=0 MIOPEN_DEBUG_CONV_WINOGRAD=0 MIOPEN_DEBUG_GCN_ASM_KERNELS=0 \
+         MIOPEN_DEBUG_CONV_IMPLICIT_GEMM=0 MIOPEN_USER_DB_PATH={} \
          MIOPEN_CUSTOM_CACHE_DIR={} {settings}",
         database.path().display(),
         cache().join("miopen").display(),
@@ -20,11 +23,11 @@ fn miopen(arguments: &str, results: usize, settings: &str) -> (bool, String) {
 }
 
 /// Each run has an operation, its arguments, and the number of results that it verifies.
-fn miopen_verifies(runs: &[(&str, &str, usize)]) {
+fn miopen_verifies(model: &str, runs: &[(&str, &str, usize)]) {
     for (operation, arguments, results) in runs {
         for precision in ["", "fp16"] {
-            let (passed, output) = miopen(&format!("{operation}{precision} {arguments}"), *results, "");
-            assert!(passed, "{output}");
+            let (passed, output) = miopen(&format!("{operation}{precision} {arguments}"), *results, model);
+            assert!(passed, "{model} {output}");
         }
     }
 }
@@ -34,13 +37,26 @@ const CONVOLUTION: &str = "-n 1 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1";
 #[test]
 #[ignore = "needs ROCm"]
 fn miopen_convolution() {
-    miopen_verifies(&[("conv", CONVOLUTION, 3)]);
+    miopen_verifies(MODELS[0], &[("conv", CONVOLUTION, 3)]);
 }
 
 #[test]
 #[ignore = "needs ROCm"]
 fn miopen_layers() {
-    miopen_verifies(&[
+    layers(MODELS[0]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_miopen_on_the_instinct_gpus() {
+    for model in &MODELS[1..] {
+        miopen_verifies(model, &[("conv", CONVOLUTION, 3)]);
+        layers(model);
+    }
+}
+
+fn layers(model: &str) {
+    miopen_verifies(model, &[
         ("activ", "-n 2 -c 3 -H 8 -W 8 -m 2", 2),
         ("softmax", "-n 2 -c 30 -H 4 -W 4", 2),
         ("pool", "--input 1x2x10x10", 2),
@@ -52,7 +68,11 @@ fn miopen_layers() {
 #[test]
 #[ignore = "needs ROCm"]
 fn full_miopen_in_more_shapes() {
-    miopen_verifies(&[
+    MODELS.into_iter().for_each(more_shapes);
+}
+
+fn more_shapes(model: &str) {
+    miopen_verifies(model, &[
         ("conv", "-n 2 -c 16 -H 14 -W 14 -k 32 -y 1 -x 1", 3),
         ("conv", "-n 2 -c 8 -H 17 -W 15 -k 8 -y 5 -x 3 -p 2 -q 1 -u 2 -v 2 -g 2", 3),
         ("activ", "-n 3 -c 5 -H 17 -W 9 -m 1", 2),
@@ -74,10 +94,10 @@ fn rocblas_error(arguments: &str, settings: &str) -> f64 {
     names.zip(values).find(|(name, _)| *name == "norm_error_1").unwrap().1.trim().parse().unwrap()
 }
 
-fn rocblas_verifies(runs: &[(&str, f64)]) {
-    for &(arguments, tolerance) in runs {
-        let error = rocblas_error(arguments, "");
-        assert!(error < tolerance, "{arguments}: the error is {error}");
+fn rocblas_verifies(models: &[impl AsRef<str>], runs: &[(&str, f64)]) {
+    for (model, &(arguments, tolerance)) in models.iter().flat_map(|model| runs.iter().map(move |run| (model.as_ref(), run))) {
+        let error = rocblas_error(arguments, model);
+        assert!(error < tolerance, "{model} {arguments}: the error is {error}");
     }
 }
 
@@ -86,7 +106,7 @@ const SGEMM: &str = "-f gemm -r f32_r -m 100 -n 70 -k 50";
 #[test]
 #[ignore = "needs ROCm"]
 fn rocblas() {
-    rocblas_verifies(&[
+    rocblas_verifies(&MODELS[..1], &[
         ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
         ("-f gemv -r f32_r -m 100 -n 70 --lda 100", 1e-6),
         (SGEMM, 1e-6),
@@ -95,8 +115,22 @@ fn rocblas() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn rocblas_on_the_instinct_gpus() {
+    // Holding all of Tensile's code against LLVM takes long.
+    rocblas_verifies(&MODELS[1..].iter().map(|model| format!("{model} SOFTGPU_CHECK_DECODER=0")).collect::<Vec<_>>(), &[(SGEMM, 1e-6)]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn full_rocblas_in_more_types() {
-    rocblas_verifies(&[
+    rocblas_verifies(&MODELS, &[
+        ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
+        ("-f gemm -r f64_r -m 130 -n 70 -k 50 --transposeB T", 1e-14),
+        (
+            "-f gemm_ex --a_type bf16_r --b_type bf16_r --c_type bf16_r --d_type bf16_r --compute_type f32_r \
+             -m 100 -n 70 -k 50",
+            2e-2,
+        ),
         ("-f gemm -r f32_r -m 257 -n 129 -k 65 --transposeA T --beta 2", 1e-6),
         ("-f gemm -r f32_c -m 40 -n 30 -k 20 --transposeB C", 1e-6),
         ("-f gemm -r f16_r -m 100 -n 70 -k 50", 2e-3),
@@ -126,13 +160,13 @@ fn the_references_notice_when_no_kernel_runs() {
 
 /// Each entry is a test program and a filter for its tests.
 fn googletest_passes(package: &str, programs: &[(&str, &str)]) {
-    for (name, filter) in programs {
+    for (model, (name, filter)) in MODELS.into_iter().flat_map(|model| programs.iter().map(move |it| (model, it))) {
         let program = format!("/usr/libexec/rocm/{package}/test_{name}");
         assert!(std::fs::exists(&program).unwrap(), "{program} is missing: set HIPTAPE_TEST_FULL=1");
-        let stdout = run(program, &format!("--gtest_filter={filter}"), "").success().stdout;
+        let stdout = run(program, &format!("--gtest_filter={filter}"), model).success().stdout;
         let passed = stdout.matches("[       OK ]").count();
         assert!(passed > 0, "{name} ran no tests");
-        println!("{name}: {passed} passed");
+        println!("{model} {name}: {passed} passed");
     }
 }
 

@@ -86,27 +86,9 @@ CASE(atomics) {
     FOLDS(ull, swap_if_odd, old == (a & 1 ? 77 : 78) ? a : old);
 }
 
-constexpr u32 UNCHANGED = 0xdead;
 
-template <class F> __global__ void in_wave(F function, u32 active, const u32 *values, u32 *out) {
-    u32 lane = threadIdx.x;
-    out[lane] = UNCHANGED;
-    if (active >> lane & 1) out[lane] = function(values[lane], lane);
-}
-
-template <class OnGpu, class OnCpu> void across_lanes(const char *name, u32 active, OnGpu on_gpu, OnCpu on_cpu) {
-    std::vector<u32> values = many<u32>(32), expected(32, UNCHANGED);
-    u32 *out = on_device<u32>(32);
-    in_wave<<<1, 32>>>(on_gpu, active, upload(values), out);
-    for (int lane = 0; lane < 32; lane++)
-        if (active >> lane & 1) expected[lane] = on_cpu(values.data(), lane);
-    compare_arrays(name, download(out, 32), expected);
-}
-
-// The GPU's side sees its own value `a`; the CPU's sees all of them, as `v`.
-#define LANES(active, on_gpu, ...) \
-    across_lanes(#on_gpu, active, [] __device__(u32 a, u32 lane) -> u32 { return on_gpu; }, \
-                 [](const u32 *v, int lane) -> u32 { return __VA_ARGS__; })
+// What follows is gfx11's alone. instinct.hip has the same for the others.
+#ifndef INSTINCT
 #define DPP(control, rows, banks, zero) __builtin_amdgcn_update_dpp(7u, a, control, rows, banks, zero)
 
 static u32 odd_lanes(const u32 *values) {
@@ -116,6 +98,7 @@ static u32 odd_lanes(const u32 *values) {
 }
 
 CASE(lanes) {
+    constexpr int WAVE = 32;
     constexpr u32 ALL = ~0u, SOME = 0xf6f6f6f4;
     LANES(ALL, __shfl(a, lane * 7), v[lane * 7 % 32]);
     LANES(ALL, __shfl_down(a, 3, 8), v[lane % 8 < 5 ? lane + 3 : lane]);
@@ -159,8 +142,6 @@ CASE(buffers) {
     compare_arrays("a buffer's bounds", download(on_gpu, 128), to);
 }
 
-template <class T, int COUNT> using Vector = T __attribute__((ext_vector_type(COUNT)));
-
 // A is stored by rows and B by columns. `sums` goes in and comes out by rows.
 __global__ void multiply(const i8 *a, const i8 *b, i32 *sums) {
     int lane = threadIdx.x, line = lane % 16;
@@ -192,3 +173,4 @@ CASE(matrices) {
     }
     compare_arrays("matrix products", download(on_gpu, sums.size()), sums);
 }
+#endif

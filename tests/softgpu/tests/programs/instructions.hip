@@ -44,9 +44,6 @@ static i64 signed_field(i64 value, u32 offset, u32 width) {
     return width == 0 ? 0 : width >= 64 ? value >> offset : value >> offset << (64 - width) >> (64 - width);
 }
 static u32 byte(u32 value, int index) { return field(value, 8 * index, 8); }
-static f32 low(u32 pair) { return from_bits<f16>(pair); }
-static f32 high(u32 pair) { return from_bits<f16>(pair >> 16); }
-static u32 pack(u16 low, u16 high) { return low | high << 16; }
 static f32 saturated(f32 value) { return value > 0 ? fmin(value, 1) : 0; }
 template <class F> static i64 sum(int count, F term) { return count ? term(count - 1) + sum(count - 1, term) : 0; }
 
@@ -202,7 +199,6 @@ CASE(dual_issue) {
     compare_arrays("dual issue", download(on_gpu, 64), values);
 }
 
-static f32 flushed(f32 value) { return std::fpclassify(value) == FP_SUBNORMAL ? copysignf(0, value) : value; }
 static f32 least(f32 a, f32 b) { return a == b && std::signbit(b) ? b : a == b ? a : fminf(a, b); }
 static f32 most(f32 a, f32 b) { return -least(-a, -b); }
 static u16 half_toward_zero(f32 value) { return to_bits(f16(value)) - (fabs(f32(f16(value))) > fabs(value)); }

@@ -114,3 +114,32 @@ template <class T> void compare_arrays(const char *name, const std::vector<T> &g
         return;
     }
 }
+
+template <class T, int COUNT> using Vector = T __attribute__((ext_vector_type(COUNT)));
+
+inline f32 low(u32 pair) { return from_bits<f16>(pair); }
+inline f32 high(u32 pair) { return from_bits<f16>(pair >> 16); }
+inline u32 pack(u16 low, u16 high) { return low | high << 16; }
+inline f32 flushed(f32 value) { return std::fpclassify(value) == FP_SUBNORMAL ? copysignf(0, value) : value; }
+
+constexpr u32 UNCHANGED = 0xdead;
+
+template <class F> __global__ void in_wave(F function, u64 active, const u32 *values, u32 *out) {
+    u32 lane = threadIdx.x;
+    out[lane] = UNCHANGED;
+    if (active >> lane & 1) out[lane] = function(values[lane], lane);
+}
+
+template <class OnGpu, class OnCpu> void across_lanes(const char *name, int size, u64 active, OnGpu on_gpu, OnCpu on_cpu) {
+    std::vector<u32> values = many<u32>(size), expected(size, UNCHANGED);
+    u32 *out = on_device<u32>(size);
+    in_wave<<<1, size>>>(on_gpu, active, upload(values), out);
+    for (int lane = 0; lane < size; lane++)
+        if (active >> lane & 1) expected[lane] = on_cpu(values.data(), lane);
+    compare_arrays(name, download(out, size), expected);
+}
+
+// In one wave of WAVE lanes. The GPU's side sees its own value `a`; the CPU's sees all of them, as `v`.
+#define LANES(active, on_gpu, ...) \
+    across_lanes(#on_gpu, WAVE, active, [] __device__(u32 a, u32 lane) -> u32 { return on_gpu; }, \
+                 [](const u32 *v, int lane) -> u32 { return __VA_ARGS__; })
