@@ -14,6 +14,7 @@ use std::ops::Range;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const INT3: u8 = 0xcc;
 const JUMP_SIZE: u64 = 5;
+const REACH: u64 = 1 << 31;
 /// For each function: the stub that the entry jumps to, then the trampoline.
 const CELL_SIZE: u64 = 128;
 const STUB_SIZE: u64 = 32;
@@ -31,12 +32,15 @@ impl Patcher {
     pub fn new(near: u64, count: usize) -> Result<Self> {
         let size = (count as u64 * CELL_SIZE).next_multiple_of(PAGE);
         let hints = (1..64).flat_map(|step| [near.wrapping_sub(step << 24), near + (step << 24)]);
-        for hint in [near].into_iter().chain(hints) {
+        let holes = std::iter::once_with(|| holes_by_distance(near, size)).flatten();
+        for (hint, reach) in
+            [near].into_iter().chain(hints).map(|it| (it, REACH / 2)).chain(holes.map(|it| (it, REACH)))
+        {
             let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
             // SAFETY: without MAP_FIXED, this replaces nothing.
             let start = unsafe { libc::mmap((hint - hint % PAGE) as _, size as usize, protection, flags, -1, 0) };
             ensure!(start != libc::MAP_FAILED, Error::last_os_error());
-            if (start as u64).abs_diff(near) < 1 << 30 {
+            if (start as u64).abs_diff(near) < reach {
                 return Ok(Self { cells: start as u64..start as u64 + size, jumps: Vec::new() });
             }
             // SAFETY: it was mapped just above.
@@ -64,6 +68,7 @@ impl Patcher {
         cell.extend(ENDBR64);
         encode(&moved, &code[(site - function.start) as usize..], trampoline + 4, &mut cell)?;
         let stub = trampoline - STUB_SIZE;
+        ensure!(stub.abs_diff(site) < REACH - PAGE, "there is no free memory near it");
         ensure!(cell.len() as u64 <= CELL_SIZE && stub < self.cells.end, "its first instructions are too long");
         // SAFETY: the cell lies in our own writable mapping.
         unsafe { (stub as *mut u8).copy_from_nonoverlapping(cell.as_ptr(), cell.len()) };
@@ -85,6 +90,22 @@ impl Patcher {
         protect(&text, libc::PROT_READ | libc::PROT_EXEC)?;
         Ok(Patch { jumps: self.jumps })
     }
+}
+
+/// The near end of each unmapped range that can take `size` bytes. A framework loads gigabytes of libraries side by side,
+/// and one in the middle has only such places within reach.
+fn holes_by_distance(near: u64, size: u64) -> Vec<u64> {
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    let range = |line: &str| {
+        let mut ends = line.split([' ', '-']).map(|end| u64::from_str_radix(end, 16).ok());
+        Some(ends.next()??..ends.next()??)
+    };
+    let mapped: Vec<_> = String::from_utf8_lossy(&maps).lines().filter_map(range).collect();
+    let holes = mapped.windows(2).map(|pair| pair[0].end..pair[1].start).filter(|hole| hole.start + size <= hole.end);
+    let ends = holes.map(|hole| near.clamp(hole.start, hole.end - size));
+    let mut places: Vec<_> = ends.filter(|place| place.abs_diff(near) < REACH).collect();
+    places.sort_by_key(|place| place.abs_diff(near));
+    places
 }
 
 pub struct Patch {
