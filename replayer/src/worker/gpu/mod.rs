@@ -92,6 +92,10 @@ impl Gpu {
         let runtime = Runtime::open(job.options.hip_library.as_ref().map(Path::new), major(&recorded_version))?;
         let runtime = runtime.ok_or_else(|| anyhow!(no_rocm(recorded)))?;
         let hears_hsa = hsa::stand_between(reporter.progress(), job.conditions.fill);
+        // Before HIP starts, or it would unpack all their code at once. One that another calls is opened for its version.
+        let inner = recorded.versions.keys().filter(|it| !plan.libraries.is_empty() && job.called.includes(**it));
+        let large = plan.libraries.iter().chain(inner).filter(|library| library.is_catalogued());
+        large.for_each(|&library| _ = runtime.add(library));
         let (mut code, mut blobs) = (CodeStore::new(runtime, trace), trace.blobs());
         code.register_misfits(&recorded.devices, &mut blobs);
         let machine = Machine::describe(runtime);
@@ -120,9 +124,6 @@ impl Gpu {
                 added => added.map_err(|missing| anyhow!("{missing}: install it, or set ROCM_PATH"))?,
             }
         }
-        // One that another calls chooses the kernels, so its version counts too.
-        let inner = recorded.versions.keys().filter(|it| it.is_catalogued() && job.called.includes(**it));
-        inner.filter(|_| !plan.libraries.is_empty()).for_each(|&library| _ = runtime.add(library));
         let substitutions = Box::leak(Box::new(Substitutions::new(reporter, job.options.tolerance.is_some())));
         machine.other_choices(runtime, recorded, &plan).into_iter().for_each(|what| substitutions.report(what));
         let libraries = Libraries::new(substitutions);
