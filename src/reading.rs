@@ -58,13 +58,17 @@ pub struct ProcessOption {
 impl ProcessOption {
     /// `None` stands for all. A process keeps its pid through an exec, so several of the trace's may have it.
     pub fn pid(&self, trace: &Trace) -> Result<Option<u32>> {
-        Ok(self.pids(&[trace])?[0])
+        self.pid_of(trace, 0, 1)
+    }
+
+    /// The same for one of several traces, which are not all open at once.
+    pub fn pid_of(&self, trace: &Trace, index: usize, count: usize) -> Result<Option<u32>> {
+        ensure!([0, 1, count].contains(&self.process.len()), "--process takes one process for each trace");
+        self.process.iter().cycle().nth(index).map(|&chosen| find_pid(trace, chosen)).transpose()
     }
 
     pub fn pids(&self, traces: &[&Trace]) -> Result<Vec<Option<u32>>> {
-        ensure!([0, 1, traces.len()].contains(&self.process.len()), "--process takes one process for each trace");
-        let mut chosen = self.process.iter().cycle();
-        traces.iter().map(|trace| chosen.next().map(|&chosen| find_pid(trace, chosen)).transpose()).collect()
+        traces.iter().enumerate().map(|(index, trace)| self.pid_of(trace, index, traces.len())).collect()
     }
 }
 

@@ -11,6 +11,7 @@ const PREFIXES: &[(&str, &[&str])] = &[
     ("hipSPARSE", &["hipsparse", "cusparse"]),
     ("hipFFT", &["hipfft", "cufft"]),
     ("hipRAND", &["hiprand", "curand"]),
+    ("RCCL", &["rccl", "nccl"]),
     ("hipBLAS", &["hipblas", "cublas"]),
     ("hipSOLVER", &["hipsolver", "cusolver"]),
     ("hipDNN", &["hipdnn", "cudnn"]),

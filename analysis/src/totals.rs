@@ -185,7 +185,7 @@ impl Totals {
         for (subject, total) in functions.filter(|(_, total)| total.count > 0).chain(work) {
             let group = match subject {
                 Subject::Function(_) => Group::Functions,
-                Subject::Kernel(_) => Group::Kernels,
+                Subject::Kernel(_) | Subject::Collective(_) => Group::Kernels,
                 Subject::Copy { .. } | Subject::UnknownCopy | Subject::Fill => Group::Copies,
             };
             rows.entry((group, subject.name(source))).or_insert((subject, Total::default())).1.merge(total);

@@ -44,6 +44,9 @@ pub struct Args {
     /// ones are held back from reuse, so that a stale pointer shows
     #[arg(long)]
     tensors: bool,
+    /// Also store what each RCCL call sent and received, so that one rank replays alone, on one GPU
+    #[arg(long, conflicts_with = "light")]
+    collectives: bool,
     /// Stop recording before the trace grows past SIZE, such as 500MB or 2GiB. The command carries on
     #[arg(long, value_name = "SIZE", value_parser = max_size)]
     max_size: Option<u64>,
@@ -71,7 +74,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => Destination::after(&args.command[0])?,
     };
     let limits = Limits { max_size: args.max_size, reserve: args.reserve };
-    let options = Options { light: args.light, device_times: !args.no_device_time, stacks: args.stacks };
+    let options = Options {
+        light: args.light,
+        device_times: !args.no_device_time,
+        stacks: args.stacks,
+        collectives: args.collectives,
+    };
     let recording = match hiptape_tracer::record(&args.command, file, options, limits, say) {
         Ok(recording) => recording,
         Err(error) => {
@@ -90,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     module.and_then(|module| module.complaint(&path)).into_iter().for_each(say);
     say(&format!("wrote {} calls to {}", recording.calls, path.display()));
     if recording.outcome != Outcome::Exited(0) {
-        hiptape_analysis::doctor::report::last_words(&path).iter().for_each(|line| say(line));
+        hiptape_analysis::doctor::last_words::last_words(&path).iter().for_each(|line| say(line));
     }
     recording.interrupted.into_iter().for_each(Interrupted::die_likewise);
     Ok(match recording.outcome {

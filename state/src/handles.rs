@@ -166,6 +166,8 @@ pub fn prefix(type_name: &str) -> String {
         "rocblas_handle" => "rocblas",
         "hipblasHandle_t" => "hipblas",
         "hipblasLtHandle_t" => "hipblaslt",
+        "ncclComm_t" => "comm",
+        "ncclWindow_t" => "window",
         "hiprtcProgram" => "program",
         "hiprtcLinkState" => "link",
         _ => ["hipblasLt", "hipdnn", "hip", "miopen"]

@@ -1,8 +1,8 @@
 //! Whose doing each call is, by the calls that enclose it on its thread.
 
-use hiptape_formats::api::{Function, Library};
+use hiptape_formats::api::{Function, Library, Purpose};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::trace::Call;
+use hiptape_formats::trace::{Call, Facts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Maker {
@@ -11,6 +11,8 @@ pub enum Maker {
     Hip,
     /// This call of a library, which stands for all the calls inside it.
     Library(Seq),
+    /// RCCL, inside one of its calls or on a thread of its own.
+    Network,
 }
 
 impl Maker {
@@ -18,6 +20,7 @@ impl Maker {
     #[inline]
     pub fn inside(self, function: &Function, whole: impl FnOnce() -> Option<Seq>) -> Self {
         match self {
+            _ if function.library.is_networked() && !function.is(Purpose::LendsMemory) => Self::Network,
             // A host function, or an allocator that a library calls.
             _ if !function.is_entry_point() => Self::Program,
             _ if function.library == Library::Hip => Self::Hip,
@@ -31,9 +34,17 @@ impl Maker {
 pub struct Nesting {
     /// For each thread, the calls that it is in: each one's depth, and whose doing the calls inside it are.
     threads: Vec<Vec<(u16, Maker)>>,
+    /// For each caller, whose doing its calls are if no other call encloses them.
+    callers: Vec<Maker>,
 }
 
 impl Nesting {
+    /// Without this, the calls that RCCL makes on its own threads count as the program's.
+    pub fn learn_callers(&mut self, facts: &Facts) {
+        let maker = |path: &String| if Library::is_networked_file(path) { Maker::Network } else { Maker::Program };
+        self.callers.extend(facts.callers.iter().skip(self.callers.len()).map(maker));
+    }
+
     /// Takes a thread's calls in the order of their entries. `is_whole` says whether a library's call stands for the
     /// calls inside it, as when a replay calls that library again. If not, those count as its caller's.
     #[inline]
@@ -44,15 +55,16 @@ impl Nesting {
         let enclosing = &mut self.threads[call.thread.index()];
         let inside =
             |maker: Maker| (call.depth, maker.inside(function, || is_whole(function.library).then_some(call.seq)));
+        let outermost = self.callers.get(call.caller.index()).copied().unwrap_or(Maker::Program);
         // Most calls follow one that enclosed nothing.
         if let [last] = enclosing.as_mut_slice()
             && last.0 >= call.depth
         {
-            *last = inside(Maker::Program);
-            return Maker::Program;
+            *last = inside(outermost);
+            return outermost;
         }
         while enclosing.pop_if(|(depth, _)| *depth >= call.depth).is_some() {}
-        let maker = enclosing.last().map_or(Maker::Program, |(_, inside)| *inside);
+        let maker = enclosing.last().map_or(outermost, |(_, inside)| *inside);
         enclosing.push(inside(maker));
         maker
     }

@@ -56,6 +56,15 @@ impl Streams {
         }
     }
 
+    /// For a library that makes `device` current before it uses the stream.
+    pub fn resolve_on(&self, thread: ThreadId, handle: u64, device: u32) -> Stream {
+        match self.resolve(thread, handle, false) {
+            Stream::Null { .. } => Stream::Null { device },
+            Stream::PerThread { thread, .. } => Stream::PerThread { thread, device },
+            created => created,
+        }
+    }
+
     /// The id that the next capture will get.
     pub(super) fn next_capture(&self) -> CaptureId {
         CaptureId(self.captures + 1)

@@ -151,24 +151,15 @@ fn full_two_runs_of_jax_do_not_differ() {
     a.replay(&["--find-nan"], &VARIABLES).is("match").says("no new NaN");
 }
 
-fn collective(args: &[&str]) -> Recording {
-    let flags = [&format!("--offload-arch={}", *NATIVE_TARGET), "-lrccl"];
-    let program = compile("hipcc", "tests/programs/frameworks/collective.hip", &flags);
-    record_like_plain(&[program.to_str().unwrap()].iter().chain(args).map(|word| word.to_string()).collect::<Vec<_>>())
+pub fn with_rccl(source: &str) -> String {
+    let flags = [&format!("--offload-arch={}", *NATIVE_TARGET), "-g", "-lrccl"];
+    compile("hipcc", source, &flags).display().to_string()
 }
 
 #[test]
 #[ignore = "needs ROCm"]
 fn loading_rccl_changes_no_verdict() {
-    let recording = collective(&[]);
+    let recording = record_like_plain(&[with_rccl("tests/programs/frameworks/collective.hip")]);
     assert_contains(&recording.read(&["dump", "--filter", "caller:rccl"]), "__hipRegisterFatBinary");
     recording.replay(&[], &VARIABLES).is("match");
-}
-
-#[test]
-#[ignore = "needs ROCm"]
-fn an_all_reduce_is_recorded_and_its_replay_is_incomplete() {
-    let recording = collective(&["all-reduce"]);
-    assert_contains(&recording.ran.stdout, "data: 5001, ");
-    recording.replay(&[], &VARIABLES).is("incomplete").says("librccl");
 }

@@ -21,6 +21,7 @@ mod nothing_lost;
 mod operations;
 mod placement;
 mod programs;
+mod ranks;
 mod real_clients;
 mod recording;
 mod replaying;

@@ -21,7 +21,8 @@ pub fn exported_functions(library: &str) -> BTreeSet<String> {
 }
 
 const INCLUDES: &str = "#include <hip/hip_runtime.h>\n#include <hip/hip_gl_interop.h>\n#include <hip/hiprtc.h>\n\
-    #include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n";
+    #include \"undeclared_hip.h\"\n#include \"undeclared_miopen.h\"\n\
+    #if __has_include(<rccl/rccl.h>)\n#include \"undeclared_rccl.h\"\n#endif\n";
 
 /// What the compiler makes of `source`, after the libraries' headers.
 fn compiled(source: &str, mode: &str) -> String {
@@ -50,6 +51,7 @@ fn the_model_has_every_export_and_nothing_else() {
         (Library::Hip, "libamdhip64.so", "", 500),
         (Library::Miopen, "libMIOpen.so", "miopen", 270),
         (Library::Hiprtc, "libhiprtc.so", "hiprtc", 18),
+        (Library::Rccl, "librccl.so", "", 45),
     ];
     for (library, file, prefix, count) in libraries {
         let functions = exported_functions(file);
@@ -57,6 +59,7 @@ fn the_model_has_every_export_and_nothing_else() {
             .iter()
             .map(String::as_str)
             .filter(|symbol| symbol.starts_with(prefix) && !is_not_api(symbol))
+            .filter(|symbol| library != Library::Rccl || library.names_entry_point(symbol))
             .collect();
         let own = Model::builtin()
             .functions
@@ -67,6 +70,8 @@ fn the_model_has_every_export_and_nothing_else() {
         // HIP's model can be newer than the library, and a build of HIP can leave its precompiled header out.
         let is_excused =
             |symbol: &str| library == Library::Hip && (!is_hip_as_new_as_the_model() || symbol == "__hipGetPCH");
+        // Later releases of RCCL spell them so.
+        let is_excused = |symbol: &str| is_excused(symbol) || symbol.starts_with("ncclAlltoAll");
         let extra: Vec<_> = modelled.difference(&exported).filter(|symbol| !is_excused(symbol)).collect();
         assert_eq!(extra, [&""; 0], "{file}");
         assert!(exported.len() >= count && exported.iter().all(|symbol| library.names_entry_point(symbol)));
@@ -82,6 +87,8 @@ fn layouts_and_enums_are_the_compilers() {
     let is_there = |name: &str| {
         let ends_a_list = ["Max", "_MAX", "Tbd"].iter().any(|end| name.ends_with(end));
         let is_known = |part: &str| words.contains(part) || ["0", "hipDeviceProp_t"].contains(&part);
+        // hipRAND's is a stand-in for C, and RCCL's header brings in the real one.
+        let is_known = |part: &str| is_known(part) && part != "half";
         is_hip_as_new_as_the_model() && name != "HIP_MEMSET_NODE_PARAMS"
             || name.split('.').all(is_known) && !ends_a_list
     };

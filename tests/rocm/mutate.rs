@@ -16,6 +16,7 @@ pub enum Mutation {
     DropExport,
     MoveToAnotherGpu,
     CallFromRccl,
+    ChangeFirstReceived,
 }
 
 /// Returns whether a call was mutated.
@@ -54,7 +55,10 @@ fn mutated(trace: &Trace, call: Call, mutation: Mutation) -> Option<Draft> {
         Mutation::DropFirstLaunch => (succeeded && launches).then(dropped),
         Mutation::DropExport => (succeeded && function.name == "hipIpcGetMemHandle").then(dropped),
         Mutation::DropFirstStream => function.name.starts_with("hipStreamCreate").then(dropped),
-        Mutation::ChangeFirstUpload | Mutation::NullFirstUpload if succeeded => {
+        Mutation::ChangeFirstReceived if function.name != hiptape_formats::api::COLLECTIVE_BYTES => None,
+        Mutation::ChangeFirstUpload | Mutation::NullFirstUpload | Mutation::ChangeFirstReceived
+            if succeeded || !function.returns_status =>
+        {
             let mut blocks = call.inputs.iter().chain(call.outputs().iter());
             let upload = blocks.find(|block| matches!(block.content, Content::Upload(_)))?;
             let bytes = trace.blobs().read(upload.content.data()?).unwrap();

@@ -15,6 +15,8 @@ use std::time::Duration;
 
 /// If the collector is killed, the trace lacks at most this much.
 const FLUSH_INTERVAL_NS: u64 = 500_000_000;
+/// A rank that makes no calls says so this often, or a hung one on another host would look like a file that was cut off.
+const HEARTBEAT_NS: u64 = 2_000_000_000;
 /// A ring that is filling cuts these short. The longer one follows a round that found nothing.
 const SLEEP: Duration = Duration::from_millis(20);
 const IDLE_SLEEP: Duration = Duration::from_millis(100);
@@ -75,7 +77,7 @@ struct Collector<'a> {
 
 impl Collector<'_> {
     fn run(&mut self, ended: &OnceLock<Outcome>) -> Result<()> {
-        let mut flushed = now();
+        let (mut flushed, mut written) = (now(), now());
         loop {
             let outcome = ended.get();
             let is_due = now() - flushed >= FLUSH_INTERVAL_NS;
@@ -93,8 +95,16 @@ impl Collector<'_> {
             if let Some(&outcome) = outcome {
                 return self.finish(outcome);
             }
+            if drained > 0 {
+                written = now();
+            }
             if is_due {
                 self.sink.flush()?;
+                if self.sink.has_network && now() - written >= HEARTBEAT_NS {
+                    self.sink.admit(0)?;
+                    self.sink.writer.flush_until(self.sink.time_ns(self.session.clock().ticks()))?;
+                    written = now();
+                }
                 flushed = now();
             }
             if drained < BUSY_BYTES {

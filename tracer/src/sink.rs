@@ -31,6 +31,8 @@ pub struct Sink {
     pub stacks: Stacks,
     pub endings: Endings,
     pub calibration: Calibration,
+    /// RCCL has been loaded.
+    pub has_network: bool,
     /// The PCI address of each device of each process.
     pub devices: FxHashMap<ProcessId, Vec<String>>,
     /// How many more bytes of messages are known to fit, uncompressed.
@@ -55,6 +57,7 @@ impl Sink {
             stacks,
             endings: Endings::default(),
             calibration,
+            has_network: false,
             devices,
             allowance: 0,
             origin,
@@ -155,6 +158,7 @@ impl Sink {
     }
 
     pub fn caller(&mut self, path: String) -> CallerId {
+        self.has_network |= Library::is_networked_file(&path);
         CallerId(intern(&mut self.callers, path.clone(), &mut self.writer, Fact::Caller { path }))
     }
 

@@ -118,6 +118,8 @@ impl Decoder<'_> {
             _ if !self.spend(1) => Some(Shown::Raw("...".into())),
             Role::Flags(names) => Some(flags(names, address)),
             Role::Scalar(_) => self.scalars(value),
+            // The trace has only its fingerprint.
+            Role::Token if self.seen.function.library.is_networked() => value.bytes.get(..8).map(hex),
             Role::Token => Some(hex(value.bytes)),
             Role::Kernel | Role::Variable => self.symbol(address),
             Role::SymbolName { .. } => self.symbol(address).or_else(|| self.text(address)),

@@ -192,9 +192,11 @@ impl Reader<'_> {
     /// `None` for a call that is not compared.
     fn lane(&mut self, seen: &Seen, process: &Process) -> Option<Lane> {
         let (call, function) = (&seen.call, seen.function);
-        // What HIP and hiprtc call in turn is their own affair.
+        // What HIP, hiprtc and RCCL call in turn is their own affair.
         if self.nesting.enter(call, function, |library| library == Library::Hiprtc) != Maker::Program
             && function.is_entry_point()
+            || seen.is_networks
+            || function.library.is_networked() && !function.is_entry_point()
         {
             return None;
         }

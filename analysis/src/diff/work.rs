@@ -132,8 +132,11 @@ impl Work {
                 _ => {}
             }
         }
-        let kernels =
-            seen.work.iter().filter_map(|it| if let Subject::Kernel(id) = it.subject { Some((it, id)) } else { None });
+        let kernels = seen.work.iter().filter_map(|it| match it.subject {
+            Subject::Kernel(id) => Some((it, id)),
+            Subject::Collective(_) => Some((it, None)),
+            _ => None,
+        });
         for ((work, kernel), described_by) in kernels.zip(makers) {
             process.launches += 1;
             let launch =

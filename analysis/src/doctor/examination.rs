@@ -48,7 +48,12 @@ impl Examination {
             None => seen.ending == Ending::Unfinished,
         };
         for (index, step) in seen.steps.iter().enumerate() {
-            let touches = self.touches.of(visit, index, &known.buffers, &known.tensors, &known.operands);
+            // RCCL orders its own work in ways that the trace does not show.
+            let touches = if seen.is_networks {
+                &[]
+            } else {
+                self.touches.of(visit, index, &known.buffers, &known.tensors, &known.operands)
+            };
             for touch in touches.iter().filter(|touch| touch.how.is_kernels() && touch.is_meant) {
                 touch.tensor.into_iter().for_each(|tensor| known.tensors.note_pointer(tensor, touch.start));
             }

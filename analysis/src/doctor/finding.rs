@@ -14,7 +14,7 @@ use std::sync::Arc;
 const MAX_FINDINGS: usize = 50;
 const MAX_FRAMES: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind(pub(super) &'static str);
 
 impl Kind {
@@ -129,11 +129,21 @@ impl Finding {
 
     /// What goes below the headline: details, each call with its stack, and the next step.
     pub fn body(&self, source: &Source) -> Vec<Phrase> {
+        self.body_across(&|_| source, &|_| String::new())
+    }
+
+    /// The same for calls of several traces. Each call has its trace, and some text to go before it, by its index.
+    pub(super) fn body_across<'a>(
+        &self,
+        source_of: &dyn Fn(usize) -> &'a Source,
+        owner: &dyn Fn(usize) -> String,
+    ) -> Vec<Phrase> {
         let mut lines: Vec<Phrase> = self.details.iter().map(Phrase::from).collect();
         let width = self.calls.iter().map(|call| call.role.len()).max().unwrap_or(0);
-        for Mention { role, site, ranges } in &self.calls {
+        for (index, Mention { role, site, ranges }) in self.calls.iter().enumerate() {
+            let source = source_of(index);
             let range = if ranges.is_empty() { String::new() } else { format!(", range \"{}\"", ranges.join(" > ")) };
-            let call = site.describe(source) + &range;
+            let call = owner(index) + &site.describe(source) + &range;
             lines.push(Phrase::of(Tone::Faint, format!("{role:width$}  ")).and(Tone::Plain, call));
             let frames = site.own_frames(source);
             let more = frames.len().checked_sub(MAX_FRAMES).filter(|more| *more > 0);
@@ -142,7 +152,8 @@ impl Finding {
             lines.extend(texts.map(|text| Phrase::of(Tone::Text, format!("{:width$}    {text}", ""))));
         }
         lines.push(Phrase::of(Tone::Good, "next: ").and(Tone::Plain, &self.next));
-        lines.extend(self.command_line(source).map(|command| Phrase::of(Tone::Strong, format!("      {command}"))));
+        let command = self.command.as_ref().and_then(|_| self.command_line(source_of(0)));
+        lines.extend(command.map(|command| Phrase::of(Tone::Strong, format!("      {command}"))));
         lines
     }
 }

@@ -2,17 +2,22 @@
 //!
 //! `buffers`, `failures`, `fault`, `handles`, `operands`, `touches`, `nodes` and `queues` follow what the checks share.
 //! Each file in `checks` is one kind of finding, and an `examination` shows them the calls of one process.
+//! `job` holds the ranks of a job against each other.
 
 mod buffers;
 mod check;
 mod checks;
 mod command;
+mod diagnosis;
 mod examination;
 mod failures;
 mod fault;
 mod finding;
 mod finish;
 mod handles;
+pub mod job;
+mod job_report;
+pub mod last_words;
 mod nodes;
 mod operands;
 mod queues;
@@ -75,7 +80,8 @@ impl Doctor {
             ));
         }
         let (within, absorbs) = outermost.filter(|_| call.depth > 0).unzip();
-        let (site, is_absorbed) = (Site::of(call, seen.stack(), within), seen.is_enclosed || absorbs == Some(true));
+        let (site, is_absorbed) =
+            (Site::of(call, seen.stack(), within), seen.is_enclosed || absorbs.unwrap_or(seen.is_networks));
         let visit = Visit { seen, site, status: call.status(seen.function), is_absorbed };
         let known = self.found.len();
         self.processes[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);

@@ -6,7 +6,7 @@ use super::buffers::BufferId;
 use super::site::Site;
 use super::touches::Touch;
 use super::visit::Visit;
-use crate::follow::StreamId;
+use crate::follow::{Numbered, StreamId};
 use crate::source::Source;
 use hiptape_formats::api::{Action, MemoryKind, Region};
 use hiptape_formats::bytes::word;
@@ -51,6 +51,8 @@ pub enum WorkKind {
         buffers: [Option<BufferId>; 6],
     },
     Graph(Arc<Graph>),
+    /// The first that a kernel of RCCL's runs.
+    Collective(Numbered),
     HostFunction,
     WaitForValue,
 }
@@ -58,7 +60,11 @@ pub enum WorkKind {
 impl PendingWork {
     /// `kernel scale (#12) in stream 1`
     pub fn name(&self, source: &Source) -> String {
-        let what = match self.job {
+        let what = match &self.job {
+            WorkKind::Collective(run) => {
+                let call = Site::of_request(&run.request).call(source);
+                return format!("{call} {} ({}; {})", in_stream(self.stream), run.what(), run.place());
+            }
             WorkKind::HostFunction => "the host function of ",
             _ => "",
         };
@@ -234,7 +240,11 @@ impl Queues {
             buffers: std::array::from_fn(|index| touches.get(index).map(|touch| touch.buffer)),
         };
         match *action {
+            Action::Launches { .. } if let Some((_, run)) = visit.seen.exchanges.carried.first() => {
+                Some(WorkKind::Collective(run.clone()))
+            }
             Action::Launches { .. } => Some(memory(true)),
+            _ if visit.seen.is_networks => None,
             Action::Copies(_) | Action::Fills(_) => Some(memory(false)),
             Action::CallsHost { .. } => {
                 let start = self.order.work_on(lane).clone();

@@ -1,5 +1,6 @@
 //! Where a call was made, in few enough bytes to keep for each allocation.
 
+use crate::follow::Request;
 use crate::source::{Source, file_name};
 use hiptape_formats::ids::{CallerId, FunctionId, Seq, StackId, SymbolId, ThreadId};
 use hiptape_formats::trace::{Call, StackFrame, SymbolKind};
@@ -24,6 +25,10 @@ impl Site {
     pub(super) fn of(call: &Call, stack: Option<StackId>, within: Option<(FunctionId, CallerId)>) -> Self {
         let symbol = call.inputs.any_symbol();
         Self { seq: call.seq, function: call.function, thread: call.thread, caller: call.caller, stack, symbol, within }
+    }
+
+    pub(super) fn of_request(&Request { seq, function, thread, caller, stack, .. }: &Request) -> Self {
+        Self { seq, function, thread, caller, stack, symbol: None, within: None }
     }
 
     pub(super) fn origin(&self) -> Origin {

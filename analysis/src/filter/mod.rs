@@ -204,6 +204,10 @@ fn has_kernel(pattern: &Pattern, seen: &Seen, work: Option<&Work>) -> bool {
         let mut names = names.chain(pattern.has_parenthesis().then_some(&signature.full));
         is_mangled || names.any(|name| pattern.matches(&printable(name)))
     };
-    let runs = |work: &Work| matches!(work.subject, Subject::Kernel(Some(symbol)) if fits(symbol));
+    let runs = |work: &Work| match work.subject {
+        Subject::Kernel(Some(symbol)) => fits(symbol),
+        Subject::Collective(function) => pattern.matches(&seen.model()[function].name),
+        _ => false,
+    };
     work.map_or_else(|| seen.kernels().any(fits) || seen.work.iter().any(runs), runs)
 }

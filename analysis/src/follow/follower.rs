@@ -1,5 +1,6 @@
 //! Feeds each process's calls into what is known of it.
 
+use super::collectives::Exchanges;
 use super::outermost::Outermost;
 use super::process::Process;
 use super::profile::Profile;
@@ -58,13 +59,14 @@ impl Follower {
         self.processes.resize_with(trace.facts.processes.len(), || Process::new(model));
         self.profiles.resize(model.functions.len(), None);
         let (mut steps, mut work, mut awaited, mut changes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let mut waits = Vec::new();
+        let (mut waits, mut exchanges) = (Vec::new(), Exchanges::default());
+        self.nesting.learn_callers(&trace.facts);
         self.outermost.make_room(trace.facts.threads.len());
         for (index, call) in chunk.calls().enumerate() {
             let function = &model[call.function];
             let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
-            let (ending, enclosed) =
-                (ending_of(&call, function), self.nesting.enter(&call, function, |_| false) == Maker::Hip);
+            let (ending, maker) = (ending_of(&call, function), self.nesting.enter(&call, function, |_| false));
+            let (enclosed, is_networks) = (maker == Maker::Hip, maker == Maker::Network);
             let enclosing_stack = (call.depth > 0).then(|| self.outermost.stack(call.thread, chunk)).flatten();
             if !function.is_entry_point() {
                 self.outermost.forget(call.thread);
@@ -78,6 +80,7 @@ impl Follower {
             awaited.clear();
             changes.clear();
             waits.clear();
+            exchanges.clear();
             if !enclosed {
                 profile.steps(&process.state, model, function, &call, &mut steps);
             }
@@ -109,12 +112,24 @@ impl Follower {
                     }
                 }
             }
+            if is_networks || !process.collectives.nodes.known.is_empty() {
+                process.find_carriers(
+                    call.seq,
+                    steps.iter().filter(|_| takes_effect),
+                    is_networks,
+                    &mut work,
+                    &mut exchanges,
+                );
+            }
             if profile.changes_handles && call.status(function) == Some(0) {
                 process.handles.follow(model, &call);
             }
             if !profile.is_hip {
                 process.operations.follow(model, function, &call);
                 process.ranges.follow(function, &call);
+                if function.library.is_networked() && function.is_entry_point() && !is_networks {
+                    process.collectives.follow(function, &call, &process.state, &mut exchanges);
+                }
             }
             visit(&Seen {
                 source,
@@ -125,6 +140,8 @@ impl Follower {
                 process,
                 steps: &steps,
                 is_enclosed: enclosed,
+                is_networks,
+                exchanges: &exchanges,
                 enclosing_stack: enclosing_stack.filter(|_| function.is_entry_point()),
                 changes_handles: profile.changes_handles,
                 waits: &waits,

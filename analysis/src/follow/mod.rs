@@ -1,6 +1,7 @@
 //! Follows a trace's calls in order, and shows each with what its handles and addresses meant at the time.
 
 mod by_node;
+mod collectives;
 mod follower;
 mod outermost;
 mod predecessors;
@@ -11,6 +12,7 @@ mod timing;
 mod work;
 
 pub use by_node::ByNode;
+pub use collectives::{Channel, Exchanges, Numbered, Request, Traffic};
 pub use follower::{Follower, each_call, visit_calls};
 pub use hiptape_state::handles::{self, Handles};
 pub use predecessors::Predecessor;

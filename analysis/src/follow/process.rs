@@ -1,6 +1,7 @@
 //! What one process's handles and addresses stand for, as its calls go by.
 
 use super::by_node::ByNode;
+use super::collectives::{Collectives, Exchanges};
 use super::predecessors::{Names, Predecessor, Predecessors};
 use super::work::{StreamId, Subject, Work};
 use crate::operations::Operations;
@@ -34,6 +35,7 @@ struct Freed {
 pub struct Process {
     pub state: State,
     pub handles: Handles,
+    pub collectives: Collectives,
     pub operations: Operations,
     pub ranges: OpenRanges,
     pub(super) predecessors: Predecessors,
@@ -100,6 +102,7 @@ impl Process {
             + 2 * self.state.tensors.iter().len()
             + self.handles.weight()
             + self.operations.weight()
+            + self.collectives.weight()
             + self.kernels.len()
             + self.node_stacks.known.len()
             + 2 * self.predecessors.len()
@@ -219,6 +222,43 @@ impl Process {
         graph.for_each_running_within(MAX_CHILD_NODES, |index, node| {
             node.work.iter().for_each(|action| push(action, Some(index), self.node_stacks.get(node).copied()))
         });
+    }
+
+    /// Finds the collectives that a call's kernels run, and names those kernels after them.
+    pub(super) fn find_carriers<'a>(
+        &mut self,
+        seq: Seq,
+        steps: impl Iterator<Item = &'a Step>,
+        is_networks: bool,
+        work: &mut [Work],
+        out: &mut Exchanges,
+    ) {
+        for step in steps {
+            match step.action {
+                Action::Launches { .. } if is_networks => self.collectives.carry(seq, step, &self.state, out),
+                Action::LaunchesGraph { exec } if step.runs() => {
+                    let Some(graph) = self.state.graphs.get(exec).cloned() else { continue };
+                    let mut next = 0;
+                    graph.for_each_running_within(MAX_CHILD_NODES, |index, node| {
+                        let requests = self.collectives.in_node(node.set_by).to_vec();
+                        let Some(action) = node.work.first().filter(|_| !requests.is_empty()) else { return };
+                        let subject = self.subject_of(action).map(|(subject, _)| subject);
+                        let is_its = |it: &Work| it.node == Some(index) && Some(it.subject) == subject;
+                        let place = (next..work.len()).find(|&place| is_its(&work[place]));
+                        next = place.map_or(next, |place| place + 1);
+                        for request in requests {
+                            let numbered = self.collectives.number(request);
+                            out.carried.extend(place.map(|place| (place, numbered.clone())));
+                            out.launched.push(numbered);
+                        }
+                    });
+                }
+                _ => {}
+            }
+        }
+        for (place, carried) in out.carried.iter().rev() {
+            work.get_mut(*place).into_iter().for_each(|it| it.subject = Subject::Collective(carried.request.function));
+        }
     }
 
     /// Names what a call, or its work, had to wait for.

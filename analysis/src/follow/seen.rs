@@ -1,5 +1,6 @@
 //! A call in its setting.
 
+use super::collectives::Exchanges;
 use super::predecessors::Predecessor;
 use super::process::{Change, Process};
 use super::work::{StreamId, Work};
@@ -31,6 +32,9 @@ pub struct Seen<'a> {
     pub steps: &'a [Step],
     /// Another HIP call encloses it, so its arguments are HIP's own.
     pub is_enclosed: bool,
+    /// RCCL made it, inside one of its calls or on a thread of its own.
+    pub is_networks: bool,
+    pub exchanges: &'a Exchanges,
     /// That of the outermost call around it.
     pub enclosing_stack: Option<StackId>,
     /// Its function can hand out or destroy a handle.

@@ -48,6 +48,8 @@ impl fmt::Display for StreamId {
 pub enum Subject {
     Function(FunctionId),
     Kernel(Option<SymbolId>),
+    /// A kernel of RCCL's, by the first collective that it runs.
+    Collective(FunctionId),
     Copy {
         from_host: bool,
         to_host: bool,
@@ -61,7 +63,7 @@ impl Subject {
     pub fn kind(self) -> &'static str {
         match self {
             Self::Function(_) => "call",
-            Self::Kernel(_) => "kernel",
+            Self::Kernel(_) | Self::Collective(_) => "kernel",
             Self::Copy { .. } | Self::UnknownCopy => "copy",
             Self::Fill => "fill",
         }
@@ -70,7 +72,7 @@ impl Subject {
     pub fn name(self, source: &Source) -> String {
         let side = |is_host| if is_host { "host" } else { "device" };
         match self {
-            Self::Function(function) => source.trace.model[function].name.clone(),
+            Self::Function(function) | Self::Collective(function) => source.trace.model[function].name.clone(),
             Self::Kernel(Some(symbol)) => source.signature(symbol).name.clone(),
             Self::Kernel(None) => "unknown kernel".into(),
             Self::Copy { from_host, to_host } => format!("copy {} to {}", side(from_host), side(to_host)),

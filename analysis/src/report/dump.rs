@@ -3,11 +3,12 @@
 use super::{Form, write_json};
 use crate::arguments::{Decoded, Shown, json_object};
 use crate::filter::Filter;
-use crate::follow::{Ending, Seen, each_call};
+use crate::follow::{Ending, Numbered, Request, Seen, each_call};
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units;
 use anyhow::Result;
+use hiptape_formats::api::Membership;
 use hiptape_formats::trace::StackFrame;
 use hiptape_formats::whereabouts::Whereabouts;
 use serde_json::{Value as Json, json};
@@ -31,7 +32,13 @@ pub fn write(out: &mut dyn Write, source: &Source, filter: &Filter, form: Form) 
                 };
                 let (seq, start, decoded) = (call.seq.0, units::seconds(call.start_ns), Decoded::of(seen));
                 let text = indent(call.depth).then(decoded.invocation()).then(decoded.outcome());
-                writeln!(out, "{seq:>width$} {start} [{thread}] {text}{}{}", times(seen), place(seen))?;
+                writeln!(
+                    out,
+                    "{seq:>width$} {start} [{thread}] {text}{}{}{}",
+                    collectives(seen),
+                    times(seen),
+                    place(seen)
+                )?;
             }
         }
         Ok(())
@@ -44,6 +51,34 @@ pub fn indent(depth: u16) -> Phrase {
 
 fn place(seen: &Seen) -> String {
     Some(seen.whereabouts()).filter(Whereabouts::is_known).map(|place| format!(" at {place}")).unwrap_or_default()
+}
+
+fn collectives(seen: &Seen) -> String {
+    match seen.exchanges.all()[..] {
+        [] => String::new(),
+        [only] => format!(" [{}]", only.place()),
+        ref several => format!(" [{}]", units::counted(several.len() as u64, "collective")),
+    }
+}
+
+fn json_of_collective(numbered: &Numbered) -> Json {
+    let Request { collective, group, seq, .. } = &*numbered.request;
+    let (root, peer) =
+        if collective.operation.is_pairwise() { (None, collective.peer) } else { (collective.peer, None) };
+    json!({
+        "operation": collective.operation.name(),
+        "communicator": Membership::name(collective.member.key),
+        "rank": collective.member.rank,
+        "size": collective.member.size,
+        "number": numbered.number,
+        "count": collective.parts.is_none().then_some(collective.count),
+        "type": collective.element.name,
+        "reduction": collective.reduction_name(),
+        "root": root,
+        "peer": peer,
+        "group": group,
+        "seq": seq.0,
+    })
 }
 
 fn times(seen: &Seen) -> String {
@@ -83,6 +118,9 @@ fn json_of(seen: &Seen) -> Json {
     }
     if let Some(kernel) = seen.kernels().next() {
         object["kernel"] = json!(seen.source.signature(kernel).full);
+    }
+    if let collectives @ [_, ..] = &seen.exchanges.all()[..] {
+        object["collectives"] = collectives.iter().copied().map(json_of_collective).collect();
     }
     if !seen.work.is_empty() {
         let work = seen.work.iter().map(|work| {

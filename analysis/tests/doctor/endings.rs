@@ -1,7 +1,7 @@
 //! Findings that depend on the machine, or on how the program ended.
 
 use crate::*;
-use hiptape_analysis::doctor::report::last_words;
+use hiptape_analysis::doctor::last_words::last_words;
 use hiptape_analysis::report::Form;
 use hiptape_formats::ids::{CodeId, ProcessId};
 use hiptape_formats::trace::{Code, CodeOrigin, Content, Device, Ending, Fact, GpuFault, SpanKind};

@@ -2,6 +2,7 @@
 
 mod endings;
 mod growth;
+mod jobs;
 mod lifetimes;
 mod order;
 mod probes;

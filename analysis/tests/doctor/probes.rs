@@ -1,7 +1,7 @@
 //! Failures that a library or the program dealt with, beside those that look most like them.
 
 use crate::*;
-use hiptape_analysis::doctor::report::last_words;
+use hiptape_analysis::doctor::last_words::last_words;
 use hiptape_formats::ids::CallerId;
 use hiptape_formats::trace::Fact;
 use hiptape_test_support::script::*;

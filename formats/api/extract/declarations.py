@@ -13,7 +13,7 @@ VOID_HANDLES = ("hipExternalMemory_t", "hipExternalSemaphore_t", "hipblasHandle_
 OPAQUE_STRUCTS = re.compile(r"hipMipmappedArray|hipblasLt\w+Opaque_t")
 
 # The folders of headers whose types are described.
-FOLDERS = re.compile(r"hip(rtc|blas|blaslt|blas-common|fft|rand|solver|sparse)?|miopen|rocblas|rocrand")
+FOLDERS = re.compile(r"hip(rtc|blas|blaslt|blas-common|fft|rand|solver|sparse)?|miopen|rocblas|rocrand|rccl")
 
 # Programs write this name, which a macro redirects to the current revision.
 WRITTEN_NAMES = {"hipDeviceProp_tR0600": "hipDeviceProp_t"}

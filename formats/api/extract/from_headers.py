@@ -1,7 +1,8 @@
-"""Writes the declarations of HIP, hiprtc and MIOpen, or of the math libraries, from the installed ROCm.
+"""Writes the declarations of HIP, hiprtc and MIOpen, or of the math libraries, or of RCCL, from the installed ROCm.
 
     tests/with-rocm python3 formats/api/extract/from_headers.py 7.2.4
     tests/with-rocm --frameworks python3 formats/api/extract/from_headers.py --math 7.2.4
+    tests/with-rocm --frameworks python3 formats/api/extract/from_headers.py --rccl 7.2.4
 
 Fails, naming them, if a library exports functions that neither its headers nor undeclared_*.h declare.
 For a ROCm outside the compiler's search paths, set CPATH and add --clang='clang -B/opt/rocm/lib'.
@@ -60,10 +61,18 @@ def write_runtime(compiler: Compiler, version: str, output: Path) -> None:
         api.write(output)
 
 
-def write_math(compiler: Compiler, version: str, output: Path) -> None:
-    describer = Describer(compiler)
+def types_of_hip() -> set[str]:
     hip = json.loads((API_DIRECTORY / "hip/declarations.json").read_text())
-    of_hip = {*hip["handles"], *(declared["name"] for declared in hip["enums"] + hip["structs"])}
+    return {*hip["handles"], *(declared["name"] for declared in hip["enums"] + hip["structs"])}
+
+
+def write_rccl(compiler: Compiler, version: str, output: Path) -> None:
+    symbols = set(filter(re.compile(r"(nccl|rccl|msccl)[A-Z]").match, compiler.exported_functions("librccl.so")))
+    Describer(compiler).describe_alone("rccl", version, symbols, types_of_hip()).write(output)
+
+
+def write_math(compiler: Compiler, version: str, output: Path) -> None:
+    describer, of_hip = Describer(compiler), types_of_hip()
     for name in MATH_LIBRARIES:
         exported = compiler.exported_functions(f"lib{name}.so")
         symbols = {symbol for symbol in exported if symbol.startswith(name[:7]) or "copyMatmul" in symbol}
@@ -74,11 +83,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("version", help="the ROCm release, which the headers do not state")
     parser.add_argument("--math", action="store_true", help=f"describe {', '.join(MATH_LIBRARIES)}")
+    parser.add_argument("--rccl", action="store_true", help="describe RCCL")
     parser.add_argument("--clang", default="clang-22", help="the compiler's command (default: %(default)s)")
     parser.add_argument("--output", type=Path, default=API_DIRECTORY, help="a directory (default: formats/api)")
     arguments = parser.parse_args()
 
     write, headers = (write_math, MATH_HEADERS) if arguments.math else (write_runtime, HEADERS)
+    if arguments.rccl:
+        write, headers = write_rccl, ("undeclared_rccl.h",)
     try:
         write(Compiler([*shlex.split(arguments.clang), *FLAGS], headers), arguments.version, arguments.output)
     except (ExtractError, OSError) as error:

@@ -3,6 +3,7 @@
 use super::action::Action;
 use super::descriptor::{Description, Descriptor, Setting};
 use super::effect::Effect;
+use super::exchange::Exchange;
 use super::expr::{Expr, Memory};
 use super::library::Library;
 use super::meaning::{Meaning, Role};
@@ -66,6 +67,9 @@ pub struct Traits {
     pub copy_kind: Option<u64>,
     pub purpose: Purpose,
     pub pass: Option<Pass>,
+    pub collective: Option<Exchange>,
+    /// A status which says that the call goes on in the background, and counts as success.
+    pub goes_on_with: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -172,7 +176,7 @@ impl Function {
     /// The status in `result`, where 0 is success. A function that returns no status always succeeds.
     #[inline]
     pub fn status(&self, result: &[u8]) -> u64 {
-        if self.returns_status { word(result) } else { 0 }
+        if self.returns_status && word(result) != self.traits.goes_on_with { word(result) } else { 0 }
     }
 }
 

@@ -100,6 +100,23 @@ pub enum Purpose {
     SavesPlan,
     SavesGraphAndPlan,
     LoadsPlan,
+
+    // Communicators, and groups of collectives.
+    JoinsCommunicator,
+    /// Makes every rank of one at once.
+    CreatesCommunicator,
+    SplitsCommunicator,
+    ShrinksCommunicator,
+    /// Asks whether one has failed, or is still busy with an earlier call.
+    PollsCommunicator,
+    LeavesCommunicator,
+    AbortsCommunicator,
+    StartsGroup,
+    EndsGroup,
+    /// Ends a group, and runs none of it.
+    DropsGroup,
+    /// Allocates or frees memory for the program, so the HIP calls inside it are the program's.
+    LendsMemory,
 }
 
 impl Purpose {

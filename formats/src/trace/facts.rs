@@ -128,6 +128,13 @@ pub struct Process {
     pub ending: Option<Ending>,
 }
 
+impl Process {
+    /// Whether it has called RCCL.
+    pub fn has_network(&self) -> bool {
+        self.libraries.iter().any(|(library, _)| library.is_networked())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {

@@ -25,7 +25,7 @@ pub use facts::*;
 pub use frame::FORMAT_VERSION;
 pub use frame_writer::{FrameSink, FrameWriter, RawFrame};
 pub use own_line::is_foreign_object;
-pub use reader::{ChunkInfo, SpanChunkInfo, Trace};
+pub use reader::{ChunkInfo, HeaderCutOff, SpanChunkInfo, Trace};
 pub use span_reader::SpanReader;
 pub use spans::{DeviceSpan, SpanKind};
 pub use writer::{Encoder, Writer};

@@ -27,6 +27,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+/// Why a file that may be the start of a trace does not open.
+#[derive(Clone, Copy, Debug)]
+pub struct HeaderCutOff(&'static str);
+
+impl std::fmt::Display for HeaderCutOff {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ChunkInfo {
     pub seqs: Range<Seq>,
@@ -66,6 +76,8 @@ pub struct Trace {
     held: u64,
     span_count: u64,
     damage: Option<String>,
+    /// The recorder last said at this time that nothing more had happened.
+    quiet_until_ns: u64,
     /// It was opened with a deadline, and has more that was not read by then.
     pub is_partly_open: bool,
 }
@@ -86,9 +98,9 @@ impl Trace {
         let file = File::open(path)?;
         let mut preamble = Vec::new();
         (&file).take(PREAMBLE_SIZE as u64).read_to_end(&mut preamble)?;
-        ensure!(!preamble.is_empty(), "the file is empty");
+        ensure!(!preamble.is_empty(), HeaderCutOff("the file is empty"));
         ensure!(preamble.iter().zip(SIGNATURE).all(|(a, b)| a == b), "it is not a hiptape trace");
-        let cut_off = "the trace is cut off before the end of its header";
+        let cut_off = HeaderCutOff("the trace is cut off before the end of its header");
         ensure!(preamble.len() == PREAMBLE_SIZE, cut_off);
         let version = word(&preamble[SIGNATURE.len()..]);
         ensure!(
@@ -122,6 +134,7 @@ impl Trace {
             held: 0,
             span_count: 0,
             damage: None,
+            quiet_until_ns: 0,
             is_partly_open: false,
         };
         trace.read_labels(deadline)?;
@@ -155,6 +168,7 @@ impl Trace {
         let (label, end) = (&frame.label, frame.end());
         match label.kind {
             kind::FACTS => {
+                self.quiet_until_ns = self.quiet_until_ns.max(label.time_ns.end);
                 for fact in self.hold::<StoredFact>(&frame, size)? {
                     let Some(fact) = self.known(fact) else { continue };
                     ensure!(
@@ -272,8 +286,7 @@ impl Trace {
             .map(|chunk| chunk.time_ns.end)
             .chain(self.span_chunks.iter().map(|chunk| chunk.time_ns.end))
             .chain(self.facts.end.map(|end| end.time_ns))
-            .max()
-            .unwrap_or(0)
+            .fold(self.quiet_until_ns, u64::max)
     }
 
     /// The bytes of the file that have been taken in.

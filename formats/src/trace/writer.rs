@@ -102,6 +102,13 @@ impl<S: FrameSink> Encoder<S> {
         self.frames.sink.flush()
     }
 
+    /// Flushes, and says that the trace holds all that happened until this time.
+    pub fn flush_until(&mut self, time_ns: u64) -> Result<()> {
+        self.put_all()?;
+        self.frames.put(Label { kind: kind::FACTS, time_ns: time_ns..time_ns, ..Label::default() }, &[(); 0])?;
+        self.frames.sink.flush()
+    }
+
     /// Ends the trace with a gap, and without whatever is waiting. This is sound after an error too, if the output
     /// holds no part of the frame that failed, and no later one.
     pub fn give_up(mut self, reason: String) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Reads one recorded process for a replay: the order of its calls, and what they hand to kernels. Runs nothing.
 
 pub mod clues;
+pub mod collectives;
 pub mod handed;
 pub mod lookup;
 pub mod ownership;

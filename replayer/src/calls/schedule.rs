@@ -4,7 +4,7 @@ use crate::protocol::level::Called;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, Library, Model, Role, Type};
 use hiptape_formats::ids::{FunctionId, ProcessId, Seq};
-use hiptape_formats::trace::{Call, Chunk, Trace};
+use hiptape_formats::trace::{Call, Chunk, Content, Trace};
 use hiptape_state::{Maker, Nesting};
 use hiptape_state::{State, Step};
 use rustc_hash::FxHashSet;
@@ -30,6 +30,8 @@ pub struct Entry {
     status: Option<u64>,
     /// The library call that made it, if that is replayed in its place.
     pub within: Option<Seq>,
+    /// RCCL made it. It does nothing here, and counts only for what its blocks say of the program's memory.
+    is_networks: bool,
 }
 
 impl Entry {
@@ -127,6 +129,7 @@ impl<'a> Schedule<'a> {
             turns,
             horizon: 0,
         };
+        schedule.nesting.learn_callers(&trace.facts);
         schedule.refill()?;
         Ok(schedule)
     }
@@ -188,7 +191,7 @@ impl<'a> Schedule<'a> {
         let call = chunk.call(index);
         let id = self.functions[call.function.index()].id;
         let status = id.and_then(|id| call.status(&Model::builtin()[id]));
-        Entry { chunk, index, id, status, within: None }
+        Entry { chunk, index, id, status, within: None, is_networks: false }
     }
 
     /// Reads on until no call that is still unread can come before the first known turn.
@@ -221,7 +224,11 @@ impl<'a> Schedule<'a> {
         let function = &self.trace.model[call.function];
         let is_called = self.scope.called.includes(function.library) && !function.traits.transparent;
         let is_hip = function.library == Library::Hip;
-        let within = match self.nesting.enter(&call, function, |_| is_called) {
+        let maker = self.nesting.enter(&call, function, |_| is_called);
+        let within = match maker {
+            Maker::Network if is_hip && tells_of_memory(&call) => Some(call.seq),
+            Maker::Network => return,
+            Maker::Program if function.is_entry_point() && function.library.is_networked() => None,
             // A host function has its turns, and an allocator that a library calls has none.
             _ if !function.is_entry_point() && is_hip => None,
             Maker::Program if function.is_entry_point() && is_called => None,
@@ -232,7 +239,7 @@ impl<'a> Schedule<'a> {
             true => within.xor(Some(call.seq)),
             false => within,
         };
-        let entry = Entry { within, ..self.entry(self.chunk.clone(), index) };
+        let entry = Entry { within, is_networks: maker == Maker::Network, ..self.entry(self.chunk.clone(), index) };
         let creates = self.functions[call.function.index()].creates;
         let end = call.exit.map(|exit| exit.end_ns);
         // A library call comes after all the calls inside it, since some are the program's, or bring its data.
@@ -246,6 +253,13 @@ impl<'a> Schedule<'a> {
     fn insert(&mut self, turn: Turn) {
         self.turns.insert(self.turns.partition_point(|other| other.time <= turn.time), turn);
     }
+}
+
+fn tells_of_memory(call: &Call) -> bool {
+    call.inputs.iter().chain(call.outputs().iter()).any(|block| {
+        let is_watched = matches!(block.content, Content::Watched(_) | Content::Settled | Content::Sample(_));
+        is_watched || block.content.data().is_some()
+    })
 }
 
 fn know(recorded: &Function, recorded_model: &Model) -> Known {
@@ -280,8 +294,14 @@ impl Follower {
     /// What a call does. A trace holds its outputs too, so that is known in full from the start.
     pub fn steps(&self, entry: &Entry) -> Vec<Step> {
         let call = entry.call();
-        let steps = |function| self.state.steps_of(Model::builtin(), function, &call);
-        entry.function().map(steps).unwrap_or_default()
+        let steps = |function: &Function| match function.traits.collective.and(function.stream.as_ref()) {
+            // In a capture, this is the node that stands for it.
+            Some(stream) => {
+                vec![self.state.step(call.thread, function, stream.eval(call.args, &()).unwrap_or(0), Action::Queues)]
+            }
+            None => self.state.steps_of(Model::builtin(), function, &call),
+        };
+        entry.function().filter(|_| !entry.is_networks).map(steps).unwrap_or_default()
     }
 
     /// Follows a call as it starts. Calls that overlapped had no order that the program could rely on.

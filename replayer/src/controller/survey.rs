@@ -1,16 +1,19 @@
 //! What a trace itself says of its replay: which processes there are to replay, and what stands in the way.
 
+use crate::calls::collectives::{NOT_RECORDED, is_unrecorded};
 use crate::protocol::job::Manner;
 use crate::protocol::options::Options;
 use anyhow::Result;
 use hiptape_formats::api::{Function, Library, Role};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::rewrite::Part;
-use hiptape_formats::trace::{Call, Trace};
+use hiptape_formats::trace::{Call, Process, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// These move data to and from other machines, past HIP.
+/// These move data to and from other machines, past HIP. Traces of earlier releases lack the calls of RCCL's.
 const NETWORK_LIBRARIES: [&str; 2] = ["librccl", "librocshmem"];
+
+const STOOD_IN: &str = "RCCL was not called: what each collective received was put back, and what it sent was compared";
 
 #[derive(Default)]
 pub struct Survey {
@@ -39,13 +42,17 @@ impl Survey {
         let networks: Vec<_> = trace.facts.callers.iter().map(network).collect();
         let imports: Vec<_> = trace.model.functions.iter().map(imports).collect();
         let (mut threads, mut used_networks) = (vec![false; trace.facts.threads.len()], BTreeSet::new());
+        let (mut has_collectives, mut lacks_collectives) = (false, false);
         visit_until_settled(trace, networks.iter().any(Option::is_some), |call| {
             let function = &trace.model[call.function];
             threads[call.thread.index()] |= function.library == Library::Hip && !function.traits.registers;
             survey.shares_memory |= imports[call.function.index()];
             // Loading such a library only registers its code.
             used_networks.extend(networks.get(call.caller.index()).copied().flatten().filter(|_| function.acts));
-            if function.library.works_through_hip() {
+            if function.library.is_networked() {
+                has_collectives |= function.traits.collective.is_some();
+                lacks_collectives |= is_unrecorded(function, &call);
+            } else if function.library.works_through_hip() {
                 let failed = survey.libraries.entry(function.library).or_default();
                 *failed = call
                     .status(function)
@@ -58,6 +65,13 @@ impl Survey {
         })?;
         let users = trace.facts.threads.iter().zip(threads).filter(|(_, used)| *used);
         survey.processes = users.map(|(thread, _)| thread.process).collect::<BTreeSet<_>>().into_iter().collect();
+        if trace.facts.processes.iter().any(Process::has_network) {
+            used_networks.retain(|library| !Library::is_networked_file(library));
+        }
+        match lacks_collectives {
+            true => survey.doubts.push(NOT_RECORDED.into()),
+            false => survey.notes.extend(has_collectives.then(|| STOOD_IN.into())),
+        }
         let doubt = |library| format!("the program uses {library}, which brings in data that the trace does not hold");
         survey.doubts.extend(used_networks.into_iter().map(doubt));
         Ok(survey)
@@ -79,10 +93,11 @@ impl Survey {
 
 /// Whether it opens what another process may have exported.
 fn imports(function: &Function) -> bool {
-    function.params.iter().any(|param| match &param.meaning.role {
-        Role::Points { direction, element, .. } => direction.is_read() && matches!(element.role, Role::Token),
-        role => matches!(role, Role::Token | Role::Descriptor),
-    })
+    !function.library.is_networked()
+        && function.params.iter().any(|param| match &param.meaning.role {
+            Role::Points { direction, element, .. } => direction.is_read() && matches!(element.role, Role::Token),
+            role => matches!(role, Role::Token | Role::Descriptor),
+        })
 }
 
 /// Reads the parts of the file that a replay may have no use for, so that no damaged file passes as whole.

@@ -42,7 +42,8 @@ impl Called {
     }
 
     pub fn includes(&self, library: Library) -> bool {
-        let is_spared = |spared: &Vec<_>| spared.contains(&library) || library.needs_no_replay().is_some();
+        let is_spared =
+            |spared: &Vec<_>| spared.contains(&library) || !library.works_through_hip() || library.is_networked();
         library == Library::Hip || matches!(self, Self::AllBut(spared) if !is_spared(spared))
     }
 

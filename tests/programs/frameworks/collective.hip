@@ -17,6 +17,7 @@ int main(int argc, char**) {
         for (int rank : {1, 0}) {
             CHECK(hipSetDevice(rank));
             CHECK(hipDeviceSynchronize());
+            show("sum", data[rank]);
         }
         for (ncclComm_t rank : ranks) EXPECT(!ncclCommDestroy(rank));
     }

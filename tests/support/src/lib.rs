@@ -2,5 +2,6 @@
 
 pub mod generated;
 pub mod printed;
+pub mod ranks;
 pub mod script;
 pub mod traces;

@@ -35,6 +35,8 @@ pub struct Options {
     pub device_times: bool,
     /// Each call that has a line gets its whole native stack, as failed calls always do.
     pub stacks: bool,
+    /// What each collective sends and receives is stored.
+    pub collectives: bool,
 }
 
 #[repr(C)]
@@ -43,6 +45,7 @@ struct Header {
     light: AtomicBool,
     device_times: AtomicBool,
     stacks: AtomicBool,
+    collectives: AtomicBool,
     clock_is_counter: AtomicBool,
     stopped: AtomicBool,
     next_id: AtomicU32,
@@ -95,6 +98,7 @@ impl Session {
         session.header().light.store(options.light, Relaxed);
         session.header().device_times.store(options.device_times, Relaxed);
         session.header().stacks.store(options.stacks, Relaxed);
+        session.header().collectives.store(options.collectives, Relaxed);
         session.header().clock_is_counter.store(Clock::of_this_machine().is_counter, Relaxed);
         Ok(session)
     }
@@ -126,8 +130,10 @@ impl Session {
     }
 
     pub fn options(&self) -> Options {
-        let Header { light, device_times, stacks, .. } = self.header();
-        Options { light: light.load(Relaxed), device_times: device_times.load(Relaxed), stacks: stacks.load(Relaxed) }
+        let Header { light, device_times, stacks, collectives, .. } = self.header();
+        let [light, device_times, stacks, collectives] =
+            [light, device_times, stacks, collectives].map(|it| it.load(Relaxed));
+        Options { light, device_times, stacks, collectives }
     }
 
     pub fn clock(&self) -> Clock {

@@ -1,5 +1,6 @@
 //! Copies what a call's pointers lead to, as their meanings direct.
 
+use crate::collectives::secret;
 use crate::hook::Hook;
 use crate::library::{Informed, scalar_on_host};
 use crate::live::Live;
@@ -95,6 +96,14 @@ impl<'a> Capture<'a> {
     }
 
     fn push_pointee(&mut self, pointer: Value, block: &[u8]) {
+        if let (Role::Points { element, .. }, Type::Pointer { to, .. }) = (pointer.role(), pointer.ty)
+            && matches!(element.role, Role::Token)
+            && self.hook.function.library.is_networked()
+        {
+            let mut ids = block.to_vec();
+            ids.chunks_exact_mut(pointer.model.size_of(to)).for_each(secret::conceal);
+            return self.outbox.blocks.push(pointer.word(), Content::Pointee(&ids));
+        }
         let is_text = matches!(pointer.ty, Type::Pointer { to, .. } if **to == Type::Char);
         // What follows a string's end is none of our business.
         let end = block.iter().position(|&byte| is_text && byte == 0).unwrap_or(block.len());

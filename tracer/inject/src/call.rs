@@ -1,10 +1,12 @@
 //! Records one call: its entry before the real function runs, so that a call that never returns is there too.
 
 use crate::arguments::{Capture, Found};
+use crate::collectives::staging::{self, Staging};
+use crate::collectives::{self, secret, slots::slots};
 use crate::device::tagging::Tagging;
 use crate::device::timed_call::TimedCall;
 use crate::hook::Hook;
-use crate::host::InFlight;
+use crate::host::{InFlight, NETWORKS};
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
@@ -13,9 +15,11 @@ use crate::{host_functions, library, machine};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
+use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::Content;
 use hiptape_state::{Allocation, Maker, Step};
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::MutexGuard;
 
@@ -30,7 +34,10 @@ pub struct OpenCall {
     maker: Maker,
     /// A HIP call that no other encloses. Only these change what we know of the runtime.
     is_outer_hip: bool,
+    /// RCCL has made it. A replay will not, so its code and buffers are not stored.
+    is_networks: bool,
     acting: Option<Acting>,
+    pub staging: Option<Staging>,
     tagging: Option<Tagging>,
     pub timed: Option<TimedCall>,
     is_open: bool,
@@ -56,6 +63,11 @@ impl OpenCall {
             let caller = thread.callers.find(return_address, &mut thread.outbox.sender);
             let constants = thread.callers.constants(return_address);
             let (function, live) = (hook.function, thread.live().knowing(&constants));
+            let is_networks = thread.is_in_network(return_address);
+            // RCCL makes some collectives of others, with two calls for each rank.
+            if is_networks && function.library.is_networked() {
+                return None;
+            }
             let mut call = Self {
                 hook,
                 return_place: stack.as_ptr() as u64 - 8,
@@ -64,7 +76,9 @@ impl OpenCall {
                 constants,
                 maker: thread.maker,
                 is_outer_hip: function.library == Library::Hip && thread.maker != Maker::Hip,
+                is_networks,
                 acting: None,
+                staging: None,
                 tagging: None,
                 timed: None,
                 is_open: false,
@@ -74,14 +88,25 @@ impl OpenCall {
             hook.convention.read_args(registers, stack, args);
             machine::before_call(hook, &mut thread.outbox);
             thread.outbox.blocks.clear();
-            if function.library.works_through_hip() {
+            if function.library.is_networked() {
+                (call.found.described, call.staging) =
+                    thread.collectives.before_call((hook, args), thread.id, &live, &mut thread.outbox);
+                thread.outbox.blocks.extend(call.found.described.blocks());
+                secret::conceal_arguments(function, args);
+            } else if is_networks && function.library == Library::Hip {
+                staging::note_hip(hook.copy);
+            } else if function.library.works_through_hip() {
                 call.found.described = library::before_call(hook, args, &live);
                 thread.outbox.blocks.extend(call.found.described.blocks());
                 library::wrap_allocator(function, args)
                     .inspect(|args| hook.convention.write_args(args, registers, stack));
             }
             let mut capture = Capture { hook, live: &live, outbox: &mut thread.outbox, found: &mut call.found, buffer };
-            let inputs = Model::builtin().references(function, args, |role| !matches!(role, Role::Ignored));
+            let is_wanted = |role: &Role| match role {
+                Role::KernelParams { .. } | Role::KernelExtra { .. } | Role::Code | Role::CodeFile => !is_networks,
+                _ => !matches!(role, Role::Ignored),
+            };
+            let inputs = Model::builtin().references(function, args, is_wanted);
             let light = capture.outbox.light;
             inputs
                 .filter(|(param, _)| machine::is_input_kept(function, param, light, return_address))
@@ -92,7 +117,7 @@ impl OpenCall {
                     .sender
                     .notice(&Notice::Undeclared { name: function.name.clone(), library: function.library });
             }
-            if hook.has_line && (call.is_outer_hip || function.library != Library::Hip) {
+            if hook.has_line && !is_networks && (call.is_outer_hip || function.library != Library::Hip) {
                 thread.outbox.stack = thread.stack_of(call.return_place);
             }
             // Sending under the lock puts changes to host memory in the trace in the order in which they were seen.
@@ -105,8 +130,19 @@ impl OpenCall {
             }
             thread.nest(function);
             call.is_open = true;
-            call
-        })
+            Some(call)
+        })?
+    }
+
+    /// The real function has returned. This calls HIP, so it runs outside the shield.
+    pub fn finish_staging(&mut self, registers: &Registers) {
+        let Some(staging) = self.staging.take() else { return };
+        let (function, status) = (self.hook.function, u64::from(registers.results[0] as u32));
+        let due = with_thread(|thread| {
+            let live = thread.live();
+            thread.collectives.confirm(function, &self.scratch.args, status, staging, &live)
+        });
+        due.iter().flatten().for_each(|transfer| transfer.queue());
     }
 
     fn begin_acting(
@@ -120,7 +156,11 @@ impl OpenCall {
         let (function, args, outbox) = (self.hook.function, &self.scratch.args, &mut thread.outbox);
         let mut steps = shared.state.steps(thread.id, Model::builtin(), function, args, live);
         let mut substitutes = Vec::new();
-        if let Some(substituted) = host_functions::substitute(
+        if self.is_networks {
+            // Its host functions are left as they are, so no run of one is seen.
+            let calls = steps.iter_mut().filter(|step| matches!(step.action, Action::CallsHost { .. }));
+            calls.for_each(|step| step.action = Action::Queues);
+        } else if let Some(substituted) = host_functions::substitute(
             &mut shared.host_functions,
             function,
             args,
@@ -132,8 +172,8 @@ impl OpenCall {
             self.hook.convention.write_args(&substituted, registers, stack);
         }
         let kernel = self.found.symbol.as_deref();
-        let in_flight =
-            (!outbox.light).then(|| shared.host.enter(&shared.state, (function, &steps), kernel, live, outbox));
+        let in_flight = (!outbox.light)
+            .then(|| shared.host.enter(&shared.state, (function, &self.for_host(&steps)), kernel, live, outbox));
         // Another thread can be given the same address before this call returns.
         let mut freed = None;
         if let Some(step @ &Step { action: Action::Frees { address }, .. }) = steps.last().filter(|step| step.runs()) {
@@ -142,6 +182,11 @@ impl OpenCall {
             steps.pop();
         }
         Acting { steps, in_flight, freed, _substitutes: substitutes }
+    }
+
+    /// The steps as they bear on the program's host memory.
+    fn for_host<'a>(&self, steps: &'a [Step]) -> Cow<'a, [Step]> {
+        if self.is_networks { collectives::outline(steps).into() } else { steps.into() }
     }
 
     pub fn leave(mut self, registers: &Registers) {
@@ -177,13 +222,22 @@ impl OpenCall {
             if matches!(function.result.meaning.role, Role::Text) {
                 capture.text(model.result(function, &result).word());
             }
-            if status == 0 && function.library.works_through_hip() {
+            if function.library.is_networked() {
+                let status = if function.returns_status { word(&result) } else { 0 };
+                thread.collectives.after_call(self.hook, status, &live, &mut thread.outbox.blocks);
+            } else if status == 0 && function.library.works_through_hip() {
                 let informed = library::Informed { live: &live, found: &self.found.described };
                 library::after_success(self.hook, &self.scratch.args, &informed, &mut thread.outbox.blocks);
             }
             machine::compiler_log(self.hook, &self.scratch.args, &mut thread.outbox);
             if function.traits.registers {
-                shared().symbols.register(function, &self.scratch.args, &result, &self.constants, &live);
+                shared().symbols.register(
+                    function,
+                    &self.scratch.args,
+                    &result,
+                    (&self.constants, self.is_networks),
+                    &live,
+                );
             }
             let arguments_end = thread.outbox.blocks.blocks().0.len();
             let _lock = self.acting.take().map(|acting| self.end_acting(acting, thread, status, &live));
@@ -222,8 +276,9 @@ impl OpenCall {
         let mut lock = shared();
         let Shared { state, symbols, host, .. } = &mut *lock;
         let seq = in_flight.as_ref().map(InFlight::seq).unwrap_or_default();
+        let seq = if self.is_networks { Seq(seq.0 | NETWORKS) } else { seq };
         if let Some(in_flight) = in_flight {
-            host.leave(in_flight, state, &steps, status == 0, live, &mut thread.outbox);
+            host.leave(in_flight, state, &self.for_host(&steps), status == 0, live, &mut thread.outbox);
         }
         state.apply(thread.id, seq, &steps, live, status);
         if let Some(Allocation { kind, address, size, device, in_graph, .. }) = freed.filter(|_| status != 0) {
@@ -234,6 +289,7 @@ impl OpenCall {
                 (Action::LoadsModule { module }, Found { code: Some(code), .. }) => {
                     symbols.load_module(module, code.clone())
                 }
+                (Action::ResetsDevice, _) => slots().forget(state.streams.current_device(thread.id)),
                 (Action::UnloadsModule { module }, _) => symbols.unload_module(module),
                 (Action::NamesKernel { handle }, Found { symbol: Some(symbol), .. }) => {
                     symbols.name_kernel(handle, symbol.clone())

@@ -2,6 +2,7 @@
 
 use crate::loaded::{GENERATION, for_each_object};
 use hiptape_channel::{Notice, Sender};
+use hiptape_formats::api::{Library, RECORDER};
 use hiptape_formats::bytes::PAGE;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +11,7 @@ struct Caller {
     code: Range<u64>,
     constants: Range<u64>,
     number: u32,
+    is_networked: bool,
 }
 
 #[derive(Default)]
@@ -32,6 +34,10 @@ impl Callers {
     /// Memory that is readable as long as the code at `address` is loaded.
     pub fn constants(&self, address: u64) -> Range<u64> {
         self.at(address).map_or(0..0, |caller| caller.constants.clone())
+    }
+
+    pub fn is_networked(&self, address: u64) -> bool {
+        self.at(address).is_some_and(|caller| caller.is_networked)
     }
 
     #[inline]
@@ -57,8 +63,12 @@ impl Callers {
         if path.is_empty() {
             path = std::env::current_exe().unwrap_or_default().display().to_string();
         }
+        if code.contains(&(Self::announce as *const () as u64)) {
+            path = RECORDER.into();
+        }
+        let is_networked = Library::is_networked_file(&path);
         sender.notice(&Notice::Caller { path });
-        self.known.push(Caller { code, constants, number: self.announced });
+        self.known.push(Caller { code, constants, number: self.announced, is_networked });
         self.announced += 1;
         self.announced - 1
     }

@@ -87,12 +87,14 @@ pub unsafe extern "C-unwind" fn record_in_full(
         shielded(handlers::catch_up);
     }
     let timed = call.as_mut().and_then(|call| call.timed.take()).inspect(|timed| timed.before());
+    call.iter().flat_map(|call| &call.staging).for_each(|staging| staging.begin());
     // SAFETY: this is the program's own call, passed on. If it throws, dropping `call` records that.
     unsafe { invoke(hook.original, registers, stack.as_ptr(), stack.len()) };
     if let Some(timed) = timed {
         timed.after(hook, registers);
     }
-    if let Some(call) = call {
+    if let Some(mut call) = call {
+        call.finish_staging(registers);
         call.leave(registers);
     }
 }

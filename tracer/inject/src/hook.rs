@@ -64,6 +64,17 @@ impl LibraryCopy {
             hook.function.status(&unsafe { hook.convention.call(hook.original, &from_words(args)) }) == 0
         })
     }
+
+    /// As [`Self::probe`], through the hook. It is recorded unless our own code is running.
+    ///
+    /// # Safety
+    /// As for [`Self::probe`].
+    pub unsafe fn call_recorded(&self, name: &str, args: &[u64]) -> bool {
+        let hook = Model::builtin().function_named(name).and_then(|id| self.hooks.get()?[id.index()]);
+        let Some(hook) = hook else { return false };
+        // SAFETY: the entry is this function's, and the caller vouches for the arguments.
+        hook.function.status(&unsafe { hook.convention.call(hook.entry, &from_words(args)) }) == 0
+    }
 }
 
 pub struct Hook {
@@ -74,6 +85,8 @@ pub struct Hook {
     pub shortcut: Option<Shortcut>,
     pub has_line: bool,
     pub original: usize,
+    /// Where callers enter the function.
+    pub entry: usize,
     pub copy: &'static LibraryCopy,
     /// It is the function by which a profiler registers its callback.
     pub registers_profiler: bool,
@@ -98,8 +111,18 @@ impl LazyHook {
             let known = model.function_named(&self.symbol).map(|id| &model[id]).filter(|it| it.library == copy.library);
             let function = known.unwrap_or_else(|| Box::leak(Box::new(model.undeclared(&self.symbol, copy.library))));
             let (convention, has_line) = (Convention::of(model, function), stacks::has_line(function));
-            Hook { function, id: None, convention, shortcut: None, has_line, original, copy, registers_profiler: false }
-                .into()
+            Hook {
+                function,
+                id: None,
+                convention,
+                shortcut: None,
+                has_line,
+                original,
+                entry: 0,
+                copy,
+                registers_profiler: false,
+            }
+            .into()
         })
     }
 }

@@ -131,6 +131,7 @@ fn hook_library(
                     shortcut,
                     has_line: stacks::has_line(function),
                     original,
+                    entry: export.code.start as usize,
                     copy,
                     registers_profiler: export.name == REGISTER_CALLBACK,
                 });

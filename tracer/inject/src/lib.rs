@@ -5,6 +5,7 @@ mod arena;
 mod arguments;
 mod call;
 mod callers;
+mod collectives;
 mod device;
 mod dynamic;
 mod entry;

@@ -31,6 +31,7 @@ pub struct Outbox {
     pub light: bool,
     pub device_times: bool,
     pub stacks: bool,
+    pub collectives: bool,
     /// The slot of the next entry's stack.
     pub stack: Option<u32>,
     pub blocks: BlocksBuf,
@@ -38,7 +39,7 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(sender: Sender, session: &'static Session) -> Self {
-        let Options { light, device_times, stacks } = session.options();
+        let Options { light, device_times, stacks, collectives } = session.options();
         Self {
             sender,
             session,
@@ -46,6 +47,7 @@ impl Outbox {
             light,
             device_times,
             stacks,
+            collectives,
             stack: None,
             blocks: BlocksBuf::new(),
         }

@@ -66,6 +66,7 @@ fn hooks() -> Vec<Hook> {
     let (model, copy) = (Model::builtin(), keep(LibraryCopy::new(Library::Tensors, "hiptape".into(), None)));
     let own = model.functions.iter().zip(0..).filter(|(function, _)| function.library == Library::Tensors);
     own.map(|(function, id)| Hook {
+        entry: 0,
         function,
         id: Some(id),
         convention: Convention::of(model, function),

@@ -1,6 +1,7 @@
 //! Each thread's own recorder, and the shield between our code and the program's.
 
 use crate::callers::Callers;
+use crate::collectives::pending::Collectives;
 use crate::device::tickets::Tickets;
 use crate::live::Live;
 use crate::outbox::Outbox;
@@ -33,6 +34,7 @@ pub struct Thread {
     pub callers: Callers,
     pub stacks: SentStacks,
     pub tickets: Tickets,
+    pub collectives: Collectives,
     /// Whose doing its next call is.
     pub maker: Maker,
     /// Buffers of finished calls, kept so that the next ones allocate nothing.
@@ -164,6 +166,7 @@ impl Thread {
             callers: Callers::default(),
             stacks: SentStacks::default(),
             tickets: Tickets::default(),
+            collectives: Collectives::default(),
             maker: Maker::Program,
             spare: Vec::new(),
             stack: (tid == std::process::id()).then(first_stack).flatten().unwrap_or_else(stack_bounds),
@@ -175,6 +178,11 @@ impl Thread {
     pub fn nest(&mut self, function: &Function) -> Maker {
         let inside = self.maker.inside(function, || None);
         std::mem::replace(&mut self.maker, inside)
+    }
+
+    /// Whether the call that returns to this address is RCCL's own doing.
+    pub fn is_in_network(&self, return_address: u64) -> bool {
+        self.maker == Maker::Network || self.callers.is_networked(return_address) && !self.collectives.is_lending
     }
 
     /// Records the start of one of the program's own callbacks, by its name in the model. Returns what `nest` does.

@@ -3,7 +3,7 @@
 use super::nodes::{Diagram, LINE, Node};
 use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown, pointer};
-use hiptape_analysis::follow::{Seen, Subject, Work, is_chain, union};
+use hiptape_analysis::follow::{Numbered, Request, Seen, Subject, Work, is_chain, union};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::units;
 use hiptape_formats::api::Action;
@@ -99,6 +99,13 @@ impl Builder<'_> {
             Node { shape: Some(units::size(bytes)), facts, ..named(kind, name) }
         };
         match (action, action.and_then(|action| seen.process.subject_of(action))) {
+            _ if let all @ [first, ..] = seen.process.collectives.in_node(node.set_by) => {
+                let what = |request: &Arc<Request>| Numbered { request: request.clone(), number: None }.what();
+                Node {
+                    facts: all.iter().map(|it| ("runs".into(), Phrase::of(Tone::Kernel, what(it)))).collect(),
+                    ..named("kernel", first.collective.operation.name().into())
+                }
+            }
             (_, Some((subject @ Subject::Kernel(_), _))) => Node {
                 facts: vec![("kernel".into(), Phrase::of(Tone::Kernel, subject.name(seen.source)))],
                 ..named("kernel", subject.short_name(seen.source))

@@ -46,7 +46,10 @@ impl WorkInside {
     /// `2 kernels and 1 transfer in 40.0 us`
     pub fn total(&self) -> Phrase {
         let count = |is_kernel| {
-            let alike = self.subjects.iter().filter(|(subject, _)| matches!(subject, Subject::Kernel(_)) == is_kernel);
+            let alike = self
+                .subjects
+                .iter()
+                .filter(|(subject, _)| matches!(subject, Subject::Kernel(_) | Subject::Collective(_)) == is_kernel);
             alike.map(|(_, (count, _))| count).sum::<u64>()
         };
         let (kernels, transfers) = (count(true), count(false));

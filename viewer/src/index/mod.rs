@@ -1,5 +1,6 @@
 //! What one pass over a trace learns, in memory that does not grow with it. Exact calls are read again on demand.
 
+pub mod collectives;
 mod direction;
 pub mod findings;
 pub mod graphs;

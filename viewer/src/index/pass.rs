@@ -1,6 +1,6 @@
 //! The pass over a trace that builds the index, a chunk at a time.
 
-use super::{graphs, memory, notices};
+use super::{collectives, graphs, memory, notices};
 use hiptape_analysis::doctor::Doctor;
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::{Ending, Follower};
@@ -22,6 +22,7 @@ pub struct Index {
     pub totals: Totals,
     pub memory: memory::Memory,
     pub graphs: graphs::Graphs,
+    pub collectives: collectives::Collectives,
     pub notices: notices::Notices,
     /// How many calls it has taken in.
     pub calls: u64,
@@ -55,6 +56,7 @@ impl Index {
             self.doctor.add(seen);
             self.totals.add(seen, filter);
             self.memory.add(seen);
+            self.collectives.add(seen);
             self.graphs.add(seen, filter);
             passes = passes || filter.passes_either(seen);
             if seen.ending != Ending::Succeeded && filter.passes_either(seen) {

@@ -147,6 +147,14 @@ impl Snapshot {
         });
     }
 
+    /// Visits calls from one on, for as long as `visit` returns true.
+    pub fn read_from(&self, from: Seq, progress: &Progress, mut visit: impl FnMut(&Seen) -> bool) {
+        let trace = &self.source.trace;
+        self.read(trace.chunk_of(from).unwrap_or(0)..trace.chunks.len(), progress, |seen| {
+            if seen.call.seq < from || visit(seen) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+    }
+
     pub fn read_call<T>(&self, seq: Seq, progress: &Progress, visit: impl FnOnce(&Seen) -> T) -> Option<T> {
         let (mut visit, mut result) = (Some(visit), None);
         self.read_calls(&[seq].into(), progress, |seen| result = visit.take().map(|visit| visit(seen)));

@@ -178,6 +178,8 @@ impl App {
                 );
                 session.search(sought, move |snapshot, progress| snapshot.find_trouble(from, direction, progress));
             }
+            Action::NextRank(direction) => session.seek_twin(direction),
+            Action::Open if session.go_to_culprit() => {}
             Action::Back if screen.back() => {}
             Action::Back => session.go_back(),
             _ => screen.act(session, action),

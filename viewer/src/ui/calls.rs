@@ -162,7 +162,8 @@ impl Calls {
         let Some(details) = session.recent_details() else { return canvas.heading(0, Phrase::default()) };
         let source = &session.files[session.file].snapshot.source;
         canvas.heading(0, details.title(source, None));
-        let mut lines = details.full(source, canvas.width() - 2);
+        let mut lines = session.job_lines(&details, canvas.width() - 2);
+        lines.extend(details.full(source, canvas.width() - 2));
         if let Some(chosen) = self.chosen(&details.objects) {
             let mut line = Phrase::of(Tone::Faint, "follow    ");
             for object in &details.objects {
@@ -235,6 +236,7 @@ impl Screen for Calls {
             key!('x', "destroyed", "to where it was destroyed", Action::Destroyed),
             keys::open("timeline", "show the call on the timeline"),
             key!('v', "graph", "show this call's graph", Action::ShowGraph),
+            keys::RANKS,
             Binding { bar: ("JK", "details"), ..keys::SCROLL_DETAILS },
         ];
         BINDINGS

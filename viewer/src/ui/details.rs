@@ -8,8 +8,8 @@ use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown};
 use hiptape_analysis::doctor::{Finding, Severity, frame_text};
 use hiptape_analysis::explain;
-use hiptape_analysis::follow::{Predecessor, Seen, Work};
-use hiptape_analysis::lanes::{LaneId, Span};
+use hiptape_analysis::follow::{Numbered, Predecessor, Seen, Work};
+use hiptape_analysis::lanes::{LaneId, OPEN, Span};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::ranges::{Range, RangeLevel};
 use hiptape_analysis::source::Source;
@@ -21,7 +21,7 @@ use hiptape_formats::whereabouts::Whereabouts;
 const MAX_LINES: usize = 2000;
 const MAX_LINE: usize = 4000;
 const MAX_LISTED_WORK: usize = 200;
-const LABEL_WIDTH: usize = 10;
+pub const LABEL_WIDTH: usize = 10;
 
 /// A handle or an allocation that a call names.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,10 @@ pub struct Details {
     pub graph: Option<GraphAt>,
     /// The range that it begins or ends.
     pub range: Option<Range>,
+    /// Those that it has a part in, each with the index of its work that runs it.
+    collectives: Vec<(Option<u32>, Numbered)>,
+    /// It is RCCL's own launch of those.
+    is_carrier: bool,
     setting: Phrase,
     /// The call's own, and then that of each piece of its work.
     places: Vec<Whereabouts>,
@@ -52,7 +56,7 @@ pub struct Details {
     findings: Vec<(Involvement, Finding)>,
 }
 
-fn labelled(label: &str, text: Phrase) -> Phrase {
+pub fn labelled(label: &str, text: Phrase) -> Phrase {
     Phrase::of(Tone::Faint, format!("{label:LABEL_WIDTH$}")).then(text)
 }
 
@@ -96,6 +100,10 @@ impl Details {
         };
         let setting = time.and(Tone::Faint, " on ").and(Tone::Plain, seen.source.thread_label(call.thread));
         let setting = setting.and(Tone::Faint, " from ").and(Tone::Plain, seen.source.caller(call.caller));
+        let with_work = |numbered: &Numbered| {
+            let carried = seen.exchanges.carried.iter().find(|(_, it)| it == numbered);
+            (carried.map(|(work, _)| *work as u32), numbered.clone())
+        };
         Self {
             seq: call.seq,
             process: seen.process_id,
@@ -106,6 +114,8 @@ impl Details {
             objects,
             graph: GraphAt::of(seen),
             range,
+            collectives: seen.exchanges.all().into_iter().map(with_work).collect(),
+            is_carrier: seen.exchanges.launched.is_empty(),
             setting,
             inside: WorkInside::default(),
             places: [seen.whereabouts()].into_iter().chain(nodes).collect(),
@@ -120,6 +130,17 @@ impl Details {
 
     pub fn span(&self, work: Option<u32>) -> &(LaneId, Span) {
         self.spans.get(work.map_or(0, |index| index as usize + 1)).unwrap_or(&self.spans[0])
+    }
+
+    /// Those of the call, or of one piece of its work.
+    pub fn collectives(&self, work: Option<u32>) -> impl Iterator<Item = &Numbered> {
+        self.collectives.iter().filter(move |(own, _)| work.is_none() || *own == work).map(|(_, numbered)| numbered)
+    }
+
+    /// Whether this call is stuck if that one's collective is.
+    pub fn stands_for(&self, seq: Seq) -> bool {
+        let is_waiting = self.spans[0].1.end_ns == OPEN && !self.awaited.is_empty();
+        is_waiting || seq == self.seq || self.is_carrier && self.collectives(None).any(|it| it.request.seq == seq)
     }
 
     pub fn title(&self, source: &Source, work: Option<u32>) -> Phrase {
@@ -154,6 +175,12 @@ impl Details {
             .map(|meaning| labelled("meaning", Phrase::of(Tone::Warning, meaning)))
             .into_iter()
             .collect();
+        lines.extend(self.collectives(work).take(listed).map(|numbered| {
+            labelled(
+                "ranks",
+                Phrase::of(Tone::Kernel, numbered.what()).and(Tone::Plain, format!("; {}", numbered.place())),
+            )
+        }));
         lines.push(labelled("host", self.setting.clone()));
         let place = self.places.get(work.map_or(0, |index| index as usize + 1)).and_then(Whereabouts::line);
         lines.extend(place.map(|line| labelled("line", Phrase::of(Tone::Text, line))));

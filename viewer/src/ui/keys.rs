@@ -28,6 +28,7 @@ pub enum Action {
     FollowLink,
     ShowAwaited,
     ShowGraph,
+    NextRank(Direction),
     NextGroup(Direction),
     NextObject,
     Created,
@@ -124,6 +125,8 @@ pub const SCROLL_DETAILS: Binding = Binding {
     help: ("J K", "scroll the details"),
     keys: &[(Char('J'), Action::ScrollDetails(3)), (Char('K'), Action::ScrollDetails(-3))],
 };
+
+pub const RANKS: Binding = key!('r' 'R', "", "a collective on the next rank", Action::NextRank);
 
 pub const EVERYWHERE: &[Binding] = &[
     key!('e' 'E', "error", "next, previous finding or failed call", Action::NextError),

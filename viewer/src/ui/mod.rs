@@ -10,6 +10,7 @@ mod graphs;
 mod keys;
 mod memory;
 mod overview;
+mod ranks;
 mod screen;
 mod session;
 mod statistics;

@@ -9,7 +9,7 @@ use super::theme;
 use super::timeline::{self, Row};
 use crate::index::Snapshot;
 use crate::index::notices::Notice;
-use hiptape_analysis::doctor::{Finding, Severity};
+use hiptape_analysis::doctor::{Finding, Severity, job};
 use hiptape_analysis::lanes::{Level, Owner};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::report::info::{self, Field};
@@ -140,7 +140,8 @@ impl Trouble<'_> {
 
 /// Each with its file: errors and warnings, then calls that never returned or failed, and last the notes.
 fn troubles(session: &Session) -> Vec<(usize, Trouble<'_>)> {
-    let mut list = Vec::new();
+    let of_job = session.ranks.findings();
+    let mut list: Vec<_> = of_job.map(|(file, finding)| (file.unwrap_or(0), Trouble::Finding(finding))).collect();
     for (index, file) in session.files.iter().enumerate() {
         list.extend(file.snapshot.findings.list.iter().map(|finding| (index, Trouble::Finding(finding))));
         list.extend(file.snapshot.index.notices.list().into_iter().map(|notice| (index, Trouble::Notice(notice))));
@@ -177,7 +178,13 @@ impl Overview {
         for (index, y) in self.scroll.shown(troubles.len(), list.height() / 2) {
             let (file, trouble) = troubles[index];
             let snapshot = &session.files[file].snapshot;
-            let file = if session.files.len() > 1 { format!("{}: ", snapshot.source.name()) } else { String::new() };
+            // Those name their ranks.
+            let is_jobs = matches!(trouble, Trouble::Finding(finding) if job::KINDS.contains(&finding.kind));
+            let file = if session.files.len() > 1 && !is_jobs {
+                format!("{}: ", snapshot.source.name())
+            } else {
+                String::new()
+            };
             let lead = Phrase::of(Tone::Object, if index == self.scroll.row { "▶ " } else { "  " });
             let lines = trouble.lines(snapshot, lead.and(Tone::Faint, file), list.width() - 3);
             lines.iter().zip(2 * y..).for_each(|(line, y)| _ = list.text(1, y, line));

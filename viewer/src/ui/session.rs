@@ -1,6 +1,8 @@
 //! What all screens share: the files, the selected call, the cursor, and the search under way.
 
-use super::details::Details;
+use super::canvas::wrap;
+use super::details::{Details, LABEL_WIDTH, labelled};
+use super::ranks::{self, Ranks, Sighting, Twin};
 use super::task::Task;
 use crate::index::graphs::GraphAt;
 use crate::index::{Direction, Indexer, Progress, Snapshot};
@@ -46,6 +48,13 @@ struct Search {
     task: Task<(), Option<Seq>>,
 }
 
+/// The search for the selected collective on another rank.
+struct Link {
+    own: Twin,
+    other: Twin,
+    task: Task<(), [Option<Sighting>; 2]>,
+}
+
 pub struct Session {
     pub files: Vec<File>,
     /// The file that the selection lies in.
@@ -60,6 +69,10 @@ pub struct Session {
     pub message: Option<Phrase>,
     /// The last frame lacked something that is being read.
     pub is_waiting: bool,
+    pub ranks: Ranks,
+    link: Option<Link>,
+    /// The newest snapshot that the files' offsets come from. `None` once a link has set one.
+    aligned_at: Option<u64>,
     history: Vec<(ScreenId, usize, Option<Selection>)>,
     details: Task<(usize, Seq), Option<Arc<Details>>>,
     search: Option<Search>,
@@ -84,6 +97,9 @@ impl Session {
             cursor_ns: 0,
             message: None,
             is_waiting: false,
+            ranks: Ranks::default(),
+            link: None,
+            aligned_at: Some(0),
             history: Vec::new(),
             details: Task::default(),
             search: None,
@@ -111,7 +127,7 @@ impl Session {
 
     pub fn choose_file(&mut self, file: usize) {
         if std::mem::replace(&mut self.file, file) != file {
-            (self.selection, self.search) = (None, None);
+            (self.selection, self.search, self.link) = (None, None, None);
         }
     }
 
@@ -132,6 +148,7 @@ impl Session {
 
     pub fn go_back(&mut self) {
         if self.search.take().is_none()
+            && self.link.take().is_none()
             && let Some(place) = self.history.pop()
         {
             (self.screen, self.file, self.selection) = place;
@@ -193,7 +210,9 @@ impl Session {
     /// Takes in what the other threads have finished.
     pub fn update(&mut self) {
         self.files.iter_mut().for_each(|file| file.snapshot = file.indexer.latest());
-        self.is_waiting = false;
+        self.is_waiting = !self.ranks.update(&snapshots(&self.files));
+        self.align();
+        self.follow_link();
         let snapshot = self.snapshot();
         if let Some(search) = &mut self.search {
             let find = search.find.clone();
@@ -217,6 +236,84 @@ impl Session {
         let read = move |snapshot: &Snapshot, progress: &Progress| Details::read(snapshot, seq, progress).map(Arc::new);
         self.is_waiting |= !self.details.want((self.file, seq), &self.snapshot(), read);
     }
+}
+
+/// What takes several ranks.
+impl Session {
+    fn align(&mut self) {
+        let newest = self.files.iter().map(|file| file.snapshot.generation).max();
+        if self.aligned_at.is_some() && std::mem::replace(&mut self.aligned_at, newest) != newest {
+            self.set_starts(&ranks::starts(&snapshots(&self.files)));
+        }
+    }
+
+    fn set_starts(&mut self, starts: &[i128]) {
+        let first = starts.iter().min().unwrap_or(&0);
+        for (file, start) in self.files.iter_mut().zip(starts) {
+            file.offset_ns = (start - first).try_into().unwrap_or(u64::MAX);
+        }
+    }
+
+    pub fn seek_twin(&mut self, direction: Direction) {
+        let Some((details, selection)) = self.details().zip(self.selection) else { return };
+        let Some(numbered) = details.collectives(selection.work).find(|it| it.number.is_some()) else {
+            return self.say("choose a collective first");
+        };
+        let Some(other) = Twin::of(numbered, &snapshots(&self.files), direction) else {
+            return self.say("no other rank of this collective is in these files");
+        };
+        let own = other.on(self.file, numbered.request.collective.member.rank);
+        self.link = Some(Link { own, other, task: Task::default() });
+    }
+
+    fn follow_link(&mut self) {
+        let Some(Link { own, other, task }) = &mut self.link else { return };
+        let (own, other, here) = (*own, *other, self.files[own.file].snapshot.clone());
+        task.want((), &self.files[other.file].snapshot, move |there, progress| {
+            [own.find(&here, progress), other.find(there, progress)]
+        });
+        let Some(&[from, to]) = task.get(&()) else { return self.is_waiting = true };
+        self.link = None;
+        let Some(to) = to else { return self.say(format!("rank {} has no such collective", other.rank)) };
+        let ends = from.and_then(|from| from.common_end_ns).zip(to.common_end_ns);
+        if let Some((own_ns, other_ns)) = ends.filter(|_| own.file != other.file) {
+            let mut starts: Vec<i128> = self.files.iter().map(|file| file.offset_ns.into()).collect();
+            starts[other.file] = starts[own.file] + i128::from(own_ns) - i128::from(other_ns);
+            self.set_starts(&starts);
+            self.aligned_at = None;
+        }
+        let work = to.work.filter(|_| self.selection.is_some_and(|selection| selection.work.is_some()));
+        self.go(self.screen, None);
+        self.choose_file(other.file);
+        self.select(work.map_or(to.call, |(seq, _)| seq), work.map(|(_, index)| index));
+    }
+
+    /// Returns false unless the selected call is on show, and stuck for want of another rank.
+    pub fn go_to_culprit(&mut self) -> bool {
+        let details = self.details().filter(|_| matches!(self.screen, ScreenId::Timeline | ScreenId::Calls));
+        let Some(culprit) = details.and_then(|details| self.ranks.culprit_for(self.file, &details)) else {
+            return false;
+        };
+        self.go(ScreenId::Calls, None);
+        self.choose_file(culprit.file);
+        culprit.seq.into_iter().for_each(|seq| self.select(seq, None));
+        true
+    }
+
+    /// What the other ranks' traces say of a call.
+    pub fn job_lines(&self, details: &Details, width: i64) -> Vec<Phrase> {
+        let culprit = self.ranks.culprit_for(self.file, details).map(|culprit| {
+            labelled("stuck", Phrase::of(Tone::Error, format!("held up by {}; enter goes there", culprit.name)))
+        });
+        let own =
+            self.ranks.findings().filter(|(file, finding)| *file == Some(self.file) && finding.seq == details.seq);
+        let lines = culprit.into_iter().chain(own.map(|(_, finding)| finding.headline()));
+        lines.flat_map(|line| wrap(&line, width, LABEL_WIDTH)).collect()
+    }
+}
+
+fn snapshots(files: &[File]) -> Vec<&Arc<Snapshot>> {
+    files.iter().map(|file| &file.snapshot).collect()
 }
 
 pub fn further(direction: Direction) -> &'static str {

@@ -37,6 +37,7 @@ pub fn subject(subject: Subject) -> Color {
     Color::Indexed(match subject {
         Subject::Function(function) => pick(&[103, 109, 110, 146, 139, 145, 67], function.index()),
         Subject::Kernel(Some(symbol)) => pick(&[71, 74, 140, 73, 107, 175, 69, 78], symbol.index()),
+        Subject::Collective(_) => 168,
         Subject::Kernel(None) => 108,
         Subject::Copy { to_host: false, .. } | Subject::UnknownCopy => 179,
         Subject::Copy { to_host: true, .. } => 180,

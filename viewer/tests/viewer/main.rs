@@ -7,5 +7,6 @@ mod findings;
 mod habits;
 mod operations;
 mod ranges;
+mod ranks;
 mod screens;
 mod tensors;

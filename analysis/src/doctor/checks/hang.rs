@@ -147,6 +147,8 @@ impl Hangs {
             Some(WorkKind::HostFunction) => {
                 finding.next("Check what the host function waits for. Its stream goes on only when it returns.")
             }
+            Some(WorkKind::Collective(_)) => finding
+                .next("Give the doctor the traces of all ranks. If each has made this collective, check the network."),
             Some(_) if !source.trace.header.light => finding
                 .next("Replay with a wait after each operation, to find the one that never ends.")
                 .command("replay --sync"),

@@ -9,7 +9,7 @@ use crate::doctor::site::Site;
 use crate::follow::handles::prefix;
 use crate::source::Source;
 use crate::units;
-use hiptape_formats::api::{MemoryKind, Purpose};
+use hiptape_formats::api::{Library, MemoryKind, Purpose, RECORDER};
 use hiptape_formats::trace::Outcome;
 use std::collections::BTreeMap;
 
@@ -33,11 +33,19 @@ impl Check for Leaks {
     }
 }
 
+/// What RCCL keeps goes with its communicator, which is counted itself.
+fn is_programs(source: &Source, site: &Site) -> bool {
+    let path = &source.trace.facts.callers[site.caller.index()];
+    path != RECORDER && !Library::is_networked_file(path)
+}
+
 fn memory(end: &Finish, buffers: &Buffers) -> Option<Finding> {
     let is_owned = |buffer: &&Buffer| {
         !buffer.allocation.in_graph && !matches!(buffer.allocation.kind, MemoryKind::Variable | MemoryKind::Descriptor)
     };
-    let groups = grouped(buffers.alive().filter(is_owned).filter(|buffer| buffer.held > 0));
+    let groups = grouped(
+        buffers.alive().filter(is_owned).filter(|buffer| buffer.held > 0 && is_programs(end.source, &buffer.made)),
+    );
     let (count, bytes) =
         groups.iter().fold((0, 0u64), |sum, group| (sum.0 + group.count, sum.1.saturating_add(group.bytes)));
     let message = format!("Never freed: {} in {}.", units::size(bytes), units::counted(count, "allocation"));
@@ -66,7 +74,7 @@ fn objects(end: &Finish, handles: &HandleSites) -> Option<Finding> {
     let mut types: BTreeMap<&str, (u64, Site)> = BTreeMap::new();
     // The levels of a mipmapped array go with it.
     let is_level = |site: &Site| model[site.function].is(Purpose::HandsOutPart);
-    for (ty, site) in handles.alive().filter(|(_, site)| !is_level(site)) {
+    for (ty, site) in handles.alive().filter(|(_, site)| !is_level(site) && is_programs(end.source, site)) {
         let (count, first) = types.entry(&model[ty]).or_insert((0, *site));
         (*count, *first) = (*count + 1, std::cmp::min_by_key(*first, *site, |site| site.seq));
     }

@@ -41,6 +41,10 @@ impl Selection {
     pub fn choose(&mut self, seen: &Seen) -> Result<Choice> {
         let (function, call) = (seen.function, &seen.call);
         ensure!(function.is_entry_point() || function.library != Library::Hip, "it runs the program's own code");
+        ensure!(function.traits.collective.is_none(), "it needs the other ranks; `hiptape replay` does not");
+        if seen.is_networks || function.library.is_networked() {
+            return Ok(Choice::Ignored);
+        }
         let is_called = |library: Library| self.calls_libraries && can_be_called(library);
         let (maker, is_called) = (self.nesting.enter(call, function, is_called), is_called(function.library));
         let is_own_process = self.process == Some(seen.process_id);

@@ -215,6 +215,8 @@ fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> 
         "transparent" => traits.transparent = true,
         "copy_kind" => traits.copy_kind = Some(constant(operands, model)?.1),
         "is" => traits.purpose = purpose::named(operands)?,
+        "collective" => traits.collective = Some(purpose::named(operands)?),
+        "goes_on_with" => traits.goes_on_with = constant(operands, model)?.1,
         "pass" => traits.pass = Some(purpose::named(operands)?),
         _ => return Ok(false),
     }

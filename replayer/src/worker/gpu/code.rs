@@ -119,7 +119,9 @@ impl CodeStore {
     /// HIP takes code that one of its devices cannot run only before it starts. What happens at its launch may be the
     /// very failure that was recorded.
     pub fn register_misfits(&mut self, devices: &[Device], blobs: &mut BlobReader) {
-        for (&id, code) in self.trace.facts.codes.iter().filter(|(_, code)| code.origin == CodeOrigin::Registered) {
+        for (&id, code) in
+            self.trace.facts.codes.iter().filter(|(_, code)| code.origin == CodeOrigin::Registered && code.size > 0)
+        {
             if !devices.iter().all(|device| code.targets.iter().any(|target| runs_on(target, &device.target))) {
                 // If this fails, it fails again at the first call that needs the code, and is reported there.
                 _ = self.bundle(id, blobs);

@@ -7,7 +7,7 @@ use super::memory::addresses::Addresses;
 use crate::calls::handed::{Handed, Handouts};
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::event::Fed;
-use hiptape_formats::api::{Action, MemoryKind, Region};
+use hiptape_formats::api::{Action, Collective, MemoryKind, Region};
 use hiptape_formats::ids::{Seq, SymbolId};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Blocks, Content, Facts};
@@ -57,6 +57,8 @@ pub struct Feeds {
     mapped: FxHashMap<u64, Range<u64>>,
     /// Blocks of which no byte was compared to any purpose.
     fruitless: FxHashSet<(Seq, u64)>,
+    /// What each captured collective sends.
+    captured: FxHashMap<Seq, Vec<Range<u64>>>,
     /// Kept so that a launch like an earlier one allocates nothing.
     spare: Vec<Reach>,
     /// The allocation that a pointer last led to, if only plain calls have come since.
@@ -138,8 +140,24 @@ impl Feeds {
             work = vec![Move::Graph(work.into_iter().map(|node| self.number(node)).collect())];
         }
         work.into_iter().for_each(|step| self.push(step));
+        steps.iter().for_each(|step| self.observe_collectives(follower, entry, step));
         steps.iter().for_each(|step| self.observe_memory(step.action, allocations));
         self.last_found = 0..0;
+    }
+
+    /// What a collective sends is compared, and what it receives comes from the trace.
+    fn observe_collectives(&mut self, follower: &Follower, entry: &Entry, step: &Step) {
+        let (call, mut sent, mut received) = (entry.call(), Vec::new(), Vec::new());
+        match entry.function().and_then(|function| Collective::of(function, call.args, &call.memory())) {
+            Some(collective) if step.runs() => (sent, received) = (collective.sent(), collective.received()),
+            Some(collective) => _ = self.captured.insert(call.seq, collective.sent()),
+            None if self.captured.is_empty() => {}
+            None => follower.for_each_running(step, &call, &mut |_, set_by| {
+                sent.extend(self.captured.get(&set_by).into_iter().flatten().cloned())
+            }),
+        }
+        sent.into_iter().for_each(|range| self.push(Move::Compare(range, call.seq)));
+        received.into_iter().for_each(|range| self.push(Move::Overwrite(range)));
     }
 
     fn observe_memory(&mut self, action: Action, allocations: &Allocations) {

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod code;
+pub mod collectives;
 pub mod confinement;
 pub mod engine;
 pub mod failure_finder;
@@ -23,6 +24,7 @@ pub mod status;
 pub mod stepping;
 pub mod threads;
 
+use crate::calls::collectives::StoredBytes;
 use crate::calls::lookup::with_call;
 use crate::calls::ownership;
 use crate::calls::schedule::Schedule;
@@ -34,6 +36,7 @@ use crate::protocol::level::Called;
 use crate::worker::executor::{Executor, Inspect};
 use crate::worker::reporter::Reporter;
 use code::CodeStore;
+use collectives::Collectives;
 use engine::ending::conclude;
 use engine::{Engine, Parts};
 use hiptape_formats::status::NOT_READY;
@@ -92,6 +95,9 @@ impl Gpu {
         let runtime = Runtime::open(job.options.hip_library.as_ref().map(Path::new), major(&recorded_version))?;
         let runtime = runtime.ok_or_else(|| anyhow!(no_rocm(recorded)))?;
         let hears_hsa = hsa::stand_between(reporter.progress(), job.conditions.fill);
+        if recorded.has_network() && job.options.device_map.order(recorded.devices.len() as u32).is_none() {
+            hsa::agents::show_at_least(recorded.devices.len());
+        }
         // Before HIP starts, or it would unpack all their code at once. One that another calls is opened for its version.
         let inner = recorded.versions.keys().filter(|it| !plan.libraries.is_empty() && job.called.includes(**it));
         let large = plan.libraries.iter().chain(inner).filter(|library| library.is_catalogued());
@@ -128,6 +134,12 @@ impl Gpu {
         machine.other_choices(runtime, recorded, &plan).into_iter().for_each(|what| substitutions.report(what));
         let libraries = Libraries::new(substitutions);
         machine.remarks(recorded, &plan).into_iter().for_each(|event| reporter.send(event));
+        if let Some(real) = hsa::agents::real_count() {
+            let text =
+                format!("the recording had {} GPUs, and this machine's {real} stood for all", recorded.devices.len());
+            // No GPU is its own peer.
+            reporter.send(if plan.devices.len() > 1 { Event::Caveat(text) } else { Event::Note(text) });
+        }
 
         let Plan { mut memory, failure, last_calls, devices, needs_fences, feeds, .. } = plan;
         // Without that, blocks would not get the access that HIP gives to other GPUs.
@@ -144,6 +156,10 @@ impl Gpu {
         let parts =
             Parts { trace, runtime, memory, code, statuses, host_bytes, libraries, sharing, devices, needs_fences };
         let mut engine = Engine::new(reporter, parts);
+        if recorded.has_network() {
+            let (stored, waits) = (StoredBytes::of(trace)?, !job.manner.is_plain());
+            engine.collectives = Collectives { stored, waits, ..Collectives::default() };
+        }
         let stepper = Stepper::new(&mut engine, job)?;
         let turns = Turns { last_calls, workers: job.workers, takes_shortcuts: !needs_turns };
         let table = threads::lay(engine, stepper, Schedule::new(trace, job.process, scope)?.reading_ahead(), turns);

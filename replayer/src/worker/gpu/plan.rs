@@ -87,7 +87,7 @@ impl Plan {
         if is_issued && !entry.is_host_function() {
             self.last_calls.insert(call.thread, call.seq);
         }
-        self.libraries.extend((library != Library::Hip).then_some(library));
+        self.libraries.extend((library != Library::Hip && !library.is_networked()).then_some(library));
         let device = steps.first().map_or(streams.current_device(call.thread), |step| streams.device_of(step.stream));
         let succeeded = entry.status() == Some(0);
         self.devices.extend(steps.iter().filter(|_| succeeded).map(|step| match step.action {

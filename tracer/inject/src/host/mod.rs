@@ -11,6 +11,7 @@ mod shadow;
 mod watch;
 
 pub use memory::HostMemory;
+pub use nodes::NETWORKS;
 
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};

@@ -38,3 +38,6 @@ impl KernelNodes {
         self.handed.get(&call)
     }
 }
+
+/// Set in the call of each node that RCCL has made. Those touch none of the program's host memory.
+pub const NETWORKS: u64 = 1 << 63;

@@ -1,6 +1,7 @@
 //! Takes in the work that one call queues: sends its uploads, and notes what it will write.
 
 use super::memory::{HostMemory, scene};
+use super::nodes::NETWORKS;
 use super::outstanding::{HostFunction, Origin, Source, Work, Write};
 use super::polls::{Hint, Past, read_word};
 use super::samples::MAX_KERNELS;
@@ -62,7 +63,7 @@ impl Queuing<'_> {
         let (is_unsure, mut kernels) = (self.state.graphs.lost_track_at().is_some(), Vec::new());
         graph.for_each_running(&mut |node| {
             self.node = Some(node.set_by);
-            for &action in &node.work {
+            for &action in node.work.iter().filter(|_| node.set_by.0 & NETWORKS == 0) {
                 match action {
                     Action::Launches { .. } if !is_unsure => {
                         let given = self.host.nodes.get(node.set_by).map(|handed| handed.given.clone());

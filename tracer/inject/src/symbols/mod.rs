@@ -60,6 +60,8 @@ struct Bundle {
     code: Option<Arc<Code>>,
     /// Only for an image without a code object that we can read.
     loaded: Loaded,
+    /// It is RCCL's: hundreds of megabytes that a replay never runs.
+    is_networks: bool,
     /// How many were registered before it.
     number: usize,
     /// A list costs a program's start much less than a table, and is searched once for each symbol in use.
@@ -119,7 +121,7 @@ impl Symbols {
         function: &Function,
         args: &[u8],
         result: &[u8],
-        constants: &Range<u64>,
+        (constants, is_networks): (&Range<u64>, bool),
         live: &Live,
     ) -> Option<()> {
         let arg = |name| function.word(name, args);
@@ -131,7 +133,7 @@ impl Symbols {
         let (address, name, kind) = match function.traits.purpose {
             Purpose::RegistersBundle => {
                 let (handle, number) = (word(result), self.bundle_count);
-                self.bundles.insert(arg("data")?, Bundle { handle, number, ..Bundle::default() });
+                self.bundles.insert(arg("data")?, Bundle { handle, number, is_networks, ..Bundle::default() });
                 self.bundle_count += 1;
                 // Without deferred loading, HIP loads it as its first kernel is registered.
                 arrivals::listen();
@@ -156,8 +158,8 @@ impl Symbols {
             _ => (arg("var")?, symbol_name("deviceVar")?, Kind::Texture),
         };
         let (heard, wrapper) = (arrivals::heard(), *self.wrappers.get(&arg("modules")?)?);
-        let Bundle { symbols, addresses, loaded, .. } = self.bundles.get_mut(&wrapper)?;
-        if !heard.is_empty() && !Image::registered(wrapper, live).is_compiled() {
+        let Bundle { symbols, addresses, loaded, is_networks, .. } = self.bundles.get_mut(&wrapper)?;
+        if !heard.is_empty() && !*is_networks && !Image::registered(wrapper, live).is_compiled() {
             loading::defining(heard, &name.text(live)?).into_iter().for_each(|it| _ = loaded.set(Outcome::Arrived(it)));
         }
         let start = if symbols.is_empty() { address } else { address.min(addresses.start) };
@@ -188,7 +190,9 @@ impl Symbols {
         // A template that several files instantiate has one stub, and HIP keeps its first registration.
         let (index, &wrapper, bundle) = holders.min_by_key(|(.., bundle)| bundle.number)?;
         let (name, kind) = (bundle.symbols[index].name.text(live)?, bundle.symbols[index].kind);
-        if bundle.code.is_none() {
+        if bundle.is_networks {
+            bundle.code.get_or_insert_with(|| Image::new(&[][..]).store(CodeOrigin::Registered, Vec::new(), outbox));
+        } else if bundle.code.is_none() {
             // The call fails whatever it is given, so a replay needs no code for it.
             if let Some(Outcome::Broken) = bundle.loaded.get() {
                 return None;

@@ -145,7 +145,10 @@ impl Timeline {
         canvas.text_right(canvas.width() - 1, 0, &position);
         let mut lines: Vec<_> = self.measurement(session).into_iter().collect();
         match details {
-            Some(details) => lines.extend(details.summary(source, work, canvas.width() - 2)),
+            Some(details) => {
+                lines.extend(session.job_lines(&details, canvas.width() - 2).into_iter().take(2));
+                lines.extend(details.summary(source, work, canvas.width() - 2));
+            }
             None => lines.push(Phrase::of(Tone::Faint, "Choose a span with the arrows or the mouse.")),
         }
         canvas.rows(1..i64::MAX).lines(&lines, 0);

@@ -150,6 +150,7 @@ impl Screen for Timeline {
             key!('m', "measure", "measure; or drag on the ruler", Action::Mark),
             key!('i' 'I', "idle", "next, previous idle gap", Action::NextGap),
             key!('v', "graph", "show this launch's graph", Action::ShowGraph),
+            keys::RANKS,
             keys::open("call", "show the call in full"),
         ];
         BINDINGS

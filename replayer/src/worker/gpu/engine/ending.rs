@@ -13,8 +13,10 @@ use std::time::{Duration, Instant};
 pub fn conclude(engine: &mut Engine) -> Vec<Event> {
     let seq = engine.reporter.progress().seq();
     engine.host_bytes.forget(0..u64::MAX);
+    let has_parcels = !engine.collectives.parcels.is_empty();
+    engine.compare_sent(true);
     let failure = &engine.statuses.failure;
-    if failure.involves_gpu() {
+    if failure.involves_gpu() || has_parcels {
         let status = Engine::drain(engine.runtime, &engine.devices);
         if is_gpu_fault(status) {
             return engine.statuses.fault(seq, Some(0), status);
@@ -30,7 +32,9 @@ pub fn conclude(engine: &mut Engine) -> Vec<Event> {
         engine.returned_after.push((poll.seq, started.elapsed()));
     }
     let ending = unrepeated_hang(failure, &engine.returned_after).or_else(|| other_ending(engine));
-    ending.into_iter().chain([Event::Fed(engine.host_bytes.feeds.count())]).collect()
+    let unfetched = (!engine.collectives.parcels.is_empty()).then(|| "some bytes that were sent never arrived".into());
+    let lack = engine.collectives.lack.take().or(unfetched).map(Event::Unproven);
+    ending.into_iter().chain(lack).chain([Event::Fed(engine.host_bytes.feeds.count())]).collect()
 }
 
 fn differs(seq: Seq, what: &str, recorded: String, replayed: String) -> Event {

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::issued::{Issued, regions};
+use crate::calls::collectives::Side;
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::given;
@@ -42,6 +43,7 @@ impl Engine {
     pub fn returned(&mut self, issued: &mut Issued) {
         self.after_destruction(issued);
         self.place_fences(issued);
+        self.serve_ports(&issued.entry, &issued.steps, Side::Sent);
         if issued.entry.call().exit.is_none() {
             self.check_status(issued);
             self.returned_after.push((issued.entry.call().seq, issued.took));
@@ -97,6 +99,7 @@ impl Engine {
     fn check_outputs(&mut self, issued: &Issued) {
         let (model, function, call) = (Model::builtin(), issued.function, issued.entry.call());
         let given = given(function, &issued.arguments, |_| true);
+        let lists_stand_ins = self.lists_stand_ins(call.seq, &issued.steps);
         let mut checker = Checker {
             outputs: call.outputs(),
             handles: &mut self.handles,
@@ -126,15 +129,15 @@ impl Engine {
             }
         }
         for Mismatch { what, recorded, replayed, variation } in mismatches {
-            if variation == Variation::Exact {
+            if variation == Variation::Exact && !lists_stand_ins {
                 let difference = Difference { seq: call.seq, what, recorded, replayed, ..Difference::default() };
                 let excuse = self.statuses.other_release(call.seq, function);
                 self.reporter.stop(excuse.into_iter().chain([Event::Differs(difference)]));
             }
             let name = &function.name;
-            self.reporter.send_once(name, || {
-                Event::Note(format!("{name} describes this machine: {what} was {recorded}, and is {replayed}"))
-            });
+            let cause = if lists_stand_ins { "lists a graph without RCCL's nodes" } else { "describes this machine" };
+            self.reporter
+                .send_once(name, || Event::Note(format!("{name} {cause}: {what} was {recorded}, and is {replayed}")));
         }
     }
 

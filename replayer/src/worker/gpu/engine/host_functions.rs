@@ -44,7 +44,9 @@ impl Engine {
         let results: Vec<_> = self.coming(turn).filter(is_change).collect();
         let is_missing =
             results.into_iter().any(|it| self.host_bytes.can_be_written(it.range) && !self.holds(it.block));
-        is_missing && !self.fences.are_passed() || turn.is_start && self.may_wait_for_room(&turn.entry)
+        let exchanges = turn.entry.function().is_some_and(|function| function.library.is_networked());
+        let is_full = exchanges && (self.collectives.waits || self.collectives.parcels.are_too_many());
+        is_missing && !self.fences.are_passed() || is_full || turn.is_start && self.may_wait_for_room(&turn.entry)
     }
 
     pub fn went_ahead(&self, run: &Entry) -> bool {

@@ -1,5 +1,6 @@
 //! Replays one call at a time, and holds all that stands for the recorded runtime here.
 
+pub mod collectives;
 pub mod ending;
 pub mod finish;
 pub mod host_functions;
@@ -13,6 +14,7 @@ use crate::calls::handed::Signatures;
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::event::Event;
 use crate::worker::gpu::code::CodeStore;
+use crate::worker::gpu::collectives::Collectives;
 use crate::worker::gpu::confinement::Confinement;
 use crate::worker::gpu::fences::{Fence, Fences, LiveStream};
 use crate::worker::gpu::handles::Handles;
@@ -41,6 +43,7 @@ pub struct Engine {
     pub follower: Follower,
     pub memory: Memory,
     pub code: CodeStore,
+    pub collectives: Collectives,
     pub handles: Handles,
     pub statuses: Statuses,
     pub trace: &'static Trace,
@@ -91,6 +94,7 @@ impl Engine {
             blobs,
             handles,
             host_bytes,
+            collectives: Collectives::default(),
             host_runs: HostRuns::default(),
             fences,
             needs_fences,
@@ -141,12 +145,16 @@ impl Engine {
         self.follower.state.streams.device_of(step.stream)
     }
 
+    fn stream_handle(&self, stream: Stream) -> Option<u64> {
+        match stream {
+            Stream::Null { .. } => Some(0),
+            Stream::PerThread { .. } => Some(STREAM_PER_THREAD),
+            Stream::Created { handle } => self.handles.named("hipStream_t", handle),
+        }
+    }
+
     pub fn live_stream(&self, step: &Step) -> Option<LiveStream> {
-        let handle = match step.stream {
-            Stream::Null { .. } => 0,
-            Stream::PerThread { .. } => STREAM_PER_THREAD,
-            Stream::Created { handle } => self.handles.named("hipStream_t", handle)?,
-        };
+        let handle = self.stream_handle(step.stream)?;
         // A wait for an event runs, and may have drawn its stream into a capture.
         let is_running = step.runs() && self.follower.state.streams.capture_of(step.stream).is_none();
         is_running.then(|| LiveStream { recorded: step.stream, handle, device: self.device(step) })

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::issued::{Issued, regions};
+use crate::calls::collectives::Side;
 use crate::calls::schedule::Entry;
 use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::{Arguments, Builder, Extents};
@@ -23,6 +24,10 @@ impl Engine {
         progress.seq.store(entry.replayed_as().0, Relaxed);
         if entry.within.is_some() {
             self.follow_nested(&entry);
+            return None;
+        }
+        if self.trace.model[call.function].library.is_networked() {
+            self.stand_in_for_network(&entry);
             return None;
         }
         if let Some(function) = entry.function().filter(|function| function.traits.dispensable) {
@@ -53,6 +58,7 @@ impl Engine {
             if issued.entry.status() == Some(0) {
                 issued.fences = self.fences_after(&steps);
             }
+            self.serve_ports(&entry, &steps, Side::Received);
             issued.steps = steps;
         }
         Some(issued)
@@ -154,6 +160,8 @@ impl Engine {
                 Action::ResetsDevice if succeeded => {
                     self.memory.reset(self.device(step));
                     self.fences = Fences::new(self.runtime);
+                    self.compare_sent(true);
+                    self.collectives.parcels = Default::default();
                 }
                 Action::Copies(transfer) => {
                     self.in_graphs

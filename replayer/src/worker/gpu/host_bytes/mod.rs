@@ -10,10 +10,12 @@ use crate::calls::types::ResultTypes;
 use crate::protocol::event::Event;
 use crate::protocol::job::Job;
 use crate::protocol::level::Called;
+use crate::worker::gpu::collectives::parcels::Expected;
 use crate::worker::gpu::feeds::Feeds;
 use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::host_runs::HostRuns;
 use crate::worker::gpu::memory::Memory;
+use crate::worker::gpu::memory::addresses::Addresses;
 use crate::worker::reporter::Reporter;
 use hiptape_state::{Allocations, pointers};
 use patience::Patience;
@@ -229,6 +231,15 @@ impl HostBytes {
         }
         self.note_checked(checked, at);
         Ok(())
+    }
+
+    pub fn compare_sent(&mut self, expected: &Expected, live: &[u8], addresses: &mut Addresses) {
+        let at = (expected.address, expected.seq);
+        let checked = self.judge.compare(Source::ReadBack, at, addresses, |compare| {
+            compare(expected.address, &expected.bytes, live);
+            Ok(())
+        });
+        self.note_checked(checked.unwrap_or(0), at);
     }
 
     fn note_checked(&mut self, checked: u64, (address, seq): (u64, Seq)) {

@@ -13,6 +13,7 @@ pub struct SystemEvent {
 }
 
 pub type OnEvent = extern "C" fn(&SystemEvent, usize) -> u32;
+pub type OnAgent = unsafe extern "C" fn(u64, usize) -> u32;
 pub type OnQueueError = unsafe extern "C" fn(u32, usize, usize);
 
 /// A GPU, as HSA knows it.
@@ -55,6 +56,8 @@ macro_rules! functions {
 
 functions! {
     hsa_init();
+    hsa_iterate_agents(visit: OnAgent, data: usize);
+    hsa_agent_get_info(agent: u64, attribute: u32, answer: *mut u32);
     hsa_queue_create(agent: u64, size: u32, kind: u32, on_error: Option<OnQueueError>, data: usize,
         private_size: u32, group_size: u32, queue: usize);
     hsa_amd_register_system_event_handler(handler: OnEvent, data: usize);

@@ -2,6 +2,7 @@
 //! stands between the two libraries for a few calls. All but `mmap` are of HSA's public interface.
 
 pub mod access;
+pub mod agents;
 pub mod faults;
 pub mod imports;
 pub mod interface;

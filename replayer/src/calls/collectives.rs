@@ -1,0 +1,65 @@
+//! The bytes that `record --collectives` has stored of each collective.
+
+use anyhow::Result;
+use hiptape_formats::api::Function;
+use hiptape_formats::bytes::word;
+use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Call, Content, Trace};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+pub const NOT_RECORDED: &str = "the program's collectives bring in data that the trace does not hold: to replay one \
+                                rank alone, record it with --collectives";
+
+/// The id under which a collective's bytes are stored, if they are.
+pub fn id_of(call: &Call) -> Option<u64> {
+    call.inputs.iter().find_map(|block| if let Content::HostFunction(id) = block.content { Some(id) } else { None })
+}
+
+/// Whether a call is a collective that may have run, and whose bytes the recorder did not take.
+pub fn is_unrecorded(function: &Function, call: &Call) -> bool {
+    function.traits.collective.is_some()
+        && call.status(function).is_none_or(|status| status == 0)
+        && id_of(call).is_none()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Side {
+    Sent,
+    Received,
+}
+
+/// The blocks of each collective in the order of its runs. They only refer to their bytes, but for a few.
+#[derive(Default)]
+pub struct StoredBytes(FxHashMap<(u64, Side), VecDeque<Box<[u8]>>>);
+
+impl StoredBytes {
+    pub fn of(trace: &Trace) -> Result<Self> {
+        let mut stored = Self::default();
+        trace.for_each_call(|call| {
+            let function = &trace.model[call.function];
+            for block in call.inputs.iter().filter(|_| function.library.is_networked() && !function.is_entry_point()) {
+                let side = if matches!(block.content, Content::Upload(_)) { Side::Received } else { Side::Sent };
+                let mut alone = BlocksBuf::new();
+                alone.push(block.address, block.content);
+                let new = || VecDeque::with_capacity(1);
+                stored.0.entry((word(call.args), side)).or_insert_with(new).push_back(alone.blocks().0.into());
+            }
+            Ok(())
+        })?;
+        Ok(stored)
+    }
+
+    /// Those of the collective's next run. `None` unless every byte is there.
+    pub fn take(&mut self, key: (u64, Side), range: &Range<u64>, blobs: &mut BlobReader) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        while range.start + (bytes.len() as u64) < range.end {
+            let Some(piece) = self.0.get_mut(&key).and_then(VecDeque::pop_front) else { return Ok(None) };
+            let next = range.start + bytes.len() as u64;
+            let block = Blocks(&piece).iter().find(|block| block.address == next && block.range().end <= range.end);
+            let Some(data) = block.and_then(|block| block.content.data()) else { return Ok(None) };
+            blobs.for_each_piece(data, |_, piece| bytes.extend_from_slice(piece))?;
+        }
+        Ok(Some(bytes))
+    }
+}
