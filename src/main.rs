@@ -1,6 +1,7 @@
 //! The command line: one file for each verb.
 
 mod api;
+mod check;
 mod diff;
 mod doctor;
 mod dump;
@@ -42,6 +43,7 @@ struct Cli {
 enum Verb {
     Record(record::Args),
     Doctor(doctor::Args),
+    Check(check::Args),
     View(view::Args),
     Replay(replay::Args),
     #[command(name = replay::WORKER_VERB, hide = true)]
@@ -63,6 +65,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Record(args) => record::run(args),
         Verb::Doctor(args) => doctor::run(args),
+        Verb::Check(args) => check::run(args),
         Verb::View(args) => view::run(args),
         Verb::Replay(args) => replay::run(args),
         Verb::ReplayWorker => match hiptape_replayer::work()? {},

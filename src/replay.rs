@@ -12,7 +12,7 @@ use hiptape_replayer::{
     Destination, DeviceMap, Experiments, Float, Level, NanSearch, Options, Replacement, Replay, Report, Save, Stop,
     Tolerance,
 };
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -23,11 +23,14 @@ use std::time::Duration;
 pub const WORKER_VERB: &str = "replay-worker";
 /// A shorter replay shows no progress bar.
 const QUIET_TIME: Duration = Duration::from_secs(1);
+const LONG_TIME: Duration = Duration::from_secs(3600);
+const CUT_IT_OUT: &str = "On a machine with a GPU, `hiptape trim --only SEQ` cuts out one launch, which is quick here";
 
 /// Re-execute a trace on this machine's GPU, and compare every status and every byte that the program read back
 ///
 /// The exit status is 0 for `match` and `reproduced`, 1 for `diverged`, 2 for an unreadable file, and 3 for
-/// `incomplete`. A replay runs the trace's kernels, which is like running the sender's program.
+/// `incomplete`. A replay on a GPU runs the trace's kernels, which is like running the sender's program. With --cpu they
+/// can reach nothing but their own memory.
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   hiptape replay run.hiptape --tolerance f16:1e-3
@@ -40,6 +43,9 @@ pub struct Args {
     /// Print the report as one line of JSON
     #[arg(long)]
     json: bool,
+    /// Run the kernels in an emulator, with no GPU and no ROCm
+    #[arg(long, conflicts_with_all = ["device_map", "hip_library"])]
+    cpu: bool,
     /// Let each float differ by LIMIT times the larger of itself and 1. TYPE (f16, bf16, f32 or f64) is assumed for
     /// buffers whose type the trace does not have
     #[arg(long, value_name = "TYPE:LIMIT")]
@@ -54,7 +60,7 @@ pub struct Args {
     /// Which of this machine's devices stands for each recorded one, as in 0=1,1=0
     #[arg(long, value_name = "RECORDED=HERE,...")]
     device_map: Option<DeviceMap>,
-    /// How long without progress reproduces a recorded hang
+    /// How long without progress reproduces a recorded hang. With --cpu, how long a workgroup may take
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time)]
     timeout: Duration,
     /// The libamdhip64.so to use, with the other libraries beside it [default: the system's, or the one under ROCM_PATH]
@@ -179,10 +185,22 @@ pub fn with_replay<T>(
         command
     };
     let bar = ProgressBar::new(trace.call_count())
-        .with_style(ProgressStyle::with_template("replaying {wide_bar} call {pos} of {len}")?);
-    let mut show_progress = |seq: Seq| {
+        .with_style(ProgressStyle::with_template("replaying {wide_bar} call {pos} of {len}{msg}")?);
+    let mut has_warned = false;
+    let mut show_progress = |seq: Seq, left: Duration| {
         if bar.elapsed() > QUIET_TIME {
             bar.set_position(seq.0);
+            if !left.is_zero() {
+                bar.set_message(format!(", about {} left", HumanDuration(left)));
+            }
+            if left > LONG_TIME && !std::mem::replace(&mut has_warned, true) {
+                bar.suspend(|| {
+                    crate::messages::say(&format!(
+                        "this will take about {} on the CPU. {CUT_IT_OUT}",
+                        HumanDuration(left)
+                    ))
+                });
+            }
         }
     };
     let result = work(&mut Replay { trace, path, options, worker: &worker, show_progress: &mut show_progress });
@@ -222,7 +240,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let search =
         args.experiments.find_nan.as_ref().map(|_| nan_search(&source, &args.experiments, float)).transpose()?;
     source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
+    ensure!(!args.cpu || args.level != Some(Level::Library), "--cpu runs the recorded kernels, and calls no library");
     let options = Options {
+        cpu: args.cpu,
         tolerance: args.tolerance,
         ignore_unwritten: args.ignore_unwritten,
         device_map: args.device_map.unwrap_or_default(),

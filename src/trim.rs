@@ -17,7 +17,7 @@ use std::time::Duration;
 
 /// Write a smaller trace: up to a call, of one process, or of one launch or library call
 ///
-/// `--only` needs a GPU. It replays the trace, which is like running the sender's program, to learn what memory holds
+/// `--only` needs a GPU, or --cpu. It replays the trace, which is like running the sender's program, to learn what memory holds
 /// before and after the call, and then replays the new trace to check it.
 #[derive(clap::Args)]
 #[command(
@@ -64,6 +64,9 @@ struct OnlyArgs {
     /// How long without progress reproduces a recorded hang
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = crate::values::time)]
     timeout: Duration,
+    /// Replay in an emulator, with no GPU and no ROCm
+    #[arg(long, conflicts_with = "hip_library")]
+    cpu: bool,
     /// The libamdhip64.so to use
     #[arg(long, value_name = "FILE")]
     hip_library: Option<PathBuf>,
@@ -71,8 +74,9 @@ struct OnlyArgs {
 
 /// Returns how many calls it wrote, and what the user should know.
 fn write_only(trace: &Trace, path: &Path, seq: Seq, args: OnlyArgs, out: &File) -> Result<(u64, Vec<String>)> {
-    let OnlyArgs { node, whole_buffers, tolerance, unchecked, timeout: hang_timeout, hip_library } = args;
-    let options = Options { tolerance, hang_timeout, hip_library: hip_library.map(Into::into), ..Options::default() };
+    let OnlyArgs { node, whole_buffers, tolerance, unchecked, timeout: hang_timeout, cpu, hip_library } = args;
+    let options =
+        Options { cpu, tolerance, hang_timeout, hip_library: hip_library.map(Into::into), ..Options::default() };
     let Written { calls, kept, reachable, mut notes } = with_replay(trace, path, options, |replay| {
         only::write(replay, seq, Choices { node, whole_buffers, unchecked }, out)
     })?;

@@ -109,6 +109,8 @@ impl Grid {
 pub struct Tally {
     pub instructions: u64,
     pub ended_groups: u64,
+    /// Turns in which a workgroup only waited.
+    pub waits: u64,
     pub inexact: Option<Inexact>,
 }
 

@@ -33,6 +33,21 @@ pub struct Packet {
     pub arguments: u64,
 }
 
+impl Packet {
+    /// As it lies in memory.
+    pub fn bytes(&self) -> Vec<u8> {
+        let [x, y, z] = self.group_size.map(u32::from);
+        let words = [[self.header, x | y << 16, z], self.grid_size]
+            .concat()
+            .into_iter()
+            .chain([self.scratch_bytes, self.lds_bytes]);
+        words
+            .flat_map(u32::to_le_bytes)
+            .chain([self.kernel, self.arguments].into_iter().flat_map(u64::to_le_bytes))
+            .collect()
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Launch {
     pub packet: Packet,

@@ -27,7 +27,7 @@ pub use kernel::{Cause, Failure, KernelDescriptor, LDS_BYTES, Launch, Packet, Pl
 pub use loader::{LoadError, Object};
 pub use machine::{Machine, Running};
 pub use memory::{Fault, Memory, Window};
-pub use probe::Wait;
+pub use probe::{Wait, Word};
 pub use schedule::Progress;
-pub use space::{Backing, Space};
+pub use space::{Backing, Space, Touched};
 pub use target::Target;

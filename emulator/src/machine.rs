@@ -52,6 +52,11 @@ impl Machine {
         }
     }
 
+    /// For a launch that was stuck: whether memory is still such that it is.
+    pub fn is_still_stuck(&mut self, running: &Running, device: &dyn Device) -> bool {
+        running.schedule.stuck(&mut self.cores[0].windows, device).is_some()
+    }
+
     /// What the checks have found in a launch, whether or not it is done.
     pub fn finish(&mut self, running: Running) -> Option<Findings> {
         Some(running.check?.finish(self.checker.as_mut()?))
@@ -67,6 +72,11 @@ impl Running {
     /// How many of its workgroups have ended, and how many it has.
     pub fn groups(&self) -> [u64; 2] {
         [self.schedule.tally.ended_groups, self.schedule.grid.kernel.group_count]
+    }
+
+    /// Grows while it sleeps, or reads memory past the caches over and over.
+    pub fn waits(&self) -> u64 {
+        self.schedule.tally.waits
     }
 
     /// The first thing that it has done that hardware may do otherwise.

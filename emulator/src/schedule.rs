@@ -100,6 +100,7 @@ impl<N: Default + Send> Schedule<N> {
             let (tally, resident) = outcome?;
             self.tally.instructions += tally.instructions;
             self.tally.ended_groups += tally.ended_groups;
+            self.tally.waits += tally.waits;
             self.tally.inexact = self.tally.inexact.or(tally.inexact);
             self.resident.extend(resident);
         }
@@ -120,7 +121,7 @@ impl<N: Default + Send> Schedule<N> {
         Ok(if self.needs_more { Progress::Busy } else { Progress::Stuck(wait) })
     }
 
-    fn stuck(&self, windows: &mut Windows, device: &dyn Device) -> Option<Wait> {
+    pub fn stuck(&self, windows: &mut Windows, device: &dyn Device) -> Option<Wait> {
         let waits = self
             .resident
             .iter()
@@ -157,6 +158,7 @@ impl Slice<'_> {
                 self.is_over.store(true, Relaxed);
             }
             waiting = if matches!(turn, Ok(Turn::Waiting)) { waiting + 1 } else { 0 };
+            tally.waits += u64::from(waiting > 0);
             match turn? {
                 Turn::Ended => {
                     core.spare.extend(resident.pop_front());

@@ -2,7 +2,7 @@
 
 use crate::code::{Code, Device};
 use crate::memory::{Fault, Memory, Window};
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rangemap::{RangeMap, RangeSet};
 use std::collections::BTreeMap;
 use std::io;
@@ -44,6 +44,17 @@ impl Backing {
         }
     }
 
+    /// Gives the whole pages among some offsets back to the system. They hold zeros then.
+    pub fn discard(&self, offsets: Range<u64>) {
+        let pages = offsets.start.next_multiple_of(PAGE)..offsets.end.min(self.size()) / PAGE * PAGE;
+        if !pages.is_empty() {
+            self.due.lock().unwrap().remove(pages.clone());
+            let (start, len) = (pages.start as usize, (pages.end - pages.start) as usize);
+            // SAFETY: the pages stay mapped, and nothing holds a reference to them.
+            _ = unsafe { self.bytes.unchecked_advise_range(UncheckedAdvice::DontNeed, start, len) };
+        }
+    }
+
     /// Makes the pages around some offsets hold what they should. Returns how far that is so around them.
     pub fn settle(&self, offsets: Range<u64>) -> Range<u64> {
         let pages = offsets.start / PAGE * PAGE..offsets.end.next_multiple_of(PAGE).min(self.size());
@@ -73,11 +84,13 @@ struct Mapping {
     backing: Arc<Backing>,
     /// The address that its offset 0 would have.
     origin: u64,
+    /// Keeps it apart from its neighbours, so that no window spans two.
+    start: u64,
 }
 
 impl PartialEq for Mapping {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.backing, &other.backing) && self.origin == other.origin
+        Arc::ptr_eq(&self.backing, &other.backing) && (self.origin, self.start) == (other.origin, other.start)
     }
 }
 
@@ -111,12 +124,12 @@ impl PartialEq for SameCode {
 }
 
 impl Space {
-    /// Shows a backing at `addresses`, from its offset 0 on, as far as it reaches.
-    pub fn map(&mut self, addresses: Range<u64>, backing: Arc<Backing>) {
-        let end = addresses.end.min(addresses.start.saturating_add(backing.size()));
-        if addresses.start < end {
+    /// Shows a backing at `addresses`, as far as it reaches. `origin` is the address that its offset 0 would have.
+    pub fn map(&mut self, addresses: Range<u64>, backing: Arc<Backing>, origin: u64) {
+        let end = addresses.end.min(origin.saturating_add(backing.size()));
+        if (origin..end).contains(&addresses.start) {
             self.generation += 1;
-            self.mappings.insert(addresses.start..end, Mapping { backing, origin: addresses.start });
+            self.mappings.insert(addresses.start..end, Mapping { backing, origin, start: addresses.start });
         }
     }
 
@@ -127,14 +140,21 @@ impl Space {
         }
     }
 
-    pub fn is_free(&self, addresses: &Range<u64>) -> bool {
-        !self.mappings.overlaps(addresses)
+    pub fn has(&self, address: u64) -> bool {
+        self.mappings.contains_key(&address)
     }
 
     pub fn add_code(&mut self, code: Arc<Code>) {
         if !code.instructions().is_empty() {
             self.codes.insert(code.instructions(), SameCode(code));
         }
+    }
+
+    pub fn remove_code(&mut self, code: &Code) {
+        if !code.instructions().is_empty() {
+            self.codes.remove(code.instructions());
+        }
+        self.unmap(code.extent.clone());
     }
 
     /// What has been touched since the last time.
@@ -221,7 +241,7 @@ impl Space {
 // SAFETY: a window lies in a backing that a mapping or the slack holds. Only `&mut self` ends one, and changes the number.
 unsafe impl Memory for Space {
     fn window(&self, address: u64, is_write: bool) -> Result<Window, Fault> {
-        let Some((mapped, Mapping { backing, origin })) = self.mappings.get_key_value(&address) else {
+        let Some((mapped, Mapping { backing, origin, .. })) = self.mappings.get_key_value(&address) else {
             return self.slack_window(address).ok_or(Fault { address, is_read_only: false });
         };
         let settled = backing.settle(address - origin..address - origin + 1);

@@ -5,6 +5,7 @@ pub mod bytes;
 pub mod code;
 pub mod ids;
 pub mod machine;
+pub mod observation;
 pub mod operations;
 pub mod ranges;
 pub mod rewrite;

@@ -2,6 +2,8 @@
 
 pub const OUT_OF_MEMORY: u64 = 2;
 pub const NOT_READY: u64 = 600;
+pub const ILLEGAL_ADDRESS: u64 = 700;
+pub const LAUNCH_FAILURE: u64 = 719;
 pub const CAPTURE_INVALIDATED: u64 = 901;
 pub const CAPTURE_UNJOINED: u64 = 904;
 

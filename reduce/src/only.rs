@@ -81,7 +81,7 @@ struct Trials<'a> {
 impl Trials<'_> {
     fn replay(&self, path: &Path) -> Result<Report> {
         let (trace, options) = (&Trace::open(path)?, self.options.clone());
-        Replay { trace, path, options, worker: self.worker, show_progress: &mut |_| {} }.run()
+        Replay { trace, path, options, worker: self.worker, show_progress: &mut |_, _| {} }.run()
     }
 
     fn run(&self, buffers: &[Saved], portion: &Portion, fill: u8, fails: bool) -> Result<Trial> {

@@ -1,4 +1,4 @@
-//! Re-executes a trace on this machine's ROCm, and checks what comes back.
+//! Re-executes a trace on this machine's ROCm or on its CPU, and checks what comes back.
 //!
 //! A controller starts one worker process for each recorded process, so that a crash or a hang still ends in a report.
 
@@ -20,6 +20,7 @@ pub use experiments::save::{Destination, Save};
 pub use experiments::snapshot::{Snapshot, Wanted, snapshot};
 pub use protocol::command::Stop;
 pub use protocol::difference::Difference;
+pub use protocol::event::Checked;
 pub use protocol::level::Level;
 pub use protocol::options::{DeviceMap, Options};
 pub use protocol::tolerance::{Float, Tolerance};

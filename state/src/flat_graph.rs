@@ -1,6 +1,6 @@
 //! The order among all the nodes that one launch runs.
 
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Node, sorted};
 
 /// A graph and its child graphs as one. The node that embeds a child comes after all of the child's.
 #[derive(Default)]
@@ -8,14 +8,30 @@ pub struct FlatGraph<'a> {
     pub nodes: Vec<&'a Node>,
     earlier: Vec<Vec<usize>>,
     later: Vec<Vec<usize>>,
+    outermost: Vec<u32>,
 }
 
 impl<'a> FlatGraph<'a> {
     /// Its child graphs are left out if they have more than `max_nested` nodes.
     pub fn of(graph: &'a Graph, max_nested: usize) -> Self {
         let mut flat = Self::default();
-        flat.add(graph, &[], graph.nested <= max_nested);
+        flat.add(graph, (&[], None), graph.nested <= max_nested);
         flat
+    }
+
+    /// The graph's own node that one is, or that embeds it.
+    pub fn outermost(&self, index: usize) -> u32 {
+        self.outermost[index]
+    }
+
+    /// Each node after those that it waits for. `None` if they wait in a circle.
+    pub fn in_order(&self) -> Option<Vec<usize>> {
+        sorted(self.earlier.iter().map(Vec::len).collect(), |index| &self.later[index])
+    }
+
+    /// The nodes that one waits for directly.
+    pub fn before(&self, index: usize) -> &[usize] {
+        &self.earlier[index]
     }
 
     /// For each node, whether it has finished by the time that `index` starts.
@@ -29,9 +45,15 @@ impl<'a> FlatGraph<'a> {
     }
 
     /// `after` are the nodes that the whole graph waits for. Returns where its own lie.
-    fn add(&mut self, graph: &'a Graph, after: &[usize], enters: bool) -> std::ops::Range<usize> {
+    fn add(
+        &mut self,
+        graph: &'a Graph,
+        (after, outer): (&[usize], Option<u32>),
+        enters: bool,
+    ) -> std::ops::Range<usize> {
         let own = self.nodes.len()..self.nodes.len() + graph.nodes.len();
         self.nodes.extend(&graph.nodes);
+        self.outermost.extend(own.clone().map(|index| outer.unwrap_or(index as u32)));
         self.earlier.resize(own.end, Vec::new());
         self.later.resize(own.end, Vec::new());
         for (index, node) in own.clone().zip(&graph.nodes) {
@@ -40,7 +62,7 @@ impl<'a> FlatGraph<'a> {
                 earlier.extend(after);
             }
             if let Some(child) = node.child.as_ref().filter(|_| enters && !node.disabled) {
-                let inner = self.add(child, &earlier, enters);
+                let inner = self.add(child, (&earlier, Some(self.outermost[index])), enters);
                 earlier.extend(inner);
             }
             earlier.iter().for_each(|&before| self.later[before].push(index));

@@ -92,17 +92,7 @@ impl Graph {
 
     /// Each node after those that it waits for, and otherwise in the order of creation. `None` if they wait in a circle.
     pub fn in_order(&self) -> Option<Vec<usize>> {
-        let mut waiting: Vec<_> = self.nodes.iter().map(|node| node.after.len()).collect();
-        let mut ready: BTreeSet<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).collect();
-        let mut order = Vec::new();
-        while let Some(index) = ready.pop_first() {
-            order.push(index);
-            for &follower in &self.nodes[index].followers {
-                waiting[follower] -= 1;
-                ready.extend((waiting[follower] == 0).then_some(follower));
-            }
-        }
-        Some(order).filter(|order| order.len() == self.nodes.len())
+        sorted(self.nodes.iter().map(|node| node.after.len()).collect(), |index| &self.nodes[index].followers)
     }
 
     /// Visits the nodes that `is_wanted` picks, and enters each of their child graphs once: graphs that embed each other
@@ -162,6 +152,20 @@ impl Graph {
             self.depth = self.depth.max(node.child.as_ref().map_or(0, |child| child.depth + 1));
         }
     }
+}
+
+/// `waiting` is how many others each node waits for.
+pub(super) fn sorted<'a>(mut waiting: Vec<usize>, followers: impl Fn(usize) -> &'a [usize]) -> Option<Vec<usize>> {
+    let mut ready: BTreeSet<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).collect();
+    let mut order = Vec::new();
+    while let Some(index) = ready.pop_first() {
+        order.push(index);
+        for &follower in followers(index) {
+            waiting[follower] -= 1;
+            ready.extend((waiting[follower] == 0).then_some(follower));
+        }
+    }
+    Some(order).filter(|order| order.len() == waiting.len())
 }
 
 #[cfg(test)]

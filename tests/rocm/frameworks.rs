@@ -45,6 +45,8 @@ fn trains_and_replays(framework: &str) -> Recording {
     let mutated = recording.folder.path().join("mutated.hiptape");
     assert!(mutate(&recording.path, &mutated, Mutation::ChangeFirstUpload));
     assert_eq!(replay(&mutated, &[], &VARIABLES).verdict(), "diverged");
+    recording.replay(&["--cpu"], &[]).is("match");
+    crate::cpu::assert_passes_check(&recording);
     recording
 }
 

@@ -85,6 +85,15 @@ fn correct_programs_are_left_alone_and_match() {
     assert_faultless(first.parse().unwrap()..end.parse().unwrap(), &[]);
 }
 
+#[test]
+#[ignore = "needs ROCm"]
+fn correct_programs_match_on_the_cpu_and_pass_the_checks() {
+    let recording = Recording::of(&command(&(0..SEEDS_IN_A_PROCESS)), &[("WITHOUT_ARRAYS", "1")]);
+    assert_eq!(recording.ran.status, 0, "{}", ending(&recording.ran));
+    recording.replay(&["--cpu"], &[]).is("match");
+    crate::cpu::assert_passes_check(&recording);
+}
+
 /// Three ranges run at once beside a thread that spins, so that any thread can be held up at any point.
 #[test]
 #[ignore = "needs ROCm"]

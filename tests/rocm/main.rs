@@ -4,6 +4,7 @@ mod blas;
 mod build;
 mod cheap_recording;
 mod clients;
+mod cpu;
 mod device_times;
 mod doctor;
 mod experiments;

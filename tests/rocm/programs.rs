@@ -1,6 +1,7 @@
 //! Puts each program in tests/programs through one harness: run plain, run recorded, compare, replay, and check the dump.
 
 use crate::build::{NATIVE_TARGET, compile};
+use crate::cpu;
 use crate::doctor::assert_errors;
 use crate::harness::{Env, Ran, Recording, Report, assert_contains, checkout, replay};
 use crate::mutate::{Mutation, mutate};
@@ -211,12 +212,24 @@ impl Program {
         self.all("checked")
             .for_each(|bytes| assert_eq!(report.json["checked_bytes"].to_string(), bytes, "{}", report.text));
         self.all("not in report").for_each(|part| assert!(!report.text.contains(part), "{}", report.text));
+        self.check_on_the_cpu(&recording);
         if self.must_match() {
             let calls = recording.calls();
             MATCHED_CALLS.lock().unwrap().insert(self.path.clone(), calls);
             self.check_mutations(&recording);
             self.check_other_machines(&recording);
         }
+    }
+
+    fn check_on_the_cpu(&self, recording: &Recording) {
+        let options: Vec<_> = self.get("replay", "").split_whitespace().chain(["--cpu"]).collect();
+        let report = recording.replay(&options, &[]);
+        match self.all("not on the cpu").next() {
+            Some(cause) => _ = report.is("incomplete").says(cause),
+            None => _ = report.is(self.get("verdict", "match")),
+        }
+        let (findings, _) = cpu::check(&recording.path, &[]);
+        assert_eq!(findings.kinds("error"), self.all("check").collect::<Vec<_>>(), "{}", findings.text());
     }
 
     fn check_mutations(&self, recording: &Recording) {

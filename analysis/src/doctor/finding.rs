@@ -6,8 +6,10 @@ use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units;
 use hiptape_formats::ids::Seq;
+use hiptape_formats::observation::Inside;
 use hiptape_formats::text::printable;
 use rustc_hash::FxHashMap;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 /// For each kind and severity. Further ones are only counted.
@@ -81,12 +83,25 @@ pub struct Finding {
     pub command: Option<String>,
     /// How often it happened. The rest describes the first time.
     pub count: u64,
+    /// Only `check` knows it.
+    pub inside: Option<Inside>,
 }
 
 impl Finding {
     pub(super) fn new(kind: Kind, severity: Severity, seq: Seq, message: impl AsRef<str>) -> Self {
         let (message, details, calls) = (printable(message.as_ref()).into(), Vec::new(), Vec::new());
-        Self { kind, severity, seq, message, details, calls, next: String::new(), command: None, count: 1 }
+        Self {
+            kind,
+            severity,
+            seq,
+            message,
+            details,
+            calls,
+            next: String::new(),
+            command: None,
+            count: 1,
+            inside: None,
+        }
     }
 
     /// Adds a sentence to the message.
@@ -120,6 +135,12 @@ impl Finding {
         let times = if self.count > 1 { format!(" ({} times)", units::count(self.count)) } else { String::new() };
         let label = format!("{}: {}: ", self.severity.name(), self.kind.name());
         Phrase::of(self.severity.tone(), label).and(Tone::Plain, &self.message).and(Tone::Faint, times)
+    }
+
+    pub(super) fn write(&self, out: &mut dyn Write, source: &Source) -> io::Result<()> {
+        writeln!(out, "{}", self.headline())?;
+        self.body(source).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
+        writeln!(out)
     }
 
     /// The whole command to run next.

@@ -19,6 +19,7 @@ pub mod job;
 mod job_report;
 pub mod last_words;
 mod nodes;
+pub mod observed;
 mod operands;
 mod queues;
 pub mod report;

@@ -28,11 +28,7 @@ impl Diagnosis {
                 .iter()
                 .try_for_each(|finding| writeln!(out, "{}", json_text(&json_of(finding, &|_| source))));
         }
-        for finding in &self.findings {
-            writeln!(out, "{}", finding.headline())?;
-            finding.body(source).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
-            writeln!(out)?;
-        }
+        self.findings.iter().try_for_each(|finding| finding.write(out, source))?;
         writeln!(out, "{}.", tally(self.findings.iter().map(|finding| finding.severity), self.calls))?;
         self.write_ending(out, source)
     }

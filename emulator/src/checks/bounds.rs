@@ -163,6 +163,9 @@ impl Bounds {
         let Some((pointer, reached)) = self.pointer(origin).zip(reached) else { return false };
         let is_inner = pointer.value != pointer.region.range.start;
         let is_whole = reached.freed_at.is_none() && reached.is_tensor == pointer.region.is_tensor;
-        !pointer.was_inside && is_whole && (is_inner || pointer.value == reached.range.end)
+        // What follows a tensor in a pool may not have been announced.
+        let is_unannounced =
+            pointer.value == pointer.region.range.end && pointer.region.is_tensor && !reached.is_tensor;
+        !pointer.was_inside && (is_unannounced || is_whole && (is_inner || pointer.value == reached.range.end))
     }
 }

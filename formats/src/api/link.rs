@@ -101,6 +101,7 @@ fn declare_types(model: &mut Model, library: &Declarations) -> Result<()> {
             fields: Vec::new(),
             plain: false,
             effects: Vec::new(),
+            details: Vec::new(),
         });
     }
     Ok(())

@@ -9,6 +9,7 @@ mod catalogue;
 mod collective;
 mod declarations;
 mod descriptor;
+mod detail;
 mod effect;
 mod element;
 mod exchange;
@@ -35,6 +36,7 @@ pub use action::{Action, Condition, MemoryKind, NewTensor, NodeTarget, Nodes, Wa
 pub use collective::{COLLECTIVE_BYTES, Collective, Membership, RECORDER};
 pub use declarations::{Declarations, Function as Declaration};
 pub use descriptor::{Caller, Description, Descriptor, Member};
+pub use detail::{Detail, DetailNote, Grid};
 pub use effect::Effect;
 pub use element::Element;
 pub use exchange::Exchange;

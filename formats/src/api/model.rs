@@ -2,6 +2,7 @@
 
 use super::action::Action;
 use super::descriptor::{Description, Descriptor, Setting};
+use super::detail::DetailNote;
 use super::effect::Effect;
 use super::exchange::Exchange;
 use super::expr::{Expr, Memory};
@@ -27,6 +28,7 @@ pub struct Struct {
     pub plain: bool,
     /// The work that it describes, when a call is given one.
     pub effects: Vec<Effect>,
+    pub details: Vec<DetailNote>,
 }
 
 /// A member of a struct, or a parameter: a call's arguments lie side by side, each on a multiple of 8 bytes.
@@ -91,6 +93,7 @@ pub struct Function {
     pub(super) is_variadic: bool,
     pub(super) noted: bool,
     pub effects: Vec<Effect>,
+    pub details: Vec<DetailNote>,
     /// It, or a struct that it is given, has effects.
     pub acts: bool,
     /// The stream that its effects apply to. Without one, they apply to the default stream.
@@ -239,6 +242,7 @@ impl Model {
             is_variadic: false,
             noted: false,
             effects: Vec::new(),
+            details: Vec::new(),
             acts: false,
             stream: None,
             traits: Traits::default(),

@@ -1,36 +1,25 @@
 //! Finds a call's effects, in the structs that it is given too, and emits their actions.
 
+use super::detail::{Detail, DetailNote};
 use super::effect::{Effect, Emit};
 use super::expr::Memory;
 use super::meaning::Role;
-use super::model::{Function, Model};
+use super::model::{Function, Model, Struct};
 use super::types::Type;
 use super::value::Value;
 
-struct Resolver<'a> {
-    memory: &'a dyn Memory,
-    element_size: &'a dyn Fn(u64) -> u64,
-    /// The function's stream, which a struct's effects inherit.
-    stream: u64,
-}
-
-impl Resolver<'_> {
-    fn effects(&self, effects: &[Effect], scope: &[u8], emit: Emit) {
-        effects.iter().for_each(|effect| effect.emit(scope, self.memory, self.element_size, self.stream, emit));
-    }
-
-    fn value(&self, value: Value, emit: Emit) {
-        match (value.ty, value.role()) {
-            (Type::Struct(id), _) if !value.model[*id].plain => {
-                self.effects(&value.model[*id].effects, value.bytes, emit);
-                value.members().for_each(|(_, member)| self.value(member, emit));
-            }
-            (_, Role::Points { direction, .. }) if direction.is_read() => {
-                let block = value.pointee_size(self.memory).and_then(|size| self.memory.read(value.word(), size));
-                value.pointees(block.unwrap_or_default()).for_each(|element| self.value(element, emit));
-            }
-            _ => {}
+/// Visits each struct that a value is or leads to, with its bytes.
+fn for_each_struct(value: Value, memory: &dyn Memory, visit: &mut dyn FnMut(&Struct, &[u8])) {
+    match (value.ty, value.role()) {
+        (Type::Struct(id), _) if !value.model[*id].plain => {
+            visit(&value.model[*id], value.bytes);
+            value.members().for_each(|(_, member)| for_each_struct(member, memory, visit));
         }
+        (_, Role::Points { direction, .. }) if direction.is_read() => {
+            let block = value.pointee_size(memory).and_then(|size| memory.read(value.word(), size));
+            value.pointees(block.unwrap_or_default()).for_each(|element| for_each_struct(element, memory, visit));
+        }
+        _ => {}
     }
 }
 
@@ -45,10 +34,26 @@ impl Model {
         element_size: &dyn Fn(u64) -> u64,
         emit: Emit,
     ) {
-        let stream = function.stream.as_ref().and_then(|stream| stream.eval(args, memory));
-        let resolver = Resolver { memory, element_size, stream: stream.unwrap_or(0) };
-        self.arguments(function, args).for_each(|(_, value)| resolver.value(value, emit));
-        resolver.effects(&function.effects, args, emit);
+        let stream = function.stream.as_ref().and_then(|stream| stream.eval(args, memory)).unwrap_or(0);
+        let mut apply = |effects: &[Effect], scope: &[u8]| {
+            effects.iter().for_each(|effect| effect.emit(scope, memory, element_size, stream, emit))
+        };
+        for (_, value) in self.arguments(function, args) {
+            for_each_struct(value, memory, &mut |given, bytes| apply(&given.effects, bytes));
+        }
+        apply(&function.effects, args);
+    }
+
+    /// In the same order as the actions.
+    pub fn details(&self, function: &Function, args: &[u8], memory: &dyn Memory) -> Vec<Detail> {
+        let mut all = Vec::new();
+        let mut add =
+            |notes: &[DetailNote], scope: &[u8]| all.extend(notes.iter().filter_map(|it| it.eval(scope, memory)));
+        for (_, value) in self.arguments(function, args).filter(|_| function.acts) {
+            for_each_struct(value, memory, &mut |given, bytes| add(&given.details, bytes));
+        }
+        add(&function.details, args);
+        all
     }
 }
 
@@ -57,6 +62,27 @@ mod tests {
     use super::super::Action;
     use super::*;
     use crate::bytes::from_words;
+
+    #[test]
+    fn a_fill_repeats_as_many_bytes_of_its_value_as_it_takes() {
+        let model = Model::builtin();
+        let pattern = |name| {
+            let function = &model[model.function_named(name).unwrap()];
+            model.details(function, &from_words(&[0, 0xfedc_ba98, 0, 0]), &())
+        };
+        assert_eq!(pattern("hipMemset"), [Detail::Pattern(0x9898_9898_9898_9898)]);
+        assert_eq!(pattern("hipMemsetD32Async"), [Detail::Pattern(0xfedc_ba98_fedc_ba98)]);
+    }
+
+    #[test]
+    fn each_launch_has_a_grid_and_each_fill_a_pattern() {
+        let model = Model::builtin();
+        for function in model.functions.iter().filter(|it| it.library == super::super::Library::Hip) {
+            let is_given = function.params.iter().any(|param| param.name == "config") || function.traits.as_configured;
+            let needs = function.does(|action| matches!(action, Action::Launches { .. } | Action::Fills(_)));
+            assert!(!needs || is_given || !function.details.is_empty(), "{}", function.name);
+        }
+    }
 
     #[test]
     fn a_streams_priority_keeps_its_sign() {

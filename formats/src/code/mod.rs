@@ -6,6 +6,7 @@ mod object;
 
 pub use bundle::{add_object, image_size};
 pub use contents::{Contents, KernelArg};
+pub use object::hidden_arguments;
 
 use anyhow::Result;
 
@@ -21,6 +22,20 @@ impl Contents {
         })?;
         Ok(contents)
     }
+}
+
+/// The code object in an image that HIP would take for a device: one for that very chip before one for its family.
+pub fn object_for(image: &[u8], device: &str) -> Result<Option<Vec<u8>>> {
+    let mut best = None;
+    bundle::for_each_entry(image, |target, entry| {
+        let is_exact = target.is_none_or(|target| !target.contains("generic"));
+        let fits = entry.starts_with(bundle::ELF_MAGIC) && target.is_none_or(|target| runs_on(target, device));
+        if fits && (best.is_none() || is_exact) {
+            best = Some(entry.to_vec());
+        }
+        Ok(())
+    })?;
+    Ok(best)
 }
 
 /// `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-` is `gfx90a:xnack-`. What comes before varies: JAX has `amdhsa-amdgiz-`.

@@ -6,8 +6,10 @@ use anyhow::{Context, Result, ensure};
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 use serde::Deserialize;
+use std::collections::HashMap;
 
 const NT_AMDGPU_METADATA: u32 = 32;
+const TOO_LARGE: &str = "a kernel has more than 1 MiB of arguments";
 
 #[derive(Deserialize)]
 struct Metadata {
@@ -37,43 +39,63 @@ struct Arg {
     kind: String,
 }
 
-/// Adds the object's kernels and variables to `contents`, and returns its target.
-pub fn read(bytes: &[u8], contents: &mut Contents) -> Result<Option<String>> {
-    let elf = ElfFile64::<Endianness>::parse(bytes)?;
-    let mut target = None;
-    contents.is_compiled = true;
-    // Sections and names can overlap, so a small file could have the same bytes read without end.
-    let mut allowance = 4 * bytes.len();
-    let mut charge = |len: usize| {
-        allowance = allowance.checked_sub(len).context("the code object's notes or names overlap")?;
-        anyhow::Ok(())
-    };
+/// Sections and names can overlap, so a small file could have the same bytes read without end.
+struct Allowance(usize);
+
+impl Allowance {
+    fn charge(&mut self, len: usize) -> Result<()> {
+        self.0 = self.0.checked_sub(len).context("the code object's notes or names overlap")?;
+        Ok(())
+    }
+}
+
+/// Objects that were linked from several have a note for each.
+fn metadata(elf: &ElfFile64, allowance: &mut Allowance) -> Result<Vec<Metadata>> {
+    let mut all = Vec::new();
     for section in elf.elf_section_table().iter() {
-        // Objects that were linked from several have a note for each.
-        for note in section.notes(elf.endian(), bytes)?.into_iter().flatten() {
+        for note in section.notes(elf.endian(), elf.data())?.into_iter().flatten() {
             let note = note?;
-            charge(12 + note.name_bytes().len() + note.desc().len())?;
+            allowance.charge(12 + note.name_bytes().len() + note.desc().len())?;
             if note.name() == b"AMDGPU" && note.n_type(elf.endian()) == NT_AMDGPU_METADATA {
                 let mut parser = rmp_serde::Deserializer::from_read_ref(note.desc());
                 parser.set_max_depth(MAX_NESTING);
-                let metadata = Metadata::deserialize(&mut parser)?;
-                target = metadata.target;
-                for kernel in metadata.kernels {
-                    let args = contents.kernels.entry(kernel.name).or_insert_with(|| passed_by_host(kernel.args));
-                    ensure!(args.iter().all(KernelArg::is_within_limits), "a kernel has more than 1 MiB of arguments");
-                }
+                all.push(Metadata::deserialize(&mut parser)?);
             }
+        }
+    }
+    Ok(all)
+}
+
+/// Adds the object's kernels and variables to `contents`, and returns its target.
+pub fn read(bytes: &[u8], contents: &mut Contents) -> Result<Option<String>> {
+    let (elf, mut allowance) = (ElfFile64::<Endianness>::parse(bytes)?, Allowance(4 * bytes.len()));
+    let mut target = None;
+    contents.is_compiled = true;
+    for metadata in metadata(&elf, &mut allowance)? {
+        target = metadata.target;
+        for kernel in metadata.kernels {
+            let args = contents.kernels.entry(kernel.name).or_insert_with(|| arguments(kernel.args, false));
+            ensure!(args.iter().all(KernelArg::is_within_limits), TOO_LARGE);
         }
     }
     for symbol in elf.dynamic_symbols().filter(|symbol| symbol.kind() == SymbolKind::Data) {
         let name = symbol.name()?;
-        charge(name.len())?;
+        allowance.charge(name.len())?;
         contents.variable_sizes.insert(name.into(), symbol.size());
     }
     Ok(target)
 }
 
-fn passed_by_host(args: Vec<Arg>) -> Vec<KernelArg> {
-    let explicit = args.into_iter().filter(|arg| !arg.kind.starts_with("hidden_"));
-    explicit.map(|Arg { name, offset, size, kind }| KernelArg { name, offset, size, kind }).collect()
+/// What the runtime adds to the arguments of each of an object's kernels.
+pub fn hidden_arguments(bytes: &[u8]) -> Result<HashMap<String, Vec<KernelArg>>> {
+    let notes = metadata(&ElfFile64::<Endianness>::parse(bytes)?, &mut Allowance(4 * bytes.len()))?;
+    let kernels = notes.into_iter().flat_map(|metadata| metadata.kernels);
+    let all: HashMap<_, _> = kernels.map(|kernel| (kernel.name, arguments(kernel.args, true))).collect();
+    ensure!(all.values().flatten().all(KernelArg::is_within_limits), TOO_LARGE);
+    Ok(all)
+}
+
+fn arguments(args: Vec<Arg>, are_hidden: bool) -> Vec<KernelArg> {
+    let wanted = args.into_iter().filter(|arg| arg.kind.starts_with("hidden_") == are_hidden);
+    wanted.map(|Arg { name, offset, size, kind }| KernelArg { name, offset, size, kind }).collect()
 }

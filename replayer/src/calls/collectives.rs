@@ -3,6 +3,7 @@
 use anyhow::Result;
 use hiptape_formats::api::Function;
 use hiptape_formats::bytes::word;
+use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Call, Content, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -27,6 +28,13 @@ pub fn is_unrecorded(function: &Function, call: &Call) -> bool {
 pub enum Side {
     Sent,
     Received,
+}
+
+/// What a collective sent in the recording.
+pub struct Expected {
+    pub seq: Seq,
+    pub address: u64,
+    pub bytes: Vec<u8>,
 }
 
 /// The blocks of each collective in the order of its runs. They only refer to their bytes, but for a few.

@@ -22,6 +22,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 /// Each new process has its libraries at other addresses.
 const LAYOUTS: usize = 6;
@@ -33,8 +34,8 @@ pub struct Replay<'a> {
     pub options: Options,
     /// Makes the command that runs [`crate::work`].
     pub worker: &'a dyn Fn() -> Command,
-    /// Is told the call that has been reached.
-    pub show_progress: &'a mut dyn FnMut(Seq),
+    /// Is told the call that has been reached, and on the CPU the time that is left.
+    pub show_progress: &'a mut dyn FnMut(Seq, Duration),
 }
 
 struct Attempts<'a, 'b, C> {
@@ -76,7 +77,9 @@ impl Replay<'_> {
             if may_diagnose && !tally.has_difference() {
                 diagnose(&mut outcomes, &mut conditions, options, &mut again)?;
             }
-            weigh_fills(options.fill, &mut outcomes, |fill| again(Conditions { fill, ..conditions }))?;
+            if manner.checks.is_none() {
+                weigh_fills(options.fill, &mut outcomes, |fill| again(Conditions { fill, ..conditions }))?;
+            }
             for (&process, outcome) in group.iter().zip(outcomes) {
                 counting.push(outcome.client);
                 tally.add(trace, process, outcome)?;

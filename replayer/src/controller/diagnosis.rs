@@ -23,8 +23,8 @@ pub fn diagnose(outcomes: &mut Vec<Outcome>, conditions: &mut Conditions, option
     let mut events = Vec::new();
 
     let without = Conditions { virtual_memory: false, ..*conditions };
-    let mut other = run(without)?;
-    if is_clean(&other) {
+    let mut other = if options.cpu { Vec::new() } else { run(without)? };
+    if !options.cpu && is_clean(&other) {
         let mut repeats = true;
         for _ in 0..REPEATS {
             repeats = repeats && first_difference(&run(*conditions)?).is_some() && is_clean(&run(without)?);
@@ -59,6 +59,9 @@ pub fn diagnose(outcomes: &mut Vec<Outcome>, conditions: &mut Conditions, option
             "two replays here differ from each other: the second did not differ from the recording, so look for a race"
         }
         Some(_) if varies => "two replays here differ from each other too, as with float atomics, a race or a clock",
+        Some(_) if options.cpu => {
+            "the CPU runs waves in an order of its own, so look for a race too: try hiptape check"
+        }
         Some(_) => "two replays here give the same result, so it does not vary by chance",
     }));
     if first.bytes.is_some() {

@@ -24,7 +24,7 @@ impl<'a> Levels<'a> {
     pub fn new(options: &Options, manner: &Manner, libraries: &'a BTreeMap<Library, Option<Seq>>) -> Self {
         let called =
             if options.level == Some(Level::Library) && !libraries.is_empty() { Called::ALL } else { Called::Hip };
-        let may_rise = options.level.is_none() && !libraries.is_empty() && !manner.needs_kernels();
+        let may_rise = options.level.is_none() && !options.cpu && !libraries.is_empty() && !manner.needs_kernels();
         Self { called, may_rise, libraries, reasons: Vec::new(), databases: None }
     }
 

@@ -49,7 +49,7 @@ pub fn supervise(
     jobs: &[Job],
     clients: &mut [impl Client],
     start: &dyn Fn(&Job) -> process::Command,
-    show_progress: &mut dyn FnMut(Seq),
+    show_progress: &mut dyn FnMut(Seq, Duration),
 ) -> Result<Vec<Outcome>> {
     // SAFETY: it takes a number. Workers inherit it, so their layouts differ even where that has been turned off.
     unsafe { libc::personality(PERSONALITY_DEFAULT) };
@@ -88,7 +88,7 @@ pub fn supervise(
         }
         if shown_at.elapsed() >= POLL {
             shown_at = Instant::now();
-            show_progress(board.progress(0).seq());
+            show_progress(board.progress(0).seq(), Duration::from_millis(board.progress(0).left_ms.load(Relaxed)));
         }
         let now = (0..jobs.len()).map(|index| board.progress(index).turns.load(Relaxed)).sum();
         // A worker reads the whole trace before it says what it expects, which takes as long as it takes.

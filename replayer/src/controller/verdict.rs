@@ -4,7 +4,7 @@ use super::explain::{excuse_fault, explain};
 use super::outcome::Outcome;
 use super::report::{Report, Verdict};
 use crate::protocol::difference::{ByteDifference, Difference};
-use crate::protocol::event::{Event, Fed};
+use crate::protocol::event::{Checked, Event, Fed};
 use crate::protocol::level::Level;
 use crate::protocol::options::Options;
 use crate::protocol::tolerance::{Float, Tolerated};
@@ -38,6 +38,7 @@ pub struct Tally {
     pub difference: Option<Difference>,
     unwritten: Option<Difference>,
     pub failure: Option<String>,
+    pub checked: Checked,
 }
 
 fn add_new(list: &mut Vec<String>, text: String) {
@@ -58,7 +59,12 @@ fn own_failure(trace: &Trace, process: ProcessId) -> Option<String> {
 
 impl Tally {
     pub fn new(doubts: Vec<String>, notes: Vec<String>) -> Self {
-        Self { doubts, notes, ..Self::default() }
+        Self {
+            checked: Checked { is_whole: doubts.is_empty(), ..Checked::default() },
+            doubts,
+            notes,
+            ..Self::default()
+        }
     }
 
     pub fn has_difference(&self) -> bool {
@@ -78,7 +84,7 @@ impl Tally {
         let devices = &trace.facts.processes[process.index()].devices;
         self.has_large_bar |= outcome.difference().is_some() && devices.iter().any(|device| device.large_bar);
         self.notes.extend(own_failure(trace, process));
-        let mut fed = None;
+        let (mut fed, mut checked) = (None, Checked::default());
         let keep_first = |first: &mut Option<Difference>, found: Difference| {
             if first.as_ref().is_none_or(|first| found.seq < first.seq) {
                 *first = Some(explain(trace, process, found)?);
@@ -100,6 +106,7 @@ impl Tally {
                 Event::Fed(counted) => fed = Some(counted),
                 Event::DependsOnFill(fill) => self.depends_on_fill = Some(fill),
                 Event::Covered(float, limit) => self.covered_by = Some((float, limit)),
+                Event::Checked(found) => checked = found,
                 Event::Expects(_)
                 | Event::Paused(_)
                 | Event::Answers(_)
@@ -110,6 +117,9 @@ impl Tally {
             }
         }
         self.fed.push(fed);
+        self.checked.launches += checked.launches;
+        self.checked.is_whole &= checked.is_whole;
+        self.checked.observations.extend(checked.observations);
         Ok(())
     }
 

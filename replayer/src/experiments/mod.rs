@@ -1,6 +1,7 @@
 //! Experiments: replays that wait, look at memory, or change one thing, to lead from a symptom to its kernel.
 //! Each is a client of the controller, and [`lab`] carries them out.
 
+mod check;
 pub mod checksums;
 pub mod guard;
 pub mod hand_over;

@@ -39,6 +39,8 @@ pub struct Progress {
     pub stuck_calls: AtomicU64,
     /// The recorded time of its next turn, which workers that share memory wait for.
     pub next_time: AtomicU64,
+    /// How much longer the emulator expects to take, or 0.
+    pub left_ms: AtomicU64,
     /// As in [`Counts`].
     pub replaced_launches: AtomicU64,
     pub unrolled_graphs: AtomicU64,

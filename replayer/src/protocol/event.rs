@@ -8,6 +8,8 @@ use super::level::Called;
 use super::tolerance::Float;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::observation::Observation;
+use hiptape_formats::text::demangle;
 use serde::{Deserialize, Serialize};
 
 /// Part of the caveat about a host function that did not wait for its turn.
@@ -46,10 +48,26 @@ pub enum Event {
     AddressTaken,
     /// The replay cannot be at this level, for this reason, and may be at that one.
     OtherLevel(Called, String),
+    Checked(Checked),
     /// It waits for commands.
     Paused(Pause),
     Answers(Answer),
     Finished,
+}
+
+/// What the emulator's checks have found.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Checked {
+    pub launches: u64,
+    /// They are all that there were to check.
+    pub is_whole: bool,
+    pub observations: Vec<Observation>,
+}
+
+impl Event {
+    pub fn own_variable(name: &str) -> Self {
+        Self::Caveat(format!("the replacement has its own copy of the device variable {}", demangle(name)))
+    }
 }
 
 /// How many launches can have fed a compared byte, how many cannot, and how many of those came after the last that can.

@@ -1,10 +1,9 @@
 //! How a kernel failed, as far as that is known.
 
 use hiptape_formats::api::{Library, Model};
+use hiptape_formats::status::ILLEGAL_ADDRESS;
 use serde::{Deserialize, Serialize};
 use std::fmt;
-
-const ILLEGAL_ADDRESS: u64 = 700;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Fault {

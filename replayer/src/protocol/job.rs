@@ -3,7 +3,7 @@
 use super::conditions::Conditions;
 use super::level::Called;
 use super::options::Options;
-use hiptape_formats::ids::{ProcessId, SymbolId};
+use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -47,6 +47,15 @@ pub struct Manner {
     pub substitutes: Vec<Substitute>,
     /// Each allocation on a device is so much larger, so it cannot be at its recorded address.
     pub padding: u64,
+    /// No goal lies past this recorded time.
+    pub ends_at_ns: Option<u64>,
+    pub checks: Option<Checks>,
+}
+
+/// The emulator looks at every access: of all kernels, or of one call's, after which the replay ends.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Checks {
+    pub only: Option<Seq>,
 }
 
 impl Manner {
@@ -57,7 +66,11 @@ impl Manner {
 
     /// Whether it is about single kernels, which a replay at library level does not see.
     pub fn needs_kernels(&self) -> bool {
-        self.steps || self.unrolls_graphs || !self.substitutes.is_empty() || self.stops_inside_a_call
+        self.steps
+            || self.unrolls_graphs
+            || !self.substitutes.is_empty()
+            || self.stops_inside_a_call
+            || self.checks.is_some()
     }
 }
 

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
+    /// Kernels run in the emulator, and ROCm is not used.
+    pub cpu: bool,
     pub tolerance: Option<Tolerance>,
     /// Leave out of the comparison the bytes that nothing wrote.
     pub ignore_unwritten: bool,
@@ -31,6 +33,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            cpu: false,
             tolerance: None,
             ignore_unwritten: false,
             device_map: DeviceMap::default(),

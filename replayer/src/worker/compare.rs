@@ -1,6 +1,6 @@
 //! Compares the bytes that came back with the recorded ones.
 
-use super::gpu::memory::addresses::SamePointer;
+use super::memory::addresses::SamePointer;
 use crate::calls::types::ResultTypes;
 use crate::protocol::conditions::{FILLS, OTHER_FILLS};
 use crate::protocol::difference::Excerpt;

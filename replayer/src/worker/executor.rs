@@ -23,5 +23,5 @@ pub trait Inspect {
     fn room_behind(&mut self, base: u64, limit: u64) -> u64;
 
     /// Ends the replay after one of those has failed, which may be how a kernel's fault shows.
-    fn fail(&self, error: &Error) -> !;
+    fn fail(&mut self, error: &Error) -> !;
 }

@@ -1,13 +1,22 @@
 //! The process that replays one recorded process. It pauses where its job says, and takes commands there.
 
 pub mod compare;
+pub mod cpu;
+pub mod ending;
 pub mod executor;
+pub mod failure_finder;
+pub mod feeds;
 pub mod gpu;
+pub mod host_bytes;
+pub mod host_runs;
+pub mod lookup;
+pub mod memory;
 pub mod reporter;
 
 use crate::protocol::command::Pause;
 use crate::protocol::event::Event;
 use anyhow::Result;
+use cpu::Cpu;
 use executor::Executor;
 use gpu::Gpu;
 use reporter::Reporter;
@@ -20,11 +29,14 @@ pub fn work() -> Result<Infallible> {
     let reporter: &Reporter = Box::leak(Box::new(reporter));
     set_up_process();
     std::panic::set_hook(Box::new(|panic| reporter.stop([Event::Doubt(format!("the replayer failed: {panic}"))])));
-    reporter.stop(match Gpu::start(&job, reporter) {
-        Ok(ControlFlow::Continue(mut gpu)) => serve(&mut gpu, reporter),
-        Ok(ControlFlow::Break(events)) => events,
-        Err(error) => vec![Event::Doubt(format!("{error:#}"))],
-    })
+    let events = match job.options.cpu {
+        true => Cpu::start(&job, reporter).map(|mut cpu| serve(&mut cpu, reporter)),
+        false => Gpu::start(&job, reporter).map(|started| match started {
+            ControlFlow::Continue(mut gpu) => serve(&mut gpu, reporter),
+            ControlFlow::Break(events) => events,
+        }),
+    };
+    reporter.stop(events.unwrap_or_else(|error| vec![Event::Doubt(format!("{error:#}"))]))
 }
 
 fn serve(executor: &mut dyn Executor, reporter: &Reporter) -> Vec<Event> {

@@ -58,6 +58,7 @@ struct Program : World {
     }
 
     void go_through_array() {
+        if (getenv("WITHOUT_ARRAYS")) return;
         Buffer *src = device_buffer(), *dst = device_buffer();
         int slot = any_slot();
         claim({src, dst}, slot);

@@ -15,24 +15,28 @@ pub struct Findings(Vec<Value>);
 impl Findings {
     /// Runs the doctor, and checks what the contract promises.
     pub fn of(trace: &Path, options: &[&str]) -> Self {
-        let ran = Ran::of(hiptape().args(["doctor", "--json"]).args(options).arg(trace));
+        Self::in_output(&Ran::of(hiptape().args(["doctor", "--json"]).args(options).arg(trace)), 0)
+    }
+
+    /// `otherwise` is the status unless there is an error.
+    pub fn in_output(ran: &Ran, otherwise: i32) -> Self {
         let findings = Self(ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect());
         for finding in &findings.0 {
             assert!(finding["seq"].is_u64() && finding["kind"].is_string() && finding["next"] != "", "{finding}");
             assert!(["error", "warning", "note"].contains(&finding["severity"].as_str().unwrap()), "{finding}");
         }
-        assert_eq!(ran.status, i32::from(!findings.kinds("error").is_empty()), "{ran:#?}");
+        assert_eq!(ran.status, if findings.kinds("error").is_empty() { otherwise } else { 1 }, "{ran:#?}");
         findings
     }
 
-    fn kinds(&self, severity: &str) -> Vec<&str> {
+    pub fn kinds(&self, severity: &str) -> Vec<&str> {
         let found = self.0.iter().filter(|finding| finding["severity"] == severity);
         let mut kinds: Vec<_> = found.map(|finding| finding["kind"].as_str().unwrap()).collect();
         kinds.dedup();
         kinds
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         self.0
             .iter()
             .map(|finding| format!("{} {}: {}\n", finding["severity"], finding["kind"], finding["message"]))

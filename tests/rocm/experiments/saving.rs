@@ -77,7 +77,7 @@ fn a_snapshot_follows_pointers_and_holds_the_recorded_ones() {
             command
         };
         let (path, options) = (&recording.path, Options::default());
-        let mut replay = Replay { trace: &trace, path, options, worker: &worker, show_progress: &mut |_| {} };
+        let mut replay = Replay { trace: &trace, path, options, worker: &worker, show_progress: &mut |_, _| {} };
         let wanted = Wanted { addresses: addresses.clone(), follow_pointers, ..Wanted::default() };
         let snapshot = snapshot(&mut replay, &[Stop::Before(seq)], &wanted).unwrap();
         let buffers = snapshot.buffers.first().unwrap_or_else(|| panic!("{}", snapshot.report));

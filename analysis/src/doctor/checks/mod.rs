@@ -10,9 +10,9 @@ mod leak;
 mod operand;
 mod out_of_bounds;
 mod out_of_memory;
-mod race;
+pub mod race;
 mod stale_error;
-mod use_after_free;
+pub mod use_after_free;
 mod workspace;
 
 use super::check::{Check, Handed, Known};

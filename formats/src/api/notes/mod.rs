@@ -8,6 +8,7 @@ mod operand;
 mod syntax;
 
 use super::descriptor::Descriptor;
+use super::detail::DetailNote;
 use super::effect::Effect;
 use super::expr::Expr;
 use super::family::{FamilyName, family_parameter};
@@ -152,7 +153,7 @@ fn note_struct(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
     let stream = first_stream(&noted.fields, model);
     for clause in clauses {
         if !note_field(&mut noted.fields, clause, model)? {
-            noted.effects.push(effect(clause, &noted.fields, stream.clone(), model)?);
+            note_effect((&mut noted.effects, &mut noted.details), clause, &noted.fields, stream.clone(), model)?;
         }
     }
     model.structs[id.index()] = noted;
@@ -195,7 +196,7 @@ fn note_clauses(noted: &mut Function, clauses: &[&str], model: &Model) -> Result
             _ if noted.library.is_catalogued() && operand::note(noted, clause, model)? => {}
             _ if note_field(&mut noted.params, clause, model)? => {}
             _ if note_field(std::slice::from_mut(&mut noted.result), clause, model)? => {}
-            _ => noted.effects.push(effect(clause, &noted.params, None, model)?),
+            _ => note_effect((&mut noted.effects, &mut noted.details), clause, &noted.params, None, model)?,
         }
     }
     Ok(())
@@ -292,12 +293,24 @@ fn first_stream(fields: &[Field], model: &Model) -> Option<Expr> {
     expr::parse(&stream.name, fields, model).ok()
 }
 
-fn effect(clause: &str, scope: &[Field], stream: Option<Expr>, model: &Model) -> Result<Effect> {
+fn note_effect(
+    (effects, details): (&mut Vec<Effect>, &mut Vec<DetailNote>),
+    clause: &str,
+    scope: &[Field],
+    stream: Option<Expr>,
+    model: &Model,
+) -> Result<()> {
     let (verb, operands) = call_form(clause);
     // Inner brackets only group operands for the reader.
     let operands = operands.replace(['(', ')'], "");
-    let operands = split(&operands, ',').iter().map(|text| expr::parse(text, scope, model)).collect::<Result<_>>()?;
-    Effect::new(verb, operands, stream).with_context(|| format!("`{clause}` is neither an effect nor a parameter"))
+    let operands =
+        split(&operands, ',').iter().map(|text| expr::parse(text, scope, model)).collect::<Result<Vec<_>>>()?;
+    let unknown = || format!("`{clause}` is neither an effect nor a parameter");
+    match DetailNote::new(verb, &operands) {
+        Some(detail) => details.push(detail),
+        None => effects.push(Effect::new(verb, operands, stream).with_context(unknown)?),
+    }
+    Ok(())
 }
 
 #[cfg(test)]

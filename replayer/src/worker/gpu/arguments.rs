@@ -3,9 +3,9 @@
 use super::code::CodeStore;
 use super::handles::{Handles, Live};
 use super::host_functions;
-use super::memory::addresses::{Addresses, Bound};
 use super::memory::twin::TWIN_EXTENT;
 use super::sharing::Sharing;
+use crate::worker::memory::addresses::{Addresses, Bound};
 use anyhow::{Context, Result, bail};
 use hiptape_formats::api::{Direction, Expr, Field, Function, Memory, Model, Role, Scalar, Type, Value};
 use hiptape_formats::bytes::put_word;

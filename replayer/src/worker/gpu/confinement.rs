@@ -2,7 +2,7 @@
 //! trusts every count, so a made-up trace could otherwise have it write anywhere in this process.
 
 use super::arguments::Arguments;
-use super::memory::addresses::Bound;
+use crate::worker::memory::addresses::Bound;
 use anyhow::{Result, ensure};
 use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, Region, Role, Transfer, Value};
 use rustc_hash::FxHashMap;

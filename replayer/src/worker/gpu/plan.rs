@@ -1,11 +1,11 @@
 //! What a replay must know before its first call, from one pass over the trace.
 
 use super::engine::routine::{Recipe, Repeat, Routine};
-use super::failure_finder::FailureFinder;
-use super::feeds::Feeds;
-use super::memory::plan::MemoryPlan;
 use crate::calls::schedule::{Entry, Follower, Schedule, Scope, Turn};
 use crate::protocol::failure::Failure;
+use crate::worker::failure_finder::FailureFinder;
+use crate::worker::feeds::Feeds;
+use crate::worker::memory::plan::MemoryPlan;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library};
 use hiptape_formats::ids::{CodeId, ProcessId, Seq, ThreadId};

@@ -90,10 +90,6 @@ pub fn own_call_time() -> Duration {
     own_call_start().map(|start| start.elapsed()).unwrap_or_default()
 }
 
-pub fn major(version: &str) -> Option<u32> {
-    version.split('.').next()?.parse().ok()
-}
-
 /// The address of something that a call reads or fills in.
 pub fn place<T>(value: &mut T) -> u64 {
     std::ptr::from_mut(value) as u64

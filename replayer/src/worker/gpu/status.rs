@@ -1,10 +1,10 @@
 //! Judges a call's status against the recorded one.
 
-use super::runtime::major;
 use crate::protocol::board::Progress;
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
 use crate::protocol::failure::Failure;
+use crate::worker::failure_finder::major;
 use hiptape_formats::api::{Function, Library, Model};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::status::{NOT_READY, OUT_OF_MEMORY, is_gpu_fault};

@@ -56,13 +56,16 @@ fn full_miopen_on_the_instinct_gpus() {
 }
 
 fn layers(model: &str) {
-    miopen_verifies(model, &[
-        ("activ", "-n 2 -c 3 -H 8 -W 8 -m 2", 2),
-        ("softmax", "-n 2 -c 30 -H 4 -W 4", 2),
-        ("pool", "--input 1x2x10x10", 2),
-        ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 1 -s 1 -r 1", 1),
-        ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 0 -b 1 -s 1", 1),
-    ]);
+    miopen_verifies(
+        model,
+        &[
+            ("activ", "-n 2 -c 3 -H 8 -W 8 -m 2", 2),
+            ("softmax", "-n 2 -c 30 -H 4 -W 4", 2),
+            ("pool", "--input 1x2x10x10", 2),
+            ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 1 -s 1 -r 1", 1),
+            ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 0 -b 1 -s 1", 1),
+        ],
+    );
 }
 
 #[test]
@@ -72,18 +75,21 @@ fn full_miopen_in_more_shapes() {
 }
 
 fn more_shapes(model: &str) {
-    miopen_verifies(model, &[
-        ("conv", "-n 2 -c 16 -H 14 -W 14 -k 32 -y 1 -x 1", 3),
-        ("conv", "-n 2 -c 8 -H 17 -W 15 -k 8 -y 5 -x 3 -p 2 -q 1 -u 2 -v 2 -g 2", 3),
-        ("activ", "-n 3 -c 5 -H 17 -W 9 -m 1", 2),
-        ("activ", "-n 3 -c 5 -H 17 -W 9 -m 9", 2),
-        ("softmax", "-n 3 -c 1000 -H 1 -W 1 -a 2", 2),
-        ("pool", "--input 2x3x33x31 -m avg -y 2 -x 2 -u 2 -v 2", 2),
-        ("bnorm", "-n 8 -c 4 -H 40 -W 40 -m 1 -F 1 -s 1 -r 1", 1),
-        ("bnorm", "-n 8 -c 4 -H 40 -W 40 -m 1 -F 0 -b 1", 1),
-        ("bnorm", "-n 16 -c 4 -H 6 -W 6 -m 0 -F 1 -s 1 -r 1", 1),
-        ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 2 -r 1", 1),
-    ]);
+    miopen_verifies(
+        model,
+        &[
+            ("conv", "-n 2 -c 16 -H 14 -W 14 -k 32 -y 1 -x 1", 3),
+            ("conv", "-n 2 -c 8 -H 17 -W 15 -k 8 -y 5 -x 3 -p 2 -q 1 -u 2 -v 2 -g 2", 3),
+            ("activ", "-n 3 -c 5 -H 17 -W 9 -m 1", 2),
+            ("activ", "-n 3 -c 5 -H 17 -W 9 -m 9", 2),
+            ("softmax", "-n 3 -c 1000 -H 1 -W 1 -a 2", 2),
+            ("pool", "--input 2x3x33x31 -m avg -y 2 -x 2 -u 2 -v 2", 2),
+            ("bnorm", "-n 8 -c 4 -H 40 -W 40 -m 1 -F 1 -s 1 -r 1", 1),
+            ("bnorm", "-n 8 -c 4 -H 40 -W 40 -m 1 -F 0 -b 1", 1),
+            ("bnorm", "-n 16 -c 4 -H 6 -W 6 -m 0 -F 1 -s 1 -r 1", 1),
+            ("bnorm", "-n 4 -c 3 -H 8 -W 8 -m 1 -F 2 -r 1", 1),
+        ],
+    );
 }
 
 /// The relative error that rocblas-bench finds against the CPU's BLAS.
@@ -95,7 +101,9 @@ fn rocblas_error(arguments: &str, settings: &str) -> f64 {
 }
 
 fn rocblas_verifies(models: &[impl AsRef<str>], runs: &[(&str, f64)]) {
-    for (model, &(arguments, tolerance)) in models.iter().flat_map(|model| runs.iter().map(move |run| (model.as_ref(), run))) {
+    for (model, &(arguments, tolerance)) in
+        models.iter().flat_map(|model| runs.iter().map(move |run| (model.as_ref(), run)))
+    {
         let error = rocblas_error(arguments, model);
         assert!(error < tolerance, "{model} {arguments}: the error is {error}");
     }
@@ -106,46 +114,55 @@ const SGEMM: &str = "-f gemm -r f32_r -m 100 -n 70 -k 50";
 #[test]
 #[ignore = "needs ROCm"]
 fn rocblas() {
-    rocblas_verifies(&MODELS[..1], &[
-        ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
-        ("-f gemv -r f32_r -m 100 -n 70 --lda 100", 1e-6),
-        (SGEMM, 1e-6),
-    ]);
+    rocblas_verifies(
+        &MODELS[..1],
+        &[
+            ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
+            ("-f gemv -r f32_r -m 100 -n 70 --lda 100", 1e-6),
+            (SGEMM, 1e-6),
+        ],
+    );
 }
 
 #[test]
 #[ignore = "needs ROCm"]
 fn rocblas_on_the_instinct_gpus() {
     // Holding all of Tensile's code against LLVM takes long.
-    rocblas_verifies(&MODELS[1..].iter().map(|model| format!("{model} SOFTGPU_CHECK_DECODER=0")).collect::<Vec<_>>(), &[(SGEMM, 1e-6)]);
+    rocblas_verifies(
+        &MODELS[1..].iter().map(|model| format!("{model} SOFTGPU_CHECK_DECODER=0")).collect::<Vec<_>>(),
+        &[(SGEMM, 1e-6)],
+    );
 }
 
 #[test]
 #[ignore = "needs ROCm"]
 fn full_rocblas_in_more_types() {
-    rocblas_verifies(&MODELS, &[
-        ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
-        ("-f gemm -r f64_r -m 130 -n 70 -k 50 --transposeB T", 1e-14),
-        (
-            "-f gemm_ex --a_type bf16_r --b_type bf16_r --c_type bf16_r --d_type bf16_r --compute_type f32_r \
+    rocblas_verifies(
+        &MODELS,
+        &[
+            ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
+            ("-f gemm -r f64_r -m 130 -n 70 -k 50 --transposeB T", 1e-14),
+            (
+                "-f gemm_ex --a_type bf16_r --b_type bf16_r --c_type bf16_r --d_type bf16_r --compute_type f32_r \
              -m 100 -n 70 -k 50",
-            2e-2,
-        ),
-        ("-f gemm -r f32_r -m 257 -n 129 -k 65 --transposeA T --beta 2", 1e-6),
-        ("-f gemm -r f32_c -m 40 -n 30 -k 20 --transposeB C", 1e-6),
-        ("-f gemm -r f16_r -m 100 -n 70 -k 50", 2e-3),
-        ("-f gemv -r f64_r -m 100 -n 70 --lda 100 --transposeA T", 1e-14),
-        (
-            "-f gemm_ex --a_type f16_r --b_type f16_r --c_type f32_r --d_type f32_r --compute_type f32_r \
+                2e-2,
+            ),
+            ("-f gemm -r f32_r -m 257 -n 129 -k 65 --transposeA T --beta 2", 1e-6),
+            ("-f gemm -r f32_c -m 40 -n 30 -k 20 --transposeB C", 1e-6),
+            ("-f gemm -r f16_r -m 100 -n 70 -k 50", 2e-3),
+            ("-f gemv -r f64_r -m 100 -n 70 --lda 100 --transposeA T", 1e-14),
+            (
+                "-f gemm_ex --a_type f16_r --b_type f16_r --c_type f32_r --d_type f32_r --compute_type f32_r \
              -m 100 -n 70 -k 50",
-            1e-5,
-        ),
-        (
-            "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r --compute_type i32_r \
+                1e-5,
+            ),
+            (
+                "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r --compute_type i32_r \
              -m 100 -n 70 -k 64",
-            1e-14,
-        ),
-    ]);
+                1e-14,
+            ),
+        ],
+    );
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Pinned buffers on their way through a stream. The stream marks each when it is done with it, so that nothing need be
 //! asked of a stream that has since been captured or destroyed.
 
+use crate::calls::collectives::Expected;
 use crate::worker::gpu::runtime::{Runtime, place};
 use anyhow::Result;
-use hiptape_formats::ids::Seq;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
@@ -14,13 +14,6 @@ const HEADER: u64 = 256;
 /// With more under way, the replay waits for the GPU.
 const MAX_PARCELS: usize = 1024;
 const MAX_BYTES: u64 = 1 << 30;
-
-/// What a collective sent in the recording.
-pub struct Expected {
-    pub seq: Seq,
-    pub address: u64,
-    pub bytes: Vec<u8>,
-}
 
 struct Parcel {
     memory: u64,

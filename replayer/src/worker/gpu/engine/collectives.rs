@@ -1,11 +1,11 @@
 //! The engine's part in a call of RCCL's, which is never made, and in a graph that such a call was captured into.
 
 use super::Engine;
-use crate::calls::collectives::{NOT_RECORDED, Side, id_of, is_unrecorded};
+use crate::calls::collectives::{Expected, NOT_RECORDED, Side, id_of, is_unrecorded};
 use crate::calls::schedule::Entry;
 use crate::protocol::event::Event;
 use crate::worker::gpu::collectives::Transfer;
-use crate::worker::gpu::collectives::parcels::{Expected, copy};
+use crate::worker::gpu::collectives::parcels::copy;
 use crate::worker::gpu::runtime::place;
 use anyhow::{Context, Result, bail};
 use hiptape_formats::api::{Action, Collective, Purpose};
@@ -121,7 +121,7 @@ impl Engine {
             // A fault shows at the program's own next wait.
             Self::drain(self.runtime, &self.devices);
         }
-        parcels.collect(|expected, live| self.host_bytes.compare_sent(expected, live, &mut self.memory.addresses));
+        parcels.collect(|expected, live| self.host_bytes.compare_sent(expected, live, &mut self.memory));
     }
 
     /// Whether a call tells the program of nodes in a graph that has copies here in the place of RCCL's kernels.

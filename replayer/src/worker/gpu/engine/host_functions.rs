@@ -6,9 +6,9 @@
 use super::Engine;
 use crate::calls::schedule::{Entry, Schedule, Turn};
 use crate::protocol::event::{ENDED_EARLY, Event};
-use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::host_functions;
-use crate::worker::gpu::host_runs::{BlockKey, keep};
+use crate::worker::host_bytes::Moment;
+use crate::worker::host_runs::{BlockKey, keep};
 use anyhow::Result;
 use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;

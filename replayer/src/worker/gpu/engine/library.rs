@@ -3,10 +3,10 @@
 use super::Engine;
 use super::issued::Issued;
 use crate::calls::schedule::Entry;
-use crate::worker::gpu::host_bytes::Moment;
 use crate::worker::gpu::library::adapter::Adapter;
 use crate::worker::gpu::library::nested::proves_completion;
 use crate::worker::gpu::library::pending::Pending;
+use crate::worker::host_bytes::Moment;
 use anyhow::Result;
 use hiptape_formats::api::{Library, Memory, Model, Role};
 use hiptape_formats::trace::Blocks;

@@ -18,13 +18,14 @@ use crate::worker::gpu::collectives::Collectives;
 use crate::worker::gpu::confinement::Confinement;
 use crate::worker::gpu::fences::{Fence, Fences, LiveStream};
 use crate::worker::gpu::handles::Handles;
-use crate::worker::gpu::host_bytes::{HostBytes, Moment, Setting};
-use crate::worker::gpu::host_runs::HostRuns;
 use crate::worker::gpu::library::Libraries;
 use crate::worker::gpu::memory::Memory;
 use crate::worker::gpu::runtime::{Refused, Runtime};
 use crate::worker::gpu::sharing::Sharing;
 use crate::worker::gpu::status::Statuses;
+use crate::worker::host_bytes::{HostBytes, Moment, Setting};
+use crate::worker::host_runs::HostRuns;
+use crate::worker::lookup::Lookup;
 use crate::worker::reporter::Reporter;
 use hiptape_formats::ids::{CodeId, Seq};
 
@@ -106,6 +107,10 @@ impl Engine {
             confinement,
             libraries,
         }
+    }
+
+    pub fn lookup(&self) -> Lookup<'_> {
+        Lookup { addresses: &self.memory.addresses, state: &self.follower.state }
     }
 
     pub fn forget_streams(&mut self, is_going: &dyn Fn(Stream) -> bool) {
@@ -193,9 +198,9 @@ impl Engine {
             seq: entry.call().seq,
             time,
             moment,
-            memory: &mut self.memory,
+            device: &mut self.memory,
             blobs: &mut self.blobs,
-            fences: may_wait.then_some(&self.fences),
+            is_running: &|| may_wait && !self.fences.are_passed(),
             host_runs: &self.host_runs,
         };
         if let Err(error) = self.host_bytes.apply(blocks, &mut setting) {

@@ -5,8 +5,8 @@ use super::interface::{
     hsa_amd_pointer_info,
 };
 use super::steering;
+use crate::worker::memory::addresses::Kept;
 use hiptape_formats::ranges::Ranges;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
@@ -35,13 +35,6 @@ pub(super) unsafe extern "C" fn allocate(pool: u64, size: u64, flags: u32, addre
         }
         status
     }
-}
-
-/// What ROCm keeps at an address that no replayed call allocated.
-pub enum Kept {
-    Heap,
-    /// Loaded code with its variables, which lies in this range.
-    Code(Range<u64>),
 }
 
 pub fn kept_at(address: u64) -> Option<Kept> {

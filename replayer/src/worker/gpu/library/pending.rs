@@ -2,9 +2,9 @@
 
 use crate::worker::gpu::arguments::Arguments;
 use crate::worker::gpu::handles::Handles;
-use crate::worker::gpu::memory::addresses::Addresses;
 use crate::worker::gpu::outputs::OwnMemory;
 use crate::worker::gpu::runtime::Runtime;
+use crate::worker::memory::addresses::Addresses;
 use hiptape_formats::api::{Description, Function, Memory, Model, Purpose, Type};
 use hiptape_formats::bytes::put_word;
 use hiptape_formats::ids::{FunctionId, HandleTypeId};

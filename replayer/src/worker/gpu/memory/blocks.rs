@@ -2,12 +2,13 @@
 //! that will not do, one allocation that was steered there.
 
 use super::fill::{ACCESS_READ_WRITE, LOCATION_TYPE_DEVICE, set_access};
-use super::plan::MemoryPlan;
-use super::space::{Space, round_out, with_margins};
+use super::space::{Space, with_margins};
 use crate::worker::gpu::hsa::access::{open_allocation, open_mapping};
 use crate::worker::gpu::hsa::interface::Agent;
 use crate::worker::gpu::hsa::steering::steered;
 use crate::worker::gpu::runtime::{Refused, Runtime, place};
+use crate::worker::memory::pages::round_out;
+use crate::worker::memory::plan::MemoryPlan;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::status::OUT_OF_MEMORY;
 use std::collections::BTreeMap;

@@ -3,14 +3,10 @@
 //! Ordinary device memory goes into [`blocks`]. Every other kind is made by the recorded call, which is steered to the
 //! address. Where either fails, the memory lies where the runtime has put it, and pointers are translated.
 
-pub mod addresses;
 pub mod blocks;
 pub mod contents;
 pub mod fill;
-pub mod kind;
-pub mod moved;
 pub mod pages;
-pub mod plan;
 pub mod space;
 pub mod twin;
 
@@ -18,10 +14,14 @@ use crate::protocol::conditions::Conditions;
 use crate::protocol::event::Event;
 use crate::worker::gpu::fences::LiveStream;
 use crate::worker::gpu::hsa::access::take_grants;
+use crate::worker::gpu::hsa::own_memory::kept_at;
 use crate::worker::gpu::hsa::steering::Aim;
 use crate::worker::gpu::runtime::{Runtime, place};
+use crate::worker::memory::addresses::{Addresses, Mapping, Supplier};
+use crate::worker::memory::pages::{BLOCK, round_out};
+use crate::worker::memory::plan::MemoryPlan;
+use crate::worker::memory::twin::Twin;
 use crate::worker::reporter::Reporter;
-use addresses::{Addresses, Mapping, Supplier};
 use anyhow::{Context, ensure};
 use blocks::{Blocks, Misplaced};
 use fill::Filler;
@@ -29,10 +29,9 @@ use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use plan::MemoryPlan;
-use space::{BLOCK, Space, round_out, with_margins};
+use space::{Space, with_margins};
 use std::ops::Range;
-use twin::{Twin, TwinAccess};
+use twin::TwinAccess;
 
 pub struct Memory {
     pub addresses: Addresses,
@@ -83,7 +82,7 @@ impl Memory {
         Conditions { fill, in_blocks, virtual_memory, .. }: Conditions,
     ) -> Self {
         Self {
-            addresses: Addresses::new(&plan.pageable),
+            addresses: Addresses::new(&plan.pageable, Box::new(kept_at)),
             filler: Filler::new(runtime, fill, plan.has_urgent_streams),
             runtime,
             reporter,

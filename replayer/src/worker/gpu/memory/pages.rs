@@ -2,11 +2,11 @@
 //! pinned memory that the runtime would not put at its address.
 
 use super::Memory;
-use super::addresses::{Mapping, Supplier};
 use super::blocks::Misplaced;
-use super::space::{map, round_out};
 use crate::protocol::event::Event;
 use crate::worker::gpu::runtime::place;
+use crate::worker::memory::addresses::{Mapping, Supplier};
+use crate::worker::memory::pages::{map, round_out};
 use anyhow::{Context, Result};
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;

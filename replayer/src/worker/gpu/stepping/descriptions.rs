@@ -3,8 +3,9 @@
 use super::pace::Hold;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::engine::issued::Issued;
+use crate::worker::lookup::Launch;
 use hiptape_formats::api::{Action, NodeTarget, Purpose};
-use hiptape_formats::ids::{FunctionId, Seq, SymbolId};
+use hiptape_formats::ids::{FunctionId, Seq};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Content};
 use hiptape_state::{Destination, Graph};
@@ -13,11 +14,6 @@ use rustc_hash::FxHashSet;
 
 /// Fewer descriptions than this are not worth sorting out.
 const MIN_SWEEP: usize = 4096;
-
-pub struct Launch {
-    pub kernel: Option<SymbolId>,
-    pub args: Vec<u8>,
-}
 
 impl Launch {
     pub fn of(call: &Call, kernel: u64) -> Self {

@@ -14,13 +14,13 @@ use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::engine::issued::Issued;
 use crate::worker::gpu::fences::LiveStream;
 use crate::worker::gpu::status::Judgement;
+use crate::worker::lookup::Lookup;
 use anyhow::{Context, Result};
 use descriptions::{Descriptions, Work};
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
-use hiptape_formats::text::demangle;
-use hiptape_formats::trace::{Blocks, Content};
+use hiptape_formats::trace::Blocks;
 use hiptape_state::Step;
 use inspection::{Inspection, Padding};
 use nodes::Part;
@@ -76,9 +76,7 @@ impl Stepper {
             let image = std::fs::read(&substitute.file)?;
             let replaced = engine.code.replace(substitute.recorded, &image, &substitute.name);
             replaced.with_context(|| format!("cannot use {}", substitute.file.display()))?;
-            let own = substitute.own_variable.iter().map(|name| demangle(name));
-            own.map(|name| Event::Caveat(format!("the replacement has its own copy of the device variable {name}")))
-                .for_each(|event| engine.reporter.send(event));
+            substitute.own_variable.iter().for_each(|name| engine.reporter.send(Event::own_variable(name)));
         }
         Ok(Self {
             manner: job.manner.clone(),
@@ -182,15 +180,7 @@ impl Stepper {
 
     /// Pauses for the host memory that a call's blocks say the GPU has written.
     pub fn show_results(&self, engine: &mut Engine, seq: Seq, blocks: Blocks) {
-        let addresses = &engine.memory.addresses;
-        let ranges = blocks.iter().filter(|_| self.manner.shows_results).filter_map(|block| match block.content {
-            Content::ReadBack(_) => Some(block.range()),
-            Content::Settled => {
-                addresses.find(block.address).filter(|it| it.kind.is_shared()).map(|it| it.recorded.clone())
-            }
-            _ => None,
-        });
-        let ranges: Vec<_> = ranges.collect();
+        let ranges = if self.manner.shows_results { engine.lookup().results(blocks) } else { Vec::new() };
         if !ranges.is_empty() {
             self.pause(engine, Pause::Results { seq, ranges });
         }
@@ -211,23 +201,10 @@ impl Stepper {
         if self.manner.steps {
             let Work { seq, described_by, node, is_whole_graph, .. } = *work;
             self.unfinished.push_back((number, seq));
-            let arguments = work.launches.iter().map(|launch| launch.args.as_slice());
-            let mut inspection = Inspection { engine, padding: &self.padding };
-            let (handed, pointers) = (inspection.named_in(arguments), inspection.pointers(&work.launches));
-            let (moves, device) = (work.moves.iter().filter_map(|it| inspection.moved(it)).collect(), stream.device);
-            let operation = Operation {
-                number,
-                seq,
-                described_by,
-                node,
-                is_whole_graph,
-                kernels,
-                handed,
-                pointers,
-                moves,
-                device,
-                is_alone,
-            };
+            let lookup = Lookup { addresses: &engine.memory.addresses, state: &engine.follower.state };
+            let own = lookup.operation(&work.launches, &work.moves, &mut engine.signatures, &engine.trace.facts);
+            let device = stream.device;
+            let operation = Operation { number, seq, described_by, node, is_whole_graph, device, is_alone, ..own };
             self.pause(engine, Pause::Before(operation));
         }
         if self.manner.times && is_alone && !work.launches.is_empty() {

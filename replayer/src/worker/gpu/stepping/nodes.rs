@@ -1,11 +1,12 @@
 //! Turns a graph's nodes into calls on one stream, from the recorded calls that described them.
 
-use super::descriptions::{Description, Descriptions, Launch, Work};
+use super::descriptions::{Description, Descriptions, Work};
 use super::pace::Hold;
 use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::Arguments;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::fences::LiveStream;
+use crate::worker::lookup::Launch;
 use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Type, Value};
 use hiptape_formats::bytes::put_word;

@@ -1,9 +1,9 @@
 //! Times one operation at a time, between two events on its stream.
 
-use super::descriptions::Launch;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::fences::LiveStream;
 use crate::worker::gpu::runtime::place;
+use crate::worker::lookup::Launch;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]

@@ -1,6 +1,5 @@
 //! Finds how the recorded process failed, if it did.
 
-use super::runtime::major;
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::failure::{FailedCall, Failure, MIN_HANG_NS, Unfinished, is_crash};
 use crate::protocol::fault::Fault;
@@ -16,6 +15,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const TIMEOUT_STATUS: i32 = 124;
 /// From this major version on, HIP returns a GPU fault as a status unless it is told to abort.
 const REPORTS_FAULTS: u32 = 7;
+
+pub fn major(version: &str) -> Option<u32> {
+    version.split('.').next()?.parse().ok()
+}
 
 struct Unproven {
     first: Seq,

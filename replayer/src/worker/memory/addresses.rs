@@ -1,9 +1,8 @@
 //! Where each recorded address is in this process.
 
 use super::moved::Shifts;
-use super::space::{BLOCK, map};
+use super::pages::{BLOCK, map};
 use super::twin::Twin;
-use crate::worker::gpu::hsa::own_memory::{Kept, kept_at};
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
@@ -59,8 +58,18 @@ pub enum SamePointer {
     InHeap,
 }
 
+/// What ROCm keeps at an address that no replayed call allocated.
+pub enum Kept {
+    Heap,
+    /// Loaded code with its variables, which lies in this range.
+    Code(Range<u64>),
+}
+
+type KeptAt = Box<dyn Fn(u64) -> Option<Kept> + Send>;
+
 #[derive(Default)]
 pub struct Addresses {
+    kept_at: Option<KeptAt>,
     mappings: BTreeMap<u64, Mapping>,
     /// Recorded allocations that kernels find elsewhere now.
     moved: Shifts,
@@ -74,7 +83,7 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub fn new(pageable: &Ranges) -> Self {
+    pub fn new(pageable: &Ranges, kept_at: KeptAt) -> Self {
         let mut stand_ins = Shifts::default();
         for range in pageable.iter() {
             let live = map(0, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, 0);
@@ -82,7 +91,7 @@ impl Addresses {
         }
         let guard = GUARD_SIZES.into_iter().find_map(|size| Some((map(0, size, libc::PROT_NONE, 0)?, size)));
         let (guard, guard_size) = guard.unwrap_or((PAGE, PAGE));
-        Self { stand_ins, guard, guard_size, ..Self::default() }
+        Self { kept_at: Some(kept_at), stand_ins, guard, guard_size, ..Self::default() }
     }
 
     pub fn find(&self, address: u64) -> Option<&Mapping> {
@@ -226,7 +235,7 @@ impl Addresses {
         if self.find(recorded).is_some() || self.moved.around(recorded).is_some() {
             return is_known.then_some(SamePointer::Moved);
         }
-        match kept_at(live).filter(|_| self.find(live).is_none())? {
+        match self.kept_at.as_ref()?(live).filter(|_| self.find(live).is_none())? {
             Kept::Heap => {
                 self.learned.insert(recorded..(recorded + 1).next_multiple_of(BLOCK) - 1, live);
                 Some(SamePointer::InHeap)

@@ -1,7 +1,6 @@
 //! Decides how long to wait for the GPU to write host memory, before taking it that the GPU waits for those bytes.
 
 use crate::protocol::event::Event;
-use crate::worker::gpu::fences::Fences;
 use crate::worker::reporter::Reporter;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
@@ -41,12 +40,12 @@ impl Patience {
         new: &[u8],
         memory: &[u8],
         (seq, time): (Seq, u64),
-        work: Option<&Fences>,
+        is_running: &dyn Fn() -> bool,
     ) -> bool {
         let (started, recorded) = (Instant::now(), Duration::from_nanos(time.saturating_sub(self.level_at)));
         // This GPU may be slower, and the first launch of a kernel loads it.
         let longest = MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE);
-        while std::hint::black_box(memory) != new && work.is_some_and(|fences| !fences.are_passed()) {
+        while std::hint::black_box(memory) != new && is_running() {
             if started.elapsed() > recorded && missing(address, new, memory).all(|word| self.is_awaited(word)) {
                 return std::hint::black_box(memory) == new;
             }

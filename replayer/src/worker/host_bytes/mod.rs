@@ -1,22 +1,21 @@
 //! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
 
+pub mod device;
 mod passing;
 mod patience;
 pub mod results;
 mod watched;
 pub mod writers;
 
+use crate::calls::collectives::Expected;
 use crate::calls::types::ResultTypes;
 use crate::protocol::event::Event;
 use crate::protocol::job::Job;
 use crate::protocol::level::Called;
-use crate::worker::gpu::collectives::parcels::Expected;
-use crate::worker::gpu::feeds::Feeds;
-use crate::worker::gpu::fences::Fences;
-use crate::worker::gpu::host_runs::HostRuns;
-use crate::worker::gpu::memory::Memory;
-use crate::worker::gpu::memory::addresses::Addresses;
+use crate::worker::feeds::Feeds;
+use crate::worker::host_runs::HostRuns;
 use crate::worker::reporter::Reporter;
+use device::{Advance, Device};
 use hiptape_state::{Allocations, pointers};
 use patience::Patience;
 use results::{Judge, Source};
@@ -58,30 +57,33 @@ pub struct Setting<'a> {
     pub seq: Seq,
     pub time: u64,
     pub moment: Moment,
-    pub memory: &'a mut Memory,
+    pub device: &'a mut dyn Device,
     pub blobs: &'a mut BlobReader<'static>,
-    /// `None` if the GPU has written all that the blocks tell of.
-    pub fences: Option<&'a Fences>,
+    /// Whether the GPU may be still to write what the blocks tell of.
+    pub is_running: &'a dyn Fn() -> bool,
     pub host_runs: &'a HostRuns,
 }
 
 impl Setting<'_> {
     /// The GPU may be writing to it, so each use must bear with bytes that change under it.
     fn memory<'m>(&self, range: &Range<u64>) -> Result<&'m mut [u8]> {
-        let memory =
-            self.memory.addresses.watched(range).context("it holds bytes for memory that the program did not have")?;
+        let memory = self
+            .device
+            .addresses()
+            .watched(range)
+            .context("it holds bytes for memory that the program did not have")?;
         // SAFETY: the memory stays mapped until a later turn, and only the thread whose turn it is uses it.
         Ok(unsafe { &mut *memory })
     }
 
     fn is_on_host(&self, range: &Range<u64>) -> bool {
-        self.memory.addresses.host(range).is_some()
+        self.device.addresses().host(range).is_some()
     }
 
     /// Recorded bytes as they should be here.
     fn translated(&mut self, address: u64, data: Data) -> Result<Vec<u8>> {
         let mut bytes = self.blobs.read(data)?;
-        self.memory.addresses.translate(&mut bytes, address.wrapping_neg() as usize % 8, 8);
+        self.device.addresses().translate(&mut bytes, address.wrapping_neg() as usize % 8, 8);
         Ok(bytes)
     }
 }
@@ -104,6 +106,9 @@ impl HostBytes {
         let mut has_waited = false;
         let (mut is_stalled, mut announced) = (false, None::<Range<u64>>);
         for block in blocks.iter() {
+            if matches!(block.content, Content::ReadBack(_) | Content::Sample(_) | Content::Settled) {
+                setting.device.catch_up();
+            }
             match block.content {
                 Content::Upload(data) => {
                     let is_first = announced.as_ref().is_some_and(|range| range.contains(&block.address));
@@ -150,7 +155,7 @@ impl HostBytes {
         for (&start, watched) in
             self.watched.iter_mut().filter(|(_, watched)| watched.writers.can_escape_at(setting.seq))
         {
-            let start = setting.memory.addresses.moved(start).unwrap_or(start);
+            let start = setting.device.addresses().moved(start).unwrap_or(start);
             let range = start..start + watched.expected.len() as u64;
             for block in blocks.iter().filter(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_)))
             {
@@ -168,10 +173,10 @@ impl HostBytes {
         if find(&mut self.watched, &block.range()).is_none() && !setting.is_on_host(&block.range()) {
             // With a large BAR, the CPU writes straight into device memory.
             let bytes = setting.translated(block.address, data)?;
-            self.feeds.uploaded(block.address, &bytes, &setting.memory.addresses);
-            return setting.memory.write(block.address, &bytes);
+            self.feeds.uploaded(block.address, &bytes, setting.device.addresses());
+            return setting.device.write(block.address, &bytes);
         }
-        let (memory, addresses) = (setting.memory(&block.range())?, &setting.memory.addresses);
+        let (memory, addresses) = (setting.memory(&block.range())?, setting.device.addresses());
         let is_plain = find(&mut self.watched, &block.range()).is_none() && !addresses.anything_moved();
         setting.blobs.for_each_piece(data, |offset, piece| {
             self.feeds.uploaded(block.address + offset, piece, addresses);
@@ -197,12 +202,12 @@ impl HostBytes {
             // The program has mapped host memory into a reservation.
             false => {
                 mapped = setting.blobs.read(data)?;
-                setting.memory.read(block.address, &mut mapped)?;
+                setting.device.read(block.address, &mut mapped)?;
                 &mapped
             }
         };
-        let (at, addresses) = ((block.address, setting.seq), &mut setting.memory.addresses);
-        let checked = self.judge.compare(Source::ReadBack, at, addresses, |compare| {
+        let at = (block.address, setting.seq);
+        let checked = self.judge.compare(Source::ReadBack, at, setting.device, |compare| {
             setting.blobs.for_each_piece(data, |offset, piece| {
                 compare(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
             })
@@ -212,19 +217,19 @@ impl HostBytes {
     }
 
     /// Compares numbers that a library has handed to the program itself.
-    pub fn result(&mut self, at: (u64, Seq), recorded: &[u8], live: &[u8], memory: &mut Memory) -> Result<()> {
+    pub fn result(&mut self, at: (u64, Seq), recorded: &[u8], live: &[u8], device: &mut dyn Device) -> Result<()> {
         let compare = |compare: results::Piece| {
             compare(at.0, recorded, live);
             Ok(())
         };
-        self.judge.compare(Source::ReadBack, at, &mut memory.addresses, compare).map(drop)
+        self.judge.compare(Source::ReadBack, at, device, compare).map(drop)
     }
 
     fn sample(&mut self, address: u64, recorded: &[u8], setting: &mut Setting) -> Result<()> {
         let (at, mut live, mut checked) = ((address, setting.seq), recorded.to_vec(), 0);
         if self.takes_samples {
-            setting.memory.read(address, &mut live)?;
-            checked = self.judge.compare(Source::Sample, at, &mut setting.memory.addresses, |compare| {
+            setting.device.read(address, &mut live)?;
+            checked = self.judge.compare(Source::Sample, at, setting.device, |compare| {
                 compare(address, recorded, &live);
                 Ok(())
             })?;
@@ -233,9 +238,9 @@ impl HostBytes {
         Ok(())
     }
 
-    pub fn compare_sent(&mut self, expected: &Expected, live: &[u8], addresses: &mut Addresses) {
+    pub fn compare_sent(&mut self, expected: &Expected, live: &[u8], device: &mut dyn Device) {
         let at = (expected.address, expected.seq);
-        let checked = self.judge.compare(Source::ReadBack, at, addresses, |compare| {
+        let checked = self.judge.compare(Source::ReadBack, at, device, |compare| {
             compare(expected.address, &expected.bytes, live);
             Ok(())
         });
@@ -252,8 +257,15 @@ impl HostBytes {
     /// waiting itself, for other bytes than those that only the CPU can have written. Those among `blocks` it puts back.
     fn wait_for_gpu(&mut self, address: u64, new: &[u8], blocks: Blocks, setting: &mut Setting) -> Result<bool> {
         let memory = setting.memory(&(address..address + new.len() as u64))?;
-        let wait = |this: &mut Self, setting: &Setting| {
-            this.patience.wait(address, new, memory, (setting.seq, setting.time), setting.fences)
+        let wait = |this: &mut Self, setting: &mut Setting| {
+            while std::hint::black_box(&*memory) != new {
+                match setting.device.advance() {
+                    Advance::Done => break,
+                    Advance::More => {}
+                    Advance::Stuck => return std::hint::black_box(&*memory) == new,
+                }
+            }
+            this.patience.wait(address, new, memory, (setting.seq, setting.time), setting.is_running)
         };
         if wait(self, setting) || self.put_back_inputs(blocks, setting)? && wait(self, setting) {
             return Ok(true);
@@ -375,7 +387,7 @@ impl HostBytes {
                 }
             }
         }
-        self.judge.compare(Source::Watched, (start, setting.seq), &mut setting.memory.addresses, |compare| {
+        self.judge.compare(Source::Watched, (start, setting.seq), setting.device, |compare| {
             compare(start, &watched.expected, memory);
             Ok(())
         })?;

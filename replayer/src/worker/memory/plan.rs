@@ -1,7 +1,7 @@
 //! Which addresses a trace uses, and for what.
 
 use super::kind::is_special;
-use super::space::{BLOCK, round_out};
+use super::pages::{BLOCK, round_out};
 use crate::calls::schedule::{Entry, Follower};
 use hiptape_formats::api::{Action, MemoryKind, Region};
 use hiptape_formats::bytes::PAGE;

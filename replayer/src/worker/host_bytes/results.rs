@@ -1,12 +1,12 @@
 //! Holds the GPU's results against the recorded ones, counts them, and reports what differs.
 
+use super::device::Device;
 use crate::calls::types::ResultTypes;
 use crate::protocol::difference::{ByteDifference, Difference, Excerpt};
 use crate::protocol::event::Event;
 use crate::protocol::job::Job;
 use crate::protocol::tolerance::{Float, Tolerance};
 use crate::worker::compare::{Comparison, Differing, First, Rules};
-use crate::worker::gpu::memory::addresses::Addresses;
 use crate::worker::reporter::Reporter;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
@@ -60,10 +60,11 @@ impl Judge {
         &self,
         source: Source,
         (block, seq): (u64, Seq),
-        addresses: &mut Addresses,
+        device: &mut dyn Device,
         mut read: impl FnMut(Piece) -> Result<()>,
     ) -> Result<u64> {
         let fill = self.marker.filter(|_| source != Source::Watched);
+        let addresses = device.addresses_mut();
         let mut compare_with = |tolerance| {
             let mut comparison = Comparison::new(Rules { fill, tolerance, types: self.types.at(block, seq) });
             read(&mut |at, old, new| comparison.feed(at, old, new, &mut |old, new| addresses.same_pointer(old, new)))?;
@@ -87,7 +88,9 @@ impl Judge {
             self.reporter.progress().note_tolerated(comparison.tolerated);
         }
         self.count(checked);
+        let excuse = comparison.different.first.as_ref().and_then(|first| device.excuse(first.address));
         if let Some(difference) = difference(comparison.different, block, seq) {
+            excuse.into_iter().for_each(|excuse| self.reporter.send_once("excuse", || Event::Caveat(excuse)));
             match self.goes_on {
                 true => self.reporter.send_once("differs", || Event::Differs(difference)),
                 false => self.reporter.stop([Event::Differs(difference)]),

@@ -1,0 +1,232 @@
+//! The work that has been queued and has not finished, and which of it can run.
+
+use super::launch::Launched;
+use super::work::{Kind, Work};
+use hiptape_formats::ids::Seq;
+use hiptape_state::order::{Clock, Launch, Order, Point, Tick};
+use hiptape_state::{State, Step};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Task {
+    pub work: Arc<Work>,
+    /// In a graph: the launched graph's node that it is, or that embeds it.
+    pub node: Option<u32>,
+    /// The earlier tasks of its job that it waits for.
+    pub after: Vec<usize>,
+    /// The bytes that a copy took from pageable memory when it was queued.
+    pub staged: Option<Vec<u8>>,
+    pub launched: Option<Box<Launched>>,
+    pub has_begun: bool,
+    pub is_done: bool,
+}
+
+impl Task {
+    pub fn new(work: Arc<Work>, node: Option<u32>, after: Vec<usize>) -> Self {
+        Self { work, node, after, staged: None, launched: None, has_begun: false, is_done: false }
+    }
+}
+
+/// One step's work: a task, or one for each node of a graph.
+pub struct Job {
+    pub seq: Seq,
+    pub tasks: Vec<Task>,
+    pub is_graph: bool,
+    pub is_checked: bool,
+    /// HIP may finish it before its call returns.
+    pub may_be_done: bool,
+    /// What the program knew to have finished when it queued this.
+    pub learnt: Clock,
+    /// The operation that it is, or that its running task is, once the controller has been told.
+    pub operations: FxHashMap<Option<usize>, u64>,
+    /// How long the launches of that operation have taken.
+    pub spent: Duration,
+    point: Point,
+    start: Clock,
+    links: Option<Box<Launch>>,
+    first_open: usize,
+}
+
+impl Job {
+    pub fn point_of(&self, index: usize) -> Point {
+        Point { node: self.is_graph.then(|| self.tasks[index].work.described_by), ..self.point }
+    }
+
+    /// The other jobs' work that has finished when a task starts.
+    pub fn start_of(&self, index: usize) -> Clock {
+        self.links
+            .as_ref()
+            .map_or_else(|| self.start.clone(), |links| links.start_of(self.tasks[index].work.described_by))
+    }
+
+    /// For each earlier task, whether this one waits for it.
+    pub fn ancestors(&self, index: usize) -> Vec<bool> {
+        let mut is_before = vec![false; index + 1];
+        is_before[index] = true;
+        for later in (0..=index).rev() {
+            if is_before[later] {
+                self.tasks[later].after.iter().for_each(|&before| is_before[before] = true);
+            }
+        }
+        is_before
+    }
+
+    /// Whether it is a graph with event nodes or host nodes.
+    pub fn has_links(&self) -> bool {
+        self.links.is_some()
+    }
+
+    fn open(&self) -> impl Iterator<Item = usize> {
+        (self.first_open..self.tasks.len()).filter(|&index| !self.tasks[index].is_done)
+    }
+
+    pub fn is_last(&self, index: usize) -> bool {
+        self.open().all(|open| open == index)
+    }
+
+    fn holds_up(&self, clock: &Clock) -> bool {
+        clock.covers_any_of(&self.point) && self.open().any(|index| clock.covers(&self.point_of(index)))
+    }
+}
+
+/// A task of the first job on a lane.
+#[derive(Clone, Copy, Default)]
+pub struct TaskId {
+    lane: usize,
+    pub index: usize,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub order: Order,
+    now: Tick,
+    /// Only those that have work.
+    lanes: BTreeMap<usize, VecDeque<Job>>,
+    /// For each host function: how many runs have ended in the recording and not here, and how many the other way round.
+    released: FxHashMap<u64, u64>,
+    early: FxHashMap<u64, u64>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    /// Queues the first of `steps`, which runs these tasks.
+    pub fn push(&mut self, state: &State, steps: &[Step], seq: Seq, tasks: Vec<Task>) -> Option<&mut Job> {
+        self.now += 1;
+        let mut placed = self.order.place(state, steps, &[], self.now, &());
+        let (start, learnt) = (self.order.start_of(&placed), self.order.finished().clone());
+        self.order.commit(&mut placed, self.now);
+        let (point, links, is_graph) = (placed.point, placed.launch, tasks.first()?.node.is_some());
+        let (is_checked, may_be_done, operations, spent, first_open) = Default::default();
+        let jobs = self.lanes.entry(point.lane.index()).or_default();
+        jobs.push_back(Job {
+            seq,
+            tasks,
+            is_graph,
+            is_checked,
+            may_be_done,
+            learnt,
+            operations,
+            spent,
+            point,
+            start,
+            links,
+            first_open,
+        });
+        jobs.back_mut()
+    }
+
+    pub fn job(&self, id: TaskId) -> &Job {
+        &self.lanes[&id.lane][0]
+    }
+
+    pub fn job_mut(&mut self, id: TaskId) -> &mut Job {
+        &mut self.lanes.get_mut(&id.lane).expect("its job is unfinished")[0]
+    }
+
+    pub fn task(&mut self, id: TaskId) -> &mut Task {
+        &mut self.job_mut(id).tasks[id.index]
+    }
+
+    /// The next task that waits for no other, or the first.
+    pub fn next_ready(&self, last: Option<TaskId>) -> Option<TaskId> {
+        self.lanes.range(last.unwrap_or_default().lane..).find_map(|(&lane, jobs)| {
+            let (job, skipped) = (&jobs[0], last.filter(|last| last.lane == lane));
+            let is_ready = |&index: &usize| {
+                let mut others = self.lanes.iter().filter(|(other, _)| **other != lane).peekable();
+                skipped.is_none_or(|last| index > last.index)
+                    && job.tasks[index].after.iter().all(|&before| job.tasks[before].is_done)
+                    && (others.peek().is_none() || {
+                        let start = job.start_of(index);
+                        !others.any(|(_, jobs)| jobs[0].holds_up(&start))
+                    })
+            };
+            job.open().find(is_ready).map(|index| TaskId { lane, index })
+        })
+    }
+
+    pub fn ready(&self) -> impl Iterator<Item = TaskId> {
+        std::iter::successors(self.next_ready(None), |&last| self.next_ready(Some(last)))
+    }
+
+    pub fn finish(&mut self, id: TaskId) {
+        let job = self.job_mut(id);
+        job.tasks[id.index].is_done = true;
+        let first_open = job.open().next();
+        match first_open {
+            Some(index) => job.first_open = index,
+            None if self.lanes[&id.lane].len() == 1 => _ = self.lanes.remove(&id.lane),
+            None => _ = self.lanes.entry(id.lane).or_default().pop_front(),
+        }
+    }
+
+    pub fn has_finished(&self, clock: &Clock) -> bool {
+        !self.lanes.values().any(|jobs| jobs[0].holds_up(clock))
+    }
+
+    /// All that has been queued.
+    pub fn all(&self) -> Clock {
+        let mut all = Clock::default();
+        self.order.lanes().for_each(|lane| all.join(self.order.work_on(lane)));
+        all
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = (&Job, usize)> {
+        self.lanes.values().flatten().flat_map(|job| job.open().map(move |index| (job, index)))
+    }
+
+    /// What has finished when the next run of a host function starts.
+    pub fn before_host_function(&self, id: u64) -> Option<Clock> {
+        let is_it =
+            |(job, index): &(&Job, usize)| matches!(job.tasks[*index].work.kind, Kind::HostFunction(own) if own == id);
+        let (job, index) = self.unfinished().find(is_it)?;
+        let node = job.tasks[index].work.described_by;
+        let own = job.links.iter().flat_map(|links| &links.host_nodes).find(|it| it.node == node);
+        Some(own.map_or_else(|| job.start.clone(), |own| own.start.clone()))
+    }
+
+    /// A run of a host function has had its turn.
+    pub fn release(&mut self, id: u64) {
+        match self.early.get_mut(&id) {
+            Some(count @ 1..) => *count -= 1,
+            _ => *self.released.entry(id).or_default() += 1,
+        }
+    }
+
+    /// Its next run ends before its turn.
+    pub fn release_early(&mut self, id: u64) {
+        *self.released.entry(id).or_default() += 1;
+        *self.early.entry(id).or_default() += 1;
+    }
+
+    /// Whether a run of it may end now.
+    pub fn take_release(&mut self, id: u64) -> bool {
+        let Some(count) = self.released.remove(&id) else { return false };
+        self.released.extend((count > 1).then_some((id, count - 1)));
+        true
+    }
+}

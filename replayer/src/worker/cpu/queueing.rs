@@ -1,0 +1,283 @@
+//! Does what a call does, as it starts: changes memory and code, and queues its work or keeps that for a graph.
+
+use super::code::Origin;
+use super::engine::Engine;
+use super::queue::Task;
+use super::work::{Exchange, Kind, NO_TEXTURES, Work};
+use crate::calls::collectives::{NOT_RECORDED, Side, id_of, is_unrecorded};
+use crate::calls::schedule::Entry;
+use crate::protocol::event::Event;
+use anyhow::{Context, Result, bail, ensure};
+use hiptape_formats::api::{Action, Collective, Detail, Function, MemoryKind, Model, Purpose, Wait};
+use hiptape_formats::ids::{Seq, SymbolId};
+use hiptape_formats::status::is_gpu_fault;
+use hiptape_formats::trace::Content;
+use hiptape_state::{Allocation, Destination, FlatGraph, Step};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+const NO_SHARING: &str = "memory that is shared with another process or API is not emulated";
+
+fn from(address: u64, size: u64) -> Range<u64> {
+    address..address.saturating_add(size)
+}
+
+impl Engine {
+    pub fn start_call(&mut self, entry: &Entry, steps: &[Step]) -> Result<()> {
+        let (call, name) = (entry.call(), &self.trace.model[entry.call().function].name);
+        let succeeded = call.exit.is_none() || entry.status() == Some(0);
+        let function = entry.function().filter(|function| function.no_replay.is_none() || function.traits.dispensable);
+        let Some(function) = function else {
+            if succeeded || entry.id.is_none() {
+                self.has_gaps = true;
+                let reason = entry.function().and_then(|it| it.no_replay.as_deref()).unwrap_or("it is not known here");
+                self.reporter.send_once(name, || {
+                    Event::Doubt(format!("{name} (call {}) cannot be replayed: {reason}", call.seq))
+                });
+            }
+            self.follower.apply(entry, steps);
+            return Ok(());
+        };
+        let launches = |step: &Step| matches!(step.action, Action::Launches { .. } | Action::LaunchesGraph { .. });
+        let context = || name.clone();
+        if function.library.is_networked() {
+            self.queue_collectives(entry, function, steps).with_context(context)?;
+        } else if succeeded || entry.status().is_some_and(is_gpu_fault) && steps.iter().any(launches) {
+            self.queue_work(entry, function, steps).with_context(context)?;
+        }
+        let allocations = &self.follower.state.allocations;
+        let going: Vec<Allocation> = steps
+            .iter()
+            .filter(|_| succeeded)
+            .flat_map(|step| match step.action {
+                Action::Frees { address } => Vec::from_iter(allocations.find(address).copied()),
+                Action::ResetsDevice => allocations.iter().copied().collect(),
+                _ => Vec::new(),
+            })
+            .collect();
+        self.follower.apply(entry, steps);
+        // What has run must be judged by the memory as it was.
+        self.run_ready();
+        for old in going {
+            if self.follower.state.allocations.find(old.address) != Some(&old) {
+                self.memory.free(&old.range());
+                self.check.iter_mut().for_each(|check| check.freed(&mut self.machine, old.address, call.seq));
+            }
+        }
+        steps.iter().filter(|_| succeeded).try_for_each(|step| self.follow(entry, step)).with_context(context)?;
+        if self.queue.is_empty() {
+            self.memory.bury();
+        }
+        Ok(())
+    }
+
+    fn queue_work(&mut self, entry: &Entry, function: &Function, steps: &[Step]) -> Result<()> {
+        let call = entry.call();
+        let details = Model::builtin().details(function, call.args, &call.memory());
+        self.configurations.follow(entry, steps, &details)?;
+        if let [Detail::StackSize(size)] = details[..] {
+            self.launcher.stack_size = size;
+        }
+        for index in (0..steps.len()).filter(|&index| steps[index].action.is_work()) {
+            let kind = self.configurations.kind_of(entry, (steps, index), &details)?;
+            self.queue_step(entry, &steps[index..], kind)?;
+        }
+        let state = &self.follower.state;
+        for awaited in state.awaited_by(function, steps, &|_| true) {
+            self.waits.entry(call.seq).or_default().join(&self.queue.order.work_in(awaited.scope, &state.streams));
+        }
+        self.queue.order.follow(steps);
+        Ok(())
+    }
+
+    /// Queues the first of `steps`, or keeps it for its graph.
+    fn queue_step(&mut self, entry: &Entry, steps: &[Step], mut kind: Kind) -> Result<()> {
+        let (Step { action, stream, .. }, seq) = (steps[0], entry.call().seq);
+        if let (Kind::Launch(dispatch), Some(check), false) = (&mut kind, &mut self.check, steps[0].runs()) {
+            dispatch.captured = Some(check.capture(&self.machine, &dispatch.arguments));
+        }
+        let work =
+            Arc::new(Work { kind, action, described_by: seq, device: self.follower.state.streams.device_of(stream) });
+        if !steps[0].runs() {
+            self.nodes.entry(seq).or_default().push(work);
+            return Ok(());
+        }
+        let mut tasks = match action {
+            Action::LaunchesGraph { exec } => self.tasks_of_graph(exec, &work)?,
+            _ => vec![Task::new(work.clone(), None, Vec::new())],
+        };
+        let mut may_be_done = steps.iter().any(|step| step.action == Action::Waits(Wait::StreamIfHostMemory));
+        if let Kind::Copy(copy, _) = work.kind
+            && copy.src.base != 0
+            && self.memory.is_pageable(self.memory.on_device(copy.src.base))
+        {
+            may_be_done = true;
+            tasks[0].staged = (!self.queue.is_empty()).then(|| self.gather(&copy.src)).transpose()?;
+        }
+        let is_checked = self.check.as_ref().is_some_and(|check| check.is_for(&entry.call()));
+        if let Some(job) = self.queue.push(&self.follower.state, steps, seq, tasks) {
+            (job.is_checked, job.may_be_done) = (is_checked, may_be_done);
+        }
+        Ok(())
+    }
+
+    /// `launch` is the work of the launch itself, which is none.
+    fn tasks_of_graph(&self, exec: u64, launch: &Arc<Work>) -> Result<Vec<Task>> {
+        let graphs = &self.follower.state.graphs;
+        if let Some(edit) = graphs.lost_track_at() {
+            bail!("call {edit} edits a node whose place in its graph the trace does not tell");
+        }
+        let graph = FlatGraph::of(graphs.get(exec).context("the trace does not show its graph")?, usize::MAX);
+        let (mut tasks, mut places) = (Vec::new(), vec![0; graph.nodes.len()]);
+        for index in graph.in_order().context("the nodes of its graph wait for each other")? {
+            let (node, number) = (graph.nodes[index], Some(graph.outermost(index)));
+            let mut after: Vec<_> = graph.before(index).iter().map(|&before| places[before]).collect();
+            after.extend(tasks.len().checked_sub(1).filter(|_| self.manner.unrolls_graphs));
+            let described = self.nodes.get(&node.set_by).map_or(&[][..], Vec::as_slice);
+            let mut all = Vec::new();
+            for action in node.work.iter().filter(|action| node.runs() && node.child.is_none() && action.is_work()) {
+                let known = described.iter().filter(|work| work.action == *action);
+                let count = all.len();
+                // One collective can have several parts.
+                all.extend(known.take(if *action == Action::Queues { usize::MAX } else { 1 }));
+                let is_lost = matches!(action, Action::Embeds { .. } | Action::LaunchesGraph { .. });
+                ensure!(
+                    all.len() > count && !is_lost || *action == Action::Queues,
+                    "the node of call {} is not known",
+                    node.set_by
+                );
+            }
+            for work in if all.is_empty() { vec![launch] } else { all } {
+                tasks.push(Task::new(work.clone(), number, std::mem::replace(&mut after, vec![tasks.len()])));
+            }
+            places[index] = tasks.len() - 1;
+        }
+        self.reporter.progress().unrolled_graphs.fetch_add(self.manner.unrolls_graphs.into(), Relaxed);
+        Ok(tasks)
+    }
+
+    fn queue_collectives(&mut self, entry: &Entry, function: &Function, steps: &[Step]) -> Result<()> {
+        let (call, succeeded) = (entry.call(), entry.status() == Some(0));
+        ensure!(!is_unrecorded(function, &call), NOT_RECORDED);
+        ensure!(call.exit.is_some(), "it never returned, and one rank cannot show why");
+        let collective = Collective::of(function, call.args, &call.memory()).filter(|_| succeeded);
+        let collective = id_of(&call).zip(collective).map(|(id, collective)| (call.seq, id, collective));
+        let launched = self.groups.entry(call.thread).or_default().take(function, collective);
+        // One of a group may receive into what another sends.
+        for side in [Side::Sent, Side::Received].into_iter().filter(|_| succeeded && !function.is(Purpose::DropsGroup))
+        {
+            for &(seq, id, ref collective) in &launched {
+                let (streams, device) = (&self.follower.state.streams, collective.member.device);
+                let stream = streams.resolve_on(call.thread, collective.stream, device);
+                let ranges = if side == Side::Sent { collective.sent() } else { collective.received() };
+                let kind = Kind::Collective(ranges.into_iter().map(|range| Exchange { id, side, range }).collect());
+                if streams.capture_of(stream).is_some() {
+                    let work = Work { kind, action: Action::Queues, described_by: seq, device };
+                    self.nodes.entry(seq).or_default().push(work.into());
+                } else {
+                    let step =
+                        Step { action: Action::Queues, stream, destination: Destination::Stream, names_legacy: false };
+                    self.queue_step(entry, &[step], kind)?;
+                }
+            }
+        }
+        self.queue.order.follow(steps);
+        Ok(())
+    }
+
+    /// Keeps memory and code in step with a step that the state has taken in.
+    fn follow(&mut self, entry: &Entry, step: &Step) -> Result<()> {
+        let (call, state) = (entry.call(), &self.follower.state);
+        let device = state.streams.device_of(step.stream);
+        match step.action {
+            Action::CreatesArray { .. }
+            | Action::NamesTexture { .. }
+            | Action::Allocates { kind: MemoryKind::Descriptor, .. } => bail!(NO_TEXTURES),
+            Action::Exposes { .. } => bail!(NO_TEXTURES),
+            Action::Allocates { kind: MemoryKind::Imported, .. } => bail!(NO_SHARING),
+            Action::Exports { .. } | Action::SharesEvent if self.shares_memory => bail!(NO_SHARING),
+            Action::Allocates { kind: MemoryKind::Variable, address, size } => {
+                let symbol = call.inputs.any_symbol().context("the trace lacks its variable")?;
+                let on_device = self.variable(symbol, device)?;
+                if on_device != address {
+                    self.memory.name_variable(from(address, size), on_device, device);
+                }
+            }
+            Action::Allocates { address, .. } => {
+                let Some(&new) = state.allocations.find(address).filter(|new| new.address == address) else {
+                    return Ok(());
+                };
+                let on_device = match new.kind {
+                    MemoryKind::Reserved => new.range(),
+                    kind => self.memory.allocate(kind, new.range(), device)?,
+                };
+                self.excuses.set(on_device, None);
+                let is_idle = self.queue.is_empty() || new.kind == MemoryKind::Device;
+                self.check.iter_mut().for_each(|check| check.allocated(&mut self.machine, &new, call.seq, is_idle));
+            }
+            Action::Aliases { alias: alias @ 1.., address } => {
+                if let Some(found) = self.memory.addresses.find(address).cloned() {
+                    let start = alias.wrapping_sub(address - found.recorded.start);
+                    let size = found.recorded.end - found.recorded.start;
+                    self.memory.addresses.move_for_kernels(from(start, size), found.on_device);
+                }
+            }
+            Action::CreatesMemory { handle } => self.memory.forget_physical(handle),
+            Action::Maps { address, size: size @ 1.., handle } => {
+                let is_on_host = state.is_host_memory(handle);
+                let is_new = self.memory.map(from(address, size), (handle, is_on_host), device)?;
+                let checker = self.machine.checker.iter_mut();
+                checker.for_each(|checker| checker.set_written(from(address, size), is_on_host || !is_new));
+            }
+            Action::Unmaps { address, size } => self.memory.free(&from(address, size)),
+            Action::LoadsModule { module } => {
+                let codes = call
+                    .inputs
+                    .iter()
+                    .filter_map(|it| if let Content::Code(id) = it.content { Some(id) } else { None });
+                self.modules.extend(codes.map(|id| (module, id)));
+            }
+            Action::UnloadsModule { module } if self.queue.is_empty() && self.nodes.is_empty() => {
+                let origin = self.modules.remove(&module).map(Origin::Recorded);
+                self.codes.unload(&mut self.memory, |loaded| Some(loaded.origin) == origin);
+            }
+            Action::ResetsDevice if self.queue.is_empty() => {
+                self.codes.unload(&mut self.memory, |it| it.device == device)
+            }
+            Action::AllocatesTensor(_) | Action::FreesTensor { .. } | Action::ReleasesTensor { .. } => {
+                let is_idle = self.queue.is_empty();
+                self.check
+                    .iter_mut()
+                    .for_each(|check| check.follow_tensor(&mut self.machine, state, (step.action, call.seq), is_idle));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Where kernels find a variable.
+    pub fn variable(&mut self, id: SymbolId, device: u32) -> Result<u64> {
+        let symbol = self.trace.facts.symbols.get(&id).context("the trace lacks its variable")?;
+        self.codes.variable(symbol.code, &symbol.name, device, &mut self.memory)
+    }
+
+    /// Makes memory for the managed variables of a symbol's code.
+    pub fn place_managed(&mut self, symbol: SymbolId) -> Result<()> {
+        let facts = &self.trace.facts;
+        let code = facts.symbols.get(&symbol).and_then(|symbol| facts.codes.get(&symbol.code));
+        for variable in code.iter().flat_map(|code| &code.managed) {
+            let range = from(variable.address, variable.size);
+            if !range.is_empty() && self.memory.addresses.find(range.start).is_none() {
+                self.memory.allocate(MemoryKind::Managed, range.clone(), 0)?;
+                self.check.iter_mut().for_each(|check| check.add_unchecked(&mut self.machine, range.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// A call that waits has returned in the recording.
+    pub fn begin_wait(&mut self, seq: Seq) {
+        self.due = self.waits.remove(&seq).unwrap_or_default();
+    }
+}
