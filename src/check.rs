@@ -5,7 +5,7 @@ use hiptape_analysis::doctor::observed::Observed;
 use hiptape_analysis::{report::Form, units};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::text::printable;
-use hiptape_replayer::{Options, Report, Verdict};
+use hiptape_replayer::{Options, Report};
 use std::io::Write;
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
@@ -34,12 +34,17 @@ pub struct Args {
 fn agreement(report: &Report) -> String {
     let compared = units::counted(report.checked_bytes, "byte");
     match (&report.first_difference, &report.failure) {
+        (Some(it), _) if report.differs_only_where_unwritten => format!(
+            "The results here agree with the GPU's in {compared}. Others hold 0 here, as if nothing wrote them, first in call {}.",
+            it.seq
+        ),
         (Some(it), _) if it.bytes.is_some() => {
             format!("The results here are not all the GPU's: the first that differ were read back by call {}.", it.seq)
         }
         (Some(it), _) => {
             format!("The run here is not the GPU's: call {} had {}, and has {} here.", it.seq, it.recorded, it.replayed)
         }
+        (None, Some(failure)) if report.checked_bytes == 0 => format!("The run here agrees with the GPU's: {failure}."),
         (None, Some(failure)) => format!("The results here agree with the GPU's in {compared}, and {failure}."),
         (None, None) if report.checked_bytes > 0 => format!("The results here agree with the GPU's in {compared}."),
         (None, None) => "No result could be compared with the GPU's.".into(),
@@ -49,13 +54,12 @@ fn agreement(report: &Report) -> String {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = open(&args.file)?;
     let (pid, form) = (args.process.pid(&source.trace)?, args.form.form());
-    // New memory holds zeros, as a real GPU's mostly does, so that the run goes as the recorded one did.
-    let options = Options { cpu: true, fill: Some(0), hang_timeout: args.timeout, pid, ..Options::default() };
+    let options = Options { cpu: true, hang_timeout: args.timeout, pid, ..Options::default() };
     let (checked, report) = with_replay(&source.trace, &args.file, options, |replay| replay.check(args.only))?;
     let observed = Observed::new(&source, checked.observations)?;
     let mut lines = vec![format!("{}.", observed.tally(checked.launches)), agreement(&report)];
     lines.extend((!checked.is_whole).then(|| "Not all kernels could be checked.".into()));
-    let is_explained = !checked.is_whole || report.verdict == Verdict::Incomplete && report.first_difference.is_some();
+    let is_explained = !checked.is_whole || report.first_difference.is_some() && !report.differs_only_where_unwritten;
     lines.extend(report.causes.iter().filter(|_| is_explained).map(|cause| format!("  {cause}")));
     // The status says what was found, even if nobody reads the report.
     let mut out = std::io::stdout().lock();

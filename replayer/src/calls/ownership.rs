@@ -31,7 +31,7 @@ struct Owners {
 
 pub fn scope(trace: &Trace, process: ProcessId, called: Called) -> Result<Scope> {
     let exceptions = (called != Called::Hip).then(|| exceptions(trace, process, called.clone())).transpose()?;
-    Ok(Scope { called, exceptions: exceptions.unwrap_or_default().into() })
+    Ok(Scope { called, exceptions: exceptions.unwrap_or_default().into(), has_tensors: false })
 }
 
 /// The calls that are replayed though they are nested, or left to the library though they are not.

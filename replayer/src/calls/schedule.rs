@@ -18,6 +18,8 @@ pub struct Scope {
     pub called: Called,
     /// The HIP calls for which their nesting says the opposite.
     pub exceptions: Arc<FxHashSet<Seq>>,
+    /// The calls that announce tensors have turns too.
+    pub has_tensors: bool,
 }
 
 /// A call that is replayed.
@@ -73,6 +75,7 @@ struct Known {
     /// What it creates may have just been destroyed by a call that began after it, so it starts when it ended.
     creates: bool,
     is_hip: bool,
+    tells_of_tensors: bool,
 }
 
 #[derive(Clone)]
@@ -226,6 +229,7 @@ impl<'a> Schedule<'a> {
         let is_hip = function.library == Library::Hip;
         let maker = self.nesting.enter(&call, function, |_| is_called);
         let within = match maker {
+            _ if self.scope.has_tensors && self.functions[call.function.index()].tells_of_tensors => None,
             Maker::Network if is_hip && tells_of_memory(&call) => Some(call.seq),
             Maker::Network => return,
             Maker::Program if function.is_entry_point() && function.library.is_networked() => None,
@@ -273,7 +277,11 @@ fn know(recorded: &Function, recorded_model: &Model) -> Known {
                 if direction.is_written() && matches!(element.role, Role::New | Role::Address))
         })
     };
-    Known { id, creates: id.is_some_and(|id| creates(&model[id])), is_hip: recorded.library == Library::Hip }
+    let is_about_tensor = |action: &Action| {
+        matches!(action, Action::AllocatesTensor(_) | Action::FreesTensor { .. } | Action::ReleasesTensor { .. })
+    };
+    let tells_of_tensors = id.is_some_and(|id| model[id].does(is_about_tensor));
+    Known { id, creates: id.is_some_and(|id| creates(&model[id])), is_hip: recorded.library == Library::Hip, tells_of_tensors }
 }
 
 /// Equal for two declarations whose recorded bytes can be read alike.

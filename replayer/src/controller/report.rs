@@ -93,6 +93,8 @@ pub struct Report {
     pub largest_error: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_difference: Option<Difference>,
+    #[serde(skip)]
+    pub differs_only_where_unwritten: bool,
     /// The recorded failure that happened again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,

@@ -224,6 +224,7 @@ impl Tally {
             same_outputs: self.same_outputs,
             tolerated: options.tolerance.map(|_| self.tolerated.count),
             largest_error: options.tolerance.map(|_| self.tolerated.largest_error),
+            differs_only_where_unwritten: unwritten.is_some(),
             first_difference: self.difference.or(unwritten.filter(|_| !options.ignore_unwritten)),
             failure: self.failure,
             culprit: None,

@@ -170,7 +170,10 @@ static const std::map<std::string, void (*)()> MISTAKES = {
          hipStream_t stream = new_stream();
          int *in = upload(1, pool.take(N)), *out = pool.take(N);
          hipGraphExec_t exec = capture(stream, out, in);
-         if (!fixed) hiptapeTensorFreed(in), upload(2, Pool::announce(in, N - 1));
+         if (!fixed) {
+             hiptapeTensorFreed(in);
+             upload(2, Pool::announce(in, N - 1));
+         }
          CHECK(hipGraphLaunch(exec, stream));
          CHECK(hipStreamSynchronize(stream));
          show("out", out);

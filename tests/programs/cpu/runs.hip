@@ -44,7 +44,9 @@ static const std::map<std::string, void (*)()> RUNS = {
          char* name = (char*)device_ints();
          CHECK(hipMemcpy(name, "hello", 6, hipMemcpyHostToDevice));
          greet<<<1, 3>>>(name);
-         show("name", upload(1, (int*)name));
+         int* out = upload(1);
+         mix<<<1, N>>>(out, out, 1);
+         show("out", out);
      }},
     {"approximate", [] { run(approximate); }},
     {"divide", [] { run(divide); }},

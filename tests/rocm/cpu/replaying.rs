@@ -45,7 +45,9 @@ fn what_is_not_emulated_is_named() {
     let recording = run("malloc");
     recording.replay(&["--cpu"], &[]).is("incomplete").says("malloc in a kernel is not emulated");
     assert_contains(&check(&recording.path, &[]).1, "Not all kernels could be checked");
-    mutated(&recording, Mutation::MoveToAnotherGpu).is("incomplete").says("the GPU was a gfx803").says("gfx90a, gfx942");
+    let moved = recording.folder.path().join("moved.hiptape");
+    mutate(&recording.path, &moved, Mutation::MoveToAnotherGpu);
+    replay(&moved, &["--cpu"], &[]).is("incomplete").says("the GPU was a gfx803").says("gfx90a, gfx942");
 }
 
 #[test]

@@ -66,7 +66,7 @@ impl Cpu {
         Ok(Self {
             host_bytes: HostBytes::new(reporter, job, types, std::mem::take(&mut plan.feeds)),
             engine: Engine::new(trace, job, reporter, plan)?,
-            schedule: Schedule::new(trace, job.process, Scope::default())?.reading_ahead(),
+            schedule: Schedule::new(trace, job.process, Scope { has_tensors: job.manner.checks.is_some(), ..Scope::default() })?.reading_ahead(),
             host_runs: HostRuns::default(),
             blobs: trace.blobs(),
             end_ns,
@@ -93,6 +93,10 @@ impl Cpu {
 
     fn run_ready(&mut self) {
         self.engine.run_ready();
+        self.compare_sent();
+    }
+
+    fn compare_sent(&mut self) {
         for (expected, live) in std::mem::take(&mut self.engine.sent) {
             self.host_bytes.compare_sent(&expected, &live, &mut self.engine);
         }
@@ -157,7 +161,7 @@ impl Cpu {
         );
         if is_start {
             self.host_runs.open += 1;
-            self.engine.due = self.engine.queue.before_host_function(id).unwrap_or_default();
+            self.engine.due = self.engine.queue.start_host_function(id).unwrap_or_default();
             self.act_on_blocks(entry, Moment::Entry)?;
             self.engine.end_wait(call.seq);
         } else {
@@ -231,7 +235,7 @@ impl Cpu {
         }
         self.host_bytes.forget(0..u64::MAX);
         let ending = self.engine.conclude();
-        self.run_ready();
+        self.compare_sent();
         Ok(ending.into_iter().chain([Event::Fed(self.host_bytes.feeds.count())]).collect())
     }
 }

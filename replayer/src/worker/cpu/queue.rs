@@ -5,7 +5,7 @@ use super::work::{Kind, Work};
 use hiptape_formats::ids::Seq;
 use hiptape_state::order::{Clock, Launch, Order, Point, Tick};
 use hiptape_state::{State, Step};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -107,6 +107,8 @@ pub struct Queue {
     /// For each host function: how many runs have ended in the recording and not here, and how many the other way round.
     released: FxHashMap<u64, u64>,
     early: FxHashMap<u64, u64>,
+    /// Those that had a run while several of their tasks could.
+    ambiguous: FxHashSet<u64>,
 }
 
 impl Queue {
@@ -199,14 +201,29 @@ impl Queue {
         self.lanes.values().flatten().flat_map(|job| job.open().map(move |index| (job, index)))
     }
 
-    /// What has finished when the next run of a host function starts.
-    pub fn before_host_function(&self, id: u64) -> Option<Clock> {
-        let is_it =
-            |(job, index): &(&Job, usize)| matches!(job.tasks[*index].work.kind, Kind::HostFunction(own) if own == id);
-        let (job, index) = self.unfinished().find(is_it)?;
+    fn host_function(&self, id: TaskId) -> Option<u64> {
+        if let Kind::HostFunction(function) = self.job(id).tasks[id.index].work.kind { Some(function) } else { None }
+    }
+
+    /// A run of a host function starts. Returns what the program can tell from that to have finished.
+    pub fn start_host_function(&mut self, function: u64) -> Option<Clock> {
+        let is_it = |(job, index): &(&Job, usize)| matches!(job.tasks[*index].work.kind, Kind::HostFunction(own) if own == function);
+        let ready: Vec<_> = self.ready().filter(|&id| self.host_function(id) == Some(function)).collect();
+        if ready.len() > 1 {
+            self.ambiguous.insert(function);
+        }
+        let first = ready.first().map(|&id| (self.job(id), id.index));
+        let (job, index) = first.or_else(|| self.unfinished().filter(is_it).min_by_key(|(job, _)| job.seq))?;
         let node = job.tasks[index].work.described_by;
         let own = job.links.iter().flat_map(|links| &links.host_nodes).find(|it| it.node == node);
         Some(own.map_or_else(|| job.start.clone(), |own| own.start.clone()))
+    }
+
+    /// Where a run could have been either of two, and this work needs the other: lets that end too.
+    pub fn release_other(&mut self, clock: &Clock) -> bool {
+        let needed = self.ready().filter(|&id| clock.covers(&self.job(id).point_of(id.index)));
+        let function = needed.filter_map(|id| self.host_function(id)).find(|function| self.ambiguous.contains(function));
+        function.inspect(|&function| self.release_early(function)).is_some_and(|function| self.ambiguous.remove(&function))
     }
 
     /// A run of a host function has had its turn.

@@ -27,7 +27,7 @@ impl Engine {
     pub fn start_call(&mut self, entry: &Entry, steps: &[Step]) -> Result<()> {
         let (call, name) = (entry.call(), &self.trace.model[entry.call().function].name);
         let succeeded = call.exit.is_none() || entry.status() == Some(0);
-        let function = entry.function().filter(|function| function.no_replay.is_none() || function.traits.dispensable);
+        let function = entry.function().filter(|function| function.no_replay.is_none() || function.traits.dispensable || function.library.needs_no_replay().is_some());
         let Some(function) = function else {
             if succeeded || entry.id.is_none() {
                 self.has_gaps = true;

@@ -51,7 +51,7 @@ impl Engine {
 
     /// Returns whether that work has finished.
     pub fn wait_for(&mut self, clock: &Clock) -> bool {
-        while !self.queue.has_finished(clock) && self.step(self.patience()) {}
+        while !self.queue.has_finished(clock) && (self.step(self.patience()) || self.queue.release_other(clock)) {}
         self.queue.has_finished(clock)
     }
 

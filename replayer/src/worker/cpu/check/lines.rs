@@ -2,7 +2,6 @@
 
 use crate::worker::cpu::code::{Codes, Loaded};
 use addr2line::gimli::{Dwarf, EndianSlice, Error, LittleEndian};
-use hiptape_formats::text::demangle;
 use hiptape_formats::trace::StackFrame;
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
@@ -23,7 +22,7 @@ fn read_tables(bytes: &'static [u8]) -> Option<Tables> {
 }
 
 impl Lines {
-    /// From the innermost function out to the kernel.
+    /// From the innermost function outwards. Their names are mangled.
     pub fn frames(&mut self, codes: &mut Codes, loaded: &Loaded, pc: u64) -> Vec<StackFrame> {
         let start = loaded.code.extent.start;
         let read = || read_tables(codes.object(loaded.origin, loaded.device).ok()?.leak());
@@ -32,7 +31,7 @@ impl Lines {
         while let Some(frame) =
             frames.as_mut().and_then(|frames| frames.next().ok()?).filter(|_| all.len() < MAX_FRAMES)
         {
-            let function = frame.function.and_then(|name| Some(demangle(&name.raw_name().ok()?).into()));
+            let function = frame.function.and_then(|name| Some(name.raw_name().ok()?.into()));
             let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(Into::into), at.line));
             all.push(StackFrame { function, file, line, ..StackFrame::default() });
         }

@@ -10,7 +10,6 @@ use hiptape_emulator::{Cause, Failure, Place as Thread, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::observation::{Inside, Mistake as Sort, Observation, Part};
 use hiptape_formats::signature::Signature;
-use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{StackFrame, Trace};
 use hiptape_formats::whereabouts::Whereabouts;
 use std::sync::Arc;
@@ -84,7 +83,7 @@ impl Wording {
         let (code, frames) = (&place.loaded.code, self.lines.frames(codes, &place.loaded, thread.pc));
         let ((function, offset), kernel) = (code.symbol_before(thread.pc), self.signature(&place.work));
         let (group, own) = (triple(thread.group), triple(thread.thread));
-        let function = Signature::of(&demangle(function)).short;
+        let function = Signature::of(function).short;
         let first = format!(
             "{subject} thread {own} of workgroup {group}, at {function}+{offset:#x}: {}",
             code.describe(thread.pc)
@@ -139,6 +138,12 @@ impl Wording {
 
     /// Without `is_confirmed`, nothing is known to have come of it.
     pub fn finding(&mut self, codes: &mut Codes, place: &Place, finding: &Finding, is_confirmed: bool) -> Observation {
+        // A race shows from both of its sides, and is told from the later instruction.
+        if let Mistake::Race { other, other_writes } = finding.mistake && other.pc > finding.place.pc {
+            let mistake = Mistake::Race { other: finding.place, other_writes: finding.is_write };
+            let turned = Finding { mistake, place: other, is_write: other_writes, ..finding.clone() };
+            return self.finding(codes, place, &turned, is_confirmed);
+        }
         let Finding { address: at, bytes, is_shared, region, .. } = finding;
         let mut spot = self.spot(codes, place, finding.place, "First in");
         let access = |target: String| {
