@@ -205,11 +205,11 @@ fn a_rank_that_was_itself_waiting_is_not_blamed() {
 }
 
 #[test]
-fn the_first_to_fail_is_named_and_not_the_511_that_timed_out() {
+fn the_first_to_fail_is_named_and_not_those_that_timed_out() {
     for (outcome, fate) in [(Outcome::Killed(SIGSEGV), "SIGSEGV"), (Outcome::Exited(1), "exited with status 1")] {
-        Report::of(512, |mut rank| {
+        Report::of(32, |mut rank| {
             rank.join_world().run(&[SUM]);
-            if rank.number == 300 {
+            if rank.number == 20 {
                 rank.copy();
                 return rank.end(outcome);
             }
@@ -218,7 +218,7 @@ fn the_first_to_fail_is_named_and_not_the_511_that_timed_out() {
             rank.script.ran(kernel, None, hiptape_formats::trace::SpanKind::Kernel, start_ns, 10 * MINUTE + MS / 2);
             rank.end(Outcome::Killed(SIGABRT));
         })
-        .blames("rank 300 never came to collective 2 on communicator aaaaaaaa, which ranks 0-299, 301-511 made")
+        .blames("rank 20 never came to collective 2 on communicator aaaaaaaa, which ranks 0-19, 21-31 made")
         .says(fate);
     }
 }
@@ -323,6 +323,25 @@ fn each_launch_of_a_graph_counts() {
         rank.stop_after(MINUTE);
     })
     .blames("rank 0 never came to collective 3");
+}
+
+#[test]
+fn a_collectives_buffers_are_examined() {
+    let report = |op: Op, is_freed: bool| {
+        Report::of(2, |mut rank| {
+            if is_freed && rank.number == 1 {
+                rank.script.free(hiptape_test_support::script::DEVICE);
+            }
+            rank.join_world().run(&[op]);
+            rank.end(Outcome::Exited(0));
+        })
+    };
+    report(Op { count: 1 << 18, ..SUM }, false).finds(&[]);
+    report(Op { count: 1 << 18, ..GATHER }, false)
+        .finds(&["error: operand-too-small: ranks 0-1: ncclAllGather"])
+        .says("writes 2,097,152 bytes at dev1, which has 1,048,576");
+    // The script's kernel of RCCL's is handed it too, which must not count.
+    report(SUM, true).finds(&["error: use-after-free: rank 1: ncclAllReduce"]);
 }
 
 /// Each step ends 100 ms after the last. `arrival_ms` is when in it a rank comes.

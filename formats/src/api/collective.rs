@@ -142,6 +142,12 @@ impl Collective {
         self.ranges(to, times, 1)
     }
 
+    /// Both, each with `reads` or `writes`.
+    pub fn uses(&self) -> impl Iterator<Item = (&'static str, Range<u64>)> {
+        let sent = self.sent().into_iter().map(|range| ("reads", range));
+        sent.chain(self.received().into_iter().map(|range| ("writes", range)))
+    }
+
     /// 1 on the root and 0 elsewhere, and the number of ranks.
     fn shares(&self) -> (u64, u64) {
         ((self.peer == Some(self.member.rank)).into(), self.member.size.into())

@@ -21,6 +21,7 @@ impl Check for Operands {
         if is_a_librarys || !seen.was_accepted() {
             return;
         }
+        examine_collective(visit, &known.buffers, found);
         let mut reported = Vec::new();
         for operand in seen.model().operands(seen.function, seen.call.args, &seen.call.inputs) {
             let overrun =
@@ -30,6 +31,26 @@ impl Check for Operands {
                 reported.push(overrun.buffer.made.seq);
                 overrun.report(visit, &operand, found);
             }
+        }
+    }
+}
+
+/// A bucket of gradients spans many tensors, so only allocations count.
+fn examine_collective(visit: &Visit, buffers: &Buffers, found: &mut Findings) {
+    let Some(asked) = &visit.seen.exchanges.asked else { return };
+    for (verb, range) in asked.request.collective.uses() {
+        let Some((_, buffer)) = buffers.find(range.start, visit.seen.call.start_ns) else { continue };
+        let is_plain = buffer.allocation.kind == MemoryKind::Device && !buffer.allocation.in_graph;
+        if is_plain && buffer.freed.is_none() && range.end > buffer.range().end {
+            found.add((KIND, Severity::Error), (&visit.site, Some(&buffer.made)), |new| {
+                let (call, place) = (visit.site.call(visit.source()), buffer.at(range.start));
+                let [needs, has] = [range.end, buffer.range().end].map(|end| count(end - range.start));
+                new(format!("{call} {verb} {needs} bytes at {place}, which has {has} ({}).", asked.what()))
+                    .call("made by", visit.site)
+                    .call("allocated by", buffer.made)
+                    .next("A count is in elements, not bytes. A gather, a scatter or an all-to-all has that many for each rank.")
+                    .command(format!("dump --filter uses:{}", buffer.allocation))
+            });
         }
     }
 }

@@ -51,6 +51,30 @@ impl Check for UsesAfterFree {
         }
     }
 
+    /// RCCL's kernels take their buffers from memory, so only its call shows them.
+    fn library_call(&mut self, visit: &Visit, known: &Known, found: &mut Findings) {
+        let Some(asked) = visit.seen.exchanges.asked.as_ref().filter(|asked| asked.number.is_some()) else { return };
+        for (verb, range) in asked.request.collective.uses() {
+            let Some((_, buffer)) = known.buffers.find(range.start, visit.seen.call.start_ns) else { continue };
+            let evidence = match buffer.allocation.kind {
+                _ if buffer.freed.is_none() => Evidence::None,
+                MemoryKind::Device if !buffer.allocation.in_graph && !reaches_host_memory(visit) => Evidence::Proved,
+                _ => Evidence::Doubted("The address may have another owner by now."),
+            };
+            let Some((severity, doubt)) = evidence.weigh() else { continue };
+            found.add((KIND, severity), (&visit.site, buffer.freed.as_ref()), |new| {
+                let (source, place) = (visit.source(), buffer.at(range.start));
+                new(format!("{} {verb} {place}, which {}.", visit.site.call(source), buffer.fate(source)))
+                    .and(doubt)
+                    .call("used by", visit.site)
+                    .call("freed by", buffer.freed)
+                    .call("allocated by", buffer.made)
+                    .next("Free it only after its last use, or pass the allocation that replaced it.")
+                    .command(format!("dump --filter uses:{}", buffer.allocation))
+            });
+        }
+    }
+
     /// A graph keeps the addresses that its nodes were given, whatever has become of the allocations.
     fn queued(&mut self, visit: &Visit, (step, _): Handed, _: Lane, known: &Known, found: &mut Findings) {
         let Known { buffers, nodes, tensors, .. } = known;
