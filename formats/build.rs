@@ -50,10 +50,10 @@ fn read(folder: &Path) -> Folder {
         position.map_or(Ok(u32::MAX), str::parse).unwrap_or_else(|_| fail("its position is no number".into()));
     let [markers, sonames] = [Some(markers), sonames].map(|it| Vec::from_iter(it.unwrap_or("").split_whitespace()));
     let version = version.map_or("None".into(), |version| match version.split_once(' ') {
-        Some((function, form @ ("packed" | "parts" | "text" | "written"))) => {
+        Some((function, form @ ("packed" | "decimal" | "parts" | "text" | "written"))) => {
             format!("Some(({function:?}, VersionForm::{}))", capitalized(form))
         }
-        _ => fail("a version is a function, and then packed, parts, text or written".into()),
+        _ => fail("a version is a function, and then packed, decimal, parts, text or written".into()),
     });
     let include = |file: &str| format!("include_str!({:?})", folder.join(file));
     let by_hand = Some("by_hand.json").filter(|file| folder.join(file).exists());

@@ -2,7 +2,7 @@ use crate::reading::{FormOption, print};
 use hiptape_analysis::report::explain;
 use std::process::ExitCode;
 
-/// Say what a status of HIP, hiprtc, MIOpen, hipDNN, hipBLAS or hipSOLVER means, and what to do about it
+/// Say what a status of HIP or one of ROCm's libraries means, and what to do about it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hiptape explain hipErrorIllegalAddress")]
 pub struct Args {

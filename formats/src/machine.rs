@@ -43,6 +43,7 @@ pub unsafe fn version(library: Library, ask: &dyn Fn(&str, &[u64]) -> bool) -> O
         (VersionForm::Packed, number) => {
             Some(format!("{}.{}.{}", number / 10_000_000, number / 100_000 % 100, number % 100_000))
         }
+        (VersionForm::Decimal, number) => Some(format!("{}.{}.{}", number / 10_000, number / 100 % 100, number % 100)),
         // SAFETY: the library gives a static string.
         (VersionForm::Text, text) => (text != 0).then(|| unsafe { CStr::from_ptr(text as _) }.to_string_lossy().into()),
         (VersionForm::Written, _) => Some(String::from_utf8_lossy(until_nul(&buffer)).into()),

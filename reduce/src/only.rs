@@ -144,7 +144,9 @@ pub fn write(replay: &mut Replay, seq: Seq, choices: Choices, mut out: &File) ->
     let tensors = &cursor.before(seq)?.tensors;
     let mut trials =
         Trials { isolated: &isolated, tensors, worker: replay.worker, options, whole_buffers: choices.whole_buffers };
-    if let Some(&device @ 1..) = isolated.devices().first() {
+    // One rank of a job replays on a machine with one GPU.
+    let is_a_rank = trace.facts.processes[isolated.process.index()].has_network();
+    if let Some(&device @ 1..) = isolated.devices().first().filter(|_| !is_a_rank) {
         trials.options.device_map = format!("0={device}").parse()?;
     }
 

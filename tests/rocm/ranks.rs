@@ -100,6 +100,9 @@ fn one_process_with_two_gpus_replays_without_rccl() {
     let recording = two_gpus(&["--collectives"]);
     recording.replay(&[], &VARIABLES).is("match").says("RCCL was not called");
     diverges_with_other_data(&recording.path, &VARIABLES);
+    let seq = collectives(&recording.path)[0]["seq"].to_string();
+    let trimmed = Ran::of(hiptape().args(["trim", "--only", &seq]).arg(&recording.path));
+    assert_contains(&trimmed.stderr, "cannot run without the other ranks");
 }
 
 #[test]

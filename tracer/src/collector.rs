@@ -90,7 +90,8 @@ impl Collector<'_> {
             self.note_lost_threads();
             finished.into_iter().for_each(|slot| self.release(slot));
             if check_processes {
-                self.sink.endings.take_new(self.session.exits()).for_each(|fact| self.sink.writer.fact(fact));
+                let seen_ns = self.sink.time_ns(self.session.clock().ticks());
+                self.sink.endings.take_new(self.session.exits(), seen_ns).for_each(|fact| self.sink.writer.fact(fact));
             }
             if let Some(&outcome) = outcome {
                 return self.finish(outcome);

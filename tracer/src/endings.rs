@@ -15,14 +15,14 @@ impl Endings {
         self.0.insert(pid, process);
     }
 
-    pub fn take_new(&mut self, exits: &Exits) -> impl Iterator<Item = Fact> {
-        self.0.extract_if(.., |&pid, _| !is_running(pid)).filter_map(|(pid, process)| {
+    pub fn take_new(&mut self, exits: &Exits, seen_ns: u64) -> impl Iterator<Item = Fact> {
+        self.0.extract_if(.., |&pid, _| !is_running(pid)).filter_map(move |(pid, process)| {
             let ending = match exits.of(pid) {
                 Some(Exit::Status(status)) => Ending::Exited(status),
                 Some(Exit::Replaced) => return None,
                 None => Ending::Killed,
             };
-            Some(Fact::Ending { process, ending })
+            Some(Fact::Ending { process, ending, seen_ns })
         })
     }
 }

@@ -199,7 +199,7 @@ fn a_child_that_was_killed_is_named_though_the_command_succeeded() {
     let printed = |ending| {
         let file = trace(Outcome::Exited(0), |script| {
             script.call("hipDeviceSynchronize", &[], 100);
-            script.writer.fact(Fact::Ending { process: ProcessId(0), ending });
+            script.writer.fact(Fact::Ending { process: ProcessId(0), ending, seen_ns: 0 });
         });
         let (source, mut out) = (Source::open(file.path()).unwrap(), Vec::new());
         Diagnosis::of(&source, HANG_AFTER_NS, None).unwrap().write(&mut out, &source, Form::Text).unwrap();

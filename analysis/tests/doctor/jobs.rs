@@ -271,7 +271,8 @@ fn a_file_that_is_cut_off_is_no_culprit() {
             std::fs::write(&paths[1], &bytes[..bytes.len() * part / 100]).unwrap();
         };
         let report = Report::with(3, whole, cut);
-        assert!(!report.says("missing-trace").0.contains("collective-mismatch"), "{}", report.0);
+        let is_wrong = ["collective-mismatch", "No trace was given"].iter().any(|it| report.0.contains(it));
+        assert!(!is_wrong, "{}", report.says("is cut off").0);
     }
 }
 
@@ -307,6 +308,30 @@ fn ranks_can_be_processes_of_one_trace() {
         rank.end(Outcome::Exited(1));
     })
     .says(&format!("{MISMATCH}rank 1 never came to collective 2"));
+}
+
+#[test]
+fn a_launchers_signal_is_that_of_the_process_that_went_first() {
+    let report = |absent: u32| {
+        Report::of(1, |mut rank| {
+            rank.size = 2;
+            for number in 0..2 {
+                if number > 0 {
+                    rank.next_process();
+                }
+                rank.join_world().run(&[SUM]);
+                if number == absent {
+                    rank.copy()
+                } else {
+                    rank.hang_in(&[SUM])
+                }
+                rank.end_process(Ending::Killed);
+            }
+            rank.end(Outcome::Exited(128 + SIGSEGV));
+        })
+    };
+    report(0).blames("rank 0 never came").says("it was killed by SIGSEGV");
+    assert!(!report(1).0.contains("error: collective-mismatch"), "{}", report(1).0);
 }
 
 #[test]

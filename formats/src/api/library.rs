@@ -34,6 +34,8 @@ pub struct Manifest {
 pub enum VersionForm {
     /// One number, as `HIP_VERSION` is.
     Packed,
+    /// One number, with two digits for each part after the first.
+    Decimal,
     /// One number for each parameter.
     Parts,
     Text,

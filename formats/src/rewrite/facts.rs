@@ -21,14 +21,16 @@ pub(super) fn listed(facts: Facts) -> Vec<Fact> {
         end: _,
     } = facts;
     let mut list = Vec::new();
-    for (process, Process { pid, parent_pid, command, libraries, versions, environment, devices, ending }) in
-        (0..).map(ProcessId).zip(processes)
+    for (
+        process,
+        Process { pid, parent_pid, command, libraries, versions, environment, devices, ending, ending_seen_ns },
+    ) in (0..).map(ProcessId).zip(processes)
     {
         list.push(Fact::Process { pid, parent_pid, command });
         list.extend(libraries.into_iter().map(|(library, path)| Fact::Library { process, library, path }));
         list.extend(versions.into_iter().map(|(library, version)| Fact::Version { process, library, version }));
         list.extend([Fact::Environment { process, variables: environment }, Fact::Devices { process, devices }]);
-        list.extend(ending.map(|ending| Fact::Ending { process, ending }));
+        list.extend(ending.map(|ending| Fact::Ending { process, ending, seen_ns: ending_seen_ns }));
     }
     list.extend(threads.into_iter().map(Fact::Thread));
     list.extend(callers.into_iter().map(|path| Fact::Caller { path }));

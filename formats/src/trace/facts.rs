@@ -71,6 +71,9 @@ pub enum Fact {
     Ending {
         process: ProcessId,
         ending: Ending,
+        /// When the recorder noticed, which is the same for all that it noticed together. 0 in older traces.
+        #[serde(default)]
+        seen_ns: u64,
     },
     /// Something happened that the trace does not hold.
     Gap {
@@ -126,6 +129,7 @@ pub struct Process {
     pub environment: BTreeMap<String, String>,
     pub devices: Vec<Device>,
     pub ending: Option<Ending>,
+    pub ending_seen_ns: u64,
 }
 
 impl Process {
@@ -298,7 +302,10 @@ impl Facts {
                 self.process(fault.process)?;
                 self.faults.push(fault);
             }
-            Fact::Ending { process, ending } => self.process(process)?.ending = Some(ending),
+            Fact::Ending { process, ending, seen_ns } => {
+                let process = self.process(process)?;
+                (process.ending, process.ending_seen_ns) = (Some(ending), seen_ns);
+            }
             Fact::Gap { reason } => self.gaps.push(reason),
             Fact::Caveat { reason } => self.caveats.push(reason),
             Fact::Stopped {} => self.has_stopped = true,

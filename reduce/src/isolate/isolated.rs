@@ -30,6 +30,11 @@ impl<'a> Isolated<'a> {
         ensure!(!trace.header.light, "the trace holds no buffer contents: it was recorded with --light, or stripped");
         let nest = node.map_or_else(|| nest(trace, seq), |node| node::as_launch(trace, seq, node))?;
         let (function, process) = (&trace.model[nest[0].function], trace.facts.threads[nest[0].thread.index()].process);
+        let is_networks = |call: &Draft| {
+            trace.model[call.function].library.is_networked()
+                || Library::is_networked_file(&trace.facts.callers[call.caller.index()])
+        };
+        ensure!(!is_networks(&nest[0]), "call {seq} is RCCL's, which cannot run without the other ranks");
         let own = actions(trace, &nest[0].view());
         let is_graph = own.iter().any(|action| matches!(action, Action::LaunchesGraph { .. }));
         let is_launch = is_graph || own.iter().any(|action| matches!(action, Action::Launches { .. }));
@@ -45,6 +50,7 @@ impl<'a> Isolated<'a> {
             "call {seq} only puts work into a graph: choose the hipGraphLaunch that runs it, with --node {seq} for this node alone"
         );
         let setup = setup::find(trace, process, &nest, &outline)?;
+        ensure!(!setup.iter().any(is_networks), "the graph runs a collective, which only a whole trace can replay");
         let calls_host =
             |call: &Draft| call.inputs.blocks().iter().any(|block| matches!(block.content, Content::HostFunction(_)));
         ensure!(

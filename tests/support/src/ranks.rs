@@ -195,7 +195,7 @@ impl Rank {
     }
 
     pub fn end_process(&mut self, ending: Ending) {
-        self.script.writer.fact(Fact::Ending { process: self.process, ending });
+        self.script.writer.fact(Fact::Ending { process: self.process, ending, seen_ns: self.script.now_ns });
     }
 
     pub fn end(self, outcome: Outcome) {

@@ -170,6 +170,7 @@ impl<'a> Inquiry<'a> {
         };
         let doubt = match (severity, rank.fate) {
             (Severity::Error, _) => String::new(),
+            (_, Fate::Signalled) => "Either it crashed, or it was stopped because another process had failed.".into(),
             (_, Fate::CutOff) => "Every trace is cut off, so it may have come later.".into(),
             _ => format!("It may only have been late: that takes {} to count.", units::duration(self.hang_after_ns)),
         };
@@ -315,6 +316,9 @@ impl<'a> Inquiry<'a> {
         // One rank's trace can be examined alone. And those that have yet to join have a trace.
         let is_worth_telling = roster.paths.len() > 1 || waited_ns >= MIN_WAIT_NS.min(self.hang_after_ns);
         let has_outsiders = !is_settled && roster.ledger.ranks.len() >= members.len() + absent;
+        // So do those whose trace is cut off before they joined.
+        let is_cut = |id: &RankId| roster.rank(*id).fate == Fate::CutOff && !ids.contains(id);
+        let has_outsiders = has_outsiders || roster.ids().filter(is_cut).count() >= absent;
         if absent == 0 || is_missing_told || !is_worth_telling || has_outsiders {
             return false;
         }

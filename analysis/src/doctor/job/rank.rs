@@ -7,7 +7,7 @@ use crate::report::info::signal_name;
 use crate::source::Source;
 use hiptape_formats::api::Membership;
 use hiptape_formats::ids::ProcessId;
-use hiptape_formats::trace::{Ending, Outcome};
+use hiptape_formats::trace::{Ending, Outcome, Process};
 use hiptape_state::Stream;
 use signal_hook::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 
@@ -85,6 +85,13 @@ impl Fate {
         let facts = &source.trace.facts;
         let outcome = facts.end.map(|end| end.outcome);
         let is_alone = facts.threads.iter().all(|thread| Some(thread.process) == process);
+        // A launcher passes on the signal of the rank that crashed, and stops the others only once that is gone.
+        let seen_ns = |process: &Process| process.ending.map_or(u64::MAX, |_| process.ending_seen_ns);
+        let is_first = process.is_some_and(|own| {
+            let others = facts.processes.iter().enumerate().filter(|(index, _)| *index != own.index());
+            let mut killed = others.filter(|(_, it)| !matches!(it.ending, Some(Ending::Exited(0))));
+            killed.all(|(_, it)| seen_ns(&facts.processes[own.index()]) < seen_ns(it))
+        });
         let of_outcome = |outcome| match (outcome, fatal_signal(outcome)) {
             (_, Some(signal @ (SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV))) => Self::Crashed(signal),
             (Outcome::Exited(status), _) if !STOPPED_STATUSES.contains(&status) => Self::Exited(status as u8),
@@ -94,7 +101,7 @@ impl Fate {
             _ if facts.edits.iter().any(|edit| edit.starts_with("trimmed") && edit.contains(" call ")) => Self::CutOff,
             _ if facts.faults.iter().any(|fault| Some(fault.process) == process) => Self::Faulted,
             (Some(Ending::Exited(status)), _) => of_outcome(Outcome::Exited(status.into())),
-            (Some(Ending::Killed), Some(fate @ Self::Crashed(_))) if is_alone => fate,
+            (Some(Ending::Killed), Some(fate @ Self::Crashed(_))) if is_alone || is_first => fate,
             (Some(Ending::Killed), Some(fate @ Self::Stopped(_))) => fate,
             (Some(Ending::Killed), _) => Self::Signalled,
             (None, Some(fate)) if is_alone => fate,
