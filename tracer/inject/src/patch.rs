@@ -181,13 +181,23 @@ fn displace(code: &[u8], site: u64, function_end: u64) -> Result<Vec<Instruction
         }
     }
     ensure!(resume >= site + JUMP_SIZE, "it is too short");
-    if function_end - site <= SCANNED_FUNCTION_SIZE {
+    if function_end - site <= SCANNED_FUNCTION_SIZE && may_branch_to_start(code, (resume - site) as usize) {
         let lands_inside =
             |branch: Instruction| branch.ip() >= resume && (site..resume).contains(&branch.near_branch_target());
         ensure!(!decode().any(lands_inside), "it loops back to its first instructions");
     }
     moved.push(Instruction::with_branch(Code::Jmp_rel32_64, resume)?);
     Ok(moved)
+}
+
+/// Whether any bytes could be a branch back into the first `len`. That is quicker to rule out than to decode them.
+fn may_branch_to_start(code: &[u8], len: usize) -> bool {
+    let lands = |end: usize, distance: isize| end.wrapping_add_signed(distance) < len;
+    let is_short = |(at, pair): (usize, &[u8])| {
+        lands(at + 2, pair[1] as i8 as isize) && matches!(pair[0], 0x70..=0x7f | 0xe0..=0xe3 | 0xeb)
+    };
+    let is_long = |(at, bytes): (usize, &[u8; 4])| lands(at + 4, i32::from_le_bytes(*bytes) as isize);
+    code.windows(2).take(len + 128).enumerate().any(is_short) || code.array_windows().enumerate().any(is_long)
 }
 
 /// Appends what [`displace`] made of `code`, to run at `place`.
@@ -218,4 +228,20 @@ fn call_as_jump(mut call: Instruction, patch_end: u64) -> Result<[Instruction; 3
         Instruction::with2(Code::Mov_rm32_imm32, upper_half, (back >> 32) as u32)?,
         call,
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_loops_into_its_first_bytes_is_refused() {
+        let is_refused = |nops: usize, branch: &[u8]| {
+            let code = [&vec![0x90; nops], branch, &[0xc3]].concat();
+            displace(&code, PAGE, PAGE + code.len() as u64).is_err()
+        };
+        let long = |distance: i32| [&[0x0f, 0x85][..], &distance.to_le_bytes()].concat();
+        assert!(is_refused(130, &[0x75, -128i8 as u8]) && is_refused(300, &long(-302)));
+        assert!(!is_refused(131, &[0x75, -128i8 as u8]) && !is_refused(300, &long(-301)));
+    }
 }
