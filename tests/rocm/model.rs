@@ -87,12 +87,11 @@ fn layouts_and_enums_are_the_compilers() {
     let is_there = |name: &str| {
         let ends_a_list = ["Max", "_MAX", "Tbd"].iter().any(|end| name.ends_with(end));
         let is_known = |part: &str| words.contains(part) || ["0", "hipDeviceProp_t"].contains(&part);
-        // hipRAND's is a stand-in for C, and RCCL's header brings in the real one.
-        let is_known = |part: &str| is_known(part) && part != "half";
         is_hip_as_new_as_the_model() && name != "HIP_MEMSET_NODE_PARAMS"
             || name.split('.').all(is_known) && !ends_a_list
     };
-    for declarations in Declarations::builtin().iter().filter(|declarations| declarations.name != Library::Hipdnn) {
+    let has_headers = |library: Library| library != Library::Hipdnn && !library.is_catalogued();
+    for declarations in Declarations::builtin().iter().filter(|declarations| has_headers(declarations.name)) {
         for declared in declarations.structs.iter().filter(|declared| is_there(&declared.name)) {
             // A nameless struct is reached through its member. A nameless member's fields are its parent's.
             let (outer, path) = declared.name.split_once('.').unwrap_or((&declared.name, ""));

@@ -28,7 +28,12 @@ HEADERS = (
     "undeclared_hip.h",
     "undeclared_miopen.h",
 )
-FLAGS = ("-D__HIP_PLATFORM_AMD__", "-DMIOPEN_BETA_API", "-DROCBLAS_BETA_FEATURES_API", f"-I{Path(__file__).resolve().parent}")
+FLAGS = (
+    "-D__HIP_PLATFORM_AMD__",
+    "-DMIOPEN_BETA_API",
+    "-DROCBLAS_BETA_FEATURES_API",
+    f"-I{Path(__file__).resolve().parent}",
+)
 
 # Name, file, and the exports that are API. HIP comes first, so that it owns the types that both use.
 LIBRARIES = (
@@ -88,6 +93,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=API_DIRECTORY, help="a directory (default: formats/api)")
     arguments = parser.parse_args()
 
+    headers: tuple[str, ...]
     write, headers = (write_math, MATH_HEADERS) if arguments.math else (write_runtime, HEADERS)
     if arguments.rccl:
         write, headers = write_rccl, ("undeclared_rccl.h",)

@@ -1,10 +1,13 @@
 //! The libraries' own benchmarks: as programs to record, and as the readers of the exported commands.
 
-use super::{LIBRARY_LEVEL, record};
+use super::record;
 use crate::doctor::Findings;
 use crate::harness::Recording;
 use hiptape_formats::api::{FamilyName, Library, Model};
 use std::collections::BTreeSet;
+
+/// The benchmarks read back the gaps between the columns and the batches of a result too.
+const OPTIONS: &[&str] = &["--level", "library", "--ignore-unwritten"];
 
 fn exported(recording: &Recording, format: &str) -> Vec<String> {
     recording.read(&["export", "--format", format]).lines().map(String::from).collect()
@@ -66,9 +69,11 @@ fn sample(library: Library) -> Vec<String> {
         let precision = format!("{}_{}", number.element.name, if number.is_complex { 'c' } else { 'r' });
         let api = if name.is_64 { 1 } else { 0 };
         let transposed = if family.starts_with("her") || family == "gels" { 'N' } else { ['N', 'T'][index % 2] };
+        // With any other, hipblas-bench's check overruns its own memory.
+        let increment = if library == Library::Hipblas { 1 } else { 2 };
         problems.push(format!(
-            "{}-bench -f {family}{} -r {precision} --api {api} -m 7 -n 5 -k 3 --kl 1 --ku 2 --lda 8 --ldb 9 --ldc 10 --incx 2 \
-            --batch_count 2 --beta 2 --transposeA {transposed} --side {}",
+            "{}-bench -f {family}{} -r {precision} --api {api} -m 7 -n 5 -k 3 --kl 1 --ku 2 --lda 8 --ldb 9 --ldc 10 \
+            --incx {increment} --batch_count 2 --beta 2 --transposeA {transposed} --side {}",
             library.name().to_lowercase(),
             name.batching,
             ['L', 'R'][index / 2 % 2]
@@ -83,7 +88,7 @@ fn nine_in_ten_replay(problems: &[String], runs_exports: bool) {
         let recording = record_bench(problem);
         crate::doctor::assert_errors(&recording, &[]);
         run_exported(&if runs_exports { exported(&recording, "rocblas-bench") } else { Vec::new() });
-        let report = recording.replay(LIBRARY_LEVEL, &[]);
+        let report = recording.replay(OPTIONS, &[]);
         (report.verdict() != "match").then(|| println!("{problem}\n{}", report.text)).is_some()
     };
     let replayed = problems.len() - problems.iter().filter(has_failed).count();
@@ -127,7 +132,10 @@ fn full_mixed_types_and_epilogues_replay_and_are_exported() {
     ] {
         let recording = record_bench(&problem);
         Findings::of(&recording.path, &[]).are(&[], &[]);
-        recording.replay(LIBRARY_LEVEL, &[]).is("match");
-        run_exported(&exported(&recording, problem.split(' ').next().unwrap()));
+        recording.replay(OPTIONS, &[]).is("match");
+        // Before trsm_ex the benchmark inverts blocks, with a stride that it takes no option for.
+        let mut commands = exported(&recording, problem.split(' ').next().unwrap());
+        commands.retain(|command| !command.contains("trtri"));
+        run_exported(&commands);
     }
 }
