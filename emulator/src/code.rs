@@ -92,7 +92,8 @@ impl Code {
     pub fn symbol_before(&self, address: u64) -> (&str, u64) {
         let before = self.symbols.iter().filter(|(_, symbol)| {
             // Assembly often gives no size, and a function that is no kernel has no dynamic symbol.
-            (self.start..=address).contains(&symbol.address) && (symbol.size == 0 || address - symbol.address < symbol.size)
+            (self.start..=address).contains(&symbol.address)
+                && (symbol.size == 0 || address - symbol.address < symbol.size)
         });
         let last = before.map(|(name, symbol)| (symbol.address, &**name)).max().unwrap_or((self.start, ".text"));
         (last.1, address.wrapping_sub(last.0))

@@ -78,7 +78,9 @@ impl Probe<'_, '_> {
         let mut is_confirming = false;
         while instructions < MAX_INSTRUCTIONS && seen.len() < MAX_LOOPS {
             let (start, code) = (wave.pc, &self.grid.kernel.code);
-            let block = code.block(start, wave.shape.halves == 2).filter(|block| block.instructions > 0)?;
+            let block = code.block(start, wave.shape.halves == 2)?;
+            // What it reads of a clock may be gone from its registers by the end of the loop.
+            (block.instructions > 0 && !block.varies).then_some(())?;
             (wave.pc, instructions) = (block.end, instructions + block.instructions);
             match block.steps.iter().try_for_each(|step| self.execute(step, wave, index)) {
                 Ok(()) | Err(Stop::Sleep) => {}

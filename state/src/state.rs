@@ -52,6 +52,12 @@ impl State {
                 // The launches that can record an event take null for none.
                 Action::RecordsEvent { event: 0 } => return,
                 Action::OnContext { context: handle } => return context = Some(handle),
+                Action::WaitsForLaunches => {
+                    let launches = steps.iter().filter(|step: &&Step| matches!(step.action, Action::Launches { .. }));
+                    let waits: Vec<_> =
+                        launches.map(|&step| Step { action: Action::Waits(Wait::Stream), ..step }).collect();
+                    return steps.extend(waits);
+                }
                 _ if let Some(context) = context => {
                     let spread = self.streams.spread_over(context, action).into_iter();
                     return steps.extend(spread.map(|(stream, action)| self.step(thread, function, stream, action)));

@@ -1,4 +1,5 @@
 // Arrays of every kind, each copy to and from one, and what texture objects say of themselves.
+// not on the cpu: textures, surfaces and arrays are not emulated
 #include "common.h"
 
 const hipChannelFormatDesc INTS = {32, 0, 0, 0, hipChannelFormatKindSigned};

@@ -1,4 +1,5 @@
 // Each type of node is added, read, changed in its graph, and changed again in the executable graph.
+// not on the cpu: batches of memory operations
 #include "common.h"
 
 __device__ int table[N];

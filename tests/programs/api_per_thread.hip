@@ -1,6 +1,7 @@
 // With this flag the headers call the `_spt` functions, whose default stream is the thread's own.
 // flags: -fgpu-default-stream=per-thread
 // dump: hipLaunchKernel_spt(
+// not on the cpu: textures, surfaces and arrays are not emulated
 #include "common.h"
 
 __device__ int table[N];

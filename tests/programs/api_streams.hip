@@ -1,4 +1,5 @@
 // Streams and events of every kind, what can be asked of them, values that a stream writes, and steering a capture.
+// not on the cpu: shared with another process
 #include <sys/wait.h>
 
 #include "common.h"

@@ -1,5 +1,6 @@
 // HIP knows a texture reference by its address, and both HIP and the program write to it.
 // module of: library
+// not on the cpu: textures, surfaces and arrays are not emulated
 #include "common.h"
 
 const hipChannelFormatDesc INTS = {32, 0, 0, 0, hipChannelFormatKindSigned};

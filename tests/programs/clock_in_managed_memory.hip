@@ -1,6 +1,7 @@
 // A wrong result that no copy carries is found too.
 // verdict: diverged
 // report: "buffer":"managed1"
+// not on the cpu: gives another value in each run
 #include "common.h"
 
 __global__ void stamp(long long* out) {

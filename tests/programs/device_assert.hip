@@ -3,6 +3,7 @@
 // verdict: reproduced
 // report: hipErrorLaunchFailure
 // doctor: gpu-fault
+// check: gpu-fault
 #include <cassert>
 
 #include "common.h"

@@ -3,6 +3,7 @@
 // report: "call":"hipMemcpyAsync"
 // report: "buffer":"dev1"
 // report: "last_kernel":"stamp(long long*)"
+// not on the cpu: gives another value in each run
 #include "common.h"
 
 __global__ void stamp(long long* out) { out[0] = out[1] = 0, out[2] = wall_clock64(); }

@@ -2,6 +2,7 @@
 // exit: 1
 // verdict: reproduced
 // report: hipLaunchKernel
+// not on the cpu: only HIP can repeat that
 #include "common.h"
 
 int main() {

@@ -4,6 +4,7 @@
 // report: hipErrorIllegalAddress
 // doctor: gpu-fault
 // doctor: use-after-free
+// check: use-after-free
 #include "common.h"
 
 int main() {

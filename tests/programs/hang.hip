@@ -3,6 +3,7 @@
 // verdict: reproduced
 // replay: --timeout 1
 // dump: hipDeviceSynchronize() <unfinished>
+// check: hang
 #include <signal.h>
 
 #include "common.h"

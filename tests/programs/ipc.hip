@@ -1,4 +1,5 @@
 // Two processes take turns on one allocation.
+// not on the cpu: shared with another process
 #include <sys/wait.h>
 
 #include "common.h"

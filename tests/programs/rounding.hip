@@ -1,5 +1,6 @@
 // Results that differ in their last bits from run to run, as another GPU model's do.
 // verdict: diverged
+// not on the cpu: gives another value in each run
 #include "common.h"
 
 __global__ void noisy(float* out) { out[threadIdx.x] = 100 + (wall_clock64() * (threadIdx.x + 1) % 1021) * 1e-5f; }

@@ -6,6 +6,7 @@
 // dump: hipLaunchKernel(function_address=mix, numBlocks={1,1,1}, dimBlocks={64,1,1}, args=(dev1, dev1, 7)
 // info: gfx942
 // doctor: wrong-architecture
+// not on the cpu: its code has no machine code for
 #include "common.h"
 
 int main() {

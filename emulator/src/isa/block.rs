@@ -28,6 +28,7 @@ pub struct Block {
     /// The address behind it. A block is empty if its first instruction is not modelled.
     pub end: u64,
     pub inexact: Option<Inexact>,
+    pub varies: bool,
     /// It reads memory in a way that sees what other workgroups write.
     pub polls: bool,
 }
@@ -40,18 +41,20 @@ impl Block {
     /// `words` start at `address`.
     pub fn decode(words: &[u32], address: u64, encoding: Encoding) -> Self {
         let (mut steps, mut end, mut count, mut inexact, mut polls) = (Vec::new(), address, 0, None, false);
+        let mut varies = false;
         for instruction in instructions(words, encoding) {
             let (at, steers) = (end, instruction.op.nature == Nature::Steers);
             (end, count) = (end + 4 * u64::from(instruction.words), count + 1);
             let later = || instructions(&words[(end - address) as usize / 4..], encoding);
-            inexact = inexact.or_else(|| inexactness(&instruction, later));
+            let own = inexactness(&instruction, later);
+            (inexact, varies) = (inexact.or(own), varies || matches!(own, Some(Inexact::Varying(_))));
             polls |= instruction.is_coherent && instruction.result.place != Location::None;
             steps.extend(parts(instruction).into_iter().map(|part| Step::new(part, at)));
             if steers || count == MAX_INSTRUCTIONS {
                 break;
             }
         }
-        Self { steps: steps.into(), instructions: count, end, inexact, polls }
+        Self { steps: steps.into(), instructions: count, end, inexact, varies, polls }
     }
 }
 

@@ -281,6 +281,8 @@ pub enum Action {
     /// Chooses the stream for the thread's next `hipLaunchByPtr`.
     ConfiguresLaunch,
     Waits(Wait),
+    /// For the stream of each of the call's launches. `State::steps` spells that out.
+    WaitsForLaunches,
 
     // Graphs.
     /// `graph` is 0 unless it captures into an existing graph.

@@ -10,6 +10,7 @@ const STREAM_NON_BLOCKING: u64 = 1;
 const SET_CAPTURE_DEPENDENCIES: u64 = 1;
 const WRITE_INCREMENT: u64 = 0x1000;
 const WRITE_DECREMENT: u64 = 0x1001;
+const NO_POST_SYNC: u64 = 2;
 const SIGNAL_MEMORY: u64 = 2;
 const LOCATION_DEVICE: u64 = 1;
 const EVENT_EXTERNAL: u64 = 1;
@@ -120,6 +121,11 @@ verbs! {
     },
     fills(dst, len) => Action::Fills(Region::linear(dst, len)),
     fills(dst, row, slice, x, y, z) => Action::Fills(Region::pitched(dst, [0; 3], [row, slice], [x, y, z])),
+    // HIP takes the width in elements, as its header says, but in bytes where it equals the pitch.
+    fills_rows(dst, pitch, width, rows, size) => {
+        let width = if width == pitch { width } else { width.saturating_mul(size) };
+        Action::Fills(Region::pitched(dst, [0; 3], [pitch, 0], [width, rows, 1]))
+    },
     launches(kernel) => Action::Launches { kernel },
     configures_launch() => Action::ConfiguresLaunch,
     launches_graph(exec) => Action::LaunchesGraph { exec },
@@ -149,6 +155,7 @@ verbs! {
     blocks() => Action::Waits(Wait::StreamIfHostMemory),
     syncs_stream() => Action::Waits(Wait::Stream),
     syncs_event(event) => Action::Waits(Wait::Event(event)),
+    syncs_launches(flags) => (flags & NO_POST_SYNC == 0).then_some(Action::WaitsForLaunches),
     syncs_device() => Action::Waits(Wait::Device),
 
     begins_capture(graph, address, count) => Action::BeginsCapture { graph, after: Nodes { address, count } },

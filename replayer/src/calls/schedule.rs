@@ -281,7 +281,12 @@ fn know(recorded: &Function, recorded_model: &Model) -> Known {
         matches!(action, Action::AllocatesTensor(_) | Action::FreesTensor { .. } | Action::ReleasesTensor { .. })
     };
     let tells_of_tensors = id.is_some_and(|id| model[id].does(is_about_tensor));
-    Known { id, creates: id.is_some_and(|id| creates(&model[id])), is_hip: recorded.library == Library::Hip, tells_of_tensors }
+    Known {
+        id,
+        creates: id.is_some_and(|id| creates(&model[id])),
+        is_hip: recorded.library == Library::Hip,
+        tells_of_tensors,
+    }
 }
 
 /// Equal for two declarations whose recorded bytes can be read alike.

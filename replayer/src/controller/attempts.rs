@@ -96,7 +96,8 @@ impl<C: Client> Attempts<'_, '_, C> {
     /// The attempt that counts, unless others show it to be the machine's doing.
     fn first(&mut self, group: &[ProcessId]) -> Result<(Vec<Outcome>, Conditions)> {
         // The checks know what nothing wrote. With zeros there, as on most GPUs, the run goes as the recorded one did.
-        let usual = Conditions::usual(if self.manner.checks.is_some() { 0 } else { fills(self.replay.options.fill)[0] });
+        let usual =
+            Conditions::usual(if self.manner.checks.is_some() { 0 } else { fills(self.replay.options.fill)[0] });
         let outcomes = self.run(group, usual, Stdio::inherit)?;
         let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
         // The trace cannot say which of the memory around live allocations ROCm had mapped.

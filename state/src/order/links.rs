@@ -91,6 +91,8 @@ impl State {
                 Action::Waits(Wait::Stream) if matches!(step.stream, Stream::Null { .. }) && !step.names_legacy => {
                     (before, false)
                 }
+                // The call's own launches came after that.
+                Action::Waits(Wait::Stream) if steps.iter().any(|own| own.action.is_work()) => (before, false),
                 Action::Waits(Wait::Stream) | Action::DestroysStream => (Scope::Stream(step.stream), false),
                 Action::Copies(Transfer { dst: bytes, .. }) | Action::Fills(bytes) if bytes.bytes() == 0 => continue,
                 // Even the asynchronous form returns only once the bytes are there.

@@ -8,12 +8,20 @@ use serde_json::{Value, json};
 const MISTAKES: [(&str, &str, &str); 15] = [
     ("overrun", "out-of-bounds", "writes 4 bytes at offset 400 of dev1, which has 400 bytes."),
     ("gather", "out-of-bounds", "reads 4 bytes at offset 256 of dev"),
-    ("neighbour", "out-of-bounds", "of tensor1 (i32[128]), which has 512 bytes. That is offset 0 of tensor2 (i32[64])."),
+    (
+        "neighbour",
+        "out-of-bounds",
+        "of tensor1 (i32[128]), which has 512 bytes. That is offset 0 of tensor2 (i32[64]).",
+    ),
     ("wrapped", "out-of-bounds", "A 32-bit index has wrapped: with 64 bits it would be offset 2147483648 of dev1."),
     ("small_shared", "out-of-bounds", "at offset 252 of shared memory, and the launch has 252 bytes."),
     ("dangling", "use-after-free", "reads 4 bytes at offset 0 of dev2, which had been freed."),
     ("evicted", "use-after-free", "of tensor1 (i32[64]), which had been freed. The bytes now belong to tensor3"),
-    ("unwritten", "unwritten-read", "of dev1, which nothing has written. Results that depend on them were read back at"),
+    (
+        "unwritten",
+        "unwritten-read",
+        "of dev1, which nothing has written. Results that depend on them were read back at",
+    ),
     ("stale", "unwritten-read", "of tensor2 (i32[64]), which nothing has written since tensor1 (i32[64]) had"),
     ("no_barrier", "shared-race", "with no barrier between."),
     ("lost_update", "kernel-race", "at offset 0 of dev1, and another workgroup"),
@@ -99,7 +107,8 @@ fn memory_follows_the_bytes_that_are_touched() {
     let script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); \
                   print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
     let mut command = std::process::Command::new("python3");
-    let ran = Ran::of(command.args(["-c", script, env!("CARGO_BIN_EXE_hiptape"), "check"]).arg(&recording.path)).succeeded();
+    let ran =
+        Ran::of(command.args(["-c", script, env!("CARGO_BIN_EXE_hiptape"), "check"]).arg(&recording.path)).succeeded();
     assert_contains(&ran.stdout, "agree with the GPU's in 256 bytes");
     assert!(ran.stdout.lines().last().unwrap().parse::<u64>().unwrap() < 1 << 20, "{}", ran.stdout);
 }

@@ -21,7 +21,11 @@ fn it_loads_nothing_of_rocm() {
     let recording = run("together");
     let ran = Ran::of(hiptape().args(["replay", "--cpu"]).arg(&recording.path).env("LD_DEBUG", "files")).succeeded();
     assert_contains(&ran.stdout, "match: ");
-    assert!(ran.stderr.contains("libc.so") && !ran.stderr.contains("amdhip") && !ran.stderr.contains("hsa"), "{}", ran.stderr);
+    assert!(
+        ran.stderr.contains("libc.so") && !ran.stderr.contains("amdhip") && !ran.stderr.contains("hsa"),
+        "{}",
+        ran.stderr
+    );
 }
 
 #[test]

@@ -18,6 +18,7 @@ use hiptape_formats::api::{Library, Model};
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::status::{ILLEGAL_ADDRESS, LAUNCH_FAILURE};
+use std::time::Instant;
 
 fn status_name(status: u64) -> String {
     Model::builtin().status_name(Library::Hip, status)
@@ -53,6 +54,7 @@ impl Engine {
         );
         let inside = failure.place.map(|at| format!(", in workgroup {:?}, thread {:?}", at.group, at.thread));
         events.push(Event::Note(format!("{name} has {fault}{}", inside.unwrap_or_default())));
+        self.check.iter_mut().for_each(|check| check.lacks_memory = !self.failure.involves_gpu());
         let found_before = self.check.as_ref().map(|check| check.count());
         launched.into_iter().for_each(|launched| self.end_launch(id, launched));
         let is_checked = self.queue.job(id).is_checked;
@@ -65,7 +67,7 @@ impl Engine {
 
     /// The recording had a fault by this call, with this status if that is known.
     pub fn miss_fault(&mut self, seq: Seq, status: Option<u64>) -> ! {
-        let is_whole = self.wait_for(&self.queue.all());
+        let is_whole = self.wait_for(None);
         let difference = match status {
             Some(status) => differs(seq, "status", status_name(status), status_name(0)),
             None => differs(seq, "outcome", self.failure.fault.to_string(), "no fault".into()),
@@ -80,7 +82,7 @@ impl Engine {
     /// The program has learnt at this call that all that is due has finished.
     pub fn end_wait(&mut self, seq: Seq) {
         let due = std::mem::take(&mut self.due);
-        if !self.wait_for(&due) {
+        if !self.wait_for(Some(&due)) {
             let doubt = format!(
                 "call {seq} waits for work that ended in the recording, and does not here: {}",
                 self.obstacle()
@@ -118,8 +120,8 @@ impl Engine {
     /// What there is to say if the program was waiting as it ended, and the work does not end here either.
     pub fn hang(&mut self) -> Option<Vec<Event>> {
         let call = self.failure.hang().cloned()?;
-        let awaited = self.waits.get(&call.seq).cloned().unwrap_or_else(|| self.queue.all());
-        (!self.wait_for(&awaited)).then_some(())?;
+        let awaited = self.call_returned(call.seq);
+        (!self.wait_for(awaited.as_ref())).then_some(())?;
         let (obstacle, id) = (self.obstacle(), self.blocker()?);
         let (seq, is_checked) = (self.queue.job(id).seq, self.queue.job(id).is_checked);
         let task = self.queue.task(id);
@@ -149,15 +151,19 @@ impl Engine {
         if self.failure.fault.page.is_some() {
             self.miss_fault(self.reporter.progress().seq(), None);
         }
+        let started = Instant::now();
         if let Some(events) = self.hang() {
             return events;
         }
+        // A job that was killed in a long but healthy wait takes at least as long here.
+        let took_ns = started.elapsed().as_nanos() as u64;
         if self.failure.involves_gpu() || self.check.is_some() {
-            self.has_gaps |= !self.wait_for(&self.queue.all())
+            self.has_gaps |= !self.wait_for(None)
                 && self.queue.unfinished().any(|(job, index)| job.tasks[index].work.dispatch().is_some());
         }
         let (failure, who) = (&self.failure, &self.failure.who);
-        let is_long = |call: &&Unfinished| failure.was_stopped && call.waited_ns > 2 * failure.longest_wait_ns;
+        let is_long =
+            |call: &&Unfinished| failure.was_stopped && call.waited_ns > (2 * failure.longest_wait_ns).max(4 * took_ns);
         Vec::from_iter(
             match (failure.hang().filter(is_long), &failure.last_error, failure.crash.and(failure.unfinished.first())) {
                 (Some(call), ..) => Some(Event::Doubt(format!(

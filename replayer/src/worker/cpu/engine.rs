@@ -50,8 +50,7 @@ pub struct Engine {
     pub nodes: FxHashMap<Seq, Vec<Arc<Work>>>,
     pub modules: FxHashMap<u64, CodeId>,
     pub queue: Queue,
-    /// What each call that has started waits for, and what the program has waited for by the present turn.
-    pub waits: FxHashMap<Seq, Clock>,
+    /// What the program has waited for by the present turn.
     pub due: Clock,
     pub memory: Memory,
     pub codes: Codes,
@@ -98,7 +97,6 @@ impl Engine {
             nodes: Default::default(),
             modules: Default::default(),
             queue: Default::default(),
-            waits: Default::default(),
             due: Default::default(),
             excuses: Default::default(),
             groups: Default::default(),

@@ -123,7 +123,7 @@ impl Device for Engine {
 
     fn catch_up(&mut self) {
         self.run_ready();
-        self.wait_for(&self.due.clone());
+        self.wait_for(Some(&self.due.clone()));
     }
 
     fn excuse(&self, address: u64) -> Option<String> {
@@ -132,7 +132,7 @@ impl Device for Engine {
             .excuses
             .within(&(start..start.saturating_add(1)))
             .map(|excuse| format!("the CPU may differ from a GPU here: {excuse}"));
-        let is_behind = !self.queue.has_finished(&self.due);
+        let is_behind = !self.queue.has_finished(Some(&self.due));
         inexact.or_else(|| is_behind.then(|| format!("work was still waiting here: {}", self.obstacle())))
     }
 }

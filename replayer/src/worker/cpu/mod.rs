@@ -66,7 +66,12 @@ impl Cpu {
         Ok(Self {
             host_bytes: HostBytes::new(reporter, job, types, std::mem::take(&mut plan.feeds)),
             engine: Engine::new(trace, job, reporter, plan)?,
-            schedule: Schedule::new(trace, job.process, Scope { has_tensors: job.manner.checks.is_some(), ..Scope::default() })?.reading_ahead(),
+            schedule: Schedule::new(
+                trace,
+                job.process,
+                Scope { has_tensors: job.manner.checks.is_some(), ..Scope::default() },
+            )?
+            .reading_ahead(),
             host_runs: HostRuns::default(),
             blobs: trace.blobs(),
             end_ns,
@@ -116,10 +121,11 @@ impl Cpu {
 
     fn finish_call(&mut self, entry: &Entry) -> Result<()> {
         let is_hip = entry.function().is_some_and(|function| function.library == Library::Hip);
+        let awaited = self.engine.call_returned(entry.call().seq);
         match entry.status() {
             Some(status) if is_hip && is_gpu_fault(status) => self.engine.miss_fault(entry.call().seq, Some(status)),
             Some(0) => {
-                self.engine.begin_wait(entry.call().seq);
+                self.engine.due = awaited.unwrap_or_default();
                 self.act_on_blocks(entry, Moment::Exit)?;
                 self.engine.end_wait(entry.call().seq);
             }
@@ -199,8 +205,8 @@ impl Cpu {
 
     /// Finishes all that is queued. Host functions whose turns are still to come end now, if they touch no memory.
     fn drain(&mut self, stop: Stop) -> Result<()> {
-        let (mut ahead, all) = (self.schedule.clone(), self.engine.queue.all());
-        while !self.engine.wait_for(&all) {
+        let mut ahead = self.schedule.clone();
+        while !self.engine.wait_for(None) {
             let Some(Turn { entry, is_start, .. }) = ahead.take()?.filter(|_| self.host_runs.is_any_due()) else {
                 bail!("the work that is queued {stop} waits for a later call: {}", self.engine.obstacle())
             };

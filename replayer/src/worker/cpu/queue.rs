@@ -3,8 +3,8 @@
 use super::launch::Launched;
 use super::work::{Kind, Work};
 use hiptape_formats::ids::Seq;
-use hiptape_state::order::{Clock, Launch, Order, Point, Tick};
-use hiptape_state::{State, Step};
+use hiptape_state::order::{Clock, Launch, Order, Placed, Point, Scope, Tick};
+use hiptape_state::{State, Step, Streams};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -98,10 +98,20 @@ pub struct TaskId {
     pub index: usize,
 }
 
+/// Between its two turns.
+#[derive(Default)]
+struct OpenCall {
+    entered: Tick,
+    placed: Vec<Placed>,
+    awaited: Option<Clock>,
+    awaits_own_work: bool,
+}
+
 #[derive(Default)]
 pub struct Queue {
     pub order: Order,
     now: Tick,
+    open: FxHashMap<Seq, OpenCall>,
     /// Only those that have work.
     lanes: BTreeMap<usize, VecDeque<Job>>,
     /// For each host function: how many runs have ended in the recording and not here, and how many the other way round.
@@ -116,13 +126,52 @@ impl Queue {
         self.lanes.is_empty()
     }
 
+    fn open_call(&mut self, seq: Seq) -> &mut OpenCall {
+        self.now += 1;
+        self.open.entry(seq).or_insert_with(|| OpenCall { entered: self.now, ..OpenCall::default() })
+    }
+
+    /// A call that has started waits for this, as it is before the call's own work.
+    pub fn add_wait(&mut self, seq: Seq, scope: Scope, streams: &Streams) {
+        let work = self.order.work_in(scope, streams);
+        let call = self.open_call(seq);
+        call.awaited.get_or_insert_default().join(&work);
+        call.awaits_own_work |= matches!(scope, Scope::Before(_));
+    }
+
+    /// Other threads' later calls come after this one's work from now on. Gives what it waits for, if anything, and
+    /// where its work stands.
+    pub fn returned(&mut self, seq: Seq) -> (Option<Clock>, Vec<Point>) {
+        let Some(OpenCall { entered, mut placed, mut awaited, awaits_own_work }) = self.open.remove(&seq) else {
+            return (None, Vec::new());
+        };
+        self.now += 1;
+        let was_alone = placed.iter().all(|it| self.order.work_on(it.point.lane).tick(it.point.lane) < entered);
+        for placed in &mut placed {
+            self.order.commit(placed, self.now);
+            let lane = placed.point.lane;
+            let jobs = self.lanes.get_mut(&lane.index()).into_iter().flat_map(|jobs| jobs.iter_mut().rev());
+            jobs.take_while(|job| job.point.entered >= entered)
+                .filter(|job| job.seq == seq)
+                .for_each(|job| job.point = placed.point);
+            awaited
+                .iter_mut()
+                .filter(|_| awaits_own_work && was_alone)
+                .for_each(|it| it.join(self.order.work_on(lane)));
+        }
+        (awaited, placed.iter().map(|placed| placed.point).collect())
+    }
+
     /// Queues the first of `steps`, which runs these tasks.
     pub fn push(&mut self, state: &State, steps: &[Step], seq: Seq, tasks: Vec<Task>) -> Option<&mut Job> {
-        self.now += 1;
-        let mut placed = self.order.place(state, steps, &[], self.now, &());
+        let call = self.open_call(seq);
+        let (entered, mut earlier) = (call.entered, std::mem::take(&mut call.placed));
+        let placed = self.order.place(state, steps, &earlier, entered, &());
         let (start, learnt) = (self.order.start_of(&placed), self.order.finished().clone());
-        self.order.commit(&mut placed, self.now);
-        let (point, links, is_graph) = (placed.point, placed.launch, tasks.first()?.node.is_some());
+        let (point, links) = (placed.point, placed.launch.clone());
+        earlier.push(placed);
+        self.open_call(seq).placed = earlier;
+        let is_graph = tasks.first()?.node.is_some();
         let (is_checked, may_be_done, operations, spent, first_open) = Default::default();
         let jobs = self.lanes.entry(point.lane.index()).or_default();
         jobs.push_back(Job {
@@ -186,15 +235,9 @@ impl Queue {
         }
     }
 
-    pub fn has_finished(&self, clock: &Clock) -> bool {
-        !self.lanes.values().any(|jobs| jobs[0].holds_up(clock))
-    }
-
-    /// All that has been queued.
-    pub fn all(&self) -> Clock {
-        let mut all = Clock::default();
-        self.order.lanes().for_each(|lane| all.join(self.order.work_on(lane)));
-        all
+    /// Without a clock, whether all has.
+    pub fn has_finished(&self, clock: Option<&Clock>) -> bool {
+        !self.lanes.values().any(|jobs| clock.is_none_or(|clock| jobs[0].holds_up(clock)))
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = (&Job, usize)> {
@@ -220,10 +263,14 @@ impl Queue {
     }
 
     /// Where a run could have been either of two, and this work needs the other: lets that end too.
-    pub fn release_other(&mut self, clock: &Clock) -> bool {
-        let needed = self.ready().filter(|&id| clock.covers(&self.job(id).point_of(id.index)));
-        let function = needed.filter_map(|id| self.host_function(id)).find(|function| self.ambiguous.contains(function));
-        function.inspect(|&function| self.release_early(function)).is_some_and(|function| self.ambiguous.remove(&function))
+    pub fn release_other(&mut self, clock: Option<&Clock>) -> bool {
+        let needed =
+            self.ready().filter(|&id| clock.is_none_or(|clock| clock.covers(&self.job(id).point_of(id.index))));
+        let function =
+            needed.filter_map(|id| self.host_function(id)).find(|function| self.ambiguous.contains(function));
+        function
+            .inspect(|&function| self.release_early(function))
+            .is_some_and(|function| self.ambiguous.remove(&function))
     }
 
     /// A run of a host function has had its turn.

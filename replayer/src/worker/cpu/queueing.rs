@@ -12,6 +12,7 @@ use hiptape_formats::api::{Action, Collective, Detail, Function, MemoryKind, Mod
 use hiptape_formats::ids::{Seq, SymbolId};
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::Content;
+use hiptape_state::order::Clock;
 use hiptape_state::{Allocation, Destination, FlatGraph, Step};
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,22 +28,21 @@ impl Engine {
     pub fn start_call(&mut self, entry: &Entry, steps: &[Step]) -> Result<()> {
         let (call, name) = (entry.call(), &self.trace.model[entry.call().function].name);
         let succeeded = call.exit.is_none() || entry.status() == Some(0);
-        let function = entry.function().filter(|function| function.no_replay.is_none() || function.traits.dispensable || function.library.needs_no_replay().is_some());
+        let function = entry.function().filter(|function| {
+            function.no_replay.is_none() || function.traits.dispensable || function.library.needs_no_replay().is_some()
+        });
         let Some(function) = function else {
-            if succeeded || entry.id.is_none() {
-                self.has_gaps = true;
-                let reason = entry.function().and_then(|it| it.no_replay.as_deref()).unwrap_or("it is not known here");
-                self.reporter.send_once(name, || {
-                    Event::Doubt(format!("{name} (call {}) cannot be replayed: {reason}", call.seq))
-                });
-            }
+            self.has_gaps |= succeeded || entry.id.is_none();
+            let reason = entry.function().and_then(|it| it.no_replay.as_deref()).unwrap_or("it is not known here");
+            self.reporter
+                .send_once(name, || Event::Doubt(format!("{name} (call {}) cannot be replayed: {reason}", call.seq)));
             self.follower.apply(entry, steps);
             return Ok(());
         };
         let launches = |step: &Step| matches!(step.action, Action::Launches { .. } | Action::LaunchesGraph { .. });
         let context = || name.clone();
         if function.library.is_networked() {
-            self.queue_collectives(entry, function, steps).with_context(context)?;
+            self.queue_collectives(entry, function).with_context(context)?;
         } else if succeeded || entry.status().is_some_and(is_gpu_fault) && steps.iter().any(launches) {
             self.queue_work(entry, function, steps).with_context(context)?;
         }
@@ -56,6 +56,7 @@ impl Engine {
                 _ => Vec::new(),
             })
             .collect();
+        self.queue.order.follow(if succeeded { steps } else { &[] });
         self.follower.apply(entry, steps);
         // What has run must be judged by the memory as it was.
         self.run_ready();
@@ -79,15 +80,14 @@ impl Engine {
         if let [Detail::StackSize(size)] = details[..] {
             self.launcher.stack_size = size;
         }
+        let state = &self.follower.state;
+        for awaited in state.awaited_by(function, steps, &|_| true) {
+            self.queue.add_wait(call.seq, awaited.scope, &state.streams);
+        }
         for index in (0..steps.len()).filter(|&index| steps[index].action.is_work()) {
             let kind = self.configurations.kind_of(entry, (steps, index), &details)?;
             self.queue_step(entry, &steps[index..], kind)?;
         }
-        let state = &self.follower.state;
-        for awaited in state.awaited_by(function, steps, &|_| true) {
-            self.waits.entry(call.seq).or_default().join(&self.queue.order.work_in(awaited.scope, &state.streams));
-        }
-        self.queue.order.follow(steps);
         Ok(())
     }
 
@@ -157,7 +157,7 @@ impl Engine {
         Ok(tasks)
     }
 
-    fn queue_collectives(&mut self, entry: &Entry, function: &Function, steps: &[Step]) -> Result<()> {
+    fn queue_collectives(&mut self, entry: &Entry, function: &Function) -> Result<()> {
         let (call, succeeded) = (entry.call(), entry.status() == Some(0));
         ensure!(!is_unrecorded(function, &call), NOT_RECORDED);
         ensure!(call.exit.is_some(), "it never returned, and one rank cannot show why");
@@ -182,7 +182,6 @@ impl Engine {
                 }
             }
         }
-        self.queue.order.follow(steps);
         Ok(())
     }
 
@@ -276,8 +275,10 @@ impl Engine {
         Ok(())
     }
 
-    /// A call that waits has returned in the recording.
-    pub fn begin_wait(&mut self, seq: Seq) {
-        self.due = self.waits.remove(&seq).unwrap_or_default();
+    /// Gives what it has waited for, if it waits.
+    pub fn call_returned(&mut self, seq: Seq) -> Option<Clock> {
+        let (awaited, points) = self.queue.returned(seq);
+        self.check.iter_mut().for_each(|check| points.iter().for_each(|point| check.races.returned(*point)));
+        awaited
     }
 }

@@ -49,8 +49,8 @@ impl Engine {
         while self.step(Duration::ZERO) {}
     }
 
-    /// Returns whether that work has finished.
-    pub fn wait_for(&mut self, clock: &Clock) -> bool {
+    /// Returns whether that work has finished, or all if no clock is given.
+    pub fn wait_for(&mut self, clock: Option<&Clock>) -> bool {
         while !self.queue.has_finished(clock) && (self.step(self.patience()) || self.queue.release_other(clock)) {}
         self.queue.has_finished(clock)
     }

@@ -37,6 +37,8 @@ type RepeatKey = (observation::Mistake, bool, [Option<SymbolId>; 2], Option<(Str
 
 pub struct Check {
     pub races: Races,
+    /// A kernel has faulted where the GPU did not, so that had memory which the trace does not show.
+    pub lacks_memory: bool,
     wording: Wording,
     only: Option<(Seq, ThreadId)>,
     launches: u64,
@@ -65,6 +67,7 @@ impl Check {
         let (races, places, running, captured, graphs_own, found) = Default::default();
         let mut check = Self {
             races,
+            lacks_memory: false,
             wording: Wording::new(trace),
             only,
             launches: 0,
@@ -213,6 +216,9 @@ impl Check {
 
     fn add_finding(&mut self, codes: &mut Codes, finding: &Finding, is_confirmed: bool) {
         let Some(place) = self.places.get(&finding.launch) else { return };
+        if self.lacks_memory && finding.mistake == (Mistake::OutOfBounds { pointer: None, wrapped: None }) {
+            return;
+        }
         let (observation, kernel) = (self.wording.finding(codes, place, finding, is_confirmed), place.kernel());
         self.add(observation, [kernel, None], finding.is_write && !matches!(finding.mistake, Mistake::Race { .. }));
     }

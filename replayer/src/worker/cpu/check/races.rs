@@ -72,6 +72,14 @@ impl Races {
         self.polled = self.last_host_write;
     }
 
+    /// The call that queued this work has returned.
+    pub fn returned(&mut self, point: Point) {
+        let uses = self.lanes.get_mut(&point.lane.index()).into_iter().flat_map(|(uses, _)| uses.iter_mut().rev());
+        let own =
+            uses.take_while(|it| it.point.entered >= point.entered).filter(|it| it.point.entered == point.entered);
+        own.for_each(|it| it.point.returned = point.returned);
+    }
+
     /// These bytes have a new owner, and HIP has seen to it that the last is done with them.
     pub fn forget(&mut self, range: &Range<u64>) {
         for (uses, size) in self.lanes.values_mut() {
@@ -112,7 +120,7 @@ impl Races {
     fn rival(&self, job: &Job, new: &Use) -> Option<Race> {
         let (mut start, mut ancestors) = (job.start_of(new.task), None);
         start.join(&job.learnt);
-        let is_sibling = |old: &Use| (old.point.lane, old.point.entered) == (new.point.lane, new.point.entered);
+        let is_sibling = |old: &Use| job.is_graph && old.seq == new.seq;
         let is_open = |old: &&Use| {
             old.number > self.signalled && (is_sibling(old) || !start.covers(&Point { node: None, ..old.point }))
         };
@@ -124,7 +132,7 @@ impl Races {
             let (bytes, first, second) = [(1, 1), (1, 0), (0, 1)].into_iter().find_map(overlap)?;
             let is_ordered = match is_sibling(old) {
                 true => ancestors.get_or_insert_with(|| job.ancestors(new.task)).get(old.task) == Some(&true),
-                false => start.covers(&old.point) || old.seq == new.seq,
+                false => start.covers(&old.point) || old.seq == new.seq || old.point.lane == new.point.lane,
             };
             let is_same_fill =
                 matches!((&old.work.kind, &new.work.kind), (Kind::Fill(_, one), Kind::Fill(_, other)) if one == other);

@@ -139,7 +139,9 @@ impl Wording {
     /// Without `is_confirmed`, nothing is known to have come of it.
     pub fn finding(&mut self, codes: &mut Codes, place: &Place, finding: &Finding, is_confirmed: bool) -> Observation {
         // A race shows from both of its sides, and is told from the later instruction.
-        if let Mistake::Race { other, other_writes } = finding.mistake && other.pc > finding.place.pc {
+        if let Mistake::Race { other, other_writes } = finding.mistake
+            && other.pc > finding.place.pc
+        {
             let mistake = Mistake::Race { other: finding.place, other_writes: finding.is_write };
             let turned = Finding { mistake, place: other, is_write: other_writes, ..finding.clone() };
             return self.finding(codes, place, &turned, is_confirmed);
