@@ -32,7 +32,7 @@ fn run_exported(commands: &[String]) {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn exported_commands_run() {
+fn full_exported_commands_run() {
     let recording = record(&["gemm", "gemm", "batched", "lt"]);
     let mut commands = exported(&recording, "rocblas-bench");
     assert_eq!(

@@ -16,7 +16,7 @@ fn mutated(recording: &Recording, mutation: Mutation) -> PathBuf {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn both_levels_match_and_compare_the_same_bytes() {
+fn full_both_levels_match_and_compare_the_same_bytes() {
     let recording = record(&["batched", "pointer-modes", "hipblas", "lt", "chosen-solution", "graph", "solver"]);
     Findings::of(&recording.path, &[]).are(&[], &[]);
     // A query for the size of a workspace is no failure.
@@ -28,7 +28,7 @@ fn both_levels_match_and_compare_the_same_bytes() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn a_result_on_the_host_is_compared_as_its_type() {
+fn full_a_result_on_the_host_is_compared_as_its_type() {
     let recording = record(&["dot"]);
     assert_eq!(matches_as_library(&recording).json["checked_bytes"], 4);
     let changed = mutated(&recording, Mutation::NullFirstUpload);
@@ -72,7 +72,7 @@ fn a_product_of_cupy_needs_none_of_the_recorded_kernels() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn one_call_is_cut_out_with_its_settings_and_its_scalars() {
+fn full_one_call_is_cut_out_with_its_settings_and_its_scalars() {
     let recording = record(&["gemm", "hipblas", "lt"]);
     let calls = |options: &[&str], trace: &PathBuf| {
         let dump = Ran::of(hiptape().args(["dump", "--json"]).args(options).arg(trace)).succeeded().stdout;
