@@ -69,8 +69,8 @@ fn sample(library: Library) -> Vec<String> {
         let precision = format!("{}_{}", number.element.name, if number.is_complex { 'c' } else { 'r' });
         let api = if name.is_64 { 1 } else { 0 };
         let transposed = if family.starts_with("her") || family == "gels" { 'N' } else { ['N', 'T'][index % 2] };
-        // With any other, hipblas-bench's check overruns its own memory.
-        let increment = if library == Library::Hipblas { 1 } else { 2 };
+        // With any other, these benchmarks' checks overrun their own memory.
+        let increment = if library == Library::Hipblas || family.starts_with('t') { 1 } else { 2 };
         problems.push(format!(
             "{}-bench -f {family}{} -r {precision} --api {api} -m 7 -n 5 -k 3 --kl 1 --ku 2 --lda 8 --ldb 9 --ldc 10 \
             --incx {increment} --batch_count 2 --beta 2 --transposeA {transposed} --side {}",
