@@ -192,7 +192,8 @@ impl Check {
         let writes_host = bytes[1].iter().any(|range| memory.is_on_host(range.start));
         if let Some(race) = self.races.add(task, bytes, writes_host, order.finished()).filter(|_| task.0.is_checked) {
             let region = machine.checker.as_ref().and_then(|checker| checker.region(race.bytes.start));
-            let kernels = race.sides.each_ref().map(|side| side.work.dispatch().map(|it| it.kernel));
+            let mut kernels = race.sides.each_ref().map(|side| side.work.dispatch().map(|it| it.kernel));
+            kernels.sort();
             self.add(self.wording.stream_race(&race, region), kernels, false);
         }
     }

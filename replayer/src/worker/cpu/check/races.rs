@@ -124,12 +124,11 @@ impl Races {
         let is_open = |old: &&Use| {
             old.number > self.signalled && (is_sibling(old) || !start.covers(&Point { node: None, ..old.point }))
         };
-        let mut open = self.lanes.values().flat_map(|(uses, _)| uses.iter().rev().take_while(is_open));
-        open.find_map(|old| {
-            let overlap = |(first, second): (usize, usize)| {
-                Some((first_overlap(&old.bytes[first], &new.bytes[second])?, first, second))
-            };
-            let (bytes, first, second) = [(1, 1), (1, 0), (0, 1)].into_iter().find_map(overlap)?;
+        let open = || self.lanes.values().flat_map(|(uses, _)| uses.iter().rev().take_while(is_open));
+        // Two writes say the most about what is shared.
+        let mut pairs = [(1, 1), (1, 0), (0, 1)].into_iter().flat_map(|kinds| open().map(move |old| (old, kinds)));
+        pairs.find_map(|(old, (first, second))| {
+            let bytes = first_overlap(&old.bytes[first], &new.bytes[second])?;
             let is_ordered = match is_sibling(old) {
                 true => ancestors.get_or_insert_with(|| job.ancestors(new.task)).get(old.task) == Some(&true),
                 false => start.covers(&old.point) || old.seq == new.seq || old.point.lane == new.point.lane,
