@@ -41,7 +41,7 @@ int main(int, char** argv) {
     }
     auto [out, x, y] = buffers;
     if (!strcmp(argv[1], "gemm")) gemm<<<dim3(SIDE / TILE, SIDE / TILE), dim3(TILE, TILE)>>>(out, x, y);
-    for (int round = 0; round < 2 && !strcmp(argv[1], "reduction"); round++) reduction<<<COUNT / GROUP, GROUP>>>(out, x);
-    for (int round = 0; round < 4 && !strcmp(argv[1], "elementwise"); round++) elementwise<<<COUNT / GROUP, GROUP>>>(out, x, y);
+    for (int round = 0; round < 3 && !strcmp(argv[1], "reduction"); round++) reduction<<<COUNT / GROUP, GROUP>>>(out, x);
+    for (int round = 0; round < 8 && !strcmp(argv[1], "elementwise"); round++) elementwise<<<COUNT / GROUP, GROUP>>>(out, x, y);
     return hipMemcpy(first, out, sizeof first, hipMemcpyDeviceToHost);
 }

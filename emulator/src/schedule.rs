@@ -140,13 +140,14 @@ impl Slice<'_> {
         watcher: &mut impl Watcher<N>,
         mut resident: VecDeque<Workgroup<N>>,
     ) -> Result<(Tally, VecDeque<Workgroup<N>>), Failure> {
-        let (mut tally, mut spent) = (Tally::default(), 0);
+        // An ended workgroup leaves its room to this thread's next, which spares the threads a shared count.
+        let (mut tally, mut spent, mut own_room) = (Tally::default(), 0, 0);
         let mut waiting = if self.needs_more { resident.len() } else { 0 };
         while !self.is_over.load(Relaxed) {
             if waiting >= resident.len() {
                 waiting = 0;
                 let count = resident.len().max(1);
-                resident.extend(std::iter::from_fn(|| self.start(core, watcher)).take(count));
+                resident.extend(std::iter::from_fn(|| self.start(core, watcher, &mut own_room)).take(count));
             }
             let Some(group) = resident.front_mut() else { break };
             let before = tally.instructions;
@@ -163,7 +164,7 @@ impl Slice<'_> {
                 Turn::Ended => {
                     core.spare.extend(resident.pop_front());
                     tally.ended_groups += 1;
-                    self.room.fetch_add(1, Relaxed);
+                    own_room += 1;
                 }
                 Turn::Interrupted => self.is_interrupted.store(true, Relaxed),
                 Turn::Busy | Turn::Waiting => resident.rotate_left(1),
@@ -172,8 +173,16 @@ impl Slice<'_> {
         Ok((tally, resident))
     }
 
-    fn start<N: Default>(&self, core: &mut Core<N>, watcher: &mut impl Watcher<N>) -> Option<Workgroup<N>> {
-        self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).ok()?;
+    fn start<N: Default>(
+        &self,
+        core: &mut Core<N>,
+        watcher: &mut impl Watcher<N>,
+        own_room: &mut u64,
+    ) -> Option<Workgroup<N>> {
+        match own_room.checked_sub(1) {
+            Some(left) => *own_room = left,
+            None => _ = self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).ok()?,
+        }
         let number = self
             .started
             .fetch_update(Relaxed, Relaxed, |next| (next < self.grid.kernel.group_count).then(|| next + 1))

@@ -37,3 +37,23 @@ pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the CPU has those instructions.
     if is_wide() { unsafe { run_wide(work) } } else { run_narrow(work) }
 }
+
+/// The compiler does not find these shuffles by itself.
+#[inline(always)]
+pub fn transposed(square: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
+    use std::arch::x86_64::{__m128i, _mm_unpackhi_epi32, _mm_unpackhi_epi64, _mm_unpacklo_epi32, _mm_unpacklo_epi64};
+    // SAFETY: both types are any 64 bytes, and every x86-64 has these instructions.
+    unsafe {
+        let [a, b, c, d] = std::mem::transmute::<[[u32; 4]; 4], [__m128i; 4]>(square);
+        let (low, high) = (
+            [_mm_unpacklo_epi32(a, b), _mm_unpacklo_epi32(c, d)],
+            [_mm_unpackhi_epi32(a, b), _mm_unpackhi_epi32(c, d)],
+        );
+        std::mem::transmute::<[__m128i; 4], [[u32; 4]; 4]>([
+            _mm_unpacklo_epi64(low[0], low[1]),
+            _mm_unpackhi_epi64(low[0], low[1]),
+            _mm_unpacklo_epi64(high[0], high[1]),
+            _mm_unpackhi_epi64(high[0], high[1]),
+        ])
+    }
+}

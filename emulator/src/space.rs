@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 const PAGE: u64 = 4096;
 /// A window reaches no further than the next multiple, so the windows that were given say roughly what was touched.
 const WINDOW_REACH: u64 = 1 << 20;
+const MAX_AHEAD: u64 = 64 << 10;
 
 /// The bytes behind some addresses.
 pub struct Backing {
@@ -55,7 +56,21 @@ impl Backing {
         }
     }
 
-    /// Makes the pages around some offsets hold what they should. Returns how far that is so around them.
+    /// As [`Self::settle`] for one byte. After a run of settled pages it goes as far again, since more are likely to be used.
+    fn settle_ahead(&self, offset: u64) -> Range<u64> {
+        let page = offset / PAGE * PAGE;
+        let before = self
+            .due
+            .lock()
+            .unwrap()
+            .overlapping(page.saturating_sub(MAX_AHEAD)..page)
+            .next_back()
+            .map(|(due, _)| due.end);
+        let run = before.map_or(MAX_AHEAD, |end| page.saturating_sub(end));
+        self.settle(offset..offset + run.max(1))
+    }
+
+    /// Makes the pages around some offsets hold what they should. Returns how far that is so around the first.
     pub fn settle(&self, offsets: Range<u64>) -> Range<u64> {
         let pages = offsets.start / PAGE * PAGE..offsets.end.next_multiple_of(PAGE).min(self.size());
         let mut due = self.due.lock().unwrap();
@@ -73,8 +88,8 @@ impl Backing {
         if !pages.is_empty() {
             due.remove(pages.clone());
         }
-        let reach =
-            pages.start / WINDOW_REACH * WINDOW_REACH..pages.end.next_multiple_of(WINDOW_REACH).min(self.size());
+        let first = pages.start / WINDOW_REACH * WINDOW_REACH;
+        let reach = first..(first + WINDOW_REACH).min(self.size());
         due.gaps(&reach).find(|gap| gap.end > pages.start).unwrap_or(pages)
     }
 }
@@ -244,7 +259,7 @@ unsafe impl Memory for Space {
         let Some((mapped, Mapping { backing, origin, .. })) = self.mappings.get_key_value(&address) else {
             return self.slack_window(address).ok_or(Fault { address, is_read_only: false });
         };
-        let settled = backing.settle(address - origin..address - origin + 1);
+        let settled = backing.settle_ahead(address - origin);
         let (start, end) =
             (mapped.start.max(origin + settled.start), mapped.end.min(origin.saturating_add(settled.end)));
         let mut touched = self.touched.lock().unwrap();

@@ -1,5 +1,6 @@
 // Arrays of every kind, each copy to and from one, and what texture objects say of themselves.
 // not on the cpu: textures, surfaces and arrays are not emulated
+// not on: gfx90a gfx942
 #include "common.h"
 
 const hipChannelFormatDesc INTS = {32, 0, 0, 0, hipChannelFormatKindSigned};

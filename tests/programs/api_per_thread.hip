@@ -2,6 +2,7 @@
 // flags: -fgpu-default-stream=per-thread
 // dump: hipLaunchKernel_spt(
 // not on the cpu: textures, surfaces and arrays are not emulated
+// not on: gfx90a gfx942
 #include "common.h"
 
 __device__ int table[N];

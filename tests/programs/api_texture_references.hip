@@ -1,6 +1,7 @@
 // HIP knows a texture reference by its address, and both HIP and the program write to it.
 // module of: library
 // not on the cpu: textures, surfaces and arrays are not emulated
+// not on: gfx90a gfx942
 #include "common.h"
 
 const hipChannelFormatDesc INTS = {32, 0, 0, 0, hipChannelFormatKindSigned};

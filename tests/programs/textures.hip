@@ -1,5 +1,6 @@
 // An array is sampled through a texture object, and written through a surface object.
 // not on the cpu: textures, surfaces and arrays are not emulated
+// not on: gfx90a gfx942
 #include "common.h"
 
 __global__ void transpose(hipSurfaceObject_t out, hipTextureObject_t in) {

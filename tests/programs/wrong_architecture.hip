@@ -7,6 +7,7 @@
 // info: gfx942
 // doctor: wrong-architecture
 // not on the cpu: its code has no machine code for
+// not on: gfx90a gfx942
 #include "common.h"
 
 int main() {

@@ -9,6 +9,9 @@ use tempfile::TempDir;
 
 pub type Env<'a> = &'a [(&'a str, &'a str)];
 
+/// Makes the software GPU a model that the tests do not otherwise use.
+pub const ANOTHER_GPU: (&str, &str) = ("SOFTGPU_TARGET", "gfx942");
+
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }

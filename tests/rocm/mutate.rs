@@ -14,7 +14,7 @@ pub enum Mutation {
     /// What a call that failed wrote through a pointer.
     ChangeOutputOfFailure,
     DropExport,
-    MoveToAnotherGpu,
+    MoveToUnknownGpu,
     CallFromRccl,
     ChangeFirstReceived,
 }
@@ -24,7 +24,7 @@ pub fn mutate(source: &Path, target: &Path, mutation: Mutation) -> bool {
     let trace = Trace::open(source).unwrap();
     let mut facts = trace.facts.clone();
     match mutation {
-        Mutation::MoveToAnotherGpu => {
+        Mutation::MoveToUnknownGpu => {
             facts.codes.values_mut().for_each(|code| code.targets = vec!["gfx803".into()]);
             facts.processes[0].devices[0].target = "gfx803".into();
         }

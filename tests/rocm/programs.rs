@@ -108,18 +108,44 @@ fn every_program_is_listed() {
     assert_eq!(found, NAMES);
 }
 
+/// Those that need what the model lacks say so, with `// not on: MODEL ...`.
+fn check_all_on(model: &'static str) {
+    let programs = NAMES.iter().map(|name| (name, Program::named(name).on(model)));
+    let fitting = programs.filter(|(_, program)| !program.get("not on", "").contains(model));
+    let failed = fitting.filter(|(_, program)| std::panic::catch_unwind(|| program.check()).is_err());
+    assert_eq!(failed.map(|(name, _)| *name).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_all_on_gfx90a() {
+    check_all_on("gfx90a");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_all_on_gfx942() {
+    check_all_on("gfx942");
+}
+
 /// By program, from the tests that have run, so that counting them need not record everything again.
 static MATCHED_CALLS: Mutex<BTreeMap<String, Vec<Value>>> = Mutex::new(BTreeMap::new());
 
 pub struct Program {
     path: String,
     source: String,
+    /// The model of GPU that it is built for, and that the software GPU is for it.
+    model: &'static str,
 }
 
 impl Program {
     pub fn named(name: &str) -> Self {
         let path = format!("tests/programs/{name}.hip");
-        Self { source: std::fs::read_to_string(checkout().join(&path)).unwrap(), path }
+        Self { source: std::fs::read_to_string(checkout().join(&path)).unwrap(), path, model: &NATIVE_TARGET }
+    }
+
+    pub fn on(self, model: &'static str) -> Self {
+        Self { model, ..self }
     }
 
     /// The values of its `// key: value` lines.
@@ -131,15 +157,15 @@ impl Program {
         self.all(key).next().unwrap_or(default)
     }
 
-    pub fn env(&self) -> [(&str, &str); 1] {
-        [("SOFTGPU_DEVICES", self.get("gpus", "1"))]
+    pub fn env(&self) -> [(&str, &str); 2] {
+        [("SOFTGPU_DEVICES", self.get("gpus", "1")), ("SOFTGPU_TARGET", self.model)]
     }
 
     /// The program, and the modules that are its arguments.
     pub fn build(&self) -> Vec<PathBuf> {
         let build = |source: &str, flags: &str| {
             let targets: Vec<_> =
-                self.get("arch", &NATIVE_TARGET).split(' ').map(|target| format!("--offload-arch={target}")).collect();
+                self.get("arch", self.model).split(' ').map(|target| format!("--offload-arch={target}")).collect();
             compile(
                 "hipcc",
                 source,
@@ -214,8 +240,10 @@ impl Program {
         self.all("not in report").for_each(|part| assert!(!report.text.contains(part), "{}", report.text));
         self.check_on_the_cpu(&recording);
         if self.must_match() {
-            let calls = recording.calls();
-            MATCHED_CALLS.lock().unwrap().insert(self.path.clone(), calls);
+            if self.model == *NATIVE_TARGET {
+                let calls = recording.calls();
+                MATCHED_CALLS.lock().unwrap().insert(self.path.clone(), calls);
+            }
             self.check_mutations(&recording);
             self.check_other_machines(&recording);
         }

@@ -64,6 +64,7 @@ impl Job {
         self.findings().are(&[], &[]);
         for rank in 0..self.size {
             replay(&self.trace(rank), &[], ONE_GPU).is("match").says("RCCL was not called");
+            replay(&self.trace(rank), &["--cpu"], &[]).is("match");
         }
     }
 }
@@ -80,6 +81,7 @@ fn diverges_with_other_data(trace: &Path, gpus: &[(&str, &str)]) {
     for mutation in [Mutation::ChangeFirstUpload, Mutation::ChangeFirstReceived] {
         assert!(mutate(trace, &mutated, mutation));
         replay(&mutated, &[], gpus).is("diverged");
+        replay(&mutated, &["--cpu"], &[]).is("diverged");
     }
 }
 
@@ -99,6 +101,7 @@ fn two_gpus(options: &[&str]) -> Recording {
 fn one_process_with_two_gpus_replays_without_rccl() {
     let recording = two_gpus(&["--collectives"]);
     recording.replay(&[], &VARIABLES).is("match").says("RCCL was not called");
+    recording.replay(&["--cpu"], &[]).is("match");
     diverges_with_other_data(&recording.path, &VARIABLES);
     let seq = collectives(&recording.path)[0]["seq"].to_string();
     let trimmed = Ran::of(hiptape().args(["trim", "--only", &seq]).arg(&recording.path));

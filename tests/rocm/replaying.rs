@@ -114,10 +114,9 @@ fn a_cut_off_trace_never_matches() {
 #[test]
 #[ignore = "needs ROCm"]
 fn code_for_another_gpu_is_refused_before_anything_runs() {
-    let recording = Program::named("launch").record(&[]);
-    let elsewhere = recording.folder.path().join("elsewhere.hiptape");
-    mutate(&recording.path, &elsewhere, Mutation::MoveToAnotherGpu);
-    let report = replay(&elsewhere, &[], &[]).is("incomplete").says("the recorded code is for gfx803");
+    let recording = Program::named("launch").on("gfx942").record(&[]);
+    recording.replay(&["--cpu"], &[]).is("match");
+    let report = recording.replay(&[], &[]).is("incomplete").says("the recorded code is for gfx942");
     assert_eq!(report.json["calls"], 0);
 }
 

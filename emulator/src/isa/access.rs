@@ -5,6 +5,7 @@ use super::transfer::{Narrow, Transfer, Update};
 use super::wave::{Bank, LANES, Outcome, Row, Stop, Wave, mask_of, row_of};
 use crate::bits::{joined, ones};
 use crate::memory::{Fault, Port};
+use crate::simd::transposed;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 /// The most bytes that one lane moves.
@@ -25,6 +26,8 @@ pub enum Space {
 /// A part of a memory instruction: one transfer, in some lanes of one half, at `base` plus each one's offset.
 /// A scalar instruction has a lane for each dword.
 #[derive(Clone, Copy)]
+// The offsets are read right after they were written, which is quick only if no vector spans two cache lines.
+#[repr(C, align(64))]
 pub struct Access {
     pub offsets: Row,
     pub base: u64,
@@ -37,6 +40,12 @@ pub struct Access {
     pub inputs: [u16; 2],
 }
 
+#[inline(always)]
+fn is_contiguous(offsets: &Row, lanes: u32, bytes: u32) -> bool {
+    let follows = mask_of(|lane| offsets[lane] == offsets[0].wrapping_add(lane as u32 * bytes));
+    lanes & follows == u32::MAX && offsets[0] < u32::MAX - 1024
+}
+
 impl Access {
     #[inline(always)]
     pub fn address(&self, lane: usize) -> u64 {
@@ -46,11 +55,7 @@ impl Access {
     /// Whether all lanes take part, each right behind the one before.
     #[inline(always)]
     pub fn is_contiguous(&self, lanes: u32) -> bool {
-        let (first, bytes, mut stray) = (self.offsets[0], self.transfer.bytes(), 0);
-        for lane in 0..LANES {
-            stray |= self.offsets[lane] ^ first.wrapping_add(lane as u32 * bytes);
-        }
-        lanes == u32::MAX && stray == 0 && first < u32::MAX - 1024
+        is_contiguous(&self.offsets, lanes, self.transfer.bytes())
     }
 
     /// The lanes whose bytes lie below the offset `end`.
@@ -157,8 +162,7 @@ impl Access {
     /// For each of `lanes`, of which there is one at least, `host` plus its offset must lead to room for the transfer.
     #[inline(always)]
     unsafe fn run(&self, wave: &mut Wave, host: *mut u8, offsets: &Row, lanes: u32) -> Outcome {
-        let is_contiguous = self.space != Space::Scratch && self.is_contiguous(lanes);
-        let (places, is_cdna) = (Places { host, offsets, lanes, is_contiguous }, wave.shape.is_cdna);
+        let (places, is_cdna) = (Places { host, offsets, lanes }, wave.shape.is_cdna);
         let first = if let Location::Vector(first) = self.result { first } else { STAGED_RESULT };
         let bank = wave.bank_mut(self.half);
         match self.transfer {
@@ -211,7 +215,6 @@ struct Places<'a> {
     host: *mut u8,
     offsets: &'a Row,
     lanes: u32,
-    is_contiguous: bool,
 }
 
 impl Places<'_> {
@@ -220,53 +223,90 @@ impl Places<'_> {
         self.host.wrapping_add(self.offsets[lane % LANES] as usize)
     }
 
-    /// Each lane's bytes come in one copy: RCCL reads a value and its flag as one word, while another GPU writes it.
+    /// Gives four lanes of each dword at a time, with the number of the first lane. Lanes that take no part get any
+    /// value. Each lane's bytes come in one copy: RCCL reads a value and its flag as one word, while another GPU writes it.
+    #[inline(always)]
+    fn gather<const BYTES: usize>(&self, mut give: impl FnMut(usize, [[u32; 4]; 4])) {
+        let mut offsets = *self.offsets;
+        if self.lanes != u32::MAX {
+            let first = offsets[self.lanes.trailing_zeros() as usize % LANES];
+            offsets = row_of(|lane| if self.lanes & 1 << lane != 0 { offsets[lane] } else { first });
+        }
+        for quad in 0..LANES / 4 {
+            let mut lanes = [[0u32; 4]; 4];
+            for (lane, dwords) in lanes.iter_mut().enumerate() {
+                let host = self.host.wrapping_add(offsets[4 * quad + lane] as usize);
+                // SAFETY: see the type. The place is that of a lane that takes part.
+                unsafe { host.copy_to_nonoverlapping(dwords.as_mut_ptr().cast(), BYTES) };
+            }
+            give(4 * quad, transposed(lanes));
+        }
+    }
+
     #[inline(always)]
     fn load<const BYTES: usize, const DWORDS: usize>(&self) -> [Row; DWORDS] {
-        let (mut rows, first) = ([[0; LANES]; DWORDS], self.offsets[self.lanes.trailing_zeros() as usize % LANES]);
-        let mut take = |lane: usize, host: *const u8| {
-            let mut dwords = [0u32; DWORDS];
-            // SAFETY: see the type. The place is that of a lane that takes part.
-            unsafe { host.copy_to_nonoverlapping(dwords.as_mut_ptr().cast(), BYTES) };
-            (0..DWORDS).for_each(|dword| rows[dword][lane % LANES] = dwords[dword]);
-        };
-        let start = self.host.wrapping_add(first as usize);
-        if self.is_contiguous {
-            (0..LANES).for_each(|lane| take(lane, start.wrapping_add(lane * BYTES)));
-        } else if self.lanes & mask_of(|lane| self.offsets[lane] != first) == 0 {
-            (0..LANES).for_each(|lane| take(lane, start));
-        } else if self.lanes.count_ones() <= 4 {
-            ones(self.lanes).for_each(|lane| take(lane, self.of(lane)));
-        } else {
-            let offsets = row_of(|lane| if self.lanes & 1 << lane != 0 { self.offsets[lane] } else { first });
-            (0..LANES).for_each(|lane| take(lane, self.host.wrapping_add(offsets[lane] as usize)));
-        }
+        let mut rows = [[0; LANES]; DWORDS];
+        self.gather::<BYTES>(
+            #[inline(always)]
+            |lane, dwords| {
+                for dword in 0..DWORDS {
+                    rows[dword][lane..lane + 4].copy_from_slice(&dwords[dword]);
+                }
+            },
+        );
         rows
     }
 
     #[inline(always)]
     fn load_rows<const BYTES: usize, const DWORDS: usize>(&self, bank: &mut Bank, first: u16) {
-        let rows = self.load::<BYTES, DWORDS>();
-        for (dword, row) in rows.iter().enumerate() {
-            bank.merge(first + dword as u16, self.lanes, u32::MAX, row);
+        if BYTES == 4 && self.is_contiguous() {
+            // SAFETY: see the type.
+            bank[first] = unsafe { self.of(0).cast::<Row>().read_unaligned() };
+        } else if self.lanes == u32::MAX {
+            self.gather::<BYTES>(
+                #[inline(always)]
+                |lane, dwords| {
+                    for dword in 0..DWORDS {
+                        bank[first + dword as u16][lane..lane + 4].copy_from_slice(&dwords[dword]);
+                    }
+                },
+            )
+        } else if self.lanes.count_ones() <= 8 {
+            for lane in ones(self.lanes) {
+                // SAFETY: see the type.
+                let dwords = unsafe { self.of(lane).cast::<[u32; DWORDS]>().read_unaligned() };
+                for (dword, value) in dwords.into_iter().enumerate() {
+                    bank[first + dword as u16][lane % LANES] = value;
+                }
+            }
+        } else {
+            for (dword, row) in self.load::<BYTES, DWORDS>().iter().enumerate() {
+                bank.merge(first + dword as u16, self.lanes, u32::MAX, row);
+            }
         }
+    }
+
+    /// For dwords.
+    #[inline(always)]
+    fn is_contiguous(&self) -> bool {
+        self.lanes == u32::MAX && is_contiguous(self.offsets, self.lanes, 4)
     }
 
     #[inline(always)]
     fn store<const BYTES: usize, const DWORDS: usize>(&self, bank: &Bank, first: u16, shift: u32) {
-        let mut rows = [[0; LANES]; DWORDS];
-        (0..DWORDS).for_each(|dword| rows[dword] = bank[first + dword as u16]);
-        let give = |lane: usize, host: *mut u8| {
-            let mut dwords = [0u32; DWORDS];
-            (0..DWORDS).for_each(|dword| dwords[dword] = rows[dword][lane % LANES] >> shift);
+        if BYTES == 4 && self.is_contiguous() {
             // SAFETY: see the type.
-            unsafe { host.copy_from_nonoverlapping(dwords.as_ptr().cast(), BYTES) };
-        };
-        if self.is_contiguous {
-            let start = self.of(0);
-            (0..LANES).for_each(|lane| give(lane, start.wrapping_add(lane * BYTES)));
-        } else {
-            ones(self.lanes).for_each(|lane| give(lane, self.of(lane)));
+            return unsafe { self.of(0).cast::<Row>().write_unaligned(bank[first]) };
+        }
+        let mut left = self.lanes;
+        while left != 0 {
+            let (lane, mut dwords) = (left.trailing_zeros() as usize % LANES, [0u32; DWORDS]);
+            for (dword, value) in dwords.iter_mut().enumerate() {
+                *value = bank[first + dword as u16][lane] >> shift;
+            }
+            // SAFETY: see the type.
+            unsafe { self.of(lane).copy_from_nonoverlapping(dwords.as_ptr().cast(), BYTES) };
+            left &= left - 1;
         }
     }
 

@@ -104,10 +104,12 @@ fn in_lds(
         Form::TwoAddresses(stride) => (2, stride * bytes, [immediate & 255, immediate >> 8]),
         _ => (1, 1, [immediate; 2]),
     };
-    for index in 0..count {
-        access.offsets = row_of(|lane| bases[lane].wrapping_add(offsets[index] * step));
-        access.result = beyond(instruction.result.place, (index as u32 * bytes / 4) as u16);
-        (access.space, access.inputs) = (Space::Lds, [data[index], data[1]]);
+    access.offsets = row_of(|lane| bases[lane].wrapping_add(offsets[0] * step));
+    (access.space, access.result, access.inputs) = (Space::Lds, instruction.result.place, data);
+    visit(wave, access)?;
+    if count == 2 {
+        access.offsets = row_of(|lane| bases[lane].wrapping_add(offsets[1] * step));
+        (access.result, access.inputs) = (beyond(instruction.result.place, (bytes / 4) as u16), [data[1]; 2]);
         visit(wave, access)?;
     }
     Ok(())

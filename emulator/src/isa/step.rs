@@ -13,6 +13,7 @@ use crate::simd::vectorized;
 
 type LaneFunction = &'static (dyn Fn(&mut Bank, &Places, Share) -> u32 + Send + Sync);
 type ScalarFunction = &'static (dyn Fn(u64, u64, u64) -> (u64, bool) + Send + Sync);
+type CustomFunction = &'static (dyn Fn(&mut Wave, &Instruction) -> Outcome + Send + Sync);
 
 enum Plan {
     Scalar {
@@ -31,6 +32,8 @@ enum Plan {
         flag: [u8; 2],
         mode_bits: u32,
     },
+    Custom(CustomFunction),
+    Memory(&'static Transfer),
     Other,
 }
 
@@ -90,6 +93,8 @@ impl Step {
                 flag: if instruction.op.sets_flag { SCC } else { SINK },
             },
             Action::Lanes { plain, .. } => plan_lanes(&instruction, &**plain).unwrap_or(Plan::Other),
+            Action::Custom(function) => Plan::Custom(&**function),
+            Action::Memory(transfer) => Plan::Memory(transfer),
             _ => Plan::Other,
         };
         let number = |place: Option<Location>, absent: u8| place.map_or(absent.into(), register_number);
@@ -130,20 +135,20 @@ impl Step {
                 }
                 wave.write(*flag, flags);
             }
-            _ => return execute_other(&self.instruction, wave, port, lds),
+            Plan::Custom(function) => return function(wave, &self.instruction),
+            Plan::Memory(transfer) => return transfer_all(&self.instruction, transfer, wave, port, lds),
+            _ => return execute_other(&self.instruction, wave, port),
         }
         Ok(())
     }
 }
 
 #[inline(always)]
-fn execute_other(instruction: &Instruction, wave: &mut Wave, port: &mut Port, lds: &mut [u8]) -> Outcome {
+fn execute_other(instruction: &Instruction, wave: &mut Wave, port: &mut Port) -> Outcome {
     match &instruction.op.action {
-        Action::Custom(action) => action(wave, instruction),
-        Action::Memory(transfer) => transfer_all(instruction, transfer, wave, port, lds),
         Action::Lanes { .. } => execute_lanes(instruction, wave),
         Action::Image(action) => action(wave, instruction, port),
-        Action::Nothing | Action::Scalar(_) | Action::Pair(_) => unreachable!("{} is no such step", instruction.name),
+        _ => unreachable!("{} has a plan, or is no step", instruction.name),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{LIBRARY_LEVEL, matches_as_library, record};
 use crate::doctor::Findings;
 use crate::frameworks::VARIABLES;
-use crate::harness::{Env, Ran, Recording, assert_contains, checkout, hiptape, replay};
+use crate::harness::{ANOTHER_GPU, Env, Ran, Recording, assert_contains, checkout, hiptape, replay};
 use crate::mutate::{Mutation, mutate};
 use hiptape_formats::api::Library;
 use std::path::PathBuf;
@@ -40,8 +40,10 @@ fn full_a_result_on_the_host_is_compared_as_its_type() {
 #[ignore = "needs ROCm"]
 fn on_another_gpu_the_libraries_choose_their_own_kernels() {
     let recording = record(&["chosen-solution", "lt"]);
-    let moved = mutated(&recording, Mutation::MoveToAnotherGpu);
-    let report = replay(&moved, &["--tolerance", "f32:1e-2"], &[]).is("match").says("the recorded code does not fit");
+    let replay_on = |model| recording.replay(&["--tolerance", "f32:1e-2"], &[("SOFTGPU_TARGET", model)]);
+    // Debian's hipBLASLt has no kernels for this one.
+    replay_on("gfx942").is("incomplete").says("differ in what they can do on their GPUs");
+    let report = replay_on("gfx90a").is("match").says("the recorded code does not fit");
     let chooses = "runs what the library chooses here, in place of solution";
     report
         .says(&format!("substitution: rocblas_gemm_ex(f32[8x4] x f32[4x6] -> f32) {chooses}"))
@@ -61,12 +63,12 @@ fn cupy_product(machine: Env) -> Recording {
 #[test]
 #[ignore = "needs ROCm"]
 fn a_product_of_cupy_needs_none_of_the_recorded_kernels() {
-    let recording = cupy_product(&[("SOFTGPU_COMPUTE_UNITS", "8")]);
+    let recording = cupy_product(&[ANOTHER_GPU]);
     assert_contains(
         &recording.read(&["dump", "--filter", "lib:hipblas"]),
         "(f32[8x16] x f32[16x24] -> f32, alpha=1, beta=0)",
     );
-    let report = replay(&mutated(&recording, Mutation::MoveToAnotherGpu), &["--tolerance", "f32:1e-5"], &VARIABLES);
+    let report = recording.replay(&["--tolerance", "f32:1e-5"], &VARIABLES);
     assert_eq!(report.is("match").says("the recorded code does not fit").json["level"], "library");
 }
 

@@ -1,6 +1,7 @@
 //! `replay --cpu` and `check`, which run a trace's kernels in the emulator.
 
 mod checking;
+mod libraries;
 mod replaying;
 
 use crate::build::compile;

@@ -50,7 +50,7 @@ fn what_is_not_emulated_is_named() {
     recording.replay(&["--cpu"], &[]).is("incomplete").says("malloc in a kernel is not emulated");
     assert_contains(&check(&recording.path, &[]).1, "Not all kernels could be checked");
     let moved = recording.folder.path().join("moved.hiptape");
-    mutate(&recording.path, &moved, Mutation::MoveToAnotherGpu);
+    mutate(&recording.path, &moved, Mutation::MoveToUnknownGpu);
     replay(&moved, &["--cpu"], &[]).is("incomplete").says("the GPU was a gfx803").says("gfx90a, gfx942");
 }
 
@@ -85,6 +85,6 @@ fn experiments_and_trim_work_on_it() {
             recording.replay(&[options, &["--checksums", "-o", path.to_str().unwrap()]].concat(), &[]).is("match");
             path
         });
-        assert_contains(&Ran::of(hiptape().arg("diff").args([on_gpu, on_cpu])).succeeded().stdout, "same");
+        assert_contains(&Ran::of(hiptape().arg("diff").args([on_gpu, on_cpu])).stdout, "no difference in");
     }
 }

@@ -1,8 +1,7 @@
 //! Replays on a machine whose MIOpen chooses otherwise.
 
 use super::Miopen;
-use crate::harness::{Env, Ran, hiptape, replay};
-use crate::mutate::{Mutation, mutate};
+use crate::harness::{ANOTHER_GPU, Env, Ran, hiptape, replay};
 
 const NO_DIRECT: Env = &[("MIOPEN_DEBUG_CONV_DIRECT", "0"), ("MIOPEN_DEBUG_CONV_DIRECT_NAIVE_CONV_FWD", "0")];
 
@@ -45,11 +44,12 @@ fn a_stripped_trace_replays_at_the_level_that_is_left_or_says_what_it_lacks() {
 fn code_for_another_gpu_makes_library_the_default_level() {
     let miopen = Miopen::new();
     let recording = miopen.record_cases("convolution", &["direct"]);
-    let moved = recording.folder.path().join("moved.hiptape");
-    mutate(&recording.path, &moved, Mutation::MoveToAnotherGpu);
-    let report = replay(&moved, &[], &miopen.env(&[])).is("match").says("the recorded code does not fit");
+    let elsewhere = Miopen::new();
+    // Debian's build lacks the sources of that model's kernels in assembly.
+    let machine = [ANOTHER_GPU, ("MIOPEN_DEBUG_GCN_ASM_KERNELS", "0"), ("MIOPEN_DEBUG_CONV_IMPLICIT_GEMM", "0")];
+    let report = recording.replay(&[], &elsewhere.env(&machine)).is("match").says("the recorded code does not fit");
     assert_eq!(report.says("substitution: kernels are chosen for a").json["level"], "library");
-    replay(&moved, &["--level", "hip"], &[]).is("incomplete").says("the recorded code is for gfx803");
-    let refused = Ran::of(hiptape().args(["replay", "--level", "library", "--sync"]).arg(&moved));
+    recording.replay(&["--level", "hip"], &machine).is("incomplete").says("the recorded code is for gfx1100");
+    let refused = Ran::of(hiptape().args(["replay", "--level", "library", "--sync"]).arg(&recording.path));
     assert!(refused.status == 2 && refused.stderr.contains("needs --level hip"), "{refused:#?}");
 }

@@ -1,4 +1,4 @@
-//! `cargo bench -p softgpu`: how fast the interpreter runs matrix products, and what a launch costs without it.
+//! `cargo bench -p softgpu`: what a launch costs, with the emulator and without. benches/emulator.py times kernels.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -20,13 +20,6 @@ fn main() {
     }
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/speed.hip");
     output_of(Command::new("hipcc").args(["-std=c++20", "-O2", source, "-o", PROGRAM]));
-    let [_, log] = output_of(Command::new(PROGRAM).arg("products").env("SOFTGPU_LOG", "1"));
-    for line in log.lines().filter(|line| line.ends_with("_product")) {
-        let words: Vec<_> = line.split(' ').collect();
-        let [_, _, _, "ran", count, _, _, nanoseconds, _, kernel] = words[..] else { panic!("{line}") };
-        let rate = 1e3 * count.parse::<f64>().unwrap() / nanoseconds.parse::<f64>().unwrap();
-        println!("{kernel}: {rate:.1} million wave-instructions per second of one core ({count} instructions)");
-    }
     for executes in ["1", "0"] {
         let [time, _] = output_of(Command::new(PROGRAM).arg("launches").env("SOFTGPU_EXECUTE", executes));
         println!("a launch with SOFTGPU_EXECUTE={executes}: {time} ns");

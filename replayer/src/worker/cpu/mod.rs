@@ -248,7 +248,7 @@ impl Cpu {
 
 impl Executor for Cpu {
     fn machine(&self) -> Machine {
-        Machine { devices: self.engine.devices.to_vec(), ..Machine::default() }
+        Machine { devices: self.engine.devices.to_vec(), hip_version: "none, on the CPU".into(), ..Machine::default() }
     }
 
     fn run_to(&mut self, goal: Option<Goal>) -> ControlFlow<Vec<Event>, u32> {

@@ -138,6 +138,7 @@ impl Gpu {
             reporter.send(if plan.devices.len() > 1 { Event::Caveat(text) } else { Event::Note(text) });
         }
 
+        let has_other_gpu = machine.other_devices(recorded, &plan).next().is_some();
         let Plan { mut memory, failure, last_calls, devices, needs_fences, feeds, .. } = plan;
         // Without that, blocks would not get the access that HIP gives to other GPUs.
         memory.moves_all = job.manner.padding > 0 || !hears_hsa && devices.len() > 1;
@@ -146,7 +147,8 @@ impl Gpu {
         if !failure.involves_gpu() {
             memory.map_early_blocks();
         }
-        let statuses = Statuses::new(failure, reporter.progress(), recorded_version, machine.hip_version.clone());
+        let mut statuses = Statuses::new(failure, reporter.progress(), recorded_version, machine.hip_version.clone());
+        statuses.has_other_gpu = has_other_gpu;
         statuses.releases().into_iter().for_each(|text| reporter.send(Event::OtherRelease(text)));
         let host_bytes = HostBytes::new(reporter, job, types, feeds);
         let sharing = Sharing::new(reporter, job.sockets.clone().map(PathBuf::from));

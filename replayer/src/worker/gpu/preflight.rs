@@ -114,7 +114,7 @@ impl Machine {
     }
 
     /// The devices in use that are of another model here: each number, what it was, and what it is.
-    fn other_devices(&self, recorded: &Process, plan: &Plan) -> impl Iterator<Item = (u32, String, String)> {
+    pub fn other_devices(&self, recorded: &Process, plan: &Plan) -> impl Iterator<Item = (u32, String, String)> {
         let model = |devices: &[Device], index: u32| {
             devices
                 .get(index as usize)

@@ -23,6 +23,8 @@ pub enum Judgement {
 
 pub struct Statuses {
     pub failure: Failure,
+    /// A device in use is of another model here.
+    pub has_other_gpu: bool,
     progress: &'static Progress,
     /// The versions of the recorded and the present HIP, if they are different releases.
     releases: Option<(String, String)>,
@@ -43,7 +45,13 @@ fn difference(seq: Seq, library: Library, recorded: Option<u64>, replayed: u64) 
 impl Statuses {
     pub fn new(failure: Failure, progress: &'static Progress, there: String, here: String) -> Self {
         let is_same = there.is_empty() || there.split('.').take(2).eq(here.split('.').take(2));
-        Self { failure, progress, releases: (!is_same).then_some((there, here)), missed_last_error: Cell::new(false) }
+        Self {
+            failure,
+            has_other_gpu: false,
+            progress,
+            releases: (!is_same).then_some((there, here)),
+            missed_last_error: Cell::new(false),
+        }
     }
 
     /// Why a call may answer otherwise here, with no fault of the program's or the GPU's.
@@ -160,7 +168,7 @@ impl Statuses {
         let cause = match hip_status {
             _ if is_gpu_fault(hip_status) => return Judgement::Final(self.weigh_fault(seq, hip_status, differs)),
             _ if says("alloc") => Some(Event::Doubt(format!("{call}: the machines differ in free memory"))),
-            _ if says("support") || says("implemented") => Some(Event::Doubt(format!(
+            _ if says("support") || says("implemented") || self.has_other_gpu => Some(Event::Doubt(format!(
                 "{call}: the two builds of {} differ in what they can do on their GPUs",
                 library.name()
             ))),

@@ -142,7 +142,7 @@ fn full_rocblas_in_more_types() {
         &[
             ("-f axpy -r f32_r -n 1000 --alpha 2", 1e-6),
             // The error is the same to six digits with three models' different kernels, so it is the reference's own.
-        ("-f gemm -r f64_r -m 130 -n 70 -k 50 --transposeB T", 3e-8),
+            ("-f gemm -r f64_r -m 130 -n 70 -k 50 --transposeB T", 3e-8),
             (
                 "-f gemm_ex --a_type bf16_r --b_type bf16_r --c_type bf16_r --d_type bf16_r --compute_type f32_r \
              -m 100 -n 70 -k 50",
