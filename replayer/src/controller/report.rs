@@ -121,7 +121,10 @@ impl fmt::Display for Report {
         if let Some((can, cannot)) = self.checked_launches.zip(self.unchecked_launches) {
             let (statuses, outputs) = (self.same_statuses, self.same_outputs);
             line("", &format!("launches that can have fed a compared byte: {can}; that cannot: {cannot}"))?;
-            line("", &format!("the same as recorded: {statuses} statuses and {outputs} outputs"))?;
+            // The CPU makes no calls.
+            if statuses > 0 {
+                line("", &format!("the same as recorded: {statuses} statuses and {outputs} outputs"))?;
+            }
         }
         self.causes.iter().try_for_each(|cause| line("cause: ", cause))?;
         let known = |place: &Whereabouts| place.is_known().then(|| place.to_string());
