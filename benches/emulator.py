@@ -41,7 +41,9 @@ def seconds(command: list[str], cores: int) -> float:
 
 
 def measure(hiptape: str, folder: Path) -> None:
-    print("| Model | Kernel | Million instructions a second, on one core | Two cores, times as fast | `check`, times as long |")
+    print(
+        "| Model | Kernel | Million instructions a second, on one core | Two cores, times as fast | `check`, times as long |"
+    )
     print("| --- | --- | --- | --- | --- |")
     for model in MODELS:
         for kernel in KERNELS:
@@ -49,7 +51,10 @@ def measure(hiptape: str, folder: Path) -> None:
             replay, check = [hiptape, "replay", "--cpu", str(trace)], [hiptape, "check", str(trace)]
             rounds = [[seconds(replay, 1), seconds(replay, 2), seconds(check, 1)] for _ in range(REPEATS)]
             one, two, checked = map(min, zip(*rounds, strict=True))
-            print(f"| {model} | {kernel} | {instructions / one / 1e6:.0f} | {one / two:.2f} | {checked / one:.1f} |", flush=True)
+            print(
+                f"| {model} | {kernel} | {instructions / one / 1e6:.0f} | {one / two:.2f} | {checked / one:.1f} |",
+                flush=True,
+            )
 
 
 def main() -> None:

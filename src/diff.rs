@@ -1,9 +1,10 @@
 use crate::reading::{FilterOption, FormOption, open, print};
 use crate::replay::with_replay;
 use anyhow::Result;
-use hiptape_analysis::diff::{self, Output, Pair};
+use hiptape_analysis::diff::{self, Pair};
 use hiptape_analysis::source::Source;
-use hiptape_replayer::{Options, OtherOutput, first_output_that_differs};
+use hiptape_formats::observation::OtherOutput;
+use hiptape_replayer::{Options, first_output_that_differs};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Show the first difference between two traces, and how their machines differ
@@ -33,20 +34,11 @@ pub struct Args {
     form: FormOption,
 }
 
-fn replay_both(sources: &[Source; 2], pids: [Option<u32>; 2], pairs: &[Pair]) -> Result<Option<Output>> {
+fn replay_both(sources: &[Source; 2], pids: [Option<u32>; 2], pairs: &[Pair]) -> Result<Option<OtherOutput>> {
     let ([a, b], [for_a, for_b]) = (sources, pids.map(|pid| Options { pid, ..Options::default() }));
-    let found = with_replay(&a.trace, &a.path, for_a, |first| {
+    with_replay(&a.trace, &a.path, for_a, |first| {
         with_replay(&b.trace, &b.path, for_b, |second| first_output_that_differs(first, second, pairs))
-    })?;
-    Ok(found.map(|OtherOutput { pair, buffer, tensor, offset, differing_bytes, bytes, has_company }| Output {
-        pair,
-        buffer,
-        tensor,
-        offset,
-        differing_bytes,
-        bytes,
-        has_company,
-    }))
+    })
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

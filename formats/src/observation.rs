@@ -1,4 +1,4 @@
-//! What `check` has seen a program's work do, on its way from the replayer to the doctor's report.
+//! What replays have seen a program's work do, on its way from the replayer to a report of the analyses.
 
 use crate::ids::Seq;
 use serde::{Deserialize, Serialize};
@@ -51,4 +51,19 @@ pub struct Observation {
     pub next: String,
     pub count: u64,
     pub inside: Option<Inside>,
+}
+
+/// The first pair of launches, one from each of two traces, whose kernels wrote other bytes.
+#[derive(Clone, Debug)]
+pub struct OtherOutput {
+    pub pair: usize,
+    /// As the first trace has it, such as `dev3+0x200`, and its tensor's type and shape if those are known.
+    pub buffer: String,
+    pub tensor: Option<String>,
+    pub offset: u64,
+    pub differing_bytes: u64,
+    /// A few of each trace's, from that offset on.
+    pub bytes: [Vec<u8>; 2],
+    /// Another launch ran at the same time.
+    pub has_company: bool,
 }

@@ -14,7 +14,6 @@ pub use experiments::Experiments;
 pub use experiments::hand_over::{Buffer, Origin};
 pub use experiments::nan::plan::NanSearch;
 pub use experiments::output_runs::first_output_that_differs;
-pub use experiments::outputs::OtherOutput;
 pub use experiments::replace::Replacement;
 pub use experiments::save::{Destination, Save};
 pub use experiments::snapshot::{Snapshot, Wanted, snapshot};

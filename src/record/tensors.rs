@@ -3,10 +3,11 @@
 use anyhow::{Context, Result};
 use hiptape_formats::api::Library;
 use hiptape_formats::trace::Trace;
+use rustix::fs::{MemfdFlags, memfd_create};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 /// A frame under a folder of this name is never taken for the program's own line.
@@ -32,12 +33,8 @@ pub struct PythonModule {
 impl PythonModule {
     /// Commands that are started from now on find it, for as long as it is kept. This process must have one thread.
     pub fn offer() -> Result<Self> {
-        // SAFETY: the name is a C string, and a descriptor that memfd_create returns has no other owner.
-        let archive = unsafe {
-            let descriptor = libc::syscall(libc::SYS_memfd_create, c"hiptape-python".as_ptr(), libc::MFD_CLOEXEC);
-            (descriptor >= 0).then(|| File::from_raw_fd(descriptor as i32))
-        };
-        let archive = archive.ok_or_else(std::io::Error::last_os_error).context("cannot create shared memory")?;
+        let archive =
+            File::from(memfd_create("hiptape-python", MemfdFlags::CLOEXEC).context("cannot create shared memory")?);
         (&archive).write_all(&zip())?;
         let mut paths = OsString::from(format!("/proc/{}/fd/{}/{FOLDER}", std::process::id(), archive.as_raw_fd()));
         // An empty entry would stand for the current folder.

@@ -105,6 +105,10 @@ fn full_llama_cpp() {
     assert!(!text.trim_ascii().is_empty());
     let report = bench.replays_as("6", "match");
     assert!(report["checked_bytes"].as_u64().unwrap() >= TOKENS * LOGIT_BYTES, "{report}");
+    // Outside both roots, so with no ROCm at all.
+    let checked = Command::new(HIPTAPE).args(["check", "trace"]).current_dir(&bench.0).output().unwrap();
+    let text = String::from_utf8_lossy(&checked.stdout);
+    assert!(checked.status.success() && text.contains("agree with the GPU's in"), "{text}");
 }
 
 #[test]

@@ -17,7 +17,7 @@ mod weighing;
 mod work;
 
 pub use report::Report;
-pub use results::{FindOutput, Output, Pair};
+pub use results::{FindOutput, Pair};
 
 use crate::filter::Filter;
 use crate::report::info;

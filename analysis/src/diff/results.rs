@@ -12,25 +12,14 @@ use crate::source::Source;
 use crate::units::counted;
 use anyhow::{Result, ensure};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::observation::OtherOutput;
 use std::ops::ControlFlow;
 
 /// A launch of each trace, by its call and the one that described it.
 pub type Pair = [(Seq, Seq); 2];
 
-/// What replays have shown of the first pair whose kernels wrote other bytes.
-pub struct Output {
-    pub pair: usize,
-    pub buffer: String,
-    pub tensor: Option<String>,
-    pub offset: u64,
-    pub differing_bytes: u64,
-    pub bytes: [Vec<u8>; 2],
-    /// Another launch ran at the same time.
-    pub has_company: bool,
-}
-
-/// Finds that among these pairs. An error says why it cannot.
-pub type FindOutput<'a> = &'a mut dyn FnMut(&[Pair]) -> Result<Option<Output>>;
+/// Finds the first output that differs among these pairs. An error says why it cannot.
+pub type FindOutput<'a> = &'a mut dyn FnMut(&[Pair]) -> Result<Option<OtherOutput>>;
 
 pub struct Results<'a> {
     sources: [&'a Source; 2],
@@ -140,7 +129,7 @@ impl<'a> Results<'a> {
             })
     }
 
-    fn blame(&self, launches: [&Launch; 2], output: &Output) -> Result<Difference> {
+    fn blame(&self, launches: [&Launch; 2], output: &OtherOutput) -> Result<Difference> {
         let [a, b] = [0, 1].map(|side| {
             let Launch { seq, described_by, kernel, .. } = *launches[side];
             let name = output.tensor.as_ref().map_or(output.buffer.clone(), |form| format!("a {form} tensor"));

@@ -65,13 +65,16 @@ impl Seen<'_> {
     /// Its own, or else that of the call around it.
     #[inline]
     pub fn stack(&self) -> Option<StackId> {
-        self.call.stack().or(self.enclosing_stack)
+        let stacks = || self.call.stack().into_iter().chain(self.enclosing_stack);
+        match (self.call.stack(), self.enclosing_stack) {
+            (Some(own), Some(_)) => stacks().find(|&it| self.source.trace.facts.own_frame(it).is_some()).or(Some(own)),
+            _ => stacks().next(),
+        }
     }
 
     /// The program's own line.
     pub fn own_frame(&self) -> Option<&StackFrame> {
-        let mut stacks = self.call.stack().into_iter().chain(self.enclosing_stack);
-        stacks.find_map(|stack| self.source.trace.facts.own_frame(stack))
+        self.source.trace.facts.own_frame(self.stack()?)
     }
 
     /// A graph's node has the line that captured it.

@@ -190,7 +190,8 @@ impl Toucher<'_> {
         let is_marked = self.reads && marks.iter().fold(0, |any, mark| any | mark) != 0;
         let first_lane = self.first_lane + run.lane;
         let is_whole = (offsets.start | offsets.end).is_multiple_of(4) && self.bytes_per_lane.is_power_of_two();
-        if is_whole && !is_marked && !is_unordered(other) && !(self.writes && is_unordered(own)) {
+        let may_race = || is_unordered(other) || self.writes && is_unordered(own);
+        if is_whole && !is_marked && !may_race() {
             let (stamp, shift, writes) = (self.stamp.with_bytes(15), self.bytes_per_lane.ilog2(), self.writes);
             for (index, old) in own.iter_mut().enumerate() {
                 let new = stamp.by(first_lane + ((skipped + 4 * index) >> shift));

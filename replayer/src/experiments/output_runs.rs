@@ -1,11 +1,12 @@
 //! The replays that it takes to find the first kernel whose output differs between two traces.
 
-use super::outputs::{OtherOutput, Stage, Task};
+use super::outputs::{Stage, Task};
 use super::results::Results;
 use super::setup::Setup;
 use crate::controller::attempts::Replay;
 use anyhow::{Result, ensure};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::observation::OtherOutput;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 

@@ -7,6 +7,7 @@ use super::writes::Written;
 use crate::protocol::command::Operation;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
+use hiptape_formats::observation::OtherOutput;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -43,21 +44,6 @@ pub struct Stage {
     pub pairs: Arc<FxHashMap<(Seq, Seq), Vec<usize>>>,
     pub count: usize,
     pub task: Task,
-}
-
-/// The first output that differs.
-#[derive(Clone, Debug)]
-pub struct OtherOutput {
-    pub pair: usize,
-    /// As the first trace has it, such as `dev3+0x200`, and its tensor's type and shape if those are known.
-    pub buffer: String,
-    pub tensor: Option<String>,
-    pub offset: u64,
-    pub differing_bytes: u64,
-    /// A few of each trace's, from that offset on.
-    pub bytes: [Vec<u8>; 2],
-    /// Another launch ran at the same time.
-    pub has_company: bool,
 }
 
 #[derive(Default)]

@@ -62,6 +62,12 @@ static const std::map<std::string, void (*)()> RUNS = {
          CHECK(hipLaunchCooperativeKernel(together, 4, 1, arguments, 0, nullptr));
          show("out", out);
      }},
+    {"peer", [] {
+         int* theirs = upload(1);
+         CHECK(hipSetDevice(1));
+         mix<<<1, N>>>(theirs, theirs, 1);
+         CHECK(hipDeviceSynchronize());
+     }},
     // These two take far too long, so they are for a GPU that skips its kernels.
     {"slow", [] {
          int* out = device_ints();

@@ -49,6 +49,8 @@ fn what_is_not_emulated_is_named() {
     let recording = run("malloc");
     recording.replay(&["--cpu"], &[]).is("incomplete").says("malloc in a kernel is not emulated");
     assert_contains(&check(&recording.path, &[]).1, "Not all kernels could be checked");
+    let denied = record("runs", &["peer"], "gfx942", &[("SOFTGPU_DEVICES", "2")]);
+    denied.replay(&["--cpu"], &[]).is("incomplete").says("rights of access are not emulated");
     let moved = recording.folder.path().join("moved.hiptape");
     mutate(&recording.path, &moved, Mutation::MoveToUnknownGpu);
     replay(&moved, &["--cpu"], &[]).is("incomplete").says("the GPU was a gfx803").says("gfx90a, gfx942");

@@ -48,7 +48,8 @@ fn open(target: Target) -> Option<Mutex<(Disassemble, u64)>> {
 
 /// The text of the first instruction, and its length in words.
 pub fn disassemble(target: Target, words: &[u32]) -> Option<(String, usize)> {
-    static COMGR: [OnceLock<Option<Mutex<(Disassemble, u64)>>>; 3] = [const { OnceLock::new() }; _];
+    type Disassembler = Mutex<(Disassemble, u64)>;
+    static COMGR: [OnceLock<Option<Disassembler>>; 3] = [const { OnceLock::new() }; _];
     let bytes: Vec<u8> = words.iter().take(4).flat_map(|word| word.to_le_bytes()).collect();
     let (mut job, mut size) = (Job { bytes: &bytes, text: String::new() }, 0);
     let comgr = COMGR[target as usize].get_or_init(|| open(target));

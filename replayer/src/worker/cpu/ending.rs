@@ -75,7 +75,12 @@ impl Engine {
         let waiting = (!is_whole).then(|| format!("work was still waiting here: {}", self.obstacle()));
         let inexact =
             || self.excuses.within(&(0..u64::MAX)).map(|it| format!("the CPU may differ from a GPU here: {it}"));
-        let excuse = waiting.or_else(inexact).map(Event::Caveat);
+        let is_allocated =
+            |page: &u64| self.memory.addresses.overlapping(&(*page..page.saturating_add(PAGE))).next().is_some();
+        let denied = self.failure.fault.page.filter(is_allocated).map(|page| {
+            format!("the GPU was denied the page at {page:#x}, which has memory, and rights of access are not emulated")
+        });
+        let excuse = denied.or(waiting).or_else(inexact).map(Event::Caveat);
         self.stop(excuse.into_iter().chain([difference]).collect(), is_whole)
     }
 
