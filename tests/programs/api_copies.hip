@@ -1,5 +1,6 @@
 // The copies and fills of linear and pitched memory that no other program makes, and batches, one of which fails.
 // dump: failIdx=&1
+// not on the cpu: may have made some of its copies
 #include "common.h"
 
 __device__ int table[N];

@@ -1,6 +1,7 @@
 // Libraries, the other ways to load and launch a module, the linker, and what can be asked about a kernel.
 // module of: library
 // dump: hipModuleLaunchKernel(f=add
+// not on: gfx90a gfx942
 #include <hip/hip_ext.h>
 
 #include "common.h"

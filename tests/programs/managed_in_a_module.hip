@@ -2,6 +2,7 @@
 // module of: library
 // verdict: incomplete
 // report: `__managed__` variable shared
+// not on: gfx942
 #include "common.h"
 
 int main(int, char** argv) {

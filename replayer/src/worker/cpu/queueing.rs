@@ -45,6 +45,8 @@ impl Engine {
             self.queue_collectives(entry, function).with_context(context)?;
         } else if succeeded || entry.status().is_some_and(is_gpu_fault) && steps.iter().any(launches) {
             self.queue_work(entry, function, steps).with_context(context)?;
+        } else {
+            self.excuse_failed_batch(steps, call.seq);
         }
         let allocations = &self.follower.state.allocations;
         let going: Vec<Allocation> = steps
@@ -71,6 +73,17 @@ impl Engine {
             self.memory.bury();
         }
         Ok(())
+    }
+
+    /// Releases of HIP differ in whether they make the copies before the one that fails.
+    fn excuse_failed_batch(&mut self, steps: &[Step], seq: Seq) {
+        let targets = steps
+            .iter()
+            .filter_map(|it| if let Action::Copies(copy) = it.action { Some(copy.dst.span()) } else { None });
+        for target in targets.clone().filter(|_| targets.clone().nth(1).is_some()) {
+            self.note_written(target.clone());
+            self.excuses.set(target, Some(format!("call {seq} failed, and may have made some of its copies").into()));
+        }
     }
 
     fn queue_work(&mut self, entry: &Entry, function: &Function, steps: &[Step]) -> Result<()> {

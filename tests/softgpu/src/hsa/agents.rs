@@ -65,7 +65,7 @@ extern "C" fn hsa_iterate_agents(visit: Visitor, data: usize) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -> Status {
     let is_cdna = SETTINGS.target.is_cdna();
-    let has_images = u8::from(!is_cdna) << 1;
+    const HAS_IMAGES: u8 = 1 << 1;
     let (device, node) = (agent.device(), agent.0 as u32 - 1);
     match attribute {
         0 => answer.text(SETTINGS.target.name()),      // NAME
@@ -77,14 +77,14 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         14 => answer.is(131072u32),                    // QUEUE_MAX_SIZE
         17 => answer.is(u32::from(device.is_some())),  // DEVICE
         18 => answer.is([32u32 << 10, 6 << 20, 0, 0]), // CACHE_SIZE
-        20 => answer.is::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { has_images } else { 0 })), // EXTENSIONS
+        20 => answer.is::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { HAS_IMAGES } else { 0 })), // EXTENSIONS
         21 | 22 => answer.is(1u16),                    // VERSION_MAJOR, VERSION_MINOR
         0x3000 | 0x3001 => answer.is(images::MAX_EXTENT[0]), // IMAGE_1D_MAX_ELEMENTS, and 1DA
         0x3002 => answer.is(u32::MAX),                 // IMAGE_1DB_MAX_ELEMENTS
         0x3003 | 0x3004 => answer.is([images::MAX_EXTENT[0]; 2]), // IMAGE_2D_MAX_ELEMENTS, and 2DA
         0x3007 => answer.is(images::MAX_EXTENT),       // IMAGE_3D_MAX_ELEMENTS
         0x3008 => answer.is(images::MAX_EXTENT[2]),    // IMAGE_ARRAY_MAX_LAYERS
-        0x3009..=0x300b => answer.is(64u32),           // the numbers of image and sampler handles
+        0x3009..=0x300b => answer.is(if is_cdna { 0 } else { 64u32 }), // the numbers of image and sampler handles
         0x300c => answer.is(images::PITCH_ALIGNMENT),  // IMAGE_LINEAR_ROW_PITCH_ALIGNMENT
         0xa000 => answer.is(chip_id()),                // CHIP_ID
         0xa001 => answer.is(128u32),                   // CACHELINE_SIZE
