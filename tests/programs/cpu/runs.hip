@@ -76,7 +76,7 @@ static const std::map<std::string, void (*)()> RUNS = {
      }},
     {"vast", [] {
          int* out = device_ints();
-         iterate<<<1 << 25, N>>>(out, 1 << 12);
+         iterate<<<1 << 25, N>>>(out, 1 << 16);
          show("out", out);
      }},
 };
