@@ -18,7 +18,7 @@ impl Lane {
 }
 
 /// Nodes of a graph, by the calls that set them.
-pub(super) type NodeSet = Arc<FxHashSet<Seq>>;
+pub type NodeSet = Arc<FxHashSet<Seq>>;
 
 /// A call's work, or one node of the graph that it launches.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,7 +97,7 @@ impl Clock {
     }
 
     /// With a call's work, or only with these of its nodes.
-    pub(super) fn with(mut self, call: Point, nodes: Option<NodeSet>) -> Self {
+    pub fn with(mut self, call: Point, nodes: Option<NodeSet>) -> Self {
         self.parts.push(Part { call, nodes });
         self
     }

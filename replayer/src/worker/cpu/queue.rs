@@ -2,7 +2,7 @@
 
 use super::launch::Launched;
 use super::work::{Kind, Work};
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_state::order::{Clock, Launch, Order, Placed, Point, Scope, Tick};
 use hiptape_state::{State, Step, Streams};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -91,16 +91,20 @@ impl Job {
     }
 }
 
-/// A task of the first job on a lane.
+/// One thread's work on one lane. Where two threads' calls overlapped, neither's work waits for the other's.
+type Chain = (usize, ThreadId);
+
+/// A task of a chain's first job.
 #[derive(Clone, Copy, Default)]
 pub struct TaskId {
-    lane: usize,
+    chain: Chain,
     pub index: usize,
 }
 
 /// Between its two turns.
 #[derive(Default)]
 struct OpenCall {
+    thread: ThreadId,
     entered: Tick,
     placed: Vec<Placed>,
     awaited: Option<Clock>,
@@ -113,7 +117,7 @@ pub struct Queue {
     now: Tick,
     open: FxHashMap<Seq, OpenCall>,
     /// Only those that have work.
-    lanes: BTreeMap<usize, VecDeque<Job>>,
+    chains: BTreeMap<Chain, VecDeque<Job>>,
     /// For each host function: how many runs have ended in the recording and not here, and how many the other way round.
     released: FxHashMap<u64, u64>,
     early: FxHashMap<u64, u64>,
@@ -123,7 +127,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
+        self.chains.is_empty()
     }
 
     fn open_call(&mut self, seq: Seq) -> &mut OpenCall {
@@ -142,29 +146,33 @@ impl Queue {
     /// Other threads' later calls come after this one's work from now on. Gives what it waits for, if anything, and
     /// where its work stands.
     pub fn returned(&mut self, seq: Seq) -> (Option<Clock>, Vec<Point>) {
-        let Some(OpenCall { entered, mut placed, mut awaited, awaits_own_work }) = self.open.remove(&seq) else {
+        let Some(OpenCall { thread, mut placed, mut awaited, awaits_own_work, .. }) = self.open.remove(&seq) else {
             return (None, Vec::new());
         };
         self.now += 1;
-        let was_alone = placed.iter().all(|it| self.order.work_on(it.point.lane).tick(it.point.lane) < entered);
         for placed in &mut placed {
             self.order.commit(placed, self.now);
-            let lane = placed.point.lane;
-            let jobs = self.lanes.get_mut(&lane.index()).into_iter().flat_map(|jobs| jobs.iter_mut().rev());
-            jobs.take_while(|job| job.point.entered >= entered)
-                .filter(|job| job.seq == seq)
-                .for_each(|job| job.point = placed.point);
-            awaited
-                .iter_mut()
-                .filter(|_| awaits_own_work && was_alone)
-                .for_each(|it| it.join(self.order.work_on(lane)));
+            let jobs = self
+                .chains
+                .get_mut(&(placed.point.lane.index(), thread))
+                .into_iter()
+                .flat_map(|jobs| jobs.iter_mut().rev());
+            jobs.take_while(|job| job.seq == seq).for_each(|job| job.point = placed.point);
+            awaited = awaited.map(|clock| if awaits_own_work { clock.with(placed.point, None) } else { clock });
         }
         (awaited, placed.iter().map(|placed| placed.point).collect())
     }
 
     /// Queues the first of `steps`, which runs these tasks.
-    pub fn push(&mut self, state: &State, steps: &[Step], seq: Seq, tasks: Vec<Task>) -> Option<&mut Job> {
+    pub fn push(
+        &mut self,
+        state: &State,
+        steps: &[Step],
+        (seq, thread): (Seq, ThreadId),
+        tasks: Vec<Task>,
+    ) -> Option<&mut Job> {
         let call = self.open_call(seq);
+        call.thread = thread;
         let (entered, mut earlier) = (call.entered, std::mem::take(&mut call.placed));
         let placed = self.order.place(state, steps, &earlier, entered, &());
         let (start, learnt) = (self.order.start_of(&placed), self.order.finished().clone());
@@ -173,7 +181,7 @@ impl Queue {
         self.open_call(seq).placed = earlier;
         let is_graph = tasks.first()?.node.is_some();
         let (is_checked, may_be_done, operations, spent, first_open) = Default::default();
-        let jobs = self.lanes.entry(point.lane.index()).or_default();
+        let jobs = self.chains.entry((point.lane.index(), thread)).or_default();
         jobs.push_back(Job {
             seq,
             tasks,
@@ -192,11 +200,11 @@ impl Queue {
     }
 
     pub fn job(&self, id: TaskId) -> &Job {
-        &self.lanes[&id.lane][0]
+        &self.chains[&id.chain][0]
     }
 
     pub fn job_mut(&mut self, id: TaskId) -> &mut Job {
-        &mut self.lanes.get_mut(&id.lane).expect("its job is unfinished")[0]
+        &mut self.chains.get_mut(&id.chain).expect("its job is unfinished")[0]
     }
 
     pub fn task(&mut self, id: TaskId) -> &mut Task {
@@ -205,10 +213,10 @@ impl Queue {
 
     /// The next task that waits for no other, or the first.
     pub fn next_ready(&self, last: Option<TaskId>) -> Option<TaskId> {
-        self.lanes.range(last.unwrap_or_default().lane..).find_map(|(&lane, jobs)| {
-            let (job, skipped) = (&jobs[0], last.filter(|last| last.lane == lane));
+        self.chains.range(last.unwrap_or_default().chain..).find_map(|(&chain, jobs)| {
+            let (job, skipped) = (&jobs[0], last.filter(|last| last.chain == chain));
             let is_ready = |&index: &usize| {
-                let mut others = self.lanes.iter().filter(|(other, _)| **other != lane).peekable();
+                let mut others = self.chains.iter().filter(|(other, _)| **other != chain).peekable();
                 skipped.is_none_or(|last| index > last.index)
                     && job.tasks[index].after.iter().all(|&before| job.tasks[before].is_done)
                     && (others.peek().is_none() || {
@@ -216,7 +224,7 @@ impl Queue {
                         !others.any(|(_, jobs)| jobs[0].holds_up(&start))
                     })
             };
-            job.open().find(is_ready).map(|index| TaskId { lane, index })
+            job.open().find(is_ready).map(|index| TaskId { chain, index })
         })
     }
 
@@ -230,18 +238,18 @@ impl Queue {
         let first_open = job.open().next();
         match first_open {
             Some(index) => job.first_open = index,
-            None if self.lanes[&id.lane].len() == 1 => _ = self.lanes.remove(&id.lane),
-            None => _ = self.lanes.entry(id.lane).or_default().pop_front(),
+            None if self.chains[&id.chain].len() == 1 => _ = self.chains.remove(&id.chain),
+            None => _ = self.chains.entry(id.chain).or_default().pop_front(),
         }
     }
 
     /// Without a clock, whether all has.
     pub fn has_finished(&self, clock: Option<&Clock>) -> bool {
-        !self.lanes.values().any(|jobs| clock.is_none_or(|clock| jobs[0].holds_up(clock)))
+        !self.chains.values().any(|jobs| clock.is_none_or(|clock| jobs[0].holds_up(clock)))
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = (&Job, usize)> {
-        self.lanes.values().flatten().flat_map(|job| job.open().map(move |index| (job, index)))
+        self.chains.values().flatten().flat_map(|job| job.open().map(move |index| (job, index)))
     }
 
     fn host_function(&self, id: TaskId) -> Option<u64> {

@@ -129,7 +129,7 @@ impl Engine {
             tasks[0].staged = (!self.queue.is_empty()).then(|| self.gather(&copy.src)).transpose()?;
         }
         let is_checked = self.check.as_ref().is_some_and(|check| check.is_for(&entry.call()));
-        if let Some(job) = self.queue.push(&self.follower.state, steps, seq, tasks) {
+        if let Some(job) = self.queue.push(&self.follower.state, steps, (seq, entry.call().thread), tasks) {
             (job.is_checked, job.may_be_done) = (is_checked, may_be_done);
         }
         Ok(())

@@ -75,8 +75,7 @@ impl Races {
     /// The call that queued this work has returned.
     pub fn returned(&mut self, point: Point) {
         let uses = self.lanes.get_mut(&point.lane.index()).into_iter().flat_map(|(uses, _)| uses.iter_mut().rev());
-        let own =
-            uses.take_while(|it| it.point.entered >= point.entered).filter(|it| it.point.entered == point.entered);
+        let own = uses.filter(|it| it.point.entered == point.entered);
         own.for_each(|it| it.point.returned = point.returned);
     }
 
