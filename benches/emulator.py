@@ -16,7 +16,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parent / "programs/kernels.hip"
 MODELS = ["gfx90a", "gfx942", "gfx1100"]
 KERNELS = ["gemm", "reduction", "elementwise"]
-REPEATS = 3
+REPEATS = 2
 
 
 def record(hiptape: str, folder: Path, model: str, kernel: str) -> tuple[Path, int]:
