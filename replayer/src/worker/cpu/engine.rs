@@ -67,6 +67,8 @@ pub struct Engine {
     pub sent: Vec<(Expected, Vec<u8>)>,
     /// How many operations the controller has been told of, and how many of those have not finished.
     pub operations: [u64; 2],
+    /// A launch has polled since memory last changed.
+    pub may_poll: bool,
     /// A call has been left out that may have done something.
     pub has_gaps: bool,
 }
@@ -102,6 +104,7 @@ impl Engine {
             groups: Default::default(),
             sent: Vec::new(),
             operations: [0; 2],
+            may_poll: false,
             has_gaps: false,
             reporter,
             trace,

@@ -79,7 +79,11 @@ impl Job {
     }
 
     fn open(&self) -> impl Iterator<Item = usize> {
-        (self.first_open..self.tasks.len()).filter(|&index| !self.tasks[index].is_done)
+        self.open_from(0)
+    }
+
+    fn open_from(&self, first: usize) -> impl Iterator<Item = usize> {
+        (self.first_open.max(first)..self.tasks.len()).filter(|&index| !self.tasks[index].is_done)
     }
 
     pub fn is_last(&self, index: usize) -> bool {
@@ -217,14 +221,13 @@ impl Queue {
             let (job, skipped) = (&jobs[0], last.filter(|last| last.chain == chain));
             let is_ready = |&index: &usize| {
                 let mut others = self.chains.iter().filter(|(other, _)| **other != chain).peekable();
-                skipped.is_none_or(|last| index > last.index)
-                    && job.tasks[index].after.iter().all(|&before| job.tasks[before].is_done)
+                job.tasks[index].after.iter().all(|&before| job.tasks[before].is_done)
                     && (others.peek().is_none() || {
                         let start = job.start_of(index);
                         !others.any(|(_, jobs)| jobs[0].holds_up(&start))
                     })
             };
-            job.open().find(is_ready).map(|index| TaskId { chain, index })
+            job.open_from(skipped.map_or(0, |last| last.index + 1)).find(is_ready).map(|index| TaskId { chain, index })
         })
     }
 
