@@ -177,8 +177,8 @@ fn the_references_notice_when_no_kernel_runs() {
 }
 
 /// Each entry is a test program and a filter for its tests.
-fn googletest_passes(package: &str, programs: &[(&str, &str)]) {
-    for (model, (name, filter)) in MODELS.into_iter().flat_map(|model| programs.iter().map(move |it| (model, it))) {
+fn googletest_passes(models: &[&str], package: &str, programs: &[(&str, &str)]) {
+    for (model, (name, filter)) in models.iter().flat_map(|model| programs.iter().map(move |it| (model, it))) {
         let program = format!("/usr/libexec/rocm/{package}/test_{name}");
         assert!(std::fs::exists(&program).unwrap(), "{program} is missing: set HIPTAPE_TEST_FULL=1");
         let stdout = run(program, &format!("--gtest_filter={filter}"), model).success().stdout;
@@ -192,6 +192,7 @@ fn googletest_passes(package: &str, programs: &[(&str, &str)]) {
 #[ignore = "needs ROCm"]
 fn full_rocrand() {
     googletest_passes(
+        &MODELS,
         "librocrand1-tests",
         &[
             ("rocrand_kernel_philox4x32_10", "*"),
@@ -208,7 +209,10 @@ fn full_rocrand() {
 #[test]
 #[ignore = "needs ROCm"]
 fn full_rocprim() {
+    // Only this model has textures here.
+    googletest_passes(&MODELS[..1], "librocprim-tests", &[("texture_cache_iterator", "*")]);
     googletest_passes(
+        &MODELS,
         "librocprim-tests",
         &[
             ("intrinsics", "*"),
@@ -218,7 +222,6 @@ fn full_rocprim() {
             ("warp_sort", "*"),
             ("warp_exchange", "*"),
             ("block_reduce", "*"),
-            ("texture_cache_iterator", "*"),
             ("hipgraph_basic", "*"),
             // Their workgroups wait for each other.
             ("device_scan", "RocprimDeviceScanTests/0.InclusiveScan"),
