@@ -181,6 +181,10 @@ fn a_child_is_judged_by_its_own_ending() {
     }
     let aborting = [ABORTING, &[("HIP_SKIP_ABORT_ON_GPU_ERROR", "0")]].concat();
     record("child traps", &aborting).replay(&[], &aborting).is("incomplete").says("may have been this failure");
+    // The abort can come before the launch has returned, and here only after the last call has.
+    let early = record("child traps", &[&aborting[..], &[("SOFTGPU_PAUSE_MS", "100")]].concat());
+    let late = [&aborting[..], &[("SOFTGPU_DELAY_QUEUE", "0"), ("SOFTGPU_DELAY_MS", "100")]].concat();
+    early.replay(&[], &late).is("incomplete").says("may have been this failure");
 }
 
 #[test]

@@ -95,7 +95,7 @@ impl Failure {
                 let (recorded, replayed) = (self.fault.to_string(), here.to_string());
                 Difference { what: "outcome".into(), recorded, replayed, ..otherwise }
             }
-            _ if self.has_unknown_signal && self.aborts_on_faults && self.first_suspect.is_some() => {
+            _ if self.may_have_aborted() => {
                 let doubt =
                     format!("a signal ended {} with GPU work outstanding, which may have been this failure", self.who);
                 return vec![Event::Doubt(doubt), Event::Faulted(seq), Event::Differs(otherwise)];

@@ -66,6 +66,11 @@ impl Failure {
             || self.crash == Some(libc::SIGABRT) && self.first_suspect.is_some()
     }
 
+    /// An abort over a GPU fault may be the signal that ended it.
+    pub fn may_have_aborted(&self) -> bool {
+        self.has_unknown_signal && self.aborts_on_faults && self.first_suspect.is_some()
+    }
+
     pub fn hang(&self) -> Option<&Unfinished> {
         self.unfinished
             .iter()

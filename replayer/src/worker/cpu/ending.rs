@@ -162,7 +162,7 @@ impl Engine {
         }
         // A job that was killed in a long but healthy wait takes at least as long here.
         let took_ns = started.elapsed().as_nanos() as u64;
-        if self.failure.involves_gpu() || self.check.is_some() {
+        if self.failure.involves_gpu() || self.failure.may_have_aborted() || self.check.is_some() {
             self.has_gaps |= !self.wait_for(None)
                 && self.queue.unfinished().any(|(job, index)| job.tasks[index].work.dispatch().is_some());
         }

@@ -16,7 +16,7 @@ pub fn conclude(engine: &mut Engine) -> Vec<Event> {
     let has_parcels = !engine.collectives.parcels.is_empty();
     engine.compare_sent(true);
     let failure = &engine.statuses.failure;
-    if failure.involves_gpu() || has_parcels {
+    if failure.involves_gpu() || failure.may_have_aborted() || has_parcels {
         let status = Engine::drain(engine.runtime, &engine.devices);
         if is_gpu_fault(status) {
             return engine.statuses.fault(seq, Some(0), status);
