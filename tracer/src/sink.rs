@@ -5,7 +5,7 @@ use crate::spans::Spans;
 use crate::stacks::Stacks;
 use crate::trace_file::{Room, TraceFile};
 use crate::write_behind::{MAX_QUEUED, WriteBehind};
-use hiptape_channel::Calibration;
+use hiptape_channel::{Calibration, CheckpointStep};
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
 use hiptape_formats::trace::{AddedFunction, Encoder, Fact, Header, Thread};
@@ -30,6 +30,8 @@ pub struct Sink {
     pub spans: Spans,
     pub stacks: Stacks,
     pub endings: Endings,
+    /// What processes have said of their checkpoints, until the policy has heard it.
+    pub steps: Vec<(ProcessId, CheckpointStep)>,
     pub calibration: Calibration,
     /// RCCL has been loaded.
     pub has_network: bool,
@@ -56,6 +58,7 @@ impl Sink {
             spans: Spans::new(origin),
             stacks,
             endings: Endings::default(),
+            steps: Vec::new(),
             calibration,
             has_network: false,
             devices,

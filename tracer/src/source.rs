@@ -62,6 +62,7 @@ impl Source {
                 }
                 Message::Blob(bytes) => self.thread.blobs.push(sink.writer.blob(bytes)?),
                 Message::Stack(slot) => self.thread.exit_stack = Some(slot),
+                Message::Piece(_) => {}
                 Message::Notice(notice) => self.thread.notice(*notice, sink),
                 Message::Garbled => sink.gap("the program overwrote the recorder's memory".into()),
             }
@@ -168,6 +169,7 @@ impl ThreadState {
                 let device = pci.and_then(|pci| sink.device_at(process, &pci));
                 sink.writer.fact(Fact::Fault(GpuFault { process, time_ns, address, reasons, device }));
             }
+            Notice::Checkpoint { step, .. } => sink.steps.push((self.process, step)),
             Notice::Warning(warning) => _ = sink.warn(&warning),
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {

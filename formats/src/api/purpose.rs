@@ -85,6 +85,9 @@ pub enum Purpose {
     PopsRange,
     StartsRange,
     StopsRange,
+    /// The program asks a profiler to begin, or to end.
+    StartsProfile,
+    StopsProfile,
 
     // Backend descriptors.
     CreatesDescriptor,

@@ -53,6 +53,14 @@ impl Contents {
         self.variable_sizes.contains_key(&[variable, MANAGED_SUFFIX].concat())
     }
 
+    /// Those that the program's source defines, with their sizes.
+    pub fn own_variables(&self) -> impl Iterator<Item = (&str, u64)> {
+        let is_the_compilers =
+            |name: &str| name.ends_with(".kd") || name.ends_with(MANAGED_SUFFIX) || name.starts_with("__hip_cuid_");
+        let all = self.variable_sizes.iter().map(|(name, size)| (name.as_str(), *size));
+        all.filter(move |(name, size)| *size > 0 && !is_the_compilers(name))
+    }
+
     pub fn has_managed_variables(&self) -> bool {
         self.variable_sizes.keys().any(|name| name.ends_with(MANAGED_SUFFIX))
     }

@@ -62,8 +62,5 @@ pub fn variables(trace: &Trace, id: CodeId) -> Result<BTreeMap<String, u64>> {
 }
 
 pub fn variables_in(contents: &Contents) -> impl Iterator<Item = (String, u64)> {
-    let is_the_compilers =
-        |name: &str| name.ends_with(".kd") || name.ends_with(".managed") || name.starts_with("__hip_cuid_");
-    let own = contents.variable_sizes.iter().filter(move |(name, size)| **size > 0 && !is_the_compilers(name));
-    own.map(|(name, size)| (name.clone(), *size))
+    contents.own_variables().map(|(name, size)| (name.into(), size))
 }

@@ -2,17 +2,21 @@
 //! What a thread has sent outlives its process, so a crash loses nothing.
 
 mod bell;
+mod checkpoint;
 mod clock;
 mod exits;
 mod message;
 mod ring;
 mod session;
+mod steering;
 
+pub use checkpoint::{CheckpointStep, Obstacle, Piece, PieceBytes, Place};
 pub use clock::{Calibration, Clock, now, read_clock};
 pub use exits::{Exit, Exits};
 pub use message::{Enter, EnterHead, GraphNode, Leave, LoadedFile, Message, NodeWork, Notice, Queued, Ran, Ticket};
 pub use ring::{Draft, Receiver, Sender};
 pub use session::{Options, SESSION_NAME, Session, Slot, file_size_limit};
+pub use steering::{Allowance, MAX_RANGE_NAME, Moment, Plan, Steering};
 
 use std::ffi::CStr;
 

@@ -1,5 +1,6 @@
 //! What a thread sends. Those that every call needs are raw bytes; the rare ones are MessagePack.
 
+use crate::checkpoint::{CheckpointStep, Piece};
 use crate::ring::{Draft, Receiver, Sender};
 use hiptape_formats::api::Library;
 use hiptape_formats::bytes::{Cursor, Put};
@@ -14,6 +15,7 @@ const NOTICE: u32 = 3;
 const QUEUED: u32 = 4;
 const RAN: u32 = 5;
 const STACK: u32 = 6;
+const PIECE: u32 = 7;
 
 pub struct EnterHead {
     /// In the ticks of the session's [`crate::Clock`], as all times of messages are.
@@ -134,6 +136,10 @@ pub enum Notice {
     },
     /// For the user. Unlike a gap, it does not make a replay incomplete.
     Warning(String),
+    Checkpoint {
+        time: u64,
+        step: CheckpointStep,
+    },
 }
 
 pub enum Message<'a> {
@@ -146,6 +152,8 @@ pub enum Message<'a> {
     Blob(&'a [u8]),
     /// The slot of the [`Notice::Stack`] that belongs to the next exit.
     Stack(u32),
+    /// Of the checkpoint that this thread has begun.
+    Piece(Piece<'a>),
     Notice(Box<Notice>),
     /// The program wrote over its ring.
     Garbled,
@@ -211,6 +219,11 @@ impl Sender {
         self.send(STACK, &[&slot.to_le_bytes()]);
     }
 
+    pub fn piece(&mut self, piece: Piece) {
+        let (head, bytes) = piece.encode();
+        self.send(PIECE, &[head.map(u64::to_le_bytes).as_flattened(), bytes]);
+    }
+
     pub fn notice(&mut self, notice: &Notice) {
         self.send(NOTICE, &[&rmp_serde::to_vec(notice).expect("a notice is plain data")]);
     }
@@ -232,7 +245,9 @@ impl<'a> Message<'a> {
             Self::Enter(Enter { head: EnterHead { time, .. }, .. })
             | Self::Leave(Leave { time, .. })
             | Self::Ran(time, _) => Some(*time),
-            Self::Notice(notice) if let Notice::Fault { time, .. } = **notice => Some(time),
+            Self::Notice(notice) if let Notice::Fault { time, .. } | Notice::Checkpoint { time, .. } = **notice => {
+                Some(time)
+            }
             _ => None,
         }
     }
@@ -267,6 +282,7 @@ impl<'a> Message<'a> {
             }
             BLOB => Self::Blob(bytes),
             STACK => Self::Stack(cursor.int(4)? as u32),
+            PIECE => Self::Piece(Piece::decode(cursor)?),
             NOTICE => Self::Notice(rmp_serde::from_slice(bytes).ok()?),
             _ => return None,
         })

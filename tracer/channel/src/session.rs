@@ -4,6 +4,7 @@
 use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::exits::Exits;
+use crate::steering::Steering;
 use memmap2::{MmapOptions, MmapRaw};
 use std::ffi::CStr;
 use std::fs::{File, Permissions};
@@ -56,6 +57,7 @@ struct Header {
     /// 0 for a free slot, else the pid of its sender, with `CLOSED` once that has finished.
     slots: [AtomicU32; MAX_SLOTS],
     exits: Exits,
+    steering: Steering,
 }
 
 /// A slot that a thread has claimed.
@@ -183,6 +185,11 @@ impl Session {
 
     pub fn exits(&self) -> &Exits {
         &self.header().exits
+    }
+
+    #[inline]
+    pub fn steering(&self) -> &Steering {
+        &self.header().steering
     }
 
     pub fn lost_threads(&self) -> u32 {
