@@ -94,7 +94,9 @@ fn keep_freed_memory() {
 
 fn main() -> ExitCode {
     keep_freed_memory();
-    run(Cli::parse().verb).unwrap_or_else(|error| {
+    let result = run(Cli::parse().verb);
+    output::remove_temporary_files();
+    result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }

@@ -1,25 +1,58 @@
 //! How a verb writes a file: privately, never over its input, over another only with `--force`, and whole or not at all.
 
-use anyhow::{Context, Result, bail, ensure};
-use std::ffi::OsString;
-use std::fs::{File, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
-use tempfile::{TempDir, TempPath};
+mod partial;
 
-const PARTIAL: &str = "hiptape-partial-";
+use anyhow::{Context, Result, bail, ensure};
+use partial::{Partial, uninterrupted};
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use tempfile::TempPath;
+
 const MAX_STEM: usize = 200;
 const EXISTS: &str = "it exists; --force overwrites it";
 
-/// Dropped without [`Self::keep`], it leaves nothing behind.
+/// Dropped or interrupted before [`Self::keep`], it leaves nothing behind.
 pub struct Output {
     file: File,
     path: PathBuf,
-    /// `None` for a device or a pipe, which is written directly.
-    partial: Option<TempPath>,
+    draft: Draft,
     force: bool,
+}
+
+/// Where the bytes are until they are kept.
+enum Draft {
+    /// A device or a pipe is written directly.
+    InPlace,
+    /// The kernel frees it when the process ends.
+    Nameless,
+    /// For a file system that has no nameless files, such as NFS.
+    Named(Partial),
+}
+
+fn private() -> OpenOptions {
+    File::options().read(true).write(true).mode(0o600).clone()
+}
+
+/// Only by this path can a nameless file be given a name.
+fn in_proc(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn draft_in(folder: &Path) -> io::Result<(File, Draft)> {
+    match private().custom_flags(OFlags::TMPFILE.bits() as i32).open(folder) {
+        Ok(file) if in_proc(&file).exists() => Ok((file, Draft::Nameless)),
+        _ => {
+            let (partial, file) = Partial::new(folder, |name| private().create_new(true).open(name))?;
+            Ok((file, Draft::Named(partial.swept())))
+        }
+    }
 }
 
 impl Output {
@@ -34,14 +67,15 @@ impl Output {
             ensure!(!is_same_file(&path, input), "it is the trace itself");
             ensure!(!old.is_dir(), "it is a directory");
             if !old.is_file() {
-                return Ok(Self { file: File::options().write(true).open(&path)?, path, partial: None, force });
+                return Ok(Self { file: File::options().write(true).open(&path)?, path, draft: Draft::InPlace, force });
             }
             // A link stays, and what it leads to is replaced.
             path = path.canonicalize()?;
         }
         ensure!(force || path.symlink_metadata().is_err(), EXISTS);
-        let (file, partial) = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(parent_of(&path)?)?.into_parts();
-        Ok(Self { file, path, partial: Some(partial), force })
+        let (file, draft) = draft_in(&parent_of(&path)?)?;
+        change_scratch(|scratch| scratch.has_output = true);
+        Ok(Self { file, path, draft, force })
     }
 
     pub fn file(&self) -> &File {
@@ -50,17 +84,64 @@ impl Output {
 
     /// Gives the file its name.
     pub fn keep(self) -> Result<()> {
-        let Some(partial) = self.partial else { return Ok(()) };
-        let rename = || {
+        let Self { file, path, draft, force } = self;
+        let link = |name: &Path| Ok(linkat(CWD, in_proc(&file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let rename = |from: &Partial| match force {
+            true => std::fs::rename(from.path(), &path),
+            false => Ok(TempPath::try_from_path(from.path())?.persist_noclobber(&path)?),
+        };
+        let name = || {
+            if let Draft::InPlace = draft {
+                return Ok(());
+            }
             // A full disk or quota may show only now, while the old file is still there.
-            self.file.sync_data()?;
-            match if self.force { partial.persist(&self.path) } else { partial.persist_noclobber(&self.path) } {
-                Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => bail!(EXISTS),
-                renamed => Ok(renamed.map_err(|failed| failed.error)?),
+            file.sync_data()?;
+            let named = match &draft {
+                Draft::Named(partial) => uninterrupted(|| rename(partial)),
+                // A link replaces nothing.
+                _ if force => {
+                    let (partial, ()) = Partial::new(&parent_of(&path)?, link)?;
+                    uninterrupted(|| rename(&partial))
+                }
+                _ => uninterrupted(|| link(&path)),
+            };
+            match named {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(EXISTS),
+                named => Ok(named?),
             }
         };
-        rename().with_context(|| cannot_write(&self.path))
+        name().with_context(|| cannot_write(&path))
     }
+}
+
+/// Where this process's temporary files lie.
+struct Scratch {
+    folder: Option<Partial>,
+    /// Only a command that writes an output puts buffers there, which are worth a sweeper.
+    has_output: bool,
+}
+
+fn change_scratch(change: impl FnOnce(&mut Scratch)) {
+    static SCRATCH: Mutex<Scratch> = Mutex::new(Scratch { folder: None, has_output: false });
+    let mut scratch = SCRATCH.lock().unwrap_or_else(PoisonError::into_inner);
+    change(&mut scratch);
+    if scratch.has_output {
+        scratch.folder = scratch.folder.take().map(Partial::swept);
+    }
+}
+
+/// From now on this process's temporary files lie in one folder, which goes as a partial output does.
+pub fn gather_temporary_files() {
+    change_scratch(|scratch| {
+        // Without a temporary folder, only what needs one is to fail.
+        scratch.folder = scratch.folder.take().or_else(|| Partial::folder(&std::env::temp_dir()).ok());
+        scratch.folder.iter().for_each(|folder| _ = tempfile::env::override_temp_dir(folder.path()));
+    })
+}
+
+/// For the end of the process.
+pub fn remove_temporary_files() {
+    change_scratch(|scratch| scratch.folder = None)
 }
 
 /// Whoever gives this name does not want a file called so.
@@ -89,7 +170,7 @@ pub fn name_after(input: &Path, suffix: &str) -> PathBuf {
 
 /// A directory of files, under the same rules. With `--force`, files of other names in it stay.
 pub struct OutputFolder {
-    partial: TempDir,
+    partial: Partial,
     path: PathBuf,
     input: PathBuf,
     force: bool,
@@ -105,10 +186,8 @@ impl OutputFolder {
             } else {
                 parent_of(path)?
             };
-            let partial = tempfile::Builder::new()
-                .prefix(PARTIAL)
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir_in(parent)?;
+            let partial = Partial::folder(&parent)?.swept();
+            change_scratch(|scratch| scratch.has_output = true);
             Ok(Self { partial, path: path.into(), input: input.into(), force })
         };
         open().with_context(|| cannot_write(path))
@@ -130,7 +209,7 @@ impl OutputFolder {
             }
             names.iter().try_for_each(|name| Ok(std::fs::rename(self.partial().join(name), self.path.join(name))?))
         };
-        move_in().with_context(|| cannot_write(&self.path))
+        uninterrupted(move_in).with_context(|| cannot_write(&self.path))
     }
 }
 

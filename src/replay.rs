@@ -178,6 +178,7 @@ pub fn with_replay<T>(
     options: Options,
     work: impl FnOnce(&mut Replay) -> Result<T>,
 ) -> Result<T> {
+    crate::output::gather_temporary_files();
     let this = std::env::current_exe()?;
     let worker = || {
         let mut command = Command::new(&this);

@@ -2,6 +2,7 @@
 
 mod damage;
 mod hostile;
+mod interruptions;
 mod manual;
 mod names;
 mod outputs;
