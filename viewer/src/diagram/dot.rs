@@ -1,12 +1,13 @@
 //! The trace's graphs for Graphviz, each as a cluster.
 
-use crate::diagram::Diagram;
-use crate::index::{Progress, Snapshot};
+use super::{Diagram, every};
+use crate::index::Snapshot;
 use anyhow::Result;
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::source::Source;
 use hiptape_analysis::units;
 use hiptape_formats::text::printable;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// Graphviz refuses a string of more than 16 KiB.
@@ -25,10 +26,17 @@ pub fn write(out: &mut dyn Write, source: Source, filter: Filter) -> Result<Opti
     let snapshot = Snapshot::whole(source, filter);
     let graphs = &snapshot.index.graphs;
     writeln!(out, "digraph hiptape {{\nnode [shape=box, style=rounded]")?;
-    for (index, entry) in graphs.iter().enumerate() {
-        let diagram = Diagram::read(&snapshot, entry.at, entry.previous, &Progress::default());
-        cluster(out, &format!("g{index}"), &entry.title(), &diagram)?;
-    }
+    // A graph that is still launched at the end is complete only then, and keeps its place all the same.
+    let (entries, mut early, mut next) = (Vec::from_iter(graphs.iter()), BTreeMap::new(), 0);
+    every::visit(&snapshot, &entries, |index, diagram| {
+        cluster(early.entry(index).or_insert_with(Vec::new), &format!("g{index}"), &entries[index].title(), diagram)?;
+        while let Some(text) = early.remove(&next) {
+            out.write_all(&text)?;
+            next += 1;
+        }
+        Ok(())
+    })?;
+    early.values().try_for_each(|text| out.write_all(text))?;
     writeln!(out, "}}")?;
     Ok(snapshot.shortfall().or_else(|| match graphs.iter().count() {
         0 if snapshot.filter.is_empty() => Some("the trace holds no graphs".into()),

@@ -17,18 +17,23 @@ const MAX_CHILD_NODES: usize = 1 << 16;
 
 type Facts = Vec<(String, Phrase)>;
 
+/// By the call that set a node.
+pub type Parameters = BTreeMap<Seq, Facts>;
+
 /// As a call left it.
 pub fn read(snapshot: &Snapshot, handle: u64, seq: Seq, progress: &Progress) -> Diagram {
-    let build = |seen: &Seen| {
-        let mut builder = Builder { seen, work: [].iter(), budget: MAX_CHILD_NODES, calls: BTreeSet::new() };
-        let diagram = seen.process.state.graphs.get(handle).map(|graph| builder.diagram(graph, None));
-        (diagram.unwrap_or_default(), builder.calls)
-    };
-    let (mut diagram, calls) = snapshot.read_call(seq, progress, build).unwrap_or_default();
-    let mut parameters = BTreeMap::new();
+    let (mut diagram, calls) = snapshot.read_call(seq, progress, |seen| outline(seen, handle)).unwrap_or_default();
+    let mut parameters = Parameters::new();
     snapshot.read_calls(&calls, progress, |seen| _ = parameters.insert(seen.call.seq, parameters_of(seen)));
     add_parameters(&mut diagram, &parameters);
     diagram
+}
+
+/// Without its nodes' parameters, and with the calls that hold those.
+pub fn outline(seen: &Seen, handle: u64) -> (Diagram, BTreeSet<Seq>) {
+    let mut builder = Builder { seen, work: [].iter(), budget: MAX_CHILD_NODES, calls: BTreeSet::new() };
+    let diagram = seen.process.state.graphs.get(handle).map(|graph| builder.diagram(graph, None));
+    (diagram.unwrap_or_default(), builder.calls)
 }
 
 struct Builder<'a> {
@@ -142,7 +147,7 @@ impl Builder<'_> {
 }
 
 /// A launch's or a fill's parameters under the same names, whichever of HIP's many calls gave them.
-fn parameters_of(seen: &Seen) -> Facts {
+pub fn parameters_of(seen: &Seen) -> Facts {
     const NAMES: [(&str, &[&str]); 4] = [
         ("grid", &["grid", "numblocks", "globalworksize"]),
         ("block", &["block", "localworksize"]),
@@ -169,7 +174,7 @@ fn parameters_of(seen: &Seen) -> Facts {
         .collect()
 }
 
-fn add_parameters(diagram: &mut Diagram, parameters: &BTreeMap<Seq, Facts>) {
+pub fn add_parameters(diagram: &mut Diagram, parameters: &Parameters) {
     for node in &mut diagram.nodes {
         node.facts.extend(node.call.and_then(|seq| parameters.get(&seq)).into_iter().flatten().cloned());
         node.child.iter_mut().for_each(|child| add_parameters(Arc::make_mut(child), parameters));

@@ -1,6 +1,7 @@
 //! A graph as something to draw. Layout, drawing and export know only this, and not where the nodes came from.
 
 pub mod dot;
+mod every;
 mod hip;
 pub mod layout;
 mod nodes;

@@ -3,6 +3,7 @@
 use super::nodes::{Diagram, Node};
 use crate::index::inside::Stretch;
 use crate::index::{Progress, Snapshot};
+use hiptape_analysis::follow::Seen;
 use hiptape_analysis::operations::text::{Labels, nature, shape};
 use hiptape_analysis::operations::{Defined, Use};
 use hiptape_analysis::phrase::{Phrase, Tone};
@@ -12,16 +13,23 @@ use rustc_hash::FxHashMap;
 
 /// Of the graph that a call defines or executes.
 pub fn read(snapshot: &Snapshot, seq: Seq, progress: &Progress) -> Diagram {
-    let used = snapshot
-        .read_call(seq, progress, |seen| Some((seen.process.operations.used_by(seq)?.clone(), Stretch::of_call(seen))));
-    let Some((used, stretch)) = used.flatten() else { return Diagram::default() };
+    let read = |seen: &Seen| {
+        let executes = matches!(seen.process.operations.used_by(seq), Some(Use::Executes(_)));
+        (of(seen), executes.then(|| Stretch::of_call(seen)))
+    };
+    let (diagram, stretch) = snapshot.read_call(seq, progress, read).unwrap_or_default();
+    // An engine may fuse or split nodes, so its kernels are not any one node's.
+    let work = stretch.and_then(|stretch| snapshot.work_inside(stretch, progress));
+    Diagram { remark: work.map(|work| Phrase::of(Tone::Faint, format!("#{seq} ran ")).then(work.total())), ..diagram }
+}
+
+/// The same, without what it ran.
+pub fn of(seen: &Seen) -> Diagram {
+    let Some(used) = seen.process.operations.used_by(seen.call.seq) else { return Diagram::default() };
     let Defined { graph, by, .. } = used.defined().as_ref();
     let mut nodes = graph.as_ref().map_or_else(|problem| vec![undecoded(problem)], nodes_of);
     nodes.iter_mut().for_each(|node| node.call = Some(*by));
-    // An engine may fuse or split nodes, so its kernels are not any one node's.
-    let work = matches!(used, Use::Executes(_)).then(|| snapshot.work_inside(stretch, progress)).flatten();
-    let remark = work.map(|work| Phrase::of(Tone::Faint, format!("#{seq} ran ")).then(work.total()));
-    Diagram { nodes, remark }
+    Diagram { nodes, remark: None }
 }
 
 fn undecoded(problem: &str) -> Node {

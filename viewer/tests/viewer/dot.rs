@@ -34,3 +34,25 @@ fn a_graph_says_that_an_edit_could_not_be_placed() {
     assert!(dot.contains("exec2 of graph1 (may lack the edit of call 5)"), "{dot}");
     assert_eq!(dot.matches("may lack").count(), 1, "{dot}");
 }
+
+#[test]
+fn each_version_is_compared_with_the_one_before_and_keeps_its_place() {
+    let write = |path: &Path| {
+        let mut script = Script::new(path, &["app"], 0);
+        let kernel = script.kernel("_Z5scalePffi");
+        let lasting = script.graph(kernel, DEVICE, 0xd100);
+        let graph = script.create("hipGraphCreate", &[OUT, 0], 0xc100);
+        let nodes = [0, 1].map(|_| script.kernel_node(graph, &[], kernel, DEVICE));
+        let exec = script.create("hipGraphInstantiate", &[OUT, graph], 0xd000);
+        for (node, blocks) in [(0, 4), (0, 8), (1, 8), (1, 8), (0, 4)] {
+            script.pass_node_params(kernel, DEVICE, blocks);
+            script.call("hipGraphExecKernelNodeSetParams", &[exec, nodes[node], PARAMS], 100);
+            [exec, lasting].into_iter().for_each(|exec| _ = script.call("hipGraphLaunch", &[exec, 0], 100));
+        }
+        script.end(hiptape_formats::trace::Outcome::Exited(0));
+    };
+    let dot = dot(write);
+    let starts = |part| Vec::from_iter(dot.lines().filter(|it| it.contains(part)).flat_map(|it| it.split(" [").next()));
+    assert_eq!(starts("changed"), ["g2_0", "g3_1", "g5_0"], "{dot}");
+    assert_eq!(starts("cluster"), Vec::from_iter((0..6).map(|index| format!("subgraph cluster_g{index} {{"))));
+}
