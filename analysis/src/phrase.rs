@@ -56,6 +56,21 @@ impl Phrase {
     }
 }
 
+/// Takes text with its tones: a [`Phrase`], or a line that has no use for them.
+pub trait Pen {
+    fn put(&mut self, tone: Tone, text: &str);
+
+    fn put_number(&mut self, tone: Tone, number: impl itoa::Integer) {
+        self.put(tone, itoa::Buffer::new().format(number));
+    }
+}
+
+impl Pen for Phrase {
+    fn put(&mut self, tone: Tone, text: &str) {
+        self.push(tone, text);
+    }
+}
+
 impl<T: AsRef<str>> From<T> for Phrase {
     fn from(text: T) -> Self {
         Self::of(Tone::Plain, text)

@@ -32,7 +32,16 @@ pub fn moment(ns: u64, step_ns: u64) -> String {
 }
 
 pub fn seconds(ns: u64) -> String {
-    format!("{}.{:06}", ns / 1_000_000_000, ns / 1000 % 1_000_000)
+    let mut text = String::new();
+    push_seconds(&mut text, ns);
+    text
+}
+
+pub fn push_seconds(text: &mut String, ns: u64) {
+    let mut digits = itoa::Buffer::new();
+    text.push_str(digits.format(ns / 1_000_000_000));
+    text.push('.');
+    text.push_str(&digits.format(1_000_000 + ns / 1000 % 1_000_000)[1..]);
 }
 
 pub fn size(bytes: u64) -> String {

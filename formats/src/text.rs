@@ -7,7 +7,9 @@ const MAX_DEMANGLED: usize = 64 << 10;
 /// Escapes what a terminal would obey instead of print: control characters and changes of writing direction.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let obeyed = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(obeyed) {
+    // With no early exit, this compares many bytes at a time.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(obeyed) {
         return text.into();
     }
     text.chars().map(|c| if obeyed(c) { c.escape_default().to_string() } else { c.into() }).collect()

@@ -20,7 +20,7 @@ impl Decoder<'_> {
                 None if matches!(member.ty, Type::Pointer { .. }) => self.pointer(word(bytes), false),
                 None => number(model, &member.ty, bytes),
             };
-            members.push((member.name.clone(), shown));
+            members.push((member.name.as_str().into(), shown));
         }
         members.extend(memory.outputs.engine(value).map(|id| ("engine".into(), Shown::Signed(id as i64))));
         match members.len() {

@@ -1,6 +1,7 @@
 //! A kernel's arguments: laid out by its metadata, and typed by its demangled name.
 
 use super::{Decoder, Shown, hex};
+use compact_str::format_compact;
 use hiptape_formats::bytes::{float, signed, word};
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::operations::Element;
@@ -21,8 +22,8 @@ impl Decoder<'_> {
                 Some(bytes) => scalar(ty, bytes).unwrap_or_else(|| self.untyped(bytes)),
                 None => Shown::Raw("?".into()),
             };
-            let label = arg.name.clone().unwrap_or_else(|| ty.into());
-            (if label.is_empty() { format!("[{index}]") } else { label }, value)
+            let label = arg.name.as_deref().unwrap_or(ty);
+            (if label.is_empty() { format_compact!("[{index}]") } else { label.into() }, value)
         });
         Shown::KernelArgs(args.collect())
     }

@@ -7,11 +7,11 @@ mod product;
 pub(crate) mod shown;
 
 pub use by_name::Arguments;
-pub use shown::{Shown, json_object};
+pub use shown::{Members, Name, Shown};
 
 use crate::follow::{Ending, Made, Process, Seen, handles};
 use crate::operations::{Use, text};
-use crate::phrase::{Phrase, Tone};
+use crate::phrase::{Pen, Phrase, Tone};
 use crate::units;
 use hiptape_formats::api::{Direction, Expr, Purpose, Role, Type, Value};
 use hiptape_formats::bytes::{float, until_nul, word};
@@ -25,7 +25,7 @@ const MAX_VALUES: usize = 1 << 18;
 #[derive(Clone, Debug)]
 pub struct Decoded {
     pub name: String,
-    pub args: Vec<(String, Shown)>,
+    pub args: Vec<(Name, Shown)>,
     /// What stands for them on one line, if the call is a general product that the library took.
     pub product: Option<Phrase>,
     /// `None` if it returned nothing.
@@ -34,7 +34,7 @@ pub struct Decoded {
 }
 
 /// What the trace knows of a call beyond its arguments: the graph that it defines, or the log of its compilation.
-fn beside_arguments(seen: &Seen) -> Option<(String, Shown)> {
+fn beside_arguments(seen: &Seen) -> Option<(Name, Shown)> {
     if seen.function.is(Purpose::Compiles) {
         let log = seen.call.outputs().pointee(seen.function.word("prog", seen.call.args)?)?;
         return Some(("log".into(), Shown::Text(String::from_utf8_lossy(log).into())));
@@ -49,15 +49,16 @@ impl Decoded {
     pub fn of(seen: &Seen) -> Self {
         let (model, function) = (seen.model(), seen.function);
         let decoder = Decoder { seen, budget: Cell::new(MAX_VALUES) };
-        let args = model.arguments(function, seen.call.args);
+        let values = model.arguments(function, seen.call.args);
         let result = seen.call.result(function).filter(|result| !result.is_empty()).map(|result| {
             match function.returns_status {
                 true => Shown::Constant(model.status_name(function.library, word(result))),
                 false => decoder.value(model.result(function, result), true),
             }
         });
-        let args = args.map(|(param, value)| (param.name.clone(), decoder.value(value, false)));
-        let args: Vec<_> = args.chain(beside_arguments(seen)).collect();
+        let mut args = Vec::with_capacity(function.params.len());
+        args.extend(values.map(|(param, value)| (Name::new(&param.name), decoder.value(value, false))));
+        args.extend(beside_arguments(seen));
         Self { name: function.name.clone(), product: product::phrase(seen, &args), args, result, ending: seen.ending }
     }
 
@@ -71,22 +72,36 @@ impl Decoded {
 
     /// `hipFree(ptr=dev1)`
     pub fn invocation(&self) -> Phrase {
-        let mut phrase = Phrase::of(self.name_tone(), &self.name);
-        match &self.product {
-            Some(product) => phrase = phrase.and(Tone::Faint, "(").then(product.clone()).and(Tone::Faint, ")"),
-            None => shown::write_members(&mut phrase, ["(", ")"], &self.args),
-        }
+        let mut phrase = Phrase::default();
+        self.write_invocation(&mut phrase);
         phrase
+    }
+
+    pub fn write_invocation(&self, out: &mut impl Pen) {
+        out.put(self.name_tone(), &self.name);
+        let Some(product) = &self.product else { return shown::write_members(out, ["(", ")"], &self.args) };
+        out.put(Tone::Faint, "(");
+        product.parts().for_each(|(tone, text)| out.put(tone, text));
+        out.put(Tone::Faint, ")");
     }
 
     /// ` = hipSuccess`
     pub fn outcome(&self) -> Phrase {
+        let mut phrase = Phrase::default();
+        self.write_outcome(&mut phrase);
+        phrase
+    }
+
+    pub fn write_outcome(&self, out: &mut impl Pen) {
         match (self.ending, &self.result) {
-            (Ending::Unfinished, _) => Phrase::of(Tone::Warning, " <unfinished>"),
-            (Ending::Threw, _) => Phrase::of(Tone::Error, " <threw an exception>"),
-            (Ending::Failed(_), Some(status)) => Phrase::of(Tone::Error, format!(" = {}", status.phrase())),
-            (_, Some(result)) => Phrase::of(Tone::Faint, " = ").then(result.phrase()),
-            (_, None) => Phrase::default(),
+            (Ending::Unfinished, _) => out.put(Tone::Warning, " <unfinished>"),
+            (Ending::Threw, _) => out.put(Tone::Error, " <threw an exception>"),
+            (Ending::Failed(_), Some(status)) => out.put(Tone::Error, &format!(" = {}", status.phrase())),
+            (_, Some(result)) => {
+                out.put(Tone::Faint, " = ");
+                result.write(out);
+            }
+            (_, None) => {}
         }
     }
 
@@ -157,7 +172,7 @@ impl Decoder<'_> {
                 for (field, member) in value.members().filter(|(field, _)| !field.name.starts_with("reserved")) {
                     match self.value(member, written) {
                         Shown::Struct(inner) if field.name.is_empty() => members.extend(inner),
-                        shown => members.push((field.name.clone(), shown)),
+                        shown => members.push((Name::new(&field.name), shown)),
                     }
                 }
                 Shown::Struct(members)
@@ -201,7 +216,7 @@ impl Decoder<'_> {
         match (self.seen.process.handles.get(ty, value, at_ns), type_name, value) {
             (Some(handle), ..) => Shown::Object {
                 pool: None,
-                name: format!("{}{}", handles::prefix(type_name), handle.number),
+                name: handles::prefix(type_name) + itoa::Buffer::new().format(handle.number),
                 created_by: handle.created_by,
                 offset: 0,
                 gone: handle.destroyed_before(at_ns).map(|_| "destroyed"),

@@ -1,6 +1,6 @@
 //! Shows a matrix product as one: `bf16[64x32] x bf16[32x16]^T -> f32, batch 8, alpha=1, beta=0`.
 
-use super::shown::Shown;
+use super::shown::{Name, Shown};
 use crate::follow::Seen;
 use crate::phrase::{Phrase, Tone};
 
@@ -8,7 +8,7 @@ use crate::phrase::{Phrase, Tone};
 const DETAILS: [&str; 6] = ["epilogue", "bias", "scaleA", "scaleB", "scaleC", "scaleD"];
 
 /// `None` for a call that was refused, since the fault may lie in any of its arguments.
-pub(super) fn phrase(seen: &Seen, args: &[(String, Shown)]) -> Option<Phrase> {
+pub(super) fn phrase(seen: &Seen, args: &[(Name, Shown)]) -> Option<Phrase> {
     let product = seen.model().product(seen.function, seen.call.args, &seen.call.inputs);
     let mut phrase = Phrase::of(Tone::Object, product.filter(|it| it.is_general && seen.was_accepted())?.to_string());
     let members = args.iter().flat_map(|(_, value)| match value {

@@ -1,13 +1,18 @@
 //! A decoded value, and its forms: one line, several lines, and JSON.
 
-use crate::phrase::{Phrase, Tone};
+use crate::phrase::{Pen, Phrase, Tone};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::text::printable;
 use hiptape_state::Allocation;
-use serde_json::{Value as Json, json};
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 /// On one line, a list or a struct shows this many items.
 const MAX_ITEMS: usize = 24;
 const MAX_TEXT: usize = 200;
+
+/// Of a member. Most are short enough to need no allocation.
+pub type Name = compact_str::CompactString;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shown {
@@ -32,16 +37,16 @@ pub enum Shown {
     },
     Symbol(String),
     List(Vec<Shown>),
-    Struct(Vec<(String, Shown)>),
+    Struct(Vec<(Name, Shown)>),
     /// Its handle, and then what it held. On one line, a tensor is just its shape.
     Descriptor {
         shape: Option<String>,
-        members: Vec<(String, Shown)>,
+        members: Vec<(Name, Shown)>,
     },
     /// A `dim3`, which is short enough without its members' names.
     Dimensions([u64; 3]),
     /// A kernel's arguments, each with its name or type where that is known.
-    KernelArgs(Vec<(String, Shown)>),
+    KernelArgs(Vec<(Name, Shown)>),
     /// What the call wrote through a pointer.
     Written(Box<Shown>),
 }
@@ -57,35 +62,45 @@ impl Shown {
         phrase
     }
 
-    pub fn write(&self, out: &mut Phrase) {
+    pub fn write(&self, out: &mut impl Pen) {
         match self {
-            Self::Null => out.push(Tone::Constant, "NULL"),
-            Self::Bool(value) => out.push(Tone::Constant, value.to_string()),
-            Self::Unsigned(value) => out.push(Tone::Number, value.to_string()),
-            Self::Signed(value) => out.push(Tone::Number, value.to_string()),
-            Self::Float(value) => out.push(Tone::Number, format!("{value:?}")),
-            Self::Constant(name) => out.push(Tone::Constant, name),
+            Self::Null => out.put(Tone::Constant, "NULL"),
+            Self::Bool(value) => out.put(Tone::Constant, if *value { "true" } else { "false" }),
+            Self::Unsigned(value) => out.put_number(Tone::Number, *value),
+            Self::Signed(value) => out.put_number(Tone::Number, *value),
+            Self::Float(value) => out.put(Tone::Number, &format!("{value:?}")),
+            Self::Constant(name) => out.put(Tone::Constant, name),
             Self::Text(text) => {
                 let end = text.floor_char_boundary(MAX_TEXT);
-                out.push(Tone::Text, format!("{:?}{}", &text[..end], if end < text.len() { "..." } else { "" }));
+                out.put(Tone::Text, &format!("{:?}{}", &text[..end], if end < text.len() { "..." } else { "" }));
             }
-            Self::Raw(text) => out.push(Tone::Plain, text),
+            Self::Raw(text) => out.put(Tone::Plain, text),
             Self::Object { name, offset, gone, .. } => {
-                out.push(Tone::Object, if *offset == 0 { name.clone() } else { format!("{name}+{offset}") });
-                gone.iter().for_each(|gone| out.push(Tone::Error, format!(" ({gone})")));
+                out.put(Tone::Object, name);
+                if *offset != 0 {
+                    out.put(Tone::Object, "+");
+                    out.put_number(Tone::Object, *offset);
+                }
+                gone.iter().for_each(|gone| out.put(Tone::Error, &format!(" ({gone})")));
             }
-            Self::Symbol(name) => out.push(Tone::Kernel, name),
+            Self::Symbol(name) => out.put(Tone::Kernel, name),
             Self::List(items) => write_items(out, ["[", "]"], items.iter().map(|item| ("", item))),
             Self::Struct(members) => write_members(out, ["{", "}"], members),
-            Self::Descriptor { shape: Some(shape), .. } => out.push(Tone::Object, shape),
+            Self::Descriptor { shape: Some(shape), .. } => out.put(Tone::Object, shape),
             Self::Descriptor { members, .. } => {
                 members[0].1.write(out);
                 write_members(out, ["{", "}"], &members[1..]);
             }
-            Self::Dimensions([x, y, z]) => out.push(Tone::Number, format!("{{{x},{y},{z}}}")),
+            Self::Dimensions(sides) => {
+                for (before, side) in ["{", ",", ","].into_iter().zip(sides) {
+                    out.put(Tone::Number, before);
+                    out.put_number(Tone::Number, *side);
+                }
+                out.put(Tone::Number, "}");
+            }
             Self::KernelArgs(args) => write_items(out, ["(", ")"], args.iter().map(|(_, value)| ("", value))),
             Self::Written(value) => {
-                out.push(Tone::Faint, "&");
+                out.put(Tone::Faint, "&");
                 value.write(out);
             }
         }
@@ -96,7 +111,7 @@ impl Shown {
         match self {
             Self::List(items) => items.iter().enumerate().map(|(index, item)| (format!("[{index}]"), item)).collect(),
             Self::Struct(members) | Self::KernelArgs(members) | Self::Descriptor { members, .. } => {
-                members.iter().map(|(name, value)| (name.clone(), value)).collect()
+                members.iter().map(|(name, value)| (name.to_string(), value)).collect()
             }
             Self::Written(value) => value.children(),
             _ => Vec::new(),
@@ -116,47 +131,64 @@ impl Shown {
             _ => false,
         }
     }
+}
 
-    pub fn json(&self) -> Json {
+impl Serialize for Shown {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Null => Json::Null,
-            Self::Bool(value) => json!(value),
-            Self::Unsigned(value) => json!(value),
-            Self::Signed(value) => json!(value),
-            Self::Float(value) if value.is_finite() => json!(value),
-            Self::Float(value) => json!(value.to_string()),
-            Self::Constant(text) | Self::Text(text) | Self::Raw(text) | Self::Symbol(text) => json!(text),
-            Self::Object { .. } => json!(self.phrase().to_string()),
-            Self::List(items) => items.iter().map(Self::json).collect(),
-            Self::Struct(members) | Self::Descriptor { members, .. } => json_object(members),
-            Self::Dimensions([x, y, z]) => json!({"x": x, "y": y, "z": z}),
-            Self::KernelArgs(args) => args.iter().map(|(_, value)| value.json()).collect(),
-            Self::Written(value) => value.json(),
+            Self::Null => out.serialize_unit(),
+            Self::Bool(value) => value.serialize(out),
+            Self::Unsigned(value) => value.serialize(out),
+            Self::Signed(value) => value.serialize(out),
+            Self::Float(value) if value.is_finite() => value.serialize(out),
+            Self::Float(value) => out.collect_str(value),
+            Self::Constant(text) | Self::Text(text) | Self::Raw(text) | Self::Symbol(text) => text.serialize(out),
+            Self::Object { name, offset: 0, gone: None, .. } => printable(name).serialize(out),
+            Self::Object { .. } => out.collect_str(&self.phrase()),
+            Self::List(items) => items.serialize(out),
+            Self::Struct(members) | Self::Descriptor { members, .. } => Members(members).serialize(out),
+            Self::Dimensions(sides) => out.collect_map(["x", "y", "z"].into_iter().zip(sides)),
+            Self::KernelArgs(args) => out.collect_seq(args.iter().map(|(_, value)| value)),
+            Self::Written(value) => value.serialize(out),
         }
     }
 }
 
-pub fn json_object(members: &[(String, Shown)]) -> Json {
-    members.iter().map(|(name, value)| (name.as_str(), value.json())).collect()
+/// An object in JSON. Of several members with one name, the last counts.
+pub struct Members<'a>(pub &'a [(Name, Shown)]);
+
+impl Serialize for Members<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let members = self.0.iter().map(|(name, value)| (name.as_str(), value));
+        let is_new = |(at, (name, _)): (usize, (&str, _))| self.0[..at].iter().all(|(other, _)| other != name);
+        if self.0.len() <= MAX_ITEMS && members.clone().enumerate().all(is_new) {
+            return out.collect_map(members);
+        }
+        serde_json::Map::from_iter(members.map(|(name, value)| (name.to_string(), json!(value)))).serialize(out)
+    }
 }
 
-pub(super) fn write_members(out: &mut Phrase, brackets: [&str; 2], members: &[(String, Shown)]) {
+pub(super) fn write_members(out: &mut impl Pen, brackets: [&str; 2], members: &[(Name, Shown)]) {
     write_items(out, brackets, members.iter().map(|(name, value)| (name.as_str(), value)));
 }
 
-fn write_items<'a>(out: &mut Phrase, brackets: [&str; 2], items: impl ExactSizeIterator<Item = (&'a str, &'a Shown)>) {
+fn write_items<'a>(
+    out: &mut impl Pen,
+    brackets: [&str; 2],
+    items: impl ExactSizeIterator<Item = (&'a str, &'a Shown)>,
+) {
     let left_out = items.len().saturating_sub(MAX_ITEMS);
-    out.push(Tone::Faint, brackets[0]);
+    out.put(Tone::Faint, brackets[0]);
     for (index, (name, value)) in items.take(MAX_ITEMS).enumerate() {
-        out.push(Tone::Faint, if index == 0 { "" } else { ", " });
+        out.put(Tone::Faint, if index == 0 { "" } else { ", " });
         if !name.is_empty() {
-            out.push(Tone::Faint, name);
-            out.push(Tone::Faint, "=");
+            out.put(Tone::Faint, name);
+            out.put(Tone::Faint, "=");
         }
         value.write(out);
     }
     if left_out > 0 {
-        out.push(Tone::Faint, format!(", ... {left_out} more"));
+        out.put(Tone::Faint, &format!(", ... {left_out} more"));
     }
-    out.push(Tone::Faint, brackets[1]);
+    out.put(Tone::Faint, brackets[1]);
 }

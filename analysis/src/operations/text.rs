@@ -69,7 +69,7 @@ pub fn shown(defined: &Defined) -> Shown {
     let labels = Labels::of(graph);
     let tensors = graph.tensors.iter().map(|tensor| {
         let text = [shape(tensor)].into_iter().chain(nature(tensor)).collect::<Vec<_>>().join(" ");
-        (labels.get(tensor.uid), Shown::Constant(text))
+        (labels.get(tensor.uid).into(), Shown::Constant(text))
     });
     let nodes = graph.nodes.iter().map(|node| Shown::Raw(equation(node, &labels)));
     let name = (!graph.name.is_empty()).then(|| ("name", Shown::Text(graph.name.clone())));

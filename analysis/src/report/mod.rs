@@ -5,6 +5,7 @@ pub mod api;
 pub mod dump;
 pub mod explain;
 pub mod info;
+mod repeats;
 pub mod stats;
 
 use hiptape_formats::text::printable;
@@ -18,7 +19,10 @@ pub enum Form {
 
 /// JSON in which nothing is left that a terminal would obey. serde_json escapes only the ASCII controls.
 pub fn json_text(value: &serde_json::Value) -> String {
-    let text = value.to_string();
+    printable_json(value.to_string())
+}
+
+fn printable_json(text: String) -> String {
     if printable(&text).len() == text.len() {
         return text;
     }

@@ -55,3 +55,22 @@ fn api_gives_a_reason_for_each_no_and_lists_only_entry_points() {
     assert!(functions.iter().all(|function| (function["replay"] == "no") == function["reason"].is_string()));
     assert!(functions.iter().all(|function| function["name"] != "hostFunction"));
 }
+
+#[test]
+fn a_call_with_the_same_bytes_shows_what_they_mean_now() {
+    let (_folder, source) = open(|path| {
+        let mut script = Script::new(path, &["app"], 0);
+        let kernel = script.kernel("_Z5scalePffi");
+        let launch_twice = |script: &mut Script| (0..2).for_each(|_| _ = script.launch(kernel, DEVICE, 0));
+        for _ in 0..2 {
+            script.malloc(DEVICE, 64);
+            launch_twice(&mut script);
+            script.free(DEVICE);
+            launch_twice(&mut script);
+        }
+        script.end(Outcome::Exited(0));
+    });
+    let calls = dumped(&source, "hipLaunchKernel");
+    let pointers = Vec::from_iter(calls.iter().map(|call| call["args"]["args"][0].as_str().unwrap()));
+    assert_eq!(pointers, ["dev1", "dev1 (freed)", "dev2", "dev2 (freed)"].map(|name| [name; 2]).concat());
+}

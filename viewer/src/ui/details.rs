@@ -266,7 +266,7 @@ impl Details {
             self.findings.iter().partition(|(part, _)| part.severity == Severity::Note);
         lines.extend(grave.into_iter().flat_map(told));
         lines.extend(self.context(source, None, MAX_LISTED_WORK).into_iter().flat_map(wrapped));
-        let args = self.decoded.args.iter().map(|(name, value)| (name.clone(), value)).collect();
+        let args = self.decoded.args.iter().map(|(name, value)| (name.to_string(), value)).collect();
         add_members(&mut lines, args, 0, width);
         for (frame, index) in self.stack.iter().zip(0..) {
             lines.extend(wrapped(labelled(if index == 0 { "stack" } else { "" }, Phrase::of(Tone::Text, frame))));
