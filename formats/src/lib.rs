@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod bytes;
+pub mod capture;
 pub mod code;
 pub mod ids;
 pub mod machine;
@@ -10,6 +11,7 @@ pub mod operations;
 pub mod ranges;
 pub mod rewrite;
 pub mod secrets;
+pub mod shape;
 pub mod signature;
 pub mod status;
 pub mod text;

@@ -120,8 +120,55 @@ impl Element {
         }
     }
 
+    /// Turns one's bits into its exact value, quickly. `None` for the types that share a byte.
+    pub fn decoder(self) -> Option<fn(u64) -> f64> {
+        Some(match self.name {
+            "f64" => f64::from_bits,
+            "f32" => |bits| f32::from_bits(bits as u32).into(),
+            "f16" => |bits| half::f16::from_bits(bits as u16).to_f64(),
+            "bf16" => |bits| half::bf16::from_bits(bits as u16).to_f64(),
+            "f8e5m2" => |bits| half::f16::from_bits((bits as u16) << 8).to_f64(),
+            "f8e4m3" => |bits| small_float(bits, 3, 7, bits & 0x7f == 0x7f),
+            "f8e4m3fnuz" | "f8" => |bits| small_float(bits, 3, 8, bits == 0x80),
+            "f8e5m2fnuz" | "bf8" => |bits| small_float(bits, 2, 16, bits == 0x80),
+            "f8e8m0" => |bits| if bits == 0xff { f64::NAN } else { 2f64.powi(bits as i32 - 127) },
+            "i8" => |bits| (bits as i8).into(),
+            "i16" => |bits| (bits as i16).into(),
+            "i32" => |bits| (bits as i32).into(),
+            "i64" => |bits| bits as i64 as f64,
+            _ if self.bits < 8 => return None,
+            _ => |bits| bits as f64,
+        })
+    }
+
     /// The bytes that one alone takes.
     pub fn size(self) -> usize {
         self.bits.div_ceil(8).into()
+    }
+}
+
+/// One of eight bits that has no infinity.
+fn small_float(bits: u64, fraction_bits: i32, bias: i32, is_nan: bool) -> f64 {
+    let (exponent, fraction) = ((bits as i32 & 0x7f) >> fraction_bits, bits as i32 & ((1 << fraction_bits) - 1));
+    let whole = if exponent == 0 { fraction } else { fraction + (1 << fraction_bits) };
+    let size = f64::from(whole) * 2f64.powi(exponent.max(1) - bias - fraction_bits);
+    match (is_nan, bits & 0x80) {
+        (true, _) => f64::NAN,
+        (_, 0) => size,
+        _ => -size,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_of_eight_bits_have_their_published_limits() {
+        let value = |name, bits| Element::named(name).unwrap().decoder().unwrap()(bits);
+        let greatest = [("f8e4m3", 0x7e), ("f8e5m2", 0x7b), ("f8e4m3fnuz", 0x7f), ("f8e5m2fnuz", 0x7f)];
+        assert_eq!(greatest.map(|(name, bits)| value(name, bits)), [448.0, 57344.0, 240.0, 57344.0]);
+        assert_eq!(greatest.map(|(name, _)| (-value(name, 0x81)).log2()), [-9.0, -16.0, -10.0, -17.0]);
+        assert!(value("f8e4m3", 0xff).is_nan() && value("f8e4m3fnuz", 0x80).is_nan());
     }
 }

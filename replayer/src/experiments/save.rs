@@ -2,7 +2,6 @@
 
 use super::hand_over::Origin;
 use super::npy;
-use super::npy::Shape;
 use super::results::Results;
 use super::setup::{Source, Until};
 use super::snapshot::variables;
@@ -12,6 +11,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::CodeId;
 use hiptape_formats::operations::Element;
+use hiptape_formats::shape::Shape;
 use hiptape_formats::text::demangle;
 use hiptape_formats::trace::{Call, Content, SymbolKind, Trace};
 use hiptape_state::{Allocations, Tensor, Tensors, Walk};
