@@ -3,6 +3,7 @@
 pub mod api;
 pub mod bytes;
 pub mod capture;
+pub mod checkpoint;
 pub mod code;
 pub mod ids;
 pub mod machine;

@@ -33,19 +33,25 @@ impl Allocation {
 /// Its short name, such as `dev3`, which is the same in every run of a program.
 impl fmt::Display for Allocation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let prefix = match self.kind {
-            MemoryKind::Device => "dev",
-            MemoryKind::Pool => "pooled",
-            MemoryKind::Pinned => "pinned",
-            MemoryKind::Managed => "managed",
-            MemoryKind::Registered => "registered",
-            MemoryKind::Reserved => "reserved",
-            MemoryKind::Imported => "imported",
-            MemoryKind::Variable => "variable",
-            MemoryKind::Descriptor => "descriptor",
-        };
-        write!(f, "{prefix}{}", self.number)
+        write!(f, "{}{}", prefix(self.kind), self.number)
     }
+}
+
+/// In the order of [`MemoryKind`].
+const PREFIXES: [(MemoryKind, &str); 9] = [
+    (MemoryKind::Device, "dev"),
+    (MemoryKind::Pool, "pooled"),
+    (MemoryKind::Pinned, "pinned"),
+    (MemoryKind::Managed, "managed"),
+    (MemoryKind::Registered, "registered"),
+    (MemoryKind::Reserved, "reserved"),
+    (MemoryKind::Imported, "imported"),
+    (MemoryKind::Variable, "variable"),
+    (MemoryKind::Descriptor, "descriptor"),
+];
+
+fn prefix(kind: MemoryKind) -> &'static str {
+    PREFIXES[kind as usize].1
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,6 +147,20 @@ impl Allocations {
         self.alive.values()
     }
 
+    /// How many of this kind have been named, and how those names start.
+    pub(super) fn count(&self, kind: MemoryKind) -> (&'static str, u32) {
+        (prefix(kind), self.counts.get(&kind).map_or(0, |count| count.total))
+    }
+
+    pub(super) fn counts(&self) -> impl Iterator<Item = (&'static str, u32)> {
+        PREFIXES.iter().map(|(kind, _)| self.count(*kind))
+    }
+
+    pub(super) fn resume_count(&mut self, prefix: &[u8], total: u32) {
+        let kind = PREFIXES.iter().find(|(_, own)| own.as_bytes() == prefix);
+        self.counts.extend(kind.map(|(kind, _)| (*kind, Count { total, last: VecDeque::new() })));
+    }
+
     pub fn insert(&mut self, kind: MemoryKind, address: u64, size: u64, device: u32, in_graph: bool) {
         self.add(Allocation { kind, number: 0, address, size, device, in_graph }, None);
     }
@@ -164,13 +184,13 @@ impl Allocations {
         }
         let Count { total, last } = self.counts.entry(kind).or_default();
         let call = call.or(last.back().map(|(call, _)| *call)).unwrap_or_default();
-        let (place, mut number) = (last.partition_point(|(earlier, _)| *earlier <= call), *total + 1);
+        let (place, mut number) = (last.partition_point(|(earlier, _)| *earlier <= call), total.wrapping_add(1));
         for (_, later) in last.range(place..).rev() {
-            number -= 1;
+            number = number.wrapping_sub(1);
             let later = self.alive.get_mut(later).filter(|later| (later.kind, later.number) == (kind, number));
-            later.into_iter().for_each(|later| later.number += 1);
+            later.into_iter().for_each(|later| later.number = number.wrapping_add(1));
         }
-        *total += 1;
+        *total = total.wrapping_add(1);
         last.insert(place, (call, address));
         last.drain(..last.len().saturating_sub(MAX_OVERTAKEN));
         let start = if self.limits.is_empty() { address } else { self.limits.start.min(address) };

@@ -84,6 +84,17 @@ impl Handles {
             + 2 * self.objects.count() / Arc::strong_count(&self.objects)
     }
 
+    /// How many of each type have been named.
+    pub(super) fn counts(&self) -> impl Iterator<Item = (HandleTypeId, u32)> {
+        self.counts.iter().map(|(ty, count)| (*ty, *count))
+    }
+
+    /// For a call of a checkpoint, before it is followed: names go on from where the calls that are left out had got to.
+    pub fn resume_counts(&mut self, model: &Model, call: &Call) {
+        let typed = |(kind, count)| Some((model.handle_type(str::from_utf8(kind).ok()?)?, count));
+        self.counts.extend(call.inputs.counts().filter_map(typed));
+    }
+
     /// Names what a successful call handed out, and notes what it destroyed.
     pub fn follow(&mut self, model: &Model, call: &Call) {
         let function = &model[call.function];

@@ -8,6 +8,7 @@ mod graph;
 mod graphs;
 mod group;
 pub mod handles;
+pub mod history;
 mod listing;
 mod nesting;
 mod objects;

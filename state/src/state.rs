@@ -4,7 +4,7 @@ use crate::allocations::{Allocation, Allocations};
 use crate::graphs::Graphs;
 use crate::step::{Destination, Step, Stream};
 use crate::streams::{STREAM_LEGACY, Streams};
-use crate::tensors::Tensors;
+use crate::tensors::{self, Tensors};
 use hiptape_formats::api::{Action, Function, Memory, MemoryKind, Model, NewTensor, Wait};
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::trace::Call;
@@ -118,6 +118,12 @@ impl State {
         if steps.is_empty() || steps.iter().any(frees_earlier) {
             return;
         }
+        // The last call of a checkpoint is such a wait.
+        if steps.iter().any(|step| {
+            matches!(step.action, Action::Allocates { .. } | Action::AllocatesTensor(_) | Action::Waits(Wait::Device))
+        }) {
+            self.resume_counts(call);
+        }
         for step in steps {
             if let (&Action::Allocates { address, .. }, Some(exit)) = (&step.action, call.exit)
                 && self.allocations.find(address).is_some()
@@ -127,6 +133,16 @@ impl State {
         }
         steps.iter().filter(|_| status == 0).for_each(|step| self.follow_tensors(step.action, call));
         self.apply(call.thread, call.seq, steps, &call.memory(), status);
+    }
+
+    /// Names go on from where the calls that a checkpoint leaves out had got to.
+    pub(super) fn resume_counts(&mut self, call: &Call) {
+        for (kind, count) in call.inputs.counts() {
+            match kind == tensors::PREFIX.as_bytes() {
+                true => self.tensors.count = count,
+                false => self.allocations.resume_count(kind, count),
+            }
+        }
     }
 
     /// Tensors end with the memory that they lie in.

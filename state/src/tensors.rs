@@ -10,6 +10,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// How their names start.
+pub(super) const PREFIX: &str = "tensor";
+
 /// It lies inside one live allocation, and overlaps no other tensor.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
@@ -42,14 +45,14 @@ impl Tensor {
 /// Its short name, such as `tensor7`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "tensor{}", self.number)
+        write!(f, "{PREFIX}{}", self.number)
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Tensors {
     alive: BTreeMap<u64, Tensor>,
-    count: u32,
+    pub(super) count: u32,
 }
 
 impl Tensors {

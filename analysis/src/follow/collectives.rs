@@ -1,7 +1,7 @@
 //! Numbers one process's collectives as they are launched, and finds the kernels that carry them.
 
 use super::by_node::ByNode;
-use hiptape_formats::api::{Collective, Exchange, Function, Membership, Purpose};
+use hiptape_formats::api::{Channel, Collective, Exchange, Function, Membership, Purpose, Tally};
 use hiptape_formats::ids::{CallerId, FunctionId, Seq, StackId, ThreadId};
 use hiptape_formats::trace::Call;
 use hiptape_state::{Group, State, Step, Stream};
@@ -10,41 +10,6 @@ use std::sync::Arc;
 
 /// No more are kept for a kernel that may never come, as on a communicator of one rank.
 const MAX_UNCARRIED: usize = 1 << 14;
-
-/// What the ranks of a communicator must do in one order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Channel {
-    pub key: u64,
-    pub traffic: Traffic,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Traffic {
-    Collectives,
-    /// Sends, and the receives that take them.
-    Pair {
-        from: u32,
-        to: u32,
-    },
-    /// The parts of uneven all-to-alls.
-    Parts {
-        from: u32,
-        to: u32,
-    },
-    Splits,
-}
-
-impl Channel {
-    pub fn of(collective: &Collective) -> Self {
-        let (Membership { key, rank, .. }, peer) = (collective.member, collective.peer.unwrap_or(0));
-        let traffic = match collective.operation {
-            Exchange::Send => Traffic::Pair { from: rank, to: peer },
-            Exchange::Receive => Traffic::Pair { from: peer, to: rank },
-            _ => Traffic::Collectives,
-        };
-        Self { key, traffic }
-    }
-}
 
 /// A collective, and the call that asked for it.
 #[derive(Debug, PartialEq)]
@@ -139,8 +104,7 @@ pub struct Collectives {
     /// Each thread's open group, and its number.
     groups: FxHashMap<ThreadId, (Group<Numbered>, u64)>,
     group_count: u64,
-    /// For each channel, rank and operation if that is a send or a receive.
-    counts: FxHashMap<(Channel, u32, bool), u64>,
+    pub(super) counts: FxHashMap<Tally, u64>,
     /// Launched or captured, and RCCL has not queued their kernel yet.
     uncarried: Vec<Numbered>,
     pub(super) nodes: ByNode<Vec<Arc<Request>>>,
@@ -166,13 +130,12 @@ impl Collectives {
     }
 
     fn count(&mut self, collective: &Collective) -> &mut u64 {
-        let key = (Channel::of(collective), collective.member.rank, collective.operation == Exchange::Send);
-        self.counts.entry(key).or_default()
+        self.counts.entry(Tally::of(collective)).or_default()
     }
 
     pub(super) fn number(&mut self, request: Arc<Request>) -> Numbered {
         let count = self.count(&request.collective);
-        *count += 1;
+        *count = count.saturating_add(1);
         Numbered { number: Some(*count), request }
     }
 

@@ -121,6 +121,11 @@ impl Follower {
                     &mut exchanges,
                 );
             }
+            if let Some(checkpoint) = &trace.facts.processes[process_id.index()].checkpoint
+                && call.start_ns < checkpoint.time_ns
+            {
+                process.resume(model, &call, checkpoint);
+            }
             if profile.changes_handles && call.status(function) == Some(0) {
                 process.handles.follow(model, &call);
             }

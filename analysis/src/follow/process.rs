@@ -7,6 +7,7 @@ use super::work::{StreamId, Subject, Work};
 use crate::operations::Operations;
 use crate::ranges::OpenRanges;
 use hiptape_formats::api::{Action, MemoryKind, Model, Region};
+use hiptape_formats::checkpoint::Checkpoint;
 use hiptape_formats::ids::{HandleTypeId, Seq, StackId, SymbolId};
 use hiptape_formats::trace::{Call, Content, DeviceSpan};
 use hiptape_state::handles::Handles;
@@ -142,6 +143,14 @@ impl Process {
         for &allocation in after.iter().filter(|new| missing_from(&before, new)) {
             changes.push(Change::Allocated(allocation));
             self.allocated_by.insert(allocation.address, (call.seq, call.start_ns));
+        }
+    }
+
+    /// Takes a call of its checkpoint: names and collectives go on counting from where the run had got to.
+    pub(super) fn resume(&mut self, model: &Model, call: &Call, checkpoint: &Checkpoint) {
+        self.handles.resume_counts(model, call);
+        if self.collectives.counts.is_empty() {
+            self.collectives.counts.extend(checkpoint.collectives.iter().copied());
         }
     }
 

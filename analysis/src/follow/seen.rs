@@ -52,6 +52,12 @@ impl Seen<'_> {
         &self.source.trace.model
     }
 
+    /// It only brings back what was alive at a checkpoint, and is no part of the run.
+    #[inline]
+    pub fn is_in_checkpoint(&self) -> bool {
+        self.source.trace.facts.is_in_checkpoint(&self.call)
+    }
+
     #[inline]
     pub fn is_error(&self) -> bool {
         matches!(self.ending, Ending::Failed(_) | Ending::Threw)

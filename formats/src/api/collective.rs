@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 
 /// The recorder's call for some of the bytes that a collective sent or received.
 pub const COLLECTIVE_BYTES: &str = "collectiveBytes";
-/// The caller of the HIP calls that copy those bytes.
+/// The caller of the HIP calls that copy those bytes, and of those that a checkpoint makes up.
 pub const RECORDER: &str = "hiptape";
 
 impl Library {

@@ -6,6 +6,7 @@ mod action;
 pub mod backend;
 mod build;
 mod catalogue;
+mod channel;
 mod collective;
 mod declarations;
 mod descriptor;
@@ -33,6 +34,7 @@ mod types;
 mod value;
 
 pub use action::{Action, Condition, MemoryKind, NewTensor, NodeTarget, Nodes, Wait};
+pub use channel::{Channel, Tally, Traffic};
 pub use collective::{COLLECTIVE_BYTES, Collective, Membership, RECORDER};
 pub use declarations::{Declarations, Function as Declaration};
 pub use descriptor::{Caller, Description, Descriptor, Member};

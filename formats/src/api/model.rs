@@ -63,6 +63,8 @@ pub struct Traits {
     pub dispensable: bool,
     /// What it sets replaces what an earlier call of it set on the same object.
     pub overwrites: bool,
+    /// What it does to its first object lasts, and adds to what other calls did. Only the same call again replaces it.
+    pub lasts: bool,
     /// It does not stand for the calls inside it: a replay makes those, even where it calls its library.
     pub transparent: bool,
     /// The `hipMemcpyKind` of a copy whose name fixes it.

@@ -34,6 +34,13 @@ pub enum Purpose {
     TunesKernel,
     /// Changes a limit of the current device's.
     SetsLimit,
+    /// Changes which calls the thread may make while a stream is captured.
+    SetsCaptureMode,
+    /// Undoes an `enables_peer`.
+    DisablesPeer,
+    /// These two count the references to physical memory.
+    RetainsMemory,
+    ReleasesMemory,
     /// Gives a library the program's callbacks for device memory.
     SetsAllocator,
     /// Says how many bytes something needs.

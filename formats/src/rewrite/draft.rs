@@ -1,7 +1,10 @@
 //! A call that owns its bytes, so that it can be changed or made up.
 
+use crate::api::Model;
+use crate::bytes::from_words;
 use crate::ids::{CallerId, FunctionId, Seq, ThreadId};
-use crate::trace::{Block, Blocks, BlocksBuf, Call, Entry, Exit};
+use crate::trace::{Block, Blocks, BlocksBuf, Call, Content, Entry, Exit};
+use anyhow::{Context, Result, ensure};
 
 /// The fields are those of [`Call`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +41,25 @@ impl From<Call<'_>> for Draft {
 }
 
 impl Draft {
+    /// A call of a function that returns a status, which succeeds. It has no times, thread or caller yet.
+    pub fn made_up(model: &Model, name: &str, args: &[u64]) -> Result<Self> {
+        let function = model.function_named(name).with_context(|| format!("the trace's schema lacks {name}"))?;
+        let is_same = model[function].args_size == 8 * args.len() && model[function].result.size == 4;
+        ensure!(is_same, "the trace has another {name}");
+        let exit = DraftExit { result: vec![0; 4], ..DraftExit::default() };
+        Ok(Self { function, args: from_words(args), exit: Some(exit), ..Self::default() })
+    }
+
+    pub fn with_input(mut self, address: u64, content: Content) -> Self {
+        self.inputs.push(address, content);
+        self
+    }
+
+    pub fn with_output(mut self, address: u64, content: Content) -> Self {
+        self.exit.iter_mut().for_each(|exit| exit.outputs.push(address, content));
+        self
+    }
+
     pub fn view(&self) -> Call<'_> {
         let Self { seq, function, thread, depth, caller, start_ns, .. } = *self;
         let entry = Entry { function, thread, depth, caller, start_ns, args: &self.args, inputs: self.inputs.blocks() };

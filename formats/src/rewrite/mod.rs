@@ -5,6 +5,7 @@ mod facts;
 mod part;
 
 pub use draft::{Draft, DraftExit};
+pub use facts::listed as listed_facts;
 pub use part::Part;
 
 use crate::ids::{BlobId, Seq};
@@ -76,11 +77,20 @@ impl<'a, W: Write> Rewriter<'a, W> {
 
     /// Writes a call without spans, whatever its `seq`. Its contents are either the source's blobs, or inline at any size.
     pub fn add(&mut self, call: Call) -> Result<Seq> {
+        let (inputs, outputs) = (self.store_blocks(call.inputs)?, self.store_blocks(call.outputs())?);
+        self.put(call, inputs.blocks(), outputs)
+    }
+
+    /// The same for a call whose blobs are the new trace's.
+    pub fn add_stored(&mut self, call: Draft) -> Result<Seq> {
+        let outputs = call.exit.as_ref().map(|exit| exit.outputs.clone());
+        self.put(call.view(), call.inputs.blocks(), outputs.unwrap_or_default())
+    }
+
+    fn put(&mut self, call: Call, inputs: Blocks, outputs: BlocksBuf) -> Result<Seq> {
         self.leave_before(call.start_ns);
-        let inputs = self.store_blocks(call.inputs)?;
-        let seq = self.writer.enter(&Entry { inputs: inputs.blocks(), ..call.entry })?;
+        let seq = self.writer.enter(&Entry { inputs, ..call.entry })?;
         if let Some(exit) = call.exit {
-            let outputs = self.store_blocks(exit.outputs)?;
             self.exits
                 .insert((exit.end_ns, seq), DraftExit { end_ns: exit.end_ns, result: exit.result.into(), outputs });
         }
@@ -100,7 +110,8 @@ impl<'a, W: Write> Rewriter<'a, W> {
         }
     }
 
-    fn store(&mut self, bytes: &[u8]) -> Result<Vec<BlobId>> {
+    /// Stores bytes for a call of [`Self::add_stored`].
+    pub fn store(&mut self, bytes: &[u8]) -> Result<Vec<BlobId>> {
         bytes.chunks(BLOB_SIZE).map(|blob| Ok(self.writer.blob(blob)?)).collect()
     }
 

@@ -8,7 +8,7 @@ use crate::ids::BlobId;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use serde_bytes::ByteBuf;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_128;
@@ -21,31 +21,54 @@ const CACHED_PACKS: usize = 8;
 /// MessagePack's mark for bytes, which a length of four bytes follows.
 const BYTES: u8 = 0xc6;
 
+/// Gives the same bytes the same id.
+#[derive(Default)]
+pub struct BlobIds {
+    known: FxHashMap<u128, BlobId>,
+    next: u64,
+}
+
+impl BlobIds {
+    /// The id, and whether it is new.
+    pub fn of(&mut self, bytes: &[u8]) -> (BlobId, bool) {
+        if self.known.len() == MAX_REMEMBERED {
+            self.known.clear();
+        }
+        let id = *self.known.entry(xxh3_128(bytes)).or_insert(BlobId(self.next));
+        let is_new = id.0 == self.next;
+        self.next += u64::from(is_new);
+        (id, is_new)
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(BlobId) -> bool) {
+        self.known.retain(|_, id| is_kept(*id));
+    }
+}
+
 #[derive(Default)]
 pub(super) struct BlobPacker {
-    known: FxHashMap<u128, BlobId>,
     waiting: Range<u64>,
     /// The waiting blobs, already as their frame holds them, which saves a copy.
     pack: Vec<u8>,
 }
 
 impl BlobPacker {
-    pub fn add(&mut self, bytes: &[u8]) -> BlobId {
-        if self.known.len() == MAX_REMEMBERED {
-            self.known.clear();
+    /// A pack's ids are consecutive.
+    pub fn takes(&self, id: BlobId) -> bool {
+        self.waiting.is_empty() || self.waiting.end == id.0
+    }
+
+    pub fn add(&mut self, id: BlobId, bytes: &[u8]) {
+        if self.waiting.is_empty() {
+            self.waiting.start = id.0;
+            self.pack.splice(.., [ARRAY, 0, 0, 0, 0]);
+            self.pack.reserve_exact(PACK_SIZE + BLOB_SIZE);
         }
-        *self.known.entry(xxh3_128(bytes)).or_insert_with(|| {
-            if self.waiting.is_empty() {
-                self.pack.splice(.., [ARRAY, 0, 0, 0, 0]);
-                self.pack.reserve_exact(PACK_SIZE + BLOB_SIZE);
-            }
-            self.waiting.end += 1;
-            self.pack[1..5].copy_from_slice(&((self.waiting.end - self.waiting.start) as u32).to_be_bytes());
-            self.pack.push(BYTES);
-            self.pack.extend((bytes.len() as u32).to_be_bytes());
-            self.pack.extend_from_slice(bytes);
-            BlobId(self.waiting.end - 1)
-        })
+        self.waiting.end = id.0 + 1;
+        self.pack[1..5].copy_from_slice(&((self.waiting.end - self.waiting.start) as u32).to_be_bytes());
+        self.pack.push(BYTES);
+        self.pack.extend((bytes.len() as u32).to_be_bytes());
+        self.pack.extend_from_slice(bytes);
     }
 
     pub fn is_full(&self) -> bool {
@@ -62,26 +85,26 @@ impl BlobPacker {
 /// Reads buffer contents and code, keeping the last few packs at hand.
 pub struct BlobReader<'a> {
     file: &'a File,
-    packs: &'a [Frame],
-    cache: VecDeque<(usize, Vec<ByteBuf>)>,
+    packs: &'a BTreeMap<u64, Frame>,
+    cache: VecDeque<(u64, Vec<ByteBuf>)>,
 }
 
 impl<'a> BlobReader<'a> {
-    pub(super) fn new(file: &'a File, packs: &'a [Frame]) -> Self {
+    pub(super) fn new(file: &'a File, packs: &'a BTreeMap<u64, Frame>) -> Self {
         Self { file, packs, cache: VecDeque::new() }
     }
 
     pub fn blob(&mut self, id: BlobId) -> Result<&[u8]> {
         let missing = || format!("the trace lacks blob {id}");
-        let pack = self.packs.partition_point(|pack| pack.label.first <= id.0).checked_sub(1).with_context(missing)?;
+        let (&pack, frame) = self.packs.range(..=id.0).next_back().with_context(missing)?;
         let cached = self.cache.iter().position(|(index, _)| *index == pack).and_then(|at| self.cache.remove(at));
         let entry = match cached {
             Some(entry) => entry,
-            None => (pack, self.packs[pack].read(self.file)?),
+            None => (pack, frame.read(self.file)?),
         };
         self.cache.truncate(CACHED_PACKS - 1);
         self.cache.push_front(entry);
-        let blob = self.cache[0].1.get((id.0 - self.packs[pack].label.first) as usize);
+        let blob = self.cache[0].1.get((id.0 - pack) as usize);
         Ok(blob.with_context(missing)?)
     }
 

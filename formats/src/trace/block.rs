@@ -52,6 +52,8 @@ pub enum Content<'a> {
     Engine(u64),
     /// A few bytes of device memory, which the recorder read through a large BAR when the program's wait returned.
     Sample(&'a [u8]),
+    /// In a checkpoint: the process had named as many objects of this kind as the address says, before this call.
+    Count(&'a [u8]),
     /// Of a kind that a later release added. It is never written, so a copy of the trace lacks it.
     Unknown,
 }
@@ -102,6 +104,12 @@ impl<'a> Data<'a> {
 }
 
 impl<'a> Content<'a> {
+    /// Whether it tells what buffers held at the time, and nothing of the call itself.
+    pub fn is_about_buffers(self) -> bool {
+        self.data().is_some()
+            || matches!(self, Self::Watched(_) | Self::Given | Self::Settled | Self::Checksum(_) | Self::Sample(_))
+    }
+
     /// The buffer contents that it holds, if it is of such a kind.
     #[inline]
     pub fn data(mut self) -> Option<Data<'a>> {
@@ -143,6 +151,7 @@ impl<'a> Block<'a> {
             Content::Description(bytes) => (14, Some(bytes.len() as u64), bytes),
             Content::Engine(id) => (15, Some(id), [].as_slice()),
             Content::Sample(bytes) => (16, Some(bytes.len() as u64), bytes),
+            Content::Count(kind) => (17, Some(kind.len() as u64), kind),
             Content::Unknown => return,
         };
         let [a, b, c, d, e, f, g, h] = self.address.to_le_bytes();
@@ -181,6 +190,7 @@ impl<'a> Block<'a> {
             14 => Content::Description(cursor.counted()?),
             15 => Content::Engine(cursor.varint()?),
             16 => Content::Sample(cursor.counted().filter(|bytes| address.checked_add(bytes.len() as u64).is_some())?),
+            17 => Content::Count(cursor.counted()?),
             _ => cursor.counted().map(|_| Content::Unknown)?,
         };
         Some(Self { address, content })
@@ -270,6 +280,14 @@ impl<'a> Blocks<'a> {
 
     pub fn engine(self, handle: u64) -> Option<u64> {
         self.at(handle).find_map(|content| if let Content::Engine(id) = content { Some(id) } else { None })
+    }
+
+    /// Each kind of object in a [`Content::Count`], with its count.
+    pub fn counts(self) -> impl Iterator<Item = (&'a [u8], u32)> {
+        let count = |block: Block<'a>| {
+            if let Content::Count(kind) = block.content { Some((kind, block.address as u32)) } else { None }
+        };
+        self.iter().filter_map(count)
     }
 
     pub fn host_function(self, address: u64) -> Option<u64> {

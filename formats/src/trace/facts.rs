@@ -1,7 +1,9 @@
 //! Everything in a trace that is not a call or a buffer. Stored by field name, so a new field needs a default.
 
+use super::call::Entry;
 use super::limits::MAX_CODE_SIZE;
 use crate::api::{Declaration, Declarations, Library};
+use crate::checkpoint::Checkpoint;
 use crate::code::KernelArg;
 use crate::ids::{BlobId, CodeId, ProcessId, StackId, SymbolId, ThreadId};
 use serde::{Deserialize, Serialize};
@@ -89,6 +91,19 @@ pub enum Fact {
     Edit {
         description: String,
     },
+    /// The process's calls begin with one.
+    Checkpoint {
+        process: ProcessId,
+        checkpoint: Checkpoint,
+    },
+    /// The recorder was told to keep only the last stretch of the run, of this length.
+    Keeping {
+        duration_ns: u64,
+    },
+    /// The trace holds all that it was meant to until this time, and the command went on.
+    Cut {
+        time_ns: u64,
+    },
     End(End),
 }
 
@@ -130,6 +145,7 @@ pub struct Process {
     pub devices: Vec<Device>,
     pub ending: Option<Ending>,
     pub ending_seen_ns: u64,
+    pub checkpoint: Option<Checkpoint>,
 }
 
 impl Process {
@@ -274,6 +290,8 @@ pub struct Facts {
     pub caveats: Vec<String>,
     pub has_stopped: bool,
     pub edits: Vec<String>,
+    pub keeps_ns: Option<u64>,
+    pub cut_ns: Option<u64>,
     /// `None` while it is being recorded, or if it was cut off.
     pub end: Option<End>,
 }
@@ -310,6 +328,9 @@ impl Facts {
             Fact::Caveat { reason } => self.caveats.push(reason),
             Fact::Stopped {} => self.has_stopped = true,
             Fact::Edit { description } => self.edits.push(description),
+            Fact::Checkpoint { process, checkpoint } => self.process(process)?.checkpoint = Some(checkpoint),
+            Fact::Keeping { duration_ns } => self.keeps_ns = Some(duration_ns),
+            Fact::Cut { time_ns } => self.cut_ns = Some(time_ns),
             Fact::End(end) => self.end = Some(end),
         }
         Some(())
@@ -319,6 +340,17 @@ impl Facts {
         self.processes.get_mut(id.index())
     }
 
+    /// Whether a call only brings back what was alive at its process's checkpoint, and is no part of the run.
+    #[inline]
+    pub fn is_in_checkpoint(&self, call: &Entry) -> bool {
+        self.process_of(call.thread).checkpoint.as_ref().is_some_and(|checkpoint| call.start_ns < checkpoint.time_ns)
+    }
+
+    pub fn has_checkpoint(&self) -> bool {
+        self.processes.iter().any(|process| process.checkpoint.is_some())
+    }
+
+    #[inline]
     pub fn process_of(&self, thread: ThreadId) -> &Process {
         &self.processes[self.threads[thread.index()].process.index()]
     }

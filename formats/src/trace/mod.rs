@@ -17,7 +17,7 @@ mod span_reader;
 mod spans;
 mod writer;
 
-pub use blobs::BlobReader;
+pub use blobs::{BlobIds, BlobReader};
 pub use block::{BLOB_SIZE, Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Storage};
 pub use call::{Call, CallMemory, Entry, Exit};
 pub use chunk::Chunk;

@@ -6,7 +6,7 @@ use super::block::Blocks;
 use super::call::{Call, Exit};
 use super::chunk::{Chunk, MAX_CHUNK_CALLS};
 use super::facts::{AddedFunction, Fact, Facts, Header};
-use super::frame::{FORMAT_VERSION, Frame, LABEL_SIZE, PREAMBLE_SIZE, SIGNATURE};
+use super::frame::{FORMAT_VERSION, Frame, LABEL_SIZE, Label, PREAMBLE_SIZE, SIGNATURE};
 use super::kind;
 use super::limits;
 use super::schema::{Listed, Listing};
@@ -68,7 +68,8 @@ pub struct Trace {
     /// The entries of the schema that have not been read.
     unread: Vec<Option<Listed>>,
     additions: Additions,
-    blob_packs: Vec<Frame>,
+    /// By their first ids.
+    blob_packs: BTreeMap<u64, Frame>,
     late_exits: BTreeMap<Seq, LateExit>,
     /// Where the next label lies.
     position: u64,
@@ -128,7 +129,7 @@ impl Trace {
             file: Arc::new(file),
             unread: listing.libraries.into_iter().map(Some).collect(),
             additions: Additions::default(),
-            blob_packs: Vec::new(),
+            blob_packs: BTreeMap::new(),
             late_exits: BTreeMap::new(),
             position: frame.end(),
             held: 0,
@@ -211,9 +212,11 @@ impl Trace {
                 self.span_chunks.push(SpanChunkInfo { seqs, time_ns: label.time_ns.clone(), count, frame });
             }
             kind::BLOBS => {
-                let next = self.blob_packs.last().map_or(0, |last| last.label.first + u64::from(last.label.count));
-                ensure!(label.first == next, frame.damaged());
-                self.blob_packs.push(frame);
+                let end_of = |label: &Label| label.first.saturating_add(label.count.into());
+                let below = self.blob_packs.range(..end_of(label)).next_back();
+                let is_apart = below.is_none_or(|(_, other)| end_of(&other.label) <= label.first);
+                ensure!(label.count > 0 && is_apart, frame.damaged());
+                self.blob_packs.insert(label.first, frame);
             }
             kind::SCHEMA => self.take_schema(&frame)?,
             kind::HEADER => bail!(frame.damaged()),
@@ -263,10 +266,25 @@ impl Trace {
     pub fn shortfall(&self) -> Option<String> {
         let cause = match &self.damage {
             Some(damage) => damage,
-            None if self.facts.end.is_none() => "the trace is cut off, or still being recorded",
+            None if self.facts.end.is_none() && self.facts.cut_ns.is_none() => "the trace is cut off, or still being recorded",
             None => return None,
         };
         Some(format!("{cause}; its first {} calls are intact", self.call_count()))
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damage.is_some()
+    }
+
+    /// Whether it was ended on purpose while the command went on, and has not grown since.
+    pub fn is_cut(&self) -> bool {
+        let is_last = |cut_ns| self.chunks.last().is_none_or(|chunk| chunk.time_ns.start <= cut_ns);
+        self.facts.end.is_none() && self.facts.cut_ns.is_some_and(is_last)
+    }
+
+    /// When its part of the run began: 0, unless the earlier calls are left out.
+    pub fn start_ns(&self) -> u64 {
+        self.chunks.first().filter(|_| self.facts.has_checkpoint()).map_or(0, |chunk| chunk.time_ns.start)
     }
 
     /// What a later release has put into it that this one does not know, if anything. What a replay needs of that is
@@ -286,6 +304,7 @@ impl Trace {
             .map(|chunk| chunk.time_ns.end)
             .chain(self.span_chunks.iter().map(|chunk| chunk.time_ns.end))
             .chain(self.facts.end.map(|end| end.time_ns))
+            .chain(self.facts.cut_ns)
             .fold(self.quiet_until_ns, u64::max)
     }
 
@@ -296,7 +315,7 @@ impl Trace {
 
     /// The size of all buffer contents and code: as stored, and decompressed.
     pub fn blob_sizes(&self) -> (u64, u64) {
-        let sum = |size: fn(&Frame) -> u32| self.blob_packs.iter().map(|pack| u64::from(size(pack))).sum();
+        let sum = |size: fn(&Frame) -> u32| self.blob_packs.values().map(|pack| u64::from(size(pack))).sum();
         (sum(|pack| pack.stored_size), sum(|pack| pack.raw_size))
     }
 

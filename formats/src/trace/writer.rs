@@ -1,6 +1,6 @@
 //! Writes a trace as its calls arrive. Whatever a frame refers to is written before it, so any prefix of the file is sound.
 
-use super::blobs::BlobPacker;
+use super::blobs::{BlobIds, BlobPacker};
 use super::call::{Entry, Exit};
 use super::chunk::{Chunk, Columns};
 use super::facts::{AddedFunction, Fact, Header};
@@ -33,6 +33,7 @@ pub type Writer<W> = Encoder<FrameWriter<W>>;
 pub struct Encoder<S> {
     frames: Frames<S>,
     schema: Unstored,
+    blob_ids: BlobIds,
     blobs: BlobPacker,
     facts: Vec<Fact>,
     chunk: Chunk,
@@ -53,17 +54,26 @@ impl<S: FrameSink> Encoder<S> {
         let (header, schema) = Unstored::split(header);
         frames.put(Label { kind: kind::HEADER, ..Label::default() }, &header)?;
         frames.sink.flush()?;
-        let (blobs, facts, chunk, columns, late_exits, spans) = Default::default();
-        Ok(Self { frames, schema, blobs, facts, chunk, columns, late_exits, spans })
+        let (blob_ids, blobs, facts, chunk, columns, late_exits, spans) = Default::default();
+        Ok(Self { frames, schema, blob_ids, blobs, facts, chunk, columns, late_exits, spans })
     }
 
     /// Stores up to [`super::BLOB_SIZE`] bytes, unless the same ones are stored already.
     pub fn blob(&mut self, bytes: &[u8]) -> Result<BlobId> {
-        let id = self.blobs.add(bytes);
-        if self.blobs.is_full() {
-            self.put_blobs()?;
+        let (id, is_new) = self.blob_ids.of(bytes);
+        if is_new {
+            self.blob_as(id, bytes)?;
         }
         Ok(id)
+    }
+
+    /// For a caller that gives out all ids itself, and stores each once.
+    pub fn blob_as(&mut self, id: BlobId, bytes: &[u8]) -> Result<()> {
+        if !self.blobs.takes(id) {
+            self.put_blobs()?;
+        }
+        self.blobs.add(id, bytes);
+        if self.blobs.is_full() { self.put_blobs() } else { Ok(()) }
     }
 
     pub fn fact(&mut self, fact: Fact) {
@@ -124,7 +134,7 @@ impl<S: FrameSink> Encoder<S> {
         self.put_schema()?;
         self.put_blobs()?;
         // The end is written last, so that a reader who finds it has everything.
-        let (end, facts): (Vec<_>, _) = self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_)));
+        let (end, facts): (Vec<_>, _) = self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_) | Fact::Cut { .. }));
         self.frames.put_list(kind::FACTS, &facts)?;
         self.frames.put_list(kind::LATE_EXITS, &std::mem::take(&mut self.late_exits))?;
         if !self.chunk.is_empty() {

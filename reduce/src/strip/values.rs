@@ -68,8 +68,7 @@ impl<'a> Clearer<'a> {
                 out.push(address, Content::KernelArgs(&only(bytes, kept.chain(pointers.map(|(at, _)| at..at + 8)))));
             }
             Content::Pointee(_) if !is_known => {}
-            Content::Watched(_) | Content::Given | Content::Settled | Content::Sample(_) | Content::Checksum(_) => {}
-            _ if content.data().is_some() => {}
+            _ if content.is_about_buffers() => {}
             Content::Pointee(bytes) => match kept.get(&(address, bytes.len())) {
                 Some(kept) => out.push(address, Content::Pointee(&only(bytes, kept.iter().cloned()))),
                 None => out.push(address, content),

@@ -1,6 +1,6 @@
 //! One rank's part in one channel: what it launched there, and how long that took.
 
-use crate::follow::{Channel, Traffic};
+use crate::follow::Channel;
 use hiptape_formats::api::{Collective, Exchange};
 use std::hash::{BuildHasher, Hash};
 use xxhash_rust::xxh3::xxh3_64;
@@ -35,13 +35,7 @@ impl Signature {
             }
             _ => visit(Channel::of(collective), Self::new((operation, bytes(collective.count), peer, sum), collective)),
         }
-        for (side, parts) in collective.parts.iter().flat_map(|sides| sides.iter().enumerate()) {
-            for (other, part) in (0..).zip(parts).filter(|(other, _)| *other != member.rank) {
-                let (from, to) = if side == 0 { (member.rank, other) } else { (other, member.rank) };
-                let channel = Channel { key: member.key, traffic: Traffic::Parts { from, to } };
-                visit(channel, Self::new(bytes(part.end - part.start), collective));
-            }
-        }
+        Channel::of_parts(collective).for_each(|(channel, count)| visit(channel, Self::new(bytes(count), collective)));
     }
 }
 

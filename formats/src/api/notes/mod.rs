@@ -213,6 +213,7 @@ fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> 
         "lends_arguments" => traits.lends_arguments = true,
         "as_configured" => traits.as_configured = true,
         "overwrites" => traits.overwrites = true,
+        "lasts" => traits.lasts = true,
         "transparent" => traits.transparent = true,
         "copy_kind" => traits.copy_kind = Some(constant(operands, model)?.1),
         "is" => traits.purpose = purpose::named(operands)?,
