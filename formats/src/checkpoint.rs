@@ -19,10 +19,27 @@ pub struct Checkpoint {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
     /// An allocation, or a mapping in a reservation, by its start.
-    Device { address: u64, device: u32 },
-    Variable { symbol: SymbolId, device: u32, address: u64 },
+    Device {
+        address: u64,
+        device: u32,
+    },
+    Variable {
+        symbol: SymbolId,
+        device: u32,
+        address: u64,
+    },
     /// Its rows are packed, and each piece is of whole rows of one slice. The extent counts elements, and is at least 1.
-    Array { array: u64, device: u32, element_size: u64, width: u64, height: u64, depth: u64 },
+    Array {
+        array: u64,
+        device: u32,
+        element_size: u64,
+        width: u64,
+        height: u64,
+        depth: u64,
+    },
     /// Host memory that kernels can reach.
-    Watched { address: u64, size: u64 },
+    Watched {
+        address: u64,
+        size: u64,
+    },
 }

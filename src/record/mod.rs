@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(pattern) => Destination::named(pattern, args.force, &args.command)?,
         None => Destination::after(&args.command[0])?,
     };
-    let limits = Limits { max_size: args.max_size, reserve: args.reserve };
+    let limits = Limits { max_size: args.max_size, reserve: args.reserve, ..Limits::default() };
     let options = Options {
         light: args.light,
         device_times: !args.no_device_time,

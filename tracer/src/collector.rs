@@ -3,11 +3,12 @@
 use crate::processes::is_running;
 use crate::sink::Sink;
 use crate::source::Source;
-use crate::trace_file::TraceFile;
+use crate::trace_file::Limits;
 use hiptape_channel::{Calibration, Session, Slot, now};
-use hiptape_formats::trace::{End, Fact, FrameSink, Header, Outcome};
+use hiptape_formats::trace::{End, Fact, Header, Outcome};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::fs::File;
 use std::io::Result;
 use std::sync::OnceLock;
 use std::sync::mpsc::Receiver;
@@ -39,25 +40,24 @@ impl Collected {
 /// since the command may run for hours yet. `gaps` brings those that are found outside the recorded processes.
 pub fn collect(
     session: &Session,
-    output: TraceFile,
+    (output, limits): (File, Limits),
     header: &Header,
     (origin, calibration): (u64, Calibration),
     (ended, gaps): (&OnceLock<Outcome>, Receiver<String>),
     say: fn(&str),
 ) -> Collected {
     let stop = StopOnDrop(session);
-    let mut collector = match Sink::new(output, header, calibration, origin, say) {
+    let mut collector = match Sink::new(output, limits, header, calibration, origin, say) {
         Ok(sink) => Collector { session, sources: BTreeMap::new(), sink, gaps },
         Err(error) => return Collected::nothing(format!("the trace is empty, because {error}")),
     };
     let result = collector.run(ended);
     drop(stop);
-    let Sink { mut writer, file, warnings, .. } = collector.sink;
-    let result = result.and(writer.sink().flush());
-    let calls = writer.sink().written_calls();
+    let Sink { mut writer, warnings, .. } = collector.sink;
+    let result = result.and(writer.wait_for_output());
+    let calls = writer.written_calls();
     let stopped = result.err().map(|error| {
         let reason = format!("the trace stops after {calls} calls, because {error}");
-        file.make_room_for_last_words();
         // If even this fails, the trace still lacks its end, and so reads as cut off.
         _ = writer.give_up(reason.clone());
         if ended.get().is_none() {
@@ -108,7 +108,8 @@ impl Collector<'_> {
                 }
                 flushed = now();
             }
-            if drained < BUSY_BYTES {
+            let is_tending = self.sink.tend()?;
+            if drained < BUSY_BYTES && !is_tending {
                 let until_due = Duration::from_nanos((flushed + FLUSH_INTERVAL_NS).saturating_sub(now()));
                 self.session.sleep(until_due.min(if drained == 0 { IDLE_SLEEP } else { SLEEP }));
             }

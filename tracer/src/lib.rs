@@ -11,6 +11,7 @@ mod stacks;
 mod supervisor;
 mod trace_file;
 mod unrecorded;
+mod windows;
 mod write_behind;
 
 pub use bytesize::ByteSize;
@@ -31,7 +32,6 @@ use std::fs::File;
 use std::sync::{OnceLock, mpsc};
 use std::time::SystemTime;
 use supervisor::Supervisor;
-use trace_file::TraceFile;
 
 pub struct Recording {
     pub outcome: Outcome,
@@ -87,7 +87,7 @@ pub fn record(
         });
         // The command does not wait for the header.
         let collecting = scope.spawn(|| {
-            let (output, header) = (TraceFile::new(output, limits), header(command, options, started));
+            let (output, header) = ((output, limits), header(command, options, started));
             collector::collect(&session, output, &header, (origin, calibration), (&ended, gaps), say)
         });
         let (outcome, interrupted) = supervisor.wait(child);

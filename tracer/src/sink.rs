@@ -3,13 +3,15 @@
 use crate::endings::Endings;
 use crate::spans::Spans;
 use crate::stacks::Stacks;
-use crate::trace_file::{Room, TraceFile};
-use crate::write_behind::{MAX_QUEUED, WriteBehind};
+use crate::trace_file::{Limits, Room, TraceFile};
+use crate::windows::Windows;
+use crate::write_behind::MAX_QUEUED;
 use hiptape_channel::{Calibration, CheckpointStep};
-use hiptape_formats::api::{Library, Model};
+use hiptape_formats::api::{Library, Model, RECORDER};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
-use hiptape_formats::trace::{AddedFunction, Encoder, Fact, Header, Thread};
+use hiptape_formats::trace::{AddedFunction, Fact, Header, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::fs::File;
 use std::hash::Hash;
 use std::io::Result;
 
@@ -22,8 +24,7 @@ const MESSAGE_OVERHEAD: u64 = 32;
 const FLUSH_OVERHEAD: u64 = 2048;
 
 pub struct Sink {
-    pub writer: Encoder<WriteBehind>,
-    pub file: TraceFile,
+    pub writer: Windows,
     /// What the user has been told.
     pub warnings: FxHashSet<String>,
     say: fn(&str),
@@ -48,11 +49,17 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(file: TraceFile, header: &Header, calibration: Calibration, origin: u64, say: fn(&str)) -> Result<Self> {
+    pub fn new(
+        file: File,
+        limits: Limits,
+        header: &Header,
+        calibration: Calibration,
+        origin: u64,
+        say: fn(&str),
+    ) -> Result<Self> {
         let (warnings, stacks, devices, processes, threads, callers, undeclared) = Default::default();
         Ok(Self {
-            writer: Encoder::with_sink(WriteBehind::new(file.clone())?, header)?,
-            file,
+            writer: Windows::new(TraceFile::new(file, &limits), limits, header)?,
             warnings,
             say,
             spans: Spans::new(origin),
@@ -85,14 +92,85 @@ impl Sink {
 
     #[cold]
     fn renew_allowance(&mut self, cost: u64) -> Result<()> {
-        let mut room = self.file.room();
-        if room.0 < AMPLE_ROOM + cost {
-            self.writer.flush()?;
-            room = self.file.room();
+        loop {
+            let mut room = self.writer.room();
+            if room.0 / self.writer.count() < AMPLE_ROOM + cost {
+                self.writer.flush()?;
+                room = self.writer.room();
+            }
+            let Room(bytes, too_much) = room;
+            self.allowance = (bytes / self.writer.count()).saturating_sub(FLUSH_OVERHEAD).min(MAX_ALLOWANCE.max(cost));
+            if cost <= self.allowance || self.writer.is_closed() {
+                self.allowance = self.allowance.max(cost);
+                return Ok(());
+            }
+            if !self.writer.relieve(&too_much, self.last_time)? {
+                return Err(too_much);
+            }
         }
-        let Room(bytes, too_much) = room;
-        self.allowance = bytes.saturating_sub(FLUSH_OVERHEAD).min(MAX_ALLOWANCE.max(cost));
-        if cost <= self.allowance { Ok(()) } else { Err(too_much) }
+    }
+
+    /// Drops what `--keep` no longer needs, a little at a time. Returns whether there is more to do.
+    pub fn tend(&mut self) -> Result<bool> {
+        let is_busy = self.writer.tend(self.last_time)?;
+        for warning in std::mem::take(&mut self.writer.warnings) {
+            self.warn(&warning);
+        }
+        Ok(is_busy)
+    }
+
+    /// Follows what a process says of its checkpoint, or of its window.
+    pub fn follow(&mut self, process: ProcessId, step: &CheckpointStep, ticks: u64) -> Result<()> {
+        let now_ns = self.stamp(ticks);
+        match step {
+            CheckpointStep::Outside => self.writer.put_outside(process),
+            CheckpointStep::Begin => self.writer.begin_checkpoint(process, now_ns),
+            CheckpointStep::End { .. } => self.end_checkpoint(process)?,
+            CheckpointStep::Abandon { .. } => self.writer.abandon_checkpoint(process),
+            CheckpointStep::WindowEnds { .. } => self.writer.end_window_of(process),
+        }
+        self.forget_allowance();
+        Ok(())
+    }
+
+    fn end_checkpoint(&mut self, process: ProcessId) -> Result<()> {
+        let recorder = self.caller(RECORDER.into());
+        let Some(mut setup) = self.writer.lay_out(process, recorder)? else { return Ok(()) };
+        setup.delay(self.last_time + 1);
+        self.last_time = setup.checkpoint.time_ns;
+        self.writer.end_checkpoint(process, setup)
+    }
+
+    /// The most that a new checkpoint can take. What is unchanged or repeated takes less than its size.
+    pub fn room_for_checkpoint(&self) -> u64 {
+        self.writer.room_for_checkpoint()
+    }
+
+    /// Whether `--max-size` needs one before `--keep` does.
+    pub fn wants_checkpoint(&self) -> bool {
+        self.writer.wants_checkpoint()
+    }
+
+    pub fn takes_checkpoint(&self) -> bool {
+        self.writer.takes_checkpoint()
+    }
+
+    /// Returns what copies the trace as it is now, for another thread to call. That gives the number of its calls.
+    pub fn save(&mut self, copy: File) -> Result<impl FnOnce() -> Result<u64> + Send + use<>> {
+        self.settle_spans(false)?;
+        let now_ns = self.now_ns();
+        self.writer.save(now_ns, copy)
+    }
+
+    /// Ends the trace, whatever the command goes on to do.
+    pub fn end_window(&mut self) -> Result<()> {
+        self.settle_spans(true)?;
+        self.writer.close(self.last_time + 1)
+    }
+
+    /// Without moving the stamps on, since earlier messages may still be on their way.
+    fn now_ns(&self) -> u64 {
+        hiptape_channel::now().saturating_sub(self.origin).max(self.last_time + 1)
     }
 
     /// The next message must ask for room again.
@@ -176,7 +254,7 @@ impl Sink {
 }
 
 /// The key's id. A new key gets the next one, and its fact is written.
-fn intern<K: Eq + Hash>(ids: &mut FxHashMap<K, u32>, key: K, writer: &mut Encoder<WriteBehind>, fact: Fact) -> u32 {
+fn intern<K: Eq + Hash>(ids: &mut FxHashMap<K, u32>, key: K, writer: &mut Windows, fact: Fact) -> u32 {
     let next = ids.len() as u32;
     *ids.entry(key).or_insert_with(|| {
         writer.fact(fact);

@@ -62,8 +62,8 @@ impl Source {
                 }
                 Message::Blob(bytes) => self.thread.blobs.push(sink.writer.blob(bytes)?),
                 Message::Stack(slot) => self.thread.exit_stack = Some(slot),
-                Message::Piece(_) => {}
-                Message::Notice(notice) => self.thread.notice(*notice, sink),
+                Message::Piece(piece) => sink.writer.piece(self.thread.process, piece)?,
+                Message::Notice(notice) => self.thread.notice(*notice, sink)?,
                 Message::Garbled => sink.gap("the program overwrote the recorder's memory".into()),
             }
             self.receiver.pop();
@@ -78,6 +78,7 @@ impl ThreadState {
             self.id = sink.thread(thread);
         }
         self.last_entry_ns = sink.stamp(enter.head.time);
+        let process = self.process;
         let entry = Entry {
             function: enter.head.function.map_or(self.undeclared, FunctionId),
             thread: self.id,
@@ -87,7 +88,7 @@ impl ThreadState {
             args: enter.args,
             inputs: self.completed(enter.inputs, enter.head.stack),
         };
-        let seq = sink.writer.enter(&entry)?;
+        let seq = sink.writer.enter(process, &entry)?;
         self.open_calls.push(seq);
         Ok(())
     }
@@ -141,7 +142,7 @@ impl ThreadState {
         }
     }
 
-    fn notice(&mut self, notice: Notice, sink: &mut Sink) {
+    fn notice(&mut self, notice: Notice, sink: &mut Sink) -> Result<()> {
         match notice {
             Notice::Thread { process, pid, parent_pid, command, folder, tid, name } => {
                 self.folder = folder.into();
@@ -169,7 +170,10 @@ impl ThreadState {
                 let device = pci.and_then(|pci| sink.device_at(process, &pci));
                 sink.writer.fact(Fact::Fault(GpuFault { process, time_ns, address, reasons, device }));
             }
-            Notice::Checkpoint { step, .. } => sink.steps.push((self.process, step)),
+            Notice::Checkpoint { time, step } => {
+                sink.follow(self.process, &step, time)?;
+                sink.steps.push((self.process, step));
+            }
             Notice::Warning(warning) => _ = sink.warn(&warning),
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {
@@ -198,8 +202,9 @@ impl ThreadState {
                     }
                     _ => {}
                 }
-                sink.writer.fact(fact);
+                sink.writer.fact_of(self.process, fact);
             }
         }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use crate::trace_file::TraceFile;
 use hiptape_formats::trace::{FrameSink, FrameWriter, RawFrame};
 use std::io::{Error, Result};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// The memory of all frames that wait.
@@ -18,6 +19,8 @@ pub struct WriteBehind {
     /// Each frame goes with the number of failures that had been reported by then.
     frames: Sender<(RawFrame, u32)>,
     results: Receiver<Written>,
+    /// It comes after `frames`, whose end ends the thread.
+    _thread: Joined,
     failures: u32,
     /// The bytes of the frames that wait, and the memory that holds them.
     queued: usize,
@@ -26,6 +29,15 @@ pub struct WriteBehind {
     /// Bytes and seconds, in which the older count less.
     recent: (f64, f64),
     calls: u64,
+}
+
+/// Waits for a thread, so that its file is closed once this has been dropped.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        _ = self.0.take().map(JoinHandle::join);
+    }
 }
 
 struct Written {
@@ -39,7 +51,7 @@ impl WriteBehind {
     pub fn new(file: TraceFile) -> Result<Self> {
         let mut writer = FrameWriter::new(file)?;
         let ((frames, queue), (report, results)) = (channel::<(RawFrame, u32)>(), channel());
-        std::thread::Builder::new().spawn(move || {
+        let thread = std::thread::Builder::new().spawn(move || {
             let mut failures = 0;
             for (frame, reported) in queue {
                 let started = Instant::now();
@@ -50,7 +62,17 @@ impl WriteBehind {
             }
         })?;
         let (failures, queued, queued_memory, spare, recent, calls) = Default::default();
-        Ok(Self { frames, results, failures, queued, queued_memory, spare, recent, calls })
+        Ok(Self {
+            frames,
+            results,
+            _thread: Joined(Some(thread)),
+            failures,
+            queued,
+            queued_memory,
+            spare,
+            recent,
+            calls,
+        })
     }
 
     /// How many calls were in the file at the last flush, or more.

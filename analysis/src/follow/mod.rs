@@ -13,8 +13,8 @@ mod work;
 
 pub use by_node::ByNode;
 pub use collectives::{Exchanges, Numbered, Request};
-pub use hiptape_formats::api::{Channel, Traffic};
 pub use follower::{Follower, each_call, visit_calls};
+pub use hiptape_formats::api::{Channel, Traffic};
 pub use hiptape_state::handles::{self, Handles};
 pub use predecessors::Predecessor;
 pub use process::{Change, Made, Process};

@@ -24,7 +24,18 @@ pub fn listed(facts: Facts) -> Vec<Fact> {
     } = facts;
     let mut list = Vec::new();
     for (process, recorded) in (0..).map(ProcessId).zip(processes) {
-        let Process { pid, parent_pid, command, libraries, versions, environment, devices, ending, ending_seen_ns, checkpoint } = recorded;
+        let Process {
+            pid,
+            parent_pid,
+            command,
+            libraries,
+            versions,
+            environment,
+            devices,
+            ending,
+            ending_seen_ns,
+            checkpoint,
+        } = recorded;
         list.push(Fact::Process { pid, parent_pid, command });
         list.extend(libraries.into_iter().map(|(library, path)| Fact::Library { process, library, path }));
         list.extend(versions.into_iter().map(|(library, version)| Fact::Version { process, library, version }));

@@ -151,7 +151,7 @@ impl<'a> Block<'a> {
             Content::Description(bytes) => (14, Some(bytes.len() as u64), bytes),
             Content::Engine(id) => (15, Some(id), [].as_slice()),
             Content::Sample(bytes) => (16, Some(bytes.len() as u64), bytes),
-            Content::Count(kind) => (17, Some(kind.len() as u64), kind),
+            Content::Count(kind) => (21, Some(kind.len() as u64), kind),
             Content::Unknown => return,
         };
         let [a, b, c, d, e, f, g, h] = self.address.to_le_bytes();
@@ -190,7 +190,7 @@ impl<'a> Block<'a> {
             14 => Content::Description(cursor.counted()?),
             15 => Content::Engine(cursor.varint()?),
             16 => Content::Sample(cursor.counted().filter(|bytes| address.checked_add(bytes.len() as u64).is_some())?),
-            17 => Content::Count(cursor.counted()?),
+            21 => Content::Count(cursor.counted()?),
             _ => cursor.counted().map(|_| Content::Unknown)?,
         };
         Some(Self { address, content })

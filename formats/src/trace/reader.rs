@@ -266,7 +266,9 @@ impl Trace {
     pub fn shortfall(&self) -> Option<String> {
         let cause = match &self.damage {
             Some(damage) => damage,
-            None if self.facts.end.is_none() && self.facts.cut_ns.is_none() => "the trace is cut off, or still being recorded",
+            None if self.facts.end.is_none() && self.facts.cut_ns.is_none() => {
+                "the trace is cut off, or still being recorded"
+            }
             None => return None,
         };
         Some(format!("{cause}; its first {} calls are intact", self.call_count()))

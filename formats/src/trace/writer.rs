@@ -134,7 +134,8 @@ impl<S: FrameSink> Encoder<S> {
         self.put_schema()?;
         self.put_blobs()?;
         // The end is written last, so that a reader who finds it has everything.
-        let (end, facts): (Vec<_>, _) = self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_) | Fact::Cut { .. }));
+        let (end, facts): (Vec<_>, _) =
+            self.facts.drain(..).partition(|fact| matches!(fact, Fact::End(_) | Fact::Cut { .. }));
         self.frames.put_list(kind::FACTS, &facts)?;
         self.frames.put_list(kind::LATE_EXITS, &std::mem::take(&mut self.late_exits))?;
         if !self.chunk.is_empty() {

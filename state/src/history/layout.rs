@@ -175,9 +175,11 @@ impl<'a> Layout<'a> {
         let mut homes = FxHashMap::default();
         for call in self.living.records.iter().map(|record| record.call.view()) {
             let function = &self.model[call.function];
-            let code = call.inputs.iter().chain(call.outputs().iter()).find_map(|block| {
-                if let Content::Code(id) = block.content { Some(id) } else { None }
-            });
+            let code = call
+                .inputs
+                .iter()
+                .chain(call.outputs().iter())
+                .find_map(|block| if let Content::Code(id) = block.content { Some(id) } else { None });
             for step in code.iter().flat_map(|_| self.state.steps_of(self.model, function, &call)) {
                 if let Action::LoadsModule { module } = step.action {
                     let is_library = function.param("library").is_some();
@@ -194,10 +196,15 @@ impl<'a> Layout<'a> {
         let mut counts: Vec<_> = handles.counts().map(|(ty, count)| (self.model[ty].as_str(), count)).collect();
         state.allocations.counts().chain([(tensors::PREFIX, state.tensors.count)]).for_each(|it| counts.push(it));
         counts.sort();
-        let locates = self.calls.iter().any(|call| call.view().outputs().iter().any(|it| matches!(it.content, Content::FoundSize(_))));
+        let locates = self
+            .calls
+            .iter()
+            .any(|call| call.view().outputs().iter().any(|it| matches!(it.content, Content::FoundSize(_))));
         if locates || counts.iter().any(|(_, count)| *count > 0) {
             let mut call = restore::wait(self.model)?;
-            counts.into_iter().for_each(|(kind, count)| call.inputs.push(count.into(), Content::Count(kind.as_bytes())));
+            counts
+                .into_iter()
+                .for_each(|(kind, count)| call.inputs.push(count.into(), Content::Count(kind.as_bytes())));
             self.push_made_up(self.maker.0, call);
         }
         Ok(())

@@ -49,7 +49,8 @@ impl Living {
         }
         self.alive.advance_to(call.start_ns);
         self.state.resume_counts(&call);
-        let (steps, device) = (self.state.steps_of(model, function, &call), self.state.streams.current_device(call.thread));
+        let (steps, device) =
+            (self.state.steps_of(model, function, &call), self.state.streams.current_device(call.thread));
         let (mut touches, mut counts) = (Vec::new(), Vec::new());
         if function.library.is_networked() && function.is_entry_point() && maker != Maker::Network {
             self.collectives.follow(function, &call, &self.state);
@@ -100,10 +101,19 @@ impl Living {
     }
 
     /// Some calls belong to a capture though none of their own steps goes into it.
-    fn join_captures(&mut self, function: &Function, call: &Call, steps: &[Step], maker: Maker, touches: &mut Vec<(Object, Touch)>) {
+    fn join_captures(
+        &mut self,
+        function: &Function,
+        call: &Call,
+        steps: &[Step],
+        maker: Maker,
+        touches: &mut Vec<(Object, Touch)>,
+    ) {
         let streams = &self.state.streams;
-        let is_captured = |it: Collective| streams.capture_of(streams.resolve_on(call.thread, it.stream, it.member.device)).is_some();
-        let is_for_any = function.library.is_networked() && Collective::of(function, call.args, &call.memory()).is_none_or(is_captured)
+        let is_captured =
+            |it: Collective| streams.capture_of(streams.resolve_on(call.thread, it.stream, it.member.device)).is_some();
+        let is_for_any = function.library.is_networked()
+            && Collective::of(function, call.args, &call.memory()).is_none_or(is_captured)
             || function.is(Purpose::SetsCaptureMode)
             || function.is(Purpose::AddsArgument);
         touches.extend(self.alive.captures().filter(|_| is_for_any).map(|(_, it)| (it.whole, Touch::Changes)));
@@ -148,7 +158,9 @@ impl Living {
         for step in steps {
             self.collectives.follow_step(call, step, &self.state);
             match step.action {
-                Action::RecordsEvent { event } if is_external || !matches!(step.destination, Destination::Capture(_)) => {
+                Action::RecordsEvent { event }
+                    if is_external || !matches!(step.destination, Destination::Capture(_)) =>
+                {
                     self.events.entry(event).and_modify(|event| event.1 = true);
                 }
                 Action::SetsDevice { .. } | Action::SetsContext { .. } | Action::PushesContext { .. } => {

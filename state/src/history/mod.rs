@@ -83,7 +83,11 @@ impl History {
     /// Takes a recorded call. Calls come in the order of their entries.
     pub fn take(&mut self, model: &Model, call: &Call) {
         if self.enter(model, call.seq, &call.entry) {
-            self.leave(model, call.seq, &call.exit.unwrap_or(Exit { end_ns: u64::MAX, result: &[], outputs: Blocks(&[]) }));
+            self.leave(
+                model,
+                call.seq,
+                &call.exit.unwrap_or(Exit { end_ns: u64::MAX, result: &[], outputs: Blocks(&[]) }),
+            );
         }
     }
 
@@ -91,7 +95,9 @@ impl History {
     #[inline]
     pub fn enter(&mut self, model: &Model, seq: Seq, entry: &Entry) -> bool {
         let (function, call) = (&model[entry.function], Call { seq, entry: *entry, exit: None });
-        let is_whole = |_| !function.traits.transparent && function.library.works_through_hip() || function.is(Purpose::LendsMemory);
+        let is_whole = |_| {
+            !function.traits.transparent && function.library.works_through_hip() || function.is(Purpose::LendsMemory)
+        };
         let maker = self.nesting.enter(&call, function, is_whole);
         if entry.depth == 0 && function.library != Library::Hip {
             let client = function.is(Purpose::LendsMemory).then_some(entry.caller);
@@ -101,7 +107,8 @@ impl History {
             self.needs.resize(entry.function.index() + 1, None);
         }
         // A call that waits here may begin a capture.
-        let may_capture = || self.living.state.streams.is_any_captured() || self.waiting.iter().any(|(it, _)| it.exit.is_some());
+        let may_capture =
+            || self.living.state.streams.is_any_captured() || self.waiting.iter().any(|(it, _)| it.exit.is_some());
         let is_needed = match *self.needs[entry.function.index()].get_or_insert_with(|| need(model, function)) {
             Need::Always => true,
             Need::WithEvent => may_capture() || is_given_event(model, function, entry),
@@ -118,7 +125,8 @@ impl History {
     /// A call may outlast the one around it here, so it takes that one's source line along.
     fn hold(&mut self, function: &Function, call: Call, maker: Maker) {
         let Entry { function: id, thread, depth, caller, start_ns, args, inputs } = call.entry;
-        let around = self.outermost.get(&thread).filter(|_| depth > 0 && matches!(maker, Maker::Library(_) | Maker::Network));
+        let around =
+            self.outermost.get(&thread).filter(|_| depth > 0 && matches!(maker, Maker::Library(_) | Maker::Network));
         let mut inputs = without_buffers(inputs);
         if let Some(stack) = around.and_then(|it| it.stack).filter(|_| call.stack().is_none()) {
             inputs.push(0, Content::Stack(stack));
@@ -127,17 +135,34 @@ impl History {
         if maker == Maker::Program && depth == 0 && function.library == Library::Hip {
             self.thread.get_or_insert(thread);
         }
-        let draft = Draft { seq: call.seq, function: id, thread, depth, caller, start_ns, args: args.into(), inputs, exit: None };
+        let draft = Draft {
+            seq: call.seq,
+            function: id,
+            thread,
+            depth,
+            caller,
+            start_ns,
+            args: args.into(),
+            inputs,
+            exit: None,
+        };
         self.waiting.push_back((draft, maker));
     }
 
     pub fn leave(&mut self, model: &Model, seq: Seq, exit: &Exit) {
-        let exit = DraftExit { end_ns: exit.end_ns, result: exit.result.into(), outputs: without_buffers(exit.outputs) };
+        let exit =
+            DraftExit { end_ns: exit.end_ns, result: exit.result.into(), outputs: without_buffers(exit.outputs) };
         match self.waiting.binary_search_by_key(&seq, |(call, _)| call.seq) {
             Ok(index) => self.waiting[index].0.exit = Some(exit),
             Err(_) => {
-                let Some((call, maker)) = self.overtaken.extract_if(.., |(call, _)| call.seq == seq).next() else { return };
-                self.living.take(model, Draft { start_ns: exit.end_ns.saturating_sub(1), exit: Some(exit), ..call }, maker);
+                let Some((call, maker)) = self.overtaken.extract_if(.., |(call, _)| call.seq == seq).next() else {
+                    return;
+                };
+                self.living.take(
+                    model,
+                    Draft { start_ns: exit.end_ns.saturating_sub(1), exit: Some(exit), ..call },
+                    maker,
+                );
             }
         }
         self.pass_on(model, MAX_WAITING);
@@ -163,7 +188,13 @@ impl History {
     }
 
     /// The calls with which a trace can begin here. Those that it makes up are of the caller `recorder`.
-    pub fn checkpoint(&mut self, model: &Model, facts: &Facts, contents: Contents, recorder: CallerId) -> Result<Setup> {
+    pub fn checkpoint(
+        &mut self,
+        model: &Model,
+        facts: &Facts,
+        contents: Contents,
+        recorder: CallerId,
+    ) -> Result<Setup> {
         self.pass_on(model, 0);
         self.living.sweep();
         match self.thread.or(self.living.records.first().map(|record| record.call.thread)) {
@@ -188,19 +219,25 @@ fn need(model: &Model, function: &Function) -> Need {
     let traits = function.traits;
     let passes = |action: &Action| {
         action.is_work() && !matches!(action, Action::RecordsEvent { .. })
-            || matches!(action, Action::Waits(_) | Action::WaitsForLaunches | Action::OnContext { .. } | Action::ConfiguresLaunch)
+            || matches!(
+                action,
+                Action::Waits(_) | Action::WaitsForLaunches | Action::OnContext { .. } | Action::ConfiguresLaunch
+            )
             || matches!(action, Action::WritesValue(_) | Action::Expects(_) | Action::NamesCapture { .. })
     };
     let has_effect = function.does(|action| !passes(action));
-    let touches_handles = function.params.iter().chain([&function.result]).any(|param| {
-        changes_handles(model, &param.ty, &param.meaning) || matches!(param.meaning.role, Role::Changed)
-    });
+    let touches_handles =
+        function.params.iter().chain([&function.result]).any(|param| {
+            changes_handles(model, &param.ty, &param.meaning) || matches!(param.meaning.role, Role::Changed)
+        });
     match traits.purpose {
         _ if traits.registers || !function.is_entry_point() => Need::Never,
         Purpose::PushesConfiguration | Purpose::PopsConfiguration | Purpose::Marks => Need::Never,
         Purpose::AsksAboutCapture | Purpose::AddsArgument => Need::InCapture,
         Purpose::PushesRange | Purpose::PopsRange | Purpose::StartsRange | Purpose::StopsRange => Need::Always,
-        Purpose::FindsAlgorithms | Purpose::SetsCaptureMode | Purpose::DisablesPeer | Purpose::ReleasesMemory => Need::Always,
+        Purpose::FindsAlgorithms | Purpose::SetsCaptureMode | Purpose::DisablesPeer | Purpose::ReleasesMemory => {
+            Need::Always
+        }
         _ if function.does(|action| matches!(action, Action::LaunchesGraph { .. })) => Need::InCaptureOrCounted,
         _ if function.does(|action| matches!(action, Action::Launches { .. })) && has_effect => Need::WithEvent,
         _ if has_effect || touches_handles || function.library.is_networked() => Need::Always,

@@ -42,7 +42,9 @@ pub struct Contents(pub(super) Vec<Piece>);
 impl Contents {
     pub fn add_blob(&mut self, place: Place, offset: u64, len: u64, blob: BlobId) {
         match self.0.last_mut().filter(|last| last.goes_on(place, offset) && !matches!(place, Place::Array { .. })) {
-            Some(Piece { len: so_far @ ..MAX_COPY, bytes: Bytes::Blobs(ids), .. }) if *so_far % BLOB_SIZE as u64 == 0 => {
+            Some(Piece { len: so_far @ ..MAX_COPY, bytes: Bytes::Blobs(ids), .. })
+                if *so_far % BLOB_SIZE as u64 == 0 =>
+            {
                 ids.extend(blob.0.to_le_bytes());
                 *so_far += len;
             }
@@ -97,7 +99,9 @@ impl Piece {
             (Place::Device { address, .. } | Place::Variable { address, .. }, Some(byte)) => {
                 Draft::made_up(model, "hipMemsetD8", &[address + offset, byte.into(), len])?
             }
-            (Place::Device { address, .. } | Place::Variable { address, .. }, None) => upload(model, address + offset, data)?,
+            (Place::Device { address, .. } | Place::Variable { address, .. }, None) => {
+                upload(model, address + offset, data)?
+            }
             (Place::Watched { address, size }, _) => {
                 let mut call = wait(model)?;
                 if offset == 0 {
@@ -110,10 +114,16 @@ impl Piece {
                 let pitch = (width * element_size).max(1);
                 let (row, run, rows) = (offset / pitch, len.min(pitch), (len / pitch).max(1));
                 // A hipMemcpy3DParms: the source's array, position and pointer, the same of the target, and the extent.
-                let copy = from_words(&[
-                    [0, 0, 0, 0, STAGING, run, run, rows],
-                    [array, offset % pitch / element_size, row % height, row / height, 0, 0, 0, 0],
-                ].concat().into_iter().chain([run / element_size, rows, 1, HOST_TO_DEVICE]).collect::<Vec<_>>());
+                let copy = from_words(
+                    &[
+                        [0, 0, 0, 0, STAGING, run, run, rows],
+                        [array, offset % pitch / element_size, row % height, row / height, 0, 0, 0, 0],
+                    ]
+                    .concat()
+                    .into_iter()
+                    .chain([run / element_size, rows, 1, HOST_TO_DEVICE])
+                    .collect::<Vec<_>>(),
+                );
                 let call = Draft::made_up(model, "hipMemcpy3D", &[OUTPUT])?;
                 call.with_input(OUTPUT, Content::Pointee(&copy)).with_input(STAGING, Content::Upload(data))
             }

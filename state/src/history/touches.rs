@@ -45,7 +45,12 @@ fn setting(property: impl Hash) -> Setting {
 impl Reading<'_> {
     pub fn read(mut self) -> Vec<(Object, Touch)> {
         let (given, addresses) = self.arguments();
-        for life in given.iter().filter(|it| it.usage != HandleUse::Creates).filter_map(|it| self.handle(it.value)).collect::<Vec<_>>() {
+        for life in given
+            .iter()
+            .filter(|it| it.usage != HandleUse::Creates)
+            .filter_map(|it| self.handle(it.value))
+            .collect::<Vec<_>>()
+        {
             self.touches.extend([(life.object, Touch::Names), (life.whole, Touch::Reads)]);
         }
         addresses.iter().for_each(|&address| self.use_memory(address));
@@ -62,11 +67,14 @@ impl Reading<'_> {
         let is_change = |touch: Touch| !matches!(touch, Touch::Reads | Touch::Names);
         let changed: Vec<_> = self.touches.iter().filter(|(_, it)| is_change(*it)).map(|(object, _)| *object).collect();
         let names_node = self.steps.iter().find_map(|step| match step.action {
-            Action::Node(NodeTarget::Changed { node, exec: 1.. }) | Action::EnablesNode { node, .. } => self.handle(node),
+            Action::Node(NodeTarget::Changed { node, exec: 1.. }) | Action::EnablesNode { node, .. } => {
+                self.handle(node)
+            }
             _ => None,
         });
         for (object, touch) in &mut self.touches {
-            if *touch == Touch::Reads && (changed.contains(object) || names_node.is_some_and(|it| it.whole == *object)) {
+            if *touch == Touch::Reads && (changed.contains(object) || names_node.is_some_and(|it| it.whole == *object))
+            {
                 *touch = Touch::Names;
             }
         }
@@ -184,10 +192,9 @@ impl Reading<'_> {
         if function.library != Library::Hip || !(sets || traits.lasts) || grants || function.is(Purpose::AddsArgument) {
             return;
         }
-        let is_texture = |value: &Value| {
-            matches!(value.ty, Type::Pointer { to, .. } if self.model.type_named("textureReference") == Some(to))
-        };
-        let texture = self.model.arguments(function, self.call.args).map(|(_, it)| it).find(is_texture).map(|it| it.word());
+        let is_texture = |value: &Value| matches!(value.ty, Type::Pointer { to, .. } if self.model.type_named("textureReference") == Some(to));
+        let texture =
+            self.model.arguments(function, self.call.args).map(|(_, it)| it).find(is_texture).map(|it| it.word());
         let subject = match (texture, given.first(), addresses.first()) {
             // Unless it is a module's, it is there from the start, as a registered kernel is.
             (Some(value), ..) | (None, Some(&Given { value, .. }), _) => Some(self.given_object(Key::Handle(value))),
@@ -297,12 +304,16 @@ impl Reading<'_> {
         match step.action {
             Action::Allocates { address: 0, .. } | Action::Allocates { size: 0, .. } => {}
             Action::Allocates { kind, address, .. } => self.allocate(step, kind, address),
-            Action::Frees { address } if step.runs() && !self.is_in_graph(address) => self.end(Key::Allocation(address)),
+            Action::Frees { address } if step.runs() && !self.is_in_graph(address) => {
+                self.end(Key::Allocation(address))
+            }
             Action::Aliases { alias, address } if alias != 0 && alias != address => {
                 self.touch(self.allocation(address), Touch::Sets(setting(self.call.function)))
             }
             Action::Maps { address, .. } => self.create(Key::Mapping(address), None),
-            Action::Unmaps { address, size } => self.mappings(address, size).into_iter().for_each(|(key, _)| self.end(key)),
+            Action::Unmaps { address, size } => {
+                self.mappings(address, size).into_iter().for_each(|(key, _)| self.end(key))
+            }
             Action::GrantsAccess { address, size } => {
                 let grant = Touch::Sets(self.property(None));
                 self.mappings(address, size).into_iter().for_each(|(_, mapping)| self.touch(Some(mapping), grant))
@@ -313,7 +324,9 @@ impl Reading<'_> {
                 self.touch(Some(device), Touch::Sets(setting(self.call.function)))
             }
             Action::AllocatesTensor(new) => self.create(Key::Tensor(self.state.allocations.unalias(new.address)), None),
-            Action::NamesContext { context, .. } => self.touch(self.handle(context), Touch::Sets(setting(self.call.function))),
+            Action::NamesContext { context, .. } => {
+                self.touch(self.handle(context), Touch::Sets(setting(self.call.function)))
+            }
             Action::PushesContext { .. } => self.push(Key::PushedContext(thread)),
             Action::PopsContext => self.end(Key::PushedContext(thread)),
             Action::NamesTexture { module, address } if self.handle(address).is_none() => {
@@ -342,7 +355,8 @@ impl Reading<'_> {
 
     fn allocate(&mut self, step: &Step, kind: MemoryKind, address: u64) {
         let key = Key::Allocation(address);
-        let is_known = self.alive.get(key).is_some() && self.state.allocations.find(address).is_some_and(|it| it.kind == kind);
+        let is_known =
+            self.alive.get(key).is_some() && self.state.allocations.find(address).is_some_and(|it| it.kind == kind);
         match (kind, step.destination) {
             (MemoryKind::Variable, _) if is_known => {}
             (MemoryKind::Imported, _) if is_known => self.push(key),

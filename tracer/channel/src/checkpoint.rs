@@ -1,6 +1,7 @@
 //! What a process sends of a checkpoint: the steps of taking it, and the pieces of its memory.
 
 use hiptape_formats::bytes::Cursor;
+pub use hiptape_formats::checkpoint::Place;
 use hiptape_formats::ids::SymbolId;
 use serde::{Deserialize, Serialize};
 
@@ -35,35 +36,6 @@ pub enum Obstacle {
     TooSoon { bytes: u64 },
     /// Something that the program is doing. The process tries again by itself.
     Busy(String),
-}
-
-/// Where some memory lies.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
-    /// An allocation, or a mapping in a reservation, by its start.
-    Device {
-        address: u64,
-        device: u32,
-    },
-    Variable {
-        symbol: SymbolId,
-        device: u32,
-        address: u64,
-    },
-    /// Its rows are packed, and each piece is of whole rows of one slice. The extent counts elements, and is at least 1.
-    Array {
-        array: u64,
-        device: u32,
-        element_size: u64,
-        width: u64,
-        height: u64,
-        depth: u64,
-    },
-    /// Host memory that kernels can reach.
-    Watched {
-        address: u64,
-        size: u64,
-    },
 }
 
 pub struct Piece<'a> {
