@@ -48,6 +48,7 @@ pub struct Sink {
     undeclared: FxHashMap<(String, Library), u32>,
 }
 
+#[expect(dead_code, reason = "no policy asks for checkpoints yet")]
 impl Sink {
     pub fn new(
         file: File,
