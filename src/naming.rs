@@ -22,7 +22,8 @@ pub fn name_calls(source: &Source, report: &mut Report) {
         let bytes = difference.bytes.as_ref()?;
         bytes.last_kernel_seq.zip(bytes.last_kernel_described_by)
     });
-    let culprits = culprit.as_deref().into_iter().chain(report.hits.iter().map(|hit| &hit.culprit));
+    let culprits =
+        culprit.as_deref().into_iter().chain(&report.rival).chain(report.hits.iter().map(|hit| &hit.culprit));
     let of_culprits = culprits.flat_map(|it| [it.seq, it.described_by].into_iter().chain(it.allocated_by));
     let seqs = of_culprits
         .chain(last_kernel.into_iter().flat_map(<[Seq; 2]>::from))
@@ -45,6 +46,7 @@ pub fn name_calls(source: &Source, report: &mut Report) {
         }
     };
     report.hits.iter_mut().for_each(|hit| name(&mut hit.culprit, Some(&mut hit.message)));
+    report.rival.iter_mut().for_each(|rival| name(rival, None));
     if let Some(culprit) = culprit {
         name(culprit, difference.as_mut().and_then(|difference| difference.message.as_mut()));
     }

@@ -35,6 +35,7 @@ const CUT_IT_OUT: &str = "On a machine with a GPU, `hiptape trim --only SEQ` cut
 #[command(after_help = "Example:
   hiptape replay run.hiptape --tolerance f16:1e-3
   hiptape replay run.hiptape --find-nan
+  hiptape replay run.hiptape --reorder
   hiptape replay run.hiptape --until 120 --save dev3:f32:64x32=weights.npy")]
 pub struct Args {
     /// The trace
@@ -106,6 +107,12 @@ struct ExperimentArgs {
     /// Replay N times, and find the first result that varies
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
     repeat: Option<u32>,
+    /// Force other legal orders on the streams and on the branches of graphs, and find the two operations whose order
+    /// changes a result
+    #[arg(long, conflicts_with_all = [
+        "sync", "find_nan", "guard", "graphs_as_launches", "repeat", "replace_kernel", "stop", "checksums", "timing"
+    ])]
+    reorder: bool,
     /// Run the kernel in FILE, from `hipcc --cuda-device-only`, in place of the recorded NAME
     #[arg(long, value_name = "NAME=FILE")]
     replace_kernel: Vec<Replacement>,
@@ -211,6 +218,9 @@ pub fn with_replay<T>(
 
 /// Opens the files first, so that a bad name costs no replay, and keeps those that were written.
 fn experiment(replay: &mut Replay, args: &ExperimentArgs, find_nan: Option<NanSearch>) -> Result<Report> {
+    if args.reorder {
+        return replay.report_orders();
+    }
     let paths: Vec<_> = args.save.iter().map(|save| &save.file).chain(&args.output).collect();
     for (index, path) in paths.iter().enumerate() {
         let is_same = |other: &&PathBuf| std::path::absolute(other).ok() == std::path::absolute(path).ok();

@@ -13,6 +13,7 @@ pub use controller::report::{Culprit, Hit, KernelTime, Report, Verdict};
 pub use experiments::Experiments;
 pub use experiments::hand_over::{Buffer, Origin};
 pub use experiments::nan::plan::NanSearch;
+pub use experiments::orders::{Dependence, Race, Reordered};
 pub use experiments::output_runs::first_output_that_differs;
 pub use experiments::replace::Replacement;
 pub use experiments::save::{Destination, Save};

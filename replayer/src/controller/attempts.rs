@@ -77,7 +77,7 @@ impl Replay<'_> {
             if may_diagnose && !tally.has_difference() {
                 diagnose(&mut outcomes, &mut conditions, options, &mut again)?;
             }
-            if manner.checks.is_none() {
+            if manner.checks.is_none() && manner.sequence.is_none() {
                 weigh_fills(options.fill, &mut outcomes, |fill| again(Conditions { fill, ..conditions }))?;
             }
             for (&process, outcome) in group.iter().zip(outcomes) {

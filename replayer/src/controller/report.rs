@@ -100,6 +100,9 @@ pub struct Report {
     pub failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub culprit: Option<Culprit>,
+    /// In a race, what can overtake the culprit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rival: Option<Culprit>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hits: Vec<Hit>,
     /// Why it is incomplete.
@@ -156,10 +159,11 @@ impl fmt::Display for Report {
                 line("  last kernel that was handed the buffer: ", &text)?;
             }
         }
-        if let Some(Culprit { seq, described_by, or_up_to, call, whereabouts, .. }) = &self.culprit {
+        for (label, culprit) in [("culprit: ", &self.culprit), ("rival: ", &self.rival)] {
+            let Some(Culprit { seq, described_by, or_up_to, call, whereabouts, .. }) = culprit else { continue };
             let node =
                 if described_by == seq { String::new() } else { format!(", in the node of call {described_by}") };
-            line("culprit: ", &format!("call {seq}{node}: {call}"))?;
+            line(label, &format!("call {seq}{node}: {call}"))?;
             known(whereabouts).iter().try_for_each(|place| line("  at ", place))?;
             or_up_to.iter().try_for_each(|last| {
                 line("  ", &format!("or a later one up to call {last}: it could not be waited for by itself"))

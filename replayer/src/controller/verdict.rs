@@ -67,6 +67,10 @@ impl Tally {
         }
     }
 
+    pub fn doubt(&mut self, text: String) {
+        add_new(&mut self.doubts, text);
+    }
+
     pub fn has_difference(&self) -> bool {
         self.difference.is_some()
     }
@@ -112,6 +116,9 @@ impl Tally {
                 | Event::Answers(_)
                 | Event::OtherRelease(_)
                 | Event::AddressTaken
+                | Event::OtherResult(_)
+                | Event::Outlasts(_)
+                | Event::CannotBeHeld(_)
                 | Event::OtherLevel(..)
                 | Event::Finished => {}
             }
@@ -228,6 +235,7 @@ impl Tally {
             first_difference: self.difference.or(unwritten.filter(|_| !options.ignore_unwritten)),
             failure: self.failure,
             culprit: None,
+            rival: None,
             hits: Vec::new(),
             causes,
             notes,

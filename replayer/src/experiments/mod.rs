@@ -10,6 +10,7 @@ pub mod log;
 pub mod nan;
 pub mod nan_runs;
 pub mod npy;
+pub mod orders;
 pub mod output_runs;
 pub mod outputs;
 pub mod pools;

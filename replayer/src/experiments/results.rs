@@ -36,7 +36,7 @@ pub struct Results {
     replaced: u64,
 }
 
-fn name(trace: &Trace, culprit: &mut Culprit) -> Result<()> {
+pub fn name(trace: &Trace, culprit: &mut Culprit) -> Result<()> {
     let names = |call: Call| (trace.model[call.function].name.clone(), symbol_name(trace, &call));
     (culprit.call, culprit.kernel) = with_call(trace, culprit.described_by, names)?;
     Ok(())

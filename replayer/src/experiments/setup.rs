@@ -123,7 +123,7 @@ impl Setup {
             substitutes: self.substitutes.clone(),
             padding: if self.guard == Some(Guard::Apart) { ZONE_SIZE } else { 0 },
             ends_at_ns: self.until.as_ref().and_then(|until| Some(until.goals.last()?.end_ns)),
-            checks: None,
+            ..Manner::default()
         }
     }
 }

@@ -48,6 +48,8 @@ pub struct Progress {
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
+    /// The last call that was issued.
+    pub reached: Seq,
     pub calls: u64,
     pub checked_bytes: u64,
     pub same_statuses: u64,
@@ -65,6 +67,7 @@ impl Progress {
         let error = |bits: &AtomicU64| f64::from_bits(bits.load(Relaxed));
         let (count, assumed) = (self.tolerated.load(Relaxed), self.assumed.load(Relaxed));
         Counts {
+            reached: self.seq(),
             calls: self.calls.load(Relaxed),
             checked_bytes: self.checked_bytes.load(Relaxed),
             same_statuses: self.same_statuses.load(Relaxed),

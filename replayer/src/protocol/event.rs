@@ -5,6 +5,7 @@ use super::difference::Difference;
 use super::failure::Failure;
 use super::fault::Fault;
 use super::level::Called;
+use super::sequence::{OtherResult, WorkId};
 use super::tolerance::Float;
 use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::Seq;
@@ -49,6 +50,12 @@ pub enum Event {
     /// The replay cannot be at this level, for this reason, and may be at that one.
     OtherLevel(Called, String),
     Checked(Checked),
+    /// With a sequence: one of the results that differ.
+    OtherResult(OtherResult),
+    /// With a sequence: this work did not end by itself in time, and the replay ends.
+    Outlasts(WorkId),
+    /// With a sequence: this work cannot be queued apart from its call, and the replay ends.
+    CannotBeHeld(WorkId),
     /// It waits for commands.
     Paused(Pause),
     Answers(Answer),

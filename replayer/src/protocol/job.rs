@@ -3,6 +3,7 @@
 use super::conditions::Conditions;
 use super::level::Called;
 use super::options::Options;
+use super::sequence::Sequence;
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -50,6 +51,8 @@ pub struct Manner {
     /// No goal lies past this recorded time.
     pub ends_at_ns: Option<u64>,
     pub checks: Option<Checks>,
+    /// Work runs in this order, and each result that differs is reported.
+    pub sequence: Option<Sequence>,
 }
 
 /// The emulator looks at every access: of all kernels, or of one call's, after which the replay ends.
@@ -71,6 +74,7 @@ impl Manner {
             || !self.substitutes.is_empty()
             || self.stops_inside_a_call
             || self.checks.is_some()
+            || self.sequence.is_some()
     }
 }
 

@@ -13,4 +13,5 @@ pub mod job;
 pub mod level;
 pub mod lines;
 pub mod options;
+pub mod sequence;
 pub mod tolerance;

@@ -5,7 +5,7 @@ use crate::calls::types::ResultTypes;
 use crate::protocol::conditions::{FILLS, OTHER_FILLS};
 use crate::protocol::difference::Excerpt;
 use crate::protocol::tolerance::{Float, Tolerance, Tolerated};
-use hiptape_formats::bytes::word;
+use hiptape_formats::bytes::{from_words, word};
 use hiptape_formats::operations::Element;
 use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -64,6 +64,15 @@ impl<'a> Comparison<'a> {
 
     pub fn beside_fill(&self) -> u64 {
         self.total.saturating_sub(self.holding_fill)
+    }
+
+    /// Of all that differs, if anything does.
+    pub fn digest(&self) -> Option<u64> {
+        let of = |Differing { count, first }: &Differing| {
+            first.as_ref().map_or([0; 3], |first| [*count, first.address, first.excerpt.digest])
+        };
+        let words = [of(&self.different), of(&self.unwritten)].concat();
+        (self.different.count + self.unwritten.count > 0).then(|| xxh3_64_with_seed(&from_words(&words), 0))
     }
 
     pub fn feed(&mut self, address: u64, recorded: &[u8], replayed: &[u8], pointers: Pointers) {

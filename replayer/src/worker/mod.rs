@@ -7,6 +7,7 @@ pub mod executor;
 pub mod failure_finder;
 pub mod feeds;
 pub mod gpu;
+pub mod holds;
 pub mod host_bytes;
 pub mod host_runs;
 pub mod lookup;

@@ -1,6 +1,6 @@
-// generated FIRST END MODULE [race]
+// generated FIRST END MODULE [race [read]]
 // Each seed from FIRST up to END is a correct program, which checks its results against the CPU.
-// With `race`, each has one thread and one race, whose result it does not use.
+// With `race`, each has one thread and one race, whose result it does not use. With `read`, it reads that back.
 #include <mutex>
 #include <shared_mutex>
 
@@ -9,6 +9,7 @@
 constexpr int MAX_THREADS = 3;
 
 const char* module_path;
+bool reads_race;
 __device__ unsigned variable[MAX_THREADS * WORDS];
 // HIP refuses other threads' calls during a capture, and can crash them when a stream goes. A held stream blocks them.
 std::shared_mutex turn;
@@ -208,6 +209,10 @@ struct Program : World {
             default: if (to != NULL_SLOT) CHECK(hipStreamSynchronize(streams[to]));
         }
         CHECK(hipMemcpyAsync(bytes + BYTES, bytes, BYTES, hipMemcpyDeviceToDevice, streams[to]));
+        if (Words result; reads_race) {
+            CHECK(hipDeviceSynchronize());
+            CHECK(hipMemcpy(&result, bytes + BYTES, BYTES, hipMemcpyDeviceToHost));
+        }
         CHECK(hipFree(bytes));
     }
 
@@ -226,6 +231,7 @@ struct Program : World {
 int main(int argc, char** argv) {
     module_path = argv[3];
     bool has_race = argc > 4;
+    reads_race = argc > 5;
     for_each_seed(argv, [&](Dice dice) {
         int count = has_race || !dice.one_in(4) ? 1 : 2 + dice.below(MAX_THREADS - 1);
         std::vector<std::thread> threads;

@@ -4,6 +4,7 @@ mod changing;
 mod finding;
 mod host_memory;
 mod lifetimes;
+mod orders;
 mod saving;
 mod strangers;
 mod training;

@@ -46,6 +46,32 @@ fn the_doctor_finds_each_race_that_is_planted() {
     assert!(missed.is_empty(), "no race is found in the seeds {missed:?}");
 }
 
+#[test]
+#[ignore = "needs ROCm"]
+fn full_forced_orders_leave_correct_programs_alone() {
+    let recording = Recording::of(&command(&(0..40)), &[("WITHOUT_ARRAYS", "1")]);
+    for options in [&["--reorder"][..], &["--reorder", "--cpu"]] {
+        recording.replay(options, &[]).is("match").says("no race was found");
+    }
+}
+
+/// A race is out of reach where it is planted among work that cannot be reordered, and the report then says so.
+#[test]
+#[ignore = "needs ROCm"]
+fn full_forced_orders_find_the_races_that_are_planted() {
+    const SEEDS: u32 = 12;
+    let is_found = |&seed: &u32| {
+        let command = [command(&(seed..seed + 1)), vec!["race".into(), "read".into()]].concat();
+        let report = Recording::of(&command, &[("WITHOUT_ARRAYS", "1")]).replay(&["--reorder", "--cpu"], &[]);
+        let is_found = report.json["rival"].is_object();
+        report.says(if is_found { "nothing orders hipMemsetAsync" } else { "was not reordered" });
+        is_found
+    };
+    let found = (0..SEEDS).filter(is_found).count() as u32;
+    println!("{found} of {SEEDS} races were found");
+    assert!(found > SEEDS / 2);
+}
+
 /// Each seed puts random calls between a write and a read, and does not know whether they order the two.
 fn probe(seeds: usize) {
     // Streams that share a queue are in order by chance.

@@ -16,6 +16,7 @@ use crate::calls::schedule::Follower;
 use crate::protocol::event::Event;
 use crate::protocol::failure::Failure;
 use crate::protocol::job::{Job, Manner};
+use crate::worker::holds::Holds;
 use crate::worker::lookup::Lookup;
 use crate::worker::reporter::Reporter;
 use anyhow::Result;
@@ -50,6 +51,7 @@ pub struct Engine {
     pub nodes: FxHashMap<Seq, Vec<Arc<Work>>>,
     pub modules: FxHashMap<u64, CodeId>,
     pub queue: Queue,
+    pub holds: Option<Holds>,
     /// What the program has waited for by the present turn.
     pub due: Clock,
     pub memory: Memory,
@@ -88,6 +90,7 @@ impl Engine {
             devices: &recorded.devices,
             timeout: job.options.hang_timeout,
             shares_memory: job.workers > 1,
+            holds: Holds::of(job, &plan.failure),
             failure: plan.failure,
             load: plan.load,
             codes: Codes::new(trace, &recorded.devices, manner.substitutes.clone()),

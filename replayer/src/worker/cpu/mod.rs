@@ -8,6 +8,7 @@ mod ending;
 mod engine;
 mod excuses;
 mod following;
+mod holding;
 mod hostcalls;
 mod inspection;
 mod launch;
@@ -28,6 +29,7 @@ use crate::calls::types::ResultTypes;
 use crate::protocol::command::{Goal, Machine, Pause, Stop};
 use crate::protocol::event::Event;
 use crate::protocol::job::Job;
+use crate::protocol::sequence::Stage;
 use crate::worker::executor::{Executor, Inspect};
 use crate::worker::host_bytes::writers::Reach;
 use crate::worker::host_bytes::{HostBytes, Moment, Setting};
@@ -119,7 +121,9 @@ impl Cpu {
         if entry.status().is_none_or(|status| status == 0) {
             self.follow_host_memory(entry, &steps);
         }
-        self.engine.start_call(entry, &steps)
+        self.engine.release((entry.call().seq, Stage::Entry))?;
+        self.engine.start_call(entry, &steps)?;
+        self.engine.release((entry.call().seq, Stage::Work))
     }
 
     fn finish_call(&mut self, entry: &Entry) -> Result<()> {
@@ -134,7 +138,7 @@ impl Cpu {
             }
             _ => {}
         }
-        Ok(())
+        self.engine.release((entry.call().seq, Stage::Exit))
     }
 
     /// Tells the judge of host memory what a call's work can write, and what it frees.

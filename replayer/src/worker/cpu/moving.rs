@@ -4,6 +4,7 @@ use super::engine::Engine;
 use super::queue::TaskId;
 use super::work::Exchange;
 use crate::calls::collectives::{Expected, Side};
+use crate::protocol::sequence::DISCARD_SIZE;
 use anyhow::{Context, Result};
 use hiptape_formats::api::{Region, Transfer};
 use hiptape_formats::ids::Seq;
@@ -11,8 +12,6 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 const PIECE: u64 = 1 << 20;
-/// Pageable memory of a smaller upload is not worth giving back.
-const DISCARD_SIZE: u64 = 16 << 20;
 
 /// The runs of two regions of as many bytes, cut to the same small sizes.
 fn pieces(copy: &Transfer) -> impl Iterator<Item = (u64, Range<u64>)> {

@@ -19,13 +19,15 @@ pub struct Task {
     /// The bytes that a copy took from pageable memory when it was queued.
     pub staged: Option<Vec<u8>>,
     pub launched: Option<Box<Launched>>,
+    /// It waits for its place in the job's sequence.
+    pub is_held: bool,
     pub has_begun: bool,
     pub is_done: bool,
 }
 
 impl Task {
     pub fn new(work: Arc<Work>, node: Option<u32>, after: Vec<usize>) -> Self {
-        Self { work, node, after, staged: None, launched: None, has_begun: false, is_done: false }
+        Self { work, node, after, staged: None, launched: None, is_held: false, has_begun: false, is_done: false }
     }
 }
 

@@ -111,6 +111,9 @@ impl Engine {
             Action::LaunchesGraph { exec } => self.tasks_of_graph(exec, &work)?,
             _ => vec![Task::new(work.clone(), None, Vec::new())],
         };
+        for task in tasks.iter_mut().filter(|_| self.holds.as_ref().is_some_and(|holds| holds.holds(seq))) {
+            task.is_held = matches!(task.work.action, Action::Launches { .. } | Action::Copies(_) | Action::Fills(_));
+        }
         let mut may_be_done = steps.iter().any(|step| step.action == Action::Waits(Wait::StreamIfHostMemory));
         if let Kind::Copy(copy, _) = work.kind
             && copy.src.base != 0

@@ -39,7 +39,7 @@ impl Engine {
                 }
                 _ => true,
             };
-            if can_run && self.run(id) {
+            if can_run && !self.queue.task(id).is_held && self.run(id) {
                 return true;
             }
             last = Some(id);

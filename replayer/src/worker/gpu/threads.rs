@@ -8,6 +8,7 @@ use super::host_functions;
 use super::runtime::own_call_time;
 use super::stepping::{Stepped, Stepper};
 use crate::calls::schedule::{Entry, Schedule, Turn};
+use crate::protocol::sequence::Stage;
 use anyhow::Result;
 use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
@@ -180,6 +181,7 @@ fn serve(table: Shared, id: ThreadId) {
         let (Table { engine, stepper, .. }, mut stepped) = (&mut *guard, None);
         if is_start {
             issued = engine.start(entry);
+            stepper.release(engine, (seq, Stage::Entry));
             stepped = issued.as_mut().and_then(|issued| stepper.before(engine, issued));
         } else if let Some(issued) = issued.take() {
             engine.finish(issued);
@@ -218,6 +220,8 @@ fn serve(table: Shared, id: ThreadId) {
             guard.running.take_if(|(running, _)| *running == seq);
             guard.engine.returned(call);
         }
+        let Table { engine, stepper, .. } = &mut *guard;
+        stepper.release(engine, (seq, if is_start { Stage::Work } else { Stage::Exit }));
         if is_overlapped || guard.turns.workers > 1 {
             guard.pass_on(table);
         }

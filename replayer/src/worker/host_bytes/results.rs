@@ -5,12 +5,17 @@ use crate::calls::types::ResultTypes;
 use crate::protocol::difference::{ByteDifference, Difference, Excerpt};
 use crate::protocol::event::Event;
 use crate::protocol::job::Job;
+use crate::protocol::sequence::{MAX_OTHER_RESULTS, OtherResult};
 use crate::protocol::tolerance::{Float, Tolerance};
 use crate::worker::compare::{Comparison, Differing, First, Rules};
 use crate::worker::reporter::Reporter;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// A sum of floats changes by no more than about this with the order of its terms.
+const ROUNDING: f64 = 1e-5;
 
 /// Is handed each piece of a block: its address, the recorded bytes, and those here.
 pub type Piece<'a> = &'a mut dyn FnMut(u64, &[u8], &[u8]);
@@ -35,6 +40,8 @@ pub struct Judge {
     /// An experiment goes on past bytes that differ.
     goes_on: bool,
     measures: bool,
+    /// How many more results that differ are to be listed.
+    to_list: Cell<usize>,
 }
 
 impl Judge {
@@ -48,6 +55,7 @@ impl Judge {
             is_fill_chosen: options.fill.is_some(),
             goes_on: !job.manner.is_plain() || conditions.measures,
             measures: conditions.measures,
+            to_list: Cell::new(job.manner.sequence.as_ref().map_or(0, |_| MAX_OTHER_RESULTS)),
         }
     }
 
@@ -78,6 +86,13 @@ impl Judge {
                 *needed = if lenient.different.count == 0 { lenient.tolerated.largest_error } else { *needed };
             }
             self.reporter.progress().note_needed(needed);
+        }
+        if let Some(digest) = comparison.digest().filter(|_| source != Source::Sample && self.to_list.get() > 0) {
+            let mut rounds =
+                |assumed| anyhow::Ok(compare_with(Some(Tolerance { assumed, limit: ROUNDING }))?.digest().is_none());
+            let is_rounding = rounds(Float::F32)? || rounds(Float::F64)?;
+            self.reporter.send(Event::OtherResult(OtherResult { seq, address: block, digest, is_rounding }));
+            self.to_list.set(self.to_list.get() - 1);
         }
         let checked = match source {
             Source::Watched => 0,

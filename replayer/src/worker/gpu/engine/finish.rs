@@ -5,6 +5,7 @@ use super::issued::{Issued, regions};
 use crate::calls::collectives::Side;
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
+use crate::protocol::sequence::DISCARD_SIZE;
 use crate::worker::gpu::arguments::given;
 use crate::worker::gpu::outputs::{Checker, Mismatch, OwnMemory, is_compared};
 use crate::worker::gpu::status::Judgement;
@@ -16,9 +17,6 @@ use hiptape_formats::bytes::{word, words};
 use hiptape_formats::trace::Content;
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// A stand-in for a smaller copy is not worth giving back.
-const DISCARD_SIZE: u64 = 16 << 20;
 
 impl Engine {
     /// Whether the status is the recorded one. Does not return if it settles the verdict.

@@ -208,6 +208,10 @@ impl Engine {
         }
     }
 
+    pub fn wait_for_all(&self) -> u64 {
+        Self::drain(self.runtime, &self.devices)
+    }
+
     /// Waits for every device that the program used. Returns the first status that is not success.
     pub fn drain(runtime: &'static Runtime, devices: &BTreeSet<u32>) -> u64 {
         devices.iter().find_map(|&device| runtime.wait_for(device).err()).map_or(0, |refused| refused.status)

@@ -1,6 +1,7 @@
 //! Replays work one operation at a time, as the job's [`Manner`] asks, and pauses around each for the controller.
 
 pub mod descriptions;
+mod holding;
 pub mod inspection;
 pub mod nodes;
 pub mod pace;
@@ -10,10 +11,12 @@ use crate::calls::schedule::Turn;
 use crate::protocol::command::{Operation, Pause};
 use crate::protocol::event::Event;
 use crate::protocol::job::{Job, Manner};
+use crate::protocol::sequence::Spot;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::engine::issued::Issued;
 use crate::worker::gpu::fences::LiveStream;
 use crate::worker::gpu::status::Judgement;
+use crate::worker::holds::Holds;
 use crate::worker::lookup::Lookup;
 use anyhow::{Context, Result};
 use descriptions::{Descriptions, Work};
@@ -22,6 +25,7 @@ use hiptape_formats::ids::Seq;
 use hiptape_formats::status::{NOT_READY, is_gpu_fault};
 use hiptape_formats::trace::Blocks;
 use hiptape_state::Step;
+use holding::Holding;
 use inspection::{Inspection, Padding};
 use nodes::Part;
 use pace::Pace;
@@ -34,6 +38,7 @@ pub struct Stepper {
     pub pace: Pace,
     pub padding: Padding,
     descriptions: Descriptions,
+    holding: Option<Holding>,
     stopwatch: Stopwatch,
     /// How many calls are queueing work right now.
     pub in_flight: usize,
@@ -83,6 +88,7 @@ impl Stepper {
             pace: Pace::new(engine, job.options.hang_timeout),
             padding: Padding::default(),
             descriptions: Descriptions::default(),
+            holding: Holds::of(job, &engine.statuses.failure).map(Holding::new),
             stopwatch: Stopwatch::default(),
             in_flight: 0,
             operations: 0,
@@ -106,6 +112,18 @@ impl Stepper {
     pub fn goes_alone(&self, issued: &Issued) -> bool {
         let launches = |step: &Step| matches!(step.action, Action::Launches { .. } | Action::LaunchesGraph { .. });
         self.manner.clears_the_way && issued.steps.iter().any(|step| step.runs() && launches(step))
+            || self.waits_in_sequence(issued)
+            || self.holding.as_ref().is_some_and(|holding| holding.holds.holds(issued.entry.call().seq))
+    }
+
+    fn waits_in_sequence(&self, issued: &Issued) -> bool {
+        let waits = |holding: &Holding| holding.holds.waits_for(issued.entry.call().seq);
+        self.holding.as_ref().is_some_and(waits) && issued.steps.iter().any(needs_clear_way)
+    }
+
+    /// Runs the work that has been held back until this spot.
+    pub fn release(&mut self, engine: &Engine, spot: Spot) {
+        self.holding.iter_mut().for_each(|holding| holding.release(engine, spot));
     }
 
     /// Waits for what the last node of a graph had left unfinished, and announces the next.
@@ -149,6 +167,10 @@ impl Stepper {
         }
         let (work, part) = match rest.pop_front() {
             Some((work, part)) => (work, Some(part)),
+            None if let Some(holding) = self.holding.as_mut().filter(|holding| holding.holds.holds(seq)) => {
+                holding.park(engine, &self.descriptions, issued, (steps[0].action, stream));
+                (Work::default(), Some(Box::new(|| 0u64) as Part))
+            }
             None => (self.descriptions.work(engine, issued), None),
         };
         self.in_flight += 1;
@@ -169,6 +191,9 @@ impl Stepper {
             }
             if self.manner.steps || self.manner.stops_in.is_some() {
                 streams.iter().for_each(|&stream| self.pace.queued(stream, work.hold));
+            }
+            if let Some(holding) = self.holding.as_ref().filter(|_| status == 0 && self.waits_in_sequence(issued)) {
+                holding.wait(engine, work.seq, streams, &mut self.pace);
             }
             self.queued.extend(self.manner.steps.then_some((*number, status == 0)));
         }

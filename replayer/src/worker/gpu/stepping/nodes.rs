@@ -6,6 +6,7 @@ use crate::protocol::event::Event;
 use crate::worker::gpu::arguments::Arguments;
 use crate::worker::gpu::engine::Engine;
 use crate::worker::gpu::fences::LiveStream;
+use crate::worker::gpu::runtime::Callable;
 use crate::worker::lookup::Launch;
 use anyhow::{Context, Result, bail, ensure};
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Type, Value};
@@ -17,7 +18,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Queues one node's work, and returns the status.
-pub type Part = Box<dyn FnOnce() -> u64>;
+pub type Part = Box<dyn FnOnce() -> u64 + Send>;
 
 /// A call of the replayer's own: a function, and a word for each eight bytes of its arguments.
 type OwnCall = (&'static str, Vec<u64>);
@@ -30,6 +31,16 @@ struct Unrolling<'a> {
     parts: VecDeque<(Work, Part)>,
     /// The graph's own allocations that it has not freed.
     allocated: FxHashSet<u64>,
+}
+
+/// Makes a call whose arguments the builder has made.
+pub fn part_of(function: &'static Function, callable: &'static Callable, arguments: Arguments) -> Part {
+    Box::new(move || {
+        // SAFETY: the builder has made every pointer valid, and they lead into the arguments.
+        let result = unsafe { callable.call(&arguments.bytes) };
+        drop(arguments);
+        function.status(&result)
+    })
 }
 
 /// Empty if the graph must be launched whole, which a note then says.
@@ -101,12 +112,7 @@ impl Unrolling<'_> {
                 flags.for_each(|param| put_word(&mut arguments.bytes, param.offset, 0));
             }
             let callable = runtime.function(id).context("this machine's HIP lacks it")?;
-            Box::new(move || {
-                // SAFETY: the builder has made every pointer valid, and they lead into the arguments.
-                let result = unsafe { callable.call(&arguments.bytes) };
-                drop(arguments);
-                model[id].status(&result)
-            })
+            part_of(&model[id], callable, arguments)
         } else {
             let calls =
                 Described { function: &model[id], arguments: &arguments }.calls(self.engine, action, self.stream)?;

@@ -113,6 +113,13 @@ impl Pace {
         status
     }
 
+    /// As [`Self::status`], for work that nothing holds up.
+    pub fn wait_up_to(&mut self, patience: Duration) -> u64 {
+        let status = poll(patience, || self.status());
+        self.work.retire();
+        status
+    }
+
     fn wait_a_while(&mut self, engine: &Engine, first: Seq) -> u64 {
         let opening = self.opening_until.take().map(|until| until.saturating_duration_since(Instant::now()));
         if self.is_stalled || poll(opening.unwrap_or_default(), || self.gates.status()) == NOT_READY {
