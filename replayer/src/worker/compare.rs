@@ -12,6 +12,22 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// An excerpt has room for four numbers of any type, wherever the first begins.
 const EXCERPT: Range<usize> = 7..32;
+/// With the order of its terms, a sum of floats changes by no more than about this share of the largest such sum.
+const ROUNDING: f64 = 1e-5;
+
+/// Whether the bytes at an address can be the same sums of `f32` or of `f64`, added up in another order.
+pub fn differ_by_rounding(address: u64, recorded: &[u8], replayed: &[u8]) -> bool {
+    [Float::F32, Float::F64].into_iter().any(|float| {
+        let (size, mut largest, mut error) = (float.size(), 0f64, 0f64);
+        let mut differing = recorded.chunks(size).zip(replayed.chunks(size)).filter(|(old, new)| old != new);
+        let are_floats = differing.all(|(old, new)| {
+            let [a, b] = [old, new].map(|bytes| float.value(bytes));
+            (largest, error) = (largest.max(a.abs()), error.max((a - b).abs()));
+            float.error(old, new, true).is_some()
+        });
+        are_floats && address.is_multiple_of(size as u64) && error <= ROUNDING * largest
+    })
+}
 
 /// Some differing bytes: how many, and the first.
 #[derive(Debug, Default, PartialEq)]

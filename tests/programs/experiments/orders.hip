@@ -47,6 +47,18 @@ void streams() {
     finish(out);
 }
 
+// Either stream's work gives the right result as long as it is not mixed with the other's.
+void workspace() {
+    int *space = device_ints(2 * N), *outs[] = {upload(1), upload(2)};
+    for (int i = 0; i < 2; i++) {
+        hipStream_t stream = new_stream();
+        produce<<<1, N, 0, stream>>>(space + N * i * is_fixed, 100 * i);
+        consume<<<1, N, 0, stream>>>(outs[i], space + N * i * is_fixed);
+        dawdle();
+    }
+    finish(outs[0]);
+}
+
 void branches() {
     hipStream_t trunk = new_stream(), side = new_stream();
     int *shared = upload(1), *out = upload(2), *other = upload(3);
@@ -210,7 +222,7 @@ int main(int argc, char** argv) {
         {"streams", streams}, {"branches", branches}, {"read-back", read_back}, {"staging", staging},
         {"fault", fault}, {"threads", threads}, {"pool", pool}, {"spinning", spinning}, {"values", values},
         {"polling", polling}, {"polling-through-a-pointer", polling_through_a_pointer}, {"atomics", atomics},
-        {"clocks", clocks}, {"alone", alone},
+        {"clocks", clocks}, {"alone", alone}, {"workspace", workspace},
     };
     is_fixed = !strcmp(argv[argc - 1], "fixed");
     for (int index = 1; index < argc - is_fixed; index++) cases.at(argv[index])();

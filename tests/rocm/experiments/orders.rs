@@ -37,6 +37,7 @@ fn assert_race(case: &str, pair: [(&str, usize); 2], wording: &str) {
 #[ignore = "needs ROCm"]
 fn a_race_is_narrowed_down_to_its_two_kernels() {
     assert_race("streams", [("produce", 0), ("consume", 0)], "nothing orders kernel produce (call");
+    assert_race("workspace", [("consume", 0), ("produce", 1)], "the search took");
 }
 
 #[test]
@@ -66,7 +67,7 @@ fn full_a_race_can_be_a_fault_or_lie_between_threads_or_in_a_pool() {
 #[test]
 #[ignore = "needs ROCm"]
 fn correct_programs_are_not_blamed() {
-    let fixed = record("streams branches read-back staging fault threads pool fixed");
+    let fixed = record("streams workspace branches read-back staging fault threads pool fixed");
     let linked = record("values polling polling-through-a-pointer");
     for options in EXECUTORS {
         reorder(&fixed, options).is("match").says("no race was found");

@@ -1,7 +1,7 @@
 //! All that happens to memory in a trace, in the order of the calls, and what each of those things must come after.
 
 use crate::protocol::sequence::{Spot, WorkId};
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{Seq, SymbolId};
 
 /// An index into the items.
 pub type ItemId = usize;
@@ -13,6 +13,9 @@ pub enum Party {
     Stream(usize),
     /// The branch of this number in each graph that has several.
     Branch(usize),
+    One(ItemId),
+    /// All work, which then takes turns, as on a GPU that is far behind the CPU.
+    All,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +41,15 @@ pub struct Item {
     pub described_by: Seq,
     /// Earlier items. Those that happen at their own spots in every order may be left out.
     pub after: Vec<ItemId>,
+    pub accesses: Accesses,
+}
+
+/// The addresses that some work is given, each with whether it can write there.
+#[derive(Clone, Debug, Default)]
+pub struct Accesses {
+    /// `None` for a copy or a fill.
+    pub kernel: Option<SymbolId>,
+    pub starts: Vec<(u64, bool)>,
 }
 
 impl Item {
@@ -53,6 +65,11 @@ impl Item {
         !matches!(self.kind, Kind::Join | Kind::Wait)
     }
 
+    pub fn is_of(&self, id: ItemId, party: Party) -> bool {
+        self.parties().any(|own| party == own || party == Party::All || party == Party::One(id))
+    }
+
+    /// Its stream, and its branch.
     pub fn parties(&self) -> impl Iterator<Item = Party> + use<> {
         let own = if let Kind::Movable { lane, branch } = self.kind { Some((lane, branch)) } else { None };
         own.into_iter().flat_map(|(lane, branch)| branch.map(Party::Branch).into_iter().chain([Party::Stream(lane)]))

@@ -202,8 +202,9 @@ fn notes(
     progress: &Progress,
     found: &Dependence,
 ) -> Vec<String> {
-    let streams = progress.delayed.iter().filter(|party| matches!(party, Party::Stream(_))).count();
-    let (branches, replays) = (progress.delayed.len() - streams, progress.replays);
+    let count = |is_it: fn(&&Party) -> bool| progress.delayed.iter().filter(is_it).count();
+    let [streams, branches] = [count(|it| matches!(it, Party::Stream(_))), count(|it| matches!(it, Party::Branch(_)))];
+    let replays = progress.replays;
     let mut notes = Vec::new();
     match found {
         Dependence::Race(_) => {

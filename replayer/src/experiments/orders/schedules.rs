@@ -2,7 +2,8 @@
 
 use super::items::{Item, ItemId, Kind, Party};
 use crate::protocol::sequence::{Spot, WorkId};
-use std::collections::BTreeSet;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub type Schedule = Vec<ItemId>;
 
@@ -45,7 +46,7 @@ pub fn delaying(items: &[Item], party: Party) -> Schedule {
 
 impl Delay<'_> {
     fn is_delayed(&self, id: ItemId) -> bool {
-        self.items[id].parties().any(|party| party == self.party)
+        self.items[id].is_of(id, self.party)
     }
 
     /// Runs an item, and all that has waited only for that.
@@ -72,8 +73,36 @@ impl Delay<'_> {
                 wanted.extend(&self.items[id].after);
             }
         }
-        needed.into_iter().for_each(|id| self.run(id));
+        let mut depths = BTreeMap::new();
+        for id in needed {
+            let before = self.items[id].after.iter().filter_map(|before| depths.get(before));
+            let takes_turns = self.party == Party::All && self.items[id].touches_memory();
+            depths.insert(id, before.max().unwrap_or(&0) + usize::from(takes_turns));
+        }
+        BTreeSet::from_iter(depths.into_iter().map(|(id, depth)| (depth, id)))
+            .into_iter()
+            .for_each(|(_, id)| self.run(id));
     }
+}
+
+/// Each piece of the party's work with another that overtakes it in `delayed`, where both are given the same address
+/// and one can write there. Of the party's, only the last to read and the last to write are looked at.
+pub fn clashes(items: &[Item], party: Party, delayed: &[ItemId]) -> Vec<[ItemId; 2]> {
+    let (mut places, mut last, mut found) = (vec![0; items.len()], FxHashMap::default(), Vec::new());
+    delayed.iter().enumerate().for_each(|(place, &id)| places[id] = place);
+    for (id, item) in items.iter().enumerate() {
+        for &(address, writes) in &item.accesses.starts {
+            let earlier = [(address, true), (address, !writes)].into_iter().filter_map(|key| last.get(&key).copied());
+            found.extend(earlier.filter(|&first: &ItemId| places[id] < places[first]).map(|first| [first, id]));
+            last.extend(item.is_of(id, party).then_some(((address, writes), id)));
+        }
+    }
+    found
+}
+
+/// The second goes ahead of the first, and as little else changes as can be.
+pub fn swapping(items: &[Item], queued: &[ItemId], [first, second]: [ItemId; 2]) -> Schedule {
+    up_to(&delaying(items, Party::One(first)), queued, queued.partition_point(|&id| id <= second))
 }
 
 /// The first `count` items to be queued are in the order of `delayed`, and the rest follow as they were queued.
@@ -120,7 +149,7 @@ mod tests {
             let kind = [Kind::Wait, Kind::Fixed, Kind::Join].get(dice(3, 12)).copied();
             let (kind, seq) = (kind.unwrap_or(Kind::Movable { lane, branch: None }), Seq(id as u64));
             let after = last[lane].replace(id).into_iter().chain(other).collect();
-            items.push(Item { kind, spot: (seq, Stage::Work), described_by: seq, after });
+            items.push(Item { kind, spot: (seq, Stage::Work), described_by: seq, after, accesses: Default::default() });
         }
         items
     }
@@ -152,9 +181,12 @@ mod tests {
             for &first in queued.iter().filter(|&&id| items[id].parties().any(|it| it == party)) {
                 for &second in queued.iter().filter(|&&id| id > first) {
                     let overtakes = place(&delayed, second) < place(&delayed, first);
+                    let swapped = swapping(&items, &queued, [first, second]);
+                    assert_eq!(overtakes, place(&swapped, second) < place(&swapped, first));
                     assert_eq!(overtakes, !precedes(&items, first, second), "{first} and {second} of {items:?}");
                 }
             }
+            let delayed = if lane == 0 { delaying(&items, Party::All) } else { delayed };
             for (count, &newest) in queued.iter().enumerate() {
                 let (before, after) = (up_to(&delayed, &queued, count), up_to(&delayed, &queued, count + 1));
                 let passed = count - place(&after, newest);

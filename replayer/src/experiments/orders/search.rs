@@ -1,6 +1,6 @@
 //! Delays each party in turn, and narrows a result that changes down to two items.
 
-use super::items::{ItemId, Kind, Party};
+use super::items::{Item, ItemId, Party};
 use super::runs::{Key, Run};
 use super::schedules::{self, Schedule};
 use super::timeline::Timeline;
@@ -14,6 +14,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// How often each of the two orders must give its result again.
 pub const REPEATS: u32 = 3;
+/// So many pairs that are given the same address get a replay of their own.
+const MAX_SWAPS: usize = 16;
 
 /// Why a search has no answer.
 pub enum Halt {
@@ -61,12 +63,21 @@ pub struct Search<'a, 'b> {
 impl Search<'_, '_> {
     pub fn find(&mut self) -> Result<Option<Pair>, Halt> {
         let items = &self.timeline.items;
-        let (queued, parties) = (schedules::as_queued(items), items.iter().flat_map(|item| item.parties()));
+        let (queued, parties) =
+            (schedules::as_queued(items), BTreeSet::from_iter(items.iter().flat_map(Item::parties)));
+        // Two streams that share a workspace compute the right thing in either order, unless their work is mixed.
+        let mut kinds = FxHashSet::default();
+        let clashes =
+            parties.iter().flat_map(|&party| schedules::clashes(items, party, &schedules::delaying(items, party)));
+        let swaps = clashes.filter(|pair| kinds.insert(pair.map(|id| items[id].accesses.kernel))).take(MAX_SWAPS);
+        let swaps = swaps.map(|pair| (Party::One(pair[0]), schedules::swapping(items, &queued, pair)));
+        let delays = parties.iter().chain(&[Party::All]).map(|&party| (party, schedules::delaying(items, party)));
+
         let digest = |schedule: &Schedule| xxh3_64(&Vec::from_iter(schedule.iter().flat_map(|id| id.to_le_bytes())));
         let (mut tried, mut usual) = (FxHashSet::from_iter([digest(&queued)]), None);
-        for party in parties.collect::<BTreeSet<_>>() {
-            let delayed = schedules::delaying(items, party);
+        for (party, delayed) in swaps.chain(delays) {
             if !tried.insert(digest(&delayed)) {
+                self.progress.delayed.extend((delayed != queued).then_some(party));
                 continue;
             }
             let usual = match &mut usual {
@@ -165,7 +176,6 @@ impl Search<'_, '_> {
             }
         }
         let first = behind[place - passed - 1];
-        debug_assert!(matches!(self.timeline.items[first].kind, Kind::Movable { .. }));
         Ok(Some(Pair { first, second, key, faults_as_queued: usual.has_faulted }))
     }
 }

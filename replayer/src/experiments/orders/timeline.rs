@@ -5,8 +5,8 @@
 
 use super::branches::Branches;
 use super::host::{self, Host, Role, Use};
-use super::items::{Item, ItemId, Kind};
-use crate::calls::handed::Handouts;
+use super::items::{Accesses, Item, ItemId, Kind};
+use crate::calls::handed::{Handed, Handouts};
 use crate::calls::schedule::{Entry, Follower, Schedule, Scope as Replayed, Turn};
 use crate::protocol::sequence::{Stage, WorkId};
 use anyhow::Result;
@@ -78,6 +78,7 @@ struct Reader<'a> {
 struct Running {
     /// By the calls that described it.
     uses: FxHashMap<Seq, Vec<Use>>,
+    accesses: FxHashMap<Seq, Accesses>,
     kernels: Vec<SymbolId>,
     host_functions: u64,
     may_wait_for_value: bool,
@@ -127,7 +128,8 @@ impl Timeline {
     }
 
     fn push(&mut self, kind: Kind, work: WorkId, stage: Stage, after: Vec<ItemId>) -> ItemId {
-        self.items.push(Item { kind, spot: (work.seq, stage), described_by: work.described_by, after });
+        let (spot, accesses) = ((work.seq, stage), Accesses::default());
+        self.items.push(Item { kind, spot, described_by: work.described_by, after, accesses });
         self.items.len() - 1
     }
 
@@ -143,6 +145,14 @@ impl Timeline {
 
 fn own(seq: Seq) -> WorkId {
     WorkId { seq, described_by: seq }
+}
+
+fn starts(action: Action, handed: &[Handed]) -> Vec<(u64, bool)> {
+    match action {
+        Action::Copies(copy) => vec![(copy.src.base, false), (copy.dst.base, true)],
+        Action::Fills(region) => vec![(region.base, true)],
+        _ => handed.iter().map(|handed| (handed.pointer, !handed.is_const)).collect(),
+    }
 }
 
 /// Whether it takes away or changes something that work may need, without a word on which work.
@@ -217,11 +227,15 @@ impl Reader<'_> {
             self.wait_for_all(call.seq);
         }
         self.read_blocks(call.seq, Stage::Entry, call.inputs);
-        let running = self.running(entry, &steps);
+        let mut running = self.running(entry, &steps);
         match (entry.function(), status) {
             (Some(function), Some(0)) => {
                 self.follow_waits(call.seq, function, &steps);
+                let (known, mut accesses) = (self.timeline.items.len(), std::mem::take(&mut running.accesses));
                 self.queue(call.seq, function, &steps, running);
+                for item in self.timeline.items[known..].iter_mut().filter(|item| item.touches_memory()) {
+                    item.accesses = accesses.remove(&item.described_by).unwrap_or_default();
+                }
                 self.order.follow(&steps);
             }
             // It failed, or never returned.
@@ -268,6 +282,8 @@ impl Reader<'_> {
                 }
                 _ => {}
             }
+            let kernel = kernels.get(&by).and_then(|kernels| kernels.first().copied());
+            running.accesses.insert(by, Accesses { kernel, starts: starts(action, handed) });
             let uses = host::uses(action, handed, allocations);
             if !uses.is_empty() {
                 running.uses.entry(by).or_default().extend(uses);

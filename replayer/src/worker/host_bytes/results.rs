@@ -7,15 +7,12 @@ use crate::protocol::event::Event;
 use crate::protocol::job::Job;
 use crate::protocol::sequence::{MAX_OTHER_RESULTS, OtherResult};
 use crate::protocol::tolerance::{Float, Tolerance};
-use crate::worker::compare::{Comparison, Differing, First, Rules};
+use crate::worker::compare::{Comparison, Differing, First, Rules, differ_by_rounding};
 use crate::worker::reporter::Reporter;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// A sum of floats changes by no more than about this with the order of its terms.
-const ROUNDING: f64 = 1e-5;
 
 /// Is handed each piece of a block: its address, the recorded bytes, and those here.
 pub type Piece<'a> = &'a mut dyn FnMut(u64, &[u8], &[u8]);
@@ -88,9 +85,8 @@ impl Judge {
             self.reporter.progress().note_needed(needed);
         }
         if let Some(digest) = comparison.digest().filter(|_| source != Source::Sample && self.to_list.get() > 0) {
-            let mut rounds =
-                |assumed| anyhow::Ok(compare_with(Some(Tolerance { assumed, limit: ROUNDING }))?.digest().is_none());
-            let is_rounding = rounds(Float::F32)? || rounds(Float::F64)?;
+            let mut is_rounding = true;
+            read(&mut |at, old, new| is_rounding &= differ_by_rounding(at, old, new))?;
             self.reporter.send(Event::OtherResult(OtherResult { seq, address: block, digest, is_rounding }));
             self.to_list.set(self.to_list.get() - 1);
         }
