@@ -11,6 +11,7 @@ mod experiments;
 mod frameworks;
 mod generated;
 mod harness;
+mod host_memory;
 mod invisible;
 mod large_bar;
 mod libraries;

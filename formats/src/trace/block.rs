@@ -54,8 +54,22 @@ pub enum Content<'a> {
     Sample(&'a [u8]),
     /// In a checkpoint: the process had named as many objects of this kind as the address says, before this call.
     Count(&'a [u8]),
+    /// This many bytes, in the change that follows, may have changed before earlier work that could use them.
+    Late(u64),
+    /// From now on, the trace may lack changes that the CPU has made to watched memory. Its address is 0.
+    Unseen(Unseen),
     /// Of a kind that a later release added. It is never written, so a copy of the trace lacks it.
     Unknown,
+}
+
+/// What began without a comparison of all the watched memory that work could use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Unseen {
+    /// The blocks before this one have caught up.
+    #[default]
+    Nothing,
+    ByWait,
+    ByLaunch,
 }
 
 /// The contents of a buffer.
@@ -107,7 +121,7 @@ impl<'a> Content<'a> {
     /// Whether it tells what buffers held at the time, and nothing of the call itself.
     pub fn is_about_buffers(self) -> bool {
         self.data().is_some()
-            || matches!(self, Self::Watched(_) | Self::Given | Self::Settled | Self::Checksum(_) | Self::Sample(_))
+            || matches!(self, Self::Late(_) | Self::Unseen(_) | Self::Watched(_) | Self::Given | Self::Settled | Self::Checksum(_) | Self::Sample(_))
     }
 
     /// The buffer contents that it holds, if it is of such a kind.
@@ -152,6 +166,8 @@ impl<'a> Block<'a> {
             Content::Engine(id) => (15, Some(id), [].as_slice()),
             Content::Sample(bytes) => (16, Some(bytes.len() as u64), bytes),
             Content::Count(kind) => (21, Some(kind.len() as u64), kind),
+            Content::Late(len) => (17, Some(len), [].as_slice()),
+            Content::Unseen(unseen) => (18, Some(unseen as u64), [].as_slice()),
             Content::Unknown => return,
         };
         let [a, b, c, d, e, f, g, h] = self.address.to_le_bytes();
@@ -191,6 +207,8 @@ impl<'a> Block<'a> {
             15 => Content::Engine(cursor.varint()?),
             16 => Content::Sample(cursor.counted().filter(|bytes| address.checked_add(bytes.len() as u64).is_some())?),
             21 => Content::Count(cursor.counted()?),
+            17 => Content::Late(cursor.varint().filter(|len| address.checked_add(*len).is_some())?),
+            18 => Content::Unseen(*[Unseen::Nothing, Unseen::ByWait, Unseen::ByLaunch].get(cursor.int(1)? as usize)?),
             _ => cursor.counted().map(|_| Content::Unknown)?,
         };
         Some(Self { address, content })

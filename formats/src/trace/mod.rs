@@ -18,7 +18,7 @@ mod spans;
 mod writer;
 
 pub use blobs::{BlobIds, BlobReader};
-pub use block::{BLOB_SIZE, Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Storage};
+pub use block::{BLOB_SIZE, Block, Blocks, BlocksBuf, Content, Data, MAX_BLOCK_OVERHEAD, Storage, Unseen};
 pub use call::{Call, CallMemory, Entry, Exit};
 pub use chunk::Chunk;
 pub use facts::*;

@@ -234,7 +234,13 @@ fn is_about_host_memory(block: &Block) -> bool {
     block.content.data().is_some()
         || matches!(
             block.content,
-            Content::Watched(_) | Content::Given | Content::Settled | Content::Checksum(_) | Content::Sample(_)
+            Content::Watched(_)
+                | Content::Given
+                | Content::Settled
+                | Content::Checksum(_)
+                | Content::Sample(_)
+                | Content::Late(_)
+                | Content::Unseen(_)
         )
 }
 

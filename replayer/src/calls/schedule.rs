@@ -261,7 +261,8 @@ impl<'a> Schedule<'a> {
 
 fn tells_of_memory(call: &Call) -> bool {
     call.inputs.iter().chain(call.outputs().iter()).any(|block| {
-        let is_watched = matches!(block.content, Content::Watched(_) | Content::Settled | Content::Sample(_));
+        let is_watched =
+            matches!(block.content, Content::Watched(_) | Content::Settled | Content::Sample(_) | Content::Unseen(_));
         is_watched || block.content.data().is_some()
     })
 }

@@ -9,7 +9,7 @@ use crate::protocol::level::Level;
 use crate::protocol::options::Options;
 use crate::protocol::tolerance::{Float, Tolerated};
 use anyhow::Result;
-use hiptape_formats::ids::ProcessId;
+use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::{self, Ending, Trace};
 
 const MAY_BE_SAME_KERNEL: &str = "this may be the recorded memory fault at another page, but several kernels were in \
@@ -43,6 +43,14 @@ pub struct Tally {
 
 fn add_new(list: &mut Vec<String>, text: String) {
     list.extend((!list.contains(&text)).then_some(text));
+}
+
+fn may_have_missed(seq: Seq) -> String {
+    format!(
+        "from call {seq} on, kernels could reach more host memory than was compared at each launch, so they may have \
+         missed a change of the CPU's here; to record all of it, hand a kernel a pointer to what the CPU has filled, or \
+         wait before the CPU fills it"
+    )
 }
 
 /// How a process failed, if the command's status does not show that.
@@ -84,6 +92,7 @@ impl Tally {
         self.tolerated.add(counts.tolerated);
         if outcome.difference().is_some() {
             trace.facts.caveats.iter().for_each(|text| add_new(&mut self.caveats, text.clone()));
+            counts.missed_since.into_iter().for_each(|seq| add_new(&mut self.caveats, may_have_missed(seq)));
         }
         let devices = &trace.facts.processes[process.index()].devices;
         self.has_large_bar |= outcome.difference().is_some() && devices.iter().any(|device| device.large_bar);

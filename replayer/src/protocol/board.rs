@@ -33,6 +33,8 @@ pub struct Progress {
     /// One more than the page of the first memory fault, and whether a queue has reported an error.
     faulted_at: AtomicU64,
     queue_failed: AtomicBool,
+    /// One more than the call since which work may have missed a change to host memory, or 0.
+    missed_since: AtomicU64,
     /// The last call that was issued.
     pub seq: AtomicU64,
     /// How many of the calls that never returned have been issued, and have not returned here either.
@@ -58,6 +60,8 @@ pub struct Counts {
     pub replaced_launches: u64,
     pub unrolled_graphs: u64,
     pub tolerated: Tolerated,
+    /// From this call on, work may have missed a change that the CPU made to host memory.
+    pub missed_since: Option<Seq>,
     /// For each type that could be assumed, the limit that would have let the differences through.
     pub needed: [f64; Float::ALL.len()],
 }
@@ -75,6 +79,7 @@ impl Progress {
             replaced_launches: self.replaced_launches.load(Relaxed),
             unrolled_graphs: self.unrolled_graphs.load(Relaxed),
             tolerated: Tolerated { count, assumed, largest_error: error(&self.largest_error) },
+            missed_since: self.missed_since.load(Relaxed).checked_sub(1).map(Seq),
             needed: self.needed.each_ref().map(error),
         }
     }
@@ -87,6 +92,10 @@ impl Progress {
 
     pub fn note_needed(&self, limits: [f64; Float::ALL.len()]) {
         self.needed.iter().zip(limits).for_each(|(needed, limit)| _ = needed.fetch_max(limit.to_bits(), Relaxed));
+    }
+
+    pub fn note_missed_since(&self, seq: Option<Seq>) {
+        self.missed_since.store(seq.map_or(0, |seq| seq.0 + 1), Relaxed);
     }
 
     pub fn note_fault(&self, page: u64) {

@@ -41,7 +41,7 @@ impl HostRuns {
 pub fn keep(blocks: Blocks, is_kept: impl Fn(usize) -> bool) -> BlocksBuf {
     let mut kept = BlocksBuf::new();
     for (index, block) in blocks.iter().enumerate() {
-        if block.content == Content::Given || is_kept(index) {
+        if matches!(block.content, Content::Given | Content::Late(_)) || is_kept(index) {
             kept.push(block.address, block.content);
         }
     }

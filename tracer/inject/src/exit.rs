@@ -1,6 +1,7 @@
 //! A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call
 //! is left to hold those bytes.
 
+use crate::host::HostMemory;
 use crate::process::shared;
 use crate::session;
 use crate::thread::{shielded, with_thread};
@@ -10,11 +11,14 @@ use crate::thread::{shielded, with_thread};
 static ON_EXIT: extern "C" fn() = report_unseen_results;
 
 extern "C" fn report_unseen_results() {
-    if session::joined().is_none() || shielded(|| shared().host.has_outstanding_work()) != Some(true) {
+    let is_due = |host: &HostMemory| host.has_outstanding_work() || host.watches_any();
+    if session::joined().is_none() || shielded(|| is_due(&shared().host)) != Some(true) {
         return;
     }
     with_thread(|thread| {
-        if shared().host.has_unseen_results(&thread.live()) {
+        let (live, host) = (thread.live(), &mut shared().host);
+        host.audit(&live, &mut thread.outbox);
+        if host.has_outstanding_work() && host.has_unseen_results(&live) {
             let reason = "the program exited without waiting for GPU work that writes to its memory, so what it read there \
                           is unknown";
             thread.outbox.gap(reason.into());

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 /// The source of a kernel can be long.
 const MAX_TEXT: usize = 16 << 20;
+/// Beyond this, one system call for all pages costs less than one for each.
+const MANY_PAGES: u64 = 4 * PAGE;
 
 /// Valid for one moment of one call, since it remembers what it found readable.
 pub struct Live {
@@ -64,7 +66,9 @@ impl Live {
             return true;
         }
         let first = start - start % PAGE;
-        let readable = first != 0 && (first..end).step_by(PAGE as usize).all(page_is_readable);
+        let readable = first != 0
+            && (end - first > MANY_PAGES && pages_are_readable(first..end)
+                || (first..end).step_by(PAGE as usize).all(page_is_readable));
         if readable {
             self.readable.set((first, end.next_multiple_of(PAGE)));
         }
@@ -83,6 +87,14 @@ impl Memory for Live {
     fn found_size(&self) -> Option<u64> {
         self.found_size.get()
     }
+}
+
+/// This does to the pages what reading them would. False proves nothing: Linux before 5.14 refuses it, as any does for
+/// the memory of a device.
+fn pages_are_readable(pages: Range<u64>) -> bool {
+    const MADV_POPULATE_READ: libc::c_int = 22;
+    // SAFETY: the advice changes no byte.
+    unsafe { libc::madvise(pages.start as _, (pages.end - pages.start) as usize, MADV_POPULATE_READ) == 0 }
 }
 
 /// The kernel reads the new signal mask before it rejects the unknown operation. This needs no descriptor and no

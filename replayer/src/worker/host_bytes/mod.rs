@@ -1,6 +1,7 @@
 //! Acts on a call's blocks of host memory: puts back what the CPU wrote, and checks what the GPU wrote.
 
 pub mod device;
+mod late;
 mod passing;
 mod patience;
 pub mod results;
@@ -17,6 +18,7 @@ use crate::worker::host_runs::HostRuns;
 use crate::worker::reporter::Reporter;
 use device::{Advance, Device};
 use hiptape_state::{Allocations, pointers};
+use late::Lateness;
 use patience::Patience;
 use results::{Judge, Source};
 use watched::{Watched, find};
@@ -48,6 +50,7 @@ pub struct HostBytes {
     /// Samples are of what the recorded kernels were handed, and a library may run others here.
     takes_samples: bool,
     patience: Patience,
+    lateness: Lateness,
     ignore_unwritten: bool,
     watched: BTreeMap<u64, Watched>,
 }
@@ -96,6 +99,7 @@ impl HostBytes {
             feeds,
             takes_samples: job.called == Called::Hip,
             patience: Patience::new(reporter),
+            lateness: Lateness::new(reporter),
             ignore_unwritten: job.options.ignore_unwritten,
             watched: BTreeMap::new(),
         }
@@ -105,12 +109,16 @@ impl HostBytes {
         let mut given = None;
         let mut has_waited = false;
         let (mut is_stalled, mut announced) = (false, None::<Range<u64>>);
+        if self.lateness.may_end_in(blocks) && Self::holds_late_changes(blocks, setting)? {
+            self.lateness.acquit();
+        }
         for block in blocks.iter() {
             if matches!(block.content, Content::ReadBack(_) | Content::Sample(_) | Content::Settled) {
                 setting.device.catch_up();
             }
             match block.content {
                 Content::Upload(data) => {
+                    self.lateness.weigh_upload();
                     let is_first = announced.as_ref().is_some_and(|range| range.contains(&block.address));
                     self.upload(&block, data, setting.host_runs.has_let_work_go() && !is_first, setting)?
                 }
@@ -134,9 +142,12 @@ impl HostBytes {
                         is_stalled = !self.wait_for_gpu(block.address, &new, blocks, setting)?;
                         has_waited = *memory != *new;
                     }
+                    self.lateness.weigh(block.address, &new, memory);
                     self.changed(&block, &new, memory, is_given, is_stalled, setting);
                 }
                 Content::Settled => self.settle(block.address, setting)?,
+                Content::Late(len) => self.lateness.announce(block.address..block.address + len),
+                Content::Unseen(unseen) => self.lateness.set(unseen, setting.seq),
                 _ => continue,
             }
             if block.content == Content::Settled || has_waited || setting.moment == Moment::HostFunctionExit {
@@ -144,6 +155,26 @@ impl HostBytes {
             }
         }
         self.find_escapes(blocks, setting)
+    }
+
+    /// Whether the GPU has made all the changes among the blocks that were found late. The CPU then made none of them.
+    fn holds_late_changes(blocks: Blocks, setting: &mut Setting) -> Result<bool> {
+        let mut late = Vec::new();
+        setting.device.catch_up();
+        for block in blocks.iter() {
+            match block.content {
+                Content::Late(len) => late.push(block.address..block.address + len),
+                Content::Upload(_) if !late.is_empty() => return Ok(false),
+                Content::Changed(data) if !late.is_empty() => {
+                    let (new, memory) = (setting.translated(block.address, data)?, setting.memory(&block.range())?);
+                    if late::differs(late.drain(..), block.address, &new, memory) {
+                        return Ok(false);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(true)
     }
 
     /// Notes the watched memory whose address the blocks have put where any kernel may find it.
@@ -316,7 +347,8 @@ impl HostBytes {
         };
         // A GPU that waits for these bytes, or a host function's run, shows that the CPU wrote at this time.
         let is_shown = is_stalled || setting.moment == Moment::HostFunctionExit;
-        let is_unlikely = !is_shown && (setting.moment == Moment::Exit || !watched.is_busy);
+        let is_during_call = setting.moment == Moment::Exit && self.lateness.is_level();
+        let is_unlikely = !is_shown && (is_during_call || !watched.is_busy);
         let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
         // A host function whose turn has not come stalls the GPU too.
         let is_gated = is_given && is_stalled && new.len() > LARGEST_FLAG && setting.host_runs.is_any_due();

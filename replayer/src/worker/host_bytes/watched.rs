@@ -7,6 +7,8 @@ use hiptape_formats::ranges::Ranges;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+const PIECE: usize = 4096;
+
 pub struct Watched {
     /// What it held at this point of the recording.
     pub expected: Vec<u8>,
@@ -50,10 +52,17 @@ impl Watched {
             self.expected[part.clone()].copy_from_slice(&new[part.start - offset..part.end - offset]);
         }
         self.unsent.remove(offsets);
-        for ((byte, expected), &new) in memory.iter_mut().zip(&mut self.expected[offset..]).zip(new) {
-            if std::mem::replace(expected, new) != new {
-                *byte = new;
+        // No work can be writing the bytes in between.
+        let is_at_rest = !self.is_busy && self.unsent.is_empty() && !may_be_ahead;
+        let pieces = memory.chunks_mut(PIECE).zip(self.expected[offset..][..new.len()].chunks_mut(PIECE));
+        for ((live, expected), new) in pieces.zip(new.chunks(PIECE)).filter(|((_, expected), new)| expected != new) {
+            if is_at_rest && live == expected {
+                live.copy_from_slice(new);
+            } else {
+                let bytes = live.iter_mut().zip(&*expected).zip(new).filter(|((_, old), new)| old != new);
+                bytes.for_each(|((byte, _), new)| *byte = *new);
             }
+            expected.copy_from_slice(new);
         }
     }
 }

@@ -7,6 +7,7 @@ use super::samples::Samples;
 use super::watch::Watch;
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
+use hiptape_state::Stream;
 use hiptape_state::order::{Order, Placed, Tick};
 
 #[derive(Default)]
@@ -23,8 +24,8 @@ pub struct HostMemory {
     pub(super) open_calls: Vec<(Tick, bool)>,
     /// Likewise the launches that took the shortcut, while samples are taken.
     pub(super) open_launches: Vec<Placed>,
-    /// The GPU may have written to watched memory since the last look.
-    pub(super) was_busy: bool,
+    /// The streams on which another launch would put nothing in a new order.
+    pub(super) placed_streams: Vec<Stream>,
     pub(super) has_unsure_graph: bool,
     pub(super) has_unsure_upload: bool,
 }
@@ -64,7 +65,16 @@ impl HostMemory {
 
     /// Whether the GPU may have written something that no call has seen yet.
     pub fn has_unseen_results(&self, live: &Live) -> bool {
-        self.outstanding.writes().any(|write| write.from_gpu) || self.was_busy && self.watch.has_changed(live)
+        self.outstanding.writes().any(|write| write.from_gpu) || self.watch.has_unseen_results(live)
+    }
+
+    pub fn watches_any(&self) -> bool {
+        !self.watch.is_empty()
+    }
+
+    /// The process is ending.
+    pub fn audit(&mut self, live: &Live, outbox: &mut Outbox) {
+        self.watch.audit(0..u64::MAX, live, outbox);
     }
 
     pub fn has_outstanding_work(&self) -> bool {

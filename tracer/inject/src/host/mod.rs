@@ -1,14 +1,18 @@
 //! Records the bytes that pass between the CPU and the GPU, without ever waiting for the GPU: an upload when it is
 //! queued, and a read-back when one of the program's own waits proves that it has arrived.
 
+mod burden;
+mod candidates;
 mod memory;
 mod nodes;
 mod outstanding;
 mod polls;
 mod queue;
+mod reach;
 mod samples;
 mod shadow;
 mod watch;
+mod watched;
 
 pub use memory::HostMemory;
 pub use nodes::NETWORKS;
@@ -16,6 +20,7 @@ pub use nodes::NETWORKS;
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
 use crate::symbols::Symbol;
+use candidates::Target;
 use hiptape_formats::api::{Action, Function, Memory, Transfer};
 use hiptape_formats::code::KernelArg;
 use hiptape_formats::ids::Seq;
@@ -26,8 +31,13 @@ use memory::scene;
 use nodes::Handed;
 use outstanding::Write;
 use queue::Queuing;
+use reach::Reach;
 use std::ops::Range;
-use watch::Scene;
+use watch::Occasion;
+use watched::Scene;
+
+/// While work on watched memory is unfinished, each so many launches take the full way, and look for a flag there.
+const LOOK_PERIOD: u64 = 512;
 
 /// What a call's exit needs from its entry.
 #[derive(Default)]
@@ -83,13 +93,15 @@ impl HostMemory {
         call.awaited.iter().for_each(|awaited| call.proves.join(&self.order.work_in(awaited.scope, &state.streams)));
         let running = || steps.iter().enumerate().filter(|(_, step)| step.runs());
         let queues_work = running().any(|(_, step)| step.action.is_work());
-        if queues_work
-            || !call.awaited.is_empty()
-            || running().any(|(_, step)| matches!(step.action, Action::Frees { .. }))
-        {
-            self.look_at_entry(steps, queues_work, state, live, outbox);
+        let may_block =
+            !call.awaited.is_empty() || running().any(|(_, step)| matches!(step.action, Action::Frees { .. }));
+        if queues_work || may_block {
+            self.look_at_entry(steps, (queues_work, may_block), state, live, outbox);
         }
         let given = self.expose(state, steps, kernel, live, outbox);
+        if queues_work && !self.watch.is_empty() {
+            self.watch.reach(&Reach::of(steps, &given, state, &self.nodes), scene!(self, state, live, outbox));
+        }
         self.note_arguments(call.seq(), steps, &given, state, outbox);
         self.samples.enter(steps, live, outbox);
         for (index, step) in running() {
@@ -124,17 +136,26 @@ impl HostMemory {
     /// Whether a lone launch with these arguments and no managed variables adds no block, and can skip [`Self::enter`].
     #[inline(always)]
     pub fn ignores_launch(&self, args: &[u8], layout: &[KernelArg], state: &State, live: &Live) -> bool {
-        self.watch.is_empty()
-            && self.outstanding.is_empty()
-            && (!self.watch.has_candidates()
-                || self.watch.pointers_in_arguments(args, layout, &state.allocations).is_empty())
+        let candidates = &self.watch.candidates;
+        !self.watch.suspects_any_kernel()
+            && (self.outstanding.is_empty() || self.outstanding.work.is_empty() && !self.wants_passing_look())
+            && (candidates.is_empty() || candidates.in_arguments(args, layout, &state.allocations).is_empty())
             && !(self.samples.is_on() && self.samples.has_changed(live))
     }
 
-    /// Follows such a launch if samples are taken. [`Self::leave_launch`] must then get the result.
+    #[inline(always)]
+    fn wants_passing_look(&self) -> bool {
+        !self.polls.is_idle() || self.watch.launches_since_look() >= LOOK_PERIOD
+    }
+
+    /// Follows such a launch if samples are taken, or if it may put unfinished work before other work.
+    /// [`Self::leave_launch`] must then get the result.
     #[inline(always)]
     pub fn enter_launch(&mut self, stream: Stream, args: &[u8], state: &State) -> Option<Tick> {
-        self.samples.is_on().then(|| self.place_launch(stream, args, state))
+        self.watch.pass_launch();
+        let is_followed =
+            self.samples.is_on() || !self.outstanding.is_empty() && !self.placed_streams.contains(&stream);
+        is_followed.then(|| self.place_launch(stream, args, state))
     }
 
     #[inline(never)]
@@ -142,8 +163,16 @@ impl HostMemory {
         let (action, destination, entered) = (Action::Launches { kernel: 0 }, Destination::Stream, self.tick());
         let step = Step { action, stream, destination, names_legacy: false };
         self.open_launches.push(self.order.place(state, &[step], &[], entered, &()));
-        self.samples.disturb(None);
-        self.samples.add_kernel(args);
+        if self.samples.is_on() {
+            self.samples.disturb(None);
+            self.samples.add_kernel(args);
+            return entered;
+        }
+        // The blocking streams come after what the null stream has now come after.
+        if matches!(stream, Stream::Null { .. }) {
+            self.placed_streams.clear();
+        }
+        self.placed_streams.push(stream);
         entered
     }
 
@@ -151,13 +180,18 @@ impl HostMemory {
     pub fn leave_launch(&mut self, entered: Tick, succeeded: bool) {
         let Some(index) = self.open_launches.iter().position(|open| open.point.entered == entered) else { return };
         let (mut placed, now) = (self.open_launches.swap_remove(index), self.tick());
+        if !succeeded || now != entered + 1 {
+            self.placed_streams.clear();
+        }
         if succeeded {
             self.order.commit(&mut placed, now);
+        }
+        if succeeded && self.samples.is_on() {
             self.samples.add_writer(placed.point, None);
         }
     }
 
-    /// Watches the host memory that the call hands to kernels. Returns the start of each piece that is in its arguments.
+    /// Watches the host memory that the call hands to kernels. Returns the pointers to it that are in its arguments.
     fn expose(
         &mut self,
         state: &State,
@@ -170,15 +204,15 @@ impl HostMemory {
         let managed = kernel.map_or(&[][..], |kernel| &kernel.code.managed);
         let mut in_arguments = Vec::new();
         for args in kernel_args(outbox) {
-            in_arguments.extend(self.watch.pointers_in_arguments(args, layout, &state.allocations));
+            in_arguments.extend(self.watch.candidates.in_arguments(args, layout, &state.allocations));
         }
         let mut escaped: Vec<_> =
-            managed.iter().map(|variable| variable.address..variable.address + variable.size).collect();
+            managed.iter().map(|variable| Target::whole(variable.address..variable.address + variable.size)).collect();
         for step in steps {
             match step.action {
-                Action::Exposes { address } => escaped.extend(state.allocations.shared_near(address)),
+                Action::Exposes { address } => escaped.extend(Target::near(address, &state.allocations)),
                 Action::WaitsForValue(region) | Action::AddsTo(region) => {
-                    in_arguments.extend(state.allocations.shared_near(region.base))
+                    in_arguments.extend(Target::near(region.base, &state.allocations))
                 }
                 _ => {}
             }
@@ -187,7 +221,7 @@ impl HostMemory {
         if !steps.iter().any(|step| step.action.is_work()) {
             escaped.append(&mut in_arguments);
         }
-        let given = in_arguments.iter().map(|range| range.start).collect();
+        let given = in_arguments.iter().map(|target| target.pointer).collect();
         self.watch.expose(in_arguments, false, scene!(self, state, live, outbox));
         self.watch.expose(escaped, true, scene!(self, state, live, outbox));
         given
@@ -209,7 +243,7 @@ impl HostMemory {
     /// been read all the same.
     fn release(&mut self, starts: Range<u64>, state: &State, live: &Live, outbox: &mut Outbox) {
         for range in state.allocations.shared_near(starts.start).filter(|range| starts.contains(&range.start)) {
-            self.watch.forget(range.start);
+            self.watch.release(range.start, scene!(self, state, live, outbox));
             let writes = self.outstanding.take_writes_into(&range, |_| true);
             self.read_back(writes, true, live, outbox);
         }
@@ -227,9 +261,11 @@ impl HostMemory {
         let (entered, now) = (call.entered, self.tick());
         let only_waits = self.open_calls.extract_if(.., |(open, _)| *open == entered).any(|(_, only_waits)| only_waits);
         self.outstanding.returned(entered, &call.write_keys, now);
+        self.placed_streams.clear();
         if !succeeded {
-            call.write_keys.iter().for_each(|key| _ = self.outstanding.take_write(*key));
-            self.outstanding.work.retain(|(origin, _)| origin.point.entered != entered);
+            if !call.placed.is_empty() {
+                self.outstanding.finish(|point| point.entered == entered);
+            }
             return self.polls.finish(|point| point.entered == entered);
         }
         let work = steps.iter().filter(|step| step.runs() && step.action.is_work());
@@ -273,7 +309,7 @@ impl HostMemory {
         self.read_back(arrived, is_incidental, live, outbox);
         self.polls.finish(has_finished);
         self.samples.finish(has_finished);
-        self.look(is_incidental, state, live, outbox);
+        self.look(Occasion::Progress, is_incidental, state, live, outbox);
     }
 
     /// Drops the work that has finished, and returns the writes among it.
@@ -288,16 +324,16 @@ impl HostMemory {
             Action::Allocates { kind, address, size } if kind.is_shared() => {
                 // What lay here may have gone without a call to free it, as in hipDeviceReset.
                 self.watch.forget(address);
-                self.watch.note_shared(address..address + size)
+                self.watch.candidates.add(address..address + size)
             }
             Action::Maps { address, handle, .. } if state.is_host_memory(handle) => state
                 .allocations
                 .find(address)
                 .into_iter()
-                .for_each(|reserved| self.watch.note_shared(reserved.range())),
+                .for_each(|reserved| self.watch.candidates.add(reserved.range())),
             Action::Aliases { alias: alias @ 1.., address } => {
                 for range in state.allocations.shared_near(address) {
-                    self.watch.note_shared(
+                    self.watch.candidates.add(
                         alias.saturating_sub(address.saturating_sub(range.start))
                             ..alias + range.end.saturating_sub(address),
                     );
@@ -308,7 +344,15 @@ impl HostMemory {
     }
 
     /// The program's own code has run since the last look, and may have polled.
-    fn look_at_entry(&mut self, steps: &[Step], queues_work: bool, state: &State, live: &Live, outbox: &mut Outbox) {
+    fn look_at_entry(
+        &mut self,
+        steps: &[Step],
+        (queues_work, may_block): (bool, bool),
+        state: &State,
+        live: &Live,
+        outbox: &mut Outbox,
+    ) {
+        let is_passing = self.wants_passing_look() || self.outstanding.has_gate();
         for step in steps {
             if let Action::WaitsForValue(word) = step.action {
                 self.polls.stream_waits_for(state.allocations.unalias(word.base));
@@ -322,7 +366,13 @@ impl HostMemory {
             let arrived = self.finish(|point| shown.iter().any(|past| past.covers(point)), live, outbox);
             self.read_back(arrived, true, live, outbox);
         }
-        for start in self.look(!shown.is_empty(), state, live, outbox) {
+        let occasion = match () {
+            () if !shown.is_empty() => Occasion::Progress,
+            () if may_block => Occasion::Blocking,
+            () if is_passing => Occasion::Passing,
+            () => Occasion::Work,
+        };
+        for start in self.look(occasion, !shown.is_empty(), state, live, outbox) {
             self.polls.note_small_change(start);
         }
     }
@@ -349,15 +399,17 @@ impl HostMemory {
         }
     }
 
-    /// Records what has changed in those, and in watched memory. Takes and returns what [`Watch::look`] does.
-    fn look(&mut self, is_unsure: bool, state: &State, live: &Live, outbox: &mut Outbox) -> Vec<u64> {
+    /// Records what has changed in those, and in watched memory. Takes and returns what [`watch::Watch::look`] does.
+    fn look(
+        &mut self,
+        occasion: Occasion,
+        is_unsure: bool,
+        state: &State,
+        live: &Live,
+        outbox: &mut Outbox,
+    ) -> Vec<u64> {
         self.look_at_sources(live, outbox);
-        if self.watch.is_empty() {
-            return Vec::new();
-        }
-        let is_busy = self.outstanding.writers().next().is_some();
-        let was_busy = std::mem::replace(&mut self.was_busy, is_busy);
-        self.watch.look(was_busy || is_busy, is_unsure, scene!(self, state, live, outbox))
+        self.watch.look(occasion, is_unsure, scene!(self, state, live, outbox))
     }
 
     /// All that the function comes after has finished, and it may read the results.
@@ -366,7 +418,7 @@ impl HostMemory {
         let arrived = self.finish(|point| start.covers(point), live, outbox);
         self.read_back(arrived, false, live, outbox);
         self.polls.finish(|point| start.covers(point));
-        self.look(false, state, live, outbox);
+        self.look(Occasion::Progress, false, state, live, outbox);
     }
 
     pub fn end_host_function(&mut self, id: u64, state: &State, live: &Live, outbox: &mut Outbox) {
@@ -374,11 +426,9 @@ impl HostMemory {
             return;
         }
         self.repeat_sources(live, outbox);
-        self.look(false, state, live, outbox);
+        self.look(Occasion::Progress, false, state, live, outbox);
         self.outstanding.pass_gate(id);
-        // What it held back runs now.
-        self.was_busy |= self.outstanding.writers().next().is_some();
-        self.outstanding.writers().for_each(|given| self.watch.unsettle(given));
+        self.watch.let_work_go(&self.outstanding);
     }
 }
 

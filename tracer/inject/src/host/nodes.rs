@@ -8,7 +8,7 @@ const MIN_SWEEP: usize = 1 << 12;
 
 #[derive(Default)]
 pub struct Handed {
-    /// The starts of the watched ranges among its arguments.
+    /// The pointers to watched memory among its arguments.
     pub given: Vec<u64>,
     /// Kept only for samples.
     pub args: Vec<u8>,

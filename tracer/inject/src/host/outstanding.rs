@@ -26,8 +26,6 @@ pub struct Write {
 }
 
 pub enum Work {
-    /// It can write to watched memory: to the range that starts here, or to any.
-    Writer { given: Option<u64> },
     /// A host function, or a wait for a value. The CPU may yet fill the sources of what follows it.
     Gate(Option<Box<HostFunction>>),
     /// The source of a copy behind a gate.
@@ -51,6 +49,10 @@ pub struct HostFunction {
 #[derive(Default)]
 pub struct Outstanding {
     pub work: Vec<(Origin, Work)>,
+    /// Work that can write to watched memory: to the range that starts here, or to any.
+    writers: BTreeMap<Option<u64>, Vec<Origin>>,
+    /// Those among them whose calls have not returned.
+    open_writers: Vec<(Tick, Option<u64>)>,
     /// By start and a serial number.
     writes: BTreeMap<(u64, u64), Write>,
     longest_write: u64,
@@ -62,7 +64,7 @@ pub struct Outstanding {
 impl Outstanding {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.work.is_empty() && self.writes.is_empty()
+        self.work.is_empty() && self.writers.is_empty() && self.writes.is_empty()
     }
 
     pub fn has_gate(&self) -> bool {
@@ -115,12 +117,20 @@ impl Outstanding {
         }
     }
 
-    /// The watched memory that was given to each piece of work that may be running.
-    pub fn writers(&self) -> impl Iterator<Item = Option<u64>> {
-        self.work.iter().filter_map(|(origin, work)| match work {
-            Work::Writer { given } if !self.is_held_back(origin) => Some(*given),
-            _ => None,
-        })
+    /// Whether any work that can write to watched memory may be running.
+    pub fn has_writer(&self) -> bool {
+        self.writers.values().flatten().any(|origin| !self.is_held_back(origin))
+    }
+
+    /// The same for the range that starts here.
+    pub fn has_writer_of(&self, start: u64) -> bool {
+        let mut writers = [None, Some(start)].into_iter().filter_map(|given| self.writers.get(&given)).flatten();
+        writers.any(|origin| !self.is_held_back(origin))
+    }
+
+    /// Changes whenever anything is added.
+    pub fn version(&self) -> (u64, usize) {
+        (self.serial, self.work.len())
     }
 
     pub fn is_held_back(&self, Origin { point, start }: &Origin) -> bool {
@@ -131,20 +141,19 @@ impl Outstanding {
     }
 
     pub fn add_writer(&mut self, mut origin: Origin, given: Option<u64>) {
+        let (has_gate, new) = (self.has_gate(), origin.point);
+        let writers = self.writers.entry(given).or_default();
         // It finishes after an equal one on its lane, which then matters only to a host function between the two.
-        if !self.has_gate() {
-            let new = origin.point;
-            let is_equal = |(old, work): &mut (Origin, Work)| {
-                old.point.lane == new.lane
-                    && (old.point.returned < new.entered || old.point.entered == new.entered)
-                    && matches!(work, Work::Writer { given: old } if *old == given)
-            };
-            // Of two nodes of one launch, either may be the last.
-            if self.work.extract_if(.., is_equal).filter(|(old, _)| old.point.entered == new.entered).count() > 0 {
-                origin.point.node = None;
-            }
+        let is_equal = |old: &mut Origin| {
+            old.point.lane == new.lane && (old.point.returned < new.entered || old.point.entered == new.entered)
+        };
+        // Of two nodes of one launch, either may be the last.
+        if !has_gate && writers.extract_if(.., is_equal).filter(|old| old.point.entered == new.entered).count() > 0 {
+            origin.point.node = None;
         }
-        self.work.push((origin, Work::Writer { given }));
+        writers.push(origin);
+        self.open_writers.extend((new.returned == Tick::MAX).then_some((new.entered, given)));
+        self.serial += 1;
     }
 
     /// Returns its key.
@@ -185,21 +194,25 @@ impl Outstanding {
             .collect()
     }
 
-    pub fn take_write(&mut self, key: (u64, u64)) -> Option<Write> {
-        self.writes.remove(&key)
-    }
-
     /// Notes that the call that entered at `entered` has returned.
     pub fn returned(&mut self, entered: Tick, write_keys: &[(u64, u64)], now: Tick) {
         let work = self.work.iter_mut().map(|(origin, _)| &mut origin.point);
         let points = work.chain(self.running.iter_mut().map(|(point, _)| point));
         points.filter(|point| point.entered == entered).for_each(|point| point.returned = now);
+        for (_, given) in self.open_writers.extract_if(.., |(open, _)| *open == entered) {
+            let writers = self.writers.get_mut(&given).into_iter().flatten();
+            writers.filter(|origin| origin.point.entered == entered).for_each(|origin| origin.point.returned = now);
+        }
         write_keys.iter().for_each(|key| _ = self.writes.get_mut(key).map(|write| write.origin.point.returned = now));
     }
 
     /// Drops all that has finished, and returns the writes among it.
     pub fn finish(&mut self, has_finished: impl Fn(&Point) -> bool) -> Vec<Write> {
         self.work.retain(|(origin, _)| !has_finished(&origin.point));
+        self.writers.retain(|_, writers| {
+            writers.retain(|origin| !has_finished(&origin.point));
+            !writers.is_empty()
+        });
         self.writes.extract_if(.., |_, write| has_finished(&write.origin.point)).map(|(_, write)| write).collect()
     }
 }

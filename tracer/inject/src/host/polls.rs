@@ -61,6 +61,12 @@ pub fn read_word(range: &Range<u64>, live: &Live) -> Option<u64> {
 }
 
 impl Polls {
+    /// Whether nothing is on its way that the program could poll.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.flags.is_empty() && self.hints.is_empty()
+    }
+
     pub fn add_flag(&mut self, word: Range<u64>, value: Option<u64>, past: Past, live: &Live) {
         if self.awaited.contains(&word.start) {
             return;

@@ -6,7 +6,7 @@ use super::outstanding::{HostFunction, Origin, Source, Work, Write};
 use super::polls::{Hint, Past, read_word};
 use super::samples::MAX_KERNELS;
 use super::shadow::Shadow;
-use super::watch::Scene;
+use super::watched::Scene;
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
 use hiptape_formats::api::{Action, Memory, MemoryKind, Region};
@@ -43,7 +43,7 @@ pub struct Queuing<'a> {
 }
 
 impl Queuing<'_> {
-    /// The step is the first of `steps`. `given` are the watched ranges in its kernel's arguments.
+    /// The step is the first of `steps`. `given` are the pointers to watched memory in its kernel's arguments.
     pub fn add(mut self, steps: &[Step], given: &[u64]) {
         match (steps[0].action, Link::of(steps)) {
             (Action::LaunchesGraph { exec }, _) => self.state.graphs.get(exec).into_iter().for_each(|g| self.graph(g)),
@@ -55,7 +55,7 @@ impl Queuing<'_> {
     }
 
     fn graph(&mut self, graph: &Graph) {
-        let (placed, known) = (self.placed, self.host.outstanding.work.len() + self.write_keys.len());
+        let (placed, known) = (self.placed, self.host.outstanding.version());
         for node in placed.launch.iter().flat_map(|launch| &launch.host_nodes) {
             self.node = Some(node.node);
             self.host_function(node.function, Some(node));
@@ -77,7 +77,7 @@ impl Queuing<'_> {
         let HostMemory { nodes, samples, outstanding, .. } = self.host;
         let last = kernels[kernels.len().saturating_sub(MAX_KERNELS)..].iter().filter_map(|&call| nodes.get(call));
         last.for_each(|handed| samples.add_kernel(&handed.args));
-        if is_unsure && outstanding.work.len() + self.write_keys.len() != known && !self.host.has_unsure_graph {
+        if is_unsure && outstanding.version() != known && !self.host.has_unsure_graph {
             self.host.has_unsure_graph = true;
             self.outbox.gap("the program edited a graph's node whose place is unknown, so what its graphs read from host memory and wrote there is unknown too".into());
         }
@@ -87,10 +87,12 @@ impl Queuing<'_> {
         if self.host.watch.is_empty() {
             return;
         }
+        let given: Vec<_> = given.iter().filter_map(|&pointer| self.host.watch.find(pointer)).collect();
         // No range starts at 0, so that stands for those that any kernel can reach.
-        given.iter().chain([&0]).for_each(|&start| self.writer(Some(start)));
+        let any = self.host.watch.suspects_any_kernel().then_some(&0);
+        given.iter().chain(any).for_each(|&start| self.writer(Some(start)));
         if !given.is_empty() {
-            self.hint(Hint::Kernel(given.into()));
+            self.hint(Hint::Kernel(given));
         }
     }
 
@@ -242,8 +244,6 @@ impl Queuing<'_> {
 
     fn writer(&mut self, given: Option<u64>) {
         self.host.outstanding.add_writer(self.origin(), given);
-        self.host.watch.unsettle(given);
-        self.host.was_busy = true;
     }
 
     fn host_function(&mut self, id: u64, node: Option<&HostNode>) {

@@ -1,13 +1,16 @@
 //! Finds the bytes that changed in host memory, by comparing it with a copy.
 //! Page guards would fight the program's own signal handlers, and make read(2) into those pages fail.
 
+use crate::arena::HUGE_PAGE;
 use crate::live::Live;
 use std::ops::Range;
 
 /// Memory is compared in pieces of this size, first large and then small. The replay sees which bytes differ in one.
 const COARSE: usize = 4096;
 pub const FINE: usize = 32;
+static ZEROS: [u8; COARSE] = [0; _];
 
+#[derive(Default)]
 pub struct Shadow {
     pub start: u64,
     pub bytes: Vec<u8>,
@@ -15,7 +18,19 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn of(range: &Range<u64>, live: &Live) -> Option<Self> {
-        Some(Self { start: range.start, bytes: live.range(range)?.to_vec() })
+        let memory = live.range(range)?;
+        let mut bytes = vec![0; memory.len()];
+        let (skipped, len) = (bytes.as_ptr().align_offset(HUGE_PAGE), bytes.len());
+        if let Some(aligned) = bytes.get_mut(skipped..).filter(|_| len > 2 * HUGE_PAGE) {
+            // SAFETY: the range is our own, and the advice changes none of its bytes.
+            unsafe {
+                libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
+            };
+        }
+        // The copy of a pool that is mostly unused takes little room, and is quick to read.
+        let pages = bytes.chunks_mut(COARSE).zip(memory.chunks(COARSE));
+        pages.filter(|(_, new)| **new != ZEROS[..new.len()]).for_each(|(own, new)| own.copy_from_slice(new));
+        Some(Self { start: range.start, bytes })
     }
 
     pub fn range(&self) -> Range<u64> {

@@ -1,45 +1,92 @@
-//! Host memory that kernels can reach. No call says when it changes, so it is compared at each launch and wait.
+//! Decides which of the host memory that kernels can reach is compared, and when. No call says when it changes.
+//!
+//! At first all of it is compared at each launch and wait. Once that has used up its credit, the watch is *lean*: memory is
+//! swept at the first launch after a wait that can use it, and when a wait returns. Other launches get a glance.
 
-use super::outstanding::{Origin, Outstanding};
-use super::shadow::{FINE, Shadow};
+use super::burden::Burden;
+use super::candidates::{Candidates, Target};
+use super::outstanding::Outstanding;
+use super::reach::Reach;
+use super::shadow::Shadow;
+use super::watched::{InReach, Look, Scene, WINDOW, Watched};
 use crate::live::Live;
-use crate::outbox::{Outbox, Payload};
-use hiptape_formats::code::KernelArg;
+use crate::outbox::Outbox;
+use hiptape_channel::now;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::trace::Content;
-use hiptape_state::{Allocations, pointers};
-use std::collections::BTreeMap;
+use hiptape_formats::trace::{Content, Fact, Unseen};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-struct Watched {
-    shadow: Shadow,
-    /// Its address lies in memory, so any kernel may have it.
-    escaped: bool,
-    /// The GPU may have written to it since it last settled.
-    unsettled: bool,
-    /// The targets of copies that were on their way when it was first watched. A replay may find other bytes there until
-    /// those have arrived, so they are sent only then.
-    unsent: Vec<(Origin, Range<u64>)>,
+/// The weight that is compared before the watch turns lean. No look counts as less than a window.
+const CREDIT: u64 = 256 * WINDOW;
+/// Up to this weight, all that running work can use is compared when a wait begins.
+const CHEAP: u64 = 16 * WINDOW;
+/// With more pieces of escaped memory than this, a launch glances at none but those that it was handed.
+const FEW: usize = 16;
+
+/// When a look is taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// A call queues work, which [`Watch::reach`] is told of.
+    Work,
+    /// The same, where the program may have polled, or where the queue may be full behind a kernel that waits for a flag.
+    Passing,
+    /// A call may block until running work has seen what the CPU wrote.
+    Blocking,
+    /// Work has finished, or a host function has. The program may now change what that work used.
+    Progress,
 }
 
 #[derive(Default)]
 pub struct Watch {
+    pub candidates: Candidates,
     watched: BTreeMap<u64, Watched>,
-    /// From the lowest to the highest address of any shared allocation, which most words in a buffer lie outside.
-    bounds: Range<u64>,
-}
-
-/// What the watch needs from the call that it serves.
-pub struct Scene<'a> {
-    pub allocations: &'a Allocations,
-    pub outstanding: &'a mut Outstanding,
-    pub live: &'a Live,
-    pub outbox: &'a mut Outbox,
+    /// The starts of those that have escaped, and of those that are in the reach of unfinished work.
+    escaped: BTreeSet<u64>,
+    in_use: BTreeSet<u64>,
+    /// All that has escaped has been swept since the last progress, and is unsettled.
+    are_escaped_in_use: bool,
+    /// The last launch that passed over all of that.
+    passed_escaped_at: u64,
+    weight: u64,
+    spent: u64,
+    is_lean: bool,
+    /// The GPU may have written to any of it since the last look. A lean watch knows that of each piece instead.
+    was_busy: bool,
+    /// Counts of looks, of those at progress, and of launches.
+    looks: u64,
+    waits: u64,
+    launches: u64,
+    /// The count of launches at the last look that was not just for new work.
+    looked_after: u64,
+    /// What the trace says now.
+    unseen: Unseen,
+    has_caveat: bool,
+    burden: Burden,
 }
 
 impl Watch {
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.watched.is_empty()
+    }
+
+    /// Whether a kernel may use watched memory that it was not handed.
+    #[inline]
+    pub fn suspects_any_kernel(&self) -> bool {
+        !self.is_empty() && (!self.is_lean || !self.escaped.is_empty())
+    }
+
+    /// Counts a launch that takes no look.
+    #[inline]
+    pub fn pass_launch(&mut self) {
+        self.launches += 1;
+    }
+
+    /// How many launches there have been since running work's memory was looked at, if there is any.
+    #[inline]
+    pub fn launches_since_look(&self) -> u64 {
+        if self.in_use.is_empty() { 0 } else { self.launches - self.looked_after }
     }
 
     /// The start of the watched memory that holds an address.
@@ -51,158 +98,291 @@ impl Watch {
             .map(|(start, _)| *start)
     }
 
-    pub fn note_shared(&mut self, range: Range<u64>) {
-        self.bounds = if self.bounds.is_empty() {
-            range
-        } else {
-            self.bounds.start.min(range.start)..self.bounds.end.max(range.end)
-        };
-    }
-
-    /// The shared allocations that the whole words in `bytes`, which lie at `address`, point into.
-    fn pointers_in(&self, address: u64, bytes: &[u8], allocations: &Allocations) -> Vec<Range<u64>> {
-        self.pointed_at(pointers::aligned(address, bytes), allocations, |_, _| true)
-    }
-
-    /// The same for a kernel's arguments, which can be packed. Two numbers side by side spell some address now and then,
-    /// as a float and a loop counter will, so they count only if they spell an allocation's very start.
-    pub fn pointers_in_arguments(
-        &self,
-        bytes: &[u8],
-        layout: &[KernelArg],
-        allocations: &Allocations,
-    ) -> Vec<Range<u64>> {
-        let is_one_argument =
-            |at: usize| layout.iter().any(|arg| arg.range().contains(&at) && arg.range().contains(&(at + 7)));
-        self.pointed_at(pointers::packed(bytes), allocations, |at, is_start| {
-            is_start || layout.is_empty() || is_one_argument(at)
-        })
-    }
-
-    /// Whether there is any host memory that a pointer could lead to.
-    #[inline]
-    pub fn has_candidates(&self) -> bool {
-        !self.bounds.is_empty()
-    }
-
-    /// `counts` is given a pointer's offset, and whether it points at its allocation's start.
-    fn pointed_at(
-        &self,
-        words: impl Iterator<Item = (usize, u64)>,
-        allocations: &Allocations,
-        counts: impl Fn(usize, bool) -> bool,
-    ) -> Vec<Range<u64>> {
-        if !self.has_candidates() {
-            return Vec::new();
-        }
-        let target = |(at, address)| {
-            allocations.shared_near(address).filter(|range| counts(at, range.start == address)).collect::<Vec<_>>()
-        };
-        let mut found: Vec<_> = words.filter(|(_, address)| self.bounds.contains(address)).flat_map(target).collect();
-        found.sort_by_key(|range| range.start);
-        found.dedup();
-        found
-    }
-
     /// Watches all that `bytes`, which lie at `address`, point into.
     pub fn follow_pointers(&mut self, address: u64, bytes: &[u8], scene: &mut Scene) {
-        let found = self.pointers_in(address, bytes, scene.allocations);
+        let found = self.candidates.in_buffer(address, bytes, scene.allocations);
         self.expose(found, true, scene);
     }
 
-    /// Watches these ranges, and all that they point into.
-    pub fn expose(&mut self, ranges: Vec<Range<u64>>, escaped: bool, scene: &mut Scene) {
-        let mut queue: Vec<_> = ranges.into_iter().map(|range| (range, escaped)).collect();
-        while let Some((range, escaped)) = queue.pop() {
-            if let Some(watched) = self.watched.get_mut(&range.start) {
-                watched.escaped |= escaped;
-            } else if let Some(shadow) = Shadow::of(&range, scene.live) {
-                queue.extend(
-                    self.pointers_in(range.start, &shadow.bytes, scene.allocations)
-                        .into_iter()
-                        .map(|range| (range, true)),
-                );
-                let unsent = announce(&shadow, scene);
-                self.watched.insert(range.start, Watched { shadow, escaped, unsettled: !unsent.is_empty(), unsent });
+    /// Watches these, and all that they point into.
+    pub fn expose(&mut self, targets: Vec<Target>, escaped: bool, scene: &mut Scene) {
+        let mut queue: Vec<_> = targets.into_iter().map(|target| (target, escaped)).collect();
+        while let Some((Target { range, pointer }, escaped)) = queue.pop() {
+            if !self.watched.contains_key(&range.start) {
+                let Some(shadow) = Shadow::of(&range, scene.live) else { continue };
+                let found = self.candidates.in_buffer(range.start, &shadow.bytes, scene.allocations);
+                queue.extend(found.into_iter().map(|target| (target, true)));
+                let mut new = Watched::new(shadow, pointer, scene);
+                (new.whole_at, new.launches_seen) = (self.looks, self.launches);
+                self.weight += new.weight();
+                self.watched.insert(range.start, new);
+            }
+            let watched = &self.watched[&range.start];
+            let escapes = escaped && !watched.escaped;
+            let is_suspect = escapes && self.is_lean && scene.outstanding.has_writer();
+            if is_suspect && watched.whole_at != self.looks {
+                let mut look = Look::default();
+                self.sweep(range.start, true, &mut look, scene);
+                queue.extend(look.pointed_at.into_iter().map(|target| (target, true)));
+            }
+            let watched = self.watched.get_mut(&range.start).expect("added above");
+            if escapes {
+                (watched.escaped, watched.is_suspect, watched.pointer) = (true, is_suspect, pointer);
+                self.are_escaped_in_use = false;
+                self.escaped.insert(range.start);
+            }
+            if is_suspect || watched.unsettled && watched.in_reach == InReach::Nothing {
+                watched.in_reach = InReach::All;
+                self.in_use.insert(range.start);
             }
         }
-    }
-
-    /// Notes that queued work can write to the range that starts at `given`, or to any.
-    pub fn unsettle(&mut self, given: Option<u64>) {
-        self.watched.iter_mut().for_each(|(start, watched)| {
-            watched.unsettled |= given.is_none_or(|given| given == *start) || watched.escaped
-        });
     }
 
     pub fn forget(&mut self, start: u64) {
-        self.watched.remove(&start);
+        self.weight -= self.watched.remove(&start).map_or(0, |gone| gone.weight());
+        self.escaped.remove(&start);
+        self.in_use.remove(&start);
     }
 
-    /// Records every change. `was_busy` says that the GPU may have been writing at some time since the last look.
-    /// With `is_unsure`, no wait that a replay can rely on has shown that work has finished, and the CPU may have changed
-    /// its results. Returns the start of each range in which only a few words have changed.
-    pub fn look(&mut self, was_busy: bool, is_unsure: bool, scene: &mut Scene) -> Vec<u64> {
-        let (mut pointed_at, mut hardly_changed) = (Vec::new(), Vec::new());
-        for start in self.watched.keys().copied().collect::<Vec<_>>() {
-            let watched = self.watched.get_mut(&start).expect("listed above");
-            let mut changed = watched.shadow.refresh(&watched.shadow.range(), scene.live);
-            let is_given =
-                scene.outstanding.writers().any(|given| watched.escaped || given.is_none_or(|given| given == start));
-            if !watched.unsent.is_empty() {
-                let unsent: Ranges = watched.unsent.iter().map(|(_, range)| range.clone()).collect();
-                changed = changed.into_iter().flat_map(|range| unsent.outside(range)).collect();
-                if !is_given {
-                    let writes = watched.unsent.drain(..).filter(|(origin, _)| !scene.outstanding.is_held_back(origin));
-                    let arrived: Ranges = writes.map(|(_, range)| range).collect();
-                    // Copies behind a running host function have not begun, so their targets hold the CPU's bytes.
-                    for range in unsent.iter().flat_map(|range| arrived.outside(range)) {
-                        scene.outbox.buffer(range.start, watched.shadow.slice(&range), Payload::Upload);
-                    }
-                    changed.extend(arrived.iter());
-                }
-            }
-            let was_busy = was_busy || watched.unsettled;
-            let settles = !is_given && (watched.unsettled || was_busy && !changed.is_empty());
-            if watched.unsettled && !changed.is_empty() {
-                scene.outbox.blocks.push(start, Content::Given);
-            }
-            watched.unsettled &= !settles;
-            for range in &changed {
-                let bytes = self.watched[&start].shadow.slice(range);
-                scene.outbox.buffer(range.start, bytes, if was_busy { Payload::Changed } else { Payload::Upload });
-                pointed_at.extend(self.pointers_in(range.start, bytes, scene.allocations));
-            }
-            hardly_changed
-                .extend(matches!(&changed[..], [only] if only.end - only.start <= FINE as u64).then_some(start));
-            if settles && is_unsure {
-                // Watching it anew keeps a difference from counting as the GPU's.
-                announce(&self.watched[&start].shadow, scene);
-            } else if settles {
-                scene.outbox.blocks.push(start, Content::Settled);
+    /// The memory that starts here is about to go.
+    pub fn release(&mut self, start: u64, scene: &mut Scene) {
+        if self.is_lean && self.in_use.contains(&start) {
+            self.timed(Look::default(), scene, |watch, look, scene| watch.sweep(start, false, look, scene));
+        }
+        self.audit(start..start + 1, scene.live, scene.outbox);
+        self.forget(start);
+    }
+
+    /// A kernel can keep an address in device memory for a later one. So changes that a lean watch has passed over, in the
+    /// memory that starts in this range, may have mattered after all.
+    pub fn audit(&mut self, starts: Range<u64>, live: &Live, outbox: &mut Outbox) {
+        let is_missed = |it: &Watched| !it.unsettled && it.launches_seen != self.launches && it.has_changed(live);
+        if self.is_lean && !self.has_caveat && self.watched.range(starts).any(|(_, it)| is_missed(it)) {
+            self.has_caveat = true;
+            let reason = "host memory changed after the last work that was handed it, and a later kernel may have kept \
+                          its address";
+            outbox.fact(Fact::Caveat { reason: reason.into() });
+        }
+    }
+
+    /// Compares all of it, while no work is running.
+    #[allow(dead_code, reason = "checkpoints call it")]
+    pub fn catch_up(&mut self, scene: &mut Scene) {
+        self.looks += 1;
+        self.timed(Look::default(), scene, Self::sweep_all);
+    }
+
+    /// Records changes. Takes and returns what a [`Look`] holds under the names `is_unsure` and `hardly_changed`.
+    pub fn look(&mut self, occasion: Occasion, is_unsure: bool, scene: &mut Scene) -> Vec<u64> {
+        self.looks += 1;
+        if occasion != Occasion::Work || self.in_use.is_empty() {
+            self.looked_after = self.launches;
+        }
+        self.waits += u64::from(occasion == Occasion::Progress);
+        self.are_escaped_in_use &= occasion != Occasion::Progress;
+        self.spent = self.spent.saturating_add(if self.is_empty() { 0 } else { self.weight.max(WINDOW) });
+        self.is_lean |= self.spent > CREDIT;
+        let mut look = Look { is_unsure, ..Look::default() };
+        if !self.is_lean && !self.is_empty() {
+            let is_busy = scene.outstanding.has_writer();
+            look.was_busy = std::mem::replace(&mut self.was_busy, is_busy) || is_busy;
+            look = self.timed(look, scene, Self::sweep_all);
+        } else if !self.in_use.is_empty() && occasion != Occasion::Work {
+            look = self.timed(look, scene, |watch, look, scene| match occasion {
+                Occasion::Passing => watch.look_at_running(WINDOW, look, scene),
+                // What the CPU has filled for work that is held up, a replay must put back before that work goes on.
+                Occasion::Blocking if !scene.outstanding.has_gate() => watch.look_at_running(CHEAP, look, scene),
+                _ => watch.look_at_running(u64::MAX, look, scene),
+            });
+        }
+        if occasion == Occasion::Progress && std::mem::take(&mut self.unseen) != Unseen::Nothing {
+            scene.outbox.blocks.push(0, Content::Unseen(Unseen::Nothing));
+        }
+        look.hardly_changed
+    }
+
+    fn timed(&mut self, mut look: Look, scene: &mut Scene, run: impl FnOnce(&mut Self, &mut Look, &mut Scene)) -> Look {
+        let began_ns = now();
+        run(self, &mut look, scene);
+        self.burden.add(began_ns, self.weight, scene.outbox);
+        self.expose(std::mem::take(&mut look.pointed_at), true, scene);
+        look
+    }
+
+    fn sweep_all(&mut self, look: &mut Look, scene: &mut Scene) {
+        for start in Vec::from_iter(self.watched.keys().copied()) {
+            let before = self.watched[&start].idle_changes;
+            self.sweep(start, true, look, scene);
+            // What keeps changing for no work that we know of is for a kernel that has kept its address.
+            if self.watched[&start].idle_changes > before.max(1) && self.weight <= CHEAP {
+                self.spent = 0;
             }
         }
-        self.expose(pointed_at, true, scene);
-        hardly_changed
     }
 
-    pub fn has_changed(&self, live: &Live) -> bool {
-        self.watched
-            .values()
-            .any(|Watched { shadow, .. }| live.range(&shadow.range()).is_some_and(|now| now != shadow.bytes))
+    fn sweep(&mut self, start: u64, is_whole: bool, look: &mut Look, scene: &mut Scene) {
+        let watched = self.watched.get_mut(&start).expect("only what is watched is swept");
+        watched.note_passed_over(self.passed_escaped_at);
+        watched.sweep(is_whole, look, &self.candidates, scene);
+        if is_whole || watched.in_reach == InReach::All {
+            (watched.whole_at, watched.launches_seen) = (self.looks, self.launches);
+        }
+        self.are_escaped_in_use &= watched.unsettled || !watched.escaped;
+        // Work that is held up may yet read it.
+        if !watched.may_be_written() && watched.in_reach != InReach::Nothing && !scene.outstanding.has_gate() {
+            (watched.in_reach, watched.swept_after) = (InReach::Nothing, None);
+            self.in_use.remove(&start);
+        }
     }
-}
 
-/// Sends newly watched memory. Copies that are on their way into it count as its first writers.
-/// Returns their targets, which it leaves out.
-fn announce(shadow: &Shadow, scene: &mut Scene) -> Vec<(Origin, Range<u64>)> {
-    scene.outbox.blocks.push(shadow.start, Content::Watched(shadow.bytes.len() as u64));
-    let writes = scene.outstanding.take_writes_into(&shadow.range(), |_| true);
-    let within = |range: &Range<u64>| range.start.max(shadow.start)..range.end.min(shadow.range().end);
-    let in_doubt: Ranges = writes.iter().map(|write| within(&write.range)).collect();
-    for range in in_doubt.outside(shadow.range()) {
-        scene.outbox.buffer(range.start, shadow.slice(&range), Payload::Upload);
+    /// Compares what unfinished work can use, up to a weight.
+    fn look_at_running(&mut self, mut left: u64, look: &mut Look, scene: &mut Scene) {
+        let (mut next, mut glanced) = (0, Vec::new());
+        while let Some(&start) = self.in_use.range(next..).next() {
+            let watched = self.watched.get_mut(&start).expect("what is in use is watched");
+            if let Some(rest) = left.checked_sub(watched.weight_in_reach()) {
+                left = rest;
+                self.sweep(start, false, look, scene);
+            } else if let Some(rest) = left.checked_sub(WINDOW) {
+                left = rest;
+                watched.note_passed_over(self.passed_escaped_at);
+                glanced.push((start, watched.glance(&[], look, &self.candidates, scene)));
+            } else {
+                break;
+            }
+            next = start + 1;
+        }
+        if glanced.is_empty() && self.in_use.range(next..).next().is_none() {
+            return;
+        }
+        if look.hardly_changed.is_empty() {
+            return self.admit(Unseen::ByWait, scene.outbox);
+        }
+        // That may be a flag, by which the CPU tells a running kernel of new input.
+        for (start, compared) in self.in_use.range(next..).map(|&start| (start, Ranges::default())).chain(glanced) {
+            self.watched.get_mut(&start).expect("what is in use is watched").note_skipped(compared);
+        }
+        self.admit(Unseen::ByLaunch, scene.outbox);
     }
-    writes.iter().for_each(|write| scene.outstanding.add_writer(write.origin.clone(), Some(shadow.start)));
-    writes.into_iter().map(|write| (write.origin, within(&write.range))).collect()
+
+    fn admit(&mut self, unseen: Unseen, outbox: &mut Outbox) {
+        if unseen > self.unseen {
+            self.unseen = unseen;
+            outbox.blocks.push(0, Content::Unseen(unseen));
+        }
+    }
+
+    /// Records what has changed in the memory that a call's work is about to use, and notes what that work may write.
+    pub fn reach(&mut self, reach: &Reach, scene: &mut Scene) {
+        let has_kernels = reach.has_kernels || reach.is_unbounded;
+        self.launches += u64::from(has_kernels);
+        self.was_busy |= has_kernels;
+        // Nothing may count as written before all has been compared.
+        let mut written = Vec::new();
+        self.timed(Look::default(), scene, |watch, look, scene| {
+            watch.reach_handed(reach, &mut written, look, scene);
+            watch.reach_spans(reach, &mut written, look, scene);
+        });
+        // What it finds there can let more escape.
+        let mut reached = 0;
+        while has_kernels && std::mem::replace(&mut reached, self.escaped.len()) != reached {
+            self.timed(Look::default(), scene, |watch, look, scene| watch.reach_escaped(&mut written, look, scene));
+        }
+        for start in written {
+            self.watched.get_mut(&start).expect("it was reached").unsettled = true;
+            self.in_use.insert(start);
+        }
+    }
+
+    fn reach_handed(&mut self, reach: &Reach, written: &mut Vec<u64>, look: &mut Look, scene: &mut Scene) {
+        let mut handed: Vec<_> = reach.pointers.iter().filter_map(|&at| Some((self.find(at)?, at))).collect();
+        handed.extend(self.watched.iter().take_while(|_| reach.is_unbounded).map(|(&start, it)| (start, it.pointer)));
+        handed.sort_unstable();
+        for own in handed.chunk_by(|a, b| a.0 == b.0) {
+            self.reach_by_kernel(own[0].0, &Vec::from_iter(own.iter().map(|(_, pointer)| *pointer)), look, scene);
+            written.push(own[0].0);
+        }
+    }
+
+    fn reach_escaped(&mut self, written: &mut Vec<u64>, look: &mut Look, scene: &mut Scene) {
+        let are_many = self.is_lean && self.escaped.len() > FEW;
+        let mut passes_over = are_many && self.are_escaped_in_use;
+        for start in Vec::from_iter(self.escaped.iter().copied().take_while(|_| !passes_over)) {
+            let watched = &self.watched[&start];
+            if are_many && watched.swept_after == Some(self.waits) {
+                passes_over |= watched.whole_at != self.looks;
+            } else if watched.reached_at != self.looks {
+                self.reach_by_kernel(start, &[], look, scene);
+            }
+            written.push(start);
+        }
+        self.are_escaped_in_use = true;
+        if passes_over {
+            self.passed_escaped_at = self.launches;
+            self.admit(Unseen::ByLaunch, scene.outbox);
+        }
+    }
+
+    fn reach_by_kernel(&mut self, start: u64, pointers: &[u64], look: &mut Look, scene: &mut Scene) {
+        let watched = self.watched.get_mut(&start).expect("only what is watched is reached");
+        let (is_fresh, is_small) = (watched.whole_at == self.looks, watched.len() <= WINDOW);
+        watched.pointer = pointers.last().copied().unwrap_or(watched.pointer);
+        if is_fresh {
+            watched.launches_seen = self.launches;
+        } else if is_small || watched.swept_after != Some(self.waits) {
+            self.sweep(start, true, look, scene);
+        } else {
+            watched.note_passed_over(self.passed_escaped_at);
+            let compared = watched.glance(pointers, look, &self.candidates, scene);
+            if !compared.outside(watched.shadow.range()).is_empty() {
+                watched.note_skipped(compared);
+                self.admit(Unseen::ByLaunch, scene.outbox);
+            }
+        }
+        let watched = self.watched.get_mut(&start).expect("as above");
+        // Large memory that was just sent is swept once more, which shows where the CPU is filling it.
+        if !is_fresh || is_small {
+            watched.swept_after = Some(self.waits);
+        }
+        (watched.in_reach, watched.reached_at, watched.idle_changes) = (InReach::All, self.looks, 0);
+    }
+
+    fn reach_spans(&mut self, reach: &Reach, written: &mut Vec<u64>, look: &mut Look, scene: &mut Scene) {
+        let escaped = self.escaped.iter().take_while(|_| reach.reads_variable);
+        let variables = escaped.filter(|&&start| scene.allocations.shared_near(start).next().is_none());
+        let variables = Vec::from_iter(variables.map(|start| (self.watched[start].shadow.range(), false)));
+        // The CPU may fill a source later, if the copy waits for a host function, a value or a kernel that spins.
+        let is_held_up = reach.has_gate || scene.outstanding.has_gate() || scene.outstanding.has_writer();
+        for (span, is_written) in reach.spans.iter().chain(&variables).filter(|(span, _)| !span.is_empty()) {
+            for (&start, watched) in self.watched.range_mut(self.find(span.start).unwrap_or(span.start)..span.end) {
+                let part = watched.around(span);
+                if watched.whole_at != self.looks {
+                    watched.note_passed_over(self.passed_escaped_at);
+                    watched.compare(&part, look, &self.candidates, scene);
+                }
+                watched.idle_changes = 0;
+                if *is_written || is_held_up {
+                    watched.add_to_reach(part);
+                    self.in_use.insert(start);
+                }
+                self.was_busy |= is_written;
+                written.extend(is_written.then_some(start));
+            }
+        }
+    }
+
+    /// A host function has returned, and what it held back runs now.
+    pub fn let_work_go(&mut self, outstanding: &Outstanding) {
+        self.was_busy |= outstanding.has_writer();
+        for start in &self.in_use {
+            let watched = self.watched.get_mut(start).expect("what is in use is watched");
+            watched.unsettled |= watched.is_given(outstanding);
+        }
+    }
+
+    /// Whether the GPU may have written something that no look has seen yet.
+    pub fn has_unseen_results(&self, live: &Live) -> bool {
+        let may_be_written = |it: &&Watched| if self.is_lean { it.may_be_written() } else { self.was_busy };
+        self.watched.values().filter(may_be_written).any(|it| it.has_changed(live))
+    }
 }

@@ -5,7 +5,7 @@ use crate::calls::schedule::Follower;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::ThreadId;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::trace::{Block, Blocks, BlocksBuf, Content};
+use hiptape_formats::trace::{Block, Blocks, BlocksBuf, Content, Unseen};
 use hiptape_state::Step;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -38,7 +38,15 @@ impl Inherited {
 }
 
 fn is_result(block: &Block) -> bool {
-    matches!(block.content, Content::ReadBack(_) | Content::Changed(_) | Content::Given | Content::Settled)
+    matches!(
+        block.content,
+        Content::ReadBack(_)
+            | Content::Changed(_)
+            | Content::Given
+            | Content::Settled
+            | Content::Late(_)
+            | Content::Unseen(Unseen::Nothing)
+    )
 }
 
 /// Whether the blocks say that the GPU had finished something.
