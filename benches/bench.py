@@ -3,14 +3,13 @@
 import argparse
 import os
 import shlex
-import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import sub, truediv
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from clients import CLIENTS, client_variables, stored_code
 from processes import Setting, Usage, Variant, paired, run, take_turns
@@ -55,14 +54,23 @@ def compare(
 ) -> None:
     for _ in range(starts):
         take_turns(setting, list(variants.values()), turns * setting.scale, rounds, pause_s)
-    size = {"ns": 1, "ms": 1e6}[unit]
+    size = {"ns": 1, "us": 1e3, "ms": 1e6}[unit]
 
     def cells(name: str, variant: Variant) -> list[str]:
         threads = 2 if "two-threads" in variant.arguments else 1
-        collector = f"{variant.collector_s * 1e9 / size / variant.rounds / threads:.0f}" if variant.calls else ""
-        return [name, f"{median(variant.cpu_ns) / size:.0f}", f"{median(variant.wall_ns) / size:.0f}", collector]
+        shared = [median(variant.program_ns) / threads, mean(variant.collector_ns) / threads]
+        return [name, *(f"{ns / size:.0f}" for ns in [median(variant.cpu_ns), *shared, median(variant.wall_ns)])]
 
-    table([title, f"CPU, {unit}", f"Wall, {unit}", f"Collector, {unit}"], (cells(*item) for item in variants.items()))
+    titles = [f"{title}, {unit}", "CPU, calling thread", "All its threads", "Collector", "Wall"]
+    table(titles, (cells(*item) for item in variants.items()))
+
+
+def on_thread(variant: Variant, base: Variant) -> float:
+    return paired(truediv, variant.cpu_ns, base.cpu_ns)
+
+
+def in_all(variant: Variant, base: Variant) -> float:
+    return paired(truediv, variant.all_ns(), base.all_ns())
 
 
 def common_variants(kind: str) -> dict[str, Variant]:
@@ -78,43 +86,99 @@ def common_variants(kind: str) -> dict[str, Variant]:
 def calls(setting: Setting) -> Iterator[Target]:
     variants, two = common_variants("get-device"), Variant(["get-device", "two-threads"], DEFAULTS)
     more = {"two threads, recorded": two, "the floor": Variant(["floor"])}
-    compare(setting, "hipGetDevice", variants | more, 30, 100_000, "ns", starts=STARTS)
+    compare(setting, "hipGetDevice", variants | more, 10, 500_000, "ns", starts=STARTS)
     plain, recorded = variants["plain"], variants["recorded"]
-    yield Target("hipGetDevice, recorded over plain", paired(truediv, recorded.cpu_ns, plain.cpu_ns), "x", 2.3)
-    yield Target("The same on two threads, over one", paired(truediv, two.cpu_ns, recorded.cpu_ns), "x", 1.2)
-    rate = recorded.calls / recorded.collector_s / 1e6
-    yield Target("The collector, on hipGetDevice", rate, " million calls per CPU-second", 5, is_ceiling=False)
+    yield Target("hipGetDevice, recorded over plain", on_thread(recorded, plain), "x", 2.3)
+    yield Target("The same in all processes, `--no-device-time`", in_all(variants["`--no-device-time`"], plain), "x", 3)
+    yield Target("The same on two threads, over one", on_thread(two, recorded), "x", 1.2)
 
 
 def launches(setting: Setting) -> Iterator[Target]:
-    variants = common_variants("launch")
-    timed, pinned = Variant(["launch", "timed"]), Variant(["launch", "pinned"], UNTIMED)
-    more = {"plain, with HIP timing its commands": timed, "`--no-device-time`, 1 GiB pinned": pinned}
-    compare(setting, "A launch (three calls)", variants | more, 100, 4000, "ns", starts=STARTS)
+    variants, timed = common_variants("launch"), Variant(["launch", "timed"])
+    more = {"plain, with HIP timing its commands": timed}
+    compare(setting, "A launch (three calls)", variants | more, 20, 16_000, "ns", starts=STARTS)
     plain, recorded, untimed = variants["plain"], variants["recorded"], variants["`--no-device-time`"]
-    yield Target("A launch, `--no-device-time` over plain", paired(truediv, untimed.cpu_ns, plain.cpu_ns), "x", 1.25)
-    series = (variant.cpu_ns for variant in [recorded, timed, untimed, plain])
-    added = paired(lambda recorded, timed, untimed, plain: (recorded - untimed) - (timed - plain), *series)
-    yield Target("Device times, above HIP's own cost", added, " ns per launch", 150)
-    yield Target("A launch with 1 GiB pinned, over without", paired(truediv, pinned.cpu_ns, untimed.cpu_ns), "x", 1.1)
+    yield Target("A launch, `--no-device-time` over plain", on_thread(untimed, plain), "x", 1.2)
+    yield Target("The same in all processes", in_all(untimed, plain), "x", 1.4)
+    yield Target("A launch, recorded over plain with HIP's timing", on_thread(recorded, timed), "x", 1.15)
+    yield Target("The same in all processes", in_all(recorded, timed), "x", 1.35)
     yield Target("Trace size, `--no-device-time`", untimed.trace_bytes / untimed.rounds, " bytes per launch", 16)
     yield Target("Trace size, with device times", recorded.trace_bytes / recorded.rounds, " bytes per launch", 24)
-    rate = recorded.calls / recorded.collector_s / 1e6
-    yield Target("The collector, on timed launches", rate, " million calls per CPU-second", 5, is_ceiling=False)
+
+
+def host_memory(setting: Setting) -> Iterator[Target]:
+    """Launches beside pinned memory that they cannot reach, and whole runs whose kernels can."""
+    usual = Variant(["launch"], UNTIMED)
+    beside = {
+        "beside 256 MiB": Variant(["launch", "handed-large"], UNTIMED),
+        "beside 3,000 buffers": Variant(["launch", "handed-many"], UNTIMED),
+    }
+    compare(setting, "A launch that reaches no host memory", {"alone": usual} | beside, 20, 8000, "ns", starts=3)
+    for name, variant in beside.items():
+        yield Target(f"A launch {name}, over alone", on_thread(variant, usual), "x", 1.2)
+    rows = []
+    for name, kind, count, bound in [
+        ("256 MiB, pinned", "pinned", 400, 8),
+        ("256 MiB, managed", "managed", 400, 8),
+        ("3,000 buffers, each handed", "buffers", 6000, 4),
+        ("3,000 buffers in a table", "table", 400, 4),
+    ]:
+        command = [setting.compile("host_memory"), kind, str(count * setting.scale)]
+        plain, recorded = cpu_side_by_side(setting, command, DEFAULTS, REPEATS, {"SOFTGPU_EXECUTE": "1"})
+        rows.append([name, f"{count * setting.scale:,}", f"{median(plain):.2f}", f"{median(recorded):.2f}"])
+        yield Target(f"A run that reaches {name}, over plain", paired(truediv, recorded, plain), "x", bound)
+    table(["In reach, with a wait after every ten launches", "Launches", "Plain CPU, s", "Recorded"], rows)
+
+
+def cpu_side_by_side(
+    setting: Setting, command: Sequence[str], flags: Sequence[str], repeats: int, variables: Mapping[str, str]
+) -> tuple[list[float], list[float]]:
+    """The CPU seconds of all processes in each run: plain, and recorded."""
+    times: tuple[list[float], list[float]] = [], []
+    for _ in range(repeats):
+        trace = setting.new_trace()
+        for own, words in zip(times, [command, setting.recorded(trace, flags, command)], strict=True):
+            own.append(run(words, variables=variables).cpu_s)
+        trace.unlink()
+    return times
+
+
+def frameworks(setting: Setting) -> Iterator[Target]:
+    for name, rounds in [("CuPy", 50), ("JAX", 200)]:
+        flags = {"plain": None, "`--no-device-time`": UNTIMED, "recorded": DEFAULTS}
+        variants = {title: Variant([name.lower()], own, script="training.py") for title, own in flags.items()}
+        compare(setting, f"A step of {name}", variants, 30, rounds, "us")
+        ratio = in_all(variants["`--no-device-time`"], variants["plain"])
+        yield Target(f"A step of {name}, `--no-device-time` over plain, in all processes", ratio, "x", 1.15)
+
+
+def llama(setting: Setting) -> Iterator[Target]:
+    """A token's cost is the difference between a long run and a short one."""
+    tokens, rounds = 200, 20 * setting.scale
+    command = ["llama-bench", "-m", str(setting.hiptape.parent / "tiny.gguf"), "-t", "1", "-p", "0", "-n", str(tokens)]
+    short, long = (cpu_side_by_side(setting, [*command, "-r", str(count)], UNTIMED, 5, {}) for count in [1, 1 + rounds])
+    plain, recorded = ((median(b) - median(a)) * 1e6 / tokens / rounds for a, b in zip(short, long, strict=True))
+    rows = [["plain", f"{plain:.0f}"], ["`--no-device-time`", f"{recorded:.0f}"]]
+    table(["A token of llama.cpp", "CPU of all processes, us"], rows)
+    yield Target("A token of llama.cpp, `--no-device-time` over plain", recorded / plain, "x", 1.15)
 
 
 def lines(setting: Setting) -> Iterator[Target]:
     """What a launch's line adds is measured against a hiptape that records none."""
-    for title, from_python in [("A launch from C++", False), ("A launch from 30 Python frames", True)]:
+    python = ([setting.compile("workload", "-shared", "-fPIC")], "workload.py")
+    for title, (arguments, script) in [
+        ("A launch from C++", (["launch"], None)),
+        ("A launch from 30 Python frames", python),
+    ]:
         flags = {"plain": None, "recorded": DEFAULTS, "`--no-device-time`": UNTIMED, "`--stacks`": ["--stacks"]}
-        variants = {name: Variant(["launch"], own, from_python=from_python) for name, own in flags.items()}
+        variants = {name: Variant(arguments, own, script=script) for name, own in flags.items()}
         compared = ["recorded", "`--no-device-time`"] if setting.before else []
         for name in compared:
-            variants[f"{name}, before"] = Variant(["launch"], flags[name], False, from_python, setting.before)
+            variants[f"{name}, before"] = Variant(arguments, flags[name], script=script, hiptape=setting.before)
         compare(setting, title, variants, 40, 4000, "ns", starts=3 * STARTS)
         for name in compared:
             now, before = variants[name], variants[f"{name}, before"]
-            if from_python:
+            if script:
                 yield Target(f"{title}, {name}: added", paired(sub, now.cpu_ns, before.cpu_ns), " ns", 1000)
             else:
                 share = paired(truediv, now.cpu_ns, before.cpu_ns)
@@ -160,34 +224,15 @@ def uploads(setting: Setting) -> Iterator[Target]:
 
 
 def start(setting: Setting) -> Iterator[Target]:
-    command = [setting.compile("start", "-lMIOpen")]
-    recordings = (setting.recorded(setting.new_trace(), DEFAULTS, command) for _ in range(25 * setting.scale))
-    after, before = zip(*[(run(recorded), run(command)) for recorded in recordings], strict=True)
-    cpu_ms, wall_ms = (
-        [[getattr(usage, field) * 1000 for usage in usages] for usages in [after, before]]
-        for field in ["cpu_s", "wall_s"]
-    )
-    cells = zip(["recorded", "plain"], cpu_ms, wall_ms, strict=True)
-    table(["Start-up", "CPU, ms", "Wall, ms"], ([name, *(f"{median(ms):.0f}" for ms in both)] for name, *both in cells))
-    yield Target("Start-up with HIP and MIOpen, added time", paired(sub, *wall_ms), " ms", 20)
-
-
-def math(setting: Setting) -> Iterator[Target]:
-    """What hooking the math libraries adds, against a build that does not know them."""
-    if not setting.before:
-        return
-    libraries = ["rocblas", "hipblas", "hipblaslt", "hipsolver", "hipfft", "hiprand", "hipsparse"]
-    plain = [setting.compile("math", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries))]
-    hooked = setting.recorded(setting.new_trace(), DEFAULTS, plain)
-    commands = {"plain": plain, "recorded, not hooked": [str(setting.before), *hooked[1:]], "hooked": hooked}
-
-    def cpu_ms(command: Sequence[str]) -> float:
-        return float(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    times = list(zip(*[list(map(cpu_ms, commands.values())) for _ in range(15 * setting.scale)], strict=True))
-    rows = ([name, f"{median(ms):.1f}"] for name, ms in zip(commands, times, strict=True))
-    table(["Start-up with the math libraries", "CPU, ms"], rows)
-    yield Target("Start-up added by hooking them", 100 * paired(sub, times[2], times[1]) / median(times[0]), "%", 5)
+    """Programs that start HIP and end. The last shows what hooking the math libraries adds."""
+    math = ["rocblas", "hipblas", "hipblaslt", "hipsolver", "hipfft", "hiprand", "hipsparse"]
+    rows = []
+    for name, libraries in [("HIP", []), ("HIP and MIOpen", ["MIOpen"]), ("HIP and the math libraries", math)]:
+        command = [setting.compile("start", "-Wl,--no-as-needed", *(f"-l{library}" for library in libraries))]
+        plain, recorded = cpu_side_by_side(setting, command, UNTIMED, 15 * setting.scale, {})
+        rows.append([name, *(f"{1000 * median(times):.1f}" for times in [plain, recorded])])
+        yield Target(f"Start-up and exit with {name}, over plain", paired(truediv, recorded, plain), "x", 1.2)
+    table(["Start-up and exit", "Plain CPU, ms", "`--no-device-time`"], rows)
 
 
 def typical(usages: Sequence[Usage]) -> Usage:
@@ -235,7 +280,6 @@ def growth(setting: Setting) -> Iterator[Target]:
         ("hipGetDevice", ["get-device"], 3, 100_000),
         ("The same on two threads", ["get-device", "two-threads"], 3, 100_000),
         ("Launches", ["launch"], 15, 4000),
-        ("The same with 1 GiB pinned", ["launch", "pinned"], 15, 4000),
         ("Distinct uploads", ["upload", "distinct"], 1, 1),
         ("Repeated uploads", ["upload"], 1, 1),
     ]:
@@ -281,17 +325,24 @@ def clients(setting: Setting) -> Iterator[Target]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in [calls, launches, lines, waits, uploads, start, math, whole_runs, growth, clients]
+    for section in [
+        *[calls, launches, host_memory, lines, waits, uploads, start, whole_runs, growth, clients],
+        *[frameworks, llama],
+    ]
 }
+# Each needs another ROCm, which benches/run chooses.
+ON_REQUEST = ["frameworks", "llama"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hiptape", type=Path)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; by default all but the last two"
+    )
     parser.add_argument("--scale", type=int, default=1, help="make every run this many times as long")
     parser.add_argument("--client", action="append", metavar="COMMAND", help="measure this in place of the clients")
-    parser.add_argument("--before", type=Path, metavar="HIPTAPE", help="an older build, for `lines` and `math`")
+    parser.add_argument("--before", type=Path, metavar="HIPTAPE", help="an older build, for `lines`")
     options = parser.parse_intermixed_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")
@@ -299,7 +350,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="hiptape-bench-") as folder:
         commands = {command: command for command in options.client or []}
         setting = Setting(options.hiptape.resolve(), Path(folder), options.scale, commands or CLIENTS, options.before)
-        targets = [target for name in options.sections or SECTIONS for target in SECTIONS[name](setting)]
+        names = options.sections or [name for name in SECTIONS if name not in ON_REQUEST]
+        targets = [target for name in names for target in SECTIONS[name](setting)]
     if targets:
         table(["What", "Measured", "Target", "Met"], (target.cells() for target in targets))
     print(f"Load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} CPUs")

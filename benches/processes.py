@@ -11,6 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+WARMING_TURNS = 2
+FLUSH_INTERVAL_S = 0.6
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -75,20 +78,22 @@ class Process:
         else:
             print(line, file=self.child.stdin, flush=True)
 
-    def read_pair(self) -> tuple[float, float]:
+    def read_numbers(self) -> list[float]:
         assert self.child.stdout
         line = self.child.stdout.readline()
         if not line:
             raise RuntimeError(f"{self.command} stopped early: {self.finish().stderr}")
-        first, second = map(float, line.split())
-        return first, second
+        return list(map(float, line.split()))
+
+    def own_cpu_s(self) -> float:
+        # Linux's id for the CPU clock of another process, which lasts until that is reaped.
+        return time.clock_gettime(~self.child.pid << 3 | 2)
 
     def finish(self, statuses: Sequence[int] = (0,)) -> Usage:
         self.tell(None)
         os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOWAIT)
         wall_s = time.monotonic() - self.started
-        # Linux's id for the CPU clock of another process, which lasts until that is reaped.
-        own_cpu_s = time.clock_gettime(~self.child.pid << 3 | 2)
+        own_cpu_s = self.own_cpu_s()
         _, status, used = os.wait4(self.child.pid, 0)
         self.child.returncode = os.waitstatus_to_exitcode(status)
         with self.stderr:
@@ -115,11 +120,15 @@ class Variant:
     arguments: Sequence[str]
     record_flags: Sequence[str] | None = None
     logs: bool = False
-    from_python: bool = False
+    script: str | None = None
+    """In benches/programs. It runs in place of the workload, and takes the arguments."""
     hiptape: Path | None = None
     """In place of the one that is being measured."""
     cpu_ns: list[float] = field(default_factory=list)
     wall_ns: list[float] = field(default_factory=list)
+    program_ns: list[float] = field(default_factory=list)
+    """With the program's other threads."""
+    collector_ns: list[float] = field(default_factory=list)
     rounds: int = 0
     collector_s: float = 0
     calls: int = 0
@@ -127,34 +136,44 @@ class Variant:
     program_mb: float = 0
     collector_mb: float = 0
 
+    def all_ns(self) -> list[float]:
+        """The CPU time of all processes. The collector works in batches, so each turn gets its mean."""
+        return [own + statistics.mean(self.collector_ns) for own in self.program_ns]
+
 
 def take_turns(setting: Setting, variants: Sequence[Variant], turns: int, rounds: int, pause_s: float = 0) -> None:
     """All variants run side by side and take short turns, so that a busy machine slows them alike."""
     running = []
     for variant in variants:
-        command, trace = [setting.compile("workload"), *variant.arguments], setting.new_trace()
-        if variant.from_python:
-            script = Path(__file__).parent / "programs" / "workload.py"
-            command = [sys.executable, str(script), setting.compile("workload", "-shared", "-fPIC")]
+        trace, script = setting.new_trace(), Path(__file__).parent / "programs" / (variant.script or "")
+        program = [sys.executable, "-B", str(script)] if variant.script else [setting.compile("workload")]
+        command = [*program, *variant.arguments]
         if variant.record_flags is not None:
             recorder = replace(setting, hiptape=variant.hiptape or setting.hiptape)
             command = recorder.recorded(trace, variant.record_flags, command)
         variables = {"AMD_LOG_LEVEL": "3"} if variant.logs else {}
         running.append((variant, Process(command, variables, subprocess.PIPE, variant.logs), trace))
-    # The first turn warms up.
-    for turn in range(turns + 1):
+    spent: dict[Process, tuple[float, float]] = {}
+    # The first turns warm up, and let the collector catch up with that.
+    for turn in range(WARMING_TURNS + turns):
         for variant, process, _ in running[turn % len(running) :] + running[: turn % len(running)]:
             count = rounds // 50 if variant.logs else rounds
             process.tell(str(count))
-            cpu_ns, wall_ns = process.read_pair()
+            cpu_ns, wall_ns, program_ns = process.read_numbers()
+            collector_ns = 0 if variant.record_flags is None else 1e9 * process.own_cpu_s()
             time.sleep(pause_s)
             variant.rounds += count
-            if turn > 0:
+            if turn >= WARMING_TURNS:
                 variant.cpu_ns.append(cpu_ns)
                 variant.wall_ns.append(wall_ns)
+                variant.program_ns.append((program_ns - spent[process][0]) / count)
+                variant.collector_ns.append((collector_ns - spent[process][1]) / count)
+            spent[process] = program_ns, collector_ns
+        if turn == 0:
+            time.sleep(FLUSH_INTERVAL_S)
     for variant, process, trace in running:
         process.tell(None)
-        variant.program_mb, variant.collector_mb = (kib / 1024 for kib in process.read_pair())
+        variant.program_mb, variant.collector_mb = (kib / 1024 for kib in process.read_numbers())
         usage = process.finish()
         if variant.record_flags is not None:
             variant.collector_s += usage.own_cpu_s

@@ -1,8 +1,4 @@
-// Loads HIP and MIOpen, and starts HIP.
+// Starts HIP, with whichever libraries it is linked to.
 #include <hip/hip_runtime.h>
-#include <miopen/miopen.h>
 
-int main() {
-    size_t major, minor, patch;
-    return miopenGetVersion(&major, &minor, &patch) != miopenStatusSuccess || hipFree(nullptr) != hipSuccess;
-}
+int main() { return hipFree(nullptr) != hipSuccess; }

@@ -1,5 +1,6 @@
 // The loops that the benchmark times: workload KIND [OPTION...]. For each count on stdin it runs that many rounds of
-// its loop and prints their cost, so that several copies can take turns. At the end it prints its and its parent's memory.
+// its loop, so that several copies can take turns. It prints the CPU time and the wall time of a round, and the CPU time
+// of the process so far. At the end it prints its and its parent's memory.
 #include <hip/hip_runtime.h>
 #include <unistd.h>
 #include <x86intrin.h>
@@ -70,6 +71,16 @@ struct Launch : Loop {
         check(hipMalloc(&buffer, 1 << 20));
         check(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
         check(hipMemcpy(buffer, std::vector<float>(64, 1).data(), 256, hipMemcpyHostToDevice));
+        if (options.contains("handed-large")) hand_over(1, 256 << 20);
+        if (options.contains("handed-many")) hand_over(3000, 256);
+    }
+
+    // Host memory that one kernel is handed, and no later one.
+    void hand_over(int count, size_t size) {
+        for (float* pinned; count--;) {
+            check(hipHostMalloc(&pinned, size));
+            scale<<<1, 64, 0, stream>>>(buffer, pinned, 1, 0);
+        }
     }
 
     void launch(long left) {
@@ -145,8 +156,6 @@ int main(int argc, char** argv) {
     // Asks HIP for device times and drops them, which shows what HIP itself spends on them.
     if (options.contains("timed"))
         hipRegisterTracerCallback([](int domain, uint32_t op, void*) { return domain == 2 && op < 2 ? 0 : -1; });
-    void* unrelated;
-    if (options.contains("pinned")) check(hipHostMalloc(&unrelated, 1 << 30));
 
     long count = 0;
     std::barrier together(options.contains("two-threads") ? 2 : 1);
@@ -159,7 +168,8 @@ int main(int argc, char** argv) {
         together.arrive_and_wait();
         double cpu = read_clock(CLOCK_THREAD_CPUTIME_ID), wall = read_clock(CLOCK_MONOTONIC);
         loop->run(rounds);
-        printf("%f %f\n", (read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu) / rounds, (read_clock(CLOCK_MONOTONIC) - wall) / rounds);
+        cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu, wall = read_clock(CLOCK_MONOTONIC) - wall;
+        printf("%f %f %f\n", cpu / rounds, wall / rounds, read_clock(CLOCK_PROCESS_CPUTIME_ID));
         fflush(stdout);
     }
     count = 0;

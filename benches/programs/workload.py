@@ -1,10 +1,10 @@
 """The workload's launches, made from 30 Python frames: workload.py LIBRARY. It takes turns as workload.hip does."""
 
 import ctypes
-import os
 import sys
-import time
 from typing import Any
+
+from turns import serve
 
 DEPTH = 30
 LINES = 100
@@ -16,9 +16,4 @@ library = ctypes.CDLL(sys.argv[1])
 names: dict[str, Any] = {"launch": library.launch_once}
 exec(compile(source, __file__, "exec"), names)  # noqa: S102
 
-for line in sys.stdin:
-    cpu, wall = time.thread_time_ns(), time.monotonic_ns()
-    for _ in range(int(line) // LINES):
-        names[f"level{DEPTH - 1}"]()
-    print((time.thread_time_ns() - cpu) / int(line), (time.monotonic_ns() - wall) / int(line), flush=True)
-print(library.peak_kib(os.getpid()), library.peak_kib(os.getppid()))
+serve(names[f"level{DEPTH - 1}"], rounds_in_one=LINES)

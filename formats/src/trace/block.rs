@@ -121,7 +121,16 @@ impl<'a> Content<'a> {
     /// Whether it tells what buffers held at the time, and nothing of the call itself.
     pub fn is_about_buffers(self) -> bool {
         self.data().is_some()
-            || matches!(self, Self::Late(_) | Self::Unseen(_) | Self::Watched(_) | Self::Given | Self::Settled | Self::Checksum(_) | Self::Sample(_))
+            || matches!(
+                self,
+                Self::Late(_)
+                    | Self::Unseen(_)
+                    | Self::Watched(_)
+                    | Self::Given
+                    | Self::Settled
+                    | Self::Checksum(_)
+                    | Self::Sample(_)
+            )
     }
 
     /// The buffer contents that it holds, if it is of such a kind.
