@@ -17,6 +17,9 @@ pub struct Args {
     /// An unfinished call, or a rank that has not come to a collective, is an error after this long without progress [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = crate::values::time)]
     hang_after: Option<Duration>,
+    /// Also list the memory and objects that libraries keep to the end
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     process: ProcessOption,
     #[command(flatten)]
@@ -28,14 +31,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let alone = if let [file] = &args.files[..] { Some(open(file)?) } else { None };
     let (printed, has_error) = match &alone {
         Some(source) if !source.trace.facts.processes.iter().any(Process::has_network) => {
-            let diagnosis = Diagnosis::of(source, hang_after_ns, args.process.pid(&source.trace)?)?;
+            let mut diagnosis = Diagnosis::of(source, hang_after_ns, args.process.pid(&source.trace)?)?;
+            args.all.then(|| diagnosis.unfold());
             let write = |out: &mut dyn Write| diagnosis.write(out, source, args.form.form());
             (print(|out| Ok(write(out).map(|()| diagnosis.shortfall.clone())?)), diagnosis.has_error())
         }
         _ => {
             let pid = &|file, trace: &Trace| args.process.pid_of(trace, file, args.files.len());
-            let job =
+            let mut job =
                 Job::of(args.files.clone(), &Request { hang_after_ns, examines_ranks: true, pid, deadline: None })?;
+            args.all.then(|| job.unfold());
             let shortfall = alone.and_then(|source| source.trace.shortfall());
             (print(|out| Ok(job.write(out, args.form.form()).map(|()| shortfall)?)), job.has_error())
         }

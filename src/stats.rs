@@ -13,7 +13,7 @@ enum By {
     Shape,
 }
 
-/// Print totals and percentiles for kernels, copies and functions
+/// Print the steps, where their time goes, and totals for kernels, copies and functions
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hiptape stats run.hiptape --filter 'time:2s..3s'")]
 pub struct Args {
@@ -22,6 +22,9 @@ pub struct Args {
     /// Add up device time by this instead
     #[arg(long, ignore_case = true)]
     by: Option<By>,
+    /// Fold nothing: show registrations, the failures that their callers handled, and whole names
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     filter: FilterOption,
     #[command(flatten)]
@@ -36,5 +39,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         By::Range => groups::By::Range,
         By::Shape => groups::By::Shape,
     });
-    print(|out| stats::write(out, &source, &filter, by, args.form.form()))
+    print(|out| stats::write(out, &source, &filter, stats::Request { by, unfolds: args.all }, args.form.form()))
 }

@@ -89,7 +89,7 @@ impl Total {
         self.timed_bytes = self.timed_bytes.saturating_add(bytes);
     }
 
-    fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         if self.count == 0 || other.max_ns > self.max_ns {
             self.longest = other.longest;
         }
@@ -134,6 +134,10 @@ pub enum Group {
     Kernels,
     Copies,
     Functions,
+    Lines,
+    Ranges,
+    /// Gaps in the GPUs' work, by what the CPU was doing.
+    Idle,
 }
 
 #[derive(Clone, Debug)]
@@ -144,6 +148,12 @@ pub struct Row {
     pub total: Total,
     /// `None` if none of them has a duration.
     pub times: Option<Times>,
+}
+
+impl Row {
+    pub fn new(group: Group, subject: Subject, name: String, total: Total) -> Self {
+        Self { group, subject, name, times: total.times(), total }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -190,13 +200,7 @@ impl Totals {
             };
             rows.entry((group, subject.name(source))).or_insert((subject, Total::default())).1.merge(total);
         }
-        let row = |((group, name), (subject, total)): (_, (_, Total))| Row {
-            group,
-            subject,
-            name,
-            times: total.times(),
-            total,
-        };
+        let row = |((group, name), (subject, total))| Row::new(group, subject, name, total);
         let mut rows: Vec<Row> = rows.into_iter().map(row).collect();
         rows.sort_by_key(|row| (row.group, std::cmp::Reverse((row.total.total_ns, row.total.count))));
         rows

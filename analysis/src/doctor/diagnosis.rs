@@ -12,6 +12,8 @@ use std::time::Instant;
 #[derive(Default)]
 pub struct Diagnosis {
     pub findings: Vec<Finding>,
+    /// Those that a healthy run has too.
+    pub folded: Vec<Finding>,
     /// Why the trace stops short of the recording's end, if it does.
     pub shortfall: Option<String>,
     doctor: Doctor,
@@ -73,7 +75,12 @@ impl Diagnosis {
         let doctor = std::mem::take(&mut self.doctor);
         (self.findings, self.lead, self.running_kernel) =
             (doctor.findings(source), doctor.lead(source), doctor.running_kernel());
+        self.folded = self.findings.extract_if(.., |finding| finding.is_folded).collect();
         self.shortfall = shortfall;
+    }
+
+    pub fn unfold(&mut self) {
+        self.findings.append(&mut self.folded);
     }
 
     pub fn has_error(&self) -> bool {

@@ -85,6 +85,10 @@ pub struct Finding {
     pub count: u64,
     /// Only `check` knows it.
     pub inside: Option<Inside>,
+    /// The time at stake, in a note on speed.
+    pub cost_ns: Option<u64>,
+    /// A healthy run has it too, so it is shown only to those who ask.
+    pub is_folded: bool,
 }
 
 impl Finding {
@@ -101,6 +105,8 @@ impl Finding {
             command: None,
             count: 1,
             inside: None,
+            cost_ns: None,
+            is_folded: false,
         }
     }
 
@@ -128,6 +134,13 @@ impl Finding {
 
     pub(super) fn command(self, arguments: impl Into<String>) -> Self {
         Self { command: Some(arguments.into()), ..self }
+    }
+
+    /// By severity, and then by the place of its kind. Notes on speed go before the last kind, the costliest first.
+    pub(super) fn rank(&self, kinds: &[Kind]) -> impl Ord + use<> {
+        let place = kinds.iter().position(|kind| *kind == self.kind);
+        let place = if self.cost_ns.is_some() { kinds.len().checked_sub(1) } else { place };
+        (self.is_folded, self.severity, place, std::cmp::Reverse(self.cost_ns))
     }
 
     /// `error: use-after-free: ...`
@@ -247,9 +260,7 @@ impl Findings {
         for (_, last, left_out) in self.tallies.into_values().filter(|tally| tally.2 > 0) {
             list[last].details.push(format!("{} more of this kind are not listed.", units::count(left_out)));
         }
-        list.sort_by_key(|finding| {
-            (finding.severity, kinds.iter().position(|kind| *kind == finding.kind), finding.seq)
-        });
+        list.sort_by_key(|finding| (finding.rank(kinds), finding.seq));
         list
     }
 }

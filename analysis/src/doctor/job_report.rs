@@ -3,7 +3,7 @@
 use super::diagnosis::add_ranges;
 use super::finding::{Finding, Severity};
 use super::job::{Fate, Job, JobFinding, RankId};
-use super::report::{json_of, tally};
+use super::report::{folded, json_of, tally};
 use crate::report::{Form, json_text};
 use crate::source::Source;
 use crate::units;
@@ -68,11 +68,12 @@ impl Job {
     fn write_ending(&self, out: &mut dyn Write) -> io::Result<()> {
         let roster = &self.roster;
         let tally = tally(self.findings.iter().map(|found| found.finding.severity), self.calls);
+        let folded = folded(self.folded.len());
         if let Some((diagnosis, source)) = self.alone.as_ref().zip(roster.source(RankId(0))) {
-            writeln!(out, "{tally}.")?;
+            writeln!(out, "{tally}.{folded}")?;
             return diagnosis.write_ending(out, &source);
         }
-        writeln!(out, "{tally} of {}.", units::counted(roster.ids().count() as u64, "rank"))?;
+        writeln!(out, "{tally} of {}.{folded}", units::counted(roster.ids().count() as u64, "rank"))?;
         let mut fates: BTreeMap<Fate, Vec<RankId>> = BTreeMap::new();
         roster.ids().for_each(|id| fates.entry(roster.rank(id).fate).or_default().push(id));
         for (fate, ranks) in fates.iter().rev().filter(|(fate, _)| fates.len() > 1 || **fate != Fate::Exited(0)) {

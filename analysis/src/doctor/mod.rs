@@ -15,6 +15,7 @@ mod fault;
 mod finding;
 mod finish;
 mod handles;
+mod handling;
 pub mod job;
 mod job_report;
 pub mod last_words;
@@ -29,16 +30,18 @@ mod visit;
 
 pub use checks::KINDS;
 pub use finding::{Finding, Kind, Mention, Severity};
+pub use handling::{Failed, Handling, Unhandled};
 pub use site::{Site, frame_text};
 
-use crate::follow::{Ending, Seen};
+use crate::follow::Seen;
+use crate::pace::Pace;
 use crate::source::Source;
 use examination::Examination;
 use failures::Failure;
 use finding::Findings;
 use finish::Finish;
-use hiptape_formats::ids::{CallerId, FunctionId, ProcessId};
-use visit::Visit;
+use hiptape_formats::ids::ProcessId;
+use visit::Visits;
 
 /// An unfinished call is a hang once nothing has made progress for this long.
 pub const HANG_AFTER_NS: u64 = 10_000_000_000;
@@ -50,8 +53,8 @@ pub struct Doctor {
     hang_after_ns: u64,
     /// For each process, once it has made a call.
     processes: Vec<Option<Box<Examination>>>,
-    /// For each thread, its last call of depth 0, and whether that answers for the failures inside it.
-    outermost: Vec<Option<((FunctionId, CallerId), bool)>>,
+    visits: Visits,
+    pace: Pace,
     found: Findings,
 }
 
@@ -63,27 +66,18 @@ impl Default for Doctor {
 
 impl Doctor {
     pub fn new(hang_after_ns: u64) -> Self {
-        Self { hang_after_ns, processes: Vec::new(), outermost: Vec::new(), found: Findings::default() }
+        let (processes, visits, pace, found) = Default::default();
+        Self { hang_after_ns, processes, visits, pace, found }
     }
 
     /// It must get every call of a process, whatever filter is in force.
     pub fn add(&mut self, seen: &Seen) {
         let (call, facts) = (&seen.call, &seen.source.trace.facts);
-        if self.outermost.len() < facts.threads.len() || self.processes.len() < facts.processes.len() {
-            self.outermost.resize(facts.threads.len(), None);
+        if self.processes.len() < facts.processes.len() {
             self.processes.resize(facts.processes.len(), None);
         }
-        let outermost = &mut self.outermost[call.thread.index()];
-        if call.depth == 0 {
-            *outermost = Some((
-                (call.function, call.caller),
-                seen.ending == Ending::Succeeded && seen.function.is_entry_point(),
-            ));
-        }
-        let (within, absorbs) = outermost.filter(|_| call.depth > 0).unzip();
-        let (site, is_absorbed) =
-            (Site::of(call, seen.stack(), within), seen.is_enclosed || absorbs.unwrap_or(seen.is_networks));
-        let visit = Visit { seen, site, status: call.status(seen.function), is_absorbed };
+        self.pace.add(seen);
+        let visit = self.visits.of(seen);
         let known = self.found.len();
         self.processes[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);
         if self.found.len() > known {
@@ -92,16 +86,21 @@ impl Doctor {
     }
 
     /// The gravest first, as if the trace ended after the calls so far. Ask once they have all been added.
+    /// Those that are folded are among them.
     pub fn findings(&self, source: &Source) -> Vec<Finding> {
         let mut found = self.found.clone();
         self.ends(source).for_each(|(examined, end)| examined.conclude(&end, &mut found));
+        self.pace.pacings().iter().flat_map(|it| checks::speed::notes(it, source)).for_each(|note| found.push(note));
         found.sorted(KINDS)
     }
 
-    /// Each function and status of the failed calls that the program did not deal with.
-    pub fn unhandled_failures(&self) -> impl Iterator<Item = (FunctionId, u64)> {
-        let failures = self.processes.iter().flatten().flat_map(|examined| examined.known.failures.unhandled());
-        failures.map(|failure| (failure.site.function, failure.status))
+    /// The failed calls that the program did not deal with.
+    pub fn unhandled(&self) -> Unhandled {
+        Unhandled::among(self.processes.iter().flatten().map(|examined| &examined.known.failures))
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.pace
     }
 
     /// The last failed call that may explain a wrong result or the program's end, with the count of all such.

@@ -29,7 +29,8 @@ impl Diagnosis {
                 .try_for_each(|finding| writeln!(out, "{}", json_text(&json_of(finding, &|_| source))));
         }
         self.findings.iter().try_for_each(|finding| finding.write(out, source))?;
-        writeln!(out, "{}.", tally(self.findings.iter().map(|finding| finding.severity), self.calls))?;
+        let tally = tally(self.findings.iter().map(|finding| finding.severity), self.calls);
+        writeln!(out, "{tally}.{}", folded(self.folded.len()))?;
         self.write_ending(out, source)
     }
 
@@ -114,6 +115,11 @@ pub(super) fn tally(severities: impl Iterator<Item = Severity> + Clone, calls: u
     format!("{errors}, {warnings} and {notes} in {}", units::counted(calls, "call"))
 }
 
+/// What follows the tally, if any findings are folded.
+pub(super) fn folded(count: usize) -> &'static str {
+    if count == 0 { "" } else { " --all also lists what libraries keep to the end." }
+}
+
 /// `source_of` gives the trace of each of its calls, by its index.
 pub(super) fn json_of<'a>(finding: &Finding, source_of: &dyn Fn(usize) -> &'a Source) -> Json {
     let calls = finding.calls.iter().enumerate().map(|(index, call)| {
@@ -132,7 +138,7 @@ pub(super) fn json_of<'a>(finding: &Finding, source_of: &dyn Fn(usize) -> &'a So
             "stack": site.frames(source),
         })
     });
-    json!({
+    let mut object = json!({
         "kind": finding.kind.name(),
         "severity": finding.severity.name(),
         "seq": finding.seq.0,
@@ -142,5 +148,9 @@ pub(super) fn json_of<'a>(finding: &Finding, source_of: &dyn Fn(usize) -> &'a So
         "calls": calls.collect::<Json>(),
         "next": finding.next,
         "command": finding.command.as_ref().and_then(|_| finding.command_line(source_of(0))),
-    })
+    });
+    if let Some(cost_ns) = finding.cost_ns {
+        object["cost_ns"] = json!(cost_ns);
+    }
+    object
 }

@@ -1,9 +1,10 @@
 //! A call, as each check is shown it.
 
 use super::site::Site;
-use crate::follow::Seen;
+use crate::follow::{Ending, Seen};
 use crate::source::Source;
 use hiptape_formats::api::Action;
+use hiptape_formats::ids::{CallerId, FunctionId};
 
 pub struct Visit<'a> {
     pub seen: &'a Seen<'a>,
@@ -12,6 +13,31 @@ pub struct Visit<'a> {
     pub status: Option<u64>,
     /// It lies inside a call of HIP's, or a library's call that succeeded, so the program never sees its status.
     pub is_absorbed: bool,
+}
+
+/// For each thread, its last call of depth 0, and whether that answers for the failures inside it.
+#[derive(Clone, Default)]
+pub struct Visits(Vec<Option<((FunctionId, CallerId), bool)>>);
+
+impl Visits {
+    #[inline]
+    pub fn of<'a>(&mut self, seen: &'a Seen<'a>) -> Visit<'a> {
+        let call = &seen.call;
+        if self.0.len() <= call.thread.index() {
+            self.0.resize(call.thread.index() + 1, None);
+        }
+        let outermost = &mut self.0[call.thread.index()];
+        if call.depth == 0 {
+            *outermost = Some((
+                (call.function, call.caller),
+                seen.ending == Ending::Succeeded && seen.function.is_entry_point(),
+            ));
+        }
+        let (within, absorbs) = outermost.filter(|_| call.depth > 0).unzip();
+        let (site, is_absorbed) =
+            (Site::of(call, seen.stack(), within), seen.is_enclosed || absorbs.unwrap_or(seen.is_networks));
+        Visit { seen, site, status: call.status(seen.function), is_absorbed }
+    }
 }
 
 impl Visit<'_> {

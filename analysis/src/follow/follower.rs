@@ -1,6 +1,7 @@
 //! Feeds each process's calls into what is known of it.
 
 use super::collectives::Exchanges;
+use super::folds::{Fold, Runs};
 use super::outermost::Outermost;
 use super::process::Process;
 use super::profile::Profile;
@@ -9,6 +10,7 @@ use crate::source::Source;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function};
 use hiptape_formats::ids::Seq;
+use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
 use hiptape_state::{Maker, Nesting, Step};
 use std::collections::BTreeSet;
@@ -21,6 +23,7 @@ pub struct Follower {
     processes: Vec<Process>,
     nesting: Nesting,
     outermost: Outermost,
+    runs: Runs,
     /// For each function, once it has been called.
     profiles: Vec<Option<Profile>>,
     next_chunk: usize,
@@ -62,6 +65,7 @@ impl Follower {
         let (mut waits, mut exchanges) = (Vec::new(), Exchanges::default());
         self.nesting.learn_callers(&trace.facts);
         self.outermost.make_room(trace.facts.threads.len());
+        self.runs.make_room(trace.facts.threads.len());
         for (index, call) in chunk.calls().enumerate() {
             let function = &model[call.function];
             let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
@@ -136,6 +140,10 @@ impl Follower {
                     process.collectives.follow(function, &call, &process.state, &mut exchanges);
                 }
             }
+            let fold = Fold::of(&call, function, false);
+            let is_folded = self.runs.continues(&call, fold, || {
+                profile.is_hip && !function.acts && matches!(ending, Ending::Succeeded | Ending::Failed(NOT_READY))
+            });
             visit(&Seen {
                 source,
                 call,
@@ -146,6 +154,8 @@ impl Follower {
                 steps: &steps,
                 is_enclosed: enclosed,
                 is_networks,
+                fold,
+                is_folded,
                 exchanges: &exchanges,
                 enclosing_stack: enclosing_stack.filter(|_| function.is_entry_point()),
                 changes_handles: profile.changes_handles,

@@ -2,6 +2,7 @@
 
 mod by_node;
 mod collectives;
+mod folds;
 mod follower;
 mod outermost;
 mod predecessors;
@@ -13,6 +14,7 @@ mod work;
 
 pub use by_node::ByNode;
 pub use collectives::{Exchanges, Numbered, Request};
+pub use folds::Fold;
 pub use follower::{Follower, each_call, visit_calls};
 pub use hiptape_formats::api::{Channel, Traffic};
 pub use hiptape_state::handles::{self, Handles};

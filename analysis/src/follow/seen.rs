@@ -1,6 +1,7 @@
 //! A call in its setting.
 
 use super::collectives::Exchanges;
+use super::folds::Fold;
 use super::predecessors::Predecessor;
 use super::process::{Change, Process};
 use super::work::{StreamId, Work};
@@ -11,7 +12,7 @@ use hiptape_formats::trace::{Call, StackFrame};
 use hiptape_formats::whereabouts::Whereabouts;
 use hiptape_state::{Destination, Step, Stream};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Ending {
     Succeeded,
     Failed(u64),
@@ -34,6 +35,9 @@ pub struct Seen<'a> {
     pub is_enclosed: bool,
     /// RCCL made it, inside one of its calls or on a thread of its own.
     pub is_networks: bool,
+    pub fold: Option<Fold>,
+    /// It follows a call of the same fold, which can stand for it.
+    pub is_folded: bool,
     pub exchanges: &'a Exchanges,
     /// That of the outermost call around it.
     pub enclosing_stack: Option<StackId>,
@@ -61,6 +65,12 @@ impl Seen<'_> {
     #[inline]
     pub fn is_error(&self) -> bool {
         matches!(self.ending, Ending::Failed(_) | Ending::Threw)
+    }
+
+    /// The program made it for its work, and no compiler or checkpoint did.
+    #[inline]
+    pub fn is_of_the_run(&self) -> bool {
+        !matches!(self.fold, Some(Fold::Registration | Fold::Checkpoint))
     }
 
     /// It returned neither an error nor a mere answer, so it may have done its work.

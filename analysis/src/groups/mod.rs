@@ -5,9 +5,14 @@ mod shapes;
 use crate::filter::Filter;
 use crate::follow::{Seen, Work};
 use crate::totals::{Times, Total};
+use hiptape_formats::ids::StackId;
 use hiptape_formats::trace::StackFrame;
 use rustc_hash::FxHashMap;
 use shapes::{Run, Shapes};
+
+const NONE: &str = "(none)";
+/// Beyond this many names, those that differ only in their numbers share a row. A long run has a name for each step.
+const MAX_RANGES: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum By {
@@ -37,24 +42,44 @@ impl Group {
 pub struct Groups {
     by: By,
     shapes: Shapes,
+    /// Each with its line.
+    stacks: FxHashMap<Option<StackId>, (String, Total)>,
     totals: FxHashMap<String, (Total, Option<f64>)>,
 }
 
 impl Groups {
     pub fn new(by: By) -> Self {
-        Self { by, shapes: Shapes::default(), totals: FxHashMap::default() }
+        Self { by, shapes: Shapes::default(), stacks: FxHashMap::default(), totals: FxHashMap::default() }
     }
 
     pub fn add(&mut self, seen: &Seen, filter: &Filter) {
-        let name_of: fn(&Seen, &Work) -> Option<String> = match self.by {
-            By::Shape => return self.shapes.follow(seen, filter).into_iter().for_each(|run| self.count(run)),
-            By::Line => |seen, work| seen.frame_of(work).and_then(StackFrame::place),
-            By::Range => |seen, _| Some(seen.ranges().join(" > ")).filter(|names| !names.is_empty()),
-        };
-        for work in seen.work.iter().filter(|work| filter.is_empty() || filter.passes_work(seen, work)) {
-            let name = name_of(seen, work).unwrap_or_else(|| "(none)".into());
-            self.totals.entry(name).or_default().0.add((seen.call.seq, None), work.duration_ns(), work.bytes, false);
+        if self.by == By::Shape {
+            return self.shapes.follow(seen, filter).into_iter().for_each(|run| self.count(run));
         }
+        let passes = |(work, _): &(&Work, _)| filter.is_empty() || filter.passes_work(seen, work);
+        for (work, index) in seen.work.iter().zip(0..).filter(passes) {
+            let total = if self.by == By::Line { self.of_line(seen, work) } else { self.of_ranges(seen) };
+            total.add((seen.call.seq, Some(index)), work.duration_ns(), work.bytes, false);
+        }
+    }
+
+    fn of_line(&mut self, seen: &Seen, work: &Work) -> &mut Total {
+        let stack = if work.node.is_some() { work.node_stack } else { seen.stack() };
+        let line = || seen.frame_of(work).and_then(StackFrame::place).unwrap_or(NONE.into());
+        &mut self.stacks.entry(stack).or_insert_with(|| (line(), Total::default())).1
+    }
+
+    fn of_ranges(&mut self, seen: &Seen) -> &mut Total {
+        let mut name = Some(seen.ranges().join(" > ")).filter(|names| !names.is_empty()).unwrap_or(NONE.into());
+        if self.totals.len() >= MAX_RANGES && !self.totals.contains_key(&name) {
+            let mut letters: Vec<_> = name.chars().map(|it| if it.is_ascii_digit() { '#' } else { it }).collect();
+            letters.dedup_by(|a, b| (*a, *b) == ('#', '#'));
+            name = letters.into_iter().collect();
+        }
+        if self.totals.len() >= 2 * MAX_RANGES && !self.totals.contains_key(&name) {
+            name = "(others)".into();
+        }
+        &mut self.totals.entry(name).or_default().0
     }
 
     fn count(&mut self, Run { shape, seq, duration_ns }: Run) {
@@ -65,6 +90,7 @@ impl Groups {
     /// The longest first.
     pub fn finish(mut self) -> Vec<Group> {
         self.shapes.finish().into_iter().for_each(|run| self.count(run));
+        self.stacks.into_values().for_each(|(line, total)| self.totals.entry(line).or_default().0.merge(&total));
         let group = |(name, (total, flops))| Group { name, total, flops };
         let mut groups: Vec<_> = self.totals.into_iter().map(group).collect();
         groups.sort_by(|a, b| {

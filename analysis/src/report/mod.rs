@@ -7,6 +7,7 @@ pub mod explain;
 pub mod info;
 mod repeats;
 pub mod stats;
+pub mod steps;
 
 use hiptape_formats::text::printable;
 use std::io::{self, Write};

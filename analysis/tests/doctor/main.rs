@@ -6,6 +6,7 @@ mod jobs;
 mod lifetimes;
 mod order;
 mod probes;
+mod speed;
 
 use hiptape_analysis::doctor::report::Diagnosis;
 use hiptape_analysis::doctor::{Finding, HANG_AFTER_NS};

@@ -39,7 +39,7 @@ fn a_hostile_name_stays_text() {
     let reports = [Form::Text, Form::Json].map(|form| {
         text(|out| {
             dump::write(out, &source, &Default::default(), form).unwrap();
-            stats::write(out, &source, &Default::default(), None, form).unwrap();
+            stats::write(out, &source, &Default::default(), Default::default(), form).unwrap();
             info::write(out, &source, form).unwrap();
         })
     });

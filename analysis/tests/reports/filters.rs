@@ -131,7 +131,8 @@ fn a_mistake_is_pointed_at() {
 fn stats_count_only_the_work_that_passes() {
     let (_folder, source) = open(traces::training);
     let json = text(|out| {
-        stats::write(out, &source, &"kernel:gemm duration>50us".parse().unwrap(), None, Form::Json).unwrap()
+        stats::write(out, &source, &"kernel:gemm duration>50us".parse().unwrap(), Default::default(), Form::Json)
+            .unwrap()
     });
     let kernels = &serde_json::from_str::<serde_json::Value>(&json).unwrap()["kernels"];
     let figures = ["count", "total_ns", "max_ns"].map(|key| kernels[0][key].as_u64().unwrap());

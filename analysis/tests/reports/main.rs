@@ -2,5 +2,7 @@
 
 mod exports;
 mod filters;
+mod folds;
 mod lines;
+mod steps;
 mod texts;

@@ -11,7 +11,7 @@ fn the_text_forms_read_as_before() {
     let printed = text(|out| {
         dump::write(out, &source, &Default::default(), Form::Text).unwrap();
         info::write(out, &source, Form::Text).unwrap();
-        stats::write(out, &source, &Default::default(), None, Form::Text).unwrap();
+        stats::write(out, &source, &Default::default(), Default::default(), Form::Text).unwrap();
     });
     // The size is mostly the model's, which grows.
     insta::assert_snapshot!(printed.replace(&hiptape_analysis::units::size(source.trace.size()), "SIZE"));

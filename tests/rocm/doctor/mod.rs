@@ -4,6 +4,7 @@ mod guide;
 mod libraries;
 mod mistakes;
 mod probes;
+mod speed;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape};

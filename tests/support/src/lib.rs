@@ -4,4 +4,5 @@ pub mod generated;
 pub mod printed;
 pub mod ranks;
 pub mod script;
+pub mod timed;
 pub mod traces;

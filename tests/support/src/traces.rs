@@ -223,3 +223,30 @@ pub fn with_lines(path: &Path) {
     script.call("hipGraphLaunch", &[exec, stream], 100);
     script.end(Outcome::Exited(0));
 }
+
+/// A healthy run of a library that registers its kernels, probes for one, keeps a workspace, and is polled for.
+/// The library is caller 1.
+pub fn with_a_library(path: &Path, ending: impl FnOnce(&mut Script)) {
+    let mut script = Script::new(path, &["./solve"], STARTED_UNIX_NS);
+    script.writer.fact(Fact::Caller { path: "/opt/rocm/lib/libMIOpen.so.1".into() });
+    let kernel = script.kernel("Cijk_Ailk_Bljk_SB_MT32x32x8_SN_1LDSB0_APM1_ABV0_ACED0_AF0EM1_AF1EM1_AMAS0_ASE");
+    for _ in 0..300 {
+        let seq = script.enter("__hipRegisterFunction", &[]);
+        script.returns(seq, "__hipRegisterFunction", 0);
+    }
+    let product = script.enter("miopenOpTensor", &[]);
+    (script.depth, script.caller.0) = (1, 1);
+    (0..2).for_each(|_| _ = script.fail("hipModuleGetFunction", &[], 500));
+    let workspace = script.malloc(DEVICE, 32 << 20);
+    let launch = script.launch(kernel, workspace, 0);
+    script.ran(launch, None, SpanKind::Kernel, script.now_ns, 900_000);
+    (script.depth, script.caller.0) = (0, 0);
+    script.leave(product, 1000, 0);
+    for _ in 0..400 {
+        script.fail("hipStreamQuery", &[0], 600);
+        script.call("hipGetDevice", &[OUT], 100);
+    }
+    script.call("hipStreamQuery", &[0], 100);
+    ending(&mut script);
+    script.end(Outcome::Exited(0));
+}

@@ -3,6 +3,7 @@
 use hiptape_analysis::follow::{Seen, Subject};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::source::Source;
+use hiptape_analysis::tables::Names;
 use hiptape_analysis::units;
 use hiptape_formats::ids::{Seq, ThreadId};
 use std::collections::BTreeMap;
@@ -70,12 +71,12 @@ impl WorkInside {
     }
 
     /// A line for each kernel or kind of transfer that has a time, the longest first.
-    pub fn longest(&self, source: &Source, limit: usize) -> Vec<Phrase> {
+    pub fn longest(&self, source: &Source, names: &Names, limit: usize) -> Vec<Phrase> {
         let mut subjects: Vec<_> = self.subjects.iter().filter(|(_, (_, total_ns))| *total_ns > 0).collect();
         subjects.sort_by_key(|(_, (_, total_ns))| std::cmp::Reverse(*total_ns));
         let line = |(subject, &(count, total_ns)): (&Subject, &(u64, u64))| {
             let time = Phrase::of(Tone::Number, format!("{:>8} ", units::duration(total_ns)));
-            time.and(Tone::Kernel, subject.short_name(source)).and(Tone::Faint, format!(" x {}", units::count(count)))
+            time.and(Tone::Kernel, names.of(*subject, source)).and(Tone::Faint, format!(" x {}", units::count(count)))
         };
         subjects.into_iter().take(limit).map(line).collect()
     }

@@ -4,6 +4,7 @@ pub mod collectives;
 mod direction;
 pub mod findings;
 pub mod graphs;
+pub mod idle;
 mod indexer;
 pub mod inside;
 pub mod memory;

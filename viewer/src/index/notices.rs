@@ -1,13 +1,14 @@
 //! What deserves a look: failed calls, grouped, and calls that never returned.
 
 use hiptape_analysis::arguments::Decoded;
-use hiptape_analysis::doctor::Doctor;
+use hiptape_analysis::doctor::{Failed, Unhandled};
 use hiptape_analysis::explain;
 use hiptape_analysis::follow::{Ending, Seen};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_formats::api::Model;
-use hiptape_formats::ids::{FunctionId, Seq, ThreadId};
+use hiptape_formats::ids::{Seq, ThreadId};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 const MAX_GROUPS: usize = 1000;
 const MAX_UNFINISHED: usize = 1000;
@@ -18,6 +19,8 @@ pub struct Notice {
     pub seq: Seq,
     pub thread: ThreadId,
     pub start_ns: u64,
+    /// That of the last.
+    end_ns: u64,
     /// How many calls it stands for, of which `seq` is the first.
     pub count: u64,
     pub is_unfinished: bool,
@@ -29,10 +32,11 @@ pub struct Notice {
 
 #[derive(Clone, Debug, Default)]
 pub struct Notices {
-    failed: BTreeMap<(FunctionId, Ending), Notice>,
+    failed: BTreeMap<Failed, Notice>,
     unfinished: Vec<Notice>,
     /// Without the handled ones, once those are known.
     pub errors: u64,
+    pub handled: u64,
 }
 
 impl Notices {
@@ -47,31 +51,35 @@ impl Notices {
         &self.unfinished
     }
 
-    /// For a doctor that has seen every call.
-    pub(super) fn mark_handled(&mut self, doctor: &Doctor, model: &Model) {
-        let unhandled: Vec<_> = doctor.unhandled_failures().collect();
-        for (&(function, ending), notice) in &mut self.failed {
-            let is_echo = model[function].traits.reports_last_error;
-            let is_own = |&(failed, status): &_| ending == Ending::Failed(status) && (is_echo || failed == function);
-            notice.is_handled = ending != Ending::Threw && !unhandled.iter().any(is_own);
-            if notice.is_handled {
-                self.errors -= notice.count;
-                notice.remark = Phrase::of(Tone::Faint, "The caller dealt with this itself.");
-            }
+    /// Whether a failure that nobody dealt with may lie in a time.
+    pub fn has_error_in(&self, time: &Range<u64>) -> bool {
+        self.errors > 0
+            && self.failed.values().any(|it| !it.is_handled && it.start_ns < time.end && time.start <= it.end_ns)
+    }
+
+    /// It can then take in no more calls.
+    pub(super) fn mark_handled(&mut self, unhandled: &Unhandled, model: &Model) {
+        for (_, notice) in self.failed.iter_mut().filter(|(failed, _)| unhandled.spares(**failed, model)) {
+            (self.errors, self.handled) = (self.errors - notice.count, self.handled + notice.count);
+            (notice.is_handled, notice.remark) = (true, Phrase::of(Tone::Faint, "The caller dealt with this itself."));
         }
     }
 
     pub(super) fn add(&mut self, seen: &Seen) {
-        let key = (seen.call.function, seen.ending);
+        let key = Failed::of(seen);
         self.errors += u64::from(seen.is_error());
         if let Some(group) = self.failed.get_mut(&key) {
-            group.count += 1;
+            (group.count, group.end_ns) = (group.count + 1, group.end_ns.max(end_of(seen)));
         } else if seen.is_error() && self.failed.len() < MAX_GROUPS {
             self.failed.insert(key, notice(seen));
         } else if seen.ending == Ending::Unfinished && self.unfinished.len() < MAX_UNFINISHED {
             self.unfinished.push(notice(seen));
         }
     }
+}
+
+fn end_of(seen: &Seen) -> u64 {
+    seen.call.exit.map_or(u64::MAX, |exit| exit.end_ns)
 }
 
 fn notice(seen: &Seen) -> Notice {
@@ -94,6 +102,7 @@ fn notice(seen: &Seen) -> Notice {
         seq: call.seq,
         thread: call.thread,
         start_ns: call.start_ns,
+        end_ns: end_of(seen),
         count: 1,
         is_unfinished,
         is_handled: false,

@@ -6,7 +6,7 @@ use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::{Ending, Follower};
 use hiptape_analysis::lanes;
 use hiptape_analysis::source::Source;
-use hiptape_analysis::totals::Totals;
+use hiptape_analysis::tables::Tables;
 use hiptape_formats::ids::ProcessId;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ const MAX_CHECKPOINT_WEIGHT: usize = 1 << 20;
 #[derive(Clone, Default)]
 pub struct Index {
     pub lanes: lanes::Lanes,
-    pub totals: Totals,
+    pub(super) tables: Tables,
     pub memory: memory::Memory,
     pub graphs: graphs::Graphs,
     pub collectives: collectives::Collectives,
@@ -36,6 +36,8 @@ pub struct Index {
     /// For each chunk, whether a call in it passes the filter, and whether such a call failed or never returned.
     pub(super) chunk_passes: Vec<bool>,
     pub(super) chunk_has_trouble: Vec<bool>,
+    /// And whether any call in it is not folded.
+    pub(super) chunk_has_unfolded: Vec<bool>,
 }
 
 impl Index {
@@ -49,15 +51,16 @@ impl Index {
     pub(super) fn advance(&mut self, source: &Source, filter: &Filter, until: u64) -> bool {
         let next = source.trace.chunks.get(self.follower.next_chunk());
         let Some(info) = next.filter(|info| info.seqs.end.0 <= until && self.damage.is_none()) else { return false };
-        let (mut passes, mut has_trouble) = (false, false);
+        let (mut passes, mut has_trouble, mut has_unfolded) = (false, false, false);
         let read = self.follower.chunk(source, |seen| {
             lanes::Span::of_call(seen, filter, |id, span| self.lanes.add(id, span));
             self.lanes.add_ended_range(seen, filter, |_| true);
             self.doctor.add(seen);
-            self.totals.add(seen, filter);
+            self.tables.add(seen, filter);
             self.memory.add(seen);
             self.collectives.add(seen);
             self.graphs.add(seen, filter);
+            has_unfolded |= !seen.is_folded;
             passes = passes || filter.passes_either(seen);
             if seen.ending != Ending::Succeeded && filter.passes_either(seen) {
                 self.notices.add(seen);
@@ -72,6 +75,7 @@ impl Index {
         self.calls = info.seqs.end.0;
         self.chunk_passes.push(passes);
         self.chunk_has_trouble.push(has_trouble);
+        self.chunk_has_unfolded.push(has_unfolded);
         self.keep_checkpoint();
         true
     }

@@ -4,19 +4,22 @@ use super::direction::Direction;
 use super::findings::FindingsByCall;
 use super::inside::{Stretch, WorkInside};
 use super::pass::Index;
+use hiptape_analysis::doctor::{Failed, Unhandled};
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::{Ending, Follower, Seen};
 use hiptape_analysis::lanes::{Lanes, Level, OPEN, Span};
+use hiptape_analysis::pace::{Steps, idle_rows};
 use hiptape_analysis::source::Source;
+use hiptape_analysis::tables::Rows;
 use hiptape_analysis::totals::Row;
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{ProcessId, Seq};
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// Folds are opened, and a range's work is added up, only where that takes no more calls than this.
-const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
+pub(super) const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
 
 const MAX_RECENT: usize = 6;
 
@@ -34,9 +37,13 @@ pub struct Snapshot {
     pub source: Arc<Source>,
     pub filter: Arc<Filter>,
     pub index: Index,
-    pub totals: Vec<Row>,
+    pub totals: Rows,
+    unhandled: Unhandled,
     /// None until every call is in, since some depend on how the trace ends. No filter applies to them.
     pub findings: FindingsByCall,
+    /// The same holds for these. The process whose steps take longest comes first.
+    pub steps: Vec<(ProcessId, Steps)>,
+    pub idle: Vec<Row>,
     pub is_live: bool,
     /// Differs between any two snapshots.
     pub generation: u64,
@@ -55,11 +62,15 @@ impl Snapshot {
         let (doctor, is_whole) = (std::mem::take(&mut index.doctor), has_every_call(&index, &source));
         if is_whole {
             index.add_open_ranges();
-            index.notices.mark_handled(&doctor, &source.trace.model);
         }
+        let (unhandled, pacings) = (doctor.unhandled(), if is_whole { doctor.pace().pacings() } else { Vec::new() });
+        index.notices.mark_handled(&unhandled, &source.trace.model);
         Self {
             findings: FindingsByCall::new(if is_whole { doctor.findings(&source) } else { Vec::new() }),
-            totals: index.totals.rows(&source),
+            totals: index.tables.rows(&source, &unhandled),
+            unhandled,
+            idle: idle_rows(&pacings, &source),
+            steps: pacings.into_iter().filter_map(|pacing| Some((pacing.process, pacing.steps?))).collect(),
             is_live: source.is_live(),
             generation: GENERATION.fetch_add(1, Relaxed),
             end_ns: source.trace.duration_ns().max(index.lanes.end_ns()),
@@ -219,9 +230,26 @@ impl Snapshot {
         self.find_among(&self.index.chunk_passes, from, direction, limit, progress, test)
     }
 
-    /// The nearest call that failed, never returned, or has a finding.
-    pub fn find_trouble(&self, from: Seq, direction: Direction, progress: &Progress) -> Option<Seq> {
-        let test = |seen: &Seen| seen.ending != Ending::Succeeded;
+    /// The same for the calls that are not folded, and for `from` itself.
+    pub fn find_unfolded(&self, from: Seq, direction: Direction, limit: usize, progress: &Progress) -> Vec<Seq> {
+        let mut candidates = self.index.chunk_has_unfolded.clone();
+        self.source
+            .trace
+            .chunk_of(from)
+            .and_then(|chunk| candidates.get_mut(chunk))
+            .into_iter()
+            .for_each(|it| *it = true);
+        self.find_among(&candidates, from, direction, limit, progress, &|seen| !seen.is_folded || seen.call.seq == from)
+    }
+
+    /// Whether a call failed, and its caller dealt with that.
+    pub fn is_handled(&self, seen: &Seen) -> bool {
+        self.unhandled.spares(Failed::of(seen), seen.model())
+    }
+
+    /// The nearest call that failed, never returned, or has a finding. With `folds`, handled failures do not count.
+    pub fn find_trouble(&self, from: Seq, direction: Direction, folds: bool, progress: &Progress) -> Option<Seq> {
+        let test = |seen: &Seen| seen.ending != Ending::Succeeded && !(folds && self.is_handled(seen));
         let failed = self.find_among(&self.index.chunk_has_trouble, from, direction, 1, progress, &test);
         let found = self.findings.nearest(from, direction).filter(|_| self.filter.is_empty());
         failed.into_iter().chain(found).min_by_key(|seq| seq.0.abs_diff(from.0))

@@ -176,8 +176,10 @@ impl App {
                     session.origin(direction),
                     format!("{} call failed, is unfinished or has a finding", further(direction)),
                 );
-                session.search(sought, move |snapshot, progress| snapshot.find_trouble(from, direction, progress));
+                let folds = session.folds;
+                session.search(sought, move |it, progress| it.find_trouble(from, direction, folds, progress));
             }
+            Action::Unfold => session.folds ^= true,
             Action::NextRank(direction) => session.seek_twin(direction),
             Action::Open if session.go_to_culprit() => {}
             Action::Back if screen.back() => {}

@@ -10,7 +10,7 @@ use super::theme;
 use crate::index::{Direction, Progress, Snapshot};
 use hiptape_analysis::arguments::Decoded;
 use hiptape_analysis::doctor::Severity;
-use hiptape_analysis::follow::{Change, Ending, Seen};
+use hiptape_analysis::follow::{Change, Ending, Fold, Seen};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::report::dump::indent;
 use hiptape_analysis::units;
@@ -30,6 +30,7 @@ struct Line {
     duration_ns: Option<u64>,
     text: Phrase,
     outcome: Phrase,
+    fold: Option<Fold>,
 }
 
 struct Page {
@@ -40,7 +41,7 @@ struct Page {
 
 #[derive(Default)]
 pub struct Calls {
-    page: Task<(usize, Seq), Page>,
+    page: Task<(usize, Seq, bool), Page>,
     anchor: Seq,
     top: Seq,
     /// The object that jumps follow, which stays chosen from call to call.
@@ -58,28 +59,56 @@ pub fn emptiness(snapshot: &Snapshot) -> &'static str {
     }
 }
 
-fn read_page(snapshot: &Snapshot, anchor: Seq, progress: &Progress) -> Page {
-    let [before, after] = [Direction::Backward, Direction::Forward]
-        .map(|direction| snapshot.find(anchor, direction, REACH, progress, &|_| true));
+fn read_page(snapshot: &Snapshot, anchor: Seq, folds: bool, progress: &Progress) -> Page {
+    // A filter may ask for the very calls that are folded.
+    let folds_runs = folds && snapshot.filter.is_empty();
+    let [before, after] = [Direction::Backward, Direction::Forward].map(|direction| match folds_runs {
+        true => snapshot.find_unfolded(anchor, direction, REACH, progress),
+        false => snapshot.find(anchor, direction, REACH, progress, &|_| true),
+    });
     let mut page = Page { lines: Vec::new(), is_end: [before.len() < REACH, after.len() < REACH] };
     snapshot.read_calls(&before.into_iter().chain(after).collect(), progress, |seen| {
         let (call, decoded) = (&seen.call, Decoded::of(seen));
+        let text = decoded.invocation();
         let is_plain_success = seen.function.returns_status && call.status(seen.function) == Some(0);
         page.lines.push(Line {
             seq: call.seq,
             start_ns: call.start_ns,
             thread: call.thread.index() + 1,
             duration_ns: call.duration_ns(),
-            text: indent(call.depth).then(decoded.invocation()),
-            outcome: if is_plain_success { Phrase::default() } else { decoded.outcome() },
+            text: indent(call.depth).then(if folds { snapshot.totals.names.shorten(&text) } else { text }),
+            outcome: match decoded.outcome() {
+                _ if is_plain_success => Phrase::default(),
+                outcome if folds && snapshot.is_handled(seen) => Phrase::of(Tone::Faint, outcome.to_string()),
+                outcome => outcome,
+            },
+            fold: seen.fold,
         });
     });
+    if folds_runs {
+        page.count_folded(snapshot.index.calls);
+    }
     page
+}
+
+impl Page {
+    /// Says on each line how many calls lie between it and the next.
+    fn count_folded(&mut self, calls: u64) {
+        let mut next = self.is_end[1].then_some(calls);
+        for line in self.lines.iter_mut().rev() {
+            if let Some(count @ 1..) = next.replace(line.seq.0).map(|next| next.saturating_sub(line.seq.0 + 1)) {
+                let noun = line.fold.map_or("folded call", Fold::noun);
+                let more = Phrase::of(Tone::Constant, format!(" +{}", units::counted(count, noun)));
+                line.outcome =
+                    if line.fold == Some(Fold::Registration) { more } else { line.outcome.clone().then(more) };
+            }
+        }
+    }
 }
 
 impl Calls {
     fn page(&self, session: &Session) -> Option<&Page> {
-        self.page.last().filter(|((file, _), _)| *file == session.file).map(|(_, page)| page)
+        self.page.last().filter(|((file, ..), _)| *file == session.file).map(|(_, page)| page)
     }
 
     fn load(&mut self, session: &mut Session) {
@@ -88,16 +117,21 @@ impl Calls {
             let at = lines.partition_point(|line| line.seq < seq);
             (at > REACH / 2 || is_end[0]) && (at + REACH / 2 < lines.len() || is_end[1])
         });
-        let has_arrived = self.page.get(&(session.file, self.anchor)).is_some();
+        let has_arrived = self.page.get(&(session.file, self.anchor, session.folds)).is_some();
         let is_outside =
             self.page(session).is_none_or(|page| page.lines.binary_search_by_key(&seq, |line| line.seq).is_err());
         if !is_well_inside && (has_arrived || is_outside) {
             self.anchor = seq;
         }
-        let anchor = self.anchor;
-        let is_current = self.page.want((session.file, anchor), &session.snapshot(), move |snapshot, progress| {
-            read_page(snapshot, anchor, progress)
-        });
+        // The selected call stays on show when the others are folded.
+        if self.page.last().is_some_and(|((.., folds), _)| *folds != session.folds) {
+            self.anchor = seq;
+        }
+        let (anchor, folds) = (self.anchor, session.folds);
+        let is_current =
+            self.page.want((session.file, anchor, folds), &session.snapshot(), move |snapshot, progress| {
+                read_page(snapshot, anchor, folds, progress)
+            });
         session.is_waiting |= !is_current;
         // The selection may be a call that the filter hides, or none yet.
         let lines = self.page(session).filter(|_| is_current).map_or(&[][..], |page| &page.lines);
@@ -142,7 +176,7 @@ impl Calls {
             ends.into_iter()
                 .zip(cells)
                 .for_each(|(end, cell)| _ = canvas.text_right(end, y, &Phrase::of(Tone::Faint, cell)));
-            let room = canvas.width() - (line.outcome.width() as i64).min(canvas.width() / 3);
+            let room = canvas.width() - (line.outcome.width() as i64).min(canvas.width() * 2 / 5);
             let x = canvas.styled(ends[3] + 2..room, y, &line.text, Default::default());
             canvas.text(x, y, &line.outcome);
             if Some(line.seq) == selected {
@@ -237,6 +271,7 @@ impl Screen for Calls {
             keys::open("timeline", "show the call on the timeline"),
             key!('v', "graph", "show this call's graph", Action::ShowGraph),
             keys::RANKS,
+            keys::UNFOLD,
             Binding { bar: ("JK", "details"), ..keys::SCROLL_DETAILS },
         ];
         BINDINGS

@@ -1,7 +1,7 @@
 //! Everything about the selected call, and its two forms: a summary under the timeline, and the full list.
 
 use super::canvas::wrap;
-use crate::index::findings::{FindingsByCall, Involvement};
+use crate::index::findings::Involvement;
 use crate::index::graphs::GraphAt;
 use crate::index::inside::{Stretch, WorkInside};
 use crate::index::{Progress, Snapshot};
@@ -13,10 +13,12 @@ use hiptape_analysis::lanes::{LaneId, OPEN, Span};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::ranges::{Range, RangeLevel};
 use hiptape_analysis::source::Source;
+use hiptape_analysis::tables::Names;
 use hiptape_analysis::units;
 use hiptape_formats::api::Library;
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::whereabouts::Whereabouts;
+use std::sync::Arc;
 
 const MAX_LINES: usize = 2000;
 const MAX_LINE: usize = 4000;
@@ -53,6 +55,7 @@ pub struct Details {
     stack: Vec<String>,
     /// What its range, or the calls that it encloses, queued.
     inside: WorkInside,
+    names: Arc<Names>,
     findings: Vec<(Involvement, Finding)>,
 }
 
@@ -68,7 +71,7 @@ fn interval(start_ns: u64, duration_ns: u64) -> Phrase {
 impl Details {
     pub fn read(snapshot: &Snapshot, seq: Seq, progress: &Progress) -> Option<Self> {
         let (mut details, stretch) = snapshot.read_call(seq, progress, |seen| {
-            let details = Self::of(seen, &snapshot.findings);
+            let details = Self::of(seen, snapshot);
             let stretch = match &details.range {
                 Some(range) => range.end_ns.map(|end_ns| Stretch { thread: range.thread, first: range.began, end_ns }),
                 None => (seen.function.library != Library::Hip).then(|| Stretch::of_call(seen)),
@@ -79,8 +82,8 @@ impl Details {
         Some(details)
     }
 
-    fn of(seen: &Seen, findings: &FindingsByCall) -> Self {
-        let (call, decoded) = (&seen.call, Decoded::of(seen));
+    fn of(seen: &Seen, snapshot: &Snapshot) -> Self {
+        let (call, decoded, findings) = (&seen.call, Decoded::of(seen), &snapshot.findings);
         let (mut spans, mut objects) = (Vec::new(), Vec::new());
         Span::of_call(seen, &Default::default(), |id, span| spans.push((id, span)));
         decoded.mentions(|name, created_by| {
@@ -118,6 +121,7 @@ impl Details {
             is_carrier: seen.exchanges.launched.is_empty(),
             setting,
             inside: WorkInside::default(),
+            names: snapshot.totals.names.clone(),
             places: [seen.whereabouts()].into_iter().chain(nodes).collect(),
             stack: stack.into_iter().flatten().map(frame_text).collect(),
             findings: findings
@@ -149,9 +153,9 @@ impl Details {
         }
         let call = Phrase::of(Tone::Faint, format!("#{} ", self.seq)).and(self.decoded.name_tone(), &self.decoded.name);
         match work.and_then(|index| self.work.get(index as usize)) {
-            Some(work) => {
-                Phrase::of(Tone::Kernel, work.subject.short_name(source)).and(Tone::Faint, ", queued by ").then(call)
-            }
+            Some(work) => Phrase::of(Tone::Kernel, self.names.of(work.subject, source))
+                .and(Tone::Faint, ", queued by ")
+                .then(call),
             None => call.then(self.decoded.outcome()),
         }
     }
@@ -216,7 +220,7 @@ impl Details {
         let total = (!self.inside.is_empty()).then(|| labelled("device", self.inside.total()));
         total
             .into_iter()
-            .chain(self.inside.longest(source, listed).into_iter().map(|line| labelled("", line)))
+            .chain(self.inside.longest(source, &self.names, listed).into_iter().map(|line| labelled("", line)))
             .collect()
     }
 
@@ -248,7 +252,7 @@ impl Details {
         let mut lines: Vec<_> =
             grave.iter().flat_map(|found| wrap(&headline(found), width, LABEL_WIDTH)).take(2).collect();
         lines.extend(self.context(source, work, 2));
-        lines.extend(wrap(&labelled("call", self.decoded.invocation()), width, LABEL_WIDTH));
+        lines.extend(wrap(&labelled("call", self.names.shorten(&self.decoded.invocation())), width, LABEL_WIDTH));
         lines
     }
 

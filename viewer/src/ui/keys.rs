@@ -40,6 +40,9 @@ pub enum Action {
     Compact,
     Reverse,
     Peak,
+    TypicalStep,
+    SlowestStep,
+    Unfold,
 }
 
 pub struct Binding {
@@ -125,6 +128,14 @@ pub const SCROLL_DETAILS: Binding = Binding {
     help: ("J K", "scroll the details"),
     keys: &[(Char('J'), Action::ScrollDetails(3)), (Char('K'), Action::ScrollDetails(-3))],
 };
+
+pub const STEPS: Binding = Binding {
+    bar: ("S", "slowest"),
+    help: ("S t", "the slowest, a typical step"),
+    keys: &[(Char('S'), Action::SlowestStep), (Char('t'), Action::TypicalStep)],
+};
+
+pub const UNFOLD: Binding = key!('.', "unfold", "show or fold what is healthy", Action::Unfold);
 
 pub const RANKS: Binding = key!('r' 'R', "", "a collective on the next rank", Action::NextRank);
 

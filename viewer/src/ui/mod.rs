@@ -14,6 +14,7 @@ mod ranks;
 mod screen;
 mod session;
 mod statistics;
+mod steps;
 mod task;
 mod terminal;
 mod theme;

@@ -8,9 +8,11 @@ use crate::index::graphs::GraphAt;
 use crate::index::{Direction, Indexer, Progress, Snapshot};
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::Seen;
+use hiptape_analysis::pace::{Step, Steps};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::source::Source;
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{ProcessId, Seq};
+use std::ops::Range;
 use std::sync::Arc;
 
 pub struct File {
@@ -35,6 +37,14 @@ pub enum ScreenId {
 pub struct Selection {
     pub seq: Seq,
     pub work: Option<u32>,
+}
+
+/// One of the listed steps of a process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StepAt {
+    pub file: usize,
+    pub process: ProcessId,
+    pub index: usize,
 }
 
 type Find = Arc<dyn Fn(&Snapshot, &Progress) -> Option<Seq> + Send + Sync>;
@@ -65,6 +75,10 @@ pub struct Session {
     pub has_jumped: bool,
     /// The graphs screen has yet to show this.
     pub wanted_graph: Option<GraphAt>,
+    /// And the timeline this.
+    pub wanted_step: Option<StepAt>,
+    /// What a healthy run has too is out of sight.
+    pub folds: bool,
     pub cursor_ns: u64,
     pub message: Option<Phrase>,
     /// The last frame lacked something that is being read.
@@ -94,6 +108,8 @@ impl Session {
             selection: None,
             has_jumped: false,
             wanted_graph: None,
+            wanted_step: None,
+            folds: true,
             cursor_ns: 0,
             message: None,
             is_waiting: false,
@@ -235,6 +251,49 @@ impl Session {
         let Some(Selection { seq, .. }) = self.selection else { return };
         let read = move |snapshot: &Snapshot, progress: &Progress| Details::read(snapshot, seq, progress).map(Arc::new);
         self.is_waiting |= !self.details.want((self.file, seq), &self.snapshot(), read);
+    }
+}
+
+/// Steps.
+impl Session {
+    /// One of those of a process, or if it has none, of the file's busiest.
+    pub fn step(
+        &self,
+        file: usize,
+        process: Option<ProcessId>,
+        choose: impl Fn(&Steps) -> Option<usize>,
+    ) -> Option<StepAt> {
+        let all = &self.files[file].snapshot.steps;
+        let (process, steps) = all.iter().find(|(own, _)| Some(*own) == process).or(all.first())?;
+        Some(StepAt { file, process: *process, index: choose(steps).filter(|index| *index < steps.listed.len())? })
+    }
+
+    pub fn steps_at(&self, at: StepAt) -> Option<(&Steps, &Step)> {
+        let (_, steps) = self.files[at.file].snapshot.steps.iter().find(|(process, _)| *process == at.process)?;
+        Some((steps, steps.listed.get(at.index)?))
+    }
+
+    /// On the axis that all files share.
+    pub fn time_of(&self, at: StepAt) -> Option<Range<u64>> {
+        let (time, offset_ns) = (&self.steps_at(at)?.1.time, self.files[at.file].offset_ns);
+        Some(time.start.saturating_add(offset_ns)..time.end.saturating_add(offset_ns))
+    }
+
+    /// `sought` completes "no ...".
+    pub fn show_step(&mut self, step: Option<StepAt>, sought: &str) {
+        let snapshot = self.snapshot();
+        match step {
+            Some(step) => {
+                if self.screen != ScreenId::Timeline {
+                    self.go(ScreenId::Timeline, None);
+                }
+                self.choose_file(step.file);
+                (self.wanted_step, self.selection, self.has_jumped) = (Some(step), None, false);
+            }
+            None if !snapshot.is_indexed() => self.say("the steps are known once the whole trace has been read"),
+            None if snapshot.steps.is_empty() => self.say("no steps: no range or timed work repeats through the run"),
+            None => self.say(format!("no {sought}")),
+        }
     }
 }
 

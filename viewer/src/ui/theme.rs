@@ -2,6 +2,7 @@
 
 use hiptape_analysis::doctor::Severity;
 use hiptape_analysis::follow::Subject;
+use hiptape_analysis::pace::Activity;
 use hiptape_analysis::phrase::Tone;
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier, Style};
@@ -50,6 +51,15 @@ pub fn range(name: &str) -> Color {
     const PALETTE: [u8; 7] = [152, 187, 151, 181, 153, 182, 116];
     let letters = name.bytes().filter(|byte| !byte.is_ascii_digit());
     Color::Indexed(PALETTE[letters.fold(0, |index, byte| (3 * index + usize::from(byte)) % PALETTE.len())])
+}
+
+pub fn activity(activity: Activity) -> Color {
+    match activity {
+        Activity::Computing => Color::Indexed(71),
+        Activity::Collectives => Color::Indexed(168),
+        Activity::Copying => Color::Indexed(179),
+        Activity::Idle => GREY,
+    }
 }
 
 pub fn severity(severity: Severity) -> Style {
@@ -106,7 +116,7 @@ fn ascii(glyph: char, is_filled: bool) -> char {
         '▶' | '→' | '›' => '>',
         '◀' | '←' => '<',
         '◇' => 'q',
-        '●' | '◆' => '*',
+        '●' | '◆' | '■' => '*',
         '…' => '~',
         '·' => '.',
         _ => '?',

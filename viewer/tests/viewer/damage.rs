@@ -100,7 +100,10 @@ fn absurd_calls_are_read_to_the_end() {
         let (_folder, source) = open(|path| absurd(path, seed));
         let again = || Source::open(&source.path).unwrap();
         assert_eq!(dump::write(&mut sink(), &source, &Default::default(), Form::Json).unwrap(), None);
-        assert_eq!(stats::write(&mut sink(), &source, &Default::default(), None, Form::Text).unwrap(), None);
+        assert_eq!(
+            stats::write(&mut sink(), &source, &Default::default(), Default::default(), Form::Text).unwrap(),
+            None
+        );
         for format in [Format::Perfetto, Format::Csv] {
             export::write(&mut sink(), again(), Default::default(), format).unwrap();
         }

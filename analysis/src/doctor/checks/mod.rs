@@ -11,6 +11,7 @@ mod operand;
 mod out_of_bounds;
 mod out_of_memory;
 pub mod race;
+pub mod speed;
 mod stale_error;
 pub mod use_after_free;
 mod workspace;

@@ -34,6 +34,8 @@ pub struct Job {
     pub roster: Roster,
     /// The gravest first.
     pub findings: Vec<JobFinding>,
+    /// Those that a healthy job has too.
+    pub folded: Vec<JobFinding>,
     pub calls: u64,
     /// What the traces lack, each with the ranks that say so.
     pub gaps: BTreeMap<String, Vec<RankId>>,
@@ -74,10 +76,13 @@ impl Job {
         findings.extend(stragglers::find(&roster).into_iter().chain(folded));
         // What one rank alone did says more than what all did.
         let order: Vec<_> = [gpu_fault::KIND].iter().chain(&KINDS).chain(checks::KINDS).copied().collect();
-        findings.sort_by_key(|JobFinding { finding, ranks, .. }| {
-            (finding.severity, order.iter().position(|kind| *kind == finding.kind), ranks.len(), finding.seq)
-        });
-        Ok(Self { roster, findings, calls, gaps, alone, causes })
+        findings.sort_by_key(|JobFinding { finding, ranks, .. }| (finding.rank(&order), ranks.len(), finding.seq));
+        let folded = findings.extract_if(.., |it| it.finding.is_folded).collect();
+        Ok(Self { roster, findings, folded, calls, gaps, alone, causes })
+    }
+
+    pub fn unfold(&mut self) {
+        self.findings.append(&mut self.folded);
     }
 
     pub fn has_error(&self) -> bool {

@@ -112,7 +112,7 @@ fn read(paths: &[PathBuf], file: usize, request: &Request, reading: &Mutex<Readi
     for (process, diagnosis) in diagnoses {
         reading.calls += diagnosis.calls;
         let id = ids.iter().find(|(own, _)| *own == Some(process)).unwrap_or(&ids[0]).1;
-        for finding in &diagnosis.findings {
+        for finding in diagnosis.findings.iter().chain(&diagnosis.folded) {
             let alike = reading.findings.entry(likeness(finding, &source)).or_default();
             alike.push((id, finding.clone()));
         }

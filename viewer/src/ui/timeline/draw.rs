@@ -1,6 +1,6 @@
 //! Draws the timeline: ruler, lanes, the selection with its links, and the details.
 
-use super::rows::{all_rows, device_of, gutter};
+use super::rows::{Row, all_rows, device_of, gutter};
 use super::{HEADER_ROWS, Strip, Timeline};
 use crate::ui::canvas::Canvas;
 use crate::ui::session::Session;
@@ -16,7 +16,7 @@ const MAX_LINKS: usize = 8;
 impl Timeline {
     pub(super) fn draw_all(&mut self, session: &mut Session, canvas: &mut Canvas) {
         let room = canvas.height() - (canvas.height() / 4).clamp(5, 10);
-        self.rows = all_rows(session, room - HEADER_ROWS);
+        self.rows = all_rows(session, room - HEADER_ROWS, self.steady_time(session));
         let gutter = gutter(&self.rows, canvas.width());
         self.update(session, canvas.width() - gutter);
         if self.rows.is_empty() {
@@ -26,6 +26,7 @@ impl Timeline {
         self.area = canvas.part(gutter..i64::MAX, 0..split).area;
         let ticks = self.axis.draw_ruler(&mut canvas.part(gutter..i64::MAX, 1..2));
         canvas.text(1, 1, &Phrase::of(Tone::Faint, format!("← {} →", units::duration(self.axis.len_ns()))));
+        self.draw_step_number(session, &mut canvas.part(0..gutter - 1, 0..1));
         self.draw_map(session, &mut canvas.part(gutter..i64::MAX, 0..1));
         self.draw_lanes(session, &mut canvas.rows(HEADER_ROWS..split), gutter);
         let mut lanes = canvas.part(gutter..i64::MAX, HEADER_ROWS..split);
@@ -56,7 +57,10 @@ impl Timeline {
         }
         for (index, y) in self.scroll.shown(self.rows.len(), canvas.height()) {
             let (row, is_chosen) = (&self.rows[index], index == self.scroll.row);
-            let (strip, lanes) = (Strip::new(&session.files[row.file], &self.axis), self.lanes(session, row.file));
+            let (strip, lanes) = (
+                Strip::new(&session.files[row.file], &self.axis).folding(session.folds),
+                self.lanes(session, row.file),
+            );
             if row.is_spacer() {
                 continue;
             }
@@ -71,6 +75,14 @@ impl Timeline {
                     &mut canvas.part(gutter..i64::MAX, y..y + 1),
                     timed.map(|(_, lane)| lane).collect::<Vec<_>>().into_iter(),
                 );
+                // A process's gaps are those of all its GPUs, and go beside the first.
+                let is_same = |row: &&Row, first: LaneId| {
+                    row.lane.is_some_and(|it| it.process == first.process && device_of(it).is_some())
+                };
+                let above = || self.rows[..index].iter().filter(|other| other.file == row.file);
+                if let Some(first) = first.filter(|first| !above().any(|other| is_same(&other, *first))) {
+                    self.draw_gaps(session, &mut canvas.part(gutter..i64::MAX, y..y + 1), (row.file, first.process));
+                }
                 canvas.styled(1..if first.is_some() { gutter - 1 } else { i64::MAX }, y, &row.label, Style::new());
                 continue;
             };
@@ -140,10 +152,13 @@ impl Timeline {
         let (source, work) =
             (&session.files[session.file].snapshot.source, session.selection.and_then(|selection| selection.work));
         let details = session.recent_details();
+        if details.is_none() && self.mark_ns.is_none() && self.draw_account(session, canvas) {
+            return;
+        }
         canvas.heading(0, details.as_ref().map(|details| details.title(source, work)).unwrap_or_default());
         let position = Phrase::of(Tone::Faint, format!(" {} ", units::moment(session.cursor_ns, self.axis.cell_ns())));
         canvas.text_right(canvas.width() - 1, 0, &position);
-        let mut lines: Vec<_> = self.measurement(session).into_iter().collect();
+        let mut lines: Vec<_> = self.measurement(session).into_iter().chain(self.gap_line(session)).collect();
         match details {
             Some(details) => {
                 lines.extend(session.job_lines(&details, canvas.width() - 2).into_iter().take(2));

@@ -141,16 +141,19 @@ impl Screen for Timeline {
         const BINDINGS: &[Binding] = &[
             keys::sideways("span", "previous, next span"),
             keys::rows("lane", "choose a lane"),
+            keys::groups("step", "previous, next step"),
+            keys::STEPS,
             keys::ZOOM,
-            keys::PAN,
+            Binding { bar: ("ad", ""), ..keys::PAN },
             key!('z', "fit", "zoom to the selection or range", Action::FitSelection),
             key!('0', "all", "the whole run; the GPU's work", Action::FitAll),
             key!('o', "link", "to its work or range, and back", Action::FollowLink),
-            key!('b', "awaited", "to the work that it waited for", Action::ShowAwaited),
+            key!('b', "", "to the work that it waited for", Action::ShowAwaited),
             key!('m', "measure", "measure; or drag on the ruler", Action::Mark),
             key!('i' 'I', "idle", "next, previous idle gap", Action::NextGap),
-            key!('v', "graph", "show this launch's graph", Action::ShowGraph),
+            key!('v', "", "show this launch's graph", Action::ShowGraph),
             keys::RANKS,
+            Binding { bar: (".", ""), ..keys::UNFOLD },
             keys::open("call", "show the call in full"),
         ];
         BINDINGS
@@ -196,6 +199,9 @@ impl Screen for Timeline {
                 let time = mark_ns.min(session.cursor_ns)..mark_ns.max(session.cursor_ns);
                 (self.axis, self.fit) = (Axis::around(time, 10, self.axis.columns), Fit::Free);
             }
+            Action::NextGroup(direction) => self.next_step(session, direction),
+            Action::TypicalStep => self.choose_step(session, |steps| steps.typical),
+            Action::SlowestStep => self.choose_step(session, |steps| steps.slowest),
             Action::NextGap(direction) => self.next_gap(session, direction),
             Action::FollowLink | Action::ShowAwaited | Action::ShowGraph | Action::FitSelection => {
                 self.follow(session, action)

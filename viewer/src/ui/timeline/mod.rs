@@ -2,6 +2,7 @@
 
 mod draw;
 mod input;
+mod pace;
 mod rows;
 mod strip;
 
@@ -10,8 +11,9 @@ pub use strip::{Strip, from_below, from_left};
 
 use super::axis::Axis;
 use super::canvas::Scroll;
-use super::session::Session;
+use super::session::{Session, StepAt};
 use super::task::Task;
+use crate::index::idle::Accounts;
 use hiptape_analysis::lanes::{Lane, LaneId, Lanes, Level, Owner, Span};
 use hiptape_formats::ids::Seq;
 use ratatui::layout::Rect;
@@ -23,8 +25,11 @@ const HEADER_ROWS: i64 = 2;
 /// How the view keeps up with a trace or an index that grows.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Fit {
-    /// From the devices' first work to their last, since starting HIP can take longer than all of it.
+    /// A typical step if there is one, and else the work.
     #[default]
+    Opening,
+    Step(StepAt),
+    /// From the devices' first work to their last, since starting HIP can take longer than all of it.
     Work,
     Whole,
     /// It keeps its length, and ends at the present.
@@ -43,15 +48,21 @@ pub struct Timeline {
     mark_ns: Option<u64>,
     /// For each file, its lanes around the view with their folds opened.
     unfolded: Vec<Task<Range<u64>, Option<Lanes>>>,
+    /// For each file, where the time in view went.
+    accounts: Vec<Task<Range<u64>, Accounts>>,
     area: Rect,
 }
 
 impl Timeline {
     fn update(&mut self, session: &mut Session, columns: i64) {
         let end_ns = session.end_ns();
-        self.axis = match (self.fit, work_time(session)) {
-            (Fit::Work, Some(time)) => Axis::around(time, 2, columns),
-            (Fit::Work | Fit::Whole, _) => Axis::new(0..end_ns, columns),
+        if let Some(step) = session.wanted_step.take() {
+            (self.fit, self.mark_ns, session.cursor_ns) = (Fit::Step(step), None, u64::MAX);
+        }
+        let step_time = self.fitted_step(session).and_then(|step| session.time_of(step));
+        self.axis = match (self.fit, step_time.or_else(|| work_time(session))) {
+            (Fit::Opening | Fit::Step(_) | Fit::Work, Some(time)) => Axis::around(time, 2, columns),
+            (Fit::Opening | Fit::Step(_) | Fit::Work | Fit::Whole, _) => Axis::new(0..end_ns, columns),
             (Fit::Present, _) => Axis::new(end_ns.saturating_sub(self.axis.len_ns())..end_ns, columns),
             (Fit::Free, _) => Axis::new(self.axis.time(), columns),
         };
@@ -67,6 +78,7 @@ impl Timeline {
             session.cursor_ns = self.axis.middle(columns / 2);
         }
         self.unfold(session);
+        self.load_accounts(session);
     }
 
     fn unfold(&mut self, session: &mut Session) {

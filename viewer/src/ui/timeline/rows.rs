@@ -1,11 +1,13 @@
 //! The timeline's rows: a heading for each file, process and device, and the lanes under them.
 
-use crate::ui::session::Session;
+use crate::ui::session::{File, Session};
 use hiptape_analysis::lanes::{LaneId, Level, Owner};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::ranges::RangeLevel;
 use hiptape_analysis::source::{Source, file_name};
+use hiptape_analysis::units;
 use hiptape_formats::ids::ProcessId;
+use std::ops::Range;
 
 pub struct Row {
     pub file: usize,
@@ -66,9 +68,15 @@ impl Row {
 }
 
 /// With an empty row between threads and streams, where they still fit into `height` then.
-pub fn all_rows(session: &Session, height: i64) -> Vec<Row> {
+/// With a time, only the lanes that have something in it.
+pub fn all_rows(session: &Session, height: i64, time: Option<Range<u64>>) -> Vec<Row> {
     let (mut rows, mut last) = (Vec::new(), None::<(usize, LaneId)>);
-    for (file, source, id) in lanes(session) {
+    let (shown, folded): (Vec<_>, Vec<_>) = lanes(session).partition(|&(file, _, id)| {
+        let (File { snapshot, offset_ns, .. }, Some(time)) = (&session.files[file], &time) else { return true };
+        let own = time.start.saturating_sub(*offset_ns)..time.end.saturating_sub(*offset_ns);
+        snapshot.index.lanes.get(id).is_some_and(|lane| !lane.overlapping(&own).is_empty())
+    });
+    for (file, source, id) in shown {
         let before = last
             .replace((file, id))
             .filter(|(other, last)| *other == file && last.process == id.process)
@@ -77,7 +85,11 @@ pub fn all_rows(session: &Session, height: i64) -> Vec<Row> {
             rows.push(Row { file, label: Phrase::default(), lane: None });
         }
         if before.is_none() {
-            rows.push(Row { file, label: process_heading(source, id.process, session.files.len() > 1), lane: None });
+            let mut label = process_heading(source, id.process, session.files.len() > 1);
+            if let count @ 1.. = folded.iter().filter(|it| (it.0, it.2.process) == (file, id.process)).count() {
+                label.push(Tone::Faint, format!("  (. unfolds {})", units::counted(count as u64, "idle lane")));
+            }
+            rows.push(Row { file, label, lane: None });
         }
         if let Some(device) = device_of(id).filter(|device| before.and_then(device_of) != Some(*device)) {
             rows.push(Row { file, label: device_heading(source, id.process, device), lane: None });

@@ -5,6 +5,7 @@ use crate::ui::axis::Axis;
 use crate::ui::canvas::Canvas;
 use crate::ui::session::File;
 use crate::ui::theme;
+use hiptape_analysis::follow::Subject;
 use hiptape_analysis::lanes::{Lane, LaneId, Level, OPEN, Owner, Span};
 use hiptape_analysis::ranges::RangeLevel;
 use ratatui::style::{Color, Style};
@@ -25,20 +26,34 @@ pub struct Strip<'a> {
     file: &'a File,
     axis: &'a Axis,
     end_ns: u64,
-}
-
-fn color(id: LaneId, lane: &Lane, span: &Span) -> Color {
-    match span.end_ns {
-        _ if matches!(id.level, Level::Range(_)) => theme::range(lane.name(span).map_or("", |name| name)),
-        OPEN => theme::WARNING,
-        _ if span.sums.errors > 0 && !span.is_fold() => theme::ERROR,
-        _ => theme::subject(span.subject),
-    }
+    folds: bool,
 }
 
 impl<'a> Strip<'a> {
     pub fn new(file: &'a File, axis: &'a Axis) -> Self {
-        Self { file, axis, end_ns: file.snapshot.end_ns() }
+        Self { file, axis, end_ns: file.snapshot.end_ns(), folds: true }
+    }
+
+    /// Whether the failures that were handled look like any other call.
+    pub fn folding(self, folds: bool) -> Self {
+        Self { folds, ..self }
+    }
+
+    fn marks_errors_in(&self, time: &Range<u64>) -> bool {
+        !self.folds || self.file.snapshot.index.notices.has_error_in(time)
+    }
+
+    fn has_failed(&self, span: &Span) -> bool {
+        span.sums.errors > 0 && self.marks_errors_in(&(span.start_ns..span.end_ns))
+    }
+
+    fn color(&self, id: LaneId, lane: &Lane, span: &Span) -> Color {
+        match span.end_ns {
+            _ if matches!(id.level, Level::Range(_)) => theme::range(lane.name(span).map_or("", |name| name)),
+            OPEN => theme::WARNING,
+            _ if !span.is_fold() && self.has_failed(span) => theme::ERROR,
+            _ => theme::subject(span.subject),
+        }
     }
 
     /// A time of the file, in eighths of a column.
@@ -81,11 +96,11 @@ impl<'a> Strip<'a> {
         if id.level == Level::Range(RangeLevel::Marker) {
             return self.draw_markers(canvas, lane);
         }
-        let color = |span: &Span| color(id, lane, span);
+        let color = |span: &Span| self.color(id, lane, span);
         for x in 0..canvas.width() {
             let edges = |span: &Span| (self.eighth(span.start_ns) - 8 * x, self.eighth(span.end_ns) - 8 * x);
             let spans = &lane.spans()[lane.overlapping(&self.time(x))];
-            let is_tiny_error = |span: &Span| span.sums.errors > 0 && self.columns(span).count() < 3;
+            let is_tiny_error = |span: &Span| self.has_failed(span) && self.columns(span).count() < 3;
             match spans {
                 _ if id.level == Level::Queued || spans.len() > 2 => self.draw_dense(canvas, x, id, lane),
                 _ if spans.iter().any(|span| span.is_fold() || is_tiny_error(span)) => {
@@ -149,10 +164,12 @@ impl<'a> Strip<'a> {
         let samples = spans.iter().step_by(spans.len() / 8 + 1).chain(spans.last());
         let inside = |span: &&Span| span.end_ns.min(time.end).saturating_sub(span.start_ns.max(time.start));
         let Some(longest) = samples.max_by_key(inside) else { return };
-        let color = |span: &Span| color(id, lane, span);
+        let color = |span: &Span| self.color(id, lane, span);
         match id.level {
             Level::Queued => canvas.put(x, 0, '◇', Style::new().fg(color(longest))),
-            _ if sums.errors > 0 => canvas.put(x, 0, '!', Style::new().fg(theme::INK).bg(theme::ERROR).bold()),
+            _ if sums.errors > 0 && spans.iter().any(|span| self.has_failed(span)) => {
+                canvas.put(x, 0, '!', Style::new().fg(theme::INK).bg(theme::ERROR).bold())
+            }
             _ => canvas.put(x, 0, from_below(height(sums.busy_ns, &time)), Style::new().fg(color(longest))),
         }
     }
@@ -171,17 +188,25 @@ impl<'a> Strip<'a> {
                     (Some(name), _) => name.to_string(),
                     (None, _) => self.label(span, full.end - full.start),
                 };
-                canvas.styled(full.clone(), 0, &label.into(), Style::new().fg(theme::INK).bg(color(id, lane, span)));
+                canvas.styled(
+                    full.clone(),
+                    0,
+                    &label.into(),
+                    Style::new().fg(theme::INK).bg(self.color(id, lane, span)),
+                );
                 x = x.max(full.end);
             }
         }
     }
 
     fn label(&self, span: &Span, width: i64) -> String {
-        let name = span.subject.short_name(&self.file.snapshot.source);
+        let name = self.file.snapshot.totals.names.of(span.subject, &self.file.snapshot.source);
         let bare = ["hipdnnBackend", "hipdnn", "hiprtc", "hip", "miopen", "roctx"]
             .iter()
             .find_map(|prefix| name.trim_start_matches('_').strip_prefix(prefix));
+        // What a framework's wrapper runs is in its template arguments.
+        let wrapped = name.split_once("kernel<").and_then(|(_, arguments)| arguments.strip_suffix('>'));
+        let bare = if matches!(span.subject, Subject::Function(_)) { bare } else { wrapped };
         let name = bare.filter(|_| name.len() as i64 > width).unwrap_or(&name);
         if span.end_ns == OPEN { format!("{name} (unfinished)") } else { name.into() }
     }

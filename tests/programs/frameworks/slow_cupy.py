@@ -1,0 +1,38 @@
+"""Trains a small network with two slow habits. The manual's pictures of the viewer are of this."""
+
+import time
+
+import cupy as cp
+import numpy as np
+from cupy.cuda import nvtx
+
+random = np.random.default_rng(0)
+first = cp.asarray(random.normal(0, 0.1, (128, 128)).astype("f4"))
+second = cp.asarray(random.normal(0, 0.1, (128, 64)).astype("f4"))
+
+
+def load_batch():
+    time.sleep(0.003)
+    rows = random.normal(size=(64, 128)).astype("f4")
+    points = cp.empty(rows.shape, "f4")
+    for index, row in enumerate(rows):
+        points[index].set(row)  # small-copies
+    return points
+
+
+for step in range(24):
+    nvtx.RangePush(f"step {step + 1}")
+    points = load_batch()
+    nvtx.RangePush("forward")
+    hidden = cp.tanh(points @ first)
+    error = hidden @ second - points[:, :64]
+    nvtx.RangePop()
+    nvtx.RangePush("backward")
+    back = (error @ second.T) * (1 - hidden * hidden)
+    second -= 0.001 * (hidden.T @ error)
+    first -= 0.001 * (points.T @ back)
+    nvtx.RangePop()
+    nvtx.RangePush("check")
+    assert all(abs(row).max() < 100 for row in second[:24])  # frequent-sync
+    nvtx.RangePop()
+    nvtx.RangePop()

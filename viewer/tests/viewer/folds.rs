@@ -1,0 +1,35 @@
+//! A healthy run looks healthy, one key shows the rest, and a real failure is never folded.
+
+use crate::driver::Driver;
+use hiptape_test_support::script::*;
+use hiptape_test_support::traces::with_a_library;
+
+#[test]
+fn what_a_library_handles_or_keeps_is_out_of_sight() {
+    let mut viewer = Driver::new(|path| with_a_library(path, |_| {}));
+    viewer.shows("─ No errors ─").shows("folded: 2 handled failures and 1 note").lacks("!").lacks("Cijk");
+    viewer.keys("20").lacks("!").keys("e").shows("no later call failed");
+    viewer.keys(".").shows("!").keys("e").shows("#301 hipModuleGetFunction");
+    viewer.resize(80, 30).keys("1").shows("hipErrorNotFound inside libMIOpen").shows("Libraries keep these");
+}
+
+#[test]
+fn registrations_and_polls_take_a_line_each() {
+    let mut viewer = Driver::new(|path| with_a_library(path, |_| {}));
+    viewer.resize(100, 30).keys("4").shows("+299 registrations").shows("+798 folded calls").lacks("Cijk");
+    viewer.keys("/kernel:Cijk\n").shows("=miopenOpTensor, ").shows("AMAS0_ASE");
+    viewer.keys(".").shows("#304 hipLaunchKernel").shows("299 0.0").lacks("+299");
+    viewer.keys(".fhipStreamQuery\n").lacks("+798");
+}
+
+#[test]
+fn the_programs_own_failure_of_the_same_function_stays() {
+    let fails = |script: &mut Script| _ = script.fail("hipModuleGetFunction", &[], 500);
+    let mut viewer = Driver::new(|path| with_a_library(path, fails));
+    viewer.shows("─ 1 error ─").shows("folded: 2 handled").keys("e").shows("#1106 hipModuleGetFunction");
+}
+
+#[test]
+fn a_fault_that_only_the_last_error_shows_is_not_taken_for_handled() {
+    Driver::new(|path| with_a_library(path, |it| _ = it.fail("hipGetLastError", &[], 700))).shows("1 error");
+}
