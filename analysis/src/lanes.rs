@@ -115,7 +115,9 @@ impl Span {
                 seen.is_error().into(),
             );
         }
-        for (work, index) in seen.work.iter().zip(0..).filter(|(work, _)| filter.passes_work(seen, work)) {
+        // No GPU ran a checkpoint's work.
+        let work = if seen.is_in_checkpoint() { &[] } else { seen.work };
+        for (work, index) in work.iter().zip(0..).filter(|(work, _)| filter.passes_work(seen, work)) {
             let (level, time) = match work.ran_ns.clone() {
                 Some(ran) => (Level::Stacked(0), ran),
                 None => (Level::Queued, call.start_ns..call.start_ns.saturating_add(1)),

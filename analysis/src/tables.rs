@@ -21,6 +21,7 @@ pub struct Tables {
     /// For each thread, its last call of depth 0, if that was a library's.
     outermost: Vec<Option<FunctionId>>,
     launchers: FxHashMap<SymbolId, FunctionId>,
+    checkpoint_calls: u64,
 }
 
 /// The short name of each kernel that ran, by its whole name.
@@ -46,6 +47,8 @@ pub struct Rows {
     pub names: Arc<Names>,
     /// How many of each function's failures were.
     pub handled: FxHashMap<FunctionId, u64>,
+    /// They are no part of the run, and in no row.
+    pub checkpoint_calls: u64,
     registrations: u64,
 }
 
@@ -62,6 +65,9 @@ impl Tables {
     #[inline(always)]
     pub fn add(&mut self, seen: &Seen, filter: &Filter) {
         let (call, thread) = (&seen.call, seen.call.thread.index());
+        if seen.is_in_checkpoint() {
+            return self.checkpoint_calls += 1;
+        }
         self.totals.add(seen, filter);
         if seen.is_error() && filter.passes_call(seen) {
             *self.failures.entry(Failed::of(seen)).or_default() += 1;
@@ -96,7 +102,7 @@ impl Tables {
                 true
             }
         });
-        Rows { all, folded, names: names.into(), handled, registrations }
+        Rows { all, folded, names: names.into(), handled, checkpoint_calls: self.checkpoint_calls, registrations }
     }
 
     fn names(&self, rows: &[Row], source: &Source) -> Names {

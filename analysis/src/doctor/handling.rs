@@ -36,11 +36,12 @@ impl Unhandled {
         Self(failed.collect())
     }
 
+    /// Whether the caller dealt with these. Nobody deals with a fault.
     pub fn spares(&self, failed: Failed, model: &Model) -> bool {
         let (function, Ending::Failed(status)) = (&model[failed.function], failed.ending) else { return false };
         let is_echo = |own: &Failed| function.traits.reports_last_error && own.ending == failed.ending;
-        !(function.library == Library::Hip && is_gpu_fault(status))
-            && !self.0.iter().any(|it| *it == failed || is_echo(it))
+        let is_fault = function.library == Library::Hip && is_gpu_fault(status);
+        !(is_fault || self.0.iter().any(|it| *it == failed || is_echo(it)))
     }
 }
 

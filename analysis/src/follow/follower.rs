@@ -66,6 +66,7 @@ impl Follower {
         self.nesting.learn_callers(&trace.facts);
         self.outermost.make_room(trace.facts.threads.len());
         self.runs.make_room(trace.facts.threads.len());
+        let has_checkpoint = trace.facts.has_checkpoint();
         for (index, call) in chunk.calls().enumerate() {
             let function = &model[call.function];
             let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
@@ -140,7 +141,7 @@ impl Follower {
                     process.collectives.follow(function, &call, &process.state, &mut exchanges);
                 }
             }
-            let fold = Fold::of(&call, function, false);
+            let fold = Fold::of(&call, function, has_checkpoint && trace.facts.is_in_checkpoint(&call));
             let is_folded = self.runs.continues(&call, fold, || {
                 profile.is_hip && !function.acts && matches!(ending, Ending::Succeeded | Ending::Failed(NOT_READY))
             });

@@ -59,7 +59,7 @@ impl Seen<'_> {
     /// It only brings back what was alive at a checkpoint, and is no part of the run.
     #[inline]
     pub fn is_in_checkpoint(&self) -> bool {
-        self.source.trace.facts.is_in_checkpoint(&self.call)
+        self.fold == Some(Fold::Checkpoint)
     }
 
     #[inline]

@@ -53,6 +53,9 @@ impl Groups {
     }
 
     pub fn add(&mut self, seen: &Seen, filter: &Filter) {
+        if seen.is_in_checkpoint() && !seen.work.is_empty() {
+            return;
+        }
         if self.by == By::Shape {
             return self.shapes.follow(seen, filter).into_iter().for_each(|run| self.count(run));
         }

@@ -184,7 +184,8 @@ impl Screen for MemoryScreen {
         if !std::mem::replace(&mut self.has_opened, true) && session.selection.is_none() {
             self.go_to_peak(session);
         }
-        self.axis = Axis::new(self.zoomed.map_or(0..session.end_ns(), |axis| axis.time()), canvas.width() - GUTTER - 1);
+        self.axis =
+            Axis::new(self.zoomed.map_or(session.whole_time(), |axis| axis.time()), canvas.width() - GUTTER - 1);
         if self.zoomed.is_some() && self.axis.reveal(session.cursor_ns, session.end_ns()) {
             self.zoomed = Some(self.axis);
         }

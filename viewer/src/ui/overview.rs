@@ -58,12 +58,17 @@ fn fields(snapshot: &Snapshot) -> Vec<Field> {
         .filter(|(count, _)| *count > 0)
         .map(|(count, noun)| format!(", {}", units::counted(*count, noun)))
         .collect();
+    let checkpoint = Some(snapshot.totals.checkpoint_calls).filter(|calls| *calls > 0).map(|calls| {
+        let (time, calls) = (units::duration(trace.start_ns()), units::counted(calls, "call"));
+        format!("with a checkpoint at {time}, whose {calls} are folded").into()
+    });
     let damage = snapshot.index.damage.iter().map(|damage| Phrase::of(Tone::Error, damage));
     vec![
         ("command", vec![Phrase::of(Tone::Strong, info::command_line(&trace.header.command))]),
         if snapshot.is_live { ("state", vec![running()]) } else { ("ended", vec![info::ending(trace)]) },
         ("devices", devices(trace)),
         ("calls", vec![info::extent(trace).and(Tone::Plain, work)]),
+        ("begins", checkpoint.into_iter().collect()),
         ("gaps", damage.chain(info::gaps(trace)).collect()),
     ]
 }
@@ -266,7 +271,7 @@ impl Overview {
     fn draw_activity(&mut self, session: &Session, rows: &[Row], canvas: &mut Canvas) {
         canvas.heading(0, Phrase::of(Tone::Strong, "Activity"));
         let (gutter, end) = (timeline::gutter(rows, canvas.width()), canvas.width() - 7);
-        let axis = Axis::new(0..session.end_ns(), end - gutter);
+        let axis = Axis::new(session.whole_time(), end - gutter);
         self.activity = (canvas.part(gutter..end, 1..i64::MAX).area, axis);
         axis.draw_ruler(&mut canvas.part(gutter..end, 1..2));
         canvas.text_right(canvas.width() - 1, 1, &Phrase::of(Tone::Faint, "busy"));
@@ -287,13 +292,9 @@ impl Overview {
             timeline::Strip::new(file, &axis).folding(session.folds).draw_small(&mut strip, id, lane);
             (0..strip.width()).for_each(|x| strip.put_behind(x, 0, '·', theme::FAINT));
             if id.level != Level::Queued {
-                let end_ns = file.snapshot.end_ns().max(1);
-                let share = 100.0 * lane.sums(&(0..end_ns)).busy_ns as f64 / end_ns as f64;
-                canvas.text_right(
-                    canvas.width() - 1,
-                    y,
-                    &if share < 1.0 { "<1%".into() } else { format!("{share:.0}%") }.into(),
-                );
+                let time = file.snapshot.source.trace.start_ns()..file.snapshot.end_ns();
+                let share = percent(lane.sums(&time).busy_ns, time.end.saturating_sub(time.start));
+                canvas.text_right(canvas.width() - 1, y, &share.into());
             }
         }
     }

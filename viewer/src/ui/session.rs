@@ -134,6 +134,12 @@ impl Session {
         self.files.iter().map(|file| file.snapshot.end_ns().saturating_add(file.offset_ns)).max().unwrap_or(0)
     }
 
+    /// A trace that begins with a checkpoint may do so hours into its job.
+    pub fn whole_time(&self) -> Range<u64> {
+        let starts = self.files.iter().map(|file| file.snapshot.source.trace.start_ns().saturating_add(file.offset_ns));
+        starts.min().unwrap_or(0)..self.end_ns()
+    }
+
     pub fn set_filter(&mut self, filter: Filter) {
         let filter = Arc::new(filter);
         for file in &mut self.files {

@@ -1,7 +1,11 @@
 //! A healthy run looks healthy, one key shows the rest, and a real failure is never folded.
 
 use crate::driver::Driver;
+use hiptape_formats::checkpoint::Checkpoint;
+use hiptape_formats::ids::ProcessId;
+use hiptape_formats::trace::{Fact, Outcome, SpanKind};
 use hiptape_test_support::script::*;
+use hiptape_test_support::timed::MS;
 use hiptape_test_support::traces::with_a_library;
 
 #[test]
@@ -32,4 +36,24 @@ fn the_programs_own_failure_of_the_same_function_stays() {
 #[test]
 fn a_fault_that_only_the_last_error_shows_is_not_taken_for_handled() {
     Driver::new(|path| with_a_library(path, |it| _ = it.fail("hipGetLastError", &[], 700))).shows("1 error");
+}
+
+#[test]
+fn a_checkpoint_is_one_line_and_no_part_of_the_run() {
+    const HOUR: u64 = 3_600_000 * MS;
+    let mut viewer = Driver::new(|path| {
+        let mut script = Script::new(path, &["./train"], 0);
+        let checkpoint = Checkpoint { time_ns: HOUR + MS, ..Checkpoint::default() };
+        script.writer.fact(Fact::Checkpoint { process: ProcessId(0), checkpoint });
+        script.now_ns = HOUR;
+        let (kernel, data) = (script.kernel("scale"), script.malloc(DEVICE, 1 << 20));
+        (0..40).for_each(|_| _ = script.call("hipMemcpy", &[data, HOST, 64, 1], 100));
+        script.now_ns = HOUR + MS;
+        let launch = script.launch(kernel, data, 0);
+        script.now_ns = script.ran(launch, None, SpanKind::Kernel, script.now_ns, MS);
+        script.end(Outcome::Exited(0));
+    });
+    viewer.shows("checkpoint at 1h 00m, whose 41 calls are folded").shows("1 kernel\n").shows("50%").lacks("queued");
+    viewer.keys("4").shows("+40 checkpoint calls").lacks("hipMemcpy").keys(".").shows("hipMemcpy");
+    viewer.keys("6]]").shows("hipLaunchKernel").lacks("hipMemcpy");
 }

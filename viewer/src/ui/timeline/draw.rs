@@ -45,7 +45,7 @@ impl Timeline {
 
     /// Where the view lies in the whole run.
     fn draw_map(&self, session: &Session, canvas: &mut Canvas) {
-        let (whole, time) = (crate::ui::axis::Axis::new(0..session.end_ns(), canvas.width()), self.axis.time());
+        let (whole, time) = (crate::ui::axis::Axis::new(session.whole_time(), canvas.width()), self.axis.time());
         canvas.fill(0..i64::MAX, 0, '─', theme::FAINT);
         canvas.fill(whole.column(time.start)..whole.column(time.end - 1) + 1, 0, '━', Style::new().fg(theme::ACCENT));
     }

@@ -220,7 +220,7 @@ impl Screen for Timeline {
         let Some((x, y)) = within(self.area, point) else { return };
         (session.cursor_ns, self.mark_ns) = (self.axis.middle(x), None);
         if y == 0 {
-            session.cursor_ns = Axis::new(0..session.end_ns(), self.axis.columns).middle(x);
+            session.cursor_ns = Axis::new(session.whole_time(), self.axis.columns).middle(x);
             self.axis.move_to(session.cursor_ns.saturating_sub(self.axis.len_ns() / 2), session.end_ns());
             self.moved(session);
         } else if y >= HEADER_ROWS {

@@ -62,7 +62,7 @@ impl Timeline {
         let step_time = self.fitted_step(session).and_then(|step| session.time_of(step));
         self.axis = match (self.fit, step_time.or_else(|| work_time(session))) {
             (Fit::Opening | Fit::Step(_) | Fit::Work, Some(time)) => Axis::around(time, 2, columns),
-            (Fit::Opening | Fit::Step(_) | Fit::Work | Fit::Whole, _) => Axis::new(0..end_ns, columns),
+            (Fit::Opening | Fit::Step(_) | Fit::Work | Fit::Whole, _) => Axis::new(session.whole_time(), columns),
             (Fit::Present, _) => Axis::new(end_ns.saturating_sub(self.axis.len_ns())..end_ns, columns),
             (Fit::Free, _) => Axis::new(self.axis.time(), columns),
         };
