@@ -1,8 +1,8 @@
 //! How a machine is described, so that the recorded one and the replaying one can be compared.
 
-use crate::api::{Library, Model, Type, VersionForm};
-use crate::bytes::{from_words, until_nul};
-use crate::trace::Device;
+use crate::api::{Library, Model, Type, Value, VersionForm};
+use crate::bytes::{from_words, until_nul, word};
+use crate::trace::{Device, LaunchLimits};
 use std::ffi::CStr;
 
 const VARIABLE_PREFIXES: [&str; 15] = [
@@ -53,16 +53,35 @@ pub unsafe fn version(library: Library, ask: &dyn Fn(&str, &[u64]) -> bool) -> O
 
 /// `ask` calls a HIP function by name with one word for each parameter, and returns whether it succeeded.
 pub fn describe_devices(ask: &dyn Fn(&str, &[u64]) -> bool) -> Vec<Device> {
+    for_each_device(ask, device).into_iter().map(Option::unwrap_or_default).collect()
+}
+
+/// For each device, if it says. `ask` is as for [`describe_devices`].
+pub fn launch_limits(ask: &dyn Fn(&str, &[u64]) -> bool) -> Vec<Option<LaunchLimits>> {
+    for_each_device(ask, limits)
+}
+
+/// Finds a member of a device's properties by its name.
+type Properties<'a> = &'a dyn Fn(&str) -> Option<Value<'a>>;
+
+fn for_each_device<T>(ask: &dyn Fn(&str, &[u64]) -> bool, read: fn(Properties) -> Option<T>) -> Vec<Option<T>> {
     let mut count = 0u32;
     ask("hipGetDeviceCount", &[(&raw mut count) as u64]);
     // Releases before 6.0 have only the second.
     let describe = |device| {
-        ["hipGetDevicePropertiesR0600", "hipGetDeviceProperties"].iter().find_map(|name| properties(name, device, ask))
+        ["hipGetDevicePropertiesR0600", "hipGetDeviceProperties"]
+            .iter()
+            .find_map(|name| properties(name, device, ask, read))
     };
-    (0..count).map(|device| describe(device).unwrap_or_default()).collect()
+    (0..count).map(describe).collect()
 }
 
-fn properties(function: &str, device: u32, ask: &dyn Fn(&str, &[u64]) -> bool) -> Option<Device> {
+fn properties<T>(
+    function: &str,
+    device: u32,
+    ask: &dyn Fn(&str, &[u64]) -> bool,
+    read: fn(Properties) -> Option<T>,
+) -> Option<T> {
     let model = Model::builtin();
     let declared = &model[model.function_named(function)?];
     let Type::Pointer { to, .. } = &declared.params[0].ty else { return None };
@@ -71,7 +90,21 @@ fn properties(function: &str, device: u32, ask: &dyn Fn(&str, &[u64]) -> bool) -
     let bytes = from_words(&words);
     let (_, pointer) = model.arguments(declared, &[0; 16]).next()?;
     let properties = pointer.pointees(&bytes).next()?;
-    let member = |name| properties.members().find(|(field, _)| field.name == name).map(|(_, value)| value);
+    read(&|name| properties.members().find(|(field, _)| field.name == name).map(|(_, value)| value))
+}
+
+fn limits(member: Properties) -> Option<LaunchLimits> {
+    let number = |name| member(name).map(|value| value.word());
+    let workgroups: &[[u8; 4]; 3] = member("maxGridSize")?.bytes.as_chunks().0.try_into().ok()?;
+    Some(LaunchLimits {
+        threads: number("maxThreadsPerBlock")?,
+        shared_bytes: number("sharedMemPerBlock")?,
+        workgroups: workgroups.map(|count| word(&count)),
+        resident_threads: number("maxThreadsPerMultiProcessor")?,
+    })
+}
+
+fn device(member: Properties) -> Option<Device> {
     let number = |name| member(name).map(|value| value.word());
     let text = |name| Some(String::from_utf8_lossy(until_nul(member(name)?.bytes)).into_owned());
     Some(Device {

@@ -6,7 +6,7 @@ use hiptape_channel::{Enter, Leave, Message, Notice, Queued, Receiver};
 use hiptape_formats::ids::{BlobId, CallerId, FunctionId, ProcessId, Seq, StackId, ThreadId};
 use hiptape_formats::secrets::Masker;
 use hiptape_formats::trace::{
-    BLOB_SIZE, Blocks, BlocksBuf, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread,
+    BLOB_SIZE, Blocks, BlocksBuf, Circumstance, Content, Entry, Exit, Fact, GpuFault, Storage, SymbolKind, Thread,
 };
 use rustc_hash::FxHashMap;
 use std::io::Result;
@@ -184,6 +184,12 @@ impl ThreadState {
                         sink.forget_allowance();
                     }
                     Fact::Version { process, .. } => *process = self.process,
+                    Fact::Circumstance { process, circumstance } => {
+                        *process = self.process;
+                        if let Circumstance::Exiting { time_ns: ticks, .. } = circumstance {
+                            *ticks = sink.time_ns(*ticks);
+                        }
+                    }
                     Fact::Environment { process, variables } => {
                         *process = self.process;
                         let masker = Masker { folder: &self.folder };

@@ -11,6 +11,8 @@ pub struct Grid {
     pub threads: [u64; 3],
     pub workgroup: [u64; 3],
     pub shared_bytes: u64,
+    /// As the call gave it, which is what HIP holds against its limits.
+    pub asked_workgroup: [u64; 3],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,11 +40,11 @@ pub struct DetailNote {
 }
 
 fn grid(numbers: &[u64], counts_threads: bool) -> Option<Detail> {
-    let workgroup = [numbers[3], numbers[4], numbers[5]];
+    let workgroup @ asked_workgroup = [numbers[3], numbers[4], numbers[5]];
     let threads = [0, 1, 2].map(|axis| numbers[axis].saturating_mul(if counts_threads { 1 } else { workgroup[axis] }));
     // HIP makes a workgroup no larger than the grid.
     let workgroup = [0, 1, 2].map(|axis| workgroup[axis].min(threads[axis]));
-    Some(Detail::Grid(Grid { threads, workgroup, shared_bytes: numbers[6] }))
+    Some(Detail::Grid(Grid { threads, workgroup, shared_bytes: numbers[6], asked_workgroup }))
 }
 
 fn pattern(value: u64, size: u64) -> Option<Detail> {

@@ -6,7 +6,7 @@ mod object;
 
 pub use bundle::{add_object, image_size};
 pub use contents::{Contents, KernelArg};
-pub use object::hidden_arguments;
+pub use object::{KernelNotes, hidden_arguments, kernel_notes};
 
 use anyhow::Result;
 

@@ -25,6 +25,10 @@ struct Kernel {
     name: String,
     #[serde(rename = ".args", default)]
     args: Vec<Arg>,
+    #[serde(rename = ".max_flat_workgroup_size")]
+    max_threads: Option<u64>,
+    #[serde(rename = ".group_segment_fixed_size", default)]
+    shared_bytes: u64,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +41,20 @@ struct Arg {
     size: u32,
     #[serde(rename = ".value_kind")]
     kind: String,
+    #[serde(rename = ".actual_access")]
+    access: Option<String>,
+}
+
+/// What the compiler says of a kernel, beside where its arguments lie.
+#[derive(Clone, Debug, Default)]
+pub struct KernelNotes {
+    /// In a workgroup, as `__launch_bounds__` sets it.
+    pub max_threads: Option<u64>,
+    /// What it declares itself, to which a launch can add.
+    pub shared_bytes: u64,
+    /// The offsets of the pointers through which the compiler found that it only reads, and only writes.
+    pub read_only: Vec<u32>,
+    pub write_only: Vec<u32>,
 }
 
 /// Sections and names can overlap, so a small file could have the same bytes read without end.
@@ -95,7 +113,18 @@ pub fn hidden_arguments(bytes: &[u8]) -> Result<HashMap<String, Vec<KernelArg>>>
     Ok(all)
 }
 
+/// For each of an object's kernels.
+pub fn kernel_notes(bytes: &[u8]) -> Result<HashMap<String, KernelNotes>> {
+    let notes = metadata(&ElfFile64::<Endianness>::parse(bytes)?, &mut Allowance(4 * bytes.len()))?;
+    let of = |Kernel { name, args, max_threads, shared_bytes }| {
+        let with =
+            |access| args.iter().filter(|arg| arg.access.as_deref() == Some(access)).map(|arg| arg.offset).collect();
+        (name, KernelNotes { max_threads, shared_bytes, read_only: with("read_only"), write_only: with("write_only") })
+    };
+    Ok(notes.into_iter().flat_map(|metadata| metadata.kernels).map(of).collect())
+}
+
 fn arguments(args: Vec<Arg>, are_hidden: bool) -> Vec<KernelArg> {
     let wanted = args.into_iter().filter(|arg| arg.kind.starts_with("hidden_") == are_hidden);
-    wanted.map(|Arg { name, offset, size, kind }| KernelArg { name, offset, size, kind }).collect()
+    wanted.map(|Arg { name, offset, size, kind, .. }| KernelArg { name, offset, size, kind }).collect()
 }

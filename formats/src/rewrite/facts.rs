@@ -35,11 +35,13 @@ pub fn listed(facts: Facts) -> Vec<Fact> {
             ending,
             ending_seen_ns,
             checkpoint,
+            circumstances,
         } = recorded;
         list.push(Fact::Process { pid, parent_pid, command });
         list.extend(libraries.into_iter().map(|(library, path)| Fact::Library { process, library, path }));
         list.extend(versions.into_iter().map(|(library, version)| Fact::Version { process, library, version }));
         list.extend([Fact::Environment { process, variables: environment }, Fact::Devices { process, devices }]);
+        list.extend(circumstances.into_iter().map(|circumstance| Fact::Circumstance { process, circumstance }));
         list.extend(ending.map(|ending| Fact::Ending { process, ending, seen_ns: ending_seen_ns }));
         list.extend(checkpoint.map(|checkpoint| Fact::Checkpoint { process, checkpoint }));
     }

@@ -58,6 +58,11 @@ pub enum Content<'a> {
     Late(u64),
     /// From now on, the trace may lack changes that the CPU has made to watched memory. Its address is 0.
     Unseen(Unseen),
+    /// These many bytes have changed since a copy or a kernel that was handed them was queued, and no wait had shown
+    /// that work to have finished. The range may take in some bytes around the changed ones.
+    Rewritten(u64),
+    /// The graph that the call launches copies from or to these many bytes, in a stack frame that has returned.
+    GoneFrame(u64),
     /// Of a kind that a later release added. It is never written, so a copy of the trace lacks it.
     Unknown,
 }
@@ -177,6 +182,8 @@ impl<'a> Block<'a> {
             Content::Count(kind) => (21, Some(kind.len() as u64), kind),
             Content::Late(len) => (17, Some(len), [].as_slice()),
             Content::Unseen(unseen) => (18, Some(unseen as u64), [].as_slice()),
+            Content::Rewritten(len) => (19, Some(len), [].as_slice()),
+            Content::GoneFrame(len) => (20, Some(len), [].as_slice()),
             Content::Unknown => return,
         };
         let [a, b, c, d, e, f, g, h] = self.address.to_le_bytes();
@@ -218,6 +225,8 @@ impl<'a> Block<'a> {
             21 => Content::Count(cursor.counted()?),
             17 => Content::Late(cursor.varint().filter(|len| address.checked_add(*len).is_some())?),
             18 => Content::Unseen(*[Unseen::Nothing, Unseen::ByWait, Unseen::ByLaunch].get(cursor.int(1)? as usize)?),
+            19 => Content::Rewritten(cursor.varint().filter(|len| address.checked_add(*len).is_some())?),
+            20 => Content::GoneFrame(cursor.varint().filter(|len| address.checked_add(*len).is_some())?),
             _ => cursor.counted().map(|_| Content::Unknown)?,
         };
         Some(Self { address, content })

@@ -70,6 +70,10 @@ pub enum Fact {
         frames: Vec<StackFrame>,
     },
     Fault(GpuFault),
+    Circumstance {
+        process: ProcessId,
+        circumstance: Circumstance,
+    },
     Ending {
         process: ProcessId,
         ending: Ending,
@@ -146,6 +150,44 @@ pub struct Process {
     pub ending: Option<Ending>,
     pub ending_seen_ns: u64,
     pub checkpoint: Option<Checkpoint>,
+    pub circumstances: Vec<Circumstance>,
+}
+
+/// What no call shows of a process, and only the doctor needs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Circumstance {
+    /// It was forked from a process in which HIP had started.
+    ForkedAfterStart {},
+    /// A thread has called `exit`, or returned from `main`.
+    Exiting {
+        tid: u32,
+        time_ns: u64,
+    },
+    /// Another thread has ended since, as one does that a destructor joins.
+    ThreadEnded {
+        tid: u32,
+    },
+    /// The CPU could read the page in which the GPU faulted.
+    HostPage {
+        address: u64,
+    },
+    Limits {
+        device: u32,
+        limits: LaunchLimits,
+    },
+}
+
+/// The most that a device lets a launch ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaunchLimits {
+    /// For one workgroup.
+    pub threads: u64,
+    pub shared_bytes: u64,
+    /// On each axis.
+    pub workgroups: [u64; 3],
+    /// That one compute unit runs at once.
+    pub resident_threads: u64,
 }
 
 impl Process {
@@ -320,6 +362,7 @@ impl Facts {
                 self.process(fault.process)?;
                 self.faults.push(fault);
             }
+            Fact::Circumstance { process, circumstance } => self.process(process)?.circumstances.push(circumstance),
             Fact::Ending { process, ending, seen_ns } => {
                 let process = self.process(process)?;
                 (process.ending, process.ending_seen_ns) = (Some(ending), seen_ns);

@@ -36,6 +36,7 @@ impl Isolated<'_> {
         let (devices, recorded) = (self.devices(), &trace.facts.processes[self.process.index()].devices);
         facts.processes[0].devices = devices.iter().map(|&device| recorded[device as usize].clone()).collect();
         facts.processes[0].ending = None;
+        facts.processes[0].circumstances.retain(|it| matches!(it, Circumstance::HostPage { .. }));
         facts.edits.push(format!("trimmed to call {}, with memory and results from a replay", chosen.seq));
         let rewriter = Rewriter::new(trace, out, &trace.header, &facts)?;
         let mut script =

@@ -11,7 +11,7 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::{Scratch, Thread, with_thread};
-use crate::{host_functions, library, machine};
+use crate::{frames, host_functions, library, machine};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
@@ -153,6 +153,7 @@ impl OpenCall {
         stack: &mut [u64],
         live: &Live,
     ) -> Acting {
+        let unused_stack = thread.stack_below(self.return_place);
         let (function, args, outbox) = (self.hook.function, &self.scratch.args, &mut thread.outbox);
         let mut steps = shared.state.steps(thread.id, Model::builtin(), function, args, live);
         let mut substitutes = Vec::new();
@@ -171,6 +172,7 @@ impl OpenCall {
         ) {
             self.hook.convention.write_args(&substituted, registers, stack);
         }
+        shared.frames.report_gone(&steps, unused_stack, &shared.state, live, outbox);
         let kernel = self.found.symbol.as_deref();
         let in_flight = (!outbox.light)
             .then(|| shared.host.enter(&shared.state, (function, &self.for_host(&steps)), kernel, live, outbox));
@@ -273,8 +275,10 @@ impl OpenCall {
             self.measure_imports(&mut steps, &mut thread.outbox);
             self.name_listed_kernels(&steps, live, &mut thread.outbox);
         }
+        let sides = frames::sides_of_nodes(&steps, thread.stack_from(self.return_place));
         let mut lock = shared();
-        let Shared { state, symbols, host, .. } = &mut *lock;
+        let Shared { state, symbols, host, frames, .. } = &mut *lock;
+        frames.remember(sides);
         let seq = in_flight.as_ref().map(InFlight::seq).unwrap_or_default();
         let seq = if self.is_networks { Seq(seq.0 | NETWORKS) } else { seq };
         if let Some(in_flight) = in_flight {

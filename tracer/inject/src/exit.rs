@@ -1,15 +1,45 @@
-//! A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call
-//! is left to hold those bytes.
+//! Notes when the process begins to exit, and what it leaves unseen.
 
 use crate::host::HostMemory;
+use crate::dynamic::LinkMap;
+use crate::patch::Patcher;
 use crate::process::shared;
 use crate::session;
-use crate::thread::{shielded, with_thread};
+use crate::thread::{shielded, tid, with_thread};
+use hiptape_formats::trace::Circumstance;
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+type Exit = extern "C-unwind" fn(c_int) -> !;
+
+static ORIGINAL: OnceLock<Exit> = OnceLock::new();
+
+/// A handler from `atexit` would run after all that are registered later, and HIP's own are among those.
+pub fn hook_exit() -> Option<()> {
+    let exit = LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(Some(b"exit"))).next()?.code;
+    let mut patcher = Patcher::new(exit.start, 1).ok()?;
+    // SAFETY: the trampoline has the signature of `exit`, and is called only once it is there.
+    ORIGINAL.set(unsafe { std::mem::transmute::<u64, Exit>(patcher.next_trampoline()) }).ok()?;
+    patcher.add(&exit, on_exit as Exit as usize as u64, 0).and_then(|()| patcher.commit()).ok().map(drop)
+}
+
+extern "C-unwind" fn on_exit(status: c_int) -> ! {
+    if session::begin_exiting() {
+        with_thread(|thread| {
+            // The collector turns the ticks into the trace's time.
+            let time_ns = thread.outbox.clock.ticks();
+            thread.outbox.circumstance(Circumstance::Exiting { tid: tid(), time_ns })
+        });
+    }
+    ORIGINAL.wait()(status)
+}
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static ON_EXIT: extern "C" fn() = report_unseen_results;
 
+/// A program can learn of a result without a call, by polling memory or by sleeping. If it then just exits, no call
+/// is left to hold those bytes.
 extern "C" fn report_unseen_results() {
     let is_due = |host: &HostMemory| host.has_outstanding_work() || host.watches_any();
     if session::joined().is_none() || shielded(|| is_due(&shared().host)) != Some(true) {

@@ -8,6 +8,8 @@ use crate::patch::{Patch, Patcher, keep};
 use crate::thread::with_thread;
 use anyhow::Result;
 use hiptape_channel::Notice;
+use hiptape_formats::api::Memory;
+use hiptape_formats::trace::Circumstance;
 use std::arch::naked_asm;
 use std::cell::Cell;
 use std::mem::transmute;
@@ -87,6 +89,9 @@ extern "C" fn on_event(event: *const Event, runtime: &Runtime) -> u32 {
     if let Some(Event { agent, address, reasons, .. }) = fault.filter(|_| LAST.replace(fault) != fault) {
         with_thread(|thread| {
             let (time, pci) = (thread.outbox.clock.ticks(), runtime.pci(agent));
+            if thread.live().read(address, 1).is_some() {
+                thread.outbox.circumstance(Circumstance::HostPage { address });
+            }
             thread.outbox.sender.notice(&Notice::Fault { time, address, reasons, pci });
         });
     }

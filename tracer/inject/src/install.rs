@@ -3,6 +3,7 @@
 use crate::device::activity::{Activity, REGISTER_CALLBACK};
 use crate::device::handlers;
 use crate::device::streams::hook_destructor;
+use crate::exit::hook_exit;
 use crate::fork::follow_forks;
 use crate::hook::{Hook, LazyHook, LibraryCopy};
 use crate::loaded::{GENERATION, Object, for_each_object};
@@ -48,9 +49,15 @@ pub fn hook_new_libraries(is_early: bool) {
     gaps.into_iter().for_each(thread::report_gap);
 }
 
+fn follow_process() {
+    follow_forks();
+    // Without it, the doctor does not know which calls came too late.
+    _ = hook_exit();
+}
+
 fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
     if faults::is_runtime(object)
-        && session::join(follow_forks).is_some()
+        && session::join(follow_process).is_some()
         && let Ok(mut installed) = INSTALLED.lock()
         && !installed.has(Hooked::Hsa, object)
     {
@@ -58,7 +65,7 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
         installed.patches.extend(faults::hook(object).map(|patch| (Hooked::Hsa, patch, None)));
     }
     if handlers::is_runtime(object)
-        && session::join(follow_forks).is_some_and(|session| session.options().device_times)
+        && session::join(follow_process).is_some_and(|session| session.options().device_times)
         && let Ok(mut installed) = INSTALLED.lock()
         && !installed.has(Hooked::HsaHandlers, object)
     {
@@ -68,7 +75,7 @@ fn examine(object: &Object, is_early: bool, gaps: &mut Vec<String>) {
     for library in Library::ALL {
         let mut markers = library.manifest().markers.iter().map(|name| object.export(name));
         let Some(marker) = markers.next().flatten().filter(|_| markers.all(|it| it.is_some())) else { continue };
-        let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), session::join(follow_forks)) else { return };
+        let (Ok(mut installed), Some(session)) = (INSTALLED.lock(), session::join(follow_process)) else { return };
         if installed.refused.contains(&marker.code) || installed.has(Hooked::Library(library), object) {
             continue;
         }

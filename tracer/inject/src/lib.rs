@@ -13,6 +13,7 @@ mod exec;
 mod exit;
 mod faults;
 mod fork;
+mod frames;
 mod hook;
 mod host;
 mod host_functions;

@@ -8,8 +8,8 @@ use crate::{process, session};
 use hiptape_formats::api::{Field, Function, Library, Purpose, Role, Type};
 use hiptape_formats::bytes::until_nul;
 use hiptape_formats::ids::ProcessId;
-use hiptape_formats::machine::{describe_devices, is_rocm_variable, version};
-use hiptape_formats::trace::{Content, Fact};
+use hiptape_formats::machine::{describe_devices, is_rocm_variable, launch_limits, version};
+use hiptape_formats::trace::{Circumstance, Content, Fact};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -32,6 +32,11 @@ pub fn before_call(hook: &Hook, outbox: &mut Outbox) {
     }
     // HIP starts, and reads its variables, in the first call that can fail. Programs set them until then.
     if *library == Library::Hip && hook.function.returns_status && is_first(&introduction.environment) {
+        session::note_use_of_hip();
+        // Only a process in which HIP had started can have left its key there.
+        if ![0, session::key()].contains(&introduction.version.load(Relaxed)) {
+            outbox.circumstance(Circumstance::ForkedAfterStart {});
+        }
         let variables =
             std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
         let variables = variables.filter(|(name, _): &(String, _)| is_rocm_variable(name)).collect();
@@ -57,6 +62,9 @@ pub fn after_success(hook: &Hook, outbox: &mut Outbox) {
             (0..).zip(&devices).filter(|(_, device)| device.large_bar && !outbox.light).map(|(number, _)| number);
         process::shared().host.note_large_bars(large_bars.collect());
         outbox.fact(Fact::Devices { process: THIS_PROCESS, devices });
+        for (device, limits) in (0..).zip(launch_limits(&ask)) {
+            limits.into_iter().for_each(|limits| outbox.circumstance(Circumstance::Limits { device, limits }));
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Gathers the blocks of the entry or exit that a thread is about to send.
 
 use hiptape_channel::{Clock, Enter, EnterHead, Leave, Notice, Options, Sender, Session};
-use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Content, Data, Fact, Storage};
+use hiptape_formats::ids::ProcessId;
+use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Circumstance, Content, Data, Fact, Storage};
 
 /// Shorter contents cost less in the call itself than as a blob.
 const MAX_INLINE: usize = 128;
@@ -71,6 +72,11 @@ impl Outbox {
 
     pub fn fact(&mut self, fact: Fact) {
         self.sender.notice(&Notice::Fact(fact));
+    }
+
+    pub fn circumstance(&mut self, circumstance: Circumstance) {
+        // The collector fills in the process.
+        self.fact(Fact::Circumstance { process: ProcessId(0), circumstance });
     }
 
     pub fn gap(&mut self, reason: String) {

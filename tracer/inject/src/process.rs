@@ -1,6 +1,7 @@
 //! What the threads of one process share.
 
 use crate::device::progress::Progress;
+use crate::frames::NodeFrames;
 use crate::host::HostMemory;
 use crate::symbols::Symbols;
 use hiptape_state::{State, Stream};
@@ -23,6 +24,7 @@ pub struct Shared {
     pub host: HostMemory,
     pub host_functions: FxHashMap<u64, WrappedFunction>,
     pub progress: Progress,
+    pub frames: NodeFrames,
 }
 
 impl Shared {

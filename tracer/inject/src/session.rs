@@ -7,6 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 static SESSION: OnceLock<Option<Session>> = OnceLock::new();
 static KEY: AtomicU32 = AtomicU32::new(0);
+/// The pid that has called HIP, and the one that has begun to exit since. A child inherits its parent's, even by `vfork`.
+static USES_HIP: AtomicU32 = AtomicU32::new(0);
+static EXITING: AtomicU32 = AtomicU32::new(0);
 
 /// A process that never loads a library of ours does not join. `prepare` runs once, if it does.
 pub fn join(prepare: fn()) -> Option<&'static Session> {
@@ -29,6 +32,20 @@ pub fn joined() -> Option<&'static Session> {
 #[inline]
 pub fn key() -> u32 {
     KEY.load(Relaxed)
+}
+
+pub fn note_use_of_hip() {
+    USES_HIP.store(std::process::id(), Relaxed);
+}
+
+/// Returns whether that is news of a process that has called HIP.
+pub fn begin_exiting() -> bool {
+    let pid = std::process::id();
+    USES_HIP.load(Relaxed) == pid && EXITING.swap(pid, Relaxed) != pid
+}
+
+pub fn is_exiting() -> bool {
+    EXITING.load(Relaxed) == std::process::id()
 }
 
 pub fn take_new_key(session: &Session) {

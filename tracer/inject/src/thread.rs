@@ -11,7 +11,7 @@ use crate::static_local::static_local;
 use hiptape_channel::Notice;
 use hiptape_formats::api::{Function, Model};
 use hiptape_formats::ids::ThreadId;
-use hiptape_formats::trace::Fact;
+use hiptape_formats::trace::{Circumstance, Fact};
 use hiptape_state::Maker;
 use std::any::Any;
 use std::cell::Cell;
@@ -147,8 +147,7 @@ impl Thread {
     fn start() -> Option<*mut Self> {
         let session = session::joined()?;
         let mut sender = session.claim()?;
-        // SAFETY: neither call has a precondition.
-        let (tid, parent_pid) = unsafe { (libc::syscall(libc::SYS_gettid) as u32, libc::getppid() as u32) };
+        let (tid, parent_pid) = (tid(), std::os::unix::process::parent_id());
         let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         sender.notice(&Notice::Thread {
             process: session::key(),
@@ -213,9 +212,15 @@ impl Thread {
         }
     }
 
+    /// The part of its stack from a return address outwards.
     #[inline]
-    fn stack_from(&self, place: u64) -> Range<u64> {
+    pub fn stack_from(&self, place: u64) -> Range<u64> {
         place..if self.stack.contains(&place) { self.stack.end } else { place + 8 }
+    }
+
+    /// The rest of its stack, with that return address. Empty in a coroutine.
+    pub fn stack_below(&self, place: u64) -> Range<u64> {
+        if self.stack.contains(&place) { self.stack.start..place + 8 } else { 0..0 }
     }
 
     /// Empty in a coroutine, which runs on a stack of its own.
@@ -224,6 +229,11 @@ impl Thread {
         let here = (&raw const self) as u64;
         if self.stack.contains(&here) { here..self.stack.end } else { 0..0 }
     }
+}
+
+pub fn tid() -> u32 {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 /// Opening a file would act on a cancellation that the program has pending.
@@ -244,7 +254,11 @@ fn close_at_thread_exit() {
         let thread = local().thread.replace(null_mut());
         if !thread.is_null() {
             // SAFETY: it came from a box, and no call is running on the thread.
-            unsafe { Box::from_raw(thread) }.outbox.sender.close();
+            let mut thread = unsafe { Box::from_raw(thread) };
+            if session::is_exiting() {
+                shielded(|| thread.outbox.circumstance(Circumstance::ThreadEnded { tid: tid() }));
+            }
+            thread.outbox.sender.close();
         }
     }
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();

@@ -4,6 +4,7 @@ use super::nodes::KernelNodes;
 use super::outstanding::{Outstanding, Write};
 use super::polls::Polls;
 use super::samples::Samples;
+use super::sources::Sources;
 use super::watch::Watch;
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
@@ -17,6 +18,7 @@ pub struct HostMemory {
     pub(super) watch: Watch,
     pub(super) polls: Polls,
     pub(super) samples: Samples,
+    pub(super) sources: Sources,
     pub(super) nodes: KernelNodes,
     /// Counts the entries and exits of calls.
     pub(super) tick: Tick,

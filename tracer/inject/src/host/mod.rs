@@ -11,6 +11,7 @@ mod queue;
 mod reach;
 mod samples;
 mod shadow;
+mod sources;
 mod watch;
 mod watched;
 
@@ -129,6 +130,9 @@ impl HostMemory {
                 }
                 _ => {}
             }
+        }
+        if self.watch.has_candidates() {
+            self.sources.enter(steps, &call.placed, state, live, outbox);
         }
         call
     }
@@ -316,6 +320,7 @@ impl HostMemory {
     fn finish(&mut self, has_finished: impl Fn(&Point) -> bool, live: &Live, outbox: &mut Outbox) -> Vec<Write> {
         // Another thread may have filled a source, and let its stream go on, since the last look.
         self.look_at_sources(live, outbox);
+        self.sources.finish(&has_finished, live, outbox);
         self.outstanding.finish(has_finished)
     }
 

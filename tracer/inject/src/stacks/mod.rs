@@ -4,6 +4,8 @@ mod code;
 mod interpreter;
 mod native;
 
+pub use native::{Word, end_of_frame};
+
 use crate::loaded::GENERATION;
 use hiptape_channel::{Notice, Sender};
 use hiptape_formats::api::{Action, Function, Library};

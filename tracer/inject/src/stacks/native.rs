@@ -27,9 +27,9 @@ pub struct NativeStack {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Word {
-    place: u64,
-    value: u64,
+pub struct Word {
+    pub place: u64,
+    pub value: u64,
 }
 
 impl Word {
@@ -111,6 +111,12 @@ impl NativeStack {
         });
         (files, frames.into_iter().flatten().collect())
     }
+}
+
+/// The return address of the function whose frame holds an address. `in_use` starts at the hooked call's own.
+pub fn end_of_frame(address: u64, in_use: Range<u64>) -> Option<Word> {
+    let stack = in_use.contains(&address).then(|| NativeStack::unwind(in_use))?;
+    stack.words.into_iter().find(|word| word.place > address && stack.return_addresses.contains(&word.value))
 }
 
 /// The return addresses from this one outwards, each with what rbp holds in the function that it leads to.
