@@ -8,6 +8,7 @@ const CRATES: &[&str] = &[
     "analysis",
     "emulator",
     "formats",
+    "kernels",
     "reduce",
     "replayer",
     "state",

@@ -56,6 +56,13 @@ fn a_graphs_kernel_feeds_memory_that_it_finds_through_a_table() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn what_a_kernel_wrote_through_a_pointer_to_const_is_not_taken_for_the_cpus() {
+    let report = replayed("const cast away", &[]);
+    assert!(["incomplete", "diverged"].contains(&report.verdict()), "{}", report.text);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_tolerance_goes_by_the_buffers_type() {
     let report = replayed("floats", &["--tolerance", "f16:0.02"]).is("match").says("the trace has their types");
     assert_eq!(report.json["tolerated"], 1);

@@ -33,7 +33,7 @@ impl Clues {
                     clues.splits.entry((found.address, found.to_string())).or_default().insert(address);
                 }
             };
-            handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, _, handed| match action {
+            handouts.for_each_running(trace, follower, (entry, steps), &mut |action, _, handed| match action {
                 Action::Launches { .. } => handed.iter().for_each(|handed| split(handed.pointer)),
                 Action::Copies(copy) => [copy.src.base, copy.dst.base].into_iter().for_each(&mut split),
                 _ => {}

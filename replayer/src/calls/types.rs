@@ -39,9 +39,9 @@ impl ResultTypes {
         let scope = Scope { called: Called::ALL, ..Scope::default() };
         walk_level(trace, process, scope, |follower, entry, steps| {
             let (call, allocations) = (entry.call(), &follower.state.allocations);
-            handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, _, handed| match action {
+            handouts.for_each_running(trace, follower, (entry, steps), &mut |action, _, handed| match action {
                 Action::Launches { .. } => (handed.iter())
-                    .filter(|handed| handed.element.is_some() || !handed.is_const)
+                    .filter(|handed| handed.element.is_some() || !handed.is_read_only)
                     .for_each(|handed| marks.point(handed.pointer, handed.element, call.seq, allocations)),
                 Action::Copies(transfer) => marks.copy(&transfer, call.seq),
                 Action::Allocates { address, size, .. } => marks.clear(address..address.saturating_add(size)),

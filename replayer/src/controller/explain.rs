@@ -126,10 +126,11 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
             kernel = source.and_then(|source| last_kernels.handed(source, tensor_at(at))).cloned();
         };
         let start_of = |address| allocations.find(address).map(|found| found.address);
-        handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, described_by, handed| {
+        handouts.for_each_running(trace, follower, (entry, steps), &mut |action, described_by, handed| {
             match action {
                 Action::Launches { .. } => {
-                    let found = || handed.iter().filter_map(|it| Some((allocations.find(it.pointer)?, it.is_const)));
+                    let found =
+                        || handed.iter().filter_map(|it| Some((allocations.find(it.pointer)?, it.is_read_only)));
                     let is_unwritten = |it: &&Allocation| {
                         matches!(it.kind, MemoryKind::Device | MemoryKind::Pool) && !written.contains(&it.address)
                     };
@@ -140,7 +141,7 @@ fn locate(trace: &Trace, process: ProcessId, seen: Seq, bytes: &mut ByteDifferen
                         let start = tensor_at(pointer).map_or(pointer, |tensor| tensor.address);
                         last_kernels.by_tensor.insert(start, launch.clone());
                     }
-                    written.extend(found().filter(|(_, is_const)| !is_const).map(|(it, _)| it.address));
+                    written.extend(found().filter(|(_, is_read_only)| !is_read_only).map(|(it, _)| it.address));
                     // The CPU reads some memory with no copy.
                     if let Some((direct, _)) = found().find(|(it, _)| it.range().contains(&address)) {
                         place(Some(direct), address, &last_kernels);

@@ -1,7 +1,7 @@
 //! Counts the launches that can have fed a compared byte. It logs how data moves, and reads that log backwards.
 //!
-//! A kernel can read all of each allocation that it was handed, and write those that it does not take as `const`. It can
-//! also reach whatever has *escaped*: memory whose address was uploaded, textures, arrays and device variables.
+//! A kernel can read all of each allocation that it was handed, and write those that its machine code may write. It
+//! can also reach whatever has *escaped*: memory whose address was uploaded, textures, arrays and device variables.
 
 use super::memory::addresses::Addresses;
 use crate::calls::handed::{Handed, Handouts};
@@ -10,7 +10,7 @@ use crate::protocol::event::Fed;
 use hiptape_formats::api::{Action, Collective, MemoryKind, Region};
 use hiptape_formats::ids::{Seq, SymbolId};
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::trace::{Blocks, Content, Facts};
+use hiptape_formats::trace::{Blocks, Content, Facts, Trace};
 use hiptape_state::pointers;
 use hiptape_state::{Allocations, Step};
 use indexmap::IndexSet;
@@ -91,10 +91,10 @@ impl Feeds {
     }
 
     /// The number of a call that does nothing but launch a kernel.
-    pub fn launch(&mut self, facts: &Facts, kernel: SymbolId, arguments: &[u8], allocations: &Allocations) -> u32 {
+    pub fn launch(&mut self, trace: &Trace, kernel: SymbolId, arguments: &[u8], allocations: &Allocations) -> u32 {
         let mut all = std::mem::take(&mut self.spare);
         all.clear();
-        self.handouts.signatures.for_each_in(facts, Some(kernel), arguments, allocations, |handed| {
+        self.handouts.signatures.for_each_in(trace, Some(kernel), arguments, allocations, |handed| {
             if let Some(reach) = Reach::of(handed, allocations, &mut self.last_found) {
                 all.push(reach);
             }
@@ -108,7 +108,7 @@ impl Feeds {
     }
 
     /// A call starts.
-    pub fn observe(&mut self, facts: &Facts, follower: &Follower, entry: &Entry, steps: &[Step]) {
+    pub fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
         self.observe_blocks(entry.call().seq, entry.call().inputs);
         if entry.status().is_some_and(|status| status != 0) {
             return;
@@ -121,7 +121,7 @@ impl Feeds {
             }
         };
         let is_solid = |region: Region| region.base != 0 && region.span().end - region.span().start == region.bytes();
-        self.handouts.for_each_running(facts, follower, (entry, steps), &mut |action, _, handed| {
+        self.handouts.for_each_running(trace, follower, (entry, steps), &mut |action, _, handed| {
             work.extend(match action {
                 Action::Launches { .. } => {
                     let reach = |handed: &Handed| Reach::of(*handed, allocations, &mut self.last_found);
@@ -222,7 +222,7 @@ impl Feeds {
 impl Reach {
     #[inline(always)]
     fn of(handed: Handed, allocations: &Allocations, last_found: &mut Range<u64>) -> Option<Self> {
-        let can_write = !handed.is_const;
+        let can_write = !handed.is_read_only;
         if !last_found.contains(&handed.pointer) {
             let Some(found) = allocations.find(handed.pointer) else {
                 // A pointer before an array's start, or at its end, may stand for any.

@@ -5,7 +5,7 @@ use crate::calls::handed::Signatures;
 use crate::protocol::command::{Extent, Move, Operation, Pointer};
 use hiptape_formats::api::{Action, MemoryKind, Region};
 use hiptape_formats::ids::SymbolId;
-use hiptape_formats::trace::{Blocks, Content, Facts};
+use hiptape_formats::trace::{Blocks, Content, Trace};
 use hiptape_state::{State, pointers};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -36,12 +36,12 @@ impl Lookup<'_> {
         launches: &[Launch],
         moves: &[Action],
         signatures: &mut Signatures,
-        facts: &Facts,
+        trace: &Trace,
     ) -> Operation {
         Operation {
             kernels: launches.iter().map(|launch| launch.kernel).collect(),
             handed: self.named_in(launches.iter().map(|launch| launch.args.as_slice())),
-            pointers: self.pointers(launches, signatures, facts),
+            pointers: self.pointers(launches, signatures, trace),
             moves: moves.iter().filter_map(|it| self.moved(it)).collect(),
             ..Operation::default()
         }
@@ -69,10 +69,10 @@ impl Lookup<'_> {
         starts.flat_map(|start| self.extents(start)).collect()
     }
 
-    fn pointers(&self, launches: &[Launch], signatures: &mut Signatures, facts: &Facts) -> Vec<Pointer> {
+    fn pointers(&self, launches: &[Launch], signatures: &mut Signatures, trace: &Trace) -> Vec<Pointer> {
         let mut pointers = Vec::new();
         for Launch { kernel, args } in launches {
-            signatures.for_each_in(facts, *kernel, args, &self.state.allocations, |handed| {
+            signatures.for_each_in(trace, *kernel, args, &self.state.allocations, |handed| {
                 let (address, element) = (handed.pointer, handed.element.map(|element| element.name.into()));
                 pointers.extend(self.addresses.find(address).map(|_| Pointer {
                     address,

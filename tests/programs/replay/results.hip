@@ -88,6 +88,22 @@ void untyped(bool is_float) {
     fetch(out);
 }
 
+// ---- A signature that is not true
+
+__global__ void stamp(const long long* out) { *const_cast<long long*>(out) = wall_clock64(); }
+__global__ void is_set(const long long* in, int* out) { *out = *in != 0; }
+
+// No replay writes the same bytes, and a later kernel reads them, as if the CPU had filled them in.
+void const_cast_away() {
+    auto* shared = (long long*)pinned_ints();
+    int* out = device_ints();
+    memset(shared, 0, BYTES);
+    stamp<<<1, 1>>>(shared);
+    while (!*(volatile long long*)shared) usleep(100);
+    is_set<<<1, 1>>>(shared, out);
+    fetch(out);
+}
+
 // ---- Memory that nothing wrote
 
 __global__ void total(const int* in, int* out) { *out = in[0] + in[1] + 1; }
@@ -276,6 +292,7 @@ int main(int, char** argv) {
         {"bytes", bytes},
         {"untyped floats", [] { untyped(true); }},
         {"untyped integers", [] { untyped(false); }},
+        {"const cast away", const_cast_away},
         {"computed from unwritten", computed_from_unwritten},
         {"half an array", half_an_array},
         {"half the heap", half_the_heap},

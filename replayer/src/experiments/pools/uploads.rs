@@ -38,7 +38,7 @@ impl Uploads {
         let mut unused: BTreeMap<u64, (u64, Seq, Vec<Launch>)> = BTreeMap::new();
         walk(trace, process, |follower, entry, steps| {
             let (seq, allocations) = (entry.call().seq, &follower.state.allocations);
-            handouts.for_each_running(&trace.facts, follower, (entry, steps), &mut |action, described_by, handed| {
+            handouts.for_each_running(trace, follower, (entry, steps), &mut |action, described_by, handed| {
                 let mut take = |range: Range<u64>| {
                     let below = unused.range(..range.start).next_back().filter(|(_, it)| it.0 > range.start);
                     let first = below.map_or(range.start, |(start, _)| *start);

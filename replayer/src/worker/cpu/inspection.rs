@@ -51,7 +51,7 @@ impl Engine {
             is_whole_graph: key.is_none(),
             device: task.work.device,
             is_alone: unfinished == 0,
-            ..lookup.operation(&launches, &moves, &mut self.signatures, &self.trace.facts)
+            ..lookup.operation(&launches, &moves, &mut self.signatures, self.trace)
         };
         self.operations = [count + 1, unfinished + 1];
         self.queue.job_mut(id).operations.insert(key, count + 1);

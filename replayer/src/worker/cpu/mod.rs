@@ -153,7 +153,7 @@ impl Cpu {
             follower.for_each_running(step, &call, count);
             match step.action {
                 action if step.runs() && action.is_work() => {
-                    let handed = || signatures.handed(&trace.facts, &call, allocations);
+                    let handed = || signatures.handed(trace, &call, allocations);
                     self.host_bytes
                         .queued(call.seq, call.start_ns, || Reach::of(action, function, &follower.state, handed));
                 }

@@ -28,7 +28,7 @@ impl Plan {
                 let steps = follower.steps(&entry);
                 finder.observe(trace, &follower, &entry, &steps);
                 memory.observe(&follower, &entry, &steps);
-                feeds.observe(&trace.facts, &follower, &entry, &steps);
+                feeds.observe(trace, &follower, &entry, &steps);
                 if end_ns.is_none_or(|end| time < end) {
                     load.observe(&follower, &entry, &steps);
                 }

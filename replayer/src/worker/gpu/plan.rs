@@ -45,8 +45,8 @@ impl Plan {
                 if std::mem::replace(repeat, Repeat::of(call)) != Repeat::of(call) {
                     let Routine { kernel, arguments: (_, arguments), .. } = recipe.read(call, &follower.state)?;
                     kernel.is_none_or(|kernel| launched.contains(&kernel)).then_some(())?;
-                    *launch = kernel
-                        .map(|(id, _)| plan.feeds.launch(&trace.facts, id, arguments, &follower.state.allocations));
+                    *launch =
+                        kernel.map(|(id, _)| plan.feeds.launch(trace, id, arguments, &follower.state.allocations));
                 }
                 launch.iter().for_each(|&launch| plan.feeds.repeat(launch));
                 last = Some((call.thread, call.seq));
@@ -67,7 +67,7 @@ impl Plan {
                 }
                 finder.observe(trace, &follower, &entry, &steps);
                 plan.observe(trace, &follower, &entry, &steps);
-                plan.feeds.observe(&trace.facts, &follower, &entry, &steps);
+                plan.feeds.observe(trace, &follower, &entry, &steps);
                 follower.apply(&entry, &steps);
             }
             // A call inside a library's has no turn to finish.

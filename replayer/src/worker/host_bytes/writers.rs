@@ -97,7 +97,7 @@ impl Writers {
                 let mut own = pointers.iter().filter(|handed| all.contains(&handed.pointer)).peekable();
                 let is_handed = own.peek().is_some();
                 self.appeared_at.take_if(|at| is_handed && *at == seq);
-                let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_const);
+                let can_write = self.is_within_any_reach() || own.any(|handed| !handed.is_read_only);
                 (is_handed, if can_write { all.clone() } else { 0..0 })
             }
             Reach::Touches { reads, writes } => {

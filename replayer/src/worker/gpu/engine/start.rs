@@ -138,7 +138,7 @@ impl Engine {
             self.count_host_runs(entry, step);
             let allocations = &self.follower.state.allocations;
             if step.runs() && step.action.is_work() && self.needs_fences {
-                let handed = || self.signatures.handed(&self.trace.facts, &call, allocations);
+                let handed = || self.signatures.handed(self.trace, &call, allocations);
                 let reach = || Reach::of(step.action, function, &self.follower.state, handed);
                 self.host_bytes.queued(call.seq, call.start_ns, reach);
             }

@@ -227,7 +227,7 @@ impl Stepper {
             let Work { seq, described_by, node, is_whole_graph, .. } = *work;
             self.unfinished.push_back((number, seq));
             let lookup = Lookup { addresses: &engine.memory.addresses, state: &engine.follower.state };
-            let own = lookup.operation(&work.launches, &work.moves, &mut engine.signatures, &engine.trace.facts);
+            let own = lookup.operation(&work.launches, &work.moves, &mut engine.signatures, engine.trace);
             let device = stream.device;
             let operation = Operation { number, seq, described_by, node, is_whole_graph, device, is_alone, ..own };
             self.pause(engine, Pause::Before(operation));
