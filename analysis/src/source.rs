@@ -1,11 +1,12 @@
 //! An open trace, with the names that every reader of it needs.
 
 use anyhow::Result;
-use hiptape_formats::code::KernelArg;
+use hiptape_formats::code::{KernelArg, KernelNotes};
 use hiptape_formats::ids::{CallerId, SymbolId, ThreadId};
 use hiptape_formats::machine::host_name;
 use hiptape_formats::signature::Signature;
 use hiptape_formats::trace::{Process, SymbolKind, Trace};
+use hiptape_kernels::{Kernels, Uses};
 use rustc_hash::FxHashMap;
 use std::fs::read;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub struct Source {
     pub trace: Trace,
     /// Filled on demand: a framework registers tens of thousands of kernels, and launches few.
     signatures: Mutex<FxHashMap<SymbolId, Arc<Signature>>>,
+    kernels: Mutex<Kernels>,
 }
 
 impl Source {
@@ -39,7 +41,7 @@ impl Source {
     }
 
     fn of(path: &Path, trace: Trace) -> Self {
-        Self { path: path.into(), trace, signatures: Mutex::default() }
+        Self { path: path.into(), trace, signatures: Mutex::default(), kernels: Mutex::default() }
     }
 
     /// All of a trace that is partly open.
@@ -97,6 +99,15 @@ impl Source {
     pub fn layout(&self, kernel: SymbolId) -> Option<&[KernelArg]> {
         let SymbolKind::Kernel { args } = &self.trace.facts.symbols.get(&kernel)?.kind else { return None };
         args.as_deref()
+    }
+
+    /// What a kernel does with the pointers at these offsets among its arguments. This may read its code.
+    pub fn uses(&self, kernel: SymbolId, pointers: Vec<u32>) -> Arc<Uses> {
+        self.kernels.lock().unwrap_or_else(PoisonError::into_inner).uses(&self.trace, kernel, pointers)
+    }
+
+    pub fn kernel_notes(&self, kernel: SymbolId) -> Option<KernelNotes> {
+        self.kernels.lock().unwrap_or_else(PoisonError::into_inner).notes(&self.trace, kernel).cloned()
     }
 
     /// The file name of the library or program that made a call.

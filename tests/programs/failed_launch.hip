@@ -1,5 +1,6 @@
 // The program gives up at an error.
 // exit: 1
+// doctor: bad-launch
 // verdict: reproduced
 // report: hipLaunchKernel
 // not on the cpu: only HIP can repeat that

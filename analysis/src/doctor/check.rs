@@ -1,14 +1,17 @@
 //! What a check is shown of one process, and when.
 
+use super::access::Access;
 use super::buffers::Buffers;
 use super::failures::Failures;
 use super::fault::FaultSigns;
 use super::finding::Findings;
 use super::finish::Finish;
 use super::handles::HandleSites;
+use super::host_work::HostWork;
 use super::nodes::NodeTouches;
 use super::operands::OpenOperands;
 use super::queues::Queues;
+use super::stuck::StuckCalls;
 use super::touches::Touch;
 use super::visit::Visit;
 use hiptape_state::Step;
@@ -17,13 +20,17 @@ use hiptape_state::order::Lane;
 /// What the checks share of one process.
 #[derive(Clone, Default)]
 pub struct Known {
+    /// Those of the step that has just been queued.
+    pub accesses: Vec<Access>,
     pub buffers: Buffers,
     pub failures: Failures,
     pub fault: FaultSigns,
     pub handles: HandleSites,
+    pub host_work: HostWork,
     pub nodes: NodeTouches,
     pub operands: OpenOperands,
     pub queues: Queues,
+    pub stuck: StuckCalls,
     pub tensors: Buffers,
 }
 

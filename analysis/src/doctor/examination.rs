@@ -1,5 +1,6 @@
 //! One process: keeps what is known of it up to date, and shows the checks each call.
 
+use super::access::Access;
 use super::check::{Check, Known};
 use super::checks::Checks;
 use super::finding::Findings;
@@ -36,6 +37,7 @@ impl Examination {
             self.checks.library_call(visit, &self.known, found);
         }
         self.known.tensors.follow_tensors(visit, &mut self.known.buffers);
+        self.known.stuck.follow(visit, &self.known.queues);
         self.checks.after(visit, &self.known, found);
     }
 
@@ -49,8 +51,8 @@ impl Examination {
         };
         for (index, step) in seen.steps.iter().enumerate() {
             // RCCL orders its own work in ways that the trace does not show.
-            let touches = if seen.is_networks {
-                &[]
+            let (touches, kernel) = if seen.is_networks {
+                (&[][..], None)
             } else {
                 self.touches.of(visit, index, &known.buffers, &known.tensors, &known.operands)
             };
@@ -59,9 +61,14 @@ impl Examination {
             }
             self.checks.step(visit, (step, touches), known, found);
             if takes_effect && !step.runs() {
-                known.nodes.remember(visit, touches, &mut known.buffers, &mut known.tensors);
-            } else if takes_effect && let Some(lane) = known.queues.enqueue(visit, step, touches, fault_ns) {
+                known.nodes.remember(visit, (touches, kernel), &mut known.buffers, &mut known.tensors);
+            } else if takes_effect
+                && let Some(lane) = known.queues.enqueue(visit, step, (touches, kernel.as_ref()), fault_ns)
+            {
+                known.accesses.clear();
+                Access::list(visit, (step, lane), (touches, kernel.as_ref()), &known.nodes, &mut known.accesses);
                 self.checks.queued(visit, (step, touches), lane, known, found);
+                known.host_work.follow(visit, (step, lane), &known.accesses, &known.queues);
             }
         }
         // A wait that outlasted a fault does not show that the work finished well.

@@ -2,6 +2,7 @@
 
 use super::command::command_line;
 use super::site::{Origin, Site, frame_text};
+use super::visit::in_ranges;
 use crate::phrase::{Phrase, Tone};
 use crate::source::Source;
 use crate::units;
@@ -18,6 +19,8 @@ const MAX_FRAMES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind(pub(super) &'static str);
+
+pub(super) const STREAM_RACE: Kind = Kind("stream-race");
 
 impl Kind {
     pub fn name(self) -> &'static str {
@@ -143,6 +146,14 @@ impl Finding {
         (self.is_folded, self.severity, place, std::cmp::Reverse(self.cost_ns))
     }
 
+    /// The two calls whose order a race is about, the earlier first. For two nodes of one graph, those that set them.
+    pub fn race(&self) -> Option<[&Mention; 2]> {
+        let with = |role| self.calls.iter().filter(move |call| call.role == role);
+        let nodes = || with("node set by").next().zip(with("node set by").nth(1)).filter(|_| self.kind == STREAM_RACE);
+        let (a, b) = with("first").next().zip(with("second").next()).or_else(nodes)?;
+        Some(if a.site.seq <= b.site.seq { [a, b] } else { [b, a] })
+    }
+
     /// `error: use-after-free: ...`
     pub fn headline(&self) -> Phrase {
         let times = if self.count > 1 { format!(" ({} times)", units::count(self.count)) } else { String::new() };
@@ -172,7 +183,9 @@ impl Finding {
         source_of: &dyn Fn(usize) -> &'a Source,
         owner: &dyn Fn(usize) -> String,
     ) -> Vec<Phrase> {
-        let mut lines: Vec<Phrase> = self.details.iter().map(Phrase::from).collect();
+        // A call that has its ranges shows them itself.
+        let is_repeat = |line: &&String| self.calls.iter().any(|call| in_ranges(&call.ranges).as_ref() == Some(line));
+        let mut lines: Vec<Phrase> = self.details.iter().filter(|line| !is_repeat(line)).map(Phrase::from).collect();
         let width = self.calls.iter().map(|call| call.role.len()).max().unwrap_or(0);
         for (index, Mention { role, site, ranges }) in self.calls.iter().enumerate() {
             let source = source_of(index);
@@ -201,6 +214,8 @@ pub(super) struct Findings {
     /// With their counts, so that a copy of the doctor need not copy their text.
     list: Vec<(Arc<Finding>, u64)>,
     places: FxHashMap<RepeatKey, usize>,
+    /// Those that come before the others of their kind.
+    causes: Vec<(Kind, Seq)>,
     /// For each kind and severity: how many are listed, where the last is, and how many did not fit.
     tallies: FxHashMap<(Kind, Severity), (usize, usize, u64)>,
 }
@@ -232,6 +247,16 @@ impl Findings {
         }
     }
 
+    /// The same for one that the others of its kind follow from.
+    pub fn push_as_cause(&mut self, finding: Finding) {
+        self.causes.push((finding.kind, finding.seq));
+        self.push(finding);
+    }
+
+    pub fn has_error_about(&self, seq: Seq) -> bool {
+        self.list.iter().any(|(finding, _)| finding.seq == seq && finding.severity == Severity::Error)
+    }
+
     pub fn len(&self) -> usize {
         self.list.len()
     }
@@ -260,7 +285,8 @@ impl Findings {
         for (_, last, left_out) in self.tallies.into_values().filter(|tally| tally.2 > 0) {
             list[last].details.push(format!("{} more of this kind are not listed.", units::count(left_out)));
         }
-        list.sort_by_key(|finding| (finding.rank(kinds), finding.seq));
+        let is_effect = |finding: &Finding| !self.causes.contains(&(finding.kind, finding.seq));
+        list.sort_by_key(|finding| (finding.rank(kinds), is_effect(finding), finding.seq));
         list
     }
 }

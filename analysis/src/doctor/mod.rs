@@ -1,9 +1,10 @@
 //! Finds a program's mistakes from its trace alone. docs/debugging.md lists what it looks for.
 //!
-//! `buffers`, `failures`, `fault`, `handles`, `operands`, `touches`, `nodes` and `queues` follow what the checks share.
+//! `check` lists what the checks share, and each part of that has a file, such as `buffers` or `queues`.
 //! Each file in `checks` is one kind of finding, and an `examination` shows them the calls of one process.
 //! `job` holds the ranks of a job against each other.
 
+mod access;
 mod buffers;
 mod check;
 mod checks;
@@ -11,13 +12,16 @@ mod command;
 mod diagnosis;
 mod examination;
 mod failures;
+mod fate;
 mod fault;
 mod finding;
 mod finish;
 mod handles;
 mod handling;
+mod host_work;
 pub mod job;
 mod job_report;
+mod kernel_call;
 pub mod last_words;
 mod nodes;
 pub mod observed;
@@ -25,6 +29,8 @@ mod operands;
 mod queues;
 pub mod report;
 mod site;
+mod stuck;
+mod suspects;
 mod touches;
 mod visit;
 
@@ -38,6 +44,7 @@ use crate::pace::Pace;
 use crate::source::Source;
 use examination::Examination;
 use failures::Failure;
+use fate::Fate;
 use finding::Findings;
 use finish::Finish;
 use hiptape_formats::ids::ProcessId;
@@ -122,7 +129,10 @@ impl Doctor {
         let (end_ns, hang_after_ns) = (source.trace.duration_ns().max(running_ns), self.hang_after_ns);
         let outcome = source.trace.facts.end.map(|end| end.outcome);
         self.processes.iter().zip((0..).map(ProcessId)).filter_map(move |(examined, process)| {
-            Some((examined.as_deref()?, Finish { source, process, outcome, end_ns, hang_after_ns }))
+            Some((
+                examined.as_deref()?,
+                Finish { source, process, outcome, fate: Fate::of(source, Some(process)), end_ns, hang_after_ns },
+            ))
         })
     }
 }

@@ -3,6 +3,7 @@
 //! The program's own locks and joins are not in the trace, so what one thread has waited for counts for all threads.
 
 use super::buffers::BufferId;
+use super::kernel_call::KernelCall;
 use super::site::Site;
 use super::touches::Touch;
 use super::visit::Visit;
@@ -49,6 +50,7 @@ pub enum WorkKind {
     Memory {
         is_kernel: bool,
         buffers: [Option<BufferId>; 6],
+        kernel: Option<Arc<KernelCall>>,
     },
     Graph(Arc<Graph>),
     /// The first that a kernel of RCCL's runs.
@@ -175,7 +177,13 @@ impl Queues {
     }
 
     /// Follows a step that runs, and returns its lane if it is work. Device times after `fault_ns` prove nothing.
-    pub fn enqueue(&mut self, visit: &Visit, step: &Step, touches: &[Touch], fault_ns: u64) -> Option<Lane> {
+    pub fn enqueue(
+        &mut self,
+        visit: &Visit,
+        step: &Step,
+        (touches, kernel): (&[Touch], Option<&Arc<KernelCall>>),
+        fault_ns: u64,
+    ) -> Option<Lane> {
         if !step.action.is_work() && touches.is_empty() {
             return None;
         }
@@ -186,7 +194,7 @@ impl Queues {
         self.launch = placed.launch;
         let lane = placed.point.lane;
         self.open(visit, lane, step.stream);
-        let job = self.take_in(visit, lane, &step.action, touches);
+        let job = self.take_in(visit, lane, &step.action, touches, kernel);
         let has_run = !seen.work.is_empty()
             && seen.work.iter().all(|work| work.ran_ns.as_ref().is_some_and(|ran| ran.end < fault_ns));
         if has_run {
@@ -216,7 +224,14 @@ impl Queues {
         }
     }
 
-    fn take_in(&mut self, visit: &Visit, lane: Lane, action: &Action, touches: &[Touch]) -> Option<WorkKind> {
+    fn take_in(
+        &mut self,
+        visit: &Visit,
+        lane: Lane,
+        action: &Action,
+        touches: &[Touch],
+        kernel: Option<&Arc<KernelCall>>,
+    ) -> Option<WorkKind> {
         let state = &visit.seen.process.state;
         let is_private = |region: &Region| {
             let found = state.allocations.find(region.base);
@@ -238,6 +253,7 @@ impl Queues {
         let memory = |is_kernel| WorkKind::Memory {
             is_kernel,
             buffers: std::array::from_fn(|index| touches.get(index).map(|touch| touch.buffer)),
+            kernel: kernel.cloned(),
         };
         match *action {
             Action::Launches { .. } if let Some((_, run)) = visit.seen.exchanges.carried.first() => {

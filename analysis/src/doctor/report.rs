@@ -2,10 +2,10 @@
 
 pub use super::diagnosis::Diagnosis;
 
-use super::checks::{gpu_fault, hang};
+use super::checks::{crash, during_exit, gpu_fault, hang};
 use super::command::command_line;
 use super::failures::Failure;
-use super::finish::fatal_signal;
+use super::fate::fatal_signal;
 use super::{Finding, Severity, Site};
 use crate::report::{Form, info, json_text};
 use crate::source::Source;
@@ -82,7 +82,10 @@ impl Diagnosis {
         let Some(end) = source.trace.facts.end.filter(|_| self.shortfall.is_none()) else {
             return Some(if source.is_live() { STILL_RUNNING } else { ENDS_EARLY }.into());
         };
-        let is_explained = self.findings.iter().any(|finding| [gpu_fault::KIND, hang::KIND].contains(&finding.kind));
+        let is_explained = self.findings.iter().any(|finding| {
+            [gpu_fault::KIND, hang::KIND, crash::KIND].contains(&finding.kind)
+                || finding.kind == during_exit::KIND && finding.severity == Severity::Error
+        });
         let number = fatal_signal(end.outcome).filter(|_| !is_explained)?;
         let signal = info::signal_name(number);
         let doubt = self.running_kernel.filter(|_| number == SIGABRT).map(|launch| {

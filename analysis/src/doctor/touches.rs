@@ -1,6 +1,7 @@
 //! The memory that one step of a call is handed: a copy's two sides, a fill's bytes, a kernel's pointers.
 
 use super::buffers::{BufferId, Buffers};
+use super::kernel_call::KernelCall;
 use super::operands::OpenOperands;
 use super::visit::Visit;
 use hiptape_formats::api::{Action, Purpose, Region};
@@ -10,6 +11,7 @@ use hiptape_formats::trace::Content;
 use hiptape_state::pointers;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// HIP takes no more than this for a kernel's arguments.
 const MAX_SETUP_BYTES: usize = 1 << 16;
@@ -34,7 +36,16 @@ impl How {
     }
 
     pub fn is_kernels(self) -> bool {
-        matches!(self, Self::Pointer(_) | Self::Inside(..))
+        self.argument().is_some()
+    }
+
+    /// The index of the kernel's parameter, and the offset in it.
+    pub fn argument(self) -> Option<(u32, u32)> {
+        match self {
+            Self::Pointer(index) => Some((index, 0)),
+            Self::Inside(index, offset) => Some((index, offset)),
+            _ => None,
+        }
     }
 }
 
@@ -46,6 +57,8 @@ pub struct Touch {
     pub tensor: Option<BufferId>,
     /// It cannot be a struct's padding: in its argument, only other pointers come before it.
     pub is_meant: bool,
+    /// The CPU can read and write those bytes too.
+    pub is_shared: bool,
     /// Set if a kernel's pointer is an operand of the library call around it.
     is_operand_written: Option<bool>,
     /// For a kernel only the first byte, unless it is such an operand. Only the first slice where slices have gaps.
@@ -118,7 +131,7 @@ impl Touches {
         }
     }
 
-    /// Those of the call's step of this index that lie in an allocation, alive or freed.
+    /// Those of the call's step of this index that lie in an allocation, alive or freed, and its kernel.
     pub fn of(
         &mut self,
         visit: &Visit,
@@ -126,10 +139,10 @@ impl Touches {
         buffers: &Buffers,
         tensors: &Buffers,
         operands: &OpenOperands,
-    ) -> &[Touch] {
+    ) -> (&[Touch], Option<Arc<KernelCall>>) {
         let (seen, steps) = (visit.seen, visit.seen.steps);
         self.list.clear();
-        let mut finder = Finder { visit, buffers, tensors, list: &mut self.list };
+        let mut finder = Finder { visit, buffers, tensors, list: &mut self.list, kernel: None };
         match steps[index].action {
             Action::Copies(copy) => {
                 finder.region(How::Reads, &copy.src);
@@ -156,13 +169,14 @@ impl Touches {
             }
             _ => {}
         }
+        let kernel = finder.kernel;
         for touch in self.list.iter_mut().filter(|touch| seen.call.depth > 0 && touch.how.is_kernels()) {
             if let Some((region, is_written)) = operands.at(visit, touch.start) {
                 (touch.end, touch.rows) = (region.span().end, gaps_in(&region));
                 touch.is_operand_written = Some(is_written);
             }
         }
-        &self.list
+        (&self.list, kernel)
     }
 }
 
@@ -176,6 +190,7 @@ struct Finder<'a> {
     buffers: &'a Buffers,
     tensors: &'a Buffers,
     list: &'a mut Vec<Touch>,
+    kernel: Option<Arc<KernelCall>>,
 }
 
 impl Finder<'_> {
@@ -192,7 +207,9 @@ impl Finder<'_> {
 
     fn kernel(&mut self, kernel: u64, bytes: &[u8]) {
         let seen = self.visit.seen;
-        let Some(layout) = seen.call.inputs.symbol(kernel).and_then(|id| seen.source.layout(id)) else {
+        let symbol = seen.call.inputs.symbol(kernel);
+        self.kernel = symbol.map(|symbol| Arc::new(KernelCall::new(symbol, bytes)));
+        let Some(layout) = symbol.and_then(|id| seen.source.layout(id)) else {
             return self.scan(0, bytes);
         };
         for (arg, index) in layout.iter().zip(0..).filter(|(arg, _)| arg.size >= 8) {
@@ -216,7 +233,7 @@ impl Finder<'_> {
     fn push(&mut self, how: How, address: u64, len: u64, rows: Option<(u64, u64)>) {
         let seen = self.visit.seen;
         let start = seen.process.state.allocations.unalias(address);
-        if let Some((buffer, _)) = self.buffers.find(start, seen.call.start_ns) {
+        if let Some((buffer, found)) = self.buffers.find(start, seen.call.start_ns) {
             let tensor = self.tensors.find(start, seen.call.start_ns).map(|(id, _)| id);
             let is_meant = match how {
                 How::Inside(index, offset @ 1..) => {
@@ -225,8 +242,18 @@ impl Finder<'_> {
                 }
                 _ => true,
             };
-            let end = start.saturating_add(len);
-            self.list.push(Touch { how, buffer, tensor, is_meant, is_operand_written: None, start, end, rows });
+            let (end, is_shared) = (start.saturating_add(len), found.allocation.kind.is_shared());
+            self.list.push(Touch {
+                how,
+                buffer,
+                tensor,
+                is_meant,
+                is_shared,
+                is_operand_written: None,
+                start,
+                end,
+                rows,
+            });
         }
     }
 }
@@ -249,6 +276,7 @@ mod tests {
                         buffer: BufferId::default(),
                         tensor: None,
                         is_meant: true,
+                        is_shared: false,
                         is_operand_written: None,
                         start,
                         end,

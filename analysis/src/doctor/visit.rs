@@ -40,6 +40,10 @@ impl Visits {
     }
 }
 
+pub fn in_ranges(names: &[String]) -> Option<String> {
+    (!names.is_empty()).then(|| format!("In the roctx range {}.", names.join(" > ")))
+}
+
 impl Visit<'_> {
     pub fn source(&self) -> &Source {
         self.seen.source
@@ -51,6 +55,23 @@ impl Visit<'_> {
 
     pub fn launches_kernel(&self) -> bool {
         self.seen.steps.iter().any(|step| matches!(step.action, Action::Launches { .. }))
+    }
+
+    /// It allocates, frees, loads, queues or waits, and does not only ask or choose.
+    pub fn uses_gpu(&self) -> bool {
+        use Action::*;
+        let only_chooses = |action| {
+            matches!(
+                action,
+                SetsDevice { .. }
+                    | NamesContext { .. }
+                    | SetsContext { .. }
+                    | PushesContext { .. }
+                    | PopsContext
+                    | ConfiguresLaunch
+            )
+        };
+        !self.seen.function.traits.polls && !self.seen.steps.iter().all(|step| only_chooses(step.action))
     }
 
     pub fn end_ns(&self) -> u64 {
@@ -69,8 +90,7 @@ impl Visit<'_> {
 
     /// `In the roctx range step 3 > backward.`
     pub fn ranges(&self) -> Option<String> {
-        let names: Vec<&str> = self.seen.process.ranges.around(self.site.thread).map(|range| &*range.name).collect();
-        (!names.is_empty()).then(|| format!("In the roctx range {}.", names.join(" > ")))
+        in_ranges(&self.seen.ranges())
     }
 
     /// `It returned hipErrorInvalidValue.`

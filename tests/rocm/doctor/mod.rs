@@ -1,7 +1,9 @@
 //! Programs with mistakes, each of which hiptape must lead to, and their correct twins, about which it must keep quiet.
 
 mod guide;
+mod hazards;
 mod libraries;
+mod machine_code;
 mod mistakes;
 mod probes;
 mod speed;
@@ -83,10 +85,15 @@ fn record_mistake(options: &[&str], args: &[&str]) -> Recording {
 /// Checks that a call of a finding was made from the line of mistakes.hip that ends in this comment.
 #[track_caller]
 fn assert_line(finding: &Value, role: &str, comment: &str) {
-    let source = std::fs::read_to_string(checkout().join("tests/programs/bugs/mistakes.hip")).unwrap();
+    assert_line_of("mistakes.hip", finding, role, comment)
+}
+
+#[track_caller]
+fn assert_line_of(program: &str, finding: &Value, role: &str, comment: &str) {
+    let source = std::fs::read_to_string(checkout().join("tests/programs/bugs").join(program)).unwrap();
     let line = 1 + source.lines().position(|line| line.ends_with(&format!("// {comment}"))).unwrap();
     let call = finding["calls"].as_array().unwrap().iter().find(|call| call["role"] == role).unwrap();
-    let is_own = |frame: &&Value| frame["file"].as_str().is_some_and(|file| file.ends_with("mistakes.hip"));
+    let is_own = |frame: &&Value| frame["file"].as_str().is_some_and(|file| file.ends_with(program));
     let is_stub = |frame: &&Value| frame["function"].as_str().is_some_and(|name| name.contains("__device_stub__"));
     let frame = call["stack"].as_array().unwrap().iter().filter(is_own).find(|frame| !is_stub(frame));
     assert_eq!(frame.map(|frame| &frame["line"]), Some(&line.into()), "{call:#}");

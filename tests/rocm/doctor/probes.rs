@@ -63,7 +63,7 @@ fn a_signal_outside_hip_is_the_lead() {
 #[ignore = "needs ROCm"]
 fn a_failure_that_nothing_made_up_for_stays_a_lead() {
     let launch = "1 call failed. The last was hipLaunchKernel";
-    assert_contains(last_words(&record("unchecked-launch", "fail"))[0], launch);
+    assert_contains(last_words(&record("unchecked-launch", "fail"))[0], "error: bad-launch: kernel mix");
     assert_contains(&record("unchecked-launch", "succeed").read(&["doctor"]), launch);
     assert_contains(last_words(&record("question", "fail"))[0], "hipHostGetFlags");
     // An assertion on the status looks like this.

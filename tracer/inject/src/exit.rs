@@ -1,7 +1,7 @@
 //! Notes when the process begins to exit, and what it leaves unseen.
 
-use crate::host::HostMemory;
 use crate::dynamic::LinkMap;
+use crate::host::HostMemory;
 use crate::patch::Patcher;
 use crate::process::shared;
 use crate::session;

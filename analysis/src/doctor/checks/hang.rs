@@ -1,146 +1,112 @@
 //! Calls that never returned, and threads that were still polling at the end.
 
-use crate::arguments::Decoded;
 use crate::doctor::check::{Check, Known};
+use crate::doctor::fate::Fate;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
-use crate::doctor::queues::{PendingWork, Queues, WorkKind};
-use crate::doctor::site::Site;
-use crate::doctor::visit::Visit;
-use crate::follow::Ending;
+use crate::doctor::queues::{WorkKind, in_stream};
+use crate::doctor::stuck::Stuck;
+use crate::report::info::signal_name;
 use crate::units;
-use hiptape_formats::api::Action;
-use hiptape_formats::ids::ThreadId;
-use hiptape_formats::status::NOT_READY;
-use std::collections::BTreeMap;
+use hiptape_formats::api::Library;
 
 pub const KIND: Kind = Kind("hang");
 
-/// A thread that has asked for less than this is only looking in, which allocators do all the time.
-const MIN_POLLING_NS: u64 = 50_000_000;
-const MAX_AWAITED: usize = 8;
 const MAX_OTHERS: usize = 8;
-/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
-const CRASHES: [i32; 5] = [4, 6, 7, 8, 11];
-
-#[derive(Clone)]
-struct Stuck {
-    site: Site,
-    depth: u16,
-    start_ns: u64,
-    /// When it last asked, if it polls.
-    polled_ns: Option<u64>,
-    /// The call with its arguments, and the ranges that it lies in.
-    details: Vec<String>,
-    /// What it polls, as the call's arguments.
-    args: Vec<u8>,
-    event: Option<u32>,
-    /// The first few, and how many there are. `None` if it is no wait.
-    awaited: Option<(Vec<PendingWork>, usize)>,
-}
 
 #[derive(Clone, Default)]
-pub struct Hangs {
-    /// For each thread, its innermost unfinished call.
-    unfinished: BTreeMap<ThreadId, Stuck>,
-    polling: BTreeMap<ThreadId, Stuck>,
-    /// When a call last got something done, or a device finished some work. A watchdog's questions do not count.
-    progress_ns: u64,
-}
+pub struct Hangs;
 
 impl Check for Hangs {
-    fn after(&mut self, visit: &Visit, known: &Known, _: &mut Findings) {
-        let Known { queues, .. } = known;
-        let (seen, thread) = (visit.seen, visit.site.thread);
-        let polls = seen.function.traits.polls;
-        // A thread that goes on has left its call, by a longjmp or with an exit that a damaged trace has lost.
-        if self.unfinished.get(&thread).is_some_and(|stuck| stuck.depth >= seen.call.depth) {
-            self.unfinished.remove(&thread);
-        }
-        if seen.ending == Ending::Unfinished {
-            self.polling.remove(&thread);
-            self.unfinished.entry(thread).insert_entry(Stuck::of(visit)).get_mut().describe(visit, queues);
-        } else if polls && visit.status == Some(NOT_READY) {
-            let stuck = self.polling.entry(thread).or_insert_with(|| Stuck::of(visit));
-            let has_lasted = seen.call.start_ns.saturating_sub(stuck.start_ns) >= MIN_POLLING_NS;
-            if has_lasted && stuck.polled_ns.replace(visit.end_ns()).is_none() {
-                stuck.describe(visit, queues);
-            }
-        } else if polls {
-            if self.polling.get(&thread).is_some_and(|stuck| stuck.args == seen.call.args) {
-                self.polling.remove(&thread);
-                self.progress_ns = self.progress_ns.max(visit.end_ns());
-            }
-        } else if seen.steps.iter().any(|step| !matches!(step.action, Action::SetsDevice { .. })) {
-            self.polling.remove(&thread);
-            let ran = seen.work.iter().filter_map(|work| work.ran_ns.as_ref()).map(|ran| ran.end);
-            self.progress_ns = ran.fold(self.progress_ns.max(visit.end_ns()), u64::max);
-        }
-    }
-
-    fn conclude(&self, end: &Finish, _: &Known, found: &mut Findings) {
-        let is_still_asking = |stuck: &&Stuck| {
-            let polled_ns = stuck.polled_ns.unwrap_or(0);
-            end.end_ns.saturating_sub(polled_ns) < polled_ns.saturating_sub(stuck.start_ns) && !end.has_succeeded()
-        };
-        let all: Vec<_> = self.unfinished.values().chain(self.polling.values().filter(is_still_asking)).collect();
+    fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
+        let (mut all, crashed) = (known.stuck.all(end), known.stuck.crashed_in(end));
+        all.retain(|stuck| crashed.is_none_or(|crashed| crashed.site != stuck.site) || end.fate == Fate::Signalled);
         for stuck in &all {
-            let others = all.iter().filter(|other| other.site.thread != stuck.site.thread).take(MAX_OTHERS);
-            let finding = self.finding(end, stuck);
+            let (holder, idle_ns) = (held_up_by(stuck, &all, end), known.stuck.idle_ns(stuck, end));
+            let finding = finding(end, stuck, holder, idle_ns);
             // A recording can stop in the middle of any call.
-            if finding.severity != Severity::Note || !end.source.has_stopped_early() {
-                found.push(others.fold(finding, |finding, other| finding.call("also stuck", other.site)));
+            if finding.severity == Severity::Note && end.source.has_stopped_early() {
+                continue;
             }
+            let is_other = |other: &&&Stuck| other.site != stuck.site && holder.is_none_or(|it| it.site != other.site);
+            let others = all.iter().filter(is_other).take(MAX_OTHERS);
+            let finding = others.fold(finding, |finding, other| finding.call("also stuck", other.site));
+            if holder.is_some() { found.push_as_cause(finding) } else { found.push(finding) }
         }
     }
 }
 
-impl Hangs {
-    fn finding(&self, end: &Finish, stuck: &Stuck) -> Finding {
-        let (source, limit) = (end.source, units::duration(end.hang_after_ns));
-        let waited_ns = end.end_ns.saturating_sub(stuck.start_ns);
-        let idle_ns = end.end_ns.saturating_sub(self.progress_ns).min(waited_ns);
-        let idle = units::duration(idle_ns);
-        let crash =
-            end.signal().filter(|signal| CRASHES.contains(signal)).and_then(signal_hook::low_level::signal_name);
-        let (severity, verdict) = match (idle_ns >= end.hang_after_ns, crash) {
-            (true, _) if end.has_succeeded() => (
-                Severity::Warning,
-                format!("Nothing made progress for {idle}, but the program succeeded, so it may not have needed this."),
-            ),
-            (true, _) => (Severity::Error, format!("Nothing made progress for {idle}, and the limit is {limit}.")),
-            (false, Some(signal)) => {
-                (Severity::Note, format!("The program was killed by {signal} meanwhile, perhaps inside this call."))
-            }
-            _ if waited_ns >= end.hang_after_ns => (
-                Severity::Warning,
-                format!("Other work made progress until {idle} before the end, so it may only be waiting its turn."),
-            ),
-            _ => (Severity::Note, format!("It counts as a hang after {limit} without progress.")),
-        };
-        let state = if stuck.polled_ns.is_some() {
-            "had been answered with hipErrorNotReady for"
-        } else {
-            "had not returned after"
-        };
-        let name = match source.trace.model[stuck.site.function].is_entry_point() {
-            true => stuck.site.call(source),
-            false => format!("A host function (#{})", stuck.site.seq),
-        };
-        let message = format!("{name} on {}, {state} {}.", stuck.site.whereabouts(source), units::duration(waited_ns));
-        let mut finding = Finding::new(KIND, severity, stuck.site.seq, message)
-            .and(stuck.awaits(end))
-            .and(verdict)
-            .details(stuck.details.clone())
-            .call("stuck in", stuck.site);
-        let awaited = stuck.awaited.iter().flat_map(|(awaited, _)| awaited);
-        finding = awaited.clone().fold(finding, |finding, pending| finding.call("waits for", pending.site));
-        let is_in_callback =
-            stuck.site.within.is_some_and(|(function, _)| !source.trace.model[function].is_entry_point());
-        match awaited.map(|pending| &pending.job).next() {
+/// Another thread's wait, which was under way when a call of HIP's began that has no reason to block. One for the same
+/// stream comes first.
+fn held_up_by<'a>(stuck: &Stuck, all: &[&'a Stuck], end: &Finish) -> Option<&'a Stuck> {
+    let is_hip = |stuck: &Stuck| {
+        let function = &end.source.trace.model[stuck.site.function];
+        function.library == Library::Hip && function.is_entry_point()
+    };
+    let is_in_callback = stuck.site.within.is_some_and(|(outer, _)| !end.source.trace.model[outer].is_entry_point());
+    let should_not_block = stuck.polled_ns.is_none()
+        && (stuck.awaited.is_none() || end.source.trace.model[stuck.site.function].traits.polls);
+    let waits = all
+        .iter()
+        .filter(|other| other.awaited.is_some() && other.polled_ns.is_none() && other.start_ns < stuck.start_ns);
+    let holder = waits.min_by_key(|other| (shared_stream(stuck, other).is_none(), other.start_ns));
+    holder.copied().filter(|_| is_hip(stuck) && should_not_block && !is_in_callback)
+}
+
+fn shared_stream(stuck: &Stuck, wait: &Stuck) -> Option<String> {
+    let awaited = wait.awaited.iter().flat_map(|(awaited, _)| awaited).map(|pending| pending.stream);
+    awaited.chain(wait.streams.iter().copied()).find(|stream| stuck.streams.contains(stream)).map(in_stream)
+}
+
+fn behind(stuck: &Stuck, holder: &Stuck, end: &Finish) -> String {
+    let (thread, wait) = (end.source.thread_label(holder.site.thread), holder.site.call(end.source));
+    match shared_stream(stuck, holder) {
+        Some(stream) => format!("It should not block, but it acts {stream}, for which {thread} waits in {wait}."),
+        None => format!("It should not block, but {thread} was already waiting in {wait}."),
+    }
+}
+
+fn finding(end: &Finish, stuck: &Stuck, holder: Option<&Stuck>, idle_ns: u64) -> Finding {
+    let (source, limit) = (end.source, units::duration(end.hang_after_ns));
+    let (waited_ns, idle) = (end.end_ns.saturating_sub(stuck.start_ns), units::duration(idle_ns));
+    let crash = if let Fate::Crashed(signal) = end.fate { Some(signal_name(signal)) } else { None };
+    let (severity, verdict) = match (idle_ns >= end.hang_after_ns, crash) {
+        (true, _) if end.has_succeeded() => (
+            Severity::Warning,
+            format!("Nothing made progress for {idle}, but the program succeeded, so it may not have needed this."),
+        ),
+        (true, _) => (Severity::Error, format!("Nothing made progress for {idle}, and the limit is {limit}.")),
+        (false, Some(signal)) => {
+            (Severity::Note, format!("The program was killed by {signal} meanwhile, perhaps inside this call."))
+        }
+        _ if waited_ns >= end.hang_after_ns => (
+            Severity::Warning,
+            format!("Other work made progress until {idle} before the end, so it may only be waiting its turn."),
+        ),
+        _ => (Severity::Note, format!("It counts as a hang after {limit} without progress.")),
+    };
+    let state = if stuck.polled_ns.is_some() {
+        "had been answered with hipErrorNotReady for"
+    } else {
+        "had not returned after"
+    };
+    let message = format!("{}, {state} {}.", stuck.name(end), units::duration(waited_ns));
+    let mut finding = Finding::new(KIND, severity, stuck.site.seq, message)
+        .and(holder.map_or_else(|| stuck.awaits(end), |holder| behind(stuck, holder, end)))
+        .and(verdict)
+        .details(stuck.details.clone())
+        .call("stuck in", stuck.site)
+        .call("behind", holder.map(|holder| holder.site));
+    let awaited = stuck.awaited.iter().flat_map(|(awaited, _)| awaited);
+    finding = awaited.clone().fold(finding, |finding, pending| finding.call("waits for", pending.site));
+    let is_in_callback = stuck.site.within.is_some_and(|(function, _)| !source.trace.model[function].is_entry_point());
+    match awaited.map(|pending| &pending.job).next() {
             _ if is_in_callback => {
                 finding.next("A host function must not call HIP: its stream is waiting for it to return.")
             }
+            _ if holder.is_some() => finding.next(
+                "HIP can hold a lock while a thread waits. If the awaited work needs this thread to go on, make this call before that wait begins, or wait by polling an event.",
+            ),
             Some(WorkKind::WaitForValue) => {
                 finding.next("Check that something writes the value, and is not itself queued behind this wait.")
             }
@@ -156,45 +122,4 @@ impl Hangs {
                 .next("See what each thread was doing. Attach a debugger to a live process for their native stacks.")
                 .command("dump --filter unfinished"),
         }
-    }
-}
-
-impl Stuck {
-    fn of(visit: &Visit) -> Self {
-        let (site, start_ns, args) = (visit.site, visit.seen.call.start_ns, visit.seen.call.args.into());
-        Self {
-            site,
-            depth: visit.seen.call.depth,
-            start_ns,
-            polled_ns: None,
-            details: Vec::new(),
-            args,
-            event: None,
-            awaited: None,
-        }
-    }
-
-    fn describe(&mut self, visit: &Visit, queues: &Queues) {
-        let seen = visit.seen;
-        self.details = [Decoded::of(seen).invocation().to_string()].into_iter().chain(visit.ranges()).collect();
-        self.event = seen.awaited.iter().find_map(|awaited| awaited.event).filter(|_| seen.work.is_empty());
-        self.awaited = queues.awaited_by(visit).map(|clock| {
-            let mut pending = queues.pending(Some(&clock));
-            // A blocking copy is queued too, behind what holds it up.
-            pending.retain(|pending| pending.site.seq != visit.site.seq);
-            (pending.iter().take(MAX_AWAITED).copied().cloned().collect(), pending.len())
-        });
-    }
-
-    fn awaits(&self, end: &Finish) -> String {
-        let Some((first, count)) = &self.awaited else { return String::new() };
-        let event = self.event.map(|number| format!("event{number}, and so for ")).unwrap_or_default();
-        let names = units::listed(
-            (0..*count).map(|index| first.get(index).map(|pending| pending.name(end.source)).unwrap_or_default()),
-        );
-        match count {
-            0 => "All the work that it waits for has finished.".into(),
-            _ => format!("It waits for {event}{names}."),
-        }
-    }
 }

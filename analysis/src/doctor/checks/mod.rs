@@ -1,11 +1,17 @@
 //! One file for each kind of finding.
 
 mod architecture;
+mod bad_launch;
 mod capture;
+pub mod crash;
 mod destroyed_handle;
 mod double_free;
+pub mod during_exit;
+mod fork;
 pub mod gpu_fault;
 pub mod hang;
+mod host_pointer;
+mod host_race;
 mod leak;
 mod operand;
 mod out_of_bounds;
@@ -54,18 +60,24 @@ macro_rules! checks {
 
 // Among findings of one severity, the likeliest reason for a program's failure comes first.
 checks! {
+    fork::Forks,
     operand::Operands,
+    host_pointer::HostPointers,
     gpu_fault::Faults,
     architecture::Architectures,
+    during_exit::LateCalls,
     hang::Hangs,
     use_after_free::UsesAfterFree,
     destroyed_handle::DestroyedHandles,
     double_free::DoubleFrees,
     out_of_bounds::Overruns,
+    crash::Crashes,
+    bad_launch::BadLaunches,
     capture::Captures,
     workspace::Workspaces,
     out_of_memory::Shortages,
     stale_error::LastErrors,
     race::Races,
+    host_race::HostRaces,
     leak::Leaks,
 }

@@ -3,9 +3,10 @@
 
 use super::disagreements::{self, KIND};
 use super::ledger::Communicator;
-use super::rank::{Fate, Queued, RankId};
+use super::rank::{Queued, RankId};
 use super::roster::{JobFinding, Roster, numbered};
 use super::waits::{Standstill, Wait};
+use crate::doctor::fate::Fate;
 use crate::doctor::finding::{Kind, Severity};
 use crate::doctor::site::Site;
 use crate::follow::{Numbered, Traffic};

@@ -1,7 +1,8 @@
 //! Gathers what the ranks in one trace did with their communicators.
 
 use super::part::{Pace, Part, Signature};
-use super::rank::{Fate, Queued, Rank, Seat};
+use super::rank::{Queued, Rank, Seat};
+use crate::doctor::fate::Fate;
 use crate::doctor::site::Site;
 use crate::follow::{Channel, Ending, Numbered, Seen, Traffic};
 use crate::source::Source;

@@ -14,7 +14,8 @@ mod roster;
 mod stragglers;
 mod waits;
 
-pub use rank::{Fate, RankId};
+pub use super::fate::Fate;
+pub use rank::RankId;
 pub use reading::Request;
 pub use roster::{JobFinding, Roster};
 

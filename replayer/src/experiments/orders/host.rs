@@ -40,7 +40,7 @@ pub fn uses(action: Action, handed: &[Handed], allocations: &Allocations) -> Vec
     };
     let of_pointer = |handed: &Handed| {
         let role = match allocations.find(handed.pointer) {
-            _ if handed.is_const => Role::Reads,
+            _ if handed.is_read_only => Role::Reads,
             Some(found) if found.kind == MemoryKind::Managed => Role::Owns,
             _ => Role::Signals,
         };

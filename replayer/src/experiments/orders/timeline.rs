@@ -151,7 +151,7 @@ fn starts(action: Action, handed: &[Handed]) -> Vec<(u64, bool)> {
     match action {
         Action::Copies(copy) => vec![(copy.src.base, false), (copy.dst.base, true)],
         Action::Fills(region) => vec![(region.base, true)],
-        _ => handed.iter().map(|handed| (handed.pointer, !handed.is_const)).collect(),
+        _ => handed.iter().map(|handed| (handed.pointer, !handed.is_read_only)).collect(),
     }
 }
 
@@ -268,7 +268,7 @@ impl Reader<'_> {
             }
         }
         let allocations = &self.follower.state.allocations;
-        self.handouts.for_each_running(&self.trace.facts, &self.follower, (entry, steps), &mut |action, by, handed| {
+        self.handouts.for_each_running(self.trace, &self.follower, (entry, steps), &mut |action, by, handed| {
             match action {
                 Action::Launches { .. } => running.kernels.extend(kernels.get(&by).into_iter().flatten()),
                 Action::CallsHost { .. } => running.host_functions += 1,

@@ -131,7 +131,7 @@ impl HostMemory {
                 _ => {}
             }
         }
-        if self.watch.has_candidates() {
+        if !self.watch.candidates.is_empty() {
             self.sources.enter(steps, &call.placed, state, live, outbox);
         }
         call
