@@ -17,6 +17,7 @@ mod record;
 mod replay;
 mod stats;
 mod strip;
+mod triage;
 mod trim;
 mod values;
 mod view;
@@ -42,6 +43,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     Record(record::Args),
+    Triage(triage::Args),
     Doctor(doctor::Args),
     Check(check::Args),
     View(view::Args),
@@ -64,6 +66,7 @@ enum Verb {
 fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Record(args) => record::run(args),
+        Verb::Triage(args) => triage::run(args),
         Verb::Doctor(args) => doctor::run(args),
         Verb::Check(args) => check::run(args),
         Verb::View(args) => view::run(args),

@@ -175,7 +175,7 @@ fn nan_search(source: &Source, args: &ExperimentArgs, float: Option<Float>) -> R
         ensure!(!among.is_empty(), "there is nothing to search: no launch passes the filter");
     }
     let among = (!filter.is_empty()).then(|| Arc::new(among.into_iter().collect()));
-    Ok(NanSearch { float, infinities: args.infinities, from, among, lists_all: args.all })
+    Ok(NanSearch { float, infinities: args.infinities, from, among, lists_all: args.all, must_be_read: false })
 }
 
 /// Gives `work` a replay whose workers are this binary, with a progress bar.
@@ -263,6 +263,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         fill: args.experiments.fill,
         pid: args.process.pid(&source.trace)?,
         diagnoses: true,
+        ..Options::default()
     };
     let mut report =
         with_replay(&source.trace, &file, options, |replay| experiment(replay, &args.experiments, search))?;

@@ -15,6 +15,7 @@ const CRATES: &[&str] = &[
     "tracer",
     "tracer/channel",
     "tracer/inject",
+    "triage",
     "viewer",
 ];
 

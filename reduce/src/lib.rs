@@ -4,5 +4,6 @@ mod calls;
 pub mod isolate;
 pub mod only;
 pub mod shorten;
+pub mod shrink;
 pub mod strip;
 mod subset;

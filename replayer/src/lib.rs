@@ -9,7 +9,8 @@ mod protocol;
 mod worker;
 
 pub use controller::attempts::Replay;
-pub use controller::report::{Culprit, Hit, KernelTime, Report, Verdict};
+pub use controller::report::{Culprit, Hit, KernelTime, NanOrigin, Report, Verdict};
+pub use controller::supervisor::OUT_OF_TIME;
 pub use experiments::Experiments;
 pub use experiments::hand_over::{Buffer, Origin};
 pub use experiments::nan::plan::NanSearch;

@@ -29,5 +29,6 @@ mod recording;
 mod replaying;
 mod tensors;
 mod tools;
+mod triage;
 mod verdicts;
 mod whole_api;

@@ -25,6 +25,13 @@ pub struct Diagnosis {
     pub(super) running_kernel: Option<Site>,
 }
 
+pub struct FailedCall {
+    pub site: Site,
+    pub status: u64,
+    /// The program asked about the error, or made no call after it.
+    pub was_noticed: bool,
+}
+
 impl Diagnosis {
     /// With a `pid`, of that process only.
     pub fn of(source: &Source, hang_after_ns: u64, pid: Option<u32>) -> Result<Self> {
@@ -81,6 +88,12 @@ impl Diagnosis {
 
     pub fn unfold(&mut self) {
         self.findings.append(&mut self.folded);
+    }
+
+    /// The last that failed, unless the program got over it.
+    pub fn failed_call(&self) -> Option<FailedCall> {
+        let Failure { site, status, is_checked, is_worded, .. } = self.lead?;
+        Some(FailedCall { site, status, was_noticed: is_checked || is_worded || self.last_call == Some(site.seq) })
     }
 
     pub fn has_error(&self) -> bool {

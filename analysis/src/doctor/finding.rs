@@ -18,7 +18,7 @@ const MAX_FINDINGS: usize = 50;
 const MAX_FRAMES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Kind(pub(super) &'static str);
+pub struct Kind(pub &'static str);
 
 pub(super) const STREAM_RACE: Kind = Kind("stream-race");
 
@@ -54,7 +54,7 @@ impl Severity {
         }
     }
 
-    pub(super) fn error_if(is_proved: bool) -> Self {
+    pub fn error_if(is_proved: bool) -> Self {
         if is_proved { Self::Error } else { Self::Warning }
     }
 }
@@ -95,7 +95,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(kind: Kind, severity: Severity, seq: Seq, message: impl AsRef<str>) -> Self {
+    pub fn new(kind: Kind, severity: Severity, seq: Seq, message: impl AsRef<str>) -> Self {
         let (message, details, calls) = (printable(message.as_ref()).into(), Vec::new(), Vec::new());
         Self {
             kind,
@@ -114,14 +114,14 @@ impl Finding {
     }
 
     /// Adds a sentence to the message.
-    pub(super) fn and(mut self, sentence: impl AsRef<str>) -> Self {
+    pub fn and(mut self, sentence: impl AsRef<str>) -> Self {
         if !sentence.as_ref().is_empty() {
             self.message = format!("{} {}", self.message, printable(sentence.as_ref()));
         }
         self
     }
 
-    pub(super) fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+    pub fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         self.details.extend(lines.into_iter().map(|line| printable(&line).into()));
         self
     }
@@ -131,7 +131,7 @@ impl Finding {
         self
     }
 
-    pub(super) fn next(self, advice: impl AsRef<str>) -> Self {
+    pub fn next(self, advice: impl AsRef<str>) -> Self {
         Self { next: printable(advice.as_ref()).into(), ..self }
     }
 

@@ -35,6 +35,7 @@ mod touches;
 mod visit;
 
 pub use checks::KINDS;
+pub use command::command_line;
 pub use finding::{Finding, Kind, Mention, Severity};
 pub use handling::{Failed, Handling, Unhandled};
 pub use site::{Site, frame_text};

@@ -4,14 +4,16 @@ use super::checks::{gpu_fault, hang, race, use_after_free};
 use super::diagnosis::add_ranges;
 use super::finding::{Findings, Kind};
 use super::report::json_of;
-use super::{Finding, Severity, Site};
+use super::{Finding, Mention, Severity, Site};
 use crate::follow::each_call;
 use crate::report::{Form, json_text};
 use crate::source::Source;
 use crate::units;
 use anyhow::Result;
+use hiptape_formats::ids::Seq;
 use hiptape_formats::observation::{Mistake, Observation, Part};
 use rustc_hash::FxHashMap;
+use serde_json::Value as Json;
 use std::io::{self, Write};
 
 /// Causes come before what follows from them.
@@ -39,29 +41,53 @@ fn role(part: Part) -> &'static str {
     }
 }
 
-pub struct Observed(Vec<Finding>);
+/// Each of these calls that the trace has.
+fn sites(source: &Source, seqs: impl Iterator<Item = Seq>) -> Result<FxHashMap<Seq, Option<Site>>> {
+    let (mut sites, mut outermost): (FxHashMap<_, _>, _) =
+        (seqs.map(|seq| (seq, None)).collect(), FxHashMap::default());
+    if !sites.is_empty() {
+        each_call(source, |seen| {
+            let call = &seen.call;
+            if call.depth == 0 {
+                outermost.insert(call.thread, (call.function, call.caller));
+            }
+            if let Some(site) = sites.get_mut(&call.seq) {
+                let within = outermost.get(&call.thread).copied().filter(|_| call.depth > 0);
+                *site = Some(Site::of(call, seen.stack(), within));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(sites)
+}
+
+/// For a finding that a replay has made: these calls, each with its role.
+pub fn mentions(source: &Source, calls: &[(&'static str, Seq)]) -> Result<Vec<Mention>> {
+    let sites = sites(source, calls.iter().map(|(_, seq)| *seq))?;
+    let mention = |&(role, seq): &(_, Seq)| Some(Mention { role, site: sites[&seq]?, ranges: Vec::new() });
+    let mut all: Vec<_> = calls.iter().filter_map(mention).collect();
+    add_ranges(source, all.iter_mut().collect());
+    Ok(all)
+}
+
+/// As the doctor gives it, with where in a kernel it happened.
+pub fn json_with_thread(finding: &Finding, source: &Source) -> Json {
+    let (mut json, inside) = (json_of(finding, &|_| source), finding.inside.as_ref());
+    // No one thread has a part in a race between streams.
+    let thread = inside.filter(|_| finding.kind != race::KIND);
+    json["kernel"] = inside.map(|it| it.kernel.clone()).into();
+    json["workgroup"] = thread.map(|it| it.workgroup.to_vec()).into();
+    json["thread"] = thread.map(|it| it.thread.to_vec()).into();
+    json["file"] = inside.and_then(|it| it.file.clone()).into();
+    json["line"] = inside.and_then(|it| it.line).into();
+    json
+}
+
+pub struct Observed(pub Vec<Finding>);
 
 impl Observed {
     pub fn new(source: &Source, observations: Vec<Observation>) -> Result<Self> {
-        let wanted = observations.iter().flat_map(|observation| &observation.calls);
-        let (mut sites, mut outermost): (FxHashMap<_, _>, _) =
-            (wanted.map(|(_, seq)| (*seq, None)).collect(), FxHashMap::default());
-        if !sites.is_empty() {
-            each_call(source, |seen| {
-                let call = &seen.call;
-                if call.depth == 0 {
-                    outermost.insert(call.thread, (call.function, call.caller));
-                }
-                if let Some(site) = sites.get_mut(&call.seq) {
-                    *site = Some(Site::of(
-                        call,
-                        seen.stack(),
-                        outermost.get(&call.thread).copied().filter(|_| call.depth > 0),
-                    ));
-                }
-                Ok(())
-            })?;
-        }
+        let sites = sites(source, observations.iter().flat_map(|it| &it.calls).map(|(_, seq)| *seq))?;
         let mut found = Findings::default();
         for Observation { mistake, is_proved, seq, message, details, calls, next, count, inside } in observations {
             let kind = KINDS.iter().find(|(own, _)| *own == mistake).map_or(gpu_fault::KIND, |(_, kind)| *kind);
@@ -89,19 +115,10 @@ impl Observed {
 
     pub fn write(&self, out: &mut dyn Write, source: &Source, form: Form) -> io::Result<()> {
         for finding in &self.0 {
-            if form != Form::Json {
-                finding.write(out, source)?;
-                continue;
+            match form {
+                Form::Json => writeln!(out, "{}", json_text(&json_with_thread(finding, source)))?,
+                Form::Text => finding.write(out, source)?,
             }
-            let (mut json, inside) = (json_of(finding, &|_| source), finding.inside.as_ref());
-            // No one thread has a part in a race between streams.
-            let thread = inside.filter(|_| finding.kind != race::KIND);
-            json["kernel"] = inside.map(|it| it.kernel.clone()).into();
-            json["workgroup"] = thread.map(|it| it.workgroup.to_vec()).into();
-            json["thread"] = thread.map(|it| it.thread.to_vec()).into();
-            json["file"] = inside.and_then(|it| it.file.clone()).into();
-            json["line"] = inside.and_then(|it| it.line).into();
-            writeln!(out, "{}", json_text(&json))?;
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ fn the_last_words_name_the_top_finding_or_the_last_failure() {
         script.free(DEVICE);
         script.fail("hipFree", &[DEVICE], 1);
     });
-    assert!(double_free[0].starts_with("error: double-free") && double_free[1].starts_with("next: hiptape doctor /"));
+    assert!(double_free[0].starts_with("error: double-free") && double_free[1].starts_with("next: hiptape triage /"));
     let failure = words(|script| _ = script.fail("hipSetDevice", &[9], 101));
     assert_eq!(failure[0], "1 call failed. The last was hipSetDevice (#0): hipErrorInvalidDevice.");
     assert!(words(|_| ()).is_empty() && last_words("/dev/null".as_ref()).is_empty());

@@ -111,5 +111,5 @@ fn a_call_in_which_the_recording_stopped_is_no_hang() {
     script.writer.give_up("the disk is full".into()).unwrap();
     assert_are(Diagnosis::of(&Source::open(file.path()).unwrap(), HANG_AFTER_NS, None).unwrap().findings, &[]);
     let words = last_words(file.path());
-    assert!(words.len() == 2 && words[0].starts_with("The trace ends before the program did"), "{words:?}");
+    assert!(words.len() == 3 && words[0].starts_with("The trace ends before the program did"), "{words:?}");
 }

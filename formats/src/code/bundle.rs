@@ -80,12 +80,25 @@ pub fn add_object(image: &[u8], object: &[u8], target: Option<&str>) -> Vec<u8> 
         others.extend(id.filter(|_| !code.starts_with(ELF_MAGIC)).map(|id| (id.to_string(), code.to_vec())));
         Ok(())
     });
-    let own = [
-        ("host-x86_64-unknown-linux-gnu-".into(), Vec::new()),
-        (format!("hipv4-amdgcn-amd-amdhsa--{target}"), object.into()),
-    ];
-    let entries: Vec<_> = own.into_iter().chain(others).collect();
+    plain_bundle([(format!("hipv4-amdgcn-amd-amdhsa--{target}"), object.into())].into_iter().chain(others))
+}
 
+/// An image of what `edit` makes of each code object, with nothing else in it. It is empty if no object is left.
+pub fn with_objects(image: &[u8], mut edit: impl FnMut(Option<&str>, &[u8]) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
+    let (mut bare, mut entries) = (Vec::new(), Vec::new());
+    for_each_entry(image, |id, code| {
+        match (id, code.starts_with(ELF_MAGIC).then(|| edit(id, code)).flatten()) {
+            (Some(id), Some(object)) => entries.push((id.to_string(), object)),
+            (None, Some(object)) => bare = object,
+            (_, None) => {}
+        }
+        Ok(())
+    })?;
+    Ok(if entries.is_empty() { bare } else { plain_bundle(entries.into_iter()) })
+}
+
+fn plain_bundle(entries: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
+    let entries: Vec<_> = [("host-x86_64-unknown-linux-gnu-".into(), Vec::new())].into_iter().chain(entries).collect();
     let mut header = [PLAIN_MAGIC, &from_words(&[entries.len() as u64])].concat();
     let mut bundle = vec![0; header.len() + entries.iter().map(|(id, _)| 24 + id.len()).sum::<usize>()];
     for (id, code) in entries {

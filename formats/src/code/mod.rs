@@ -4,7 +4,7 @@ mod bundle;
 mod contents;
 mod object;
 
-pub use bundle::{add_object, image_size};
+pub use bundle::{add_object, image_size, with_objects};
 pub use contents::{Contents, KernelArg};
 pub use object::{KernelNotes, hidden_arguments, kernel_notes};
 

@@ -1,5 +1,7 @@
 //! A copy of a trace without the parts that its sender wants to keep private.
 
+pub mod anonymous;
+pub mod places;
 mod values;
 
 use anyhow::Result;

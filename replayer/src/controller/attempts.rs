@@ -140,7 +140,7 @@ impl<C: Client> Attempts<'_, '_, C> {
             let start = |job: &Job| {
                 let mut command = (self.replay.worker)();
                 // With that, ROCr reserves one vast range for itself, and maps its buffers over our placeholders.
-                command.stderr(output()).env_remove("HSA_RESERVE_SVM");
+                command.stderr(if options.is_quiet { Stdio::null() } else { output() }).env_remove("HSA_RESERVE_SVM");
                 databases.inspect(|databases| databases.lend(&mut command));
                 let devices = trace.facts.processes[job.process.index()].devices.len() as u32;
                 if let Some(order) = options.device_map.order(devices) {

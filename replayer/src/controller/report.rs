@@ -51,6 +51,21 @@ pub struct Culprit {
     /// For the caller to fill in too. A node has the line that captured it.
     #[serde(flatten)]
     pub whereabouts: Whereabouts,
+    #[serde(skip)]
+    pub nan_origin: Option<NanOrigin>,
+}
+
+/// How a kernel came by its new NaNs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NanOrigin {
+    /// It was not seen to be handed any. With what stands out about its inputs at the same elements, as sentences.
+    Computed(Vec<String>),
+    Kernel(Seq),
+    Upload(Seq),
+    /// They are what new memory was filled with.
+    Unwritten,
+    /// They are the integers that this launch had left there.
+    Leftover(Seq),
 }
 
 /// One of the launches that made NaNs.
@@ -95,6 +110,18 @@ pub struct Report {
     pub first_difference: Option<Difference>,
     #[serde(skip)]
     pub differs_only_where_unwritten: bool,
+    /// The first cause for which it is no faithful replay. The others say only that it proves too little.
+    #[serde(skip)]
+    pub doubt: Option<String>,
+    /// The difference is another, or none, with other bytes in new memory.
+    #[serde(skip)]
+    pub depends_on_fill: bool,
+    /// The first call by which a search for NaNs saw the program read some.
+    #[serde(skip)]
+    pub nan_read_back: Option<Seq>,
+    /// What `--guard` suspects in a pool whose tensors are not known: each launch, and what it changed.
+    #[serde(skip)]
+    pub strays: Vec<(Culprit, String)>,
     /// The recorded failure that happened again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,

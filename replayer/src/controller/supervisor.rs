@@ -30,6 +30,10 @@ const POLL: Duration = Duration::from_millis(50);
 const MIN_TIMEOUT_OF_FINISHED: Duration = Duration::from_secs(60);
 /// A library may have to compile and time its kernels, which it had done long before the recording.
 const MIN_TIMEOUT_OF_LIBRARY: Duration = Duration::from_secs(20 * 60);
+/// An early estimate of the time that is left can be too long by this factor.
+const ESTIMATES_SLACK: u32 = 20;
+/// The cause of a replay that its deadline ended.
+pub const OUT_OF_TIME: &str = "there was not enough time";
 
 struct Worker {
     child: Child,
@@ -100,6 +104,7 @@ pub fn supervise(
         }
         for (job, worker) in jobs.iter().zip(&mut workers).filter(|(_, worker)| worker.stopped.is_none()) {
             worker.check_stall(board.progress(job.worker), moved_at.elapsed(), job)?;
+            worker.check_deadline(board.progress(job.worker), job)?;
         }
     }
     let outcome = |(index, worker): (usize, Worker)| Outcome {
@@ -179,6 +184,17 @@ impl Worker {
         }
         (self.is_finished, self.has_ended) = (true, true);
         Ok(())
+    }
+
+    fn check_deadline(&mut self, progress: &Progress, job: &Job) -> Result<()> {
+        let Some(deadline) = job.options.deadline.filter(|_| !self.is_finished) else { return Ok(()) };
+        let needed = Duration::from_millis(progress.left_ms.load(Relaxed)) / ESTIMATES_SLACK;
+        if deadline.saturating_duration_since(Instant::now()) > needed {
+            return Ok(());
+        }
+        self.events.push(Event::Doubt(OUT_OF_TIME.into()));
+        self.is_finished = true;
+        Ok(self.child.kill()?)
     }
 
     fn check_stall(&mut self, progress: &Progress, still_for: Duration, job: &Job) -> Result<()> {

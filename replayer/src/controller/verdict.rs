@@ -187,7 +187,7 @@ impl Tally {
 
     pub fn report(mut self, options: &Options) -> Report {
         let (launches, diagnosis) = (self.launches().filter(|_| self.difference.is_none()), self.diagnosis());
-        let (mut causes, mut notes) = (self.doubts, self.notes);
+        let (doubt, mut causes, mut notes) = (self.doubts.first().cloned(), self.doubts, self.notes);
         notes.extend(diagnosis);
         if self.difference.is_some() {
             causes.extend(self.caveats.into_iter().chain(self.fault_excuses))
@@ -241,6 +241,10 @@ impl Tally {
             tolerated: options.tolerance.map(|_| self.tolerated.count),
             largest_error: options.tolerance.map(|_| self.tolerated.largest_error),
             differs_only_where_unwritten: unwritten.is_some(),
+            doubt,
+            depends_on_fill: self.depends_on_fill.is_some(),
+            nan_read_back: None,
+            strays: Vec::new(),
             first_difference: self.difference.or(unwritten.filter(|_| !options.ignore_unwritten)),
             failure: self.failure,
             culprit: None,

@@ -63,7 +63,7 @@ pub struct Yield {
     pub together: u64,
     /// Allocations that could not be guarded.
     pub without_room: u64,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<(Culprit, String)>,
     pub counts: Counts,
 }
 

@@ -91,8 +91,9 @@ impl Replay<'_> {
         }
         let timing = if experiments.timing { timing::tabulate(trace, &results, &mut tally)? } else { Vec::new() };
         let hits = results.list_hits(trace, &setup)?;
+        let (nan_read_back, strays) = (results.nan_read_back, results.warnings.clone());
         let culprit = results.weigh(trace, &setup, &mut tally)?;
-        Ok(Report { culprit, hits, timing, written, ..tally.report(&self.options) })
+        Ok(Report { culprit, hits, timing, written, nan_read_back, strays, ..tally.report(&self.options) })
     }
 
     /// Some allocations end where the next begins. They get room in a run of its own, whose translated pointers

@@ -37,7 +37,8 @@ pub fn search(replay: &mut Replay, setup: &mut Setup, search: &NanSearch) -> Res
         let plan = Plan::new(search, Some(NAN_FILL), std::mem::take(&mut results.first_writes));
         let (_, filled) = run(&Setup { nan: Some(plan), ..setup.changes_only() }, Some(NAN_FILL))?;
         if filled.finding.is_some() {
-            (results.finding, results.hits) = (filled.finding, filled.hits);
+            (results.finding, results.hits, results.nan_read_back) =
+                (filled.finding, filled.hits, filled.nan_read_back);
             tally.notes.push("this was found with new memory full of NaNs, as --fill 0xff makes it".into());
         }
     }

@@ -26,7 +26,8 @@ pub struct Results {
     pub hits: Vec<(Difference, Culprit)>,
     pub first_writes: FirstWrites,
     pub compared: Compared,
-    warnings: Vec<String>,
+    pub warnings: Vec<(Culprit, String)>,
+    pub nan_read_back: Option<Seq>,
     passed_over: usize,
     unexplained: Option<Seq>,
     suspect: Option<Culprit>,
@@ -55,6 +56,7 @@ impl Results {
             all.first_writes.extend(yielded.caught.first_writes);
             all.passed_over += yielded.caught.passed_over;
             all.unexplained = all.unexplained.or(yielded.caught.unexplained);
+            all.nan_read_back = all.nan_read_back.or(yielded.caught.read_back);
             all.compared.absorb(yielded.compared);
             all.finding = all.finding.into_iter().chain(yielded.finding).min_by_key(|finding| finding.difference.seq);
             all.warnings.extend(yielded.warnings);
@@ -88,7 +90,7 @@ impl Results {
         if tally.calls > 0 {
             self.say_what_was_done(setup, tally);
         }
-        tally.notes.append(&mut self.warnings);
+        tally.notes.extend(self.warnings.iter().map(|(_, text)| format!("warning: {text}")));
         let mut culprit = self.suspect.take();
         if let Some(Finding { mut difference, culprit: blamed }) = self.finding {
             difference.call = name_of_call(trace, difference.seq)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -28,6 +28,11 @@ pub struct Options {
     pub pid: Option<u32>,
     /// After a difference, replay again to see what it depends on.
     pub diagnoses: bool,
+    /// The replay ends as incomplete then, or once it is plain that it would take far longer.
+    #[serde(skip)]
+    pub deadline: Option<Instant>,
+    /// What kernels and the runtime print is thrown away.
+    pub is_quiet: bool,
 }
 
 impl Default for Options {
@@ -43,6 +48,8 @@ impl Default for Options {
             fill: None,
             pid: None,
             diagnoses: false,
+            deadline: None,
+            is_quiet: false,
         }
     }
 }

@@ -83,7 +83,7 @@ fn the_start() {
 #[ignore = "needs ROCm"]
 fn a_memory_fault() {
     let expected = [
-        (1, "hiptape: next: hiptape doctor run.hiptape"),
+        (1, "hiptape: next: hiptape triage run.hiptape"),
         (1, "right after the end of dev2"),
         (0, "write_at"),
         (0, "small.hiptape"),

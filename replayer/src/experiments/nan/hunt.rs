@@ -3,9 +3,9 @@
 use super::lineage::{Carrier, Event, Lineage};
 use super::numbers::{Bytes, Nans, Typing};
 use super::plan::{FirstWrites, Plan};
-use super::wording::{self, Source};
+use super::{inputs, wording};
 use crate::controller::client::Paused;
-use crate::controller::report::Culprit;
+use crate::controller::report::{Culprit, NanOrigin};
 use crate::experiments::writes::{Part, Writes, Written, read};
 use crate::protocol::command::{Move, Operation};
 use crate::protocol::difference::Difference;
@@ -34,6 +34,8 @@ pub struct Hunt<'a> {
     plan: &'a Plan,
     kernels: FxHashMap<SymbolId, Rc<Kernel>>,
     lineage: Lineage,
+    /// By a pointer, the launch that last wrote through it, if that wrote integers.
+    integers: FxHashMap<u64, Seq>,
     pub caught: Caught,
 }
 
@@ -45,6 +47,8 @@ pub struct Caught {
     pub passed_over: usize,
     /// The first copy that gave the program NaNs which no kernel was seen to make.
     pub unexplained: Option<Seq>,
+    /// The first call that gave the program any.
+    pub read_back: Option<Seq>,
     pub first_writes: FirstWrites,
 }
 
@@ -64,7 +68,8 @@ fn join(all: &mut Option<Nans>, more: Option<Nans>) {
 
 impl<'a> Hunt<'a> {
     pub fn new(trace: &'a Trace, plan: &'a Plan) -> Self {
-        Self { trace, plan, kernels: FxHashMap::default(), lineage: Lineage::default(), caught: Caught::default() }
+        let (kernels, lineage, integers, caught) = Default::default();
+        Self { trace, plan, kernels, lineage, integers, caught }
     }
 
     pub fn looks_at(&self, operation: &Operation) -> bool {
@@ -191,11 +196,32 @@ impl<'a> Hunt<'a> {
         }
     }
 
+    /// A pool hands out a block with its last tenant's bytes, and a small negative integer is a NaN as a float.
+    fn follow_leftovers(&mut self, kernel: &Kernel, launch: &Culprit, written: &Written) {
+        let (part, pointer) = (&written.part, written.part.pointer.address);
+        let Some(element) = part.pointer.element.as_deref().and_then(Element::named) else { return };
+        let Some(float) = Float::of(element) else {
+            self.integers.extend((!written.changed.is_empty()).then_some((pointer, launch.seq)));
+            return;
+        };
+        let Some(writer) = self.integers.remove(&pointer) else { return };
+        let Some(nans) = inputs::lasting_nans(written, float, self.plan.sought) else { return };
+        let difference = wording::leftovers(&kernel.name, part, &nans, writer);
+        let (kernel, nan_origin) = (Some(kernel.name.clone()), Some(NanOrigin::Leftover(writer)));
+        let difference = Some(Difference { seq: launch.seq, ..difference });
+        let culprit = Culprit { kernel, nan_origin, ..launch.clone() };
+        let event = self.lineage.add(Event { culprit, difference, parents: Vec::new(), counts: false });
+        self.lineage.carry(pointer, Carrier { nans, event });
+    }
+
     /// `culprit` stands for the operation.
     pub fn after_kernel(&mut self, operation: &Operation, culprit: Culprit, all: &mut [Written], writes: &Writes) {
         let (kernel, mut parents, mut found) = (self.kernel(operation), Vec::new(), Vec::new());
         for written in all.iter_mut() {
             self.weigh_fill(operation, written);
+            if self.plan.search.must_be_read {
+                self.follow_leftovers(&kernel, &culprit, written);
+            }
             self.handed_in(written, &mut parents);
         }
         for written in all.iter().filter(|written| !written.changed.is_empty()) {
@@ -213,21 +239,28 @@ impl<'a> Hunt<'a> {
             return;
         };
         let source = parents.iter().min().map(|&parent| match &self.lineage.events[parent].culprit {
-            Culprit { seq, kernel: None, .. } => Source::Upload(*seq),
-            Culprit { seq, .. } => Source::Kernel(*seq),
+            Culprit { seq, kernel: None, .. } => NanOrigin::Upload(*seq),
+            Culprit { seq, .. } => NanOrigin::Kernel(*seq),
+        });
+        let origin = source.unwrap_or_else(|| match nans.bits == self.plan.sought.filled(nans.float) {
+            true => NanOrigin::Unwritten,
+            false => NanOrigin::Computed(inputs::remarks(all, part, nans, self.trace, operation)),
         });
         let among = self.plan.search.among.as_ref();
-        let difference = among.is_none_or(|among| among.contains(&(operation.seq, operation.node))).then(|| {
-            Difference { seq: operation.seq, ..wording::difference(&kernel.name, part, nans, self.plan.sought, source) }
-        });
+        let difference = among
+            .is_none_or(|among| among.contains(&(operation.seq, operation.node)))
+            .then(|| Difference { seq: operation.seq, ..wording::difference(&kernel.name, part, nans, &origin) });
         let culprit = Culprit {
             kernel: Some(kernel.name.clone()),
             allocated_by: part.tensor.as_ref().map(|tensor| tensor.made_by),
             tensor: part.tensor.as_ref().and_then(|tensor| tensor.form()),
+            nan_origin: Some(origin),
             ..culprit
         };
         let event = self.lineage.add(Event { culprit, difference, parents, counts: false });
-        if counts(best) {
+        let is_read = part.extent.kind.is_shared();
+        self.caught.read_back = self.caught.read_back.or(is_read.then_some(operation.seq));
+        if is_read || counts(best) && !self.plan.search.must_be_read {
             self.lineage.confirm(event);
         }
         for (part, nans, _) in found {
@@ -248,6 +281,7 @@ impl<'a> Hunt<'a> {
     /// Follows NaNs through a copy or a fill that has finished.
     pub fn after_move(&mut self, seq: Seq, moved: &Move, worker: &mut Paused) -> Result<()> {
         let mut carried = Vec::new();
+        self.integers.remove(&moved.to.start);
         for (_, carrier) in self.lineage.overlapping(moved.from.clone()) {
             let copied = overlap(&carrier.nans.addresses, &moved.from);
             if !copied.is_empty()
@@ -267,6 +301,8 @@ impl<'a> Hunt<'a> {
             if is_first && self.in_copy(moved.from.clone(), worker)?.is_some() {
                 self.caught.unexplained = Some(seq);
             }
+            let has_nans = !carried.is_empty() || self.caught.unexplained == Some(seq);
+            self.caught.read_back = self.caught.read_back.or(has_nans.then_some(seq));
         } else if moved.is_upload {
             if let Some(nans) = self.in_copy(moved.to.clone(), worker)? {
                 let culprit = Culprit { seq, ..Culprit::default() };

@@ -22,6 +22,8 @@ pub struct NanSearch {
     pub among: Option<Arc<Launches>>,
     /// It goes on to the end, and lists every hit.
     pub lists_all: bool,
+    /// NaNs count only once they have led to some that the program read back.
+    pub must_be_read: bool,
 }
 
 /// By a launch's call and the one that described it, the new memory that it was the first to write.

@@ -1,17 +1,23 @@
 //! Puts a kernel's new NaNs into words.
 
-use super::numbers::{Nans, Sought};
+use super::numbers::Nans;
+use crate::controller::report::NanOrigin;
 use crate::experiments::writes::Part;
 use crate::protocol::difference::{ByteDifference, Difference};
 use hiptape_formats::ids::Seq;
 
-/// Where the NaNs that a kernel was handed came from.
-pub enum Source {
-    Kernel(Seq),
-    Upload(Seq),
+/// For NaNs that were integers when `writer` left them.
+pub fn leftovers(kernel: &str, part: &Part, nans: &Nans, writer: Seq) -> Difference {
+    let (name, offset) = (&part.extent.name, nans.addresses.start - part.extent.base);
+    let message = format!(
+        "{kernel} takes {name}+{offset:#x} as {}, but those bytes are still the integers that call {writer} wrote, which \
+         read as NaNs, and it leaves them NaNs",
+        nans.float.element().name
+    );
+    Difference { message: Some(message), ..difference(kernel, part, nans, &NanOrigin::Leftover(writer)) }
 }
 
-pub fn difference(kernel: &str, part: &Part, nans: &Nans, sought: Sought, source: Option<Source>) -> Difference {
+pub fn difference(kernel: &str, part: &Part, nans: &Nans, origin: &NanOrigin) -> Difference {
     let Nans { float, ref addresses, count, bits } = *nans;
     let (value, size, name) = (float.value(&bits.to_le_bytes()), float.size() as u64, &part.extent.name);
     let (what, one, many) =
@@ -27,11 +33,11 @@ pub fn difference(kernel: &str, part: &Part, nans: &Nans, sought: Sought, source
             (format!("{name}+{within:#x}, as {}", float.element().name), part.pointer.address)
         }
     };
-    let origin = match source {
-        Some(Source::Kernel(seq)) => format!("; it was handed some from call {seq}"),
-        Some(Source::Upload(seq)) => format!("; it was handed some that call {seq} copied to the GPU"),
-        None if bits == sought.filled(float) => "; they came from memory that nothing wrote".into(),
-        None => String::new(),
+    let origin = match origin {
+        NanOrigin::Kernel(seq) | NanOrigin::Leftover(seq) => format!("; it was handed some from call {seq}"),
+        NanOrigin::Upload(seq) => format!("; it was handed some that call {seq} copied to the GPU"),
+        NanOrigin::Unwritten => "; they came from memory that nothing wrote".into(),
+        NanOrigin::Computed(_) => String::new(),
     };
     let element = addresses.start.saturating_sub(start) / size;
     Difference {

@@ -4,6 +4,7 @@ mod neighbours;
 mod uploads;
 
 use crate::controller::client::Paused;
+use crate::controller::report::Culprit;
 use crate::protocol::command::Operation;
 use crate::protocol::difference::Difference;
 use anyhow::Result;
@@ -23,7 +24,7 @@ pub struct Pools<'a> {
     /// Only where no tensor was announced, from the first launch on.
     inferred: Option<Uploads>,
     /// By the call that described the launch.
-    pub warnings: BTreeMap<Seq, String>,
+    pub warnings: BTreeMap<Seq, (Culprit, String)>,
 }
 
 /// What an operation should leave alone, as it was before.
@@ -64,7 +65,9 @@ impl<'a> Pools<'a> {
             if self.warnings.len() < MAX_WARNINGS
                 && let Some(warning) = upload.check(before, operation, self.trace, worker)?
             {
-                self.warnings.entry(operation.described_by).or_insert(warning);
+                let Operation { seq, described_by, .. } = *operation;
+                let launch = Culprit { seq, described_by, ..Culprit::default() };
+                self.warnings.entry(described_by).or_insert((launch, warning));
             }
         }
         watched.neighbours.iter().find_map(|neighbours| neighbours.check(worker).transpose()).transpose()

@@ -114,7 +114,7 @@ impl Upload {
         let handed = operation.pointers.iter().map(|it| it.address).filter(|it| pool.recorded.contains(it));
         let kernel = with_call(trace, operation.described_by, |call| symbol_name(trace, &call))?;
         Ok(Some(format!(
-            "warning: {} (call {}), which was handed only {}, changed bytes at {}. Call {} uploaded those by themselves, \
+            "{} (call {}), which was handed only {}, changed bytes at {}. Call {} uploaded those by themselves, \
              and a later kernel is handed them, so they seem to be another tensor",
             kernel.as_deref().unwrap_or("a kernel"),
             operation.seq,

@@ -1,0 +1,1 @@
+//! The buggy programs of the other tests, and the correct ones.
