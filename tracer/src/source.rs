@@ -174,6 +174,7 @@ impl ThreadState {
                 sink.follow(self.process, &step, time)?;
                 sink.steps.push((self.process, step));
             }
+            Notice::Fence { .. } => {}
             Notice::Warning(warning) => _ = sink.warn(&warning),
             Notice::Fact(Fact::Gap { reason }) => sink.gap(reason),
             Notice::Fact(mut fact) => {

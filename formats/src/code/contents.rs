@@ -1,7 +1,7 @@
 //! The kernels and variables that an image holds.
 
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 /// HIP allows a few KiB.
 const MAX_ARGUMENTS_SIZE: usize = 1 << 20;
@@ -42,6 +42,12 @@ pub struct Contents {
     pub targets: Vec<String>,
     pub kernels: HashMap<String, Vec<KernelArg>>,
     pub variable_sizes: HashMap<String, u64>,
+    /// The variables that kernels can change, `static` ones too, which no call can name.
+    pub writable: BTreeSet<String>,
+}
+
+pub(super) fn is_the_compilers(name: &str) -> bool {
+    name.ends_with(".kd") || name.ends_with(MANAGED_SUFFIX) || name.starts_with("__hip_cuid_")
 }
 
 impl Contents {
@@ -55,10 +61,8 @@ impl Contents {
 
     /// Those that the program's source defines, with their sizes.
     pub fn own_variables(&self) -> impl Iterator<Item = (&str, u64)> {
-        let is_the_compilers =
-            |name: &str| name.ends_with(".kd") || name.ends_with(MANAGED_SUFFIX) || name.starts_with("__hip_cuid_");
         let all = self.variable_sizes.iter().map(|(name, size)| (name.as_str(), *size));
-        all.filter(move |(name, size)| *size > 0 && !is_the_compilers(name))
+        all.filter(|(name, size)| *size > 0 && !is_the_compilers(name))
     }
 
     pub fn has_managed_variables(&self) -> bool {

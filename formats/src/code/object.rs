@@ -1,10 +1,10 @@
 //! One AMDGPU code object: the kernels in its metadata note, and its variables.
 
-use super::contents::{Contents, KernelArg};
+use super::contents::{Contents, KernelArg, is_the_compilers};
 use crate::trace::limits::MAX_NESTING;
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{ElfFile64, SectionHeader};
-use object::{Endianness, Object, ObjectSymbol, SymbolKind};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 use serde::Deserialize;
 use std::collections::HashMap;
 
@@ -100,6 +100,15 @@ pub fn read(bytes: &[u8], contents: &mut Contents) -> Result<Option<String>> {
         let name = symbol.name()?;
         allowance.charge(name.len())?;
         contents.variable_sizes.insert(name.into(), symbol.size());
+    }
+    for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.size() > 0) {
+        let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
+        // Constants that hold addresses are writable too, until they are relocated.
+        if section.is_some_and(|section| matches!(section.name(), Ok(".data" | ".bss"))) {
+            let name = symbol.name()?;
+            allowance.charge(name.len())?;
+            contents.writable.extend((!is_the_compilers(name)).then(|| name.into()));
+        }
     }
     Ok(target)
 }

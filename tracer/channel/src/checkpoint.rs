@@ -22,9 +22,7 @@ pub enum CheckpointStep {
         why: Obstacle,
     },
     /// The calls that the process enters from now on are outside its window. It may say so again.
-    WindowEnds {
-        pid: u32,
-    },
+    WindowEnds,
 }
 
 /// Why no checkpoint was taken.

@@ -140,6 +140,10 @@ pub enum Notice {
         time: u64,
         step: CheckpointStep,
     },
+    /// Keeps what follows from being read before this time.
+    Fence {
+        time: u64,
+    },
 }
 
 pub enum Message<'a> {
@@ -245,7 +249,10 @@ impl<'a> Message<'a> {
             Self::Enter(Enter { head: EnterHead { time, .. }, .. })
             | Self::Leave(Leave { time, .. })
             | Self::Ran(time, _) => Some(*time),
-            Self::Notice(notice) if let Notice::Fault { time, .. } | Notice::Checkpoint { time, .. } = **notice => {
+            Self::Notice(notice)
+                if let Notice::Fault { time, .. } | Notice::Checkpoint { time, .. } | Notice::Fence { time } =
+                    **notice =>
+            {
                 Some(time)
             }
             _ => None,

@@ -39,6 +39,8 @@ pub struct Allowance {
     pub room: u64,
     /// The bytes that it may read.
     pub reading: u64,
+    /// The trace is running out of room, so there is no time to wait for a good moment.
+    pub is_urgent: bool,
 }
 
 /// Lies in the session's shared memory, and starts as zeros.
@@ -47,6 +49,7 @@ pub struct Steering {
     plan: [AtomicU8; 2 * MAX_RANGE_NAME + 256],
     room: AtomicU64,
     reading: AtomicU64,
+    is_urgent: AtomicBool,
     round: AtomicU32,
     has_started: AtomicBool,
     has_stopped: AtomicBool,
@@ -64,13 +67,18 @@ impl Steering {
         rmp_serde::from_slice(&self.plan.each_ref().map(|byte| byte.load(Relaxed))).unwrap_or_default()
     }
 
-    pub fn allow(&self, Allowance { room, reading }: Allowance) {
+    pub fn allow(&self, Allowance { room, reading, is_urgent }: Allowance) {
+        self.is_urgent.store(is_urgent, Relaxed);
         self.room.store(room, Relaxed);
         self.reading.store(reading, Relaxed);
     }
 
     pub fn allowance(&self) -> Allowance {
-        Allowance { room: self.room.load(Relaxed), reading: self.reading.load(Relaxed) }
+        Allowance {
+            room: self.room.load(Relaxed),
+            reading: self.reading.load(Relaxed),
+            is_urgent: self.is_urgent.load(Relaxed),
+        }
     }
 
     /// Asks each process inside its window for one more checkpoint.

@@ -7,11 +7,12 @@ use crate::device::tagging::Tagging;
 use crate::device::timed_call::TimedCall;
 use crate::hook::Hook;
 use crate::host::{InFlight, NETWORKS};
+use crate::inventory::leaves_nothing_behind;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, shared};
 use crate::thread::{Scratch, Thread, with_thread};
-use crate::{frames, host_functions, library, machine};
+use crate::{frames, host_functions, library, machine, window};
 use hiptape_channel::Notice;
 use hiptape_formats::api::abi::Registers;
 use hiptape_formats::api::{Action, Library, MemoryKind, Model, Role};
@@ -174,7 +175,11 @@ impl OpenCall {
         }
         shared.frames.report_gone(&steps, unused_stack, &shared.state, live, outbox);
         let kernel = self.found.symbol.as_deref();
-        let in_flight = (!outbox.light)
+        if window::steered().is_some() {
+            shared.inventory.enter(function, &steps, &shared.state);
+        }
+        let is_followed = !window::is_outside() || !steps.iter().all(leaves_nothing_behind);
+        let in_flight = (!outbox.light && is_followed)
             .then(|| shared.host.enter(&shared.state, (function, &self.for_host(&steps)), kernel, live, outbox));
         // Another thread can be given the same address before this call returns.
         let mut freed = None;
@@ -277,7 +282,7 @@ impl OpenCall {
         }
         let sides = frames::sides_of_nodes(&steps, thread.stack_from(self.return_place));
         let mut lock = shared();
-        let Shared { state, symbols, host, frames, .. } = &mut *lock;
+        let Shared { state, symbols, host, frames, inventory, .. } = &mut *lock;
         frames.remember(sides);
         let seq = in_flight.as_ref().map(InFlight::seq).unwrap_or_default();
         let seq = if self.is_networks { Seq(seq.0 | NETWORKS) } else { seq };
@@ -285,6 +290,9 @@ impl OpenCall {
             host.leave(in_flight, state, &self.for_host(&steps), status == 0, live, &mut thread.outbox);
         }
         state.apply(thread.id, seq, &steps, live, status);
+        if status == 0 && window::steered().is_some() {
+            inventory.leave((self.hook.copy, self.hook.function), (thread.id, self.is_networks), &steps, state);
+        }
         if let Some(Allocation { kind, address, size, device, in_graph, .. }) = freed.filter(|_| status != 0) {
             state.allocations.insert(kind, address, size, device, in_graph);
         }

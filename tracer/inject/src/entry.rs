@@ -1,9 +1,11 @@
 //! The routine that a hooked function jumps to, unless it has a shortcut.
 
 use crate::call::OpenCall;
+use crate::checkpoint::visit::Visit;
 use crate::device::handlers;
 use crate::hook::{Hook, LazyHook};
 use crate::thread::shielded;
+use crate::window;
 use hiptape_formats::api::abi::{Registers, invoke};
 use std::arch::naked_asm;
 
@@ -52,7 +54,7 @@ macro_rules! entry {
     };
 }
 
-entry!(entry, record_in_full);
+entry!(entry, receive);
 entry!(lazy_entry, record_lazily);
 
 /// # Safety
@@ -65,7 +67,29 @@ unsafe extern "C-unwind" fn record_lazily(
 ) {
     let hook = shielded(|| lazy.get()).unwrap_or_else(|| lazy.get());
     // SAFETY: the caller vouches for the arguments.
-    unsafe { record_in_full(hook, registers, return_address, stack) }
+    unsafe { receive(hook, registers, return_address, stack) }
+}
+
+/// # Safety
+/// As for [`record_in_full`].
+unsafe extern "C-unwind" fn receive(
+    hook: &'static Hook,
+    registers: &mut Registers,
+    return_address: u64,
+    stack: *mut u64,
+) {
+    let visit = window::steered().and_then(|steered| Visit::begin(steered, hook, registers.args[0]));
+    let stack_words = hook.convention.stack_words;
+    // SAFETY: the caller vouches for the arguments, and a call that is skipped is passed on as it came.
+    unsafe {
+        match &visit {
+            Some(visit) if visit.skips(registers, std::slice::from_raw_parts(stack, stack_words)) => {
+                invoke(hook.original, registers, stack, stack_words)
+            }
+            _ => record_in_full(hook, registers, return_address, stack),
+        }
+    }
+    visit.into_iter().for_each(|visit| visit.end(registers.results[0]));
 }
 
 /// # Safety

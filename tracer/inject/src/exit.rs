@@ -1,11 +1,13 @@
 //! Notes when the process begins to exit, and what it leaves unseen.
 
+use crate::checkpoint::schedule::finish_before_exit;
 use crate::dynamic::LinkMap;
 use crate::host::HostMemory;
 use crate::patch::Patcher;
 use crate::process::shared;
 use crate::session;
 use crate::thread::{shielded, tid, with_thread};
+use crate::window::{self, Phase};
 use hiptape_formats::trace::Circumstance;
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -25,6 +27,7 @@ pub fn hook_exit() -> Option<()> {
 
 extern "C-unwind" fn on_exit(status: c_int) -> ! {
     if session::begin_exiting() {
+        finish_before_exit();
         with_thread(|thread| {
             // The collector turns the ticks into the trace's time.
             let time_ns = thread.outbox.clock.ticks();
@@ -42,7 +45,8 @@ static ON_EXIT: extern "C" fn() = report_unseen_results;
 /// is left to hold those bytes.
 extern "C" fn report_unseen_results() {
     let is_due = |host: &HostMemory| host.has_outstanding_work() || host.watches_any();
-    if session::joined().is_none() || shielded(|| is_due(&shared().host)) != Some(true) {
+    let is_outside = window::steered().is_some_and(|steered| steered.phase() != Phase::Inside);
+    if session::joined().is_none() || is_outside || shielded(|| is_due(&shared().host)) != Some(true) {
         return;
     }
     with_thread(|thread| {

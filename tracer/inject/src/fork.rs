@@ -1,9 +1,10 @@
 //! Gives a forked child locks that are free, and a ring and a key of its own.
 
+use crate::checkpoint::schedule::begin_forked_child;
 use crate::library::objects::{Objects, objects};
 use crate::loaded::WALKS;
 use crate::process::{Shared, shared};
-use crate::{session, thread};
+use crate::{session, thread, window};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::{LockResult, MutexGuard, RwLockWriteGuard};
@@ -32,4 +33,5 @@ extern "C" fn after_in_child() {
     after();
     session::joined().into_iter().for_each(session::take_new_key);
     thread::forget_parents_ring();
+    window::steered().into_iter().for_each(begin_forked_child);
 }

@@ -1,9 +1,11 @@
 //! Records each run of a host function. HIP is given a wrapper and an id in place of the function and its data.
 
+use crate::gate::Pass;
 use crate::live::Live;
 use crate::outbox::Outbox;
 use crate::process::{Shared, WrappedFunction, shared};
 use crate::thread::with_thread;
+use crate::window;
 use hiptape_formats::api::{Action, Function, Memory, Model, Role, Value};
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_formats::trace::Content;
@@ -94,6 +96,10 @@ fn run(id: u64, call: impl FnOnce(WrappedFunction)) {
         by_id.get(&id).copied().inspect(|own| _ = (!own.in_graph).then(|| by_id.remove(&id)))
     };
     let Some(own) = own else { return };
+    let _pass = window::steered().map(Pass::at_once);
+    if window::is_outside() {
+        return call(own);
+    }
     let entered = with_thread(|thread| {
         let (live, outbox) = (thread.live(), &mut thread.outbox);
         let caller = thread.callers.find(own.function, &mut outbox.sender);

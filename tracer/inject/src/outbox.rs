@@ -1,5 +1,6 @@
 //! Gathers the blocks of the entry or exit that a thread is about to send.
 
+use crate::window;
 use hiptape_channel::{Clock, Enter, EnterHead, Leave, Notice, Options, Sender, Session};
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::trace::{BLOB_SIZE, BlocksBuf, Circumstance, Content, Data, Fact, Storage};
@@ -56,6 +57,9 @@ impl Outbox {
 
     /// Adds a block of buffer contents.
     pub fn buffer(&mut self, address: u64, bytes: &[u8], kind: Payload) {
+        if window::is_outside() {
+            return;
+        }
         if bytes.len() <= MAX_INLINE {
             return self.blocks.push(address, kind.holding(Data::inline(bytes)));
         }

@@ -3,6 +3,7 @@
 use crate::device::progress::Progress;
 use crate::frames::NodeFrames;
 use crate::host::HostMemory;
+use crate::inventory::Inventory;
 use crate::symbols::Symbols;
 use hiptape_state::{State, Stream};
 use rustc_hash::FxHashMap;
@@ -25,6 +26,7 @@ pub struct Shared {
     pub host_functions: FxHashMap<u64, WrappedFunction>,
     pub progress: Progress,
     pub frames: NodeFrames,
+    pub inventory: Inventory,
 }
 
 impl Shared {

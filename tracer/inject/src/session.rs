@@ -1,6 +1,7 @@
 //! This process's membership of the recording.
 
 use crate::exec::{report_ending_to, session_path};
+use crate::window;
 use hiptape_channel::Session;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -21,7 +22,11 @@ pub fn join(prepare: fn()) -> Option<&'static Session> {
         prepare();
         Some(session)
     };
-    SESSION.get_or_init(open).as_ref().inspect(|session| report_ending_to(session))
+    SESSION
+        .get_or_init(open)
+        .as_ref()
+        .inspect(|session| report_ending_to(session))
+        .inspect(|session| window::join(session))
 }
 
 pub fn joined() -> Option<&'static Session> {

@@ -8,6 +8,7 @@ use crate::outbox::Outbox;
 use crate::session;
 use crate::stacks::SentStacks;
 use crate::static_local::static_local;
+use crate::window;
 use hiptape_channel::Notice;
 use hiptape_formats::api::{Function, Model};
 use hiptape_formats::ids::ThreadId;
@@ -158,6 +159,9 @@ impl Thread {
             tid,
             name: read("/proc/thread-self/comm").trim_end().into(),
         });
+        if let Some(step) = window::greeting() {
+            sender.notice(&Notice::Checkpoint { time: session.clock().ticks(), step });
+        }
         close_at_thread_exit();
         Some(Box::into_raw(Box::new(Self {
             id: ThreadId(session.new_id()),

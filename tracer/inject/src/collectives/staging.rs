@@ -5,9 +5,11 @@
 
 use super::pending::Transfer;
 use super::slots::{DEVICE_SIZE, SLOT_SIZE, Slot, slots};
+use crate::gate::Pass;
 use crate::hook::LibraryCopy;
 use crate::outbox::{Outbox, Payload};
 use crate::thread::{report_gap, with_thread};
+use crate::window;
 use hiptape_formats::api::{COLLECTIVE_BYTES, Collective, Model};
 use hiptape_formats::ids::ThreadId;
 use hiptape_state::State;
@@ -100,6 +102,9 @@ impl Transfer {
 
     /// With no lock held, and outside the shield.
     pub fn queue(&self) {
+        if window::is_outside() && !self.is_captured {
+            return;
+        }
         let queue_all = |(range, is_on_host): &(Range<u64>, bool)| {
             let mut starts = range.clone().step_by(SLOT_SIZE as usize);
             starts.all(|start| self.queue_piece(start..range.end.min(start + SLOT_SIZE), *is_on_host))
@@ -135,7 +140,11 @@ extern "C" fn claim(piece: *mut Piece) {
 extern "C" fn store(piece: *mut Piece) {
     // SAFETY: it is the one that was queued with this function.
     let &Piece { id, payload, ref range, slot, is_captured } = unsafe { &*piece };
+    let _pass = window::steered().map(Pass::at_once);
     with_thread(|thread| {
+        if window::is_outside() {
+            return;
+        }
         let start = slot.map_or(range.start, |slot| slot.address);
         // SAFETY: the stream has filled the slot, or the program has given it this memory, and it waits for us.
         let bytes = unsafe { std::slice::from_raw_parts(start as *const u8, (range.end - range.start) as usize) };

@@ -7,6 +7,7 @@ use super::tag::Tag;
 use crate::live::Live;
 use crate::static_local::static_local;
 use crate::thread::{has_stopped, is_shielded, shielded, with_thread};
+use crate::window::is_outside;
 use hiptape_channel::Ran;
 use hiptape_formats::trace::SpanKind;
 use std::arch::{asm, global_asm};
@@ -177,7 +178,7 @@ impl Activity {
     #[inline(never)]
     fn answer(&self, link: usize, op: u32) -> i32 {
         let profilers_answer = self.pass_on(link, DOMAIN_COMMANDS, op, std::ptr::null_mut());
-        if !self.can_time() || has_stopped() {
+        if !self.can_time() || has_stopped() || is_outside() {
             return profilers_answer;
         }
         let tag = current().with_profilers_answer(op, profilers_answer == YES);
@@ -284,7 +285,7 @@ unsafe extern "C-unwind" fn on_activity(domain: u32, op: u32, data: *mut Record,
         _ if domain != DOMAIN_COMMANDS => activity.pass_on(link, domain, op, data),
         QUESTION | PROMISE if !is_from_hip || !is_timed(op) => activity.pass_on(link, domain, op, data),
         QUESTION => activity.answer(link, op),
-        PROMISE if activity.can_time() && !has_stopped() && !current().profiler_wants(op) => YES,
+        PROMISE if activity.can_time() && !has_stopped() && !is_outside() && !current().profiler_wants(op) => YES,
         PROMISE => activity.pass_on(link, domain, op, data),
         // SAFETY: anything else is a record on HIP's stack. No profiler has seen one that still has our tag.
         _ if is_from_hip || Tag::from_id(unsafe { (*data).correlation_id }).is_some() => {

@@ -8,6 +8,7 @@ use crate::outbox::Outbox;
 use crate::process::Shared;
 use crate::symbols::Symbols;
 use crate::thread::Thread;
+use crate::window::is_outside;
 use hiptape_channel::{GraphNode, NodeWork, Notice, Queued};
 use hiptape_formats::api::{Action, Region};
 use hiptape_state::{Node, State, Step};
@@ -26,7 +27,7 @@ impl Tagging {
         thread: &mut Thread,
     ) -> Option<Self> {
         let mut work = steps.iter().filter(|step| step.runs() && is_timed(&step.action));
-        let first = work.next().filter(|_| thread.outbox.device_times)?;
+        let first = work.next().filter(|_| thread.outbox.device_times && !is_outside())?;
         let device = device_of(first, &shared.state)
             .filter(|&device| work.all(|step| device_of(step, &shared.state) == Some(device)));
         let (is_graph, graph) = match first.action {

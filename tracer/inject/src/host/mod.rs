@@ -417,6 +417,16 @@ impl HostMemory {
         self.watch.look(occasion, is_unsure, scene!(self, state, live, outbox))
     }
 
+    pub fn watched(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.watch.shadows()
+    }
+
+    /// The GPU is idle, and has run work that we have not followed. Device memory points into `exposed`.
+    pub fn catch_up(&mut self, exposed: Vec<Range<u64>>, state: &State, live: &Live, outbox: &mut Outbox) {
+        self.watch.catch_up(scene!(self, state, live, outbox));
+        self.watch.expose(exposed, true, scene!(self, state, live, outbox));
+    }
+
     /// All that the function comes after has finished, and it may read the results.
     pub fn begin_host_function(&mut self, id: u64, state: &State, live: &Live, outbox: &mut Outbox) {
         let Some(start) = self.outstanding.reach_gate(id) else { return };

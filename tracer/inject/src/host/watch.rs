@@ -166,7 +166,6 @@ impl Watch {
     }
 
     /// Compares all of it, while no work is running.
-    #[allow(dead_code, reason = "checkpoints call it")]
     pub fn catch_up(&mut self, scene: &mut Scene) {
         self.looks += 1;
         self.timed(Look::default(), scene, Self::sweep_all);

@@ -6,10 +6,12 @@ mod launch;
 pub mod layout;
 mod outputs;
 mod quick_call;
+mod steered;
 
 use crate::entry::record_in_full;
 use crate::hook::Hook;
 use crate::process::shared;
+use crate::window;
 use frame::Frame;
 use hiptape_channel::Draft;
 use layout::{Route, Shortcut};
@@ -43,7 +45,15 @@ pub unsafe extern "C-unwind" fn entry() {
 }
 
 extern "C-unwind" fn on_call(hook: &'static Hook, frame: Frame) -> u64 {
-    let shortcut = hook.shortcut.as_ref().filter(|_| hook.copy.introduction.is_complete());
+    match window::steered() {
+        Some(steered) => steered::on_call(steered, hook, frame, record),
+        None => record(hook, frame, true),
+    }
+}
+
+#[inline(always)]
+fn record(hook: &'static Hook, frame: Frame, may_be_quick: bool) -> u64 {
+    let shortcut = hook.shortcut.as_ref().filter(|_| may_be_quick && hook.copy.introduction.is_complete());
     shortcut.and_then(|shortcut| shortcut.record(hook, frame)).unwrap_or_else(|| take_the_full_way(hook, frame))
 }
 

@@ -5,6 +5,7 @@ mod arrivals;
 mod code;
 mod loading;
 pub mod using;
+pub mod variables;
 
 pub use arrivals::hook_reader;
 pub use code::{Code, Image, image_at};
