@@ -2,6 +2,7 @@
 
 mod api;
 mod check;
+mod control;
 mod diff;
 mod doctor;
 mod dump;
@@ -44,6 +45,7 @@ struct Cli {
 enum Verb {
     Record(record::Args),
     Triage(triage::Args),
+    Control(control::Args),
     Doctor(doctor::Args),
     Check(check::Args),
     View(view::Args),
@@ -67,6 +69,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Record(args) => record::run(args),
         Verb::Triage(args) => triage::run(args),
+        Verb::Control(args) => control::run(args),
         Verb::Doctor(args) => doctor::run(args),
         Verb::Check(args) => check::run(args),
         Verb::View(args) => view::run(args),

@@ -1,9 +1,10 @@
 mod destination;
 mod inputs;
 mod tensors;
+mod window;
 
 use crate::messages::say;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use destination::Destination;
 use hiptape_formats::trace::Outcome;
 use hiptape_tracer::{ByteSize, Interrupted, Limits, NotStarted, Options};
@@ -12,6 +13,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tensors::PythonModule;
+use window::WindowArgs;
 
 /// The header takes about half of this.
 const SMALLEST_TRACE: ByteSize = ByteSize::kb(64);
@@ -22,6 +24,8 @@ const SMALLEST_TRACE: ByteSize = ByteSize::kb(64);
 /// not exist, and 126 if it cannot be run.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  hiptape record -o run.hiptape -- python train.py --steps 10\n  \
+    hiptape record -o end.hiptape --keep 2min -- python train.py\n  \
+    hiptape record -o step.hiptape --start range:step#100 --stop range:step#101 -- python train.py\n  \
     mpirun -n 4 hiptape record -o run-%r.hiptape --max-size 2GiB -- ./solver")]
 pub struct Args {
     /// The trace to write. %r stands for the MPI or Slurm rank, %h for the host, %p for hiptape's pid and %% for %
@@ -56,6 +60,8 @@ pub struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    window: WindowArgs,
 }
 
 fn size(text: &str) -> Result<u64, String> {
@@ -68,19 +74,30 @@ fn max_size(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let plan = args.window.plan()?;
     let module = args.tensors.then(PythonModule::offer).transpose()?;
     let Destination { path, file, is_new } = match &args.output {
         Some(pattern) => Destination::named(pattern, args.force, &args.command)?,
         None => Destination::after(&args.command[0])?,
     };
-    let limits = Limits { max_size: args.max_size, reserve: args.reserve, ..Limits::default() };
+    ensure!(
+        plan.keep.is_none() || file.metadata()?.is_file(),
+        "--keep replaces its output as it goes, so that must be a file"
+    );
+    let limits = Limits {
+        max_size: args.max_size,
+        reserve: args.reserve,
+        keep: plan.keep,
+        has_window: plan.start.is_some() || plan.stop.is_some(),
+        path: path.canonicalize().unwrap_or_else(|_| path.clone()),
+    };
     let options = Options {
         light: args.light,
         device_times: !args.no_device_time,
         stacks: args.stacks,
         collectives: args.collectives,
     };
-    let recording = match hiptape_tracer::record(&args.command, file, options, limits, say) {
+    let recording = match hiptape_tracer::record(&args.command, file, (options, &plan), limits, say) {
         Ok(recording) => recording,
         Err(error) => {
             if is_new {

@@ -1,5 +1,7 @@
 //! Drains all rings into the trace, in the order of time.
 
+use crate::control::Mailbox;
+use crate::policy::Policy;
 use crate::processes::is_running;
 use crate::sink::Sink;
 use crate::source::Source;
@@ -39,7 +41,7 @@ impl Collected {
 /// Collects until the command has ended, or the trace can take no more. `say` is told at once of that, and of each gap,
 /// since the command may run for hours yet. `gaps` brings those that are found outside the recorded processes.
 pub fn collect(
-    session: &Session,
+    (session, mailbox): (&Session, &Mailbox),
     (output, limits): (File, Limits),
     header: &Header,
     (origin, calibration): (u64, Calibration),
@@ -47,11 +49,12 @@ pub fn collect(
     say: fn(&str),
 ) -> Collected {
     let stop = StopOnDrop(session);
+    let mut policy = Policy::new(session, origin, limits.path.clone(), mailbox);
     let mut collector = match Sink::new(output, limits, header, calibration, origin, say) {
         Ok(sink) => Collector { session, sources: BTreeMap::new(), sink, gaps },
         Err(error) => return Collected::nothing(format!("the trace is empty, because {error}")),
     };
-    let result = collector.run(ended);
+    let result = collector.run(ended, &mut policy);
     drop(stop);
     let Sink { mut writer, warnings, .. } = collector.sink;
     let result = result.and(writer.wait_for_output());
@@ -76,7 +79,7 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    fn run(&mut self, ended: &OnceLock<Outcome>) -> Result<()> {
+    fn run(&mut self, ended: &OnceLock<Outcome>, policy: &mut Policy) -> Result<()> {
         let (mut flushed, mut written) = (now(), now());
         loop {
             let outcome = ended.get();
@@ -94,7 +97,10 @@ impl Collector<'_> {
                 self.sink.endings.take_new(self.session.exits(), seen_ns).for_each(|fact| self.sink.writer.fact(fact));
             }
             if let Some(&outcome) = outcome {
-                return self.finish(outcome);
+                return if policy.finish(&mut self.sink)? { Ok(()) } else { self.finish(outcome) };
+            }
+            if policy.tick(&mut self.sink)? {
+                return Ok(());
             }
             if drained > 0 {
                 written = now();
@@ -111,7 +117,8 @@ impl Collector<'_> {
             let is_tending = self.sink.tend()?;
             if drained < BUSY_BYTES && !is_tending {
                 let until_due = Duration::from_nanos((flushed + FLUSH_INTERVAL_NS).saturating_sub(now()));
-                self.session.sleep(until_due.min(if drained == 0 { IDLE_SLEEP } else { SLEEP }));
+                let sleep = policy.idle_time().min(if drained == 0 { IDLE_SLEEP } else { SLEEP });
+                self.session.sleep(until_due.min(sleep));
             }
         }
     }

@@ -1,11 +1,14 @@
 //! Launches a program with the injected library, and writes what its threads send into a trace.
 
 mod collector;
+mod control;
 mod endings;
+mod policy;
 mod preload;
 mod processes;
 mod sink;
 mod source;
+mod spacing;
 mod spans;
 mod stacks;
 mod supervisor;
@@ -15,13 +18,15 @@ mod windows;
 mod write_behind;
 
 pub use bytesize::ByteSize;
-pub use hiptape_channel::Options;
+pub use control::{Control, Request};
+pub use hiptape_channel::{MAX_RANGE_NAME, Moment, Options, Plan};
 pub use supervisor::Interrupted;
 pub use trace_file::Limits;
 
 use anyhow::{Context, Result};
 use collector::Collected;
-use hiptape_channel::{Calibration, Session};
+use control::Mailbox;
+use hiptape_channel::{Allowance, Calibration, Session};
 use hiptape_formats::api::Declarations;
 use hiptape_formats::machine::host_name;
 use hiptape_formats::secrets::Masker;
@@ -60,7 +65,7 @@ impl std::error::Error for NotStarted {}
 pub fn record(
     command: &[OsString],
     output: File,
-    options: Options,
+    (options, plan): (Options, &Plan),
     limits: Limits,
     say: fn(&str),
 ) -> Result<Recording> {
@@ -69,6 +74,10 @@ pub fn record(
     // The witness keeps the library, since it outlives a collector that is killed.
     let supervisor = Supervisor::new(library.descriptor(), || library.outlive_its_users())?;
     let session = Session::create(options).context(no_memory)?;
+    session.steering().set_plan(plan);
+    // A window can begin before the collector has asked the disk.
+    session.steering().allow(Allowance { room: limits.max_size.unwrap_or(u64::MAX), reading: 0, is_urgent: false });
+    let mailbox = Mailbox::new().context(no_memory)?;
     preload::tell_the_outer_recording();
     let (started, origin) = (SystemTime::now(), hiptape_channel::now());
     let calibration = Calibration::new(session.clock());
@@ -88,7 +97,7 @@ pub fn record(
         // The command does not wait for the header.
         let collecting = scope.spawn(|| {
             let (output, header) = ((output, limits), header(command, options, started));
-            collector::collect(&session, output, &header, (origin, calibration), (&ended, gaps), say)
+            collector::collect((&session, &mailbox), output, &header, (origin, calibration), (&ended, gaps), say)
         });
         let (outcome, interrupted) = supervisor.wait(child);
         drop(stop_watching);

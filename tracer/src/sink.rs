@@ -48,7 +48,6 @@ pub struct Sink {
     undeclared: FxHashMap<(String, Library), u32>,
 }
 
-#[expect(dead_code, reason = "no policy asks for checkpoints yet")]
 impl Sink {
     pub fn new(
         file: File,
@@ -100,7 +99,9 @@ impl Sink {
                 room = self.writer.room();
             }
             let Room(bytes, too_much) = room;
-            self.allowance = (bytes / self.writer.count()).saturating_sub(FLUSH_OVERHEAD).min(MAX_ALLOWANCE.max(cost));
+            // `--keep` goes by the files' sizes, so little may wait to be written while there is little room.
+            let most = if self.writer.is_keeping() { (bytes / 16).min(MAX_ALLOWANCE) } else { MAX_ALLOWANCE };
+            self.allowance = (bytes / self.writer.count()).saturating_sub(FLUSH_OVERHEAD).min(most.max(cost));
             if cost <= self.allowance || self.writer.is_closed() {
                 self.allowance = self.allowance.max(cost);
                 return Ok(());
@@ -128,7 +129,7 @@ impl Sink {
             CheckpointStep::Begin => self.writer.begin_checkpoint(process, now_ns),
             CheckpointStep::End { .. } => self.end_checkpoint(process)?,
             CheckpointStep::Abandon { .. } => self.writer.abandon_checkpoint(process),
-            CheckpointStep::WindowEnds { .. } => self.writer.end_window_of(process),
+            CheckpointStep::WindowEnds => self.writer.end_window_of(process),
         }
         self.forget_allowance();
         Ok(())
@@ -161,6 +162,12 @@ impl Sink {
         self.settle_spans(false)?;
         let now_ns = self.now_ns();
         self.writer.save(now_ns, copy)
+    }
+
+    /// Says that the trace is whole as it is now. It can still grow.
+    pub fn mark_cut(&mut self) -> Result<()> {
+        self.writer.fact(Fact::Cut { time_ns: self.last_time + 1 });
+        self.flush()
     }
 
     /// Ends the trace, whatever the command goes on to do.

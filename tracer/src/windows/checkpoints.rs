@@ -21,6 +21,20 @@ impl Windows {
         self.all.len() < MAX_WINDOWS || self.lacks_busy_process(MAX_WINDOWS - 1)
     }
 
+    pub fn is_keeping(&self) -> bool {
+        self.limits.keep.is_some()
+    }
+
+    pub fn is_taking(&self) -> bool {
+        !self.taking.is_empty()
+    }
+
+    /// Whether some process that has given the GPU work is in the output, and its window has not ended.
+    pub fn has_members(&self) -> bool {
+        let mut processes = self.known.iter().flat_map(|known| (0..).map(ProcessId).zip(&known.processes));
+        processes.any(|(id, process)| self.all[0].has(id) && process.worked_ns > 0)
+    }
+
     /// Whether a window can never stand for the run, since calls have been made that it lacks.
     fn lacks_busy_process(&self, index: usize) -> bool {
         index > 0 && self.all.get(index).is_some_and(|window| self.covers_from(window) > window.began_ns)

@@ -14,12 +14,11 @@ const SLICE: Duration = Duration::from_millis(10);
 const AIM: u64 = 9;
 
 impl Windows {
-    /// Whether `--max-size` needs the next window to begin now. At the end of this one there are then two checkpoints,
+    /// Whether `--max-size` or the disk needs the next window to begin now. At the end of this one there are then two checkpoints,
     /// and three times as many calls as now.
     pub fn wants_checkpoint(&self) -> bool {
-        let ([output], Some(max_size), Some(_)) = (&self.all[..], self.limits.max_size, self.limits.keep) else {
-            return false;
-        };
+        let ([output], Some(_)) = (&self.all[..], self.limits.keep) else { return false };
+        let max_size = output.file.size().saturating_add(self.room().0);
         let for_calls = ((max_size / 10 * AIM).saturating_sub(2 * output.first_size) / 3).max(max_size / 16);
         output.file.size() >= output.first_size + for_calls
     }
