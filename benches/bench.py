@@ -11,6 +11,7 @@ from operator import sub, truediv
 from pathlib import Path
 from statistics import mean, median
 
+import windows
 from clients import CLIENTS, client_variables, stored_code
 from processes import Setting, Usage, Variant, paired, run, take_turns
 
@@ -323,11 +324,15 @@ def clients(setting: Setting) -> Iterator[Target]:
     yield from ()
 
 
+def window(setting: Setting) -> Iterator[Target]:
+    return (Target(what, figure, "x", bound) for what, figure, bound in windows.measure(setting))
+
+
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in [
         *[calls, launches, host_memory, lines, waits, uploads, start, whole_runs, growth, clients],
-        *[frameworks, llama],
+        *[window, frameworks, llama],
     ]
 }
 # Each needs another ROCm, which benches/run chooses.

@@ -17,7 +17,7 @@ pub static VARIABLES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
     listed.leak().split('\0').filter_map(|variable| variable.split_once('=')).filter(is_new).collect()
 });
 
-fn script(framework: &str, variant: &str) -> Vec<String> {
+pub fn script(framework: &str, variant: &str) -> Vec<String> {
     let path = checkout().join(format!("tests/programs/frameworks/in_{framework}.py"));
     ["python3", "-B", path.to_str().unwrap(), variant].map(String::from).into()
 }

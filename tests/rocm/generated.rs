@@ -19,7 +19,7 @@ fn program(name: &str) -> String {
     built.to_str().unwrap().into()
 }
 
-fn command(seeds: &Range<u32>) -> Vec<String> {
+pub fn command(seeds: &Range<u32>) -> Vec<String> {
     vec![program("generated"), seeds.start.to_string(), seeds.end.to_string(), program("module")]
 }
 

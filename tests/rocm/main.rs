@@ -3,6 +3,7 @@
 mod blas;
 mod build;
 mod cheap_recording;
+mod checkpoints;
 mod clients;
 mod cpu;
 mod device_times;

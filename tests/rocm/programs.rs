@@ -153,7 +153,7 @@ impl Program {
         self.source.lines().filter_map(move |line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(": "))
     }
 
-    fn get<'a>(&'a self, key: &str, default: &'a str) -> &'a str {
+    pub fn get<'a>(&'a self, key: &str, default: &'a str) -> &'a str {
         self.all(key).next().unwrap_or(default)
     }
 

@@ -30,7 +30,7 @@ fn check_stopped(ran: &Ran, path: &Path, cause: &str) {
 }
 
 /// Runs a script with a tmpfs over `mounted`. It has hiptape in `$0` and the program in `$1`.
-fn on_a_small_disk(folder: &Path, mounted: &Path, size: &str, script: &str) -> Ran {
+pub fn on_a_small_disk(folder: &Path, mounted: &Path, size: &str, script: &str) -> Ran {
     let mount = compile("gcc", "tests/programs/recorder/small_disk.c", &[]);
     let mut command = Command::new("unshare");
     command.arg("-rm").args([&mount, mounted]).args([&format!("size={size}"), "sh", "-ec", script]).current_dir(folder);

@@ -4,3 +4,5 @@ mod children;
 mod endings;
 mod failures;
 mod limits;
+
+pub use limits::on_a_small_disk;

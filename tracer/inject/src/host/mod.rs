@@ -424,7 +424,7 @@ impl HostMemory {
     /// The GPU is idle, and has run work that we have not followed. Device memory points into `exposed`.
     pub fn catch_up(&mut self, exposed: Vec<Range<u64>>, state: &State, live: &Live, outbox: &mut Outbox) {
         self.watch.catch_up(scene!(self, state, live, outbox));
-        self.watch.expose(exposed, true, scene!(self, state, live, outbox));
+        self.watch.expose(exposed.into_iter().map(Target::whole).collect(), true, scene!(self, state, live, outbox));
     }
 
     /// All that the function comes after has finished, and it may read the results.

@@ -138,6 +138,11 @@ impl Watch {
         }
     }
 
+    /// Each range's start, and its bytes as the trace knows them.
+    pub fn shadows(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.watched.iter().map(|(start, watched)| (*start, &watched.shadow.bytes[..]))
+    }
+
     pub fn forget(&mut self, start: u64) {
         self.weight -= self.watched.remove(&start).map_or(0, |gone| gone.weight());
         self.escaped.remove(&start);

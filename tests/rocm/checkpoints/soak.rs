@@ -1,0 +1,57 @@
+//! Nothing grows with the number of checkpoints.
+
+use super::Running;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const CHECKPOINTS: usize = 200;
+
+fn anonymous_kib(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// The sizes of the files that a process has open in a folder. Some have no name.
+fn files_in(folder: &Path, pid: u32) -> Vec<u64> {
+    let open = Path::new(&format!("/proc/{pid}/fd")).read_dir().unwrap().flatten().map(|entry| entry.path());
+    let own = open.filter(|link| link.read_link().is_ok_and(|path| path.starts_with(folder)));
+    let mut files: Vec<_> = own.filter_map(|link| link.metadata().ok()).map(|file| (file.ino(), file.len())).collect();
+    files.sort();
+    files.dedup_by_key(|(inode, _)| *inode);
+    files.into_iter().map(|(_, size)| size).collect()
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_two_hundred_checkpoints_leave_disk_and_memory_flat() {
+    let mut running = Running::start("--keep 20ms", "steps 1 noise-mib 1 pause until-told fault", &[]);
+    running.await_pause();
+    running.go_on();
+    let recorder = running.recorder.id();
+    let children = std::fs::read_to_string(format!("/proc/{recorder}/task/{recorder}/children")).unwrap();
+    let is_job = |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "job\n";
+    let program = children.split_whitespace().map(|pid| pid.parse().unwrap()).find(is_job).unwrap();
+    // The disk, the collector's memory and the program's, each time that the output is replaced.
+    let (mut samples, mut last, began) = (Vec::new(), None, Instant::now());
+    while samples.len() < CHECKPOINTS {
+        assert!(began.elapsed() < Duration::from_secs(1800), "only {} checkpoints came", samples.len());
+        let output = running.path.metadata().map(|file| (file.ino(), file.created().ok())).ok();
+        if std::mem::replace(&mut last, output) != output {
+            let files = files_in(running.folder.path(), recorder);
+            samples.push([files.iter().sum::<u64>() / 1024, anonymous_kib(recorder), anonymous_kib(program)]);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    running.go_on();
+    for (index, (what, slack)) in [("disk", 1536), ("collector", 4096), ("program", 1024)].into_iter().enumerate() {
+        let median = |samples: &[[u64; 3]]| {
+            let mut values: Vec<_> = samples.iter().map(|sample| sample[index]).collect();
+            *values.select_nth_unstable(samples.len() / 2).1
+        };
+        let (early, late) = (median(&samples[20..60]), median(&samples[CHECKPOINTS - 40..]));
+        println!("{what}: {early} KiB at checkpoints 20 to 60, {late} KiB at the last 40");
+        assert!(late <= early + slack, "{what} grew from {early} KiB to {late} KiB");
+    }
+    running.finish().replay(&[], &[]).is("reproduced");
+}
