@@ -1,9 +1,12 @@
+mod replays;
+
 use crate::reading::{FilterOption, mention_passed_over, print};
 use hiptape_analysis::source::{Source, TIME_TO_OPEN, await_header};
+use hiptape_replayer::Options;
 use hiptape_viewer::index::Snapshot;
 use hiptape_viewer::ui::{self, App, Look};
 use std::io::IsTerminal;
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 /// Explore traces in the terminal: timeline, graphs, calls, memory and statistics
 ///
@@ -19,6 +22,12 @@ pub struct Args {
     /// Draw with ASCII only, as in a locale without UTF-8
     #[arg(long)]
     ascii: bool,
+    /// For the replay that shows a launch's data: how long a kernel may take before it counts as hung
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = crate::values::time)]
+    timeout: Duration,
+    /// For that replay: the libamdhip64.so to use
+    #[arg(long, value_name = "FILE")]
+    hip_library: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -35,7 +44,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if has_terminal {
         let mut look = Look::from_environment();
         look.ascii |= args.ascii;
-        ui::run(App::new(sources, filter, look))?;
+        let hip_library = args.hip_library.map(Into::into);
+        let replays = replays::Replays(Options { hang_timeout: args.timeout, hip_library, ..Options::default() });
+        ui::run(App::new(sources, filter, look).with_replayer(Arc::new(replays)))?;
         return Ok(ExitCode::SUCCESS);
     }
     for (index, source) in sources.into_iter().enumerate() {

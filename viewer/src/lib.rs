@@ -3,3 +3,4 @@
 pub mod diagram;
 pub mod index;
 pub mod ui;
+pub mod values;

@@ -25,7 +25,7 @@ impl Clues {
         (0..trace.facts.processes.len() as u32).map(|index| Self::of(trace, ProcessId(index))).collect()
     }
 
-    fn of(trace: &Trace, process: ProcessId) -> Result<Self> {
+    pub fn of(trace: &Trace, process: ProcessId) -> Result<Self> {
         let (mut clues, mut handouts) = (Self::default(), Handouts::default());
         walk(trace, process, |follower, entry, steps| {
             let mut split = |address: u64| {

@@ -38,6 +38,14 @@ pub struct Replay<'a> {
     pub show_progress: &'a mut dyn FnMut(Seq, Duration),
 }
 
+/// What becomes of what the kernels print.
+#[derive(Clone, Copy)]
+enum Output {
+    /// It goes to the stderr of the worker's command.
+    Kept,
+    Dropped,
+}
+
 struct Attempts<'a, 'b, C> {
     replay: &'a mut Replay<'b>,
     manner: &'a Manner,
@@ -73,7 +81,7 @@ impl Replay<'_> {
         // Processes that share memory take their turns in one order. Others have the GPU one after another.
         for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
             let (mut outcomes, mut conditions) = attempts.first(group)?;
-            let mut again = |conditions| attempts.run(group, conditions, Stdio::null);
+            let mut again = |conditions| attempts.run(group, conditions, Output::Dropped);
             if may_diagnose && !tally.has_difference() {
                 diagnose(&mut outcomes, &mut conditions, options, &mut again)?;
             }
@@ -98,7 +106,7 @@ impl<C: Client> Attempts<'_, '_, C> {
         // The checks know what nothing wrote. With zeros there, as on most GPUs, the run goes as the recorded one did.
         let usual =
             Conditions::usual(if self.manner.checks.is_some() { 0 } else { fills(self.replay.options.fill)[0] });
-        let outcomes = self.run(group, usual, Stdio::inherit)?;
+        let outcomes = self.run(group, usual, Output::Kept)?;
         let is_reproduced = |outcomes: &[Outcome]| any(outcomes, |event| matches!(event, Event::Reproduced(_)));
         // The trace cannot say which of the memory around live allocations ROCm had mapped.
         if outcomes.iter().any(|outcome| outcome.expected_fault)
@@ -106,7 +114,7 @@ impl<C: Client> Attempts<'_, '_, C> {
             && !outcomes.iter().any(|outcome| outcome.was_ended)
         {
             let in_pages = Conditions { in_blocks: false, ..usual };
-            let again = self.run(group, in_pages, Stdio::inherit)?;
+            let again = self.run(group, in_pages, Output::Kept)?;
             if is_reproduced(&again) {
                 return Ok((again, in_pages));
             }
@@ -114,8 +122,7 @@ impl<C: Client> Attempts<'_, '_, C> {
         Ok((outcomes, usual))
     }
 
-    /// `output` is where the kernels print.
-    fn run(&mut self, group: &[ProcessId], conditions: Conditions, output: fn() -> Stdio) -> Result<Vec<Outcome>> {
+    fn run(&mut self, group: &[ProcessId], conditions: Conditions, output: Output) -> Result<Vec<Outcome>> {
         let (trace, options) = (self.replay.trace, &self.replay.options);
         let mut layout = 1;
         loop {
@@ -140,7 +147,10 @@ impl<C: Client> Attempts<'_, '_, C> {
             let start = |job: &Job| {
                 let mut command = (self.replay.worker)();
                 // With that, ROCr reserves one vast range for itself, and maps its buffers over our placeholders.
-                command.stderr(if options.is_quiet { Stdio::null() } else { output() }).env_remove("HSA_RESERVE_SVM");
+                command.env_remove("HSA_RESERVE_SVM");
+                if options.is_quiet || matches!(output, Output::Dropped) {
+                    command.stderr(Stdio::null());
+                }
                 databases.inspect(|databases| databases.lend(&mut command));
                 let devices = trace.facts.processes[job.process.index()].devices.len() as u32;
                 if let Some(order) = options.device_map.order(devices) {

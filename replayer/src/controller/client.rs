@@ -18,6 +18,11 @@ const ANSWER_TIME: Duration = Duration::from_secs(120);
 pub trait Client {
     fn paused(&mut self, pause: Pause, worker: &mut Paused) -> Result<Resume>;
 
+    /// Is asked while the worker runs, which is killed if so.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+
     fn ended(&mut self, _outcome: &Outcome) {}
 }
 
@@ -43,6 +48,8 @@ pub struct Paused<'a> {
     pub socket: &'a UnixStream,
     pub answers: &'a Receiver<Answer>,
     pub board: &'a Board,
+    /// What it has reported so far.
+    pub events: &'a [Event],
 }
 
 impl Paused<'_> {

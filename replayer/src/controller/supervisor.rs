@@ -90,6 +90,10 @@ pub fn supervise(
             }
             moved_at = Instant::now();
         }
+        for (worker, _) in workers.iter_mut().zip(&*clients).filter(|(_, client)| client.is_cancelled()) {
+            (worker.was_ended, worker.is_finished) = (true, true);
+            worker.child.kill()?;
+        }
         if shown_at.elapsed() >= POLL {
             shown_at = Instant::now();
             show_progress(board.progress(0).seq(), Duration::from_millis(board.progress(0).left_ms.load(Relaxed)));
@@ -157,7 +161,9 @@ impl Worker {
 
     /// Lends the paused worker to its client, and returns how that wants it to go on.
     fn consult(&mut self, client: &mut impl Client, pause: Pause, board: &Board) -> Command {
-        match client.paused(pause, &mut Paused { socket: &self.socket, answers: &self.answers, board }) {
+        match client
+            .paused(pause, &mut Paused { socket: &self.socket, answers: &self.answers, board, events: &self.events })
+        {
             Ok(Resume::GoOn) => return Command::GoOn,
             Ok(Resume::RunTo(goal)) => return Command::RunTo(goal),
             Ok(Resume::End(events)) => {

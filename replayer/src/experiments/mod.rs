@@ -21,6 +21,7 @@ pub mod save;
 pub mod setup;
 pub mod snapshot;
 pub mod timing;
+pub mod tour;
 pub mod writes;
 
 use crate::controller::attempts::Replay;

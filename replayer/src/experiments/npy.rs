@@ -15,10 +15,14 @@ pub fn element(text: &str) -> Result<Element> {
     named.with_context(|| format!("{text} is not one of f16, bf16, f32, f64, i8 to i64, and u8 to u64"))
 }
 
+/// NumPy has no such floats.
+fn is_widened(element: Element) -> bool {
+    element == Element::BFLOAT || element.is_float() && element.bits == 8
+}
+
 fn description(element: Element) -> String {
     match element {
-        // NumPy has no such type, so each number is widened.
-        Element::BFLOAT => "<f4".into(),
+        _ if is_widened(element) => "<f4".into(),
         _ => format!("<{}{}", &element.name[..1], element.size()),
     }
 }
@@ -38,6 +42,12 @@ pub fn write(out: impl Write, element: Element, sides: &[u64], mut bytes: impl R
         for _ in 0..count {
             bytes.read_exact(&mut wide[2..])?;
             out.write_all(&wide)?;
+        }
+    } else if let Some(decode) = element.decoder().filter(|_| is_widened(element)) {
+        let mut narrow = [0];
+        for _ in 0..count {
+            bytes.read_exact(&mut narrow)?;
+            out.write_all(&(decode(narrow[0].into()) as f32).to_le_bytes())?;
         }
     } else {
         std::io::copy(&mut bytes.take(count * element.size() as u64), &mut out)?;

@@ -15,7 +15,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// An allocation up to this size is read whole.
-const SMALL: u64 = 1 << 20;
+pub const SMALL: u64 = 1 << 20;
 const MARGIN: u64 = 64 << 10;
 /// The next pointer into a pool is taken for a buffer's end only this far off.
 const LONGEST_GAP: u64 = 4 << 20;
@@ -67,7 +67,7 @@ pub fn is_alive(worker: &mut Paused, range: &Range<u64>) -> Result<bool> {
 }
 
 /// From the first byte that differs to the last.
-fn hull(before: &[u8], after: &[u8]) -> Range<usize> {
+pub fn hull(before: &[u8], after: &[u8]) -> Range<usize> {
     const STEP: usize = 256;
     let blocks = || before.chunks(STEP).zip(after.chunks(STEP)).enumerate();
     let bytes = |(index, (old, new)): (usize, (&[u8], &[u8]))| {

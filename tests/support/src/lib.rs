@@ -5,4 +5,5 @@ pub mod printed;
 pub mod ranks;
 pub mod script;
 pub mod timed;
+pub mod tmux;
 pub mod traces;

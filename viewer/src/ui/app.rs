@@ -2,12 +2,14 @@
 
 use super::canvas::Canvas;
 use super::chrome::{self, Prompt};
+use super::data::DataScreen;
 use super::keys::{self, Action};
 use super::screen::{SCREENS, Screen};
 use super::session::{Session, further};
 use super::theme::Look;
 use super::{calls, graphs, memory, overview, statistics, timeline};
 use crate::index::Direction;
+use crate::values::Replayer;
 use hiptape_analysis::filter::{Filter, FilterError};
 use hiptape_analysis::source::Source;
 use ratatui::buffer::Buffer;
@@ -19,6 +21,7 @@ use ratatui::layout::Position;
 pub struct App {
     session: Session,
     screens: [Box<dyn Screen>; 6],
+    data: DataScreen,
     look: Look,
     prompt: Option<Prompt>,
     sought: String,
@@ -41,6 +44,7 @@ impl App {
                 Box::<memory::MemoryScreen>::default(),
                 Box::<statistics::Statistics>::default(),
             ],
+            data: DataScreen::default(),
             look,
             prompt: None,
             sought: String::new(),
@@ -49,6 +53,12 @@ impl App {
             pointer: Position::ORIGIN,
             has_quit: false,
         }
+    }
+
+    /// Lets the user look at a launch's data.
+    pub fn with_replayer(mut self, replayer: std::sync::Arc<dyn Replayer>) -> Self {
+        (self.data.replayer, self.data.look) = (Some(replayer), self.look);
+        self
     }
 
     /// Whether the last frame lacked something that is being read.
@@ -62,10 +72,15 @@ impl App {
 
     /// Whether frames can change with no input.
     pub(super) fn is_changing(&self) -> bool {
-        !self.is_indexed() || self.session.files.iter().any(|file| file.snapshot.source.trace.facts.end.is_none())
+        self.data.is_replaying()
+            || !self.is_indexed()
+            || self.session.files.iter().any(|file| file.snapshot.source.trace.facts.end.is_none())
     }
 
     fn screen(&mut self) -> (&mut dyn Screen, &mut Session) {
+        if self.data.is_open(&self.session) {
+            return (&mut self.data, &mut self.session);
+        }
         (self.screens[self.session.screen as usize].as_mut(), &mut self.session)
     }
 
@@ -73,14 +88,17 @@ impl App {
         self.session.update();
         let mut canvas = Canvas::new(buffer);
         let bindings = self.screen().0.bindings();
-        let end = canvas.height() - chrome::draw_keys(&mut canvas, bindings, self.prompt.is_some());
+        let end =
+            canvas.height() - chrome::draw_keys(&mut canvas, bindings, self.prompt.is_some() || self.data.is_typing());
         let (screen, session) = self.screen();
         screen.draw(session, &mut canvas.rows(1..end));
         session.load_details();
         self.tabs = chrome::draw_tabs(&mut canvas, &self.session);
         chrome::draw_status(&mut canvas.rows(1..end), &self.session, self.prompt.as_ref());
         if self.shows_help {
-            chrome::draw_help(&mut canvas.rows(1..end), self.session.screen, bindings);
+            let title =
+                if self.data.is_open(&self.session) { "Data".into() } else { format!("{:?}", self.session.screen) };
+            chrome::draw_help(&mut canvas.rows(1..end), title, bindings);
         }
         self.look.apply(buffer);
     }
@@ -97,7 +115,7 @@ impl App {
         self.session.message = None;
         let code = match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
             (KeyCode::Char('c'), true) => return self.has_quit = true,
-            (KeyCode::Char('u'), true) if self.prompt.is_some() => KeyCode::Delete,
+            (KeyCode::Char('u'), true) if self.prompt.is_some() || self.data.is_typing() => KeyCode::Delete,
             (KeyCode::Char('u' | 'b'), true) => KeyCode::PageUp,
             (KeyCode::Char('d' | 'f'), true) => KeyCode::PageDown,
             (KeyCode::Char('h'), true) => KeyCode::Backspace,
@@ -106,6 +124,8 @@ impl App {
         };
         if let Some(prompt) = self.prompt.take() {
             self.type_into(prompt, code);
+        } else if self.data.is_typing() {
+            self.data.type_key(&mut self.session, code);
         } else if !std::mem::take(&mut self.shows_help) {
             keys::action(self.screen().0.bindings(), code).into_iter().for_each(|action| self.act(action));
         }
@@ -154,7 +174,14 @@ impl App {
         match action {
             Action::Quit => self.has_quit = true,
             Action::Help => self.shows_help = true,
-            Action::Screen(index) => session.screen = SCREENS[index],
+            Action::Screen(index) => {
+                session.screen = SCREENS[index];
+                self.data.close();
+            }
+            Action::ShowData => {
+                let launch = screen.launch(session);
+                self.data.open(&mut self.session, launch);
+            }
             Action::NextScreen(direction) => {
                 session.screen = SCREENS[keys::cycle(session.screen as usize, SCREENS.len(), direction)]
             }

@@ -270,6 +270,7 @@ impl Screen for Calls {
             key!('x', "destroyed", "to where it was destroyed", Action::Destroyed),
             keys::open("timeline", "show the call on the timeline"),
             key!('v', "graph", "show this call's graph", Action::ShowGraph),
+            keys::DATA,
             keys::RANKS,
             keys::UNFOLD,
             Binding { bar: ("JK", "details"), ..keys::SCROLL_DETAILS },

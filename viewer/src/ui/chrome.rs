@@ -106,11 +106,10 @@ pub fn draw_status(canvas: &mut Canvas, session: &Session, prompt: Option<&Promp
     rows.lines(&lines, 0);
 }
 
-pub fn draw_help(canvas: &mut Canvas, screen: ScreenId, bindings: &[Binding]) {
+pub fn draw_help(canvas: &mut Canvas, title: String, bindings: &[Binding]) {
     canvas.clear();
     let mut y = 0;
-    for (title, bindings) in [(format!("{screen:?}"), bindings), ("Everywhere; any key closes this".into(), EVERYWHERE)]
-    {
+    for (title, bindings) in [(title, bindings), ("Everywhere; any key closes this".into(), EVERYWHERE)] {
         canvas.heading(y, Phrase::of(Tone::Strong, title));
         // Two columns, where one would not fit under the other.
         let is_split = y == 0 && (bindings.len() + EVERYWHERE.len() + 2) as i64 > canvas.height();

@@ -43,6 +43,24 @@ pub enum Action {
     TypicalStep,
     SlowestStep,
     Unfold,
+    ShowData,
+    Data(DataKey),
+}
+
+/// What only the data screen does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DataKey {
+    Machine,
+    OnGpu,
+    OnCpu,
+    Form,
+    Whole,
+    Save,
+    Overwrite,
+    Side,
+    Index,
+    NextChange,
+    NextNan,
 }
 
 pub struct Binding {
@@ -138,6 +156,8 @@ pub const STEPS: Binding = Binding {
 pub const UNFOLD: Binding = key!('.', "unfold", "show or fold what is healthy", Action::Unfold);
 
 pub const RANKS: Binding = key!('r' 'R', "", "a collective on the next rank", Action::NextRank);
+
+pub const DATA: Binding = key!('D', "data", "the launch's data, by a replay", Action::ShowData);
 
 pub const EVERYWHERE: &[Binding] = &[
     key!('e' 'E', "error", "next, previous finding or failed call", Action::NextError),

@@ -5,6 +5,7 @@ mod axis;
 mod calls;
 mod canvas;
 mod chrome;
+mod data;
 mod details;
 mod graphs;
 mod keys;

@@ -4,6 +4,7 @@ use super::canvas::Canvas;
 use super::keys::{self, Action, Binding};
 use super::session::{ScreenId, Session};
 use crate::index::Direction;
+use crate::values::launches::Sought;
 use ratatui::layout::Position;
 
 pub const SCREENS: [ScreenId; 6] =
@@ -28,6 +29,11 @@ pub trait Screen {
     /// Searches the screen's own names, and says whether any matched. `None` leaves the search to the calls.
     fn find(&mut self, _: &mut Session, _lowercase: &str, _: Direction) -> Option<bool> {
         None
+    }
+
+    /// The launch whose data the user would mean.
+    fn launch(&self, session: &Session) -> Option<Sought> {
+        session.selection.map(|selection| Sought::At { seq: selection.seq, work: selection.work })
     }
 
     /// Returns whether it had somewhere of its own to go back to.

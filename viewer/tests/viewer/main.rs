@@ -1,6 +1,7 @@
 //! One test binary, since each takes long to link.
 
 mod damage;
+mod data;
 mod dot;
 mod driver;
 mod findings;

@@ -3,6 +3,6 @@
 pub mod hunt;
 mod inputs;
 mod lineage;
-mod numbers;
+pub mod numbers;
 pub mod plan;
 mod wording;

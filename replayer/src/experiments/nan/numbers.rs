@@ -47,19 +47,19 @@ pub struct Bytes<'a> {
     pub before: Option<&'a [u8]>,
 }
 
-fn magnitude(float: Float) -> u64 {
+pub fn magnitude(float: Float) -> u64 {
     u64::MAX >> (65 - 8 * float.size())
 }
 
 impl<'a> Bytes<'a> {
     /// Each with its offset.
-    fn numbers(self, float: Float) -> impl Iterator<Item = (usize, u64)> + Clone + 'a {
+    pub fn numbers(self, float: Float) -> impl Iterator<Item = (usize, u64)> + Clone + 'a {
         let (size, first) = (float.size(), self.address.wrapping_neg() as usize % float.size());
         (first..).step_by(size).zip(self.now.get(first..).unwrap_or_default().chunks_exact(size).map(word))
     }
 
     /// Of 16-bit numbers, whether every other one is far from its neighbour or is zero, as the halves of wider ones are.
-    fn are_halves(self, float: Float) -> bool {
+    pub fn are_halves(self, float: Float) -> bool {
         let (infinity, shift) = (float.infinity(), float.infinity().trailing_zeros());
         let sample = || self.numbers(float).take(SAMPLE);
         let exponents = sample().map(|(_, bits)| bits & infinity).filter(|&it| it != 0 && it != infinity);
@@ -90,7 +90,7 @@ impl Sought {
     }
 
     /// Arithmetic gives the quiet NaN with no payload, or passes one on. Some conversions to 16 bits set every bit.
-    fn is_canonical(self, float: Float, bits: u64) -> bool {
+    pub fn is_canonical(self, float: Float, bits: u64) -> bool {
         let (infinity, all) = (float.infinity(), magnitude(float));
         let quiet = infinity | infinity >> 1;
         [infinity, quiet, self.filled(float) & all].contains(&(bits & all)) || float.size() == 2 && bits == all

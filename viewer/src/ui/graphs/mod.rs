@@ -12,6 +12,7 @@ use super::theme;
 use crate::diagram::Diagram;
 use crate::index::graphs::{GraphAt, GraphEntry};
 use crate::index::{Direction, Snapshot};
+use crate::values::launches::Sought;
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::units;
 use picture::{Picture, View};
@@ -220,6 +221,7 @@ impl Screen for GraphScreen {
                     (Char('d'), Action::Pan(1, 0)),
                 ],
             },
+            keys::DATA,
             keys::SCROLL_DETAILS,
         ];
         BINDINGS
@@ -346,6 +348,12 @@ impl Screen for GraphScreen {
                 .map(|node| self.select(node))
                 .is_some(),
         )
+    }
+
+    fn launch(&self, session: &Session) -> Option<Sought> {
+        let entry = session.files[session.file].snapshot.index.graphs.iter().nth(self.entry)?;
+        let set_by = self.picture()?.diagram.nodes.get(self.view.selected)?.call?;
+        Some(Sought::Node { from: self.launch.unwrap_or(entry.at).seq, set_by })
     }
 
     fn back(&mut self) -> bool {

@@ -152,6 +152,7 @@ impl Screen for Timeline {
             key!('m', "measure", "measure; or drag on the ruler", Action::Mark),
             key!('i' 'I', "idle", "next, previous idle gap", Action::NextGap),
             key!('v', "", "show this launch's graph", Action::ShowGraph),
+            Binding { bar: ("D", ""), ..keys::DATA },
             keys::RANKS,
             Binding { bar: (".", ""), ..keys::UNFOLD },
             keys::open("call", "show the call in full"),
