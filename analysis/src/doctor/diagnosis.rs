@@ -1,6 +1,7 @@
 //! All that the doctor makes of one trace, or of one process in it.
 
 use super::failures::Failure;
+use super::range_log::RangeLog;
 use super::{Doctor, Finding, Mention, Severity, Site};
 use crate::follow::{Seen, each_call, visit_calls};
 use crate::source::Source;
@@ -17,6 +18,9 @@ pub struct Diagnosis {
     /// Why the trace stops short of the recording's end, if it does.
     pub shortfall: Option<String>,
     doctor: Doctor,
+    ranges: RangeLog,
+    /// Some of the findings' calls lie too far from both ends of the trace for that.
+    lacks_ranges: bool,
     pub(super) pid: Option<u32>,
     pub(super) calls: u64,
     /// The last that the program itself made.
@@ -44,17 +48,16 @@ impl Diagnosis {
         pid: Option<u32>,
         deadline: Option<Instant>,
     ) -> Result<Self> {
-        let (mut diagnosis, mut has_ranges, started) = (Self::new(hang_after_ns, pid), false, Instant::now());
+        let (mut diagnosis, started) = (Self::new(hang_after_ns, pid), Instant::now());
         let shortfall = each_call(source, |seen| {
             is_in_time(seen, deadline)?;
             if pid.is_none_or(|pid| pid == source.trace.facts.process_of(seen.call.thread).pid) {
                 diagnosis.add(seen);
-                has_ranges |= seen.process.ranges.changed_by(seen.call.seq).is_some();
             }
             Ok(())
         })?;
         diagnosis.conclude(source, shortfall);
-        if has_ranges && deadline.is_none_or(|deadline| Instant::now() + started.elapsed() < deadline) {
+        if diagnosis.lacks_ranges && deadline.is_none_or(|deadline| Instant::now() + started.elapsed() < deadline) {
             add_ranges(source, diagnosis.findings.iter_mut().flat_map(|finding| &mut finding.calls).collect());
         }
         Ok(diagnosis)
@@ -67,6 +70,7 @@ impl Diagnosis {
     #[inline]
     pub(super) fn add(&mut self, seen: &Seen) {
         self.doctor.add(seen);
+        self.ranges.follow(seen);
         self.calls += 1;
         if seen.call.depth == 0
             && !seen.is_networks
@@ -82,6 +86,12 @@ impl Diagnosis {
         let doctor = std::mem::take(&mut self.doctor);
         (self.findings, self.lead, self.running_kernel) =
             (doctor.findings(source), doctor.lead(source), doctor.running_kernel());
+        let ranges = std::mem::take(&mut self.ranges);
+        for call in self.findings.iter_mut().flat_map(|finding| &mut finding.calls) {
+            let found = ranges.around(&call.site);
+            self.lacks_ranges |= found.is_none();
+            call.ranges = found.unwrap_or_default();
+        }
         self.folded = self.findings.extract_if(.., |finding| finding.is_folded).collect();
         self.shortfall = shortfall;
     }
@@ -110,7 +120,7 @@ pub(super) fn is_in_time(seen: &Seen, deadline: Option<Instant>) -> Result<()> {
     Ok(())
 }
 
-/// Reads the trace again for them, since the doctor would otherwise keep them for each allocation.
+/// Reads the trace again for them, up to the last of the calls.
 pub(super) fn add_ranges(source: &Source, calls: Vec<&mut Mention>) {
     let mut ranges = BTreeMap::new();
     let seqs = calls.iter().map(|call| call.site.seq).collect();

@@ -27,8 +27,8 @@ pub struct StaleUse {
 
 #[derive(Clone, Default)]
 pub struct HandleSites {
-    /// The call that created each handle that a program should destroy.
-    alive: FxHashMap<ObjectId, Site>,
+    /// The call that created each handle that a program should destroy, and its thread's device then.
+    alive: FxHashMap<ObjectId, (Site, u32)>,
     /// The call that destroyed each, and the one that had created it.
     destroyed: FxHashMap<ObjectId, (Site, Option<Site>)>,
     /// Those of the last call.
@@ -37,7 +37,12 @@ pub struct HandleSites {
 
 impl HandleSites {
     pub fn alive(&self) -> impl Iterator<Item = (HandleTypeId, &Site)> {
-        self.alive.iter().map(|((ty, _), site)| (*ty, site))
+        self.alive.iter().map(|((ty, _), (site, _))| (*ty, site))
+    }
+
+    /// The call that created one that is alive, and the device that was current.
+    pub fn origin(&self, handle: ObjectId) -> Option<(Site, u32)> {
+        self.alive.get(&handle).copied()
     }
 
     pub fn follow(&mut self, visit: &Visit) {
@@ -66,7 +71,8 @@ impl HandleSites {
     fn follow_use(&mut self, visit: &Visit, key: ObjectId, usage: HandleUse) {
         match usage {
             HandleUse::Creates if visit.succeeded() && !OWNED.contains(&visit.seen.model()[key.0].as_str()) => {
-                self.alive.insert(key, visit.site);
+                self.alive
+                    .insert(key, (visit.site, visit.seen.process.state.streams.current_device(visit.site.thread)));
             }
             HandleUse::Creates | HandleUse::HandsOut => {}
             HandleUse::Uses | HandleUse::Changes => self.check(visit, key, false),
@@ -97,7 +103,7 @@ impl HandleSites {
             let median = *seqs.select_nth_unstable(MAX_DESTROYED / 2).1;
             self.destroyed.retain(|_, (site, _)| site.seq > median);
         }
-        self.destroyed.insert(key, (visit.site, self.alive.remove(&key)));
+        self.destroyed.insert(key, (visit.site, self.alive.remove(&key).map(|(site, _)| site)));
     }
 
     fn check(&mut self, visit: &Visit, key: ObjectId, destroys: bool) {

@@ -53,8 +53,8 @@ impl HostWork {
         }
         for access in accesses.iter().filter(|access| access.touch.is_shared) {
             self.gates.retain(|gate| !queues.is_awaited(gate));
-            let is_gated =
-                self.gates.iter().any(|gate| gate.lane == lane || !queues.are_unordered(gate, &access.point()));
+            let is_gated = queues.is_host_function_running(visit)
+                || self.gates.iter().any(|gate| gate.lane == lane || !queues.are_unordered(gate, &access.point()));
             if self.accesses.len() == MAX_ACCESSES
                 || self.accesses.iter().all(|old| queues.is_awaited(&old.access.point()))
             {

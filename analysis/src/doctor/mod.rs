@@ -27,6 +27,8 @@ mod nodes;
 pub mod observed;
 mod operands;
 mod queues;
+mod range_log;
+mod refusals;
 pub mod report;
 mod site;
 mod stuck;

@@ -6,6 +6,7 @@ use super::site::Site;
 use super::touches::Touch;
 use super::visit::Visit;
 use crate::follow::ByNode;
+use hiptape_formats::ids::Seq;
 use hiptape_state::{Graph, Node};
 use std::sync::Arc;
 
@@ -44,6 +45,10 @@ impl NodeTouches {
 
     pub fn get(&self, node: &Node) -> Option<&Given> {
         self.0.get(node).map(Arc::as_ref)
+    }
+
+    pub fn set_by(&self, call: Seq) -> Option<&Given> {
+        self.0.known.get(&call).map(Arc::as_ref)
     }
 
     /// For each node that a launch of the graph runs.

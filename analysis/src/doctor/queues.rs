@@ -102,6 +102,8 @@ pub struct Queues {
     host_nodes: FxHashMap<Seq, u64>,
     host_runs: FxHashMap<u64, VecDeque<Clock>>,
     host_runs_kept: usize,
+    /// When the last of the host functions that have begun ends.
+    host_runs_end_ns: u64,
     /// The last call whose work could tell the program or another stream how far its stream has got, unseen by HIP.
     last_signal: Option<Seq>,
     /// Work may be held up by something that the trace does not show.
@@ -125,6 +127,11 @@ impl Queues {
     /// Whether flags in memory or another process could order later work after this call's.
     pub fn may_hide_order_since(&self, seq: Seq) -> bool {
         self.has_gates || self.last_signal >= Some(seq)
+    }
+
+    /// Such a one counts as awaited already, and yet holds its stream up.
+    pub fn is_host_function_running(&self, visit: &Visit) -> bool {
+        visit.seen.call.start_ns < self.host_runs_end_ns
     }
 
     pub fn stream(&self, lane: Lane) -> StreamId {
@@ -161,6 +168,7 @@ impl Queues {
         if !seen.function.is_entry_point() {
             let start = self.host_runs.get_mut(&word(seen.call.args)).and_then(VecDeque::pop_front);
             start.into_iter().for_each(|start| self.announced.join(&start));
+            self.host_runs_end_ns = self.host_runs_end_ns.max(visit.end_ns());
         }
         for step in seen.steps {
             match step.action {

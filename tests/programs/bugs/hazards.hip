@@ -52,13 +52,14 @@ int in_two_streams(First first, Second second) {
 }
 
 template <class Work>
-hipGraphExec_t captured(hipStream_t stream, Work work) {
+hipGraphExec_t captured(hipStream_t stream, Work work, hipStream_t beside = nullptr) {
     hipGraph_t graph;
     hipGraphExec_t exec;
     CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
     work();
     CHECK(hipStreamEndCapture(stream, &graph));
     CHECK(hipGraphInstantiate(&exec, graph, nullptr, nullptr, 0));
+    if (beside) CHECK(hipStreamSynchronize(beside));
     return exec;
 }
 
@@ -301,6 +302,31 @@ const std::map<std::string, int (*)()> CASES = {
          int *out = device_ints(), threads = 4096;
          do bounded<<<1, threads /= 2>>>(out);
          while (hipGetLastError());
+         return finish();
+     }},
+    {"stream-of-another-device", [] {
+         hipStream_t stream = new_stream();
+         int* out = device_ints();
+         CHECK(hipSetDevice(!fixed));
+         produce<<<1, N, 0, stream>>>(out, 1);
+         return checked_launch();
+     }},
+    {"event-of-another-device", [] {
+         hipEvent_t event = new_event();
+         CHECK(hipSetDevice(!fixed));
+         return int(hipEventRecord(event, new_stream()) != hipSuccess);
+     }},
+    {"step-outside-the-capture", [] {
+         int *first = device_ints(), *second = device_ints(), *weights = upload(1), *prepared = device_ints();
+         hipStream_t stream = new_stream(), other = new_stream();
+         CHECK(hipGraphLaunch(captured(stream, [=] {
+             consume<<<1, N, 0, stream>>>(weights, first);
+             // Set-up that depends on nothing in the graph is sound.
+             consume<<<1, N, 0, other>>>(weights, prepared);
+             mix<<<1, N, 0, fixed ? stream : other>>>(second, first, 1);
+             consume<<<1, N, 0, stream>>>(second, first);
+             consume<<<1, N, 0, stream>>>(prepared, second);
+         }, other), stream));
          return finish();
      }},
     {"index-wraps", [] {

@@ -5,7 +5,8 @@ use crate::harness::Recording;
 
 fn examine_with(options: &[&str], args: &[&str]) -> Findings {
     let program = buggy_program("hazards", &[]);
-    let recording = Recording::with_options(options, &[&[program.to_str().unwrap()], args].concat(), &[]);
+    let env: &[_] = if args[0].ends_with("another-device") { &[("SOFTGPU_DEVICES", "2")] } else { &[] };
+    let recording = Recording::with_options(options, &[&[program.to_str().unwrap()], args].concat(), env);
     Findings::of(&recording.path, &["--hang-after", "300ms"])
 }
 
@@ -58,7 +59,10 @@ cases! {
     beyond_launch_bounds: error "bad-launch" "256 threads per block, and the kernel was compiled for at most 128";
     too_much_shared_memory: error "bad-launch" "262144 bytes of shared memory, and the GPU's limit is 65536";
     too_many_to_cooperate: error "bad-launch" "1048576 blocks that all run at once, and the GPU holds at most";
-    refusal_unseen: error "bad-launch" "The kernel never ran";
+    refusal_unseen: error "bad-launch" "no call shows that the program noticed";
+    stream_of_another_device: error "wrong-device" "was given stream1 of device 0, but the thread's device was 1";
+    event_of_another_device: error "wrong-device" "was given event1 of device 0, and stream1 of device 1";
+    step_outside_the_capture: warning "outside-capture" "kernel mix (#_) in stream 2 ran once" "writes dev2";
     index_wraps: error "gpu-fault" "exactly 4 x 4 GiB below a valid place, 8.00 GiB into dev1" "In flight: kernel write_row";
     negative_as_unsigned: error "gpu-fault" "exactly 4 GiB above" "taken as unsigned";
     null_among_several: error "gpu-fault" "In flight: kernel consume (#_) in stream 1 (handed a null pointer as argument 2)";

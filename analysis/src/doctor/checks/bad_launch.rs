@@ -1,10 +1,9 @@
 //! HIP refused a launch that asks for more than the GPU or the kernel allows. Its status does not say for what.
 
 use crate::doctor::check::{Check, Known};
-use crate::doctor::failures::Aftermath;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
-use crate::doctor::site::Site;
+use crate::doctor::refusals::Refusals;
 use crate::doctor::visit::Visit;
 use crate::follow::Ending;
 use crate::units::size;
@@ -17,7 +16,6 @@ pub const KIND: Kind = Kind("bad-launch");
 
 const COOPERATIVE_LAUNCH_TOO_LARGE: u64 = 720;
 const INVALID_VALUE: u64 = 1;
-const MAX_REFUSALS: usize = 50;
 const AXES: [char; 3] = ['x', 'y', 'z'];
 /// For a trace that does not say. Every GPU of AMD's has these, but the newest have more shared memory.
 const USUAL: LaunchLimits = LaunchLimits {
@@ -27,7 +25,6 @@ const USUAL: LaunchLimits = LaunchLimits {
     resident_threads: 2048,
 };
 
-#[derive(Clone)]
 struct Breach {
     /// As in "it asked for ...".
     text: String,
@@ -36,21 +33,9 @@ struct Breach {
     is_empty: bool,
 }
 
-/// Those from one line.
-#[derive(Clone)]
-struct Refusal {
-    first: Site,
-    last: Site,
-    breach: Breach,
-    outcome: String,
-    count: u64,
-    /// The thread's next launch was of the same kernel, and HIP took it.
-    was_retried: bool,
-}
-
 #[derive(Clone, Default)]
 pub struct BadLaunches {
-    refusals: Vec<Refusal>,
+    refusals: Refusals,
     /// The refusal that is each thread's last launch.
     open: FxHashMap<ThreadId, usize>,
     configured: FxHashMap<ThreadId, Vec<Grid>>,
@@ -70,8 +55,9 @@ impl Check for BadLaunches {
         if self.open.is_empty() && !seen.is_error() || !visit.launches_kernel() {
             return;
         }
-        if let Some(open) = self.open.remove(&site.thread).map(|index| &mut self.refusals[index]) {
-            open.was_retried = visit.succeeded() && open.last.symbol == site.symbol && open.last.stack == site.stack;
+        if let Some(open) = self.open.remove(&site.thread).map(|index| &mut self.refusals.0[index]) {
+            let is_retry = visit.succeeded() && (open.last.symbol, open.last.stack) == (site.symbol, site.stack);
+            open.excuse = open.excuse.or(is_retry.then_some("The program then launched it in another way."));
         }
         let (Ending::Failed(status), false) = (seen.ending, visit.is_absorbed) else { return };
         let grids = if seen.function.traits.as_configured {
@@ -80,51 +66,18 @@ impl Check for BadLaunches {
             grids(visit)
         };
         let Some(breach) = grids.iter().find_map(|grid| breach(grid, status, visit)) else { return };
-        let known =
-            self.refusals.iter().position(|it| it.first.origin() == site.origin() && it.breach.advice == breach.advice);
-        let index = known.unwrap_or(self.refusals.len());
-        if known.is_none() && index < MAX_REFUSALS {
-            self.refusals.push(Refusal {
-                first: site,
-                last: site,
-                breach,
-                outcome: visit.outcome(),
-                count: 0,
-                was_retried: false,
-            });
-        }
-        if let Some(refusal) = self.refusals.get_mut(index) {
-            (refusal.last, refusal.count) = (site, refusal.count + 1);
-            self.open.insert(site.thread, index);
-        }
+        let message = format!("{} asked for {}.", site.name(visit.source()), breach.text);
+        let finding = Finding::new(KIND, Severity::Error, site.seq, message).and(visit.outcome());
+        let Some(index) = self.refusals.add(site, finding.call("launched by", site).next(breach.advice)) else {
+            return;
+        };
+        self.refusals.0[index].excuse =
+            breach.is_empty.then_some("There was nothing to run, but a later check can still find the error.");
+        self.open.insert(site.thread, index);
     }
 
     fn conclude(&self, end: &Finish, known: &Known, found: &mut Findings) {
-        for Refusal { first, last, breach, outcome, count, was_retried } in &self.refusals {
-            let is_seen = known.failures.get(last).is_none_or(|failure| failure.is_checked || failure.is_worded);
-            let (severity, fate) = match known.failures.aftermath(last, end) {
-                Aftermath::Fatal => (Severity::Error, ""),
-                _ if is_seen && end.has_succeeded() => (Severity::Note, "The program saw that, and succeeded."),
-                _ if breach.is_empty => {
-                    (Severity::Note, "There was nothing to run, but a later check can still find the error.")
-                }
-                _ if *was_retried && (is_seen || end.has_succeeded()) => {
-                    (Severity::Note, "The program then launched it in another way.")
-                }
-                _ if is_seen => (Severity::Warning, "The program saw that, and went on."),
-                // A status that is only compared leaves no sign.
-                _ if end.has_succeeded() => {
-                    (Severity::Warning, "The kernel never ran, and no call shows that the program noticed.")
-                }
-                _ => (
-                    Severity::error_if(end.outcome.is_some()),
-                    "The kernel never ran, and no call shows that the program noticed.",
-                ),
-            };
-            let message = format!("{} asked for {}.", first.name(end.source), breach.text);
-            let finding = Finding::new(KIND, severity, first.seq, message).and(outcome).and(fate);
-            found.push(Finding { count: *count, ..finding.call("launched by", *first).next(breach.advice) });
-        }
+        self.refusals.weighed(end, &known.failures).for_each(|finding| found.push(finding));
     }
 }
 

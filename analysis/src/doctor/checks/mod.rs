@@ -16,11 +16,13 @@ mod leak;
 mod operand;
 mod out_of_bounds;
 mod out_of_memory;
+mod outside_capture;
 pub mod race;
 pub mod speed;
 mod stale_error;
 pub mod use_after_free;
 mod workspace;
+mod wrong_device;
 
 use super::check::{Check, Handed, Known};
 use super::finding::{Findings, Kind};
@@ -73,7 +75,9 @@ checks! {
     out_of_bounds::Overruns,
     crash::Crashes,
     bad_launch::BadLaunches,
+    wrong_device::WrongDevices,
     capture::Captures,
+    outside_capture::Escapes,
     workspace::Workspaces,
     out_of_memory::Shortages,
     stale_error::LastErrors,
