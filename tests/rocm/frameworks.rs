@@ -135,7 +135,7 @@ fn two_runs_of_cupy_differ_only_where_the_program_does() {
 fn full_a_nan_in_cupy_is_named_by_its_kernel_line_and_tensor() {
     let recording = Recording::with_options(&["--tensors"], &script("cupy", "nan"), &VARIABLES);
     let report =
-        recording.replay(&["--find-nan"], &VARIABLES).is("diverged").says("cupy_sqrt made ").says(" in a f16[");
+        recording.replay(&["--find-nan"], &VARIABLES).is("diverged").says("cupy_sqrt made ").says(" in an f16[");
     assert_contains(report.json["culprit"]["kernel"].as_str().unwrap(), "cupy_sqrt__float16");
     let source = std::fs::read_to_string(&script("cupy", "")[2]).unwrap();
     let line = 1 + source.lines().position(|line| line.contains("cp.sqrt")).unwrap();

@@ -5,7 +5,7 @@ use crate::kinds::{self, HARMLESS};
 use crate::lab::Lab;
 use crate::lead::{Launch, Lead, Method};
 use crate::methods::outcome::{Outcome, Reach, is_out_of_time, obstacle};
-use crate::methods::{doctor, memory};
+use crate::methods::{doctor, memory, nans};
 use crate::ranking::{self, Cause, is_root};
 use crate::survey::Survey;
 use crate::symptom;
@@ -13,6 +13,7 @@ use anyhow::Result;
 use hiptape_analysis::doctor::{HANG_AFTER_NS, Kind, Severity};
 use hiptape_analysis::source::Source;
 use hiptape_analysis::units;
+use hiptape_formats::ids::Seq;
 use hiptape_replayer::{Level, Report, Verdict};
 use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
@@ -34,6 +35,8 @@ pub struct Triage {
     pub(crate) is_on_cpu: bool,
     /// A plain replay has the recorded failure.
     pub(crate) is_reproduced: bool,
+    /// The call after whose failure the program gave up.
+    fatal_call: Option<Seq>,
     pub(crate) isolated: Option<(Launch, NamedTempFile)>,
 }
 
@@ -68,6 +71,7 @@ pub fn investigate(lab: &Lab, source: &Source) -> Result<Triage> {
         has_unknown_tensors: survey.has_unknown_tensors,
         is_on_cpu: false,
         is_reproduced: false,
+        fatal_call: survey.last_failure.filter(|failure| survey.last_work < Some(*failure)),
         isolated: None,
     };
     let lab = lab.within(lab.time_left() / 4 * 3);
@@ -75,7 +79,10 @@ pub fn investigate(lab: &Lab, source: &Source) -> Result<Triage> {
     investigation.run()?;
     let Investigation { lab, mut leads, triage, .. } = investigation;
     let symptom = symptom::describe(source, leads.iter());
-    let cause = ranking::choose(&mut leads);
+    let mut cause = ranking::choose(&mut leads);
+    if let Some(cause) = &mut cause {
+        cause.is_linked |= triage.fatal_call.is_some_and(|fatal| cause.lead.seqs().any(|seq| seq == fatal));
+    }
     ranking::drop_repeats(&mut leads);
     Ok(Triage { symptom, cause, others: leads, is_on_cpu: lab.options.cpu, ..triage })
 }
@@ -107,6 +114,11 @@ impl<'a> Investigation<'a> {
             self.attempt(Method::Orders);
         }
         self.check();
+        let failed = ranking::effect(&self.leads).and_then(|effect| effect.launch);
+        if let Some(failed) = failed.filter(|_| self.survey.launches > 1) {
+            let (lab, source) = (self.share(), self.source);
+            self.step("searching for NaNs before it", || nans::before(&lab, source, failed));
+        }
     }
 
     fn follow_results(&mut self, replayed: &Report) {

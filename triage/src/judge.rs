@@ -59,7 +59,13 @@ impl Judge<'_> {
         let fill = (lead.method == Method::Nans && lead.kind() == kinds::NAN).then_some(NAN_FILL);
         let judge = Self { lab: self.lab.with_options(|options| options.fill = fill), ..self.clone() };
         let goal = Goal { anchors: &anchors, keeps_ending, is_quick, deadline: self.lab.deadline };
-        shrink(&source.trace, &goal, &mut |path| Ok(judge.finds(&Source::open(path)?)?.is_some()))
+        // Likewise, the usual fill makes a wild index.
+        let with_zeros = Self { lab: self.lab.with_options(|options| options.fill = Some(0)), ..self.clone() };
+        shrink(&source.trace, &goal, &mut |path| {
+            let small = Source::open(path)?;
+            Ok(judge.finds(&small)?.is_some()
+                && (!matches!(lead.method, Method::Sync(_)) || with_zeros.fails(&small)?))
+        })
     }
 
     /// `isolated` is a launch that has been cut out already. `None` if no smaller trace was found.
@@ -81,8 +87,9 @@ impl Judge<'_> {
                 std::fs::copy(isolated.path(), copy.path())?;
                 Ok(copy)
             }
-            // That takes no replay of the whole trace, and a launch that fails has no results to keep.
+            // That takes no replay of the whole trace, and `check` would notice an input that was lost.
             _ if self.must_fail
+                && self.cause.method == Method::Check
                 && let Ok(Some(thinned)) = self.thin(source, self.cause, true) =>
             {
                 return Ok(Some(thinned));

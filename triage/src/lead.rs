@@ -81,6 +81,11 @@ impl Lead {
         self.finding.severity == Severity::Error
     }
 
+    /// It is about a call that should not block, and is stuck behind another thread's wait.
+    pub fn is_held_up(&self) -> bool {
+        self.finding.calls.iter().any(|call| call.role == "behind")
+    }
+
     pub fn seqs(&self) -> impl Iterator<Item = Seq> {
         self.finding.calls.iter().map(|call| call.site.seq)
     }
@@ -88,7 +93,12 @@ impl Lead {
     /// The call whose line the user should look at. A graph's node has the line that captured it.
     pub fn main_call<'a>(&'a self, source: &Source) -> Option<&'a Mention> {
         let calls = &self.finding.calls;
-        let own = calls.iter().position(|call| call.site.seq == self.finding.seq).unwrap_or(0);
+        // The CPU's side of a race has no call of its own.
+        let is_own = |call: &Mention| match self.finding.race().filter(|_| self.kind() == kinds::HOST_RACE) {
+            Some([first, _]) => call.site.seq == first.site.seq,
+            None => call.site.seq == self.finding.seq,
+        };
+        let own = calls.iter().position(is_own).unwrap_or(0);
         let node = calls.get(own + 1).filter(|call| call.role == NODE && call.site.own_frame(source).is_some());
         node.or(calls.get(own))
     }

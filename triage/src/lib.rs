@@ -4,6 +4,7 @@
 //! symptom calls for, `ranking` chooses the cause among the leads, and `reproducer` shrinks the trace while the same method
 //! still finds it. `summary` and `markdown` say what came of it.
 
+mod flow;
 mod investigation;
 mod isolation;
 mod judge;

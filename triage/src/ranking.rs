@@ -6,7 +6,7 @@ use hiptape_analysis::doctor::Severity;
 
 pub struct Cause {
     pub lead: Lead,
-    /// It was seen in the very work that failed, or it is the failure.
+    /// It is the failure, it was seen in the very work that failed, or it was seen to change the program's results.
     pub is_linked: bool,
 }
 
@@ -32,11 +32,8 @@ pub fn effect(leads: &[Lead]) -> Option<&Lead> {
     let kind = EFFECTS.into_iter().find(|kind| shown().any(|lead| lead.kind() == *kind))?;
     let all = || shown().filter(move |lead| lead.kind() == kind);
     let is_doctors = |lead: &&Lead| matches!(lead.method, Method::Doctor { .. });
-    // Threads that hold each other up are the cause, and the kernel that waits for one of them is not.
-    let is_deadlock = kind == kinds::HANG && all().filter(is_doctors).count() > 1;
-    let blocked = all()
-        .find(is_doctors)
-        .filter(|first| is_deadlock && !first.finding.calls.iter().any(|it| it.role == "waits for"));
+    // A thread that is held up behind another's wait is the cause, and the kernel that waits for that thread is not.
+    let blocked = all().find(|lead| lead.is_held_up());
     blocked.or_else(|| all().min_by_key(|lead| (is_doctors(lead), rank(lead.method))))
 }
 
@@ -72,6 +69,13 @@ pub fn choose(leads: &mut Vec<Lead>) -> Option<Cause> {
     if let Some(order) = same.iter().find(|it| it.method == Method::Orders && lead.method != it.method) {
         lead.evidence = format!("{} {}", lead.evidence, order.evidence);
     }
+    // The doctor knows a race's bytes, and forced orders that it matters.
+    let suspicion =
+        same.iter().find(|it| it.finding.race().is_some_and(|[first, _]| lead.seqs().any(|seq| seq == first.site.seq)));
+    if let Some(suspicion) = suspicion.filter(|_| lead.method == Method::Orders) {
+        let (bytes, _) = suspicion.finding.message.split_once(". ").unwrap_or_default();
+        lead.finding.message = [bytes, &lead.finding.message].join(". ").trim_start_matches(". ").into();
+    }
     // The doctor knows the fault's page, and a replay its kernel.
     let of_doctor = same.iter().find(|it| matches!(it.method, Method::Doctor { .. }) && it.is_shown());
     if let Some(doctors) = of_doctor.filter(|_| matches!(lead.method, Method::Sync(_))) {
@@ -82,7 +86,8 @@ pub fn choose(leads: &mut Vec<Lead>) -> Option<Cause> {
         lead.finding.calls.extend(others.filter(|it| !known.contains(&it.site.seq)).cloned());
     }
     drop_repeats(leads);
-    Some(Cause { lead, is_linked })
+    let changes_results = same.iter().any(|it| it.is_shown() && [Method::Orders, Method::Fills].contains(&it.method));
+    Some(Cause { lead, is_linked: is_linked || changes_results })
 }
 
 /// Several methods can find one thing.

@@ -1,7 +1,8 @@
 //! What triage prints: the cause comes last, where the eye rests.
 
 use crate::investigation::Triage;
-use crate::lead::Lead;
+use crate::kinds;
+use crate::lead::{Lead, Method};
 use crate::methods::memory::RECORD_TENSORS;
 use crate::ranking::Cause;
 use crate::reproducer::{Reproducer, TRACE_FILE};
@@ -27,7 +28,10 @@ const MAX_QUOTED: usize = 160;
 pub(crate) type Field = (&'static str, Vec<String>);
 
 fn whereabouts(call: &Mention, source: &Source) -> Whereabouts {
-    Whereabouts::new(call.site.own_frame(source), call.ranges.clone())
+    let mut place = Whereabouts::new(call.site.own_frame(source), call.ranges.clone());
+    // A lambda's name is long, and says nothing.
+    place.function.take_if(|name| name.contains('{') || name == "operator()");
+    place
 }
 
 /// The line itself, if this is the recorded machine and the file is as it was.
@@ -75,7 +79,10 @@ fn one_line(lead: &Lead, source: &Source) -> String {
 impl Cause {
     fn sureness(&self, has_failed: bool) -> String {
         let evidence = &self.lead.evidence;
+        let may_be_slow =
+            self.lead.kind() == kinds::HANG && self.lead.method != Method::Check && !self.lead.is_held_up();
         match self.is_linked || !has_failed {
+            _ if may_be_slow => format!("Likely. {evidence} Work that is only slower still looks the same."),
             true => format!("Certain. {evidence}"),
             false => {
                 format!("The mistake is certain. {evidence} That the failure came of it is likely, and not shown.")
@@ -100,8 +107,16 @@ impl Triage {
                 ("Cause", vec![format!("{}: {}", lead.kind().name(), lead.finding.message)]),
                 ("Where", places(lead, source, quotes)),
                 ("How sure", vec![cause.sureness(self.has_failed)]),
-                ("Next", vec![lead.finding.next.clone()]),
             ]);
+            let mut next = vec![lead.finding.next.clone()];
+            if let Some(nans) =
+                suspects.iter().find(|it| it.method == Method::Nans && it.finding.seq <= lead.finding.seq)
+            {
+                let what = [format!("{}: {}", nans.kind().name(), nans.finding.message), nans.evidence.clone()];
+                fields.push(("Before it", what.into_iter().chain(places(nans, source, quotes)).collect()));
+                next.push(format!("The trouble may have begun with those numbers. {}", nans.finding.next));
+            }
+            fields.push(("Next", next));
         } else {
             fields.extend([("Ruled out", self.ruled_out.clone()), ("Left open", self.left_open.clone())]);
             let cause = match (self.has_failed, suspects.is_empty(), self.left_open.is_empty()) {

@@ -1,5 +1,6 @@
 //! What one pass over a trace tells of the experiments that it is worth.
 
+use crate::flow::SMALLEST_POOL;
 use anyhow::Result;
 use hiptape_analysis::follow::{Seen, Subject, each_call};
 use hiptape_analysis::source::Source;
@@ -13,6 +14,8 @@ pub struct Survey {
     /// The calls that launch, copy or fill, or put that into a graph.
     pub work_calls: u64,
     pub last_work: Option<Seq>,
+    /// The last of the program's own calls to fail, but for those that only report an earlier failure.
+    pub last_failure: Option<Seq>,
     pub has_graphs: bool,
     /// A kernel is handed the middle of an allocation, and no tensor says what lies there.
     pub has_unknown_tensors: bool,
@@ -22,14 +25,15 @@ pub struct Survey {
 
 /// A program that checks its numbers gives up within this many results.
 const RESULTS_TO_NOTICE: usize = 4;
-/// Frameworks take memory for their pools in larger blocks.
-const SMALLEST_POOL: u64 = 1 << 20;
 
 impl Survey {
     pub fn of(source: &Source) -> Result<Self> {
         let (mut survey, mut has_tensors) = (Self::default(), false);
         each_call(source, |seen| {
             survey.add(seen);
+            if seen.is_error() && seen.call.depth == 0 && !seen.function.traits.reports_last_error {
+                survey.last_failure = Some(seen.call.seq);
+            }
             has_tensors |= !seen.process.state.tensors.is_empty();
             Ok(())
         })?;
@@ -49,7 +53,10 @@ impl Survey {
         }
         self.work_calls += 1;
         self.last_work = Some(seen.call.seq).filter(|_| !seen.is_error()).or(self.last_work);
-        self.launches += seen.work.iter().filter(|work| matches!(work.subject, Subject::Kernel(_))).count() as u64;
+        // A launch can already return the fault of its own kernel, and then seems to have queued nothing.
+        let launches = seen.steps.iter().any(|step| step.runs() && matches!(step.action, Action::Launches { .. }));
+        let kernels = seen.work.iter().filter(|work| matches!(work.subject, Subject::Kernel(_))).count();
+        self.launches += kernels.max(launches.into()) as u64;
         self.has_graphs |= seen.work.iter().any(|work| work.node.is_some());
         let is_inner = |(_, pointer): (usize, u64)| {
             let around = seen.process.state.allocations.find(pointer);

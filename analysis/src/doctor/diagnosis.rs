@@ -32,8 +32,8 @@ pub struct Diagnosis {
 pub struct FailedCall {
     pub site: Site,
     pub status: u64,
-    /// The program asked about the error, or made no call after it.
-    pub was_noticed: bool,
+    /// Work was lost by it, the program asked for the error's text, or it made no call after it.
+    pub is_grave: bool,
 }
 
 impl Diagnosis {
@@ -102,8 +102,8 @@ impl Diagnosis {
 
     /// The last that failed, unless the program got over it.
     pub fn failed_call(&self) -> Option<FailedCall> {
-        let Failure { site, status, is_checked, is_worded, .. } = self.lead?;
-        Some(FailedCall { site, status, was_noticed: is_checked || is_worded || self.last_call == Some(site.seq) })
+        let Failure { site, status, is_loss, is_worded, .. } = self.lead?;
+        Some(FailedCall { site, status, is_grave: is_loss || is_worded || self.last_call == Some(site.seq) })
     }
 
     pub fn has_error(&self) -> bool {

@@ -21,7 +21,7 @@ pub struct Failure {
     pub status: u64,
     pub count: u64,
     /// It was to compute, move, wait for or free something, which no later call makes up for.
-    is_loss: bool,
+    pub is_loss: bool,
     is_a_librarys: bool,
     /// A check of the last error returned it before any further work.
     pub is_checked: bool,

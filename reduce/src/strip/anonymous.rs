@@ -6,7 +6,7 @@ use anyhow::Result;
 use hiptape_formats::code::{runs_on, with_objects};
 use hiptape_formats::rewrite::{Part, Rewriter};
 use hiptape_formats::trace::{Code, Content, Data, Fact, Facts, Trace};
-use object::elf::{SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NULL, SHT_PROGBITS, SHT_STRTAB};
+use object::elf::{SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, SHT_NOTE, SHT_NULL, SHT_PROGBITS, SHT_STRTAB};
 use object::read::elf::{ElfFile64, FileHeader, SectionHeader};
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 use std::io::Write;
@@ -122,6 +122,8 @@ fn without_places(object: &[u8], places: &Places) -> Result<Vec<u8>> {
                 [8..16, 32..40].into_iter().for_each(|field| header[field].fill(0));
             }
             SHT_PROGBITS => places.blank_in_strings(bytes),
+            // A note can hold the formats of `printf`.
+            SHT_NOTE => _ = places.blank_in_data(bytes),
             SHT_STRTAB if flags & u64::from(SHF_ALLOC) == 0 => _ = places.blank_in_data(bytes),
             _ => {}
         }

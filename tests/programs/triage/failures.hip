@@ -23,6 +23,7 @@ __global__ void mark_unused(int* ids) { ids[threadIdx.x] = -1; }
 __global__ void accumulate(float* sums, const float* in) { atomicAdd(sums + threadIdx.x, in[threadIdx.x]); }
 __global__ void scatter(float* rows, const float* row_number) { rows[int(*row_number) * N + threadIdx.x] = -1; }
 __global__ void insist(const char* text, bool is_fine) { assert(is_fine || !text[0]); }
+__global__ void pick(long* place, const float* scores) { *place = scores[0] >= 0 ? 0 : 1L << 45; }
 __global__ void stamp(long long* out) { *out = wall_clock64(); }
 
 float* floats(float value, float* device = (float*)device_ints(), int count = N) {
@@ -81,6 +82,18 @@ int fault_after_many_steps() {
     return 0;
 }
 
+int nan_that_becomes_an_index() {
+    float *level = floats(3.5f), *scores = floats(0), *out = floats(0);
+    long* place = (long*)floats(0);
+    for (int step = 0; step < 6; step++) {
+        add<<<1, N>>>(level, fixed ? 1 : -1);
+        root<<<1, N>>>(scores, level);
+        pick<<<1, 1>>>(place, scores);
+        store_at<<<1, 1>>>(out, place);  // index
+    }
+    return hipDeviceSynchronize() != hipSuccess;
+}
+
 int race_among_many_steps() {
     hipStream_t one = new_stream(), other = new_stream();
     float *shared = floats(0), *result = floats(0), *level = floats(0);
@@ -123,6 +136,20 @@ int graph_without_an_edge() {
     node((void*)consume, &result, &shared, fixed ? producer : last);
     CHECK(hipGraphLaunch(instantiate(graph), nullptr));
     first_of(result);
+    return 0;
+}
+
+int staging_buffer_refilled() {
+    int *staging = pinned_ints(), *device = device_ints();
+    hipStream_t stream = new_stream();
+    fill(staging, 1);
+    CHECK(hipLaunchHostFunc(stream, [](void*) { usleep(100000); }, nullptr));
+    CHECK(hipMemcpyAsync(device, staging, BYTES, hipMemcpyHostToDevice, stream));  // staging
+    if (fixed) CHECK(hipStreamSynchronize(stream));
+    fill(staging, 2);
+    CHECK(hipMemcpyAsync(device_ints(), staging, BYTES, hipMemcpyHostToDevice, stream));
+    CHECK(hipStreamSynchronize(stream));
+    show("device", device);
     return 0;
 }
 
@@ -188,6 +215,7 @@ int main(int argc, char** argv) {
         {"stray", store_into_the_next_block}, {"evicted", graph_of_an_evicted_block},
         {"assertion", assertion},          {"refused", refused_call},
         {"clock", clock_in_the_result},    {"unrelated", unrelated_exit},
+        {"staging", staging_buffer_refilled}, {"index", nan_that_becomes_an_index},
     };
     fixed = argc > 2 && !strcmp(argv[2], "fixed");
     own_path = argv[0];

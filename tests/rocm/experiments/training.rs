@@ -51,7 +51,7 @@ fn a_search_can_start_late_be_narrowed_or_list_every_hit() {
 #[ignore = "needs ROCm"]
 fn a_tensor_gives_its_form_and_a_large_output_is_followed_to_its_end() {
     let report =
-        blames(&record("nan tensor"), &["--find-nan"], "root", 2).says("root made 8 NaNs in a f16[8,8] tensor");
+        blames(&record("nan tensor"), &["--find-nan"], "root", 2).says("root made 8 NaNs in an f16[8,8] tensor");
     assert!(report.json["culprit"]["allocated_by"].is_u64(), "{}", report.text);
     blames(&record("nan wide"), &["--find-nan"], "root", 2).says("8 NaNs").says("element 65528");
 }

@@ -31,7 +31,15 @@ fn a_fault_that_took_a_thousand_steps_is_reproduced_by_one_launch() {
     assert_contains(recording.ran.stderr.lines().last().unwrap(), "next: hiptape triage '/");
     let triaged = Triaged::of(&recording).names("out-of-bounds").at(SOURCE, "fault").says("The GPU faulted");
     assert!(!triaged.work().contains(&"advance".into()), "{:?}", triaged.work());
+    assert!(!triaged.ran.stderr.contains("Before it"), "{}", triaged.ran.stderr);
     replay(&triaged.reproducer(), &[], &[]).is("reproduced");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn nans_that_led_up_to_a_fault_are_told_with_it() {
+    let triaged = cause("index", "out-of-bounds").says("Before it   nan: kernel root made 64 NaNs");
+    triaged.says("ran well 3 times before that, and fails the first time after");
 }
 
 #[test]
@@ -40,6 +48,12 @@ fn full_a_race_keeps_its_two_operations() {
     let triaged = cause("race", "stream-race");
     assert_eq!(triaged.work(), ["produce", "consume"]);
     Triaged::with(&triaged.reproducer(), &[], &[]).names("stream-race");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_a_race_with_the_cpu_is_confirmed_by_forcing_both_orders() {
+    cause("staging", "host-race").says("the CPU changed pinned1").says("each of the two orders");
 }
 
 #[test]
@@ -97,7 +111,7 @@ fn a_healthy_run_gets_no_finding() {
 #[test]
 #[ignore = "needs ROCm"]
 fn full_no_fixed_case_gets_a_finding() {
-    let cases = "nan overflow uploaded fault race freed nodes stray evicted assertion refused";
+    let cases = "nan overflow uploaded fault race freed nodes stray evicted assertion refused staging index";
     for_each(cases.split(' '), |case| _ = Triaged::of(&record(&[case, "fixed"])).gives(0, ""));
 }
 

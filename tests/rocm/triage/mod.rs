@@ -63,16 +63,15 @@ impl Triaged {
     /// It names a cause of this kind, which it has seen again in the reproducer.
     #[track_caller]
     pub fn names(self, kind: &str) -> Self {
-        let triaged = self.gives(1, kind).says("Certain|certain");
-        assert_contains(&triaged.report(), "shows the same mistake with");
+        let triaged = self.gives(1, kind).says("How sure");
+        assert!(triaged.report().contains("shows the same mistake with"), "{}{}", triaged.ran.stderr, triaged.report());
         assert!(triaged.work().len() < 30, "{:?}", triaged.work());
         triaged
     }
 
-    /// `|` parts alternatives.
     #[track_caller]
-    pub fn says(self, parts: &str) -> Self {
-        assert!(parts.split('|').any(|part| self.ran.stderr.contains(part)), "no {parts} in\n{}", self.ran.stderr);
+    pub fn says(self, part: &str) -> Self {
+        assert_contains(&self.ran.stderr, part);
         self
     }
 
@@ -80,7 +79,10 @@ impl Triaged {
     #[track_caller]
     pub fn at(self, source: &str, comment: &str) -> Self {
         let text = std::fs::read_to_string(checkout().join(source)).unwrap();
-        let line = 1 + text.lines().position(|line| line.ends_with(&format!("// {comment}"))).unwrap();
+        let line = 1 + text
+            .lines()
+            .position(|line| ["//", "#"].iter().any(|mark| line.ends_with(&format!("{mark} {comment}"))))
+            .unwrap();
         let place = self.findings[0]["where"].as_str().unwrap_or_default();
         assert!(place.ends_with(&format!("{source}:{line}")), "{place} is not line {line}:\n{}", self.ran.stderr);
         self

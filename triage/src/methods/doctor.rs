@@ -52,7 +52,7 @@ fn failed_call(source: &Source, diagnosis: &Diagnosis) -> Result<Option<Finding>
     let (site, model) = (failed.site, &source.trace.model);
     let status = model.status_name(model[site.function].library, failed.status);
     let has_gone_on = Survey::of(source)?.last_work > Some(site.seq);
-    let is_fatal = has_failed(source) && !has_gone_on && failed.was_noticed;
+    let is_fatal = has_failed(source) && !has_gone_on && failed.is_grave;
     let after = match (is_fatal, has_gone_on) {
         (true, _) => "The program then gave up.",
         (_, true) => "The program went on as if it had not.",

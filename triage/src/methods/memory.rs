@@ -44,9 +44,7 @@ pub fn check(lab: &Lab, source: &Source) -> Result<Outcome> {
 pub fn in_whole_trace(mut lead: Lead, source: &Source, launch: Launch) -> Result<Lead> {
     let finding = &mut lead.finding;
     finding.message = finding.message.replace(&format!("(#{}", finding.seq), &format!("(#{}", launch.seq));
-    finding
-        .details
-        .push("The launch was checked alone, so its buffers have the names that the reproducer gives them.".into());
+    lead.evidence += " The launch was checked alone, so its buffers are named as in the reproducer.";
     (finding.seq, finding.calls, lead.launch) = (launch.seq, mentions(source, &launch.calls())?, Some(launch));
     Ok(lead)
 }

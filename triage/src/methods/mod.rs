@@ -3,7 +3,7 @@
 pub mod doctor;
 mod failures;
 pub mod memory;
-mod nans;
+pub mod nans;
 pub mod outcome;
 mod pools;
 mod variation;

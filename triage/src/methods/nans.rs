@@ -1,14 +1,15 @@
 //! Finds the kernel that made the NaNs which the program got, and how.
 
-use super::outcome::Outcome;
-use crate::kinds;
+use super::outcome::{Outcome, obstacle};
 use crate::lab::Lab;
 use crate::lead::{Launch, Lead, Method, with_calls};
 use crate::survey::Survey;
 use crate::symptom::has_failed;
+use crate::{flow, kinds};
 use anyhow::Result;
 use hiptape_analysis::doctor::{Finding, Severity};
 use hiptape_analysis::source::Source;
+use hiptape_analysis::units;
 use hiptape_formats::ids::Seq;
 use hiptape_replayer::{Culprit, Experiments, NanOrigin, NanSearch, Report};
 
@@ -16,12 +17,14 @@ use hiptape_replayer::{Culprit, Experiments, NanOrigin, NanSearch, Report};
 struct Maker {
     culprit: Culprit,
     message: String,
+    is_of_infinities: bool,
 }
 
 impl Maker {
     fn of(report: &Report) -> Option<Self> {
         let culprit = report.culprit.clone().filter(|culprit| culprit.nan_origin.is_some())?;
-        Some(Self { culprit, message: report.first_difference.as_ref()?.message.clone()? })
+        let found = report.first_difference.as_ref()?;
+        Some(Self { culprit, message: found.message.clone()?, is_of_infinities: found.what == "infinity" })
     }
 
     /// What stands out about its inputs.
@@ -34,10 +37,44 @@ impl Maker {
     }
 }
 
-pub fn search(lab: &Lab, source: &Source) -> Result<Outcome> {
-    let run = |search: NanSearch| {
-        lab.replay(source, |replay| replay.experiment(&Experiments { find_nan: Some(search), ..Default::default() }))
+fn replay(lab: &Lab, source: &Source, search: NanSearch) -> Result<Report> {
+    lab.replay(source, |replay| replay.experiment(&Experiments { find_nan: Some(search), ..Default::default() }))
+}
+
+/// Whether NaNs or infinities appeared before a launch that failed, in work that can have fed it. They make wild indices.
+pub fn before(lab: &Lab, source: &Source, failed: Launch) -> Result<Outcome> {
+    const NONE: &str = "NaNs and infinities that can have fed the failure";
+    let report = replay(lab, source, NanSearch { infinities: true, ..NanSearch::default() })?;
+    let Some(first) = Maker::of(&report) else { return Ok(Outcome::of_replay(&report, [], NONE)) };
+    let (maker, overflow) = match first.is_of_infinities {
+        true => match Maker::of(&replay(lab, source, NanSearch::default())?) {
+            Some(maker) => (maker, Some(first)),
+            None => (first, None),
+        },
+        false => (first, None),
     };
+    let launch = Launch::of(&maker.culprit);
+    let flow = flow::between(source, launch, failed)?;
+    let is_sudden = flow.runs_before > 0 && flow.runs_between == 0;
+    // Masks are full of infinities.
+    if !flow.is_fed || maker.is_of_infinities && !is_sudden {
+        return Ok(Outcome::whole([], NONE));
+    }
+    let overflow = match overflow {
+        Some(overflow) if flow::between(source, Launch::of(&overflow.culprit), launch)?.is_fed => Some(overflow),
+        _ => None,
+    };
+    let mut evidence = "Its results can have fed the launch that failed".to_string();
+    if is_sudden {
+        let times = units::counted(flow.runs_before, "time");
+        evidence += &format!(", whose kernel ran well {times} before that, and fails the first time after");
+    }
+    let finding = Finding { severity: Severity::Warning, ..describe(source, &maker, overflow.as_ref(), None)? };
+    Ok(Outcome::whole([Lead::new(finding, Method::Nans, evidence + ".")], ""))
+}
+
+pub fn search(lab: &Lab, source: &Source) -> Result<Outcome> {
+    let run = |search| replay(lab, source, search);
     let report = run(NanSearch::default())?;
     let Some(first) = Maker::of(&report) else {
         let lead = report.nan_read_back.filter(|_| has_failed(source)).map(|seq| from_nowhere(source, seq));
@@ -57,13 +94,15 @@ pub fn search(lab: &Lab, source: &Source) -> Result<Outcome> {
             Severity::Error,
             format!("A replay {place} saw the run's first NaNs appear in this kernel, shortly before it failed."),
         ),
-        None if has_failed(source) || super::outcome::obstacle(&followed).is_some() => {
+        None if has_failed(source) || obstacle(&followed).is_some() => {
             (Severity::Warning, "They were not seen to reach the program, so it may mask them.".into())
         }
         None => return Ok(Outcome::whole([], "NaNs: kernels make some, but the program reads none back")),
     };
     let overflow = match maker.was_handed("infinite") {
-        true => Maker::of(&run(NanSearch { infinities: true, must_be_read: true, ..NanSearch::default() })?),
+        true => {
+            Maker::of(&run(NanSearch { infinities: true, must_be_read: read_back.is_some(), ..NanSearch::default() })?)
+        }
         false => None,
     };
     let overflow = overflow.filter(|it| it.culprit.seq < maker.culprit.seq);
@@ -73,7 +112,7 @@ pub fn search(lab: &Lab, source: &Source) -> Result<Outcome> {
 
 /// `overflow` made the infinities that the maker was handed.
 fn describe(source: &Source, maker: &Maker, overflow: Option<&Maker>, read_back: Option<Seq>) -> Result<Finding> {
-    let Maker { culprit, message } = maker;
+    let Maker { culprit, message, .. } = maker;
     let mut calls = Launch::of(culprit).calls();
     let (kind, next) = match culprit.nan_origin {
         Some(NanOrigin::Unwritten) => {

@@ -32,7 +32,8 @@ fn race(race: &Race, lab: &Lab, source: &Source) -> Result<Lead> {
     };
     let seq = if race.is_with_host { race.first.seq } else { race.second.seq };
     let finding = Finding::new(kind, Severity::Error, seq, as_sentence(&race.message)).next(next);
-    let evidence = format!("Forced {}, each of the two orders gave its own result every time.", lab.place());
+    let evidence =
+        format!("Forced {}, each of the two orders gave the program its own result, every time.", lab.place());
     Ok(Lead::new(with_calls(finding, source, &calls)?, Method::Orders, evidence))
 }
 

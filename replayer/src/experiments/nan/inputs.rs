@@ -53,7 +53,11 @@ pub fn remarks(all: &[Written], output: &Part, nans: &Nans, trace: &Trace, opera
             places.iter().map(|&index| numbers(part, &part.before, float).nth(index)).collect::<Option<_>>()?;
         let first = *values.first()?;
         let (sort, _) = SORTS.into_iter().find(|(_, is_of_sort)| values.iter().all(|value| is_of_sort(*value)))?;
-        let shown = if first.is_normal() { format!(", and the first is {}", first as f32) } else { String::new() };
+        let shown = match nans.count {
+            _ if !first.is_normal() => String::new(),
+            1 => format!(": {}", first as f32),
+            _ => format!(", and the first is {}", first as f32),
+        };
         let elements = match nans.count {
             1 => "At that element".into(),
             count if count > places.len() as u64 => format!("At the first {} of those elements", places.len()),

@@ -24,7 +24,10 @@ pub fn difference(kernel: &str, part: &Part, nans: &Nans, origin: &NanOrigin) ->
         if value.is_nan() { ("nan", "NaN", "NaNs") } else { ("infinity", "infinity", "infinities") };
     let (offset, noun) = (addresses.start - part.extent.base, if count == 1 { one } else { many });
     let (buffer, start) = match &part.tensor {
-        Some(tensor) => (format!("a {} tensor", tensor.form().unwrap_or(float.element().name.into())), tensor.address),
+        Some(tensor) => {
+            let form = tensor.form().unwrap_or(float.element().name.into());
+            (format!("{} {form} tensor", if form.starts_with('f') { "an" } else { "a" }), tensor.address)
+        }
         None if addresses.start < part.pointer.address || part.pointer.address == part.extent.base => {
             (format!("{name}, as {}", float.element().name), part.extent.base)
         }
