@@ -93,7 +93,9 @@ impl<'a> Investigation<'a> {
         if self.source.trace.call_count() == 0 {
             return Ok(());
         }
-        let Some(replayed) = self.replay()? else { return Ok(()) };
+        // What the doctor has found in a damaged trace still stands.
+        let replayed = self.replay().inspect_err(|error| self.triage.left_open.push(format!("replaying: {error:#}")));
+        let Ok(Some(replayed)) = replayed else { return Ok(()) };
         self.triage.is_reproduced = replayed.failure.is_some();
         self.weigh_hang(&replayed)?;
         if self.has_root() || self.survey.work_calls == 0 {

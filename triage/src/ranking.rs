@@ -37,8 +37,26 @@ pub fn effect(leads: &[Lead]) -> Option<&Lead> {
     blocked.or_else(|| all().min_by_key(|lead| (is_doctors(lead), rank(lead.method))))
 }
 
+/// The doctor knows a fault's page or a hang's wait, and can only guess the kernel, which a replay has pinned.
+fn join_pinned(leads: &mut Vec<Lead>) {
+    let Some(pinned) = leads.iter().position(|lead| matches!(lead.method, Method::Sync(_))) else { return };
+    let mut pinned = leads.remove(pinned);
+    let is_doctors = |it: &Lead| {
+        matches!(it.method, Method::Doctor { .. }) && it.kind() == pinned.kind() && it.is_shown() && !it.is_held_up()
+    };
+    if let Some(doctors) = leads.iter().position(is_doctors).map(|index| leads.remove(index).finding) {
+        let (page, _) = doctors.message.split_once(" In flight:").unwrap_or((&doctors.message, ""));
+        pinned.finding = pinned.finding.and(page);
+        let known: Vec<_> = pinned.seqs().collect();
+        let others = doctors.calls.into_iter().filter(|it| !["in flight", "node set by"].contains(&it.role));
+        pinned.finding.calls.extend(others.filter(|it| !known.contains(&it.site.seq)));
+    }
+    leads.push(pinned);
+}
+
 /// Takes the cause out of `leads`, and leaves the rest in order, without those that say the same.
 pub fn choose(leads: &mut Vec<Lead>) -> Option<Cause> {
+    join_pinned(leads);
     leads.sort_by_key(|lead| (lead.finding.severity, rank(lead.method)));
     let (effect, roots) = (effect(leads), || leads.iter().filter(|lead| is_root(lead)));
     let is_in_it = |root: &&Lead| {
@@ -75,15 +93,6 @@ pub fn choose(leads: &mut Vec<Lead>) -> Option<Cause> {
     if let Some(suspicion) = suspicion.filter(|_| lead.method == Method::Orders) {
         let (bytes, _) = suspicion.finding.message.split_once(". ").unwrap_or_default();
         lead.finding.message = [bytes, &lead.finding.message].join(". ").trim_start_matches(". ").into();
-    }
-    // The doctor knows the fault's page, and a replay its kernel.
-    let of_doctor = same.iter().find(|it| matches!(it.method, Method::Doctor { .. }) && it.is_shown());
-    if let Some(doctors) = of_doctor.filter(|_| matches!(lead.method, Method::Sync(_))) {
-        let message = &doctors.finding.message;
-        lead.finding = lead.finding.and(message.split_once(" In flight:").map_or(&**message, |(page, _)| page));
-        let known: Vec<_> = lead.seqs().collect();
-        let others = doctors.finding.calls.iter().filter(|it| it.role != "in flight" && it.role != "node set by");
-        lead.finding.calls.extend(others.filter(|it| !known.contains(&it.site.seq)).cloned());
     }
     drop_repeats(leads);
     let changes_results = same.iter().any(|it| it.is_shown() && [Method::Orders, Method::Fills].contains(&it.method));

@@ -39,7 +39,8 @@ fn a_fault_that_took_a_thousand_steps_is_reproduced_by_one_launch() {
 #[ignore = "needs ROCm"]
 fn nans_that_led_up_to_a_fault_are_told_with_it() {
     let triaged = cause("index", "out-of-bounds").says("Before it   nan: kernel root made 64 NaNs");
-    triaged.says("ran well 3 times before that, and fails the first time after");
+    let triaged = triaged.says("ran well 3 times before that, and fails the first time after");
+    triaged.says("Also found  gpu-fault: kernel store_at");
 }
 
 #[test]

@@ -58,8 +58,15 @@ pub fn guard(lab: &Lab, source: &Source) -> Result<Outcome> {
     {
         let calls = mentions(source, &Launch::of(culprit).calls())?;
         let message = format!("{} makes {message}.", name_of_launch(&calls, source));
-        let finding = Finding::new(kinds::OUT_OF_BOUNDS, Severity::Error, culprit.seq, message).next(BOUND_IT);
-        let evidence = format!("In a replay {}, those bytes changed while only this kernel ran.", lab.place());
+        let was_moved_apart = report.notes.iter().any(|note| note.contains("moved apart"));
+        let severity = Severity::error_if(!was_moved_apart);
+        let finding = Finding::new(kinds::OUT_OF_BOUNDS, severity, culprit.seq, message).next(BOUND_IT);
+        let evidence = match was_moved_apart {
+            true => {
+                "That was with the allocations moved apart, where a pointer to the end of one can go astray.".into()
+            }
+            false => format!("In a replay {}, those bytes changed while only this kernel ran.", lab.place()),
+        };
         leads.push(Lead::new(Finding { calls, ..finding }, Method::Guard, evidence));
     }
     for (culprit, message) in &report.strays {
