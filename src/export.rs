@@ -52,7 +52,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let source = Source::open(&args.file)?;
-    source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
+    crate::reading::mention_passed_over(&source);
     let filter = args.filter.joined(std::slice::from_ref(&source))?;
     ensure!(args.level.is_none() || args.format == Format::Hip, "--level goes with --format hip");
     let format = match args.format {

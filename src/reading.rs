@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use hiptape_analysis::filter::Filter;
-use hiptape_analysis::report::Form;
+use hiptape_analysis::report::{Form, info};
 use hiptape_analysis::source::Source;
 use hiptape_formats::trace::Trace;
 use std::io::{BufWriter, Write};
@@ -18,6 +18,7 @@ Keep only what passes all of these terms:
   range:P                      what lies inside a roctx range
   where:train.py:21            what a line of the program made
   errors  unfinished
+  checkpoint                   the calls that a trace of a run's end begins with
   duration>1ms  time:2s..2.5s  seq:100..200  depth:0
 Commas list alternatives (stream:1,2), and ! negates a term";
 
@@ -101,9 +102,10 @@ pub fn open(path: &Path) -> Result<Source> {
     Source::open(path).inspect(mention_passed_over)
 }
 
-/// A later release may have put things in the trace that this one cannot show.
+/// A later release may have put things in the trace that this one cannot show. And a checkpoint stands for earlier calls.
 pub fn mention_passed_over(source: &Source) {
-    source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
+    let beginning = info::beginning(&source.trace).map(|text| format!("{} begins {text}", source.name()));
+    source.trace.passed_over().iter().chain(&beginning).for_each(|notice| crate::messages::say(notice));
 }
 
 /// Writes to stdout. `write` returns why the trace stops short, if it does, which then goes to stderr.

@@ -68,15 +68,16 @@ impl Source {
         };
         let facts = &self.trace.facts;
         facts.end.is_none()
+            && !self.trace.is_cut()
             && !self.trace.is_partly_open
             && !self.has_stopped_early()
             && (is_fresh(&self.path) || is_here() && facts.processes.iter().any(runs))
     }
 
-    /// Whether the recorder gave up, as at a size limit, while the program carried on.
+    /// Whether the recorder stopped, as at a size limit or a window's end, while the program carried on.
     pub fn has_stopped_early(&self) -> bool {
         let facts = &self.trace.facts;
-        facts.end.is_none() && facts.has_stopped
+        facts.end.is_none() && facts.has_stopped || self.trace.is_cut()
     }
 
     /// How long ago the recording began.

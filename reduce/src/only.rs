@@ -57,11 +57,6 @@ impl<'a> Moment<'a> {
     }
 }
 
-/// A report on one line.
-fn why(report: &Report) -> String {
-    report.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ")
-}
-
 struct Trial {
     file: NamedTempFile,
     calls: u64,
@@ -136,7 +131,8 @@ pub fn write(replay: &mut Replay, seq: Seq, choices: Choices, mut out: &File) ->
     };
     let snapshot = snapshot(replay, &stops, &wanted)?;
     let moment = |index: usize| {
-        let missed = || format!("the replay does not reach the point {}: {}", stops[index], why(&snapshot.report));
+        let missed =
+            || format!("the replay does not reach the point {}: {}", stops[index], snapshot.report.on_one_line());
         Moment::of(snapshot.buffers.get(index).with_context(missed)?)
     };
     let (before, options) = (moment(0)?, replay.options.clone());
@@ -170,16 +166,16 @@ pub fn write(replay: &mut Replay, seq: Seq, choices: Choices, mut out: &File) ->
     if !is_right(&trial, false) && !choices.unchecked {
         bail!(
             "the call alone does not replay as it did in the whole trace ({}); --tolerance or --unchecked lets that pass",
-            why(&trial.report)
+            trial.report.on_one_line()
         );
     }
     std::io::copy(&mut trial.file.reopen()?, &mut out)?;
 
-    let mut notes = vec![format!("its replay: {}", why(&trial.report))];
+    let mut notes = vec![format!("its replay: {}", trial.report.on_one_line())];
     if isolated.is_library() && trials.options.level.is_none() {
         // Whoever maintains the library will replay it so.
         trials.options.level = Some(Level::Library);
-        notes.push(format!("with --level library: {}", why(&trials.replay(trial.file.path())?)));
+        notes.push(format!("with --level library: {}", trials.replay(trial.file.path())?.on_one_line()));
     }
     if trial.report.verdict == Verdict::Match && buffers.iter().all(|buffer| buffer.after == Some(buffer.before)) {
         notes.push(

@@ -73,6 +73,13 @@ impl State {
         steps
     }
 
+    /// Each living array, with the size of its elements and its device.
+    pub fn arrays(&self) -> impl Iterator<Item = (u64, u64, u32)> + use<> {
+        let mut all: Vec<_> = self.arrays.iter().map(|(&handle, it)| (handle, it.element_size, it.device)).collect();
+        all.sort_unstable();
+        all.into_iter()
+    }
+
     /// Whether a handle of physical memory stands for the host's.
     pub fn is_host_memory(&self, handle: u64) -> bool {
         self.host_memory.contains(&handle)

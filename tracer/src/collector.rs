@@ -107,7 +107,7 @@ impl Collector<'_> {
             }
             if is_due {
                 self.sink.flush()?;
-                if self.sink.has_network && now() - written >= HEARTBEAT_NS {
+                if self.sink.needs_heartbeat() && now() - written >= HEARTBEAT_NS {
                     self.sink.admit(0)?;
                     self.sink.writer.flush_until(self.sink.time_ns(self.session.clock().ticks()))?;
                     written = now();

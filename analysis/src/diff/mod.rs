@@ -34,6 +34,8 @@ use suspects::Doubt;
 use weighing::Mismatch;
 
 const SAME_UNTIL: &str = "the results stayed the same until another difference";
+const OTHER_STARTS: &str = "a checkpoint stands for earlier calls, so a difference means little unless both traces begin at one \
+                            point of their runs, as with `record --start range:NAME#N`";
 const NEXT: &str = "the next difference is";
 
 /// As [`compare`], by what the GPU computed. How the machines differ is only shown.
@@ -69,6 +71,30 @@ fn ending(sources: [&Source; 2]) -> Option<Difference> {
 
 /// `pids` chooses one process of each trace. Only calls that pass the filter are compared.
 pub fn compare(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -> Result<Report> {
+    let (filter, note) = from_one_start(sources, filter);
+    let mut report = compare_from_there(sources, pids, &filter)?;
+    report.notes.extend(note);
+    Ok(report)
+}
+
+/// Where a checkpoint stands for calls that the other trace has. Only the parts of one recording have one clock.
+fn from_one_start(sources: [&Source; 2], filter: &Filter) -> (Filter, Option<String>) {
+    let checkpoints = |source: &Source| {
+        source.trace.facts.processes.iter().filter_map(|it| it.checkpoint.as_ref().map(|it| it.time_ns)).max()
+    };
+    let ([a, b], [one, other]) = (sources.map(checkpoints), sources.map(|source| &source.trace.header));
+    match a.max(b).filter(|_| a != b) {
+        None => (filter.clone(), None),
+        Some(start_ns) if (&one.host, one.started_unix_ns) == (&other.host, other.started_unix_ns) => {
+            let note =
+                format!("only the calls from {} on were compared, where a checkpoint is", units::duration(start_ns));
+            (filter.clone().since(start_ns), Some(note))
+        }
+        Some(_) => (filter.clone(), Some(OTHER_STARTS.into())),
+    }
+}
+
+fn compare_from_there(sources: [&Source; 2], pids: [Option<u32>; 2], filter: &Filter) -> Result<Report> {
     let threads = [0, 1].map(|side| Threads::of(sources[side], pids[side]));
     let mut report = compare_calls(sources, &threads, pids, filter, Seq(0))?;
     let has_results = filter.is_empty() && sources.iter().all(|source| !source.trace.header.light);

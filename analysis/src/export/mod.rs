@@ -25,6 +25,7 @@ pub enum Format {
 
 /// Returns what the export lacks, if anything.
 pub fn write(out: &mut dyn Write, source: Source, filter: Filter, format: Format) -> Result<Option<String>> {
+    let filter = filter.of_the_run(&source.trace);
     match format {
         Format::Perfetto => perfetto::write(out, &source, &filter),
         Format::Chrome => chrome::write(out, &source, &filter),

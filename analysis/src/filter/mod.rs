@@ -12,6 +12,7 @@ use crate::follow::{Ending, Seen, StreamId, Subject, Work};
 use crate::ranges::Range;
 use hiptape_formats::ids::SymbolId;
 use hiptape_formats::text::printable;
+use hiptape_formats::trace::Trace;
 use place::SourcePlace;
 use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
@@ -67,6 +68,7 @@ enum Test {
     Where(SourcePlace),
     Errors,
     Unfinished,
+    Checkpoint,
     Duration(RangeInclusive<u64>),
     Time(RangeInclusive<u64>),
     Seq(RangeInclusive<u64>),
@@ -95,6 +97,23 @@ impl Filter {
     pub fn and(mut self, other: Self) -> Self {
         self.terms.extend(other.terms);
         Self { text: format!("{} {}", self.text, other.text).trim().into(), ..self }
+    }
+
+    /// Leaves out the calls of a trace's checkpoints, which are no part of the run, unless it asks about those.
+    pub fn of_the_run(mut self, trace: &Trace) -> Self {
+        let is_asked =
+            self.terms.iter().flat_map(|term| &term.alternatives).any(|test| matches!(test, Test::Checkpoint));
+        if trace.facts.has_checkpoint() && !is_asked {
+            self.terms.push(Term { negated: true, alternatives: vec![Test::Checkpoint] });
+        }
+        self
+    }
+
+    /// Only the calls of the run that begin at this time or later.
+    pub fn since(mut self, start_ns: u64) -> Self {
+        self.terms.push(Term { negated: true, alternatives: vec![Test::Checkpoint] });
+        self.terms.push(Term { negated: true, alternatives: vec![Test::Time(0..=start_ns.saturating_sub(1))] });
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -179,6 +198,7 @@ impl Test {
                 frames.into_iter().flatten().any(|frame| place.holds(frame))
             }
             Self::Errors => seen.is_error(),
+            Self::Checkpoint => seen.is_in_checkpoint(),
             Self::Unfinished => seen.ending == Ending::Unfinished,
             Self::Duration(range) => {
                 work.map_or(call.duration_ns(), Work::duration_ns).is_some_and(|duration| range.contains(&duration))

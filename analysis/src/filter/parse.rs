@@ -105,6 +105,7 @@ fn test<'a>(key: &'a str, operator: &'a str, value: &'a str) -> Parsed<'a, Test>
         "seq" => return range(operator, value, integer, true).map(Test::Seq),
         "depth" => return range(operator, value, integer, true).map(Test::Depth),
         "" if ["errors", "error", "failed"].contains(&lower.as_str()) => Test::Errors,
+        "" if lower == "checkpoint" => Test::Checkpoint,
         "" if lower == "unfinished" => Test::Unfinished,
         "" if ["and", "or", "not", "&&", "||"].contains(&lower.as_str()) => {
             return Err((value, "join terms with a space, list alternatives with commas, and negate with !".into()));

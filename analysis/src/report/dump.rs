@@ -144,6 +144,9 @@ impl Printer {
             }
             line.push('>');
         }
+        if seen.is_in_checkpoint() {
+            *line += " [checkpoint]";
+        }
         let (place, ranges) = (self.place(seen), seen.ranges());
         match ranges.is_empty() {
             true => *line += &place.text,
@@ -188,6 +191,7 @@ impl Printer {
             kernel: kernel.as_ref().map(|signature| signature.full.as_str()),
             collectives: seen.exchanges.all().into_iter().map(json_of_collective).collect(),
             work: work.collect(),
+            checkpoint: seen.is_in_checkpoint(),
         };
         push_members(out, b',', &setting);
         out.push(b'}');
@@ -250,6 +254,8 @@ struct Setting<'a> {
     caller: &'a str,
     r#where: Option<&'a str>,
     ranges: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    checkpoint: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     product: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]

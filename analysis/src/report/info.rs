@@ -63,6 +63,7 @@ pub fn outcome(trace: &Trace) -> (Tone, String) {
         Some(Outcome::Exited(0)) => (Tone::Good, "exited with status 0".into()),
         Some(Outcome::Exited(status)) => (Tone::Error, format!("exited with status {status}")),
         Some(Outcome::Killed(signal)) => (Tone::Error, format!("killed by {}", signal_name(signal))),
+        None if trace.is_cut() => (Tone::Plain, "the trace ends, and the command went on".into()),
         None => (Tone::Warning, "not yet, or the trace is cut off".into()),
     }
 }
@@ -81,6 +82,20 @@ pub fn ending(trace: &Trace) -> Phrase {
     }
     let ((tone, text), comma) = (outcome(trace), if trace.facts.end.is_none() { "," } else { "" });
     Phrase::of(tone, text).and(Tone::Plain, format!("{comma} after {}", units::duration(trace.duration_ns())))
+}
+
+/// `at a checkpoint after 2h 5min, whose 93 calls bring back what was alive and 2 GiB of memory`
+pub fn beginning(trace: &Trace) -> Option<String> {
+    let all = || trace.facts.processes.iter().filter_map(|process| process.checkpoint.as_ref());
+    let time = units::duration(all().map(|checkpoint| checkpoint.time_ns).min()?);
+    let [calls, bytes] =
+        all().fold([0u64; 2], |[calls, bytes], it| [calls.saturating_add(it.calls), bytes.saturating_add(it.bytes)]);
+    let memory = if bytes == 0 || trace.header.light {
+        String::new()
+    } else {
+        format!(", and {} of memory", units::size(bytes))
+    };
+    Some(format!("at a checkpoint after {time}: {} bring back what was alive{memory}", counted(calls, "call")))
 }
 
 fn started(trace: &Trace) -> String {
@@ -178,6 +193,7 @@ fn fields(trace: &Trace, calls: u64) -> Vec<Field> {
     let variable = |(name, value)| format!("{name}={value}");
     vec![
         ("command", vec![command_line(&header.command).into()]),
+        ("begins", beginning(trace).into_iter().map(Phrase::from).collect()),
         ("ended", vec![ending(trace)]),
         ("recorded", vec![format!("{} on {} by hiptape {}", started(trace), header.host, header.recorder).into()]),
         ("calls", vec![calls_on_threads(trace, calls)]),
@@ -205,6 +221,7 @@ fn json_of(trace: &Trace, calls: u64) -> Json {
             "libraries": libraries.collect::<Json>(),
             "devices": process.devices,
             "environment": process.environment,
+            "checkpoint": process.checkpoint.as_ref().map(|it| json!({"time_ns": it.time_ns, "calls": it.calls, "bytes": it.bytes})),
         })
     };
     let (stored, raw) = trace.blob_sizes();

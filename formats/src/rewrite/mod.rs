@@ -35,7 +35,9 @@ pub struct Rewriter<'a, W: Write> {
     exits: BTreeMap<(u64, Seq), DraftExit>,
     /// The source's spans for one chunk of calls.
     spans: (Range<Seq>, Vec<DeviceSpan>),
+    /// These are written last, since a reader who finds either takes the trace to be whole.
     end: Option<End>,
+    cut_ns: Option<u64>,
 }
 
 impl<'a, W: Write> Rewriter<'a, W> {
@@ -49,15 +51,23 @@ impl<'a, W: Write> Rewriter<'a, W> {
             copied_blobs: FxHashMap::default(),
             exits: BTreeMap::new(),
             spans: (Seq(0)..Seq(0), Vec::new()),
-            end: facts.end,
+            end: None,
+            cut_ns: None,
         };
-        for mut fact in facts::listed(facts.clone()) {
-            if let Fact::Code { code, .. } = &mut fact {
-                code.blobs = code.blobs.iter().map(|&id| rewriter.copy_blob(id)).collect::<Result<_>>()?;
-            }
-            rewriter.writer.fact(fact);
-        }
+        rewriter.add_facts(facts.clone())?;
         Ok(rewriter)
+    }
+
+    /// For a rewriter that began with none, before its first call.
+    pub fn add_facts(&mut self, facts: Facts) -> Result<()> {
+        (self.end, self.cut_ns) = (facts.end, facts.cut_ns);
+        for mut fact in facts::listed(Facts { cut_ns: None, ..facts }) {
+            if let Fact::Code { code, .. } = &mut fact {
+                code.blobs = code.blobs.iter().map(|&id| self.copy_blob(id)).collect::<Result<_>>()?;
+            }
+            self.writer.fact(fact);
+        }
+        Ok(())
     }
 
     /// Writes a call, changed or not, with the spans that the source has for its `seq`. Returns its new seq.
@@ -117,6 +127,7 @@ impl<'a, W: Write> Rewriter<'a, W> {
 
     pub fn finish(mut self) -> Result<()> {
         self.leave_before(u64::MAX);
+        self.cut_ns.into_iter().for_each(|time_ns| self.writer.fact(Fact::Cut { time_ns }));
         self.end.into_iter().for_each(|end| self.writer.fact(Fact::End(end)));
         Ok(self.writer.flush()?)
     }

@@ -76,6 +76,7 @@ impl Replay<'_> {
         survey.choose(trace, options, manner);
         let may_diagnose = options.diagnoses && manner.is_plain() && survey.doubts.is_empty();
         let (mut tally, mut counting) = (Tally::new(survey.doubts, survey.notes), Vec::new());
+        tally.cut_off = survey.cut_off;
         let levels = Levels::new(options, manner, &survey.libraries);
         let mut attempts = Attempts { replay: self, manner, levels, new_client, clients: Vec::new() };
         // Processes that share memory take their turns in one order. Others have the GPU one after another.

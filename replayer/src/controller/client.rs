@@ -6,6 +6,7 @@ use crate::protocol::command::{Answer, Command, Extent, Goal, Location, Pause};
 use crate::protocol::event::Event;
 use crate::protocol::lines;
 use anyhow::{Context, Result, bail};
+use hiptape_formats::checkpoint::Place;
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::Receiver;
@@ -62,6 +63,11 @@ impl Paused<'_> {
     pub fn alive(&mut self, around: Option<u64>) -> Result<Vec<Extent>> {
         let Answer::Extents(extents) = self.ask(Command::Alive { around })? else { bail!("the worker is out of step") };
         Ok(extents)
+    }
+
+    pub fn arrays(&mut self) -> Result<Vec<Place>> {
+        let Answer::Arrays(arrays) = self.ask(Command::Arrays)? else { bail!("the worker is out of step") };
+        Ok(arrays)
     }
 
     pub fn still_has(&mut self, extent: &Extent) -> Result<bool> {

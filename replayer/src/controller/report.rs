@@ -217,3 +217,9 @@ impl fmt::Display for Report {
         Ok(())
     }
 }
+
+impl Report {
+    pub fn on_one_line(&self) -> String {
+        self.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ")
+    }
+}

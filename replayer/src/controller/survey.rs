@@ -14,6 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 const NETWORK_LIBRARIES: [&str; 2] = ["librccl", "librocshmem"];
 
 const STOOD_IN: &str = "RCCL was not called: what each collective received was put back, and what it sent was compared";
+const FROM_CHECKPOINT: &str =
+    "the trace begins at a checkpoint, so what the program computed before that was not checked";
+const WENT_ON: &str = "the trace ends before the program did";
 
 #[derive(Default)]
 pub struct Survey {
@@ -23,13 +26,18 @@ pub struct Survey {
     /// Those above HIP that were called, each with the last of its calls that failed.
     pub libraries: BTreeMap<Library, Option<Seq>>,
     pub doubts: Vec<String>,
+    pub cut_off: Option<String>,
     pub notes: Vec<String>,
 }
 
 impl Survey {
     pub fn of(trace: &Trace) -> Result<Self> {
-        let mut survey =
-            Self { doubts: trace.shortfall().into_iter().chain(trace.facts.gaps.clone()).collect(), ..Self::default() };
+        let mut shortfall = trace.shortfall();
+        let cut_off = shortfall.take_if(|_| trace.facts.keeps_ns.is_some() && !trace.is_damaged());
+        let doubts = shortfall.into_iter().chain(trace.facts.gaps.clone()).collect();
+        let mut survey = Self { doubts, cut_off, ..Self::default() };
+        survey.notes.extend(trace.facts.has_checkpoint().then(|| FROM_CHECKPOINT.into()));
+        survey.notes.extend(trace.facts.cut_ns.filter(|_| trace.facts.end.is_none()).map(|_| WENT_ON.into()));
         if trace.header.light {
             survey.doubts.push(match Part::Contents.was_stripped(&trace.facts) {
                 true => "the trace was stripped of its buffer contents: replay the one that it was made from".into(),

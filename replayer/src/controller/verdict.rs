@@ -3,6 +3,7 @@
 use super::explain::{excuse_fault, explain};
 use super::outcome::Outcome;
 use super::report::{Report, Verdict};
+use crate::calls::lookup::with_call;
 use crate::protocol::difference::{ByteDifference, Difference};
 use crate::protocol::event::{Checked, Event, Fed};
 use crate::protocol::level::Level;
@@ -31,6 +32,8 @@ pub struct Tally {
     /// The CPU could write to device memory in the process that differs.
     has_large_bar: bool,
     doubts: Vec<String>,
+    /// The trace of a run's end is cut off. That leaves no doubt of a failure which it shows.
+    pub cut_off: Option<String>,
     pub unproven: Vec<String>,
     pub caveats: Vec<String>,
     fault_excuses: Vec<String>,
@@ -105,6 +108,14 @@ impl Tally {
             anyhow::Ok(())
         };
         for event in outcome.events {
+            if let Event::Differs(Difference { seq, .. }) = event
+                && with_call(trace, seq, |call| trace.facts.is_in_checkpoint(&call)).unwrap_or(false)
+            {
+                add_new(
+                    &mut self.doubts,
+                    format!("the checkpoint cannot be restored here: call {seq} is one of its own"),
+                );
+            }
             match event {
                 Event::Differs(difference) => keep_first(&mut self.difference, difference)?,
                 Event::Unwritten(difference) => keep_first(&mut self.unwritten, difference)?,
@@ -189,6 +200,7 @@ impl Tally {
         let (launches, diagnosis) = (self.launches().filter(|_| self.difference.is_none()), self.diagnosis());
         let (doubt, mut causes, mut notes) = (self.doubts.first().cloned(), self.doubts, self.notes);
         notes.extend(diagnosis);
+        if self.failure.is_some() { &mut notes } else { &mut causes }.extend(self.cut_off);
         if self.difference.is_some() {
             causes.extend(self.caveats.into_iter().chain(self.fault_excuses))
         } else {

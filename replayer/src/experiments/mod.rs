@@ -2,6 +2,7 @@
 //! Each is a client of the controller, and [`lab`] carries them out.
 
 mod check;
+pub mod checkpoint;
 pub mod checksums;
 pub mod guard;
 pub mod hand_over;

@@ -1,6 +1,7 @@
 //! What a controller tells a worker that has paused, and what the worker answers.
 
 use hiptape_formats::api::MemoryKind;
+use hiptape_formats::checkpoint::Place;
 use hiptape_formats::ids::{CodeId, Seq, SymbolId};
 use hiptape_formats::trace::Device;
 use serde::{Deserialize, Serialize};
@@ -130,6 +131,8 @@ pub enum Location {
         size: u64,
         device: u32,
     },
+    /// One of [`Answer::Arrays`], which is read by its pieces.
+    Array(Place),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -143,6 +146,8 @@ pub enum Command {
     Alive {
         around: Option<u64>,
     },
+    /// Gives [`Answer::Arrays`].
+    Arrays,
     /// Into the board's window. Pointers that were translated become the recorded ones again.
     Read {
         from: Location,
@@ -165,5 +170,6 @@ pub enum Command {
 pub enum Answer {
     Done,
     Extents(Vec<Extent>),
+    Arrays(Vec<Place>),
     Room(u64),
 }

@@ -3,6 +3,7 @@
 use crate::protocol::command::{Extent, Goal, Location, Machine};
 use crate::protocol::event::Event;
 use anyhow::{Error, Result};
+use hiptape_formats::checkpoint::Place;
 use std::ops::{ControlFlow, Range};
 
 pub trait Executor {
@@ -18,6 +19,7 @@ pub trait Executor {
 /// The replayed program's memory, as the commands of the same names reach it.
 pub trait Inspect {
     fn alive(&self, around: Option<u64>) -> Vec<Extent>;
+    fn arrays(&self) -> Vec<Place>;
     fn read(&mut self, from: Location, offset: u64, bytes: &mut [u8]) -> Result<()>;
     fn fill(&mut self, base: u64, offsets: Range<u64>, byte: u8) -> Result<()>;
     fn room_behind(&mut self, base: u64, limit: u64) -> u64;

@@ -64,6 +64,7 @@ impl Reporter {
                 Command::RunTo(goal) => return Some(goal),
                 Command::End => self.stop([]),
                 Command::Alive { around } => Ok(Answer::Extents(memory.alive(around))),
+                Command::Arrays => Ok(Answer::Arrays(memory.arrays())),
                 Command::Read { from, offset, len } => {
                     // SAFETY: the controller asks one worker at a time, and waits for the answer.
                     memory.read(from, offset, unsafe { &mut *self.board.window(len) }).map(|()| Answer::Done)

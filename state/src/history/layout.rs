@@ -15,10 +15,13 @@ use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A checkpoint's calls, in the order of their entries. Their times count from 0, and overlap as the recorded ones did.
+#[derive(Default)]
 pub struct Setup {
     pub calls: Vec<Draft>,
     /// Its time is the first that no call has.
     pub checkpoint: Checkpoint,
+    /// What could make a replay from it differ.
+    pub caveat: Option<String>,
 }
 
 impl Setup {
@@ -66,7 +69,7 @@ impl<'a> Layout<'a> {
         self.locate_variables(&pieces, facts)?;
         for piece in &pieces {
             let device = device_of(piece.place).unwrap_or(self.streams().current_device(self.maker.0));
-            self.make_up(device, piece.call(self.model)?)?;
+            self.make_up(device, piece.call(self.model, facts)?)?;
         }
         for (&event, &(device, _)) in living.events.iter().filter(|(_, (_, is_recorded))| *is_recorded) {
             self.make_up(device, Draft::made_up(self.model, "hipEventRecord", &[event, 0])?)?;
@@ -77,8 +80,16 @@ impl<'a> Layout<'a> {
         }
         self.end_with_counts()?;
         let collectives = living.collectives.counts.iter().map(|(tally, count)| (*tally, *count)).collect();
-        let checkpoint = Checkpoint { time_ns: self.now_ns, bytes: pieces.iter().map(Piece::len).sum(), collectives };
-        Ok(Setup { calls: self.calls, checkpoint })
+        let checkpoint = Checkpoint {
+            time_ns: self.now_ns,
+            calls: self.calls.len() as u64,
+            bytes: pieces.iter().map(Piece::len).sum(),
+            collectives,
+        };
+        let is_shared = living.state.allocations.iter().any(|found| found.kind == MemoryKind::Imported);
+        let caveat = is_shared
+            .then(|| "processes that share memory may have taken their checkpoints at different moments".into());
+        Ok(Setup { calls: self.calls, checkpoint, caveat })
     }
 
     fn streams(&self) -> &Streams {
@@ -142,8 +153,7 @@ impl<'a> Layout<'a> {
     fn is_replayed(&self, place: Place, facts: &Facts) -> bool {
         match place {
             Place::Device { address, .. } => {
-                let found = self.living.state.allocations.find(address);
-                found.is_some_and(|found| !found.in_graph && !self.living.networks.contains(&found.address))
+                self.living.state.allocations.find(address).is_some_and(|found| self.living.is_replayed(found))
             }
             Place::Variable { symbol, .. } => {
                 let code = facts.symbols.get(&symbol).and_then(|symbol| facts.codes.get(&symbol.code));

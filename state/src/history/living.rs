@@ -5,6 +5,7 @@ use super::collectives::Collectives;
 use super::record::{Object, Record, Touch};
 use super::sweep;
 use super::touches::Reading;
+use crate::allocations::Allocation;
 use crate::handles::{HandleUse, Handles};
 use crate::nesting::Maker;
 use crate::state::State;
@@ -15,10 +16,11 @@ use hiptape_formats::api::{Action, Collective, Function, Library, Model, Purpose
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Content};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// With fewer records, a sweep is not worth its time.
 const MIN_SWEEP: usize = 1 << 10;
+const MAX_LEFT: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Living {
@@ -33,6 +35,8 @@ pub(super) struct Living {
     pub threads: BTreeSet<ThreadId>,
     /// The starts of the allocations that RCCL has made for itself.
     pub networks: BTreeSet<u64>,
+    /// Communicators that have ended. Another rank's trace may begin earlier, and would miss this one in them.
+    left: VecDeque<Object>,
     kept_by_last_sweep: usize,
 }
 
@@ -70,6 +74,10 @@ impl Living {
         let may_be_captured = function.library != Library::Hip && self.state.streams.is_any_captured();
         if status != 0 || !may_be_captured && touches.iter().all(|(_, it)| matches!(it, Touch::Reads | Touch::Names)) {
             return;
+        }
+        if function.library.is_networked() {
+            self.left.extend(touches.iter().filter(|(_, touch)| *touch == Touch::Ends).map(|(object, _)| *object));
+            self.left.drain(..self.left.len().saturating_sub(MAX_LEFT));
         }
         let makes_or_ends = touches.iter().any(|(_, touch)| matches!(touch, Touch::Creates | Touch::Ends));
         let part_of = match maker {
@@ -173,6 +181,10 @@ impl Living {
         }
     }
 
+    pub fn is_replayed(&self, allocation: &Allocation) -> bool {
+        !allocation.in_graph && !self.networks.contains(&allocation.address)
+    }
+
     pub fn has_allocation(&self, start: u64) -> bool {
         self.alive.get(Key::Allocation(start)).is_some()
     }
@@ -189,7 +201,7 @@ impl Living {
             Key::Tensor(address) => state.tensors.find(address).is_some_and(|it| it.address == address),
             _ => true,
         });
-        let roots = alive.objects().chain(next.iter().map(|(object, _)| *object));
+        let roots = alive.objects().chain(next.iter().map(|(object, _)| *object)).chain(self.left.iter().copied());
         let mut is_needed = sweep::needed(records, roots).into_iter();
         records.retain(|_| is_needed.next().unwrap_or(true));
         self.events.retain(|event, _| alive.get(Key::Handle(*event)).is_some());

@@ -16,6 +16,7 @@ mod touches;
 pub use layout::Setup;
 pub use restore::Contents;
 
+use crate::allocations::Allocation;
 use crate::handles::changes_handles;
 use crate::nesting::{Maker, Nesting};
 use crate::state::State;
@@ -63,7 +64,7 @@ pub struct History {
     /// In the order of their entries, from the first that has not ended.
     waiting: VecDeque<(Draft, Maker)>,
     overtaken: Vec<(Draft, Maker)>,
-    /// One that makes the program's own calls of HIP.
+    /// The first to make a call. The made-up ones are put on it.
     thread: Option<ThreadId>,
 }
 
@@ -99,6 +100,7 @@ impl History {
             !function.traits.transparent && function.library.works_through_hip() || function.is(Purpose::LendsMemory)
         };
         let maker = self.nesting.enter(&call, function, is_whole);
+        self.thread.get_or_insert(entry.thread);
         if entry.depth == 0 && function.library != Library::Hip {
             let client = function.is(Purpose::LendsMemory).then_some(entry.caller);
             self.outermost.insert(entry.thread, Outermost { stack: call.stack(), client });
@@ -117,13 +119,13 @@ impl History {
             Need::Never => false,
         };
         if is_needed {
-            self.hold(function, call, maker);
+            self.hold(call, maker);
         }
         is_needed
     }
 
     /// A call may outlast the one around it here, so it takes that one's source line along.
-    fn hold(&mut self, function: &Function, call: Call, maker: Maker) {
+    fn hold(&mut self, call: Call, maker: Maker) {
         let Entry { function: id, thread, depth, caller, start_ns, args, inputs } = call.entry;
         let around =
             self.outermost.get(&thread).filter(|_| depth > 0 && matches!(maker, Maker::Library(_) | Maker::Network));
@@ -132,9 +134,6 @@ impl History {
             inputs.push(0, Content::Stack(stack));
         }
         let caller = around.and_then(|it| it.client).unwrap_or(caller);
-        if maker == Maker::Program && depth == 0 && function.library == Library::Hip {
-            self.thread.get_or_insert(thread);
-        }
         let draft = Draft {
             seq: call.seq,
             function: id,
@@ -182,6 +181,11 @@ impl History {
         &self.living.state
     }
 
+    /// Whether a replay of a checkpoint has this memory. It has none of RCCL's own, and runs no graph.
+    pub fn is_replayed(&self, allocation: &Allocation) -> bool {
+        self.living.is_replayed(allocation)
+    }
+
     /// How many calls it holds.
     pub fn weight(&self) -> usize {
         self.living.records.len() + self.waiting.len()
@@ -197,9 +201,9 @@ impl History {
     ) -> Result<Setup> {
         self.pass_on(model, 0);
         self.living.sweep();
-        match self.thread.or(self.living.records.first().map(|record| record.call.thread)) {
+        match self.thread {
             Some(thread) => Layout::new(model, &self.living, (thread, recorder)).of(facts, contents),
-            None => Ok(Setup { calls: Vec::new(), checkpoint: Checkpoint::default() }),
+            None => Ok(Setup::default()),
         }
     }
 }

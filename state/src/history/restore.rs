@@ -6,7 +6,7 @@ use hiptape_formats::bytes::from_words;
 use hiptape_formats::checkpoint::Place;
 use hiptape_formats::ids::{BlobId, SymbolId};
 use hiptape_formats::rewrite::Draft;
-use hiptape_formats::trace::{BLOB_SIZE, Content, Data, Storage};
+use hiptape_formats::trace::{BLOB_SIZE, Content, Data, Facts, Storage};
 
 /// Made-up calls point here, far from where Linux puts anything.
 pub const OUTPUT: u64 = 0x1000_0000_0000;
@@ -40,6 +40,23 @@ pub(super) struct Piece {
 pub struct Contents(pub(super) Vec<Piece>);
 
 impl Contents {
+    /// Takes up to one blob's bytes, and gives them to `store` unless they are all the same.
+    pub fn add<E>(
+        &mut self,
+        place: Place,
+        offset: u64,
+        bytes: &[u8],
+        mut store: impl FnMut(&[u8]) -> Result<BlobId, E>,
+    ) -> Result<(), E> {
+        let len = bytes.len() as u64;
+        match bytes {
+            [first, rest @ ..] if *rest == bytes[..rest.len()] => {
+                self.add_repeated((place, offset), (*first, len), store)
+            }
+            _ => store(bytes).map(|blob| self.add_blob(place, offset, len, blob)),
+        }
+    }
+
     pub fn add_blob(&mut self, place: Place, offset: u64, len: u64, blob: BlobId) {
         match self.0.last_mut().filter(|last| last.goes_on(place, offset) && !matches!(place, Place::Array { .. })) {
             Some(Piece { len: so_far @ ..MAX_COPY, bytes: Bytes::Blobs(ids), .. })
@@ -88,7 +105,7 @@ impl Piece {
         self.offset + self.len
     }
 
-    pub fn call(&self, model: &Model) -> Result<Draft> {
+    pub fn call(&self, model: &Model, facts: &Facts) -> Result<Draft> {
         let Self { place, offset, len, .. } = *self;
         let (ids, byte) = match &self.bytes {
             Bytes::Blobs(ids) => (ids.as_slice(), None),
@@ -105,30 +122,42 @@ impl Piece {
             (Place::Watched { address, size }, _) => {
                 let mut call = wait(model)?;
                 if offset == 0 {
+                    // A replay makes the memory of managed variables when it meets a symbol of their code.
+                    let has_it = |code: &_| {
+                        facts.codes.get(code).is_some_and(|it| it.managed.iter().any(|it| it.address == address))
+                    };
+                    let symbol = facts.symbols.iter().find(|(_, symbol)| has_it(&symbol.code));
+                    symbol.into_iter().for_each(|(id, _)| call.inputs.push(address, Content::Symbol(*id)));
                     call.inputs.push(address, Content::Watched(size));
                 }
                 call.with_input(address + offset, Content::Upload(data))
             }
-            (Place::Array { array, element_size, width, height, .. }, _) => {
-                let [element_size, height] = [element_size.max(1), height.max(1)];
-                let pitch = (width * element_size).max(1);
-                let (row, run, rows) = (offset / pitch, len.min(pitch), (len / pitch).max(1));
-                // A hipMemcpy3DParms: the source's array, position and pointer, the same of the target, and the extent.
-                let copy = from_words(
-                    &[
-                        [0, 0, 0, 0, STAGING, run, run, rows],
-                        [array, offset % pitch / element_size, row % height, row / height, 0, 0, 0, 0],
-                    ]
-                    .concat()
-                    .into_iter()
-                    .chain([run / element_size, rows, 1, HOST_TO_DEVICE])
-                    .collect::<Vec<_>>(),
-                );
+            (Place::Array { array, .. }, _) => {
+                let copy = from_words(&array_copy(place, (array, offset), (STAGING, len), Way::ToArray));
                 let call = Draft::made_up(model, "hipMemcpy3D", &[OUTPUT])?;
                 call.with_input(OUTPUT, Content::Pointee(&copy)).with_input(STAGING, Content::Upload(data))
             }
         })
     }
+}
+
+/// The values are those of `hipMemcpyKind`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    ToArray = 1,
+    FromArray = 2,
+}
+
+/// A `hipMemcpy3DParms` for one piece of an array, which has this handle, and the host's memory of this length.
+pub fn array_copy(place: Place, (array, offset): (u64, u64), (host, len): (u64, u64), way: Way) -> Vec<u64> {
+    let Place::Array { element_size, width, height, .. } = place else { return Vec::new() };
+    let [element_size, height, pitch] = [element_size, height, width * element_size].map(|size| size.max(1));
+    let (row, run, rows) = (offset / pitch, len.min(pitch), (len / pitch).max(1));
+    // Each side is an array, a position and a pitched pointer.
+    let on_host = [0, 0, 0, 0, host, run, run, rows];
+    let in_array = [array, offset % pitch / element_size, row % height, row / height, 0, 0, 0, 0];
+    let sides = if way == Way::ToArray { [on_host, in_array] } else { [in_array, on_host] };
+    [sides.as_flattened(), &[run / element_size, rows, 1, way as u64]].concat()
 }
 
 pub fn upload(model: &Model, address: u64, data: Data) -> Result<Draft> {

@@ -5,6 +5,7 @@ mod export;
 mod stored;
 mod strip;
 mod trim;
+mod trim_from;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Env, Ran, Recording, hiptape};

@@ -124,6 +124,7 @@ impl Windows {
         known.processes[process.index()].called_ns = setup.checkpoint.time_ns;
         window.set_member(process, true);
         window.began_ns = setup.checkpoint.time_ns;
+        setup.caveat.into_iter().for_each(|reason| window.encoder.fact(Fact::Caveat { reason }));
         window.encoder.fact(Fact::Checkpoint { process, checkpoint: setup.checkpoint });
         window.attempt(|window| {
             for call in setup.calls.iter().map(|call| call.view()) {

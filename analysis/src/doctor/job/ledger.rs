@@ -5,7 +5,10 @@ use super::log::Record;
 use super::part::{Pace, Part, Signature};
 use super::rank::{Rank, RankId};
 use crate::follow::{Channel, Traffic};
+use hiptape_formats::ranges::Ranges;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// So many are compared to tell a skipped collective from another one.
 const WINDOW: usize = 8;
@@ -35,12 +38,14 @@ pub struct Tally {
 
 #[derive(Default)]
 struct Comparison {
-    /// What the ranks that were read first launched.
-    common: Vec<Signature>,
+    /// What the ranks that were read first launched, in runs by their first indices.
+    common: BTreeMap<u64, Vec<Signature>>,
+    /// Where the traces begin that do so at a checkpoint.
+    firsts: FxHashMap<RankId, u64>,
     /// Where a rank departs from that, and what it launched from there on.
-    departures: FxHashMap<RankId, (usize, Vec<Signature>)>,
+    departures: FxHashMap<RankId, (u64, Vec<Signature>)>,
     /// The same where only a type differs.
-    retypings: FxHashMap<RankId, (usize, Vec<Signature>)>,
+    retypings: FxHashMap<RankId, (u64, Vec<Signature>)>,
 }
 
 /// The first place in a channel at which ranks launched different things.
@@ -99,41 +104,68 @@ impl Ledger {
     }
 }
 
-impl Tally {
-    fn add(&mut self, id: RankId, Part { signatures, proved }: Part, size: usize) {
-        self.counts.push((id, signatures.len() as u64));
-        self.proved = self.proved.max(proved);
-        let Comparison { common, departures, retypings } = &mut **self.comparison.get_or_insert_default();
-        let first = |differs: fn(Signature, Signature) -> bool| {
-            let index = common.iter().zip(&signatures).position(|(a, b)| differs(*a, *b))?;
-            Some((id, (index, signatures[index..].iter().take(WINDOW).copied().collect())))
-        };
-        retypings.extend(first(|a, b| a != b));
-        match first(|a, b| a.needed() != b.needed()) {
-            Some(departure) => departures.extend([departure]),
-            None => common.extend_from_slice(signatures.get(common.len()..).unwrap_or_default()),
+impl Comparison {
+    fn common(&self, indices: Range<u64>) -> impl Iterator<Item = (u64, Signature)> {
+        let first = self.common.range(..=indices.start).next_back().map_or(indices.start, |(start, _)| *start);
+        self.common.range(first..indices.end.max(first)).flat_map(move |(&start, run)| {
+            let skipped = indices.start.saturating_sub(start);
+            (start + skipped..indices.end).zip(run.iter().skip(skipped as usize).copied())
+        })
+    }
+
+    /// Takes in those of a rank's that no other rank had.
+    fn extend(&mut self, first: u64, signatures: &[Signature]) {
+        let known: Ranges = self.common.iter().map(|(&start, run)| start..start + run.len() as u64).collect();
+        for new in known.outside(first..first + signatures.len() as u64) {
+            self.common.insert(new.start, signatures[(new.start - first) as usize..(new.end - first) as usize].into());
         }
-        if self.counts.len() == size && retypings.is_empty() {
+    }
+}
+
+impl Tally {
+    fn add(&mut self, id: RankId, Part { first, signatures, proved }: Part, size: usize) {
+        let count = first + signatures.len() as u64;
+        self.counts.push((id, count));
+        self.proved = self.proved.max(proved);
+        let comparison = &mut **self.comparison.get_or_insert_default();
+        comparison.firsts.extend((first > 0).then_some((id, first)));
+        let departure = |differs: fn(Signature, Signature) -> bool| {
+            let own = |index: u64| &signatures[(index - first) as usize..];
+            let (index, _) = comparison.common(first..count).find(|&(index, common)| differs(common, own(index)[0]))?;
+            Some((id, (index, own(index).iter().take(WINDOW).copied().collect())))
+        };
+        let (retyping, departure) = (departure(|a, b| a != b), departure(|a, b| a.needed() != b.needed()));
+        comparison.retypings.extend(retyping);
+        match departure {
+            Some(departure) => {
+                comparison.extend(first, &signatures[..(departure.1.0 - first) as usize]);
+                comparison.departures.extend([departure]);
+            }
+            None => comparison.extend(first, &signatures),
+        }
+        if self.counts.len() == size && comparison.retypings.is_empty() {
             self.comparison = None;
         }
     }
 
     pub fn disagreement(&self) -> Option<Disagreement> {
-        let Comparison { common, departures, retypings } = self.comparison.as_deref()?;
+        let comparison @ Comparison { firsts, departures, retypings, .. } = self.comparison.as_deref()?;
         let is_harmless = departures.is_empty();
         let (departures, shown): (_, fn(Signature) -> Signature) =
             if is_harmless { (retypings, |it| it) } else { (departures, Signature::needed) };
         let index = departures.values().map(|(index, _)| *index).min()?;
         let mut camps: Vec<(Vec<RankId>, Vec<Signature>)> = Vec::new();
-        for &(id, count) in self.counts.iter().filter(|(_, count)| *count as usize > index) {
-            let (until, own) = departures.get(&id).map_or((count as usize, &[][..]), |(at, own)| (*at, own));
-            let window: Vec<_> = common[index..until].iter().chain(own).take(WINDOW).copied().map(shown).collect();
+        let has_it = |(id, count): &&(RankId, u64)| (firsts.get(id).copied().unwrap_or(0)..*count).contains(&index);
+        for &(id, count) in self.counts.iter().filter(has_it) {
+            let (until, own) = departures.get(&id).map_or((count, &[][..]), |(at, own)| (*at, own));
+            let common = comparison.common(index..until).map(|(_, signature)| signature);
+            let window: Vec<_> = common.chain(own.iter().copied()).take(WINDOW).map(shown).collect();
             match camps.iter_mut().find(|(_, other)| other[0] == window[0]) {
                 Some((ids, _)) => ids.push(id),
                 None => camps.push((vec![id], window)),
             }
         }
         camps.sort_by_key(|(ids, window)| (std::cmp::Reverse(ids.len()), window[0]));
-        Some(Disagreement { index: index as u64, camps, is_harmless })
+        Some(Disagreement { index, camps, is_harmless })
     }
 }

@@ -6,7 +6,7 @@ use crate::doctor::fate::Fate;
 use crate::doctor::site::Site;
 use crate::follow::{Channel, Ending, Numbered, Seen, Traffic};
 use crate::source::Source;
-use hiptape_formats::api::{Exchange, Membership, Purpose};
+use hiptape_formats::api::{Exchange, Membership, Purpose, Tally};
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::{ProcessId, ThreadId};
 use hiptape_formats::status::NOT_READY;
@@ -53,7 +53,10 @@ impl Log {
         if !is_telling && seen.exchanges.carried.is_empty() {
             return;
         }
-        let (log, site) = (self.0.entry(seen.process_id).or_default(), Site::of(call, seen.stack(), None));
+        let (log, site) = (
+            self.0.entry(seen.process_id).or_insert_with(|| ProcessLog::new(seen)),
+            Site::of(call, seen.stack(), None),
+        );
         if function.library.is_networked() {
             log.follow_communicators(seen, site);
         }
@@ -119,6 +122,16 @@ impl Log {
 }
 
 impl ProcessLog {
+    fn new(seen: &Seen) -> Self {
+        let (mut log, checkpoint) = (Self::default(), &seen.source.trace.facts.process_of(seen.call.thread).checkpoint);
+        for &(Tally { channel, device, .. }, count) in checkpoint.iter().flat_map(|it| &it.collectives) {
+            if !matches!(channel.traffic, Traffic::Pair { from, to } if from == to) {
+                log.records.entry(device).or_default().parts.entry(channel).or_default().first = count.min(1 << 62);
+            }
+        }
+        log
+    }
+
     fn record_of(&mut self, member: Membership) -> &mut Record {
         self.records.entry(member.device).or_default()
     }
@@ -149,7 +162,9 @@ impl ProcessLog {
             seat.is_settled |= function.traits.collective.is_some() || status == Some(0) && !is_in_group;
             match function.traits.purpose {
                 Purpose::LeavesCommunicator => seat.left_by = Some(site),
-                Purpose::SplitsCommunicator if function.word("comm", call.args) == Some(address) => {
+                Purpose::SplitsCommunicator
+                    if function.word("comm", call.args) == Some(address) && !seen.is_in_checkpoint() =>
+                {
                     let channel = Channel { key: member.key, traffic: Traffic::Splits };
                     let end_ns = call.exit.filter(|_| status == Some(0)).map(|exit| exit.end_ns);
                     record.push(seen, (channel, Signature::default()), site, None, end_ns);
@@ -201,8 +216,8 @@ impl Record {
         run: Option<(hiptape_state::Stream, Numbered)>,
         end_ns: Option<u64>,
     ) {
-        let signatures = &mut self.parts.entry(channel).or_default().signatures;
-        let index = signatures.len() as u64;
+        let Part { first, signatures, .. } = self.parts.entry(channel).or_default();
+        let index = *first + signatures.len() as u64;
         signatures.push(signature);
         if self.recent.len() == MAX_RECENT
             && let Some((oldest, Some(_))) = self.recent.pop_front()

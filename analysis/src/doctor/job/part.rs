@@ -41,6 +41,8 @@ impl Signature {
 
 #[derive(Default)]
 pub struct Part {
+    /// How many it had launched before its checkpoint, which `signatures` lacks.
+    pub first: u64,
     pub signatures: Vec<Signature>,
     /// Every rank of the channel must have launched so many, or this one's could not have finished.
     pub proved: u64,

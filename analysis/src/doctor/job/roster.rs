@@ -136,9 +136,14 @@ impl Roster {
             return Some((queued.site, queued.run.clone().map(|(_, run)| run)));
         }
         let seat = rank.seats.iter().find(|seat| seat.member.key == channel.key)?;
-        let (mut passed, mut found) = (0, None);
+        let source = self.source(id)?;
+        let earlier =
+            source.trace.facts.processes[rank.process?.index()].checkpoint.iter().flat_map(|it| &it.collectives);
+        let own = earlier.filter(|(tally, _)| (tally.channel, tally.rank) == (channel, seat.member.rank));
+        let (mut passed, mut found) = (own.map(|(_, count)| *count).max().unwrap_or(0), None);
+        (passed <= index).then_some(())?;
         // The error only ends the search.
-        _ = each_call(&*self.source(id)?, |seen| {
+        _ = each_call(&source, |seen| {
             let launched = seen.exchanges.launched.iter().filter(|_| Some(seen.process_id) == rank.process);
             for numbered in launched.filter(|it| it.request.collective.member == seat.member) {
                 Signature::for_each(&numbered.request.collective, |own, _| passed += u64::from(own == channel));

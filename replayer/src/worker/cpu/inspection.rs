@@ -2,7 +2,7 @@
 
 use super::engine::Engine;
 use super::queue::TaskId;
-use super::work::Kind;
+use super::work::{Kind, NO_TEXTURES};
 use crate::protocol::command::{Extent, Location, Operation, Pause};
 use crate::protocol::event::Event;
 use crate::worker::executor::Inspect;
@@ -10,6 +10,7 @@ use crate::worker::host_bytes::device::{Advance, Device};
 use crate::worker::lookup::{Launch, Lookup};
 use crate::worker::memory::addresses::Addresses;
 use anyhow::{Context, Error, Result};
+use hiptape_formats::checkpoint::Place;
 use hiptape_formats::ids::Seq;
 use std::ops::Range;
 use std::time::Duration;
@@ -142,9 +143,14 @@ impl Inspect for Engine {
         self.lookup().alive(around)
     }
 
+    fn arrays(&self) -> Vec<Place> {
+        Vec::new()
+    }
+
     fn read(&mut self, from: Location, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let start = match from {
             Location::Memory(address) => self.memory.on_device(address),
+            Location::Array(_) => anyhow::bail!(NO_TEXTURES),
             Location::Variable { code, name, device, .. } => self
                 .codes
                 .variable(code, &name, device, &mut self.memory)

@@ -203,9 +203,12 @@ impl CodeStore {
     ) -> Result<u64> {
         let (function, mut args) = if self.trace.facts.codes[&id].origin == CodeOrigin::Loaded {
             let mut modules = self.modules.iter().filter(|(_, code)| **code == id);
-            let module = modules.find_map(|(&module, _)| handles.named("hipModule_t", module));
-            let module = module.context("its code is not loaded as a module")?;
-            ("hipModuleGetGlobal", vec![0, leak_words(vec![0]), module, leak_text(name)?])
+            let kinds = [("hipModule_t", "hipModuleGetGlobal"), ("hipLibrary_t", "hipLibraryGetGlobal")];
+            let as_kind =
+                |module| kinds.into_iter().find_map(|(ty, function)| Some((function, handles.named(ty, module)?)));
+            let (function, module) =
+                modules.find_map(|(&module, _)| as_kind(module)).context("its code is not loaded")?;
+            (function, vec![0, leak_words(vec![0]), module, leak_text(name)?])
         } else {
             let bundle = self.bundle(id, blobs)?.handle;
             ("hipGetSymbolAddress", vec![0, self.register(bundle, name, &SymbolKind::Variable { size })?])

@@ -149,6 +149,7 @@ impl Gpu {
         }
         let mut statuses = Statuses::new(failure, reporter.progress(), recorded_version, machine.hip_version.clone());
         statuses.has_other_gpu = has_other_gpu;
+        statuses.has_checkpoint = trace.facts.processes[job.process.index()].checkpoint.is_some();
         statuses.releases().into_iter().for_each(|text| reporter.send(Event::OtherRelease(text)));
         let host_bytes = HostBytes::new(reporter, job, types, feeds);
         let sharing = Sharing::new(reporter, job.sockets.clone().map(PathBuf::from));

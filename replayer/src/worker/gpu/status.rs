@@ -25,6 +25,8 @@ pub struct Statuses {
     pub failure: Failure,
     /// A device in use is of another model here.
     pub has_other_gpu: bool,
+    /// The thread's last error may have been set by a call that the trace leaves out.
+    pub has_checkpoint: bool,
     progress: &'static Progress,
     /// The versions of the recorded and the present HIP, if they are different releases.
     releases: Option<(String, String)>,
@@ -48,6 +50,7 @@ impl Statuses {
         Self {
             failure,
             has_other_gpu: false,
+            has_checkpoint: false,
             progress,
             releases: (!is_same).then_some((there, here)),
             missed_last_error: Cell::new(false),
@@ -105,6 +108,12 @@ impl Statuses {
                 if (traits.polls || traits.reports_last_error) && [recorded, replayed].contains(&NOT_READY) =>
             {
                 Judgement::Excused(Vec::new())
+            }
+            Some(recorded)
+                if traits.reports_last_error && self.has_checkpoint && replayed == 0 && !is_gpu_fault(recorded) =>
+            {
+                let recorded = name(recorded);
+                Judgement::Excused(vec![Event::Note(format!("{call} reported {recorded}, from before the checkpoint"))])
             }
             Some(recorded) if traits.describes_machine => Judgement::Excused(vec![Event::Note(format!(
                 "{call} gave {} there, and {} here",

@@ -118,7 +118,8 @@ impl Engine {
             checker.value(&|| "result".into(), model.result(function, result), model.result(function, &issued.result));
         }
         let descriptors: Vec<_> = checker.descriptors.into_iter().map(|(file, live)| (file.to_vec(), live)).collect();
-        let mismatches = checker.mismatches;
+        // What a call of a checkpoint was told may have come of calls that are left out.
+        let (mismatches, is_of_the_run) = (checker.mismatches, !self.trace.facts.is_in_checkpoint(&call));
         for (file, live) in descriptors {
             self.sharing.export_descriptor(&file, live).unwrap_or_else(|error| self.give_up(&error));
             for handle in model.arguments(function, call.args).map(|(_, value)| value.word()) {
@@ -126,7 +127,7 @@ impl Engine {
                 self.host_bytes.feeds.exported(handle);
             }
         }
-        for Mismatch { what, recorded, replayed, variation } in mismatches {
+        for Mismatch { what, recorded, replayed, variation } in mismatches.into_iter().filter(|_| is_of_the_run) {
             if variation == Variation::Exact && !lists_stand_ins {
                 let difference = Difference { seq: call.seq, what, recorded, replayed, ..Difference::default() };
                 let excuse = self.statuses.other_release(call.seq, function);

@@ -1,5 +1,6 @@
 //! Reads and fills memory for the controller.
 
+use super::arrays;
 use crate::protocol::command::{Extent, Location};
 use crate::worker::executor::Inspect;
 use crate::worker::gpu::engine::Engine;
@@ -7,6 +8,7 @@ use crate::worker::gpu::engine::issued::Issued;
 use anyhow::{Context, Error, Result};
 use hiptape_formats::api::{MemoryKind, Role};
 use hiptape_formats::bytes::{put_word, word};
+use hiptape_formats::checkpoint::Place;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -59,9 +61,14 @@ impl Inspect for Inspection<'_> {
         self.engine.lookup().alive(around)
     }
 
+    fn arrays(&self) -> Vec<Place> {
+        arrays::list(self.engine)
+    }
+
     fn read(&mut self, from: Location, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let (live, device) = match from {
             Location::Memory(address) => self.locate(address, offset, bytes.len() as u64)?,
+            Location::Array(place) => return arrays::read(self.engine, place, offset, bytes),
             Location::Variable { code, name, size, device } => {
                 let live = self.engine.variable(code, &name, size, device);
                 (live.with_context(|| format!("cannot read {name}"))? + offset, Some(device))

@@ -1,5 +1,6 @@
 //! Replays work one operation at a time, as the job's [`Manner`] asks, and pauses around each for the controller.
 
+mod arrays;
 pub mod descriptions;
 mod holding;
 pub mod inspection;

@@ -1,0 +1,133 @@
+//! `trim --from`, and with it the living history: from any moment of any program, the rest must replay as it did.
+
+use crate::harness::{Env, Ran, Recording, hiptape, replay};
+use crate::programs::{NAMES, Program};
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+fn json_lines(verb: &str, trace: &Path) -> Vec<Value> {
+    let ran = Ran::of(hiptape().args([verb, "--json"]).arg(trace));
+    assert!(ran.status < 2, "{ran:#?}");
+    ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The kinds of its errors and warnings.
+fn blames(trace: &Path) -> BTreeSet<String> {
+    let findings = json_lines("doctor", trace).into_iter().filter(|finding| finding["severity"] != "note");
+    findings.map(|finding| finding["kind"].to_string()).collect()
+}
+
+fn trim(trace: &Path, seq: u64, options: &[&str], env: Env) -> (PathBuf, Ran) {
+    let path = trace.with_extension(format!("from-{seq}.hiptape"));
+    let mut command = hiptape();
+    command.args(["trim", "--force", "--from", &seq.to_string()]).args(options).arg(trace).arg("-o").arg(&path);
+    let ran = Ran::of(command.envs(env.iter().copied()));
+    (path, ran)
+}
+
+/// A whole trace, and what its rest is held against.
+pub struct Whole<'a> {
+    path: &'a Path,
+    env: Env<'a>,
+    /// For the replays.
+    options: &'a [&'a str],
+    calls: Vec<Value>,
+    blames: BTreeSet<String>,
+}
+
+impl<'a> Whole<'a> {
+    pub fn of(recording: &'a Recording, options: &'a [&'a str], env: Env<'a>) -> Self {
+        Self { path: &recording.path, env, options, calls: recording.calls(), blames: blames(&recording.path) }
+    }
+
+    /// Spread over the calls that come after the compiler's start-up code and before its end.
+    fn moments(&self, count: u64, seed: u64) -> BTreeSet<u64> {
+        let is_own = |call: &&Value| !call["name"].as_str().unwrap().to_lowercase().contains("register");
+        let own: Vec<_> = self.calls.iter().filter(is_own).map(|call| call["seq"].as_u64().unwrap()).collect();
+        let (len, random) =
+            (own.len() as u64, |index: u64| (index + (seed << 16)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32);
+        (0..count).map(|index| own[((index * len + random(index) % len) / count) as usize]).collect()
+    }
+
+    /// Whether the rest from there proved anything.
+    fn check_from(&self, seq: u64) -> Result<bool, String> {
+        let (path, ran) = trim(self.path, seq, &[], self.env);
+        if ran.status != 0 {
+            return Err(ran.stderr);
+        }
+        // What has ended since keeps no name, and a call can be shown with what a later one tells of it.
+        let named =
+            |call: &Value| (call["name"].clone(), call["args"].clone(), call["where"].clone(), call["ranges"].clone());
+        let rest = json_lines("dump", &path).into_iter().filter(|call| call["checkpoint"] != true);
+        for call in rest.filter(|call| call["result"] == "hipSuccess") {
+            let at = self.calls.partition_point(|whole| whole["start_ns"].as_u64() < call["start_ns"].as_u64());
+            if named(&call) != named(&self.calls[at]) {
+                return Err(format!("{call} was {}", self.calls[at]));
+            }
+        }
+        if let Some(kind) = blames(&path).difference(&self.blames).next() {
+            return Err(format!("the doctor finds {kind}"));
+        }
+        let report = replay(&path, self.options, self.env);
+        let proves_nothing = |cause: &Value| {
+            ["nothing was compared", "no kernel was checked"].iter().any(|it| cause.as_str().unwrap().starts_with(it))
+        };
+        match report.verdict() {
+            "match" => Ok(true),
+            "incomplete" if report.json["causes"].as_array().unwrap().iter().all(proves_nothing) => Ok(false),
+            _ => Err(report.text),
+        }
+    }
+
+    /// What is wrong at these many moments, and how many of them gave `match`.
+    pub fn faults(&self, count: u64) -> (Vec<String>, usize) {
+        let seed = std::env::var("HIPTAPE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+        let results: Vec<_> = self.moments(count, seed).into_iter().map(|seq| (seq, self.check_from(seq))).collect();
+        let faults = results.iter().filter_map(|(seq, it)| Some(format!("from {seq}: {}", it.as_ref().err()?)));
+        (faults.collect(), results.iter().filter(|(_, result)| *result == Ok(true)).count())
+    }
+
+    #[track_caller]
+    pub fn assert_rests_match(&self, count: u64) {
+        let (faults, matches) = self.faults(count);
+        assert!(faults.is_empty() && matches > 0, "{matches} matched\n{}", faults.join("\n"));
+    }
+}
+
+fn check_programs(names: &[&str], moments: u64) {
+    let (mut faults, mut matches) = (Vec::new(), 0);
+    for (name, program) in names.iter().map(|name| (name, Program::named(name))) {
+        if program.get("verdict", "match") == "match" {
+            let (recording, env) = (program.record(&[]), program.env());
+            let (own, count) = Whole::of(&recording, &[], &env).faults(moments);
+            if !own.is_empty() {
+                let kept = recording.folder.keep();
+                faults.extend(own.iter().map(|fault| format!("{name} in {}, {fault}", kept.display())));
+            }
+            matches += count;
+        }
+    }
+    assert!(faults.is_empty() && matches >= names.len() / 2, "{matches} matched\n{}", faults.join("\n"));
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_rest_of_programs_with_each_kind_of_object_matches() {
+    check_programs(&["device_globals", "graph_update", "pools", "textures", "virtual_memory"], 2);
+}
+
+/// `HIPTAPE_TEST_PROGRAMS='a b'` chooses some, and `HIPTAPE_TEST_SEED` other moments.
+#[test]
+#[ignore = "needs ROCm"]
+fn full_the_rest_of_every_program_matches() {
+    let chosen = std::env::var("HIPTAPE_TEST_PROGRAMS");
+    check_programs(&chosen.as_ref().map_or(NAMES.into(), |names| Vec::from_iter(names.split(' '))), 5);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_the_rest_of_generated_programs_matches() {
+    let recording = Recording::of(&crate::generated::command(&(0..12)), &[]);
+    Whole::of(&recording, &[], &[]).assert_rests_match(40);
+}
