@@ -102,10 +102,14 @@ pub fn open(path: &Path) -> Result<Source> {
     Source::open(path).inspect(mention_passed_over)
 }
 
-/// A later release may have put things in the trace that this one cannot show. And a checkpoint stands for earlier calls.
+/// A later release may have put things in the trace that this one cannot show.
 pub fn mention_passed_over(source: &Source) {
-    let beginning = info::beginning(&source.trace).map(|text| format!("{} begins {text}", source.name()));
-    source.trace.passed_over().iter().chain(&beginning).for_each(|notice| crate::messages::say(notice));
+    source.trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
+    mention_beginning(&source.trace, &source.path);
+}
+
+pub fn mention_beginning(trace: &Trace, path: &Path) {
+    info::beginning(trace).iter().for_each(|text| crate::messages::say(&format!("{} begins {text}", path.display())));
 }
 
 /// Writes to stdout. `write` returns why the trace stops short, if it does, which then goes to stderr.

@@ -97,6 +97,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if parts.contains(&Part::Paths) && left.iter().any(|part| matches!(part, Part::Code | Part::Sources)) {
         say("code and sources can name their own files; --code leaves them out");
     }
+    crate::reading::mention_beginning(&trace, &args.file);
     trace.passed_over().iter().for_each(|notice| say(&format!("{notice}, which the copy lacks")));
     trace.shortfall().iter().for_each(|shortfall| say(shortfall));
     Ok(ExitCode::SUCCESS)

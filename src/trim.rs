@@ -134,6 +134,7 @@ fn write_from(
 pub fn run(args: Args) -> Result<ExitCode> {
     let trace = Trace::open(&args.file)?;
     trace.passed_over().iter().for_each(|notice| crate::messages::say(notice));
+    crate::reading::mention_beginning(&trace, &args.file);
     let path = args.output.unwrap_or_else(|| crate::output::name_after(&args.file, "trimmed"));
     let output = Output::create(&path, args.force, &args.file)?;
     let (options, pid) = (args.of_replay.options(), args.process.pid(&trace)?);

@@ -41,6 +41,7 @@ pub fn shorten(trace: &Trace, out: impl Write, until: Option<Seq>, pid: Option<u
     if !keeps_ending {
         facts.faults.retain(|fault| fault.time_ns <= end_ns);
         facts.processes.iter_mut().for_each(|process| process.ending = None);
+        facts.cut_ns = None;
         facts.end = Some(End { time_ns: end_ns.saturating_add(1), outcome: Outcome::Exited(0) });
     }
     facts.edits.extend(pid.map(|pid| format!("trimmed to process {pid}")));

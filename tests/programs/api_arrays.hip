@@ -15,7 +15,7 @@ void show_square(const char* label, hipArray_t array) {
 }
 
 void rows(int* data) {
-    int *pinned = pinned_ints(), host[N];
+    int *pinned = pinned_ints(), host[N], whole[N];
     hipArray_t a, b;
     HIP_ARRAY_DESCRIPTOR row = {N, 0, HIP_AD_FORMAT_SIGNED_INT32, 1};
     fill(host, 2), fill(pinned, 3);
@@ -29,10 +29,11 @@ void rows(int* data) {
     CHECK(hipMemcpyAtoA(b, 8, a, 0, 128));
     CHECK(hipMemcpyAtoD(data, b, 4, 200));
     CHECK(hipMemcpyAtoH(host, b, 8, 100));
-    CHECK(hipMemcpyFromArray(host + 32, a, 12, 0, 100, hipMemcpyDeviceToHost));
+    // Of less than a row, HIP copies nothing.
+    CHECK(hipMemcpyFromArray(whole, a, 0, 0, BYTES, hipMemcpyDeviceToHost));
     CHECK(hipMemcpyAtoHAsync(pinned, b, 0, BYTES, stream));
     CHECK(hipStreamSynchronize(stream));
-    show("device", data), print("pageable", host), print("pinned", pinned);
+    show("device", data), print("pageable", host), print("whole", whole), print("pinned", pinned);
     CHECK(hipArrayDestroy(a));
     CHECK(hipArrayDestroy(b));
 }

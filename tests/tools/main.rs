@@ -1,5 +1,6 @@
 //! The verbs that compare and rewrite traces, and what every verb does with a stranger's file. None needs a GPU.
 
+mod checkpoints;
 mod damage;
 mod hostile;
 mod interruptions;

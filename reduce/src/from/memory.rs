@@ -8,7 +8,8 @@ use hiptape_formats::ids::{CodeId, ProcessId, Seq, SymbolId};
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Call, CodeOrigin, Content, Facts, Symbol, SymbolKind, Trace};
 use hiptape_replayer::{Part, variables};
-use hiptape_state::history::{History, restore};
+use hiptape_state::history::History;
+use hiptape_state::history::restore::{self, Home};
 use hiptape_state::{Maker, Nesting, State, Step, Walk};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +21,7 @@ pub struct Past {
     /// The code that has been used, with each device that it may have been used on.
     codes: BTreeSet<(CodeId, u32)>,
     modules: BTreeMap<u64, (CodeId, u32)>,
+    libraries: BTreeSet<CodeId>,
     /// The addresses that the program has asked for.
     variables: BTreeMap<(CodeId, String, u32), u64>,
     /// The start and the size of each mapping in a reservation.
@@ -40,7 +42,7 @@ impl Past {
                     nesting.enter(&call, function, |_| false) != Maker::Network && call.status(function) == Some(0);
                 past.history.take(&trace.model, &call);
                 walk.take(&trace.model, &call, |state, steps| {
-                    past.follow(&trace.facts, &call, steps.filter(|_| counts).unwrap_or_default(), state)
+                    past.follow(trace, &call, steps.filter(|_| counts).unwrap_or_default(), state)
                 });
             }
             Ok(())
@@ -48,7 +50,8 @@ impl Past {
         Ok(past)
     }
 
-    fn follow(&mut self, facts: &Facts, call: &Call, steps: &[Step], state: &State) {
+    fn follow(&mut self, trace: &Trace, call: &Call, steps: &[Step], state: &State) {
+        let facts = &trace.facts;
         let blocks = || call.inputs.iter().chain(call.outputs().iter());
         let symbols = || {
             blocks()
@@ -66,6 +69,8 @@ impl Past {
                 Action::LoadsModule { module } => {
                     let code = blocks().find_map(|it| if let Content::Code(id) = it.content { Some(id) } else { None });
                     self.modules.extend(code.map(|code| (module, (code, device))));
+                    let is_library = matches!(Home::loaded_by(&trace.model[call.function], module), Home::Library(_));
+                    self.libraries.extend(code.filter(|_| is_library));
                 }
                 Action::UnloadsModule { module } => _ = self.modules.remove(&module),
                 Action::Allocates { kind: MemoryKind::Variable, address, .. } => {
@@ -125,7 +130,10 @@ impl Past {
             }
             for (name, size) in variables(trace, code)? {
                 let known = facts.symbols.iter().find(|(_, symbol)| symbol.code == code && symbol.name == name);
-                if known.is_some_and(|(_, symbol)| symbol.kind == SymbolKind::Texture) {
+                let is_located = self.variables.contains_key(&(code, name.clone(), device));
+                // Not every release of HIP can find a library's variables.
+                if self.libraries.contains(&code) && !is_located {
+                    facts.caveats.push(format!("the checkpoint lacks the variable {name} of a hipLibrary_t"));
                     continue;
                 }
                 let next = || SymbolId(facts.symbols.keys().next_back().map_or(0, |last| last.0.wrapping_add(1)));

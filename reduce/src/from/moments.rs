@@ -6,7 +6,7 @@
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, MemoryKind, Purpose};
 use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
-use hiptape_formats::trace::{Call, Content, Trace};
+use hiptape_formats::trace::{Call, Content, Trace, Unseen};
 use hiptape_state::order::{Clock, Order, Point};
 use hiptape_state::{Group, State, Step, Walk};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,6 +39,8 @@ struct Underway {
     /// On each lane, the last work that the CPU has a part in.
     with_host: Vec<Point>,
     watched: FxHashSet<u64>,
+    /// The trace has yet to catch up with what the CPU wrote there.
+    is_behind: bool,
     graph_memory: FxHashSet<u64>,
     /// The threads that are between the steps of a launch, or in a group of collectives.
     configuring: FxHashMap<ThreadId, u32>,
@@ -102,6 +104,7 @@ impl Process {
             _ if !it.configuring.is_empty() => "a launch is being set up",
             _ if it.groups.values().any(Group::is_open) => "a group of collectives is open",
             _ if !it.with_host.is_empty() => "work that the CPU has a part in is unfinished",
+            _ if it.is_behind => "the trace has not caught up with what the CPU wrote",
             _ if !it.graph_memory.is_empty() => "memory that a graph allocated is alive",
             _ => return None,
         })
@@ -111,8 +114,13 @@ impl Process {
 impl Underway {
     fn follow(&mut self, function: &Function, call: &Call, steps: &[Step], state: &State) {
         self.open_until_ns = self.open_until_ns.max(call.exit.map_or(u64::MAX, |exit| exit.end_ns));
-        let blocks = call.inputs.iter().chain(call.outputs().iter());
-        self.watched.extend(blocks.filter(|it| matches!(it.content, Content::Watched(_))).map(|it| it.address));
+        for block in call.inputs.iter().chain(call.outputs().iter()) {
+            match block.content {
+                Content::Watched(_) => _ = self.watched.insert(block.address),
+                Content::Unseen(unseen) => self.is_behind = unseen != Unseen::Nothing,
+                _ => {}
+            }
+        }
         self.follow_thread(function, call.thread, steps);
         if call.status(function) != Some(0) {
             return;

@@ -4,10 +4,9 @@ use crate::calls::for_each_in;
 use anyhow::Result;
 use hiptape_formats::api::{Action, MemoryKind, Model, Role};
 use hiptape_formats::ids::{ProcessId, Seq, SymbolId};
-use hiptape_formats::ranges::Ranges;
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Trace};
-use hiptape_state::{Allocation, CaptureId, Destination, State, Step, Walk};
+use hiptape_state::{Allocation, State, Step, Walk};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,45 +26,14 @@ pub(super) fn walk(
     })
 }
 
-/// What a search backwards through the calls cannot see.
-#[derive(Default)]
-pub(super) struct Outline {
-    /// The calls that HIP made itself.
-    pub internal: Ranges,
-    /// The calls of each capture, by the one that ended it.
-    pub captures: FxHashMap<Seq, Vec<Seq>>,
-    /// The chosen call's work goes to a stream, and not into a graph.
-    pub runs: bool,
-}
-
-impl Outline {
-    pub fn of(trace: &Trace, process: ProcessId, nest: &[Draft], wants_captures: bool) -> Result<Self> {
-        let mut outline = Self { runs: true, ..Self::default() };
-        let (mut open, mut begun) = (FxHashMap::<CaptureId, Vec<Seq>>::default(), 0);
-        walk(trace, process, nest[nest.len() - 1].seq, |call, state, steps| {
-            let Some(steps) = steps else { return outline.internal.insert(call.seq.0..call.seq.0 + 1) };
-            if call.seq >= nest[0].seq && call.thread == nest[0].thread {
-                outline.runs &= steps.iter().all(Step::runs);
-            }
-            for step in steps.iter().filter(|_| wants_captures && call.status(&trace.model[call.function]) == Some(0)) {
-                let capture = match (step.action, step.destination) {
-                    (Action::BeginsCapture { .. }, _) => {
-                        begun += 1;
-                        Some(CaptureId(begun))
-                    }
-                    (Action::EndsCapture { .. }, Destination::Capture(capture)) => {
-                        outline.captures.extend(open.remove(&capture).map(|calls| (call.seq, calls)));
-                        None
-                    }
-                    (_, Destination::Capture(capture)) => Some(capture),
-                    (Action::WaitsForEvent { event }, _) => state.streams.capture_of_event(event),
-                    _ => None,
-                };
-                capture.into_iter().for_each(|capture| open.entry(capture).or_default().push(call.seq));
-            }
-        })?;
-        Ok(outline)
-    }
+/// Whether the work of a call, and of those inside it, goes to a stream and not into a graph.
+pub(super) fn runs(trace: &Trace, process: ProcessId, nest: &[Draft]) -> Result<bool> {
+    let mut runs = true;
+    walk(trace, process, nest[nest.len() - 1].seq, |call, _, steps| {
+        runs &=
+            call.seq < nest[0].seq || call.thread != nest[0].thread || steps.unwrap_or_default().iter().all(Step::runs);
+    })?;
+    Ok(runs)
 }
 
 /// The memory and the devices of the calls that are kept.

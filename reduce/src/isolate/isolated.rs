@@ -1,6 +1,6 @@
 //! The chosen call, with the calls and the memory that it depends on.
 
-use super::history::{Outline, Surroundings};
+use super::history::{Surroundings, runs};
 use super::{node, setup};
 use crate::calls::{actions, addresses, fault_status, for_each_in, nest};
 use anyhow::{Result, ensure};
@@ -44,12 +44,11 @@ impl<'a> Isolated<'a> {
             "call {seq} is {}, which is no launch, and no call of MIOpen, hipDNN or a BLAS library",
             function.name
         );
-        let outline = Outline::of(trace, process, &nest, is_graph)?;
         ensure!(
-            outline.runs || node.is_some(),
+            node.is_some() || runs(trace, process, &nest)?,
             "call {seq} only puts work into a graph: choose the hipGraphLaunch that runs it, with --node {seq} for this node alone"
         );
-        let setup = setup::find(trace, process, &nest, &outline)?;
+        let setup = setup::find(trace, process, &nest)?;
         ensure!(!setup.iter().any(is_networks), "the graph runs a collective, which only a whole trace can replay");
         let calls_host =
             |call: &Draft| call.inputs.blocks().iter().any(|block| matches!(block.content, Content::HostFunction(_)));

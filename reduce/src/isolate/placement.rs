@@ -2,7 +2,6 @@
 
 use super::isolated::Isolated;
 use super::memory::{Location, Portion, Saved};
-use super::script::VARIABLES;
 use crate::calls::actions;
 use anyhow::{Result, bail};
 use hiptape_formats::api::{Action, Field, MemoryKind, Type};
@@ -11,6 +10,7 @@ use hiptape_formats::ranges::Ranges;
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{CodeOrigin, Content, Facts, Symbol, SymbolKind};
 use hiptape_state::Allocation;
+use hiptape_state::history::restore::VARIABLES;
 use std::ops::Range;
 
 /// A buffer, where the new trace has it.

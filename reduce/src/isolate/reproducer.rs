@@ -23,7 +23,14 @@ impl Isolated<'_> {
     /// otherwise with the call's results. Returns how many calls it has.
     pub fn write(&self, out: impl Write, buffers: &[Saved], portion: &Portion, fill: u8, fails: bool) -> Result<u64> {
         let (trace, chosen) = (self.trace, &self.nest[0]);
-        let mut facts = Facts { faults: Vec::new(), gaps: Vec::new(), end: None, ..trace.facts.clone() };
+        let mut facts = Facts {
+            faults: Vec::new(),
+            gaps: Vec::new(),
+            end: None,
+            keeps_ns: None,
+            cut_ns: None,
+            ..trace.facts.clone()
+        };
         let placed = self.place(buffers, portion, &mut facts)?;
         let variables: Vec<_> =
             placed.iter().filter_map(|it| if let Home::Variable(id, _) = it.home { Some(id) } else { None }).collect();
@@ -35,7 +42,7 @@ impl Isolated<'_> {
         let numbering = subset.apply(&mut facts);
         let (devices, recorded) = (self.devices(), &trace.facts.processes[self.process.index()].devices);
         facts.processes[0].devices = devices.iter().map(|&device| recorded[device as usize].clone()).collect();
-        facts.processes[0].ending = None;
+        (facts.processes[0].ending, facts.processes[0].checkpoint) = (None, None);
         facts.processes[0].circumstances.retain(|it| matches!(it, Circumstance::HostPage { .. }));
         facts.edits.push(format!("trimmed to call {}, with memory and results from a replay", chosen.seq));
         let rewriter = Rewriter::new(trace, out, &trace.header, &facts)?;
@@ -156,7 +163,7 @@ impl Isolated<'_> {
                 matches!(block.content, Content::Upload(_) | Content::ReadBack(_))
                     && pageable.outside(block.range()).is_empty()
             };
-            call.retain_blocks(|block| !is_about_host_memory(block) || is_copied(block));
+            call.retain_blocks(|block| !block.content.is_about_buffers() || is_copied(block));
         }
         // A replay of HIP's calls passes over the library's own.
         let first_of_hip = nest.iter().position(|call| actions(self.trace, &call.view()).iter().any(Action::is_work));
@@ -231,24 +238,10 @@ impl Isolated<'_> {
 /// How long a call of the setup takes in the new trace, which lacks what it did inside.
 const BRIEF_NS: u64 = 1000;
 
-fn is_about_host_memory(block: &Block) -> bool {
-    block.content.data().is_some()
-        || matches!(
-            block.content,
-            Content::Watched(_)
-                | Content::Given
-                | Content::Settled
-                | Content::Checksum(_)
-                | Content::Sample(_)
-                | Content::Late(_)
-                | Content::Unseen(_)
-        )
-}
-
 fn brief(call: &Draft, depth: u16, start_ns: u64) -> Draft {
     let mut call = Draft { depth, start_ns, ..call.clone() };
     call.exit.iter_mut().for_each(|exit| exit.end_ns = start_ns + BRIEF_NS);
-    call.retain_blocks(|block| !is_about_host_memory(block));
+    call.retain_blocks(|block| !block.content.is_about_buffers());
     call
 }
 

@@ -1,25 +1,17 @@
 //! Writes calls one after another on one thread: recorded ones at new times, and made-up ones.
 
 use crate::subset::Numbering;
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use hiptape_formats::api::MemoryKind;
-use hiptape_formats::bytes::from_words;
 use hiptape_formats::ids::{Seq, SymbolId};
-use hiptape_formats::rewrite::{Draft, DraftExit, Rewriter};
+use hiptape_formats::rewrite::{Draft, Rewriter};
 use hiptape_formats::trace::{BlocksBuf, Content, Data, DeviceSpan, Trace};
+use hiptape_state::history::restore::{self, Home, OUTPUT, STAGING};
 use std::io::Write;
-
-/// Made-up calls point here, far from where Linux puts anything.
-const OUTPUT: u64 = 0x1000_0000_0000;
-const NAME: u64 = OUTPUT + (1 << 12);
-const STAGING: u64 = OUTPUT + (1 << 32);
-const SHADOWS: u64 = OUTPUT + (2 << 32);
-pub(super) const VARIABLES: u64 = OUTPUT + (3 << 32);
 
 /// How long a made-up call takes, and the pause after each call.
 const TICK_NS: u64 = 1000;
-const MAX_COPY: usize = 64 << 20;
-const HOST_TO_DEVICE: u64 = 1;
+const MAX_COPY: usize = restore::MAX_COPY as usize;
 const DEVICE_TO_HOST: u64 = 2;
 const ATTACH_GLOBAL: u64 = 1;
 
@@ -61,13 +53,12 @@ impl<W: Write> Script<'_, W> {
 
     /// A call that is next, and succeeds.
     pub fn draft(&self, name: &str, args: &[u64]) -> Result<Draft> {
-        let id = self.trace.model.function_named(name).with_context(|| format!("the trace's schema lacks {name}"))?;
-        let function = &self.trace.model[id];
-        ensure!(function.args_size == 8 * args.len() && function.result.size == 4, "the trace has another {name}");
-        let exit =
-            DraftExit { end_ns: self.now_ns.saturating_add(TICK_NS), result: vec![0; 4], ..DraftExit::default() };
-        let (caller, start_ns) = (self.model_call.caller, self.now_ns);
-        Ok(Draft { function: id, caller, start_ns, args: from_words(args), exit: Some(exit), ..Draft::default() })
+        Draft::made_up(&self.trace.model, name, args).map(|call| self.as_next(call))
+    }
+
+    fn as_next(&self, mut call: Draft) -> Draft {
+        call.exit.iter_mut().for_each(|exit| exit.end_ns = self.now_ns.saturating_add(TICK_NS));
+        Draft { caller: self.model_call.caller, start_ns: self.now_ns, ..call }
     }
 
     pub fn call(
@@ -123,23 +114,13 @@ impl<W: Write> Script<'_, W> {
 
     /// Asks for the address of a variable: one that the compiler registered, or one in a module.
     pub fn locate(&mut self, symbol: SymbolId, name: &str, module: Option<u64>, address: u64, size: u64) -> Result<()> {
-        let outputs = [(OUTPUT, Content::Pointee(&address.to_le_bytes())), (0, Content::FoundSize(size))];
-        match module {
-            Some(module) => {
-                let inputs = [(NAME, Content::Pointee(name.as_bytes())), (NAME, Content::Symbol(symbol))];
-                self.call("hipModuleGetGlobal", &[OUTPUT, 0, module, NAME], &inputs, &outputs)
-            }
-            None => {
-                let shadow = SHADOWS + u64::from(symbol.0);
-                self.call("hipGetSymbolAddress", &[OUTPUT, shadow], &[(shadow, Content::Symbol(symbol))], &outputs)
-            }
-        }
+        let home = module.map_or(Home::Registered, Home::Module);
+        self.put(&self.as_next(restore::locate(&self.trace.model, (symbol, name), home, address, size)?)).map(drop)
     }
 
     pub fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         (address..).step_by(MAX_COPY).zip(bytes.chunks(MAX_COPY)).try_for_each(|(address, part)| {
-            let args = [address, STAGING, part.len() as u64, HOST_TO_DEVICE];
-            self.call("hipMemcpy", &args, &[(STAGING, Content::Upload(Data::inline(part)))], &[])
+            self.put(&self.as_next(restore::upload(&self.trace.model, address, Data::inline(part))?)).map(drop)
         })
     }
 

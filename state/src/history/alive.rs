@@ -68,7 +68,7 @@ impl Alive {
     /// A new object, on top of any that has the key.
     pub fn push(&mut self, key: Key, whole: Option<Object>) -> Object {
         self.count += 1;
-        let object = Object(self.count);
+        let object = Object::new(self.count, matches!(key, Key::Allocation(_) | Key::Mapping(_) | Key::Tensor(_)));
         self.lives.entry(key).or_default().push(Life { object, whole: whole.unwrap_or(object) });
         whole.into_iter().for_each(|whole| self.parts.entry(whole).or_default().push(key));
         object

@@ -55,14 +55,16 @@ impl<'a> Layout<'a> {
 
     pub fn of(mut self, facts: &Facts, contents: Contents) -> Result<Setup> {
         let living = self.living;
-        for record in &living.records {
+        let kept: BTreeSet<_> = living.records.iter().map(|record| record.call.seq).collect();
+        for record in living.records.iter().filter(|record| record.part_of.is_none_or(|outer| kept.contains(&outer))) {
             self.end_calls_before(record.call.start_ns);
             self.use_device(record.call.thread, record.device)?;
             self.begin(record.call.clone());
         }
         self.end_calls_before(u64::MAX);
         let mut pieces = contents.0;
-        pieces.retain(|piece| self.is_replayed(piece.place, facts));
+        let textures = self.module_textures();
+        pieces.retain(|piece| self.is_replayed(piece.place, facts, &textures));
         // A replay follows a pointer among uploaded bytes only to what it knows already.
         pieces.sort_by_key(|piece| !matches!(piece.place, Place::Watched { .. }));
         self.wait_for_devices(&pieces)?;
@@ -149,16 +151,24 @@ impl<'a> Layout<'a> {
         devices.into_iter().try_for_each(|device| self.make_up(device, restore::wait(self.model)?))
     }
 
-    /// A replay has none of RCCL's own memory or code.
-    fn is_replayed(&self, place: Place, facts: &Facts) -> bool {
+    /// The names by which texture references were asked of modules.
+    fn module_textures(&self) -> BTreeSet<&'a [u8]> {
+        let calls = self.living.records.iter().map(|record| record.call.view());
+        let asking =
+            calls.filter(|call| self.model[call.function].does(|it| matches!(it, Action::NamesTexture { .. })));
+        asking.filter_map(|call| call.inputs.pointee(self.model[call.function].word("name", call.args)?)).collect()
+    }
+
+    /// A replay has none of RCCL's own memory or code. And a texture reference holds what HIP puts there as it is bound.
+    fn is_replayed(&self, place: Place, facts: &Facts, textures: &BTreeSet<&[u8]>) -> bool {
         match place {
             Place::Device { address, .. } => {
                 self.living.state.allocations.find(address).is_some_and(|found| self.living.is_replayed(found))
             }
-            Place::Variable { symbol, .. } => {
-                let code = facts.symbols.get(&symbol).and_then(|symbol| facts.codes.get(&symbol.code));
-                code.is_some_and(|code| code.size > 0)
-            }
+            Place::Variable { symbol, .. } => facts.symbols.get(&symbol).is_some_and(|symbol| {
+                let is_texture = symbol.kind == SymbolKind::Texture || textures.contains(symbol.name.as_bytes());
+                !is_texture && facts.codes.get(&symbol.code).is_some_and(|code| code.size > 0)
+            }),
             Place::Array { .. } | Place::Watched { .. } => true,
         }
     }
@@ -192,8 +202,7 @@ impl<'a> Layout<'a> {
                 .find_map(|block| if let Content::Code(id) = block.content { Some(id) } else { None });
             for step in code.iter().flat_map(|_| self.state.steps_of(self.model, function, &call)) {
                 if let Action::LoadsModule { module } = step.action {
-                    let is_library = function.param("library").is_some();
-                    homes.extend(code.zip(Some(if is_library { Home::Library(module) } else { Home::Module(module) })));
+                    homes.extend(code.zip(Some(Home::loaded_by(function, module))));
                 }
             }
         }

@@ -189,6 +189,20 @@ impl Living {
         self.alive.get(Key::Allocation(start)).is_some()
     }
 
+    /// The candidates among the records that these calls need for their handles and their device.
+    pub fn needed_by(mut self, model: &Model, calls: &[Draft], is_candidate: impl Fn(&Call) -> bool) -> BTreeSet<Seq> {
+        let device = calls.first().map_or(0, |call| self.state.streams.current_device(call.thread));
+        let mut roots = Vec::from_iter(self.alive.get(Key::Device(device)).map(|life| life.object));
+        for call in calls.iter().map(Draft::view) {
+            let steps = self.state.steps_of(model, &model[call.function], &call);
+            roots.extend(self.touches_of(model, &call, &steps, Maker::Program).into_iter().map(|(object, _)| object));
+        }
+        self.records.retain(|record| is_candidate(&record.call.view()));
+        self.records.iter_mut().for_each(|record| record.touches.retain(|(object, _)| !object.is_memory()));
+        let is_needed = sweep::needed(&self.records, roots.into_iter());
+        self.records.iter().zip(is_needed).filter(|(_, is_needed)| *is_needed).map(|(it, _)| it.call.seq).collect()
+    }
+
     pub fn sweep(&mut self) {
         self.sweep_with(&[]);
     }

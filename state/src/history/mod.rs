@@ -29,7 +29,7 @@ use hiptape_formats::trace::{Blocks, BlocksBuf, Call, Content, Entry, Exit, Fact
 use layout::Layout;
 use living::Living;
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 /// Behind a call that has not ended, no more than this many wait. It then takes its turn when it ends.
 const MAX_WAITING: usize = 1 << 14;
@@ -189,6 +189,12 @@ impl History {
     /// How many calls it holds.
     pub fn weight(&self) -> usize {
         self.living.records.len() + self.waiting.len()
+    }
+
+    /// The earlier calls that a call and those inside it need, apart from their memory. Only candidates count.
+    pub fn needed_by(mut self, model: &Model, calls: &[Draft], is_candidate: impl Fn(&Call) -> bool) -> BTreeSet<Seq> {
+        self.pass_on(model, 0);
+        self.living.needed_by(model, calls, is_candidate)
     }
 
     /// The calls with which a trace can begin here. Those that it makes up are of the caller `recorder`.

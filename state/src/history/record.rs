@@ -5,7 +5,18 @@ use hiptape_formats::rewrite::Draft;
 
 /// One life of an allocation, a handle or the like. Its address or value can be another's later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Object(pub u64);
+pub(super) struct Object(u64);
+
+impl Object {
+    pub fn new(number: u64, is_memory: bool) -> Self {
+        Self(number << 1 | u64::from(is_memory))
+    }
+
+    /// Whether it goes by an address, and not by a handle.
+    pub fn is_memory(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
 
 /// A hash of the property that a call sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

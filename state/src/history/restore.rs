@@ -1,7 +1,7 @@
 //! The calls that a checkpoint makes up, to put memory back as it was.
 
 use anyhow::Result;
-use hiptape_formats::api::Model;
+use hiptape_formats::api::{Function, Model};
 use hiptape_formats::bytes::from_words;
 use hiptape_formats::checkpoint::Place;
 use hiptape_formats::ids::{BlobId, SymbolId};
@@ -175,6 +175,12 @@ pub enum Home {
     Registered,
     Module(u64),
     Library(u64),
+}
+
+impl Home {
+    pub fn loaded_by(function: &Function, handle: u64) -> Self {
+        if function.param("library").is_some() { Self::Library(handle) } else { Self::Module(handle) }
+    }
 }
 
 /// Asks for the address of a variable.

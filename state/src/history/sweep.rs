@@ -33,11 +33,6 @@ pub(super) fn needed(records: &[Record], roots: impl Iterator<Item = Object>) ->
             break;
         }
     }
-    let outer: FxHashSet<_> =
-        records.iter().zip(&is_needed).filter(|(_, it)| **it).map(|(it, _)| it.call.seq).collect();
-    for (record, is_needed) in records.iter().zip(&mut is_needed) {
-        *is_needed &= record.part_of.is_none_or(|seq| outer.contains(&seq));
-    }
     is_needed
 }
 

@@ -20,7 +20,7 @@ fn program() -> String {
 }
 
 /// Records some cases of that program.
-fn record(cases: &[&str]) -> Recording {
+pub fn record(cases: &[&str]) -> Recording {
     let recording = Recording::of(&[&[program().as_str()], cases].concat(), &[]);
     assert_eq!(recording.ran.status, 0, "{:#?}", recording.ran);
     recording

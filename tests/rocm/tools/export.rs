@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Exports a trace, and builds the program with the command that `export` prints.
-fn exported(trace: &Path, options: &[&str]) -> PathBuf {
+pub fn exported(trace: &Path, options: &[&str]) -> PathBuf {
     let folder = trace.with_file_name(format!("a program{}", options.concat()));
     let said = Ran::of(hiptape().args(["export", "--format", "hip", "-o"]).args([&folder, trace]).args(options))
         .succeeded()
@@ -23,7 +23,7 @@ fn exported(trace: &Path, options: &[&str]) -> PathBuf {
 }
 
 #[track_caller]
-fn gives(folder: &Path, status: i32, words: &str) {
+pub fn gives(folder: &Path, status: i32, words: &str) {
     let ran = Miopen::new().run(&[folder.join("reproducer").to_str().unwrap()], &[]);
     assert!(ran.status == status && !ran.stdout.contains(" 0 bytes"), "{ran:#?}");
     assert_contains(&ran.stdout, words);

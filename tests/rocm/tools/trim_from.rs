@@ -1,6 +1,9 @@
 //! `trim --from`, and with it the living history: from any moment of any program, the rest must replay as it did.
 
-use crate::harness::{Env, Ran, Recording, hiptape, replay};
+use crate::harness::{Env, Ran, Recording, assert_contains, hiptape, replay};
+use crate::libraries::Miopen;
+use crate::mutate::{Mutation, mutate};
+use crate::operations::stand_in::stand_in;
 use crate::programs::{NAMES, Program};
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -130,4 +133,56 @@ fn full_the_rest_of_every_program_matches() {
 fn full_the_rest_of_generated_programs_matches() {
     let recording = Recording::of(&crate::generated::command(&(0..12)), &[]);
     Whole::of(&recording, &[], &[]).assert_rests_match(40);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_the_rest_of_libraries_calls_matches_at_both_levels() {
+    let miopen = Miopen::new();
+    let (usual, installed) = (miopen.env(&[]), [("LD_LIBRARY_PATH", stand_in().library_path.as_str())]);
+    let with_hipdnn = miopen.env(&installed);
+    let recordings = [
+        (miopen.record_cases("convolution", &["direct", "solutions"]), &usual),
+        (miopen.record_cases("lifetimes", &["fusion", "dropout"]), &usual),
+        (Recording::of(&stand_in().command(&["descriptors", "plan"]), &usual), &with_hipdnn),
+        (crate::blas::record(&["pointer-modes", "hipblas", "lt", "graph"]), &usual),
+    ];
+    for (recording, env) in &recordings {
+        for level in ["hip", "library"] {
+            Whole::of(recording, &["--level", level], env).assert_rests_match(4);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_rest_runs_on_the_cpu_and_as_a_program_and_a_changed_checkpoint_shows() {
+    let recording = Program::named("graph_update").record(&[]);
+    let seq = recording.calls().iter().rfind(|call| call["name"] == "hipGraphLaunch").unwrap()["seq"].as_u64().unwrap();
+    let (path, ran) = trim(&recording.path, seq, &["--cpu"], &[]);
+    ran.succeeded();
+    replay(&path, &[], &[]).is("match").says("begins at a checkpoint");
+    replay(&path, &["--cpu"], &[]).is("match");
+    assert_eq!(crate::cpu::check(&path, &[]).0.kinds("error"), [""; 0]);
+    super::export::gives(&super::export::exported(&path, &[]), 0, "same");
+
+    let changed = path.with_extension("changed");
+    assert!(mutate(&path, &changed, Mutation::ChangeFirstUpload));
+    replay(&changed, &[], &[]).is("diverged");
+
+    let last = recording.calls().len() as u64 - 1;
+    replay(&trim(&recording.path, last, &[], &[]).0, &[], &[]).is("incomplete").says("nothing was compared");
+    assert_contains(&trim(&recording.path, last + 1, &[], &[]).1.stderr, "there is no call");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_fault_is_reproduced_from_the_launch_that_caused_it() {
+    let recording = Program::named("gpu_fault").record(&[]);
+    let launch =
+        recording.calls().iter().rfind(|call| call["name"] == "hipLaunchKernel").unwrap()["seq"].as_u64().unwrap();
+    let (path, ran) = trim(&recording.path, launch, &[], &[]);
+    ran.succeeded();
+    replay(&path, &[], &[]).is("reproduced");
+    assert_eq!(blames(&path), blames(&recording.path));
 }
