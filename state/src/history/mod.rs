@@ -216,7 +216,8 @@ impl History {
 
 fn without_buffers(blocks: Blocks) -> BlocksBuf {
     let mut kept = BlocksBuf::new();
-    blocks.iter().filter(|it| !it.content.is_about_buffers()).for_each(|it| kept.push(it.address, it.content));
+    let is_stale = |it: Content| it.is_about_buffers() || matches!(it, Content::Rewritten(_) | Content::GoneFrame(_));
+    blocks.iter().filter(|it| !is_stale(it.content)).for_each(|it| kept.push(it.address, it.content));
     kept
 }
 

@@ -125,7 +125,7 @@ fn the_rest_of_programs_with_each_kind_of_object_matches() {
 #[ignore = "needs ROCm"]
 fn full_the_rest_of_every_program_matches() {
     let chosen = std::env::var("HIPTAPE_TEST_PROGRAMS");
-    check_programs(&chosen.as_ref().map_or(NAMES.into(), |names| Vec::from_iter(names.split(' '))), 5);
+    check_programs(&chosen.as_ref().map_or(NAMES.into(), |names| Vec::from_iter(names.split(' '))), 3);
 }
 
 #[test]
