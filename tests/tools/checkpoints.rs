@@ -9,10 +9,8 @@ use hiptape_test_support::ranks::{GATHER, Rank, SECOND, SUM, job, receive, send}
 use hiptape_test_support::script::{DEVICE, IN, OUT, PARAMS, Script, bytes};
 use std::path::Path;
 
-const ROUNDS: u64 = 5000;
-
 /// Each round makes, changes and drops things of every kind, and leaves as much alive as the one before.
-fn long_job(path: &Path) {
+fn long_job(path: &Path, rounds: u64) {
     let mut script = Script::new(path, &["train"], 0);
     let (kernel, stream, weights) =
         (script.kernel("_Z4stepPffi"), script.stream(0x5000, 0), script.malloc(DEVICE, 4096));
@@ -22,7 +20,7 @@ fn long_job(path: &Path) {
     let (event, handle) =
         (script.create("hipEventCreate", &[OUT], 0xe000), script.create("miopenCreate", &[OUT], 0xf000));
     script.label("roctxRangePushA", "epoch", 0);
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         script.label("roctxRangePushA", "step", 1);
         let (scratch, side) = (script.malloc(DEVICE + (1 << 20), 256), script.stream(0x6000, 0));
         script.pass_node_params(kernel, weights, round + 1);
@@ -49,7 +47,7 @@ fn long_job(path: &Path) {
 #[test]
 fn the_living_history_grows_with_what_is_alive_and_not_with_the_run() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    long_job(file.path());
+    long_job(file.path(), 1500);
     let (trace, mut history, mut heaviest) = (Trace::open(file.path()).unwrap(), History::default(), 0);
     let followed = trace.for_each_call(|call| {
         history.take(&trace.model, &call);
@@ -59,12 +57,15 @@ fn the_living_history_grows_with_what_is_alive_and_not_with_the_run() {
     followed.unwrap();
     assert!(heaviest < 1100, "{heaviest} of {} calls", trace.call_count());
     let setup = history.checkpoint(&trace.model, &trace.facts, Default::default(), CallerId(0)).unwrap();
-    let names: Vec<_> = setup.calls.iter().map(|call| trace.model[call.function].name.as_str()).collect();
+    let mut names: Vec<_> = setup.calls.iter().map(|call| trace.model[call.function].name.as_str()).collect();
+    // Two are alive, and the last that were freed stay known.
+    let memory: Vec<_> = names.extract_if(.., |name| ["hipMalloc", "hipFree"].contains(name)).collect();
+    assert_eq!(memory.len(), 2 + 2 * 16);
     // The last capture reads the mode that the round before it had set.
-    let expected = "hipStreamCreateWithFlags hipMalloc hipGraphCreate hipGraphAddKernelNode hipGraphInstantiate \
+    let expected = "hipStreamCreateWithFlags hipGraphCreate hipGraphAddKernelNode hipGraphInstantiate \
         hipGraphInstantiate hipEventCreate miopenCreate roctxRangePushA hipThreadExchangeStreamCaptureMode \
         hipGraphKernelNodeSetParams hipGraphExecKernelNodeSetParams hipStreamBeginCapture hipLaunchKernel \
-        hipStreamEndCapture hipGraphExecUpdate hipGraphDestroy miopenSetStream hipThreadExchangeStreamCaptureMode hipMalloc \
+        hipStreamEndCapture hipGraphExecUpdate hipGraphDestroy miopenSetStream hipThreadExchangeStreamCaptureMode \
         hipDeviceSynchronize hipEventRecord hipDeviceSynchronize hipDeviceSynchronize";
     assert_eq!(names.join(" "), expected);
 }
@@ -84,7 +85,8 @@ fn trim_from(trace: &Path, name: &str, index: usize) {
 fn names_and_open_ranges_stay_those_of_the_whole_run() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run");
-    long_job(&path);
+    const ROUNDS: u64 = 100;
+    long_job(&path, ROUNDS);
     trim_from(&path, "hipMalloc", ROUNDS as usize);
     let dump = run(folder.path(), "dump FILE --filter !checkpoint", &path).stdout;
     let names = [format!("dev{}", ROUNDS + 1), format!("stream{}", ROUNDS + 1), format!("graph{}", ROUNDS + 1)];

@@ -114,7 +114,7 @@ impl Sink {
 
     /// Whether the trace must show how long nothing happened, even if hiptape is killed with the command.
     pub fn needs_heartbeat(&self) -> bool {
-        self.has_network || self.writer.keeps_the_end()
+        self.has_network || self.writer.is_keeping()
     }
 
     /// Drops what `--keep` no longer needs, a little at a time. Returns whether there is more to do.

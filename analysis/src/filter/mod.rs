@@ -69,6 +69,8 @@ enum Test {
     Errors,
     Unfinished,
     Checkpoint,
+    /// The call begins at this time or later, whenever its work runs.
+    Since(u64),
     Duration(RangeInclusive<u64>),
     Time(RangeInclusive<u64>),
     Seq(RangeInclusive<u64>),
@@ -112,7 +114,7 @@ impl Filter {
     /// Only the calls of the run that begin at this time or later.
     pub fn since(mut self, start_ns: u64) -> Self {
         self.terms.push(Term { negated: true, alternatives: vec![Test::Checkpoint] });
-        self.terms.push(Term { negated: true, alternatives: vec![Test::Time(0..=start_ns.saturating_sub(1))] });
+        self.terms.push(Term { negated: false, alternatives: vec![Test::Since(start_ns)] });
         self
     }
 
@@ -198,6 +200,7 @@ impl Test {
                 frames.into_iter().flatten().any(|frame| place.holds(frame))
             }
             Self::Errors => seen.is_error(),
+            Self::Since(start_ns) => seen.call.start_ns >= *start_ns,
             Self::Checkpoint => seen.is_in_checkpoint(),
             Self::Unfinished => seen.ending == Ending::Unfinished,
             Self::Duration(range) => {

@@ -11,7 +11,9 @@ use hiptape_formats::ids::{CallerId, ProcessId, Seq};
 use hiptape_formats::rewrite::Rewriter;
 use hiptape_formats::trace::{Call, Facts};
 use hiptape_replayer::{Level, Replay, contents_before};
+use hiptape_state::history::{Contents, Setup};
 use memory::Past;
+use moments::Moment;
 use std::collections::BTreeMap;
 use std::io::Write;
 
@@ -19,6 +21,58 @@ pub struct Written {
     pub calls: u64,
     /// What the user should know.
     pub notes: Vec<String>,
+}
+
+/// Each process's checkpoint, and the facts with what those need.
+struct Beginning {
+    firsts: BTreeMap<ProcessId, Moment>,
+    setups: BTreeMap<ProcessId, Setup>,
+    facts: Facts,
+    notes: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Unreached(Seq, String);
+
+impl std::fmt::Display for Unreached {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "the replay does not reach call {}: {}", self.0, self.1)
+    }
+}
+
+impl Beginning {
+    fn at(
+        firsts: BTreeMap<ProcessId, Moment>,
+        seq: Seq,
+        replay: &mut Replay,
+        rewriter: &mut Rewriter<impl Write>,
+    ) -> Result<Self> {
+        let trace = replay.trace;
+        let (mut facts, mut notes, mut setups) = (trace.facts.clone(), Vec::new(), BTreeMap::new());
+        let recorder = facts.callers.iter().position(|path| path == RECORDER).unwrap_or(facts.callers.len());
+        facts.callers.extend((recorder == facts.callers.len()).then(|| RECORDER.into()));
+        for (&process, moment) in &firsts {
+            notes.extend(
+                moment.obstacle.map(|why| format!("it begins at call {}, since at call {seq} {why}", moment.seq)),
+            );
+            let mut past = Past::of(trace, process, moment.seq)?;
+            let (parts, mut contents) = (past.parts(trace, &mut facts)?, Contents::default());
+            if !trace.header.light && past.needs_replay(&parts) {
+                let (report, read) =
+                    contents_before(replay, moment.seq, &parts, &mut |bytes| Ok(rewriter.store(bytes)?[0]))?;
+                contents = read.with_context(|| Unreached(moment.seq, report.on_one_line()))?;
+                // It may have left out a call, or a result may be another here.
+                let doubts =
+                    report.causes.iter().filter(|cause| !cause.ends_with("as asked") && !facts.gaps.contains(cause));
+                let doubts: Vec<_> =
+                    doubts.map(|cause| format!("the checkpoint comes from a replay in which {cause}")).collect();
+                facts.caveats.extend(doubts.iter().cloned());
+                notes.extend(doubts);
+            }
+            setups.insert(process, past.history.checkpoint(&trace.model, &facts, contents, CallerId(recorder as u32))?);
+        }
+        Ok(Self { firsts, setups, facts, notes })
+    }
 }
 
 /// Keeps `seq` and all that follows it, of all processes or of one.
@@ -29,36 +83,16 @@ pub fn write(replay: &mut Replay, seq: Seq, pid: Option<u32>, out: impl Write) -
         "there is no call {seq}: the trace has {}, which count from 0",
         trace.call_count()
     );
-    let firsts = moments::find(trace, seq, pid)?;
-    let first = firsts.values().map(|moment| moment.seq).min().context("no call would be left")?;
-    let (mut facts, mut notes) = (trace.facts.clone(), Vec::new());
-    let recorder = facts.callers.iter().position(|path| path == RECORDER).unwrap_or(facts.callers.len());
-    facts.callers.extend((recorder == facts.callers.len()).then(|| RECORDER.into()));
     // The libraries' own memory is needed too.
     replay.options.level = Some(Level::Hip);
-
     let mut rewriter = Rewriter::new(trace, out, &trace.header, &Facts::default())?;
-    let mut setups = BTreeMap::new();
-    for (&process, moment) in &firsts {
-        notes.extend(moment.obstacle.map(|why| format!("it begins at call {}, since {why} at call {seq}", moment.seq)));
-        let mut past = Past::of(trace, process, moment.seq)?;
-        let parts = past.parts(trace, &mut facts)?;
-        let mut contents = Default::default();
-        if !trace.header.light && past.needs_replay(&parts) {
-            let (report, read) =
-                contents_before(replay, moment.seq, &parts, &mut |bytes| Ok(rewriter.store(bytes)?[0]))?;
-            let why = || format!("the replay does not reach call {}: {}", moment.seq, report.on_one_line());
-            contents = read.with_context(why)?;
-            // It may have left out a call, or a result may be another here.
-            let doubts =
-                report.causes.iter().filter(|cause| !cause.ends_with("as asked") && !facts.gaps.contains(cause));
-            let doubts: Vec<_> =
-                doubts.map(|cause| format!("the checkpoint comes from a replay in which {cause}")).collect();
-            facts.caveats.extend(doubts.iter().cloned());
-            notes.extend(doubts);
-        }
-        setups.insert(process, past.history.checkpoint(&trace.model, &facts, contents, CallerId(recorder as u32))?);
-    }
+    let mut take = |firsts| Beginning::at(firsts, seq, replay, &mut rewriter);
+    // Work that is queued there may be the very work that faults or hangs.
+    let Beginning { firsts, mut setups, mut facts, notes } =
+        take(moments::find(trace, seq, pid, false)?).or_else(|error| {
+            if error.is::<Unreached>() { take(moments::find(trace, seq, pid, true)?) } else { Err(error) }
+        })?;
+    let first = firsts.values().map(|moment| moment.seq).min().context("no call would be left")?;
 
     let is_kept = |call: &Call| {
         let process: ProcessId = trace.facts.threads[call.thread.index()].process;

@@ -46,10 +46,11 @@ struct Underway {
     configuring: FxHashMap<ThreadId, u32>,
     groups: FxHashMap<ThreadId, Group<()>>,
     has_imports: bool,
+    is_strict: bool,
 }
 
-/// For each process that makes a call from `seq` on.
-pub fn find(trace: &Trace, seq: Seq, pid: Option<u32>) -> Result<BTreeMap<ProcessId, Moment>> {
+/// For each process that makes a call from `seq` on. With `is_strict`, all work must have been waited for.
+pub fn find(trace: &Trace, seq: Seq, pid: Option<u32>, is_strict: bool) -> Result<BTreeMap<ProcessId, Moment>> {
     let mut all = BTreeMap::<ProcessId, Process>::new();
     trace.for_each_call(|call| {
         let id = trace.facts.threads[call.thread.index()].process;
@@ -62,6 +63,7 @@ pub fn find(trace: &Trace, seq: Seq, pid: Option<u32>) -> Result<BTreeMap<Proces
             all.values_mut().for_each(|process| process.after_all_quiet = None);
         }
         let process = all.entry(id).or_default();
+        process.underway.is_strict = is_strict;
         let (obstacle, is_run) = (process.obstacle(call.start_ns), !trace.facts.is_in_checkpoint(&call));
         if is_run {
             process.after_all_quiet.get_or_insert(call.seq);
@@ -103,6 +105,7 @@ impl Process {
             _ if now_ns < it.open_until_ns => "another call is in progress",
             _ if !it.configuring.is_empty() => "a launch is being set up",
             _ if it.groups.values().any(Group::is_open) => "a group of collectives is open",
+            _ if !it.with_host.is_empty() && it.is_strict => "work that fails or does not end is queued",
             _ if !it.with_host.is_empty() => "work that the CPU has a part in is unfinished",
             _ if it.is_behind => "the trace has not caught up with what the CPU wrote",
             _ if !it.graph_memory.is_empty() => "memory that a graph allocated is alive",
@@ -127,7 +130,7 @@ impl Underway {
         }
         let (now, mut proves, mut placed) = (2 * call.seq.0 + 1, Clock::default(), Vec::new());
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.runs()) {
-            let has_host = self.run(step.action, state);
+            let has_host = self.run(step.action, state) || self.is_strict;
             if step.action.is_work() {
                 let work = self.order.place(state, &steps[index..], &placed, now, &());
                 placed.push(work);

@@ -10,9 +10,11 @@ use crate::protocol::level::Level;
 use crate::protocol::options::Options;
 use crate::protocol::tolerance::{Float, Tolerated};
 use anyhow::Result;
+use hiptape_formats::code::{hidden_arguments, object_for};
 use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::{self, Ending, Trace};
 
+const NO_HEAP: &str = "a kernel can call malloc, and a checkpoint does not hold that heap";
 const MAY_BE_SAME_KERNEL: &str = "this may be the recorded memory fault at another page, but several kernels were in \
                                   flight, and the trace does not show which one faulted; --sync names the one \
                                   that faults here";
@@ -56,6 +58,16 @@ fn may_have_missed(seq: Seq) -> String {
     )
 }
 
+/// Whether a kernel may use memory from `malloc` on the device, which was allocated before a checkpoint.
+fn lacks_heap(trace: &Trace, process: ProcessId) -> bool {
+    let recorded = &trace.facts.processes[process.index()];
+    let has_heap = |code| {
+        let object = object_for(&trace.blobs().code(code).ok()?, &recorded.devices.first()?.target).ok()??;
+        Some(hidden_arguments(&object).ok()?.values().flatten().any(|arg| arg.kind.starts_with("hidden_heap")))
+    };
+    recorded.checkpoint.is_some() && trace.facts.codes.values().any(|code| has_heap(code) == Some(true))
+}
+
 /// How a process failed, if the command's status does not show that.
 fn own_failure(trace: &Trace, process: ProcessId) -> Option<String> {
     let (recorded, outcome) = (&trace.facts.processes[process.index()], trace.facts.end.map(|end| end.outcome));
@@ -95,6 +107,7 @@ impl Tally {
         self.tolerated.add(counts.tolerated);
         if outcome.difference().is_some() {
             trace.facts.caveats.iter().for_each(|text| add_new(&mut self.caveats, text.clone()));
+            self.caveats.extend(lacks_heap(trace, process).then(|| NO_HEAP.into()));
             counts.missed_since.into_iter().for_each(|seq| add_new(&mut self.caveats, may_have_missed(seq)));
         }
         let devices = &trace.facts.processes[process.index()].devices;

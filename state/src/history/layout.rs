@@ -167,7 +167,10 @@ impl<'a> Layout<'a> {
             }
             Place::Variable { symbol, .. } => facts.symbols.get(&symbol).is_some_and(|symbol| {
                 let is_texture = symbol.kind == SymbolKind::Texture || textures.contains(symbol.name.as_bytes());
-                !is_texture && facts.codes.get(&symbol.code).is_some_and(|code| code.size > 0)
+                // A table of virtual functions holds addresses of the code as it was loaded then.
+                !is_texture
+                    && !symbol.name.starts_with("_ZTV")
+                    && facts.codes.get(&symbol.code).is_some_and(|code| code.size > 0)
             }),
             Place::Array { .. } | Place::Watched { .. } => true,
         }

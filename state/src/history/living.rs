@@ -12,7 +12,7 @@ use crate::state::State;
 use crate::step::{Destination, Step};
 use crate::streams::capture_is_over;
 use crate::tensors;
-use hiptape_formats::api::{Action, Collective, Function, Library, Model, Purpose};
+use hiptape_formats::api::{Action, Collective, Function, Library, MemoryKind, Model, Purpose};
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::rewrite::Draft;
 use hiptape_formats::trace::{Call, Content};
@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 /// With fewer records, a sweep is not worth its time.
 const MIN_SWEEP: usize = 1 << 10;
 const MAX_LEFT: usize = 256;
+const MAX_FREED: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Living {
@@ -37,6 +38,8 @@ pub(super) struct Living {
     pub networks: BTreeSet<u64>,
     /// Communicators that have ended. Another rank's trace may begin earlier, and would miss this one in them.
     left: VecDeque<Object>,
+    /// The device memory that was freed last. A pointer to it may still be used, which the doctor must be able to name.
+    freed: VecDeque<Object>,
     kept_by_last_sweep: usize,
 }
 
@@ -61,6 +64,7 @@ impl Living {
         }
         if status == 0 {
             touches = self.touches_of(model, &call, &steps, maker);
+            self.note_freed(&steps, &touches, maker);
             counts = self.name(model, &call, &steps);
             self.note(model, &call, &steps, maker);
         }
@@ -150,6 +154,20 @@ impl Living {
         handles.chain(memory).collect()
     }
 
+    fn note_freed(&mut self, steps: &[Step], touches: &[(Object, Touch)], maker: Maker) {
+        let is_on_device = |address| {
+            self.state
+                .allocations
+                .find(address)
+                .is_some_and(|it| matches!(it.kind, MemoryKind::Device | MemoryKind::Pool))
+        };
+        let frees = |step: &Step| matches!(step.action, Action::Frees { address } if is_on_device(address));
+        if maker == Maker::Program && steps.iter().any(frees) {
+            self.freed.extend(touches.iter().filter(|(_, touch)| *touch == Touch::Ends).map(|(object, _)| *object));
+            self.freed.drain(..self.freed.len().saturating_sub(MAX_FREED));
+        }
+    }
+
     /// Follows what a checkpoint restores by calls of its own.
     fn note(&mut self, model: &Model, call: &Call, steps: &[Step], maker: Maker) {
         let (function, device) = (&model[call.function], self.state.streams.current_device(call.thread));
@@ -215,7 +233,10 @@ impl Living {
             Key::Tensor(address) => state.tensors.find(address).is_some_and(|it| it.address == address),
             _ => true,
         });
-        let roots = alive.objects().chain(next.iter().map(|(object, _)| *object)).chain(self.left.iter().copied());
+        let roots = alive
+            .objects()
+            .chain(next.iter().map(|(object, _)| *object))
+            .chain(self.left.iter().chain(&self.freed).copied());
         let mut is_needed = sweep::needed(records, roots).into_iter();
         records.retain(|_| is_needed.next().unwrap_or(true));
         self.events.retain(|event, _| alive.get(Key::Handle(*event)).is_some());

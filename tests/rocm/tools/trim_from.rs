@@ -106,6 +106,7 @@ fn check_programs(names: &[&str], moments: u64) {
             let (own, count) = Whole::of(&recording, &[], &env).faults(moments);
             if !own.is_empty() {
                 let kept = recording.folder.keep();
+                own.iter().for_each(|fault| eprintln!("{name}, {fault}"));
                 faults.extend(own.iter().map(|fault| format!("{name} in {}, {fault}", kept.display())));
             }
             matches += count;
@@ -177,12 +178,12 @@ fn the_rest_runs_on_the_cpu_and_as_a_program_and_a_changed_checkpoint_shows() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn a_fault_is_reproduced_from_the_launch_that_caused_it() {
+fn a_fault_is_reproduced_from_the_wait_that_reported_it() {
     let recording = Program::named("gpu_fault").record(&[]);
-    let launch =
-        recording.calls().iter().rfind(|call| call["name"] == "hipLaunchKernel").unwrap()["seq"].as_u64().unwrap();
-    let (path, ran) = trim(&recording.path, launch, &[], &[]);
-    ran.succeeded();
+    let wait = recording.calls().iter().rfind(|call| call["name"] == "hipDeviceSynchronize").unwrap()["seq"].as_u64();
+    let (path, ran) = trim(&recording.path, wait.unwrap(), &[], &[]);
+    assert_contains(&ran.succeeded().stderr, "work that fails or does not end is queued");
     replay(&path, &[], &[]).is("reproduced");
+    // The memory that it touches was freed before the checkpoint.
     assert_eq!(blames(&path), blames(&recording.path));
 }

@@ -216,10 +216,6 @@ impl Windows {
         self.flush()
     }
 
-    pub fn keeps_the_end(&self) -> bool {
-        self.limits.keep.is_some()
-    }
-
     pub fn is_closed(&self) -> bool {
         self.is_closed
     }
