@@ -2,7 +2,7 @@
 """Runs `hiptape view` in a terminal emulator, and saves its screens as images.
 
 Needs `pip install pillow pyte` and the DejaVu fonts. With no options it remakes the manual's images: from the sample
-trace, and from a recording of examples/network.cpp that it makes under tests/with-rocm.
+trace, and from recordings of examples/network.cpp and of a CuPy script that it makes under tests/with-rocm.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -21,19 +22,21 @@ import pyte
 from PIL import Image, ImageDraw, ImageFont
 
 DOCS = Path(__file__).resolve().parent
-SAMPLE_IMAGES = ["timeline.png=2/kernel:combine\\ro", "graph.png=3j"]
-NETWORK_IMAGES = ['ranges.png=2/"batch 3"\\roz', "operations.png=3"]
+SAMPLE_IMAGES = ["graph.png=3j"]
+NETWORK_IMAGES = ["operations.png=3"]
+TRAINING_IMAGES = ["overview.png=", "timeline.png=2"]
 FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, MARGIN = 20, 12, 24, 12
-QUIET_SECONDS = 0.5
+QUIET_SECONDS = 1
 FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
 
 
-def settle(terminal: int, stream: pyte.ByteStream) -> None:
+def settle(terminal: int, stream: pyte.ByteStream, screen: pyte.Screen) -> None:
     """Reads until the screen has been still for a while; a live one never is."""
     for _ in range(50):
-        if not select.select([terminal], [], [], QUIET_SECONDS)[0]:
+        if select.select([terminal], [], [], QUIET_SECONDS)[0]:
+            stream.feed(os.read(terminal, 1 << 16))
+        elif "reading" not in screen.display[0]:
             return
-        stream.feed(os.read(terminal, 1 << 16))
 
 
 def capture(command: list[str], keys: str, columns: int, rows: int) -> pyte.Screen:
@@ -45,11 +48,11 @@ def capture(command: list[str], keys: str, columns: int, rows: int) -> pyte.Scre
     with subprocess.Popen(command, stdin=its_end, stdout=its_end, env=environment, start_new_session=True) as viewer:
         if not select.select([terminal], [], [], 10)[0]:
             raise SystemExit("the viewer drew nothing")
-        settle(terminal, stream)
+        settle(terminal, stream, screen)
         # A key can need what the one before it has yet to read. A search is typed at once.
         for step in re.findall(r"/[^\r]*\r|.", keys.replace("\\r", "\r")):
             os.write(terminal, step.encode())
-            settle(terminal, stream)
+            settle(terminal, stream, screen)
         viewer.terminate()
     return screen
 
@@ -96,6 +99,14 @@ def record_network(hiptape: Path, folder: Path) -> Path:
     return trace
 
 
+def record_training(hiptape: Path, folder: Path) -> Path:
+    """The script runs by a short name, since the overview shows its command line."""
+    shutil.copy(DOCS.parent / "tests/programs/frameworks/slow_cupy.py", folder / "train.py")
+    command: list[str | Path] = ["env", "-C", folder, hiptape, "record", "-o", "run.hiptape", "--", "python3", "train.py"]
+    subprocess.run([DOCS.parent / "tests/with-rocm", "--frameworks", *command], check=True)
+    return folder / "run.hiptape"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="*", metavar="FILE=KEYS")
@@ -116,6 +127,7 @@ def main() -> None:
     if not options.images:
         with tempfile.TemporaryDirectory() as folder:
             save(record_network(options.hiptape, Path(folder)), NETWORK_IMAGES)
+            save(record_training(options.hiptape, Path(folder)), TRAINING_IMAGES)
 
 
 if __name__ == "__main__":

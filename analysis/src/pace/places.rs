@@ -6,6 +6,7 @@ use hiptape_formats::ids::{CallerId, FunctionId, Seq, StackId, ThreadId};
 use hiptape_formats::text::printable;
 use rustc_hash::FxHashMap;
 use std::ops::Index;
+use std::sync::Arc;
 
 /// Further places are told apart without their stacks, and further names of ranges are not followed.
 const MAX_PLACES: usize = 1 << 16;
@@ -53,19 +54,23 @@ impl Place {
     }
 }
 
+/// With the work goes its device. Threads that run one loop on a GPU each would otherwise halve each other's steps.
+type CallKey = (FunctionId, CallerId, Option<StackId>, Option<(Subject, u32)>);
+
 #[derive(Clone, Default)]
 pub struct Places {
     list: Vec<Place>,
-    calls: FxHashMap<(FunctionId, CallerId, Option<StackId>, Option<Subject>), PlaceId>,
-    ranges: FxHashMap<Box<str>, PlaceId>,
+    calls: FxHashMap<CallKey, PlaceId>,
+    /// Each with its last name.
+    ranges: FxHashMap<Box<str>, (PlaceId, Arc<str>)>,
 }
 
 impl Places {
     /// Also says whether it has been seen before.
     #[inline]
     pub(super) fn of_call(&mut self, seen: &Seen) -> (PlaceId, bool) {
-        let (call, subject) = (&seen.call, seen.work.first().map(|work| work.subject));
-        let mut key = (call.function, call.caller, seen.stack(), subject);
+        let (call, work) = (&seen.call, seen.work.first().map(|work| (work.subject, work.stream.device())));
+        let (mut key, subject) = ((call.function, call.caller, seen.stack(), work), work.map(|it| it.0));
         if self.list.len() >= MAX_PLACES && !self.calls.contains_key(&key) {
             key.2 = None;
         }
@@ -83,14 +88,19 @@ impl Places {
         (id, id != new)
     }
 
-    /// Names that differ only in their numbers are one place.
-    pub(super) fn of_range(&mut self, seen: &Seen, name: &str) -> Option<PlaceId> {
+    /// Names that differ only in their numbers are one place. `None` if another thread has just begun the same range.
+    pub(super) fn of_range(&mut self, seen: &Seen, name: &Arc<str>) -> Option<PlaceId> {
         let family: String = name.chars().filter(|letter| !letter.is_ascii_digit()).collect();
-        if let known @ Some(_) = self.ranges.get(family.as_str()).copied() {
-            return known;
+        if let Some((id, last)) = self.ranges.get_mut(family.as_str()) {
+            let thread = &mut self.list[id.index()].thread;
+            if last == name && *thread != seen.call.thread {
+                return None;
+            }
+            (*last, *thread) = (name.clone(), seen.call.thread);
+            return Some(*id);
         }
         let id = Some(PlaceId(self.list.len() as u32)).filter(|_| self.ranges.len() < MAX_PLACES / 16)?;
-        self.ranges.insert(family.as_str().into(), id);
+        self.ranges.insert(family.as_str().into(), (id, name.clone()));
         self.list.push(Place { family: Some(family.into()), ..place_of(seen) });
         Some(id)
     }

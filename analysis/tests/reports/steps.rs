@@ -84,6 +84,21 @@ fn ranges_name_the_steps_whatever_lies_inside_and_around_them() {
 }
 
 #[test]
+fn threads_that_run_one_loop_on_a_gpu_each_share_their_steps() {
+    for has_ranges in [false, true] {
+        let steps = steps_of(|program| {
+            for (step, thread) in (0..10).flat_map(|step| [(step, 0), (step, 1)]) {
+                program.script.thread = thread;
+                program.script.call("hipSetDevice", &[thread.into()], US);
+                has_ranges.then(|| program.script.label("roctxMarkA", &format!("step {step}"), 0));
+                (1..4).for_each(|line| program.launch(line, MS));
+            }
+        });
+        assert_eq!((steps.count, steps.listed[0].name.is_some()), (10, has_ranges));
+    }
+}
+
+#[test]
 fn work_that_never_repeats_has_no_steps() {
     assert!(steps_in(|path| Program::write(path, |it| (0..50).for_each(|line| it.launch(line, MS)))).is_none());
 }

@@ -7,17 +7,17 @@ import numpy as np
 from cupy.cuda import nvtx
 
 random = np.random.default_rng(0)
-first = cp.asarray(random.normal(0, 0.1, (128, 128)).astype("f4"))
-second = cp.asarray(random.normal(0, 0.1, (128, 64)).astype("f4"))
+first = cp.asarray(random.normal(0, 0.1, (128, 384)).astype("f4"))
+second = cp.asarray(random.normal(0, 0.1, (384, 64)).astype("f4"))
 
 
 def load_batch():
-    time.sleep(0.003)
-    rows = random.normal(size=(64, 128)).astype("f4")
-    points = cp.empty(rows.shape, "f4")
-    for index, row in enumerate(rows):
-        points[index].set(row)  # small-copies
-    return points
+    time.sleep(0.012)
+    pieces = random.normal(size=(256, 32)).astype("f4")
+    points = cp.empty(pieces.shape, "f4")
+    for index, piece in enumerate(pieces):
+        points[index].set(piece)  # small-copies
+    return points.reshape(64, 128)
 
 
 for step in range(24):

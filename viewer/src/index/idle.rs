@@ -3,12 +3,15 @@
 use super::snapshot::{MAX_UNFOLDED_CALLS, Progress, Snapshot};
 use hiptape_analysis::lanes::{Level, Owner, Span};
 use hiptape_analysis::pace::{Account, Window};
-use hiptape_formats::ids::ProcessId;
+use hiptape_formats::ids::{ProcessId, Seq};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// The work that ends the last gap is sought among so many calls after the stretch.
 const MAX_LATER_CALLS: u64 = 1 << 16;
+
+/// So many earlier calls are read too, for the line from which the first gap began.
+const EARLIER_CALLS: u64 = 1 << 10;
 
 pub type Accounts = BTreeMap<ProcessId, Account>;
 
@@ -29,7 +32,7 @@ pub fn accounts(snapshot: &Snapshot, time: &Range<u64>, progress: &Progress) -> 
     let mut windows: BTreeMap<_, _> =
         last_before.into_keys().map(|id| (id, (Window::new(time.clone()), true))).collect();
     let (mut open, mut later) = (windows.len(), 0);
-    snapshot.read_from(first, progress, |seen| {
+    snapshot.read_from(Seq(first.0.saturating_sub(EARLIER_CALLS)), progress, |seen| {
         if let Some((window, is_open @ true)) = windows.get_mut(&seen.process_id) {
             *is_open = window.add(seen);
             open -= usize::from(!*is_open);

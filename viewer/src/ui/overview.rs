@@ -184,7 +184,9 @@ fn troubles(session: &Session) -> Vec<(usize, Trouble<'_>)> {
         list.extend(file.snapshot.index.notices.list().into_iter().map(|notice| (index, Trouble::Notice(notice))));
     }
     list.retain(|(_, trouble)| !(session.folds && trouble.is_folded()));
-    list.sort_by_key(|(_, trouble)| (trouble.is_folded(), trouble.is_note(), matches!(trouble, Trouble::Notice(_))));
+    list.sort_by_key(|(_, trouble)| {
+        (trouble.is_folded(), trouble.is_note(), !trouble.needs_own_place(), matches!(trouble, Trouble::Notice(_)))
+    });
     list
 }
 
@@ -233,7 +235,10 @@ impl Overview {
         steps::draw_shares(canvas, FIELD_WIDTH, end, &steps.steady);
         if let Some(cause) = snapshot.idle.first() {
             canvas.text(1, end + 1, &Phrase::of(Tone::Faint, "idle"));
-            let share = percent(cause.total.total_ns, snapshot.idle.iter().map(|row| row.total.total_ns).sum());
+            let share = percent(
+                cause.total.total_ns,
+                snapshot.idle.iter().map(|row| row.total.total_ns).fold(0, u64::saturating_add),
+            );
             canvas.text(
                 FIELD_WIDTH,
                 end + 1,

@@ -7,7 +7,7 @@ use super::task::Task;
 use crate::index::graphs::GraphAt;
 use crate::index::{Direction, Indexer, Progress, Snapshot};
 use hiptape_analysis::filter::Filter;
-use hiptape_analysis::follow::Seen;
+use hiptape_analysis::follow::{Seen, union};
 use hiptape_analysis::pace::{Step, Steps};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::source::Source;
@@ -283,6 +283,16 @@ impl Session {
     pub fn time_of(&self, at: StepAt) -> Option<Range<u64>> {
         let (time, offset_ns) = (&self.steps_at(at)?.1.time, self.files[at.file].offset_ns);
         Some(time.start.saturating_add(offset_ns)..time.end.saturating_add(offset_ns))
+    }
+
+    /// Of every file's steps but the first.
+    pub fn steady_time(&self) -> Option<Range<u64>> {
+        union(self.files.iter().flat_map(|file| {
+            file.snapshot.steps.iter().filter_map(|(_, steps)| {
+                let (first, last) = (steps.listed.iter().find(|step| step.number > 1)?, steps.listed.last()?);
+                Some(first.time.start.saturating_add(file.offset_ns)..last.time.end.saturating_add(file.offset_ns))
+            })
+        }))
     }
 
     /// `sought` completes "no ...".

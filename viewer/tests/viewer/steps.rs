@@ -1,7 +1,7 @@
 //! Steps, and the causes of idle time.
 
 use crate::driver::Driver;
-use hiptape_test_support::timed::training;
+use hiptape_test_support::timed::{MS, Program, training};
 use ratatui::crossterm::event::{MouseButton, MouseEventKind};
 
 #[test]
@@ -25,6 +25,26 @@ fn the_timeline_opens_on_a_typical_step_and_says_why_the_gpu_is_idle() {
         .shows("In view")
         .keys("tsi")
         .shows("idle      train.py:31: CPU code from here to line 10, until #");
+}
+
+#[test]
+fn a_lane_that_only_the_start_up_used_is_folded_among_the_steps() {
+    let mut viewer = Driver::new(|path| {
+        Program::write(path, |program| {
+            program.stream = program.script.stream(0x1000, 0);
+            program.launch(1, MS);
+            program.stream = 0;
+            (0..5).for_each(|_| program.step(MS));
+        })
+    });
+    viewer.lacks("stream 1").keys("2").shows(". unfolds 1 idle lane").lacks("stream 1");
+    viewer
+        .keys(".")
+        .shows("stream 1")
+        .keys(".0")
+        .shows("stream 1")
+        .keys("t/kernel:op1 stream:1\no")
+        .shows("▶ stream 1");
 }
 
 #[test]

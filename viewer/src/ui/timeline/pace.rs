@@ -9,7 +9,6 @@ use crate::ui::session::{Session, StepAt, further};
 use crate::ui::steps::draw_shares;
 use crate::ui::task::Task;
 use crate::ui::theme;
-use hiptape_analysis::follow::union;
 use hiptape_analysis::pace::{Account, Step, Steps, percent};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::units;
@@ -19,6 +18,8 @@ use std::ops::Range;
 
 /// A cause needs so many columns to be worth writing into its gap.
 const MIN_LABEL: i64 = 12;
+/// It is listed if it takes one part in so many of the time.
+const MIN_PARTS: u64 = 200;
 
 impl Timeline {
     /// The file and the process of the chosen lane.
@@ -41,13 +42,7 @@ impl Timeline {
 
     /// The steady run's time, if the view lies inside it. Lanes with nothing in that time are folded.
     pub(super) fn steady_time(&self, session: &Session) -> Option<Range<u64>> {
-        let times = session.files.iter().flat_map(|file| {
-            file.snapshot.steps.iter().filter_map(|(_, steps)| {
-                let (first, last) = (steps.listed.iter().find(|step| step.number > 1)?, steps.listed.last()?);
-                Some(first.time.start.saturating_add(file.offset_ns)..last.time.end.saturating_add(file.offset_ns))
-            })
-        });
-        let steady = union(times).filter(|_| session.folds && !session.has_jumped)?;
+        let steady = session.steady_time().filter(|_| session.folds && !session.has_jumped)?;
         let fitted = session.wanted_step.or_else(|| self.fitted_step(session)).and_then(|at| session.time_of(at));
         let view = fitted.or((self.fit == Fit::Free).then(|| self.axis.time()))?;
         (steady.start <= view.start && view.end <= steady.end).then_some(steady)
@@ -141,7 +136,8 @@ impl Timeline {
         canvas.heading(0, Phrase::of(Tone::Faint, owner).then(title.unwrap_or(Phrase::of(Tone::Strong, "In view"))));
         canvas.text(1, 1, &labelled("GPU", Phrase::default()));
         draw_shares(canvas, 1 + LABEL_WIDTH as i64, 1, &account.shares);
-        for ((ns, count, cause), y) in account.causes.iter().zip(2..canvas.height()) {
+        let causes = account.causes.iter().filter(|(ns, ..)| *ns >= account.shares.total_ns() / MIN_PARTS);
+        for ((ns, count, cause), y) in causes.zip(2..canvas.height()) {
             let share = format!("{:>7} {:>3} ", units::duration(*ns), percent(*ns, account.shares.total_ns()));
             let gaps = if *count > 1 { format!(" ({} gaps)", units::count(*count)) } else { String::new() };
             let line = Phrase::of(Tone::Number, share).and(Tone::Plain, cause).and(Tone::Faint, gaps);

@@ -1,12 +1,13 @@
 //! The timeline's rows: a heading for each file, process and device, and the lanes under them.
 
 use crate::ui::session::{File, Session};
-use hiptape_analysis::lanes::{LaneId, Level, Owner};
+use hiptape_analysis::lanes::{LaneId, Level, Owner, Sums};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::ranges::RangeLevel;
 use hiptape_analysis::source::{Source, file_name};
 use hiptape_analysis::units;
 use hiptape_formats::ids::ProcessId;
+use std::cmp::Reverse;
 use std::ops::Range;
 
 pub struct Row {
@@ -57,6 +58,13 @@ fn lanes(session: &Session) -> impl Iterator<Item = (usize, &Source, LaneId)> {
     })
 }
 
+/// Of a time on the axis that all files share.
+fn sums(session: &Session, file: usize, id: LaneId, time: &Range<u64>) -> Sums {
+    let File { snapshot, offset_ns, .. } = &session.files[file];
+    let own = time.start.saturating_sub(*offset_ns)..time.end.saturating_sub(*offset_ns);
+    snapshot.index.lanes.get(id).map(|lane| lane.sums(&own)).unwrap_or_default()
+}
+
 pub fn device_of(id: LaneId) -> Option<u32> {
     if let Owner::Stream(stream) = id.owner { Some(stream.device()) } else { None }
 }
@@ -71,11 +79,10 @@ impl Row {
 /// With a time, only the lanes that have something in it.
 pub fn all_rows(session: &Session, height: i64, time: Option<Range<u64>>) -> Vec<Row> {
     let (mut rows, mut last) = (Vec::new(), None::<(usize, LaneId)>);
-    let (shown, folded): (Vec<_>, Vec<_>) = lanes(session).partition(|&(file, _, id)| {
-        let (File { snapshot, offset_ns, .. }, Some(time)) = (&session.files[file], &time) else { return true };
-        let own = time.start.saturating_sub(*offset_ns)..time.end.saturating_sub(*offset_ns);
-        snapshot.index.lanes.get(id).is_some_and(|lane| !lane.overlapping(&own).is_empty())
-    });
+    let is_shown = |&(file, _, id): &(usize, &Source, LaneId)| {
+        time.as_ref().is_none_or(|time| sums(session, file, id, time).count > 0)
+    };
+    let (shown, folded): (Vec<_>, Vec<_>) = lanes(session).partition(is_shown);
     for (file, source, id) in shown {
         let before = last
             .replace((file, id))
@@ -103,11 +110,15 @@ pub fn all_rows(session: &Session, height: i64, time: Option<Range<u64>>) -> Vec
     rows
 }
 
-/// The first lane of each stream, and then of each thread.
+/// The first lane of each stream, and then of each thread. Where there are steps, the busiest in those come first.
 pub fn summary_rows(session: &Session) -> Vec<Row> {
     let mut lanes: Vec<_> = lanes(session).filter(|(.., id)| !matches!(id.level, Level::Range(_))).collect();
     lanes.dedup_by_key(|(file, _, id)| (*file, id.process, id.owner));
-    lanes.sort_by_key(|(.., id)| device_of(*id).is_none());
+    let steady = session.steady_time().filter(|_| session.folds);
+    let in_steps =
+        |&(file, _, id): &(usize, &Source, LaneId)| steady.as_ref().map(|time| sums(session, file, id, time));
+    lanes.retain(|lane| in_steps(lane).is_none_or(|sums| sums.count > 0));
+    lanes.sort_by_cached_key(|lane| (device_of(lane.2).is_none(), in_steps(lane).map(|it| Reverse(it.busy_ns))));
     let has_other_gpus = lanes.iter().any(|(.., id)| device_of(*id) > Some(0));
     let row = |(file, source, id): (usize, &Source, LaneId)| {
         let places = [
