@@ -14,8 +14,8 @@ use hiptape_formats::status::NOT_READY;
 use hiptape_formats::trace::{Call, Chunk, DeviceSpan, SpanReader};
 use hiptape_state::{Maker, Nesting, Step};
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
-use std::sync::mpsc::sync_channel;
+use std::ops::{ControlFlow, Range};
+use std::sync::mpsc::{IntoIter, sync_channel};
 
 /// A copy of one can resume from the same chunk later.
 #[derive(Clone, Default)]
@@ -46,14 +46,15 @@ impl Follower {
     /// Visits the next chunk's calls. After a break, it stands at that call and cannot resume.
     pub fn chunk<B>(&mut self, source: &Source, visit: impl FnMut(&Seen) -> ControlFlow<B>) -> Result<ControlFlow<B>> {
         let chunk = source.trace.read_chunk(self.next_chunk)?;
-        Ok(self.follow(source, &chunk, &source.trace.spans_of(chunk.seqs())?, visit))
+        let spans = source.trace.spans_of(chunk.seqs())?;
+        Ok(self.follow(source, &TimedChunk(chunk, spans), visit))
     }
 
-    fn follow<B>(
+    /// The same, for the next chunk if it has been read.
+    pub fn follow<B>(
         &mut self,
         source: &Source,
-        chunk: &Chunk,
-        spans: &[DeviceSpan],
+        TimedChunk(chunk, spans): &TimedChunk,
         mut visit: impl FnMut(&Seen) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         let (trace, model) = (&source.trace, &source.trace.model);
@@ -202,21 +203,37 @@ pub fn visit_calls(source: &Source, seqs: &BTreeSet<Seq>, mut visit: impl FnMut(
 /// if it did.
 pub fn each_call(source: &Source, mut visit: impl FnMut(&Seen) -> Result<()>) -> Result<Option<String>> {
     let (trace, mut follower) = (&source.trace, Follower::default());
-    std::thread::scope(|scope| {
-        let ((sender, chunks), mut spans) = (sync_channel(1), SpanReader::new(trace));
-        let mut read = move |index| anyhow::Ok((trace.read_chunk(index)?, spans.of(trace.chunks[index].seqs.clone())?));
-        let read_all = move || (0..trace.chunks.len()).try_for_each(|index| sender.send(read(index)).ok());
-        std::thread::Builder::new().spawn_scoped(scope, read_all)?;
+    read_ahead(source, 0..trace.chunks.len(), |chunks| {
         for (info, read) in trace.chunks.iter().zip(chunks) {
-            let (chunk, spans) = match read {
+            let read = match read {
                 Ok(read) => read,
                 Err(damage) => return Ok(Some(format!("{damage}; its first {} calls are intact", info.seqs.start))),
             };
             let visit = |seen: &Seen| visit(seen).map_or_else(ControlFlow::Break, ControlFlow::Continue);
-            if let ControlFlow::Break(error) = follower.follow(source, &chunk, &spans, visit) {
+            if let ControlFlow::Break(error) = follower.follow(source, &read, visit) {
                 return Err(error);
             }
         }
         Ok(trace.shortfall())
+    })?
+}
+
+/// A chunk of calls, with their device times.
+pub struct TimedChunk(Chunk, Vec<DeviceSpan>);
+
+/// Gives `take` these chunks, each of which another thread reads while it works on the one before.
+pub fn read_ahead<T>(
+    source: &Source,
+    mut indices: Range<usize>,
+    take: impl FnOnce(IntoIter<Result<TimedChunk>>) -> T,
+) -> Result<T> {
+    let trace = &source.trace;
+    std::thread::scope(|scope| {
+        let ((sender, chunks), mut spans) = (sync_channel(1), SpanReader::new(trace));
+        let mut read =
+            move |index| Ok(TimedChunk(trace.read_chunk(index)?, spans.of(trace.chunks[index].seqs.clone())?));
+        let read_all = move || indices.try_for_each(|index| sender.send(read(index)).ok());
+        std::thread::Builder::new().spawn_scoped(scope, read_all)?;
+        Ok(take(chunks.into_iter()))
     })
 }

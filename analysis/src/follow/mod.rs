@@ -15,7 +15,7 @@ mod work;
 pub use by_node::ByNode;
 pub use collectives::{Exchanges, Numbered, Request};
 pub use folds::Fold;
-pub use follower::{Follower, each_call, visit_calls};
+pub use follower::{Follower, TimedChunk, each_call, read_ahead, visit_calls};
 pub use hiptape_formats::api::{Channel, Traffic};
 pub use hiptape_state::handles::{self, Handles};
 pub use predecessors::Predecessor;

@@ -66,14 +66,14 @@ impl Worker {
 
     fn advance(&self, index: &mut Index, until: u64) -> Option<()> {
         let mut due = Instant::now();
-        while index.advance(&self.source, &self.filter, until) {
+        index.advance(&self.source, &self.filter, until, |index| {
             self.slot.upgrade()?;
             if self.is_first_pass && Instant::now() >= due && index.calls < self.source.trace.call_count() {
                 self.publish(index.clone())?;
                 due = Instant::now() + PUBLISH_EVERY;
             }
-        }
-        Some(())
+            Some(())
+        })
     }
 
     fn publish(&self, index: Index) -> Option<()> {

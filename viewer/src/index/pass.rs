@@ -3,7 +3,7 @@
 use super::{collectives, graphs, memory, notices};
 use hiptape_analysis::doctor::Doctor;
 use hiptape_analysis::filter::Filter;
-use hiptape_analysis::follow::{Ending, Follower};
+use hiptape_analysis::follow::{Ending, Follower, TimedChunk, read_ahead};
 use hiptape_analysis::lanes;
 use hiptape_analysis::source::Source;
 use hiptape_analysis::tables::Tables;
@@ -43,16 +43,39 @@ pub struct Index {
 impl Index {
     pub fn of(source: &Source, filter: &Filter) -> Self {
         let mut index = Self::default();
-        while index.advance(source, filter, u64::MAX) {}
+        index.advance(source, filter, u64::MAX, |_| Some(()));
         index
     }
 
-    /// Takes in the next chunk, unless there is none that ends by `until`.
-    pub(super) fn advance(&mut self, source: &Source, filter: &Filter, until: u64) -> bool {
-        let next = source.trace.chunks.get(self.follower.next_chunk());
-        let Some(info) = next.filter(|info| info.seqs.end.0 <= until && self.damage.is_none()) else { return false };
+    /// Takes in the chunks that end by `until`, for as long as `after_each` returns something.
+    pub(super) fn advance(
+        &mut self,
+        source: &Source,
+        filter: &Filter,
+        until: u64,
+        mut after_each: impl FnMut(&Self) -> Option<()>,
+    ) -> Option<()> {
+        let end = source.trace.chunks.partition_point(|info| info.seqs.end.0 <= until);
+        let indices = self.follower.next_chunk()..if self.damage.is_none() { end } else { 0 };
+        let taken = read_ahead(source, indices, |chunks| {
+            for chunk in chunks {
+                self.add(source, filter, &chunk?);
+                if after_each(self).is_none() {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(()))
+        });
+        taken.flatten().unwrap_or_else(|damage| {
+            self.damage = Some(format!("{damage}; its first {} calls are intact", self.calls));
+            Some(())
+        })
+    }
+
+    fn add(&mut self, source: &Source, filter: &Filter, chunk: &TimedChunk) {
+        self.calls = source.trace.chunks[self.follower.next_chunk()].seqs.end.0;
         let (mut passes, mut has_trouble, mut has_unfolded) = (false, false, false);
-        let read = self.follower.chunk(source, |seen| {
+        _ = self.follower.follow(source, chunk, |seen| {
             lanes::Span::of_call(seen, filter, |id, span| self.lanes.add(id, span));
             self.lanes.add_ended_range(seen, filter, |_| true);
             self.doctor.add(seen);
@@ -68,16 +91,10 @@ impl Index {
             }
             ControlFlow::<()>::Continue(())
         });
-        if let Err(damage) = read {
-            self.damage = Some(format!("{damage}; its first {} calls are intact", self.calls));
-            return false;
-        }
-        self.calls = info.seqs.end.0;
         self.chunk_passes.push(passes);
         self.chunk_has_trouble.push(has_trouble);
         self.chunk_has_unfolded.push(has_unfolded);
         self.keep_checkpoint();
-        true
     }
 
     /// Gives spans to the ranges that have not ended. It can then take in no more calls.
