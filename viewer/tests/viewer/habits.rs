@@ -72,7 +72,7 @@ fn several_files_share_one_time_axis() {
     let starts: Vec<_> = screen.lines().filter_map(|line| Some(line[..line.find("gemm")?].chars().count())).collect();
     // 700 us of the view's 1.30 ms, on 183 columns.
     assert!((97..=100).contains(&(starts[1] - starts[0])), "{starts:?} in\n{screen}");
-    viewer.keys("1↓\n").shows("<2/2>").shows("hipErrorOutOfMemory");
+    viewer.keys("1↓↓\n").shows("<2/2>").shows("hipErrorOutOfMemory");
 }
 
 #[test]
