@@ -102,7 +102,18 @@ def record_network(hiptape: Path, folder: Path) -> Path:
 def record_training(hiptape: Path, folder: Path) -> Path:
     """The script runs by a short name, since the overview shows its command line."""
     shutil.copy(DOCS.parent / "tests/programs/frameworks/slow_cupy.py", folder / "train.py")
-    command: list[str | Path] = ["env", "-C", folder, hiptape, "record", "-o", "run.hiptape", "--", "python3", "train.py"]
+    command: list[str | Path] = [
+        "env",
+        "-C",
+        folder,
+        hiptape,
+        "record",
+        "-o",
+        "run.hiptape",
+        "--",
+        "python3",
+        "train.py",
+    ]
     subprocess.run([DOCS.parent / "tests/with-rocm", "--frameworks", *command], check=True)
     return folder / "run.hiptape"
 
