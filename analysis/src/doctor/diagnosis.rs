@@ -57,8 +57,8 @@ impl Diagnosis {
             Ok(())
         })?;
         diagnosis.conclude(source, shortfall);
-        if diagnosis.lacks_ranges && deadline.is_none_or(|deadline| Instant::now() + started.elapsed() < deadline) {
-            add_ranges(source, diagnosis.findings.iter_mut().flat_map(|finding| &mut finding.calls).collect());
+        if deadline.is_none_or(|deadline| Instant::now() + started.elapsed() < deadline) {
+            diagnosis.complete_ranges(source);
         }
         Ok(diagnosis)
     }
@@ -94,6 +94,12 @@ impl Diagnosis {
         }
         self.folded = self.findings.extract_if(.., |finding| finding.is_folded).collect();
         self.shortfall = shortfall;
+    }
+
+    pub(super) fn complete_ranges(&mut self, source: &Source) {
+        if self.lacks_ranges {
+            add_ranges(source, self.findings.iter_mut().flat_map(|finding| &mut finding.calls).collect());
+        }
     }
 
     pub fn unfold(&mut self) {

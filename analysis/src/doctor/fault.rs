@@ -8,7 +8,7 @@ use hiptape_formats::ids::ProcessId;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::GpuFault;
 
-const LAUNCH_FAILURE: u64 = 719;
+pub const LAUNCH_FAILURE: u64 = 719;
 
 #[derive(Clone, Default)]
 pub struct FaultSigns {

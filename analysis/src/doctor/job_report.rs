@@ -57,7 +57,8 @@ impl Job {
         let (mut finding, mut first) = (found.finding.clone(), 0);
         for callers in found.callers.chunk_by(|a, b| a == b) {
             let mut libraries = sources[first].trace.facts.processes.iter().flat_map(|process| &process.libraries);
-            if libraries.any(|(library, _)| *library == Library::Roctx) {
+            // A rank's own findings have theirs.
+            if super::job::KINDS.contains(&finding.kind) && libraries.any(|(library, _)| *library == Library::Roctx) {
                 add_ranges(&sources[first], finding.calls[first..][..callers.len()].iter_mut().collect());
             }
             first += callers.len();

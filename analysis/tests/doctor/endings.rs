@@ -4,7 +4,9 @@ use crate::*;
 use hiptape_analysis::doctor::last_words::last_words;
 use hiptape_analysis::report::Form;
 use hiptape_formats::ids::{CodeId, ProcessId};
-use hiptape_formats::trace::{Code, CodeOrigin, Content, Device, Ending, Fact, GpuFault, SpanKind};
+use hiptape_formats::trace::{
+    Circumstance, Code, CodeOrigin, Content, Device, Ending, Fact, GpuFault, SpanKind, Thread,
+};
 use hiptape_test_support::script::*;
 
 const MINUTE_NS: u64 = 60_000_000_000;
@@ -207,4 +209,71 @@ fn a_child_that_was_killed_is_named_though_the_command_succeeded() {
     };
     assert!(printed(Ending::Killed).contains("a signal killed pid 4100"));
     assert!(!printed(Ending::Exited(0)).contains("killed"));
+}
+
+#[test]
+fn a_crash_is_put_down_to_a_call_only_if_that_was_doing_something() {
+    const SIGSEGV: Outcome = Outcome::Killed(11);
+    let found = findings_after(SIGSEGV, |script| _ = script.enter("hipMalloc", &[OUT, 64]));
+    assert_are(found, &[("error: crash", "killed by SIGSEGV inside it")]);
+    let found = findings_after(SIGSEGV, |script| {
+        let kernel = script.kernel("_Z5scalePffi");
+        script.launch(kernel, 0, 0);
+        script.enter("hipDeviceSynchronize", &[]);
+    });
+    assert_are(found, &[("note: hang", "perhaps inside this call")]);
+}
+
+#[test]
+fn a_launchers_signal_belongs_to_the_process_that_died_first() {
+    let found = findings_after(Outcome::Exited(128 + 11), |script| {
+        script.writer.fact(Fact::Process { pid: 4200, parent_pid: 1, command: Vec::new() });
+        script.writer.fact(Fact::Thread(Thread { process: ProcessId(1), tid: 4200, name: String::new() }));
+        script.enter("hipMalloc", &[OUT, 64]);
+        script.thread = 2;
+        script.enter("hipFree", &[DEVICE]);
+        for process in [0, 1] {
+            let seen_ns = script.now_ns + u64::from(process);
+            script.writer.fact(Fact::Ending { process: ProcessId(process), ending: Ending::Killed, seen_ns });
+        }
+    });
+    assert!(!found[1].message.contains("SIGSEGV"), "{}", found[1].message);
+    assert_are(found, &[("error: crash", "hipMalloc (#0)"), ("note: hang", "hipFree (#1)")]);
+}
+
+#[test]
+fn a_thread_that_runs_into_the_exit_is_no_cause_of_giving_up() {
+    let run = |outcome| {
+        findings_after(outcome, |script| {
+            let circumstance = Circumstance::Exiting { tid: 4100, time_ns: script.now_ns };
+            script.writer.fact(Fact::Circumstance { process: ProcessId(0), circumstance });
+            script.thread = 1;
+            script.malloc(DEVICE, 64);
+        })
+    };
+    assert_are(run(Outcome::Exited(0)), &[("error: during-exit", "Nothing stopped the thread")]);
+    assert_are(run(FAILED), &[("note: during-exit", "giving up")]);
+}
+
+#[test]
+fn a_call_has_its_range_once_however_many_there_are() {
+    for steps in [3, 30_000] {
+        let file = trace(FAILED, |script| {
+            for step in 0..steps {
+                script.label("roctxRangePushA", &format!("step {step}"), 0);
+                if step == steps / 2 {
+                    script.malloc(DEVICE, 64);
+                    script.free(DEVICE);
+                    script.fail("hipFree", &[DEVICE], 1);
+                }
+                let pop = script.enter("roctxRangePop", &[]);
+                script.returns(pop, "roctxRangePop", 0);
+            }
+        });
+        let source = Source::open(file.path()).unwrap();
+        let finding = Diagnosis::of(&source, HANG_AFTER_NS, None).unwrap().findings.remove(0);
+        let (body, name) = (finding.body(&source), format!("step {}", steps / 2));
+        assert!(finding.calls.iter().all(|call| call.ranges == [name.as_str()]), "{:?}", finding.calls);
+        assert_eq!(body.iter().filter(|line| line.to_string().contains(&name)).count(), finding.calls.len());
+    }
 }

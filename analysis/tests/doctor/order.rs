@@ -85,7 +85,7 @@ fn tensors_in_one_allocation_do_not_race() {
         script.launch(kernel, DEVICE, first);
         script.call("hipMemsetAsync", &[DEVICE + 512, 0, 512, second], 10);
         script.launch(kernel, DEVICE + 1024, first);
-        script.launch(kernel, DEVICE + 1024, second);
+        script.launch(kernel, DEVICE + 1536, second);
     });
     assert_are(found, &[]);
 }

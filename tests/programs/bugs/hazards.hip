@@ -208,6 +208,12 @@ const std::map<std::string, int (*)()> CASES = {
     {"input-of-a-kernel", [] {
          return refilled(N, [](int* host, int* device, hipStream_t stream) { consume<<<1, N, 0, stream>>>(host, device); });
      }},
+    {"input-of-a-node", [] {
+         return refilled(N, [](int* host, int* device, hipStream_t stream) {
+             static hipGraphExec_t exec = captured(stream, [=] { consume<<<1, N, 0, stream>>>(host, device); });
+             CHECK(hipGraphLaunch(exec, stream));
+         });
+     }},
     {"cleared-before-the-wait", [] {
          hipStream_t stream = new_stream();
          int* host = pinned_ints();

@@ -47,6 +47,7 @@ cases! {
     large_staging_refilled: warning "host-race" "reads 1 MiB at pinned1";
     staging_of_a_graph: warning "host-race" "of hipGraphLaunch (#_) in stream 1 reads 256 B at pinned1";
     input_of_a_kernel: warning "host-race" "kernel consume (#_) in stream 1 reads pinned1 through argument 1";
+    input_of_a_node: warning "host-race" "of hipGraphLaunch (#_) in stream 1 reads pinned1 through argument 1";
     cleared_before_the_wait: warning "host-race" "the CPU changed pinned1+128";
     read_back_overwritten: note "host-race" "reads 256 B back into pinned1" "overwrites that";
     frame_gone: error "host-race" "hipMemcpyAsync (#_) copies 256 B from the stack" "has returned";

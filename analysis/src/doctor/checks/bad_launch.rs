@@ -1,6 +1,7 @@
 //! HIP refused a launch that asks for more than the GPU or the kernel allows. Its status does not say for what.
 
 use crate::doctor::check::{Check, Known};
+use crate::doctor::fault::LAUNCH_FAILURE;
 use crate::doctor::finding::{Finding, Findings, Kind, Severity};
 use crate::doctor::finish::Finish;
 use crate::doctor::refusals::Refusals;
@@ -9,13 +10,25 @@ use crate::follow::Ending;
 use crate::units::size;
 use hiptape_formats::api::{Action, Detail, Grid};
 use hiptape_formats::ids::ThreadId;
+use hiptape_formats::status::OUT_OF_MEMORY;
 use hiptape_formats::trace::{Circumstance, LaunchLimits};
 use rustc_hash::FxHashMap;
 
 pub const KIND: Kind = Kind("bad-launch");
 
-const COOPERATIVE_LAUNCH_TOO_LARGE: u64 = 720;
 const INVALID_VALUE: u64 = 1;
+const INVALID_CONFIGURATION: u64 = 9;
+const LAUNCH_OUT_OF_RESOURCES: u64 = 701;
+const COOPERATIVE_LAUNCH_TOO_LARGE: u64 = 720;
+/// With any other status, a launch has failed for another reason.
+const REFUSALS: [u64; 6] = [
+    INVALID_VALUE,
+    OUT_OF_MEMORY,
+    INVALID_CONFIGURATION,
+    LAUNCH_OUT_OF_RESOURCES,
+    LAUNCH_FAILURE,
+    COOPERATIVE_LAUNCH_TOO_LARGE,
+];
 const AXES: [char; 3] = ['x', 'y', 'z'];
 /// For a trace that does not say. Every GPU of AMD's has these, but the newest have more shared memory.
 const USUAL: LaunchLimits = LaunchLimits {
@@ -60,6 +73,9 @@ impl Check for BadLaunches {
             open.excuse = open.excuse.or(is_retry.then_some("The program then launched it in another way."));
         }
         let (Ending::Failed(status), false) = (seen.ending, visit.is_absorbed) else { return };
+        if !REFUSALS.contains(&status) {
+            return;
+        }
         let grids = if seen.function.traits.as_configured {
             self.configured.remove(&site.thread).unwrap_or_default()
         } else {
@@ -107,6 +123,7 @@ fn breach(grid: &Grid, status: u64, visit: &Visit) -> Option<Breach> {
     });
     let found = |text, advice| Some(Breach { text, advice, is_empty: grid.threads.contains(&0) });
     if let Some(axis) = on_axis(&|axis| grid.threads[axis] == 0) {
+        [INVALID_VALUE, INVALID_CONFIGURATION].contains(&status).then_some(())?;
         let what = if block[axis] == 0 { "threads per block" } else { "blocks" };
         return found(
             format!("0 {what} in {}, and HIP needs at least 1", AXES[axis]),

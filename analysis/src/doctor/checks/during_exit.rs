@@ -75,12 +75,16 @@ impl Check for LateCalls {
                 (Some(stuck), _) if known.stuck.idle_ns(stuck, end) >= end.hang_after_ns => {
                     (Severity::Error, never_returned(stuck.site))
                 }
-                (_, Some((site, outcome))) if has_crashed || runs_on => {
+                (_, Some((site, outcome))) if has_crashed || runs_on && end.fate == Fate::Exited(0) => {
                     (Severity::error_if(has_crashed), format!("{} failed. {outcome}", site.call(source)))
                 }
                 _ if !runs_on => continue,
                 _ if has_crashed => {
                     (Severity::error_if(late.first_use.is_some()), format!("The process then {}.", end.fate.text()))
+                }
+                // It is only what came of giving up.
+                _ if matches!(end.fate, Fate::Exited(1..) | Fate::Faulted) => {
+                    (Severity::Note, "The program was giving up.".into())
                 }
                 _ if late.first_use.is_none() || late.is_networks => {
                     (Severity::Note, "It only asked, or was about to return.".into())
@@ -103,6 +107,7 @@ impl Check for LateCalls {
             );
             let finding = Finding::new(KIND, severity, site.seq, message).and(effect).call("called", site);
             let finding = finding.call("stuck in", stuck.map(|it| it.site).filter(|it| *it != site));
+            let finding = Finding { is_folded: is_a_librarys && severity == Severity::Note, ..finding };
             found.push(finding.next(match tid == exiting {
                 true => "Release it before main returns: a static object's destructor can run after HIP's own.",
                 false => "Stop the thread, and join it, before main returns or anything calls exit.",

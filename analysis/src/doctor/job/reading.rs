@@ -101,6 +101,7 @@ fn read(paths: &[PathBuf], file: usize, request: &Request, reading: &Mutex<Readi
     })?;
     let records = log.finish(&source, file, shortfall == source.trace.shortfall());
     diagnoses.values_mut().for_each(|diagnosis| diagnosis.conclude(&source, shortfall.clone()));
+    diagnoses.values_mut().filter(|_| request.deadline.is_none()).for_each(|it| it.complete_ranges(&source));
     let mut reading = lock();
     let first = reading.ledger.ranks.len();
     let ids: Vec<_> = records.iter().zip(first..).map(|(record, id)| (record.rank.process, RankId(id))).collect();

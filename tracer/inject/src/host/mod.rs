@@ -132,7 +132,7 @@ impl HostMemory {
             }
         }
         if !self.watch.candidates.is_empty() {
-            self.sources.enter(steps, &call.placed, state, live, outbox);
+            self.sources.enter((steps, &call.placed), &self.nodes, state, live, outbox);
         }
         call
     }

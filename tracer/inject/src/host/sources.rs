@@ -1,7 +1,7 @@
 //! Notices that host memory has changed while a copy or a kernel may still have to read it, for the doctor's `host-race`.
 //! It keeps a few hashes of each source, and so costs the same for any size. Who made the change is for the doctor to tell.
 
-use super::nodes::NETWORKS;
+use super::nodes::{KernelNodes, NETWORKS};
 use crate::live::Live;
 use crate::outbox::Outbox;
 use hiptape_formats::api::{Action, Transfer};
@@ -66,7 +66,14 @@ fn shared_at(address: u64, len: u64, allocations: &Allocations) -> Option<Range<
 
 impl Sources {
     /// Takes in the work that a call queues, for which `placed` has one place each.
-    pub fn enter(&mut self, steps: &[Step], placed: &[Placed], state: &State, live: &Live, outbox: &mut Outbox) {
+    pub fn enter(
+        &mut self,
+        (steps, placed): (&[Step], &[Placed]),
+        nodes: &KernelNodes,
+        state: &State,
+        live: &Live,
+        outbox: &mut Outbox,
+    ) {
         let allocations = &state.allocations;
         for (step, placed) in steps.iter().filter(|step| step.runs() && step.action.is_work()).zip(placed) {
             let reader = Point { returned: placed.point.entered + 1, ..placed.point };
@@ -79,6 +86,11 @@ impl Sources {
                 }
                 Action::LaunchesGraph { exec } if let Some(graph) = state.graphs.get(exec) => {
                     graph.for_each_running(&mut |node| {
+                        for &start in nodes.get(node.set_by).iter().flat_map(|handed| &handed.given) {
+                            shared_at(start, AT_POINTER, allocations)
+                                .into_iter()
+                                .for_each(|bytes| self.add(reader, bytes, live, outbox));
+                        }
                         for action in node.work.iter().filter(|_| node.set_by.0 & NETWORKS == 0) {
                             self.follow_move(reader, action, allocations, live, outbox);
                         }
