@@ -12,8 +12,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Every screen; a zoom from the whole run to single calls; the large graph; both ends of the list.
-const TOUR: &str = "2jjjlllllllwwwwwwwwwwwwwwwwwwwwwwwwwddddaallllhhjkiimm0e3jjjjjllhzjjjGg4jjjGkkkg5lllhhjjp6]]ll1";
+/// Every screen; some steps; a zoom from the whole run to single calls; the large graph; both ends of the list.
+const TOUR: &str =
+    "2]]S0jjjlllllllwwwwwwwwwwwwwwwwwwwwwwwwwddddaallllhhjkiimm0e3jjjjjllhzjjjGg4jjjGkkkg5lllhhjjp6]]ll1";
 
 struct Viewer {
     app: App,

@@ -229,7 +229,7 @@ pub fn read_ahead<T>(
 ) -> Result<T> {
     let trace = &source.trace;
     std::thread::scope(|scope| {
-        let ((sender, chunks), mut spans) = (sync_channel(1), SpanReader::new(trace));
+        let ((sender, chunks), mut spans) = (sync_channel(0), SpanReader::new(trace));
         let mut read =
             move |index| Ok(TimedChunk(trace.read_chunk(index)?, spans.of(trace.chunks[index].seqs.clone())?));
         let read_all = move || indices.try_for_each(|index| sender.send(read(index)).ok());

@@ -1,6 +1,6 @@
 //! Reads a stretch of time again, for the causes of its idle gaps.
 
-use super::snapshot::{MAX_UNFOLDED_CALLS, Progress, Snapshot};
+use super::snapshot::{Progress, Snapshot};
 use hiptape_analysis::lanes::{Level, Owner, Span};
 use hiptape_analysis::pace::{Account, Window};
 use hiptape_formats::ids::{ProcessId, Seq};
@@ -15,8 +15,8 @@ const EARLIER_CALLS: u64 = 1 << 10;
 
 pub type Accounts = BTreeMap<ProcessId, Account>;
 
-/// For each process that has timed work. Empty where that would take too long, or a filter hides work.
-pub fn accounts(snapshot: &Snapshot, time: &Range<u64>, progress: &Progress) -> Accounts {
+/// For each process that has timed work. Empty where that would take more calls, or a filter hides work.
+pub fn accounts(snapshot: &Snapshot, time: &Range<u64>, max_calls: u64, progress: &Progress) -> Accounts {
     let (trace, mut last_before, mut first) =
         (&snapshot.source.trace, BTreeMap::<ProcessId, Option<&Span>>::new(), None);
     for (id, lane) in snapshot.index.lanes.iter().filter(|_| snapshot.filter.is_empty()) {
@@ -27,7 +27,7 @@ pub fn accounts(snapshot: &Snapshot, time: &Range<u64>, progress: &Progress) -> 
     }
     let first = last_before.values().flatten().map(|span| span.seqs[0]).chain(first).min();
     let last = trace.chunks[..trace.chunks.partition_point(|chunk| chunk.time_ns.start <= time.end)].last();
-    let is_near = |first: u64| last.is_some_and(|last| last.seqs.start.0 <= MAX_UNFOLDED_CALLS + first);
+    let is_near = |first: u64| last.is_some_and(|last| last.seqs.start.0 <= max_calls + first);
     let Some(first) = first.filter(|first| is_near(first.0)) else { return Accounts::new() };
     let mut windows: BTreeMap<_, _> =
         last_before.into_keys().map(|id| (id, (Window::new(time.clone()), true))).collect();

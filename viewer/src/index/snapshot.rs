@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// Folds are opened, and a range's work is added up, only where that takes no more calls than this.
-pub(super) const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
+const MAX_UNFOLDED_CALLS: u64 = 1 << 20;
 
 const MAX_RECENT: usize = 6;
 

@@ -20,6 +20,9 @@ use std::ops::Range;
 const MIN_LABEL: i64 = 12;
 /// It is listed if it takes one part in so many of the time.
 const MIN_PARTS: u64 = 200;
+/// No more are read to account for a step, or for any other view, which changes with each zoom and pan.
+const MAX_STEP_CALLS: u64 = 1 << 20;
+const MAX_VIEW_CALLS: u64 = 1 << 16;
 
 impl Timeline {
     /// The file and the process of the chosen lane.
@@ -83,11 +86,13 @@ impl Timeline {
 
     pub(super) fn load_accounts(&mut self, session: &mut Session) {
         let shared = self.accounted_time(session);
+        let max_calls = if self.fitted_step(session).is_some() { MAX_STEP_CALLS } else { MAX_VIEW_CALLS };
         self.accounts.resize_with(session.files.len(), Task::default);
         for (file, task) in session.files.iter().zip(&mut self.accounts).filter(|(it, _)| it.snapshot.is_indexed()) {
             let time = shared.start.saturating_sub(file.offset_ns)..shared.end.saturating_sub(file.offset_ns);
-            session.is_waiting |=
-                !task.want(time.clone(), &file.snapshot, move |snapshot, progress| accounts(snapshot, &time, progress));
+            session.is_waiting |= !task.want(time.clone(), &file.snapshot, move |snapshot, progress| {
+                accounts(snapshot, &time, max_calls, progress)
+            });
         }
     }
 
