@@ -24,7 +24,7 @@ from PIL import Image, ImageDraw, ImageFont
 DOCS = Path(__file__).resolve().parent
 SAMPLE_IMAGES = ["graph.png=3j"]
 NETWORK_IMAGES = ["operations.png=3"]
-TRAINING_IMAGES = ["overview.png=", "timeline.png=2"]
+TRAINING_IMAGES = ["overview.png=", "timeline.png=2S"]
 FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, MARGIN = 20, 12, 24, 12
 QUIET_SECONDS = 1
 FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
@@ -32,7 +32,7 @@ FROM_LEFT, FROM_BELOW = "▏▎▍▌▋▊▉█", "▁▂▃▄▅▆▇█"
 
 def settle(terminal: int, stream: pyte.ByteStream, screen: pyte.Screen) -> None:
     """Reads until the screen has been still for a while; a live one never is."""
-    for _ in range(50):
+    for _ in range(500):
         if select.select([terminal], [], [], QUIET_SECONDS)[0]:
             stream.feed(os.read(terminal, 1 << 16))
         elif "reading" not in screen.display[0]:
@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("images", nargs="*", metavar="FILE=KEYS")
     parser.add_argument("--hiptape", default=DOCS.parent / "target/release/hiptape")
     parser.add_argument("--trace", default=DOCS.parent / "examples/sample.hiptape")
-    parser.add_argument("--size", default="120x28")
+    parser.add_argument("--size", default="140x26")
     parser.add_argument("--light", action="store_true")
     options = parser.parse_args()
     columns, rows = map(int, options.size.split("x"))

@@ -1,18 +1,20 @@
-"""Trains a small network with two slow habits. The manual's pictures of the viewer are of this."""
+"""Trains a network of the given width, with two slow habits. The manual's pictures of the viewer are of this."""
 
+import sys
 import time
 
 import cupy as cp
 import numpy as np
 from cupy.cuda import nvtx
 
+width = int(sys.argv[1]) if sys.argv[1:] else 384
 random = np.random.default_rng(0)
-first = cp.asarray(random.normal(0, 0.1, (128, 384)).astype("f4"))
-second = cp.asarray(random.normal(0, 0.1, (384, 64)).astype("f4"))
+first = cp.asarray(random.normal(0, 0.1, (128, width)).astype("f4"))
+second = cp.asarray(random.normal(0, 0.1, (width, 64)).astype("f4"))
 
 
-def load_batch():
-    time.sleep(0.012)
+def load_batch(step):
+    time.sleep(0.4 if step == 16 else 0.012)
     pieces = random.normal(size=(256, 32)).astype("f4")
     points = cp.empty(pieces.shape, "f4")
     for index, piece in enumerate(pieces):
@@ -22,7 +24,7 @@ def load_batch():
 
 for step in range(24):
     nvtx.RangePush(f"step {step + 1}")
-    points = load_batch()
+    points = load_batch(step)
     nvtx.RangePush("forward")
     hidden = cp.tanh(points @ first)
     error = hidden @ second - points[:, :64]
