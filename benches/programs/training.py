@@ -8,7 +8,7 @@ from typing import Any
 from turns import serve
 
 np = importlib.import_module("numpy")
-BATCH, WIDTH, LAYERS, RATE = 8, 32, 4, np.float32(0.01)
+BATCH, WIDTH, LAYERS, RATE = 8, 32, 2, np.float32(0.01)
 random = np.random.RandomState(0)
 
 

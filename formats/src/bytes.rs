@@ -167,9 +167,33 @@ pub fn put_time(out: &mut Vec<u8>, value: u64) {
 
 /// The difference of two numbers, so that a small one of either sign is short.
 #[inline(always)]
-pub fn put_difference(out: &mut Vec<u8>, value: u64, before: u64) {
+pub fn folded_difference(value: u64, before: u64) -> u64 {
     let difference = value.wrapping_sub(before) as i64;
-    put_time(out, (difference << 1 ^ difference >> 63) as u64);
+    (difference << 1 ^ difference >> 63) as u64
+}
+
+#[inline(always)]
+pub fn put_difference(out: &mut Vec<u8>, value: u64, before: u64) {
+    put_time(out, folded_difference(value, before));
+}
+
+pub const COLUMN_BATCH: usize = 256;
+
+/// As [`put_time`] for each of at most [`COLUMN_BATCH`] values. It keeps the length in a register meanwhile.
+#[inline(always)]
+pub fn put_column(out: &mut Vec<u8>, values: impl Iterator<Item = u64>) {
+    let (mut bytes, mut len) = ([0; 2 * COLUMN_BATCH + 1], 0);
+    for value in values {
+        if value >= 1 << 14 {
+            out.extend_from_slice(&bytes[..std::mem::take(&mut len)]);
+            put_varint(out, value);
+            continue;
+        }
+        let (has_two, at) = (u8::from(value >= 0x80), len % (2 * COLUMN_BATCH));
+        bytes[at..at + 2].copy_from_slice(&[value as u8 & 0x7f | has_two << 7, (value >> 7) as u8]);
+        len += 1 + usize::from(has_two);
+    }
+    out.extend_from_slice(&bytes[..len]);
 }
 
 #[inline]
@@ -189,6 +213,9 @@ mod tests {
             put_time(&mut time, value);
             put_varint(&mut varint, value);
             assert_eq!(time, varint, "{value}");
+            let mut column = Vec::new();
+            put_column(&mut column, [1].into_iter().chain([value; COLUMN_BATCH - 1]));
+            assert_eq!(column, [vec![1], time.repeat(COLUMN_BATCH - 1)].concat(), "{value}");
             for rest in [&[][..], &[0x7f], &[0xff]] {
                 let bytes = [&time, rest].concat();
                 let mut cursor = Cursor(&bytes);

@@ -7,7 +7,7 @@ use crate::trace_file::{Limits, Room, TraceFile};
 use crate::windows::Windows;
 use crate::write_behind::MAX_QUEUED;
 use hiptape_channel::{Calibration, CheckpointStep};
-use hiptape_formats::api::{Library, Model, RECORDER};
+use hiptape_formats::api::{Declarations, Library, RECORDER};
 use hiptape_formats::ids::{CallerId, FunctionId, ProcessId, ThreadId};
 use hiptape_formats::trace::{AddedFunction, Fact, Header, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -262,7 +262,7 @@ impl Sink {
             let function = AddedFunction { name: key.0.clone(), library, declaration: library.declaration(&key.0) };
             intern(&mut self.undeclared, key, &mut self.writer, Fact::Function(function))
         });
-        FunctionId(Model::builtin().functions.len() as u32 + number)
+        FunctionId(Declarations::builtin().iter().map(|library| library.functions.len() as u32).sum::<u32>() + number)
     }
 }
 

@@ -115,7 +115,9 @@ impl Descendant {
         }
         let interval = (time - self.image_seen) / AGE_DIVISOR;
         self.next_look = time + interval.clamp(MIN_INTERVAL_NS, MAX_INTERVAL_NS);
-        if self.is_reported || self.shape == [stat.size, stat.threads] || time < self.next_reading {
+        // A runtime starts a thread. A program that speaks to the driver itself need not, but it takes a while.
+        let is_too_early = stat.threads == 1 && (!has_driver || time - self.image_seen < MAX_INTERVAL_NS);
+        if is_too_early || self.is_reported || self.shape == [stat.size, stat.threads] || time < self.next_reading {
             return Some(None);
         }
         self.shape = [stat.size, stat.threads];

@@ -3,20 +3,33 @@
 use super::declarations::{self, Declarations};
 use super::library::Library;
 use super::model::{Catalogue, Function, Model};
-use super::{catalogue, link, notes};
+use super::{catalogue, link, notes, on_demand};
 use crate::ids::FunctionId;
 use anyhow::Result;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static IS_ON_DEMAND: AtomicBool = AtomicBool::new(false);
 
 impl Model {
     /// The model that this release records and replays with.
     #[inline]
     pub fn builtin() -> &'static Self {
-        static MODEL: LazyLock<Model> = LazyLock::new(|| Model {
-            catalogue: Some(Catalogue { find: catalogue::find, function: catalogue::function }),
-            ..Model::new(Declarations::builtin()).expect("the built-in declarations link")
+        static MODEL: LazyLock<&Model> = LazyLock::new(|| match IS_ON_DEMAND.load(Relaxed) {
+            true => on_demand::model(),
+            false => {
+                let params = |model: &Model, id: FunctionId| model[id].params.clone();
+                let catalogue = Some(Catalogue { find: catalogue::find, function: catalogue::function, params });
+                let model = Model::new(Declarations::builtin()).expect("the built-in declarations link");
+                Box::leak(Box::new(Model { catalogue, ..model }))
+            }
         });
         &MODEL
+    }
+
+    /// Has [`Self::builtin`] link each function when it is first asked for. This must come before any use of that.
+    pub fn link_on_demand() {
+        IS_ON_DEMAND.store(true, Relaxed);
     }
 
     /// Those of all its entry points, the catalogue's too.

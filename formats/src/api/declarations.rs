@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Declarations {
+pub struct Declarations<F = Function> {
     pub name: Library,
     pub version: String,
     pub handles: Vec<String>,
     pub constants: BTreeMap<String, serde_json::Number>,
     pub enums: Vec<Enum>,
     pub structs: Vec<Struct>,
-    pub functions: Vec<Function>,
+    pub functions: Vec<F>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,5 +61,13 @@ impl Declarations {
             files.map(|json| serde_json::from_str(json).expect("the built-in declarations parse")).collect()
         });
         &PARSED
+    }
+}
+
+impl<F> Declarations<F> {
+    /// Its types alone, and its functions.
+    pub(super) fn split(self) -> (Declarations, Vec<F>) {
+        let Self { name, version, handles, constants, enums, structs, functions } = self;
+        (Declarations { name, version, handles, constants, enums, structs, functions: Vec::new() }, functions)
     }
 }

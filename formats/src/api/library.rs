@@ -110,6 +110,12 @@ impl Library {
         self.manifest().status.unwrap_or_default()
     }
 
+    /// False if no symbol that starts with these bytes is. A library can export megabytes of C++ names.
+    #[inline]
+    pub fn may_name_entry_point(self, start: [u8; 2]) -> bool {
+        start != *b"_Z" || self == Self::Hip
+    }
+
     /// Whether an exported symbol is named like an entry point, known to the model or not.
     pub fn names_entry_point(self, symbol: &str) -> bool {
         let name = match symbol.strip_prefix("_Z") {

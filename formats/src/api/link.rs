@@ -26,7 +26,7 @@ pub fn link(libraries: &[Declarations]) -> Result<Model> {
     ensure!(count <= MAX_DECLARED, "it declares more than {MAX_DECLARED} functions, parameters and fields");
     let mut weight = 0;
     let mut model = Model::default();
-    // Every process of a recording does this as it starts, and growing would touch twice the memory.
+    // Every command does this as it starts, and growing would touch twice the memory.
     let functions = libraries.iter().map(|library| library.functions.len()).sum();
     model.functions.reserve_exact(functions);
     model.function_ids.reserve(functions);

@@ -23,6 +23,7 @@ mod model;
 mod need;
 mod notes;
 mod number;
+mod on_demand;
 mod operand;
 mod operands;
 mod plain;

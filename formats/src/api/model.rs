@@ -18,6 +18,9 @@ use crate::status::NOT_READY;
 use rustc_hash::FxHashMap;
 use std::ops::Index;
 
+/// Ends the name of a function whose default stream is the thread's own.
+pub(super) const PER_THREAD: &str = "_spt";
+
 #[derive(Clone, Debug)]
 pub struct Struct {
     pub name: String,
@@ -199,11 +202,13 @@ pub struct Lifetimes {
 pub(super) struct Catalogue {
     pub find: fn(&str) -> Option<FunctionId>,
     pub function: fn(FunctionId) -> &'static Function,
+    /// Without their meanings. This works while the model is still being made.
+    pub params: fn(&Model, FunctionId) -> Vec<Field>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
-    /// Without those of the catalogue.
+    /// Without those of the catalogue. None at all after [`Self::link_on_demand`].
     pub functions: Vec<Function>,
     pub enums: Vec<Enum>,
     pub structs: Vec<Struct>,
@@ -254,7 +259,7 @@ impl Model {
             family: None,
             settings: Vec::new(),
             search: None,
-            per_thread: name.ends_with("_spt"),
+            per_thread: name.ends_with(PER_THREAD),
             no_replay: Some("what its arguments mean is not described".into()),
         }
     }
@@ -274,6 +279,10 @@ impl Model {
 
     pub fn function_named(&self, name: &str) -> Option<FunctionId> {
         self.function_ids.get(name).copied().or_else(|| (self.catalogue?.find)(name))
+    }
+
+    pub(super) fn declared_params(&self, id: FunctionId) -> Vec<Field> {
+        self.catalogue.map_or_else(|| self[id].params.clone(), |catalogue| (catalogue.params)(self, id))
     }
 
     pub fn type_named(&self, name: &str) -> Option<&Type> {

@@ -4,7 +4,7 @@ use super::block::Blocks;
 use super::call::{Call, Entry, Exit};
 use super::facts::Facts;
 use crate::api::{Function, Model};
-use crate::bytes::{Cursor, put_counted, put_difference, put_time, put_varint};
+use crate::bytes::{COLUMN_BATCH, Cursor, folded_difference, put_column, put_counted, put_varint};
 use crate::ids::{CallerId, FunctionId, Seq, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -180,26 +180,32 @@ impl Chunk {
         let mut previous = Previous::default();
         let (mut time, mut span) = (0, self.rows.first().map_or(0, |row| row.start_ns)..0);
         self.first = self.seqs().end;
-        for row in self.rows.drain(..) {
-            put_varint(functions, row.function.0);
-            put_varint(threads, row.thread.0);
-            put_varint(callers, row.caller.0);
-            put_varint(depths, row.depth);
-            put_difference(gaps, row.start_ns, time);
-            time = row.start_ns.max(row.end_ns);
-            span.end = span.end.max(time);
-            put_time(durations, time - row.start_ns);
-            let [entry, exit] = std::mem::replace(previous.of(row.function), [row.entry, row.exit]);
-            repeats.push(u8::from(row.entry == entry) | u8::from(row.exit == exit) << 1);
-            for (payload, before) in [(row.entry, entry), (row.exit, exit)] {
-                if payload != before {
-                    put_varint(lengths, payload.len);
-                    let start = payloads.len();
-                    payloads.extend_from_slice(&self.payloads[payload.range()]);
-                    xor(&mut payloads[start..], &self.payloads[before.range()]);
+        for rows in self.rows.chunks(COLUMN_BATCH) {
+            put_column(functions, rows.iter().map(|row| row.function.0.into()));
+            put_column(threads, rows.iter().map(|row| row.thread.0.into()));
+            put_column(callers, rows.iter().map(|row| row.caller.0.into()));
+            put_column(depths, rows.iter().map(|row| row.depth.into()));
+            put_column(durations, rows.iter().map(|row| row.end_ns.saturating_sub(row.start_ns)));
+            let gap = |row: &Row| {
+                let before = std::mem::replace(&mut time, row.start_ns.max(row.end_ns));
+                span.end = span.end.max(time);
+                folded_difference(row.start_ns, before)
+            };
+            put_column(gaps, rows.iter().map(gap));
+            repeats.extend(rows.iter().map(|row| {
+                let [entry, exit] = std::mem::replace(previous.of(row.function), [row.entry, row.exit]);
+                for (payload, before) in [(row.entry, entry), (row.exit, exit)] {
+                    if payload != before {
+                        put_varint(lengths, payload.len);
+                        let start = payloads.len();
+                        payloads.extend_from_slice(&self.payloads[payload.range()]);
+                        xor(&mut payloads[start..], &self.payloads[before.range()]);
+                    }
                 }
-            }
+                u8::from(row.entry == entry) | u8::from(row.exit == exit) << 1
+            }));
         }
+        self.rows.clear();
         self.payloads.clear();
         (self.last_stored, self.payload_bytes) = Default::default();
         span

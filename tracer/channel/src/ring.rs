@@ -222,12 +222,14 @@ pub struct Receiver {
     tail: u64,
     /// Records up to here were there at the last [`Self::refresh`].
     head: u64,
+    /// The end of the record that was last looked at.
+    next: u64,
     parts: Vec<u8>,
 }
 
 impl Receiver {
     pub(crate) fn new(memory: MmapRaw) -> Self {
-        Self { ring: Ring(memory), tail: 0, head: 0, parts: Vec::new() }
+        Self { ring: Ring(memory), tail: 0, head: 0, next: 0, parts: Vec::new() }
     }
 
     pub(crate) fn reset(self) {
@@ -242,42 +244,45 @@ impl Receiver {
     }
 
     /// The first record's kind and bytes. A program that overwrites its ring can garble them, but never leads outside it.
-    #[inline]
-    fn record(&self) -> Option<(u32, &[u8])> {
+    #[inline(always)]
+    fn record<'a>(&mut self) -> Option<(u32, &'a [u8])> {
         if self.tail >= self.head {
             return None;
         }
         let record = self.ring.at(self.tail);
         let room = CAPACITY - self.tail as usize % CAPACITY - RECORD_HEADER;
-        // SAFETY: the tail is aligned and inside the ring, and the length is held to what is left of it.
-        unsafe {
+        // SAFETY: the tail is aligned and inside the ring, and the length is held to what is left of it. No caller keeps
+        // the bytes beyond its own borrow of the ring.
+        let (kind, bytes) = unsafe {
             let [len, kind] = record.cast::<[u32; 2]>().read();
-            Some((kind, std::slice::from_raw_parts(record.add(RECORD_HEADER), room.min(len as usize))))
-        }
+            (kind, std::slice::from_raw_parts(record.add(RECORD_HEADER), room.min(len as usize)))
+        };
+        self.next = self.tail + record_size(bytes.len()) as u64;
+        Some((kind, bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek_raw(&mut self) -> Option<(u32, &[u8])> {
-        if self.record()?.0 >= KIND_PART {
-            self.join_parts()?;
+        match self.record()? {
+            (kind, bytes) if kind < KIND_PART && self.parts.is_empty() => Some((kind, bytes)),
+            _ => self.join_parts(),
         }
-        self.record().map(|(kind, bytes)| (kind, if self.parts.is_empty() { bytes } else { &self.parts }))
     }
 
     #[cold]
-    fn join_parts(&mut self) -> Option<()> {
-        while let (kind @ (KIND_PART | KIND_PADDING), bytes) = self.record()? {
-            if kind == KIND_PART {
-                let part = bytes.to_vec();
-                self.parts.extend(part);
+    fn join_parts(&mut self) -> Option<(u32, &[u8])> {
+        loop {
+            match self.record()? {
+                (KIND_PART, part) => self.parts.extend(part),
+                (KIND_PADDING, _) => {}
+                (kind, bytes) => return Some((kind, if self.parts.is_empty() { bytes } else { &self.parts })),
             }
             self.skip_record();
         }
-        Some(())
     }
 
     /// Drops the message that [`Self::peek`] gave.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) {
         if !self.parts.is_empty() {
             self.parts = Vec::new();
@@ -285,13 +290,19 @@ impl Receiver {
         self.skip_record();
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_record(&mut self) {
-        let before = self.tail;
-        self.tail += self.record().map_or(0, |(_, bytes)| record_size(bytes.len())) as u64;
-        self.ring.tail().store(self.tail, Release);
+        let before = std::mem::replace(&mut self.tail, self.next);
         // SAFETY: a prefetch reads nothing. The bytes are in another core's cache, and slow to come.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(self.ring.at((self.tail + READ_AHEAD).min(self.head)).cast()) };
+        if before / ROOM_STEP != self.tail / ROOM_STEP || self.tail >= self.head {
+            self.give_room(before);
+        }
+    }
+
+    #[cold]
+    fn give_room(&self, before: u64) {
+        self.ring.tail().store(self.tail, Release);
         if before / ROOM_STEP != self.tail / ROOM_STEP {
             self.ring.room_bell().ring();
         }

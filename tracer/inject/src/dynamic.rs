@@ -128,17 +128,27 @@ impl Dynamic {
         }
     }
 
-    /// The functions that it defines: those of this name, or all.
-    pub fn definitions(self, name: Option<&[u8]>) -> impl Iterator<Item = Definition> {
-        self.of_kinds(name, [STT_FUNC, STT_GNU_IFUNC])
+    /// The functions of this name that it defines.
+    pub fn definitions(self, name: &[u8]) -> impl Iterator<Item = Definition> {
+        self.of_kinds(Some(name), [STT_FUNC, STT_GNU_IFUNC], |_| true)
+    }
+
+    /// Those whose names start with two bytes that pass.
+    pub fn all_definitions(self, may_be_wanted: impl Fn([u8; 2]) -> bool) -> impl Iterator<Item = Definition> {
+        self.of_kinds(None, [STT_FUNC, STT_GNU_IFUNC], may_be_wanted)
     }
 
     /// The address of a function or a variable that it defines.
     pub fn address_of(self, name: &[u8]) -> Option<u64> {
-        self.of_kinds(Some(name), [STT_FUNC, STT_OBJECT]).next().map(|definition| definition.code.start)
+        self.of_kinds(Some(name), [STT_FUNC, STT_OBJECT], |_| true).next().map(|definition| definition.code.start)
     }
 
-    fn of_kinds(self, name: Option<&[u8]>, [one, other]: [u8; 2]) -> impl Iterator<Item = Definition> {
+    fn of_kinds(
+        self,
+        name: Option<&[u8]>,
+        [one, other]: [u8; 2],
+        may_be_wanted: impl Fn([u8; 2]) -> bool,
+    ) -> impl Iterator<Item = Definition> {
         let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<u8>(DT_STRTAB));
         let versions = self.table::<u16>(DT_VERSYM);
         self.candidates(name).unwrap_or_default().filter_map(move |index| {
@@ -146,14 +156,15 @@ impl Dynamic {
             // SAFETY: the hash table vouches for the index, and the symbol for its name.
             let (symbol, own_name, version) = unsafe {
                 let symbol = &*symbols.add(index as usize);
+                let (kind, text) = (symbol.st_info & 0xf, names.add(symbol.st_name as usize));
+                let is_defined = (kind == one || kind == other) && symbol.st_shndx != 0;
+                (is_defined && *text != 0 && may_be_wanted([*text, *text.add(1)])).then_some(())?;
                 let version = versions.map_or(0, |versions| *versions.add(index as usize));
-                let text = names.add(symbol.st_name as usize);
                 // A library can export megabytes of names, for which `strlen` is worth its call.
                 (symbol, if name.is_some() { until_nul(text) } else { CStr::from_ptr(text.cast()).to_bytes() }, version)
             };
             let (start, kind) = (self.base + symbol.st_value, symbol.st_info & 0xf);
-            let is_defined = (kind == one || kind == other) && symbol.st_shndx != 0;
-            (is_defined && name.is_none_or(|name| are_equal(name, own_name))).then_some(Definition {
+            name.is_none_or(|name| are_equal(name, own_name)).then_some(Definition {
                 name: own_name,
                 code: start..start + symbol.st_size,
                 is_indirect: kind == STT_GNU_IFUNC,

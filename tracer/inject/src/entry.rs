@@ -1,78 +1,16 @@
-//! The routine that a hooked function jumps to, unless it has a shortcut.
+//! Passes a call on to the real function, and records all that the model says of it.
 
 use crate::call::OpenCall;
 use crate::checkpoint::visit::Visit;
 use crate::device::handlers;
-use crate::hook::{Hook, LazyHook};
+use crate::hook::Hook;
 use crate::thread::shielded;
 use crate::window;
 use hiptape_formats::api::abi::{Registers, invoke};
-use std::arch::naked_asm;
-
-/// Saves the argument registers as [`Registers`], and calls `$record` with the hook in r11.
-macro_rules! entry {
-    ($name:ident, $record:ident) => {
-        #[unsafe(naked)]
-        pub unsafe extern "C-unwind" fn $name() {
-            naked_asm!(
-                ".cfi_startproc",
-                "endbr64",
-                "push rbp",
-                ".cfi_def_cfa_offset 16",
-                ".cfi_offset rbp, -16",
-                "mov rbp, rsp",
-                ".cfi_def_cfa_register rbp",
-                "sub rsp, {size}",
-                "and rsp, -16",
-                "mov [rsp], rdi",
-                "mov [rsp + 8], rsi",
-                "mov [rsp + 16], rdx",
-                "mov [rsp + 24], rcx",
-                "mov [rsp + 32], r8",
-                "mov [rsp + 40], r9",
-                ".irp n, 0,1,2,3,4,5,6,7",
-                "movq qword ptr [rsp + 48 + 8 * \\n], xmm\\n",
-                ".endr",
-                "mov [rsp + 112], rax",
-                "mov rdi, r11",
-                "mov rsi, rsp",
-                "mov rdx, [rbp + 8]",
-                "lea rcx, [rbp + 16]",
-                "call {record}",
-                "mov rax, [rsp + 112]",
-                "mov rdx, [rsp + 120]",
-                "movq xmm0, qword ptr [rsp + 128]",
-                "movq xmm1, qword ptr [rsp + 136]",
-                "leave",
-                ".cfi_def_cfa rsp, 8",
-                "ret",
-                ".cfi_endproc",
-                size = const size_of::<Registers>(),
-                record = sym $record,
-            )
-        }
-    };
-}
-
-entry!(entry, receive);
-entry!(lazy_entry, record_lazily);
 
 /// # Safety
 /// As for [`record_in_full`].
-unsafe extern "C-unwind" fn record_lazily(
-    lazy: &'static LazyHook,
-    registers: &mut Registers,
-    return_address: u64,
-    stack: *mut u64,
-) {
-    let hook = shielded(|| lazy.get()).unwrap_or_else(|| lazy.get());
-    // SAFETY: the caller vouches for the arguments.
-    unsafe { receive(hook, registers, return_address, stack) }
-}
-
-/// # Safety
-/// As for [`record_in_full`].
-unsafe extern "C-unwind" fn receive(
+pub unsafe extern "C-unwind" fn receive(
     hook: &'static Hook,
     registers: &mut Registers,
     return_address: u64,

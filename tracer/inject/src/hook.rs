@@ -1,6 +1,6 @@
 //! What is known of each hooked function, and of its library.
 
-use crate::device::activity::Activity;
+use crate::device::activity::{Activity, REGISTER_CALLBACK};
 use crate::shortcut::layout::Shortcut;
 use crate::{session, stacks};
 use hiptape_formats::api::abi::Convention;
@@ -30,10 +30,8 @@ impl Introduction {
 pub struct LibraryCopy {
     pub library: Library,
     pub path: String,
-    /// By the function's id in the built-in model.
-    pub hooks: OnceLock<Vec<Option<&'static Hook>>>,
-    /// Those of the catalogue's functions, and of those that the model lacks.
-    pub lazy_hooks: OnceLock<Vec<&'static LazyHook>>,
+    /// In the order of their ids, and so first those that have none.
+    pub hooks: OnceLock<Vec<&'static LazyHook>>,
     pub introduction: Introduction,
     /// `None` unless it is HIP and device times are recorded.
     pub activity: Option<&'static Activity>,
@@ -41,8 +39,16 @@ pub struct LibraryCopy {
 
 impl LibraryCopy {
     pub fn new(library: Library, path: String, activity: Option<&'static Activity>) -> Self {
-        let (hooks, lazy_hooks, introduction) = Default::default();
-        Self { library, path, hooks, lazy_hooks, introduction, activity }
+        Self { library, path, hooks: OnceLock::new(), introduction: Introduction::default(), activity }
+    }
+
+    pub fn hook(&self, id: FunctionId) -> Option<&'static Hook> {
+        let hooks = self.hooks.get()?;
+        let by_symbol = || {
+            let symbol = &Model::builtin()[id].symbol;
+            hooks.iter().take_while(|lazy| lazy.id.is_none()).position(|lazy| lazy.symbol == symbol)
+        };
+        Some(hooks[hooks.binary_search_by_key(&Some(id), |lazy| lazy.id).ok().or_else(by_symbol)?].get())
     }
 
     /// Calls one of its functions, unrecorded. Returns whether it has the function, and the call succeeded.
@@ -57,9 +63,7 @@ impl LibraryCopy {
     /// # Safety
     /// As for [`Self::probe`].
     pub unsafe fn probe_by_id(&self, id: FunctionId, args: &[u64]) -> bool {
-        let lazy =
-            || Some(self.lazy_hooks.get()?.iter().find(|lazy| lazy.symbol == Model::builtin()[id].symbol)?.get());
-        self.hooks.get().and_then(|hooks| *hooks.get(id.index())?).or_else(lazy).is_some_and(|hook| {
+        self.hook(id).is_some_and(|hook| {
             // SAFETY: the trampoline has this function's signature, and the caller vouches for the arguments.
             hook.function.status(&unsafe { hook.convention.call(hook.original, &from_words(args)) }) == 0
         })
@@ -70,7 +74,7 @@ impl LibraryCopy {
     /// # Safety
     /// As for [`Self::probe`].
     pub unsafe fn call_recorded(&self, name: &str, args: &[u64]) -> bool {
-        let hook = Model::builtin().function_named(name).and_then(|id| self.hooks.get()?[id.index()]);
+        let hook = Model::builtin().function_named(name).and_then(|id| self.hook(id));
         let Some(hook) = hook else { return false };
         // SAFETY: the entry is this function's, and the caller vouches for the arguments.
         hook.function.status(&unsafe { hook.convention.call(hook.entry, &from_words(args)) }) == 0
@@ -92,37 +96,50 @@ pub struct Hook {
     pub registers_profiler: bool,
 }
 
-/// A hook that is worked out at its function's first call. The math libraries have thousands that never get one.
+/// A hook that is worked out at its function's first call. Most functions never get one.
 pub struct LazyHook {
-    symbol: String,
+    /// It lies in the library.
+    symbol: &'static str,
+    /// `None` for a function of the catalogue, or one that the model lacks.
+    pub id: Option<FunctionId>,
+    entry: usize,
     original: usize,
     copy: &'static LibraryCopy,
     hook: OnceLock<Box<Hook>>,
 }
 
 impl LazyHook {
-    pub fn new(symbol: &str, original: usize, copy: &'static LibraryCopy) -> Self {
-        Self { symbol: symbol.into(), original, copy, hook: OnceLock::new() }
+    pub fn new(
+        (symbol, id): (&'static str, Option<FunctionId>),
+        [entry, original]: [usize; 2],
+        copy: &'static LibraryCopy,
+    ) -> Self {
+        Self { symbol, id, entry, original, copy, hook: OnceLock::new() }
+    }
+
+    #[inline(always)]
+    pub fn ready(&self) -> Option<&Hook> {
+        self.hook.get().map(Box::as_ref)
     }
 
     pub fn get(&self) -> &Hook {
         self.hook.get_or_init(|| {
-            let (model, original, copy) = (Model::builtin(), self.original, self.copy);
-            let known = model.function_named(&self.symbol).map(|id| &model[id]).filter(|it| it.library == copy.library);
-            let function = known.unwrap_or_else(|| Box::leak(Box::new(model.undeclared(&self.symbol, copy.library))));
-            let (convention, has_line) = (Convention::of(model, function), stacks::has_line(function));
-            Hook {
+            let (model, &Self { symbol, id, entry, original, copy, .. }) = (Model::builtin(), self);
+            let catalogued = || model.function_named(symbol).filter(|_| copy.library.is_catalogued());
+            let known = id.or_else(catalogued).map(|id| &model[id]).filter(|it| it.library == copy.library);
+            let function = known.unwrap_or_else(|| Box::leak(Box::new(model.undeclared(symbol, copy.library))));
+            let convention = Convention::of(model, function);
+            Box::new(Hook {
                 function,
-                id: None,
+                id: id.map(|id| id.0),
+                shortcut: Shortcut::of(model, function, &convention),
                 convention,
-                shortcut: None,
-                has_line,
+                has_line: stacks::has_line(function),
                 original,
-                entry: 0,
+                entry,
                 copy,
-                registers_profiler: false,
-            }
-            .into()
+                registers_profiler: symbol == REGISTER_CALLBACK,
+            })
         })
     }
 }

@@ -26,7 +26,7 @@ pub fn bind_to_libc() {
 fn bind(name: &[u8], place: *mut u64, libc: &LinkMap) -> Option<()> {
     // SAFETY: the place is a word of our own table of imports.
     let bound = unsafe { place.read_volatile() };
-    let versions = || libc.dynamic().definitions(Some(name));
+    let versions = || libc.dynamic().definitions(name);
     if ALLOCATOR.iter().any(|own| are_equal(own, name)) || versions().any(|version| address(&version) == bound) {
         return None;
     }

@@ -1,17 +1,15 @@
 //! Finds the model's libraries among the loaded objects, by the symbols that they define, and hooks them.
 
-use crate::device::activity::{Activity, REGISTER_CALLBACK};
+use crate::device::activity::Activity;
 use crate::device::handlers;
 use crate::device::streams::hook_destructor;
 use crate::exit::hook_exit;
 use crate::fork::follow_forks;
-use crate::hook::{Hook, LazyHook, LibraryCopy};
-use crate::loaded::{GENERATION, Object, for_each_object};
+use crate::hook::{LazyHook, LibraryCopy};
+use crate::loaded::{Export, GENERATION, Object, for_each_object};
 use crate::patch::{Patch, Patcher, keep};
-use crate::shortcut::layout::Shortcut;
-use crate::{arena, entry, faults, session, shortcut, stacks, thread};
+use crate::{arena, faults, prologue, session, thread};
 use anyhow::Result;
-use hiptape_formats::api::abi::Convention;
 use hiptape_formats::api::{Library, Model};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -110,48 +108,30 @@ fn hook_library(
     near: u64,
     gaps: &mut Vec<String>,
 ) -> Result<(Patch, Option<&'static Activity>)> {
-    let model = Model::builtin();
-    let own = model.functions.iter().enumerate().filter(|(_, function)| function.library == library);
-    let own = own.filter(|(_, function)| function.is_in(|name| object.export(name).is_some()));
-    let declared: FxHashMap<_, _> = own.map(|(id, function)| (function.symbol.as_str(), id)).collect();
-    let mut exports: Vec<_> = object.exports().filter(|export| library.names_entry_point(export.name)).collect();
+    if !library.is_catalogued() {
+        // Made now, it lies in the arena.
+        Model::builtin();
+    }
+    let declared: FxHashMap<_, _> = library.symbols(|name| object.export(name).is_some()).collect();
+    let exports = object.exports(|start| library.may_name_entry_point(start));
+    let exports = exports.filter(|export| library.names_entry_point(export.name));
+    let mut exports: Vec<_> = exports.map(|export| (declared.get(export.name).copied(), export)).collect();
     // Names that share their code get one hook, under the best-known name.
-    exports.sort_by_cached_key(|export| (export.code.start, !declared.contains_key(export.name), export.name.len()));
-    exports.dedup_by_key(|export| export.code.start);
+    exports.sort_by_key(|(id, export)| (export.code.start, id.is_none(), export.name.len()));
+    exports.dedup_by_key(|(_, export)| export.code.start);
 
-    let (mut hooks, mut lazy_hooks) =
-        (vec![None; if declared.is_empty() { 0 } else { model.functions.len() }], Vec::new());
     let mut patcher = Patcher::new(near, exports.len() + 1)?;
     let activity = (is_timed && hook_destructor(object, &mut patcher).is_ok()).then(Activity::claim).flatten();
     let copy = keep(LibraryCopy::new(library, object.path(), activity));
-    for export in exports {
-        let original = patcher.next_trampoline() as usize;
-        let added = match declared.get(export.name) {
-            Some(&id) => {
-                let (function, convention) = (&model.functions[id], Convention::of(model, &model.functions[id]));
-                let shortcut = Shortcut::of(model, function, &convention);
-                let entry = if shortcut.is_some() { shortcut::entry } else { entry::entry };
-                let hook = keep(Hook {
-                    function,
-                    id: Some(id as u32),
-                    convention,
-                    shortcut,
-                    has_line: stacks::has_line(function),
-                    original,
-                    entry: export.code.start as usize,
-                    copy,
-                    registers_profiler: export.name == REGISTER_CALLBACK,
-                });
-                let added = patcher.add(&export.code, entry as *const () as u64, std::ptr::from_ref(hook) as u64);
-                added.map(|()| hooks[id] = Some(hook))
-            }
-            None => {
-                let (hook, entry) = (keep(LazyHook::new(export.name, original, copy)), entry::lazy_entry as *const ());
-                patcher.add(&export.code, entry as u64, std::ptr::from_ref(hook) as u64).map(|()| lazy_hooks.push(hook))
-            }
-        };
-        gaps.extend(added.err().map(|error| format!("{} could not be hooked: {error}", export.name)));
+    let mut hooks = Vec::with_capacity(exports.len());
+    for (id, Export { name, code }) in exports {
+        let hook = keep(LazyHook::new((name, id), [code.start, patcher.next_trampoline()].map(|at| at as usize), copy));
+        match patcher.add(&code, prologue::entry as *const () as u64, std::ptr::from_ref(hook) as u64) {
+            Ok(()) => hooks.push(hook),
+            Err(error) => gaps.push(format!("{name} could not be hooked: {error}")),
+        }
     }
-    _ = (copy.hooks.set(hooks), copy.lazy_hooks.set(lazy_hooks));
+    hooks.sort_by_key(|hook| hook.id);
+    _ = copy.hooks.set(hooks);
     Ok((patcher.commit()?, activity))
 }

@@ -29,6 +29,7 @@ mod machine;
 mod outbox;
 mod patch;
 mod process;
+mod prologue;
 mod session;
 mod shortcut;
 mod stacks;

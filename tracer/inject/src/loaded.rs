@@ -1,6 +1,6 @@
 //! The objects that the dynamic loader has mapped, read where they lie.
 
-use crate::dynamic::Dynamic;
+use crate::dynamic::{Definition, Dynamic};
 use hiptape_formats::bytes::PAGE;
 use libc::{Elf64_Phdr, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
@@ -16,8 +16,9 @@ pub static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 pub struct Object<'a>(&'a dl_phdr_info);
 
-pub struct Export<'a> {
-    pub name: &'a str,
+pub struct Export {
+    /// Valid while the object stays loaded.
+    pub name: &'static str,
     pub code: Range<u64>,
 }
 
@@ -114,18 +115,19 @@ impl<'a> Object<'a> {
         self.dynamic()?.address_of(name.as_bytes())
     }
 
-    fn functions(&self, name: Option<&str>) -> impl Iterator<Item = Export<'a>> {
-        let dynamic = self.dynamic();
-        let definitions = dynamic.into_iter().flat_map(move |dynamic| dynamic.definitions(name.map(str::as_bytes)));
-        let direct = definitions.filter(|function| !function.is_indirect);
-        direct.filter_map(|function| Some(Export { name: str::from_utf8(function.name).ok()?, code: function.code }))
+    /// `may_be_wanted` is given the first two bytes of each name.
+    pub fn exports(&self, may_be_wanted: impl Fn([u8; 2]) -> bool) -> impl Iterator<Item = Export> {
+        let all = self.dynamic().map(|dynamic| dynamic.all_definitions(may_be_wanted));
+        all.into_iter().flatten().filter_map(Export::of)
     }
 
-    pub fn exports(&self) -> impl Iterator<Item = Export<'a>> {
-        self.functions(None)
+    pub fn export(&self, name: &str) -> Option<Export> {
+        self.dynamic()?.definitions(name.as_bytes()).find_map(Export::of)
     }
+}
 
-    pub fn export(&self, name: &str) -> Option<Export<'a>> {
-        self.functions(Some(name)).next()
+impl Export {
+    fn of(function: Definition) -> Option<Self> {
+        Some(Self { name: str::from_utf8(function.name).ok().filter(|_| !function.is_indirect)?, code: function.code })
     }
 }

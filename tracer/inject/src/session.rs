@@ -3,6 +3,7 @@
 use crate::exec::{report_ending_to, session_path};
 use crate::window;
 use hiptape_channel::Session;
+use hiptape_formats::api::Model;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -16,6 +17,7 @@ static EXITING: AtomicU32 = AtomicU32::new(0);
 pub fn join(prepare: fn()) -> Option<&'static Session> {
     let open = || {
         let session = Session::open(session_path()?).ok()?;
+        Model::link_on_demand();
         take_new_key(&session);
         // A panic is reported in the trace, and not on the program's stderr.
         std::panic::set_hook(Box::new(|_| {}));

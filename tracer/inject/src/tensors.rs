@@ -1,15 +1,14 @@
 //! The functions that `include/hiptape_tensors.h` and the Python module call. No library has them, so they are exported
 //! from here, and recorded as a hooked function is.
 
-use crate::entry::entry;
 use crate::fork::follow_forks;
-use crate::hook::{Hook, LibraryCopy};
+use crate::hook::{LazyHook, LibraryCopy};
 use crate::patch::keep;
+use crate::prologue::entry;
 use crate::session;
 use crate::thread::{shielded, with_thread};
 use hiptape_channel::Notice;
-use hiptape_formats::api::abi::Convention;
-use hiptape_formats::api::{Library, Model};
+use hiptape_formats::api::Library;
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char};
 use std::sync::LazyLock;
@@ -56,27 +55,16 @@ unsafe extern "C" fn enter() {
     )
 }
 
-extern "C" fn hook(index: usize) -> Option<&'static Hook> {
-    static HOOKS: LazyLock<Vec<Hook>> = LazyLock::new(hooks);
+extern "C" fn hook(index: usize) -> Option<&'static LazyHook> {
+    static HOOKS: LazyLock<Vec<LazyHook>> = LazyLock::new(hooks);
     shielded(|| session::join(follow_forks).and_then(|_| HOOKS.get(index)))?
 }
 
-fn hooks() -> Vec<Hook> {
+fn hooks() -> Vec<LazyHook> {
     extern "C" fn nothing() {}
-    let (model, copy) = (Model::builtin(), keep(LibraryCopy::new(Library::Tensors, "hiptape".into(), None)));
-    let own = model.functions.iter().zip(0..).filter(|(function, _)| function.library == Library::Tensors);
-    own.map(|(function, id)| Hook {
-        entry: 0,
-        function,
-        id: Some(id),
-        convention: Convention::of(model, function),
-        shortcut: None,
-        has_line: crate::stacks::has_line(function),
-        original: nothing as *const () as usize,
-        copy,
-        registers_profiler: false,
-    })
-    .collect()
+    let copy = keep(LibraryCopy::new(Library::Tensors, "hiptape".into(), None));
+    let hook = |(symbol, id)| LazyHook::new((symbol, Some(id)), [0, nothing as *const () as usize], copy);
+    Library::Tensors.symbols(|_| true).map(hook).collect()
 }
 
 /// Has `hiptape record` tell the user why tensors are missing.

@@ -17,7 +17,7 @@ pub(super) fn note(descriptor: &mut Descriptor, clause: &str, model: &Model) -> 
     let (verb, (name, operands)) =
         clause.split_once(' ').map(|(verb, call)| (verb, call_form(call))).unwrap_or_default();
     let function = model.function_named(name).with_context(|| format!("no function is named {name}"))?;
-    let (params, operands) = (&model[function].params, split(operands, ','));
+    let (params, operands) = (model.declared_params(function), split(operands, ','));
     ensure!(params.len() == operands.len(), "{name} has {} parameters", params.len());
     let operands = params.iter().zip(operands).map(|(param, text)| operand(descriptor, text, &param.ty, model));
     let accessor = Accessor { function, operands: operands.collect::<Result<_>>()? };

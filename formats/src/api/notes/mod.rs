@@ -14,7 +14,7 @@ use super::expr::Expr;
 use super::family::{FamilyName, family_parameter};
 use super::library::Library;
 use super::meaning::{Meaning, Role};
-use super::model::{Field, Function, Model, Traits};
+use super::model::{Field, Function, Model, PER_THREAD, Traits};
 use super::purpose;
 use super::types::Type;
 use anyhow::{Context, Result, bail, ensure};
@@ -27,29 +27,73 @@ pub fn builtin() -> [&'static str; Library::ALL.len()] {
     Library::ALL.map(|library| library.manifest().notes)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    Function,
+    Pattern,
+    Struct,
+    Handle,
+    Lifetime,
+}
+
+/// One line of notes.
+pub struct Note<'a> {
+    subject: Subject,
+    names: &'a str,
+    clauses: Cow<'a, str>,
+}
+
+impl<'a> Note<'a> {
+    /// Takes what [`joined`] gives.
+    pub fn all_in(joined: &'a str) -> impl Iterator<Item = Self> {
+        let mut types = Vec::new();
+        lines(joined).filter_map(move |(subjects, clauses)| {
+            let (subject, names) = match subjects.split_once(' ') {
+                Some(("struct", names)) => (Subject::Struct, names),
+                Some(("all", patterns)) => (Subject::Pattern, patterns),
+                Some(("handle", names)) => (Subject::Handle, names),
+                Some(("lifetime", names)) => (Subject::Lifetime, names),
+                _ if subjects == "types" => {
+                    types = split(clauses, ';');
+                    return None;
+                }
+                _ => (Subject::Function, subjects),
+            };
+            let clauses = if types.is_empty() { clauses.into() } else { expand_types(clauses, &types) };
+            Some(Self { subject, names, clauses })
+        })
+    }
+
+    pub fn is_about_types(&self) -> bool {
+        !matches!(self.subject, Subject::Function | Subject::Pattern)
+    }
+
+    /// The functions that it gives to some releases only.
+    pub fn bound_to_releases(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        (if self.clauses.contains("only_with") { self.names } else { "" }).split_whitespace()
+    }
+
+    /// Adds what does not fit the model to `misfits`, with its reason.
+    pub fn apply(&self, model: &mut Model, misfits: &mut Vec<String>) {
+        let note = match self.subject {
+            Subject::Function => note_function,
+            Subject::Pattern => note_all,
+            Subject::Struct => note_struct,
+            Subject::Handle => note_handle,
+            Subject::Lifetime => note_lifetime,
+        };
+        let clauses = split(&self.clauses, ';');
+        for name in self.names.split_whitespace() {
+            misfits.extend(note(model, name, &clauses).err().map(|error| format!("{name}: {error:#}")));
+        }
+    }
+}
+
 /// Returns the notes that did not fit the model, each with its reason.
 pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
     let mut misfits = Vec::new();
     for file in files {
-        let (joined, mut types) = (joined(file), Vec::new());
-        for (subjects, clauses) in lines(&joined) {
-            let (note, subjects): (fn(&mut Model, &str, &[&str]) -> _, _) = match subjects.split_once(' ') {
-                Some(("struct", names)) => (note_struct, names),
-                Some(("all", patterns)) => (note_all, patterns),
-                Some(("handle", names)) => (note_handle, names),
-                Some(("lifetime", names)) => (note_lifetime, names),
-                _ if subjects == "types" => {
-                    types = split(clauses, ';');
-                    continue;
-                }
-                _ => (note_function, subjects),
-            };
-            let expanded = expand_types(clauses, &types);
-            let clauses = split(&expanded, ';');
-            for name in subjects.split_whitespace() {
-                misfits.extend(note(model, name, &clauses).err().map(|error| format!("{name}: {error:#}")));
-            }
-        }
+        Note::all_in(&joined(file)).for_each(|note| note.apply(model, &mut misfits));
     }
     for index in 0..model.functions.len() {
         let conclusion = conclude(&model.functions[index], model);
@@ -58,8 +102,34 @@ pub fn apply(model: &mut Model, files: &[&str]) -> Vec<String> {
     misfits
 }
 
+/// Does to one function what [`apply`] would. `base` is the function that it is the per-thread variant of.
+pub fn apply_to_one(function: &mut Function, mut base: Option<Function>, notes: &[Note], model: &Model) -> Result<()> {
+    let stem = base.as_ref().unwrap_or(function).name.clone();
+    let may_apply = |note: &&Note| match note.subject {
+        Subject::Function => note.names.contains(&stem),
+        subject => subject == Subject::Pattern,
+    };
+    for note in notes.iter().filter(may_apply) {
+        let clauses = split(&note.clauses, ';');
+        for name in note.names.split_whitespace() {
+            if note.subject == Subject::Pattern {
+                for own in base.iter_mut().chain([&mut *function]) {
+                    own.traits = traits_by_pattern(own, name, &clauses, model)?;
+                }
+            } else if name == function.name {
+                note_clauses(function, &clauses, model)?;
+            } else if let Some(base) = base.as_mut().filter(|base| base.name == name) {
+                note_clauses(base, &clauses, model)?;
+                *function = as_variant(base, function)?;
+            }
+        }
+    }
+    (function.acts, function.no_replay) = conclude(function, model);
+    Ok(())
+}
+
 /// An indented line continues the one before it.
-fn joined(file: &str) -> String {
+pub fn joined(file: &str) -> String {
     file.replace("\n    ", " ")
 }
 
@@ -162,7 +232,7 @@ fn note_struct(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
 
 fn note_function(model: &mut Model, name: &str, clauses: &[&str]) -> Result<()> {
     let id = model.function_named(name).context("no such function")?;
-    // Every process of a recording does this as it starts, so the function is changed in place and not copied.
+    // Every command does this as it starts, so the function is changed in place and not copied.
     let stand_in = model.function("", model[id].library, Type::Void, Vec::new());
     let mut noted = std::mem::replace(&mut model.functions[id.index()], stand_in);
     let result = note_clauses(&mut noted, clauses, model).and_then(|()| note_variant(&noted, model));
@@ -227,30 +297,35 @@ fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> 
 
 /// Gives traits to each function whose name fits a pattern, in which one `*` stands for any letters and the end is open.
 fn note_all(model: &mut Model, pattern: &str, clauses: &[&str]) -> Result<()> {
-    let (start, part) = pattern.split_once('*').context("it has no `*`")?;
     for index in 0..model.functions.len() {
-        let Function { name, traits, .. } = &model.functions[index];
-        if name.strip_prefix(start).is_some_and(|rest| rest.contains(part)) {
-            let mut traits = *traits;
-            for clause in clauses {
-                ensure!(note_trait(&mut traits, clause, model)?, "`{clause}` is no trait");
-            }
-            model.functions[index].traits = traits;
+        model.functions[index].traits = traits_by_pattern(&model.functions[index], pattern, clauses, model)?;
+    }
+    Ok(())
+}
+
+fn traits_by_pattern(function: &Function, pattern: &str, clauses: &[&str], model: &Model) -> Result<Traits> {
+    let ((start, part), mut traits) = (pattern.split_once('*').context("it has no `*`")?, function.traits);
+    if function.name.strip_prefix(start).is_some_and(|rest| rest.contains(part)) {
+        for clause in clauses {
+            ensure!(note_trait(&mut traits, clause, model)?, "`{clause}` is no trait");
         }
+    }
+    Ok(traits)
+}
+
+fn note_variant(noted: &Function, model: &mut Model) -> Result<()> {
+    if let Some(variant) = model.function_named(&[&noted.name, PER_THREAD].concat()) {
+        model.functions[variant.index()] = as_variant(noted, &model[variant])?;
     }
     Ok(())
 }
 
 /// A per-thread variant means the same, though its header may name the parameters differently.
-fn note_variant(noted: &Function, model: &mut Model) -> Result<()> {
-    if let Some(variant) = model.function_named(&[&noted.name, "_spt"].concat()) {
-        let Function { name, symbol, params, result, .. } = model[variant].clone();
-        ensure!(params.iter().map(|p| &p.ty).eq(noted.params.iter().map(|p| &p.ty)), "{name} has other parameters");
-        let params =
-            params.into_iter().zip(&noted.params).map(|(own, p)| Field { name: own.name, ..p.clone() }).collect();
-        model.functions[variant.index()] = Function { name, symbol, params, result, per_thread: true, ..noted.clone() };
-    }
-    Ok(())
+fn as_variant(noted: &Function, variant: &Function) -> Result<Function> {
+    let Function { name, symbol, params, result, .. } = variant.clone();
+    ensure!(params.iter().map(|p| &p.ty).eq(noted.params.iter().map(|p| &p.ty)), "{name} has other parameters");
+    let params = params.into_iter().zip(&noted.params).map(|(own, p)| Field { name: own.name, ..p.clone() }).collect();
+    Ok(Function { name, symbol, params, result, per_thread: true, ..noted.clone() })
 }
 
 /// What follows from all of a function's notes together: whether it acts, and why it does not replay.

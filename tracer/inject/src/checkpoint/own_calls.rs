@@ -24,7 +24,7 @@ pub fn record_wait(hip: Hip) -> Option<()> {
 }
 
 fn without_line(hip: Hip, name: &str) -> Option<&'static Hook> {
-    let hook = hip.0.hooks.get()?[Model::builtin().function_named(name)?.index()]?;
+    let hook = hip.0.hook(Model::builtin().function_named(name)?)?;
     let convention = Convention::of(Model::builtin(), hook.function);
     Some(keep(Hook { has_line: false, shortcut: None, convention, ..*hook }))
 }

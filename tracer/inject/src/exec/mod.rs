@@ -35,7 +35,7 @@ pub unsafe fn start(variables: List) -> Option<()> {
         ("_exit", ending::exit as _),
     ];
     for (name, ours) in ours {
-        for function in LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(Some(name.as_bytes()))) {
+        for function in LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(name.as_bytes())) {
             // Without it, a child that drops the library is still noticed if it uses the GPU.
             _ = replace(&function.code, ours as u64);
         }

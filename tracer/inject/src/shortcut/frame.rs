@@ -1,10 +1,11 @@
-//! A lighter way in and out, for a function that takes no floats and returns a status.
+//! A call's arguments where they lie, and a light way to pass them on if none is a float and the result is a status.
 
+use crate::hook::Hook;
 use hiptape_formats::api::abi::{Convention, Home, Registers, invoke};
 
 const REGISTERS: usize = 6;
 /// The frame pointer lies between the registers and the return address, which the caller's stack arguments follow.
-const RETURN_ADDRESS: usize = REGISTERS + 1;
+const RETURN_ADDRESS: usize = size_of::<Registers>() / 8 + 1;
 const STACK: usize = RETURN_ADDRESS + 1;
 
 /// Where eight bytes of a function's arguments lie in its [`Frame`], and which of them are not padding.
@@ -51,10 +52,22 @@ impl Frame {
         self.0.wrapping_add(RETURN_ADDRESS) as u64
     }
 
-    pub fn registers(self) -> Registers {
-        let mut registers = Registers::default();
-        registers.args[..REGISTERS].copy_from_slice(&std::array::from_fn::<_, REGISTERS, _>(|index| self.word(index)));
-        registers
+    /// Returns what `take` leaves for rax. It gets the registers, the return address and the arguments on the stack.
+    ///
+    /// # Safety
+    /// As for `take`.
+    #[inline(always)]
+    pub unsafe fn pass_to(
+        self,
+        hook: &'static Hook,
+        take: unsafe extern "C-unwind" fn(&'static Hook, &mut Registers, u64, *mut u64),
+    ) -> u64 {
+        // SAFETY: the frame starts with the registers, and the caller vouches for the rest.
+        unsafe {
+            let registers = &mut *self.0.cast::<Registers>();
+            take(hook, registers, self.return_address(), self.stack());
+            registers.results[0]
+        }
     }
 
     /// Passes the program's call on.
@@ -78,7 +91,8 @@ impl Frame {
                     self.word(STACK + 1),
                 ),
                 _ => {
-                    let mut registers = self.registers();
+                    let mut registers = Registers::default();
+                    registers.args[..REGISTERS].copy_from_slice(&[a, b, c, d, e, f]);
                     invoke(original, &mut registers, self.stack(), stack_words);
                     registers.results[0]
                 }
@@ -87,7 +101,7 @@ impl Frame {
     }
 
     /// Where the caller's arguments on the stack start.
-    pub fn stack(self) -> *mut u64 {
+    fn stack(self) -> *mut u64 {
         self.0.wrapping_add(STACK)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::frame::FrameWord;
 use hiptape_formats::api::abi::Convention;
-use hiptape_formats::api::{Function, Model, Plain, PlainLaunch};
+use hiptape_formats::api::{Function, Model, Plain, PlainLaunch, Purpose};
 use hiptape_formats::trace::MAX_BLOCK_OVERHEAD;
 
 pub struct Shortcut {
@@ -31,6 +31,8 @@ pub struct OutputLayout {
     pub room: usize,
     /// The arguments that can name something that another thread made.
     pub references: Vec<FrameWord>,
+    /// It takes less time than reading the clock again would.
+    pub is_instant: bool,
 }
 
 impl Shortcut {
@@ -48,7 +50,8 @@ impl Shortcut {
                     outputs.iter().map(|it| (place(it.param.offset), model.size_of(it.ty))).collect();
                 let room = pointers.iter().map(|(_, size)| MAX_BLOCK_OVERHEAD + size).sum();
                 let references = references.iter().map(|param| place(param.offset)).collect();
-                Route::Outputs(OutputLayout { pointers, room, references })
+                let is_instant = function.is(Purpose::PushesConfiguration) || function.is(Purpose::PopsConfiguration);
+                Route::Outputs(OutputLayout { pointers, room, references, is_instant })
             }
         };
         Some(Self { places, route })

@@ -8,43 +8,18 @@ mod outputs;
 mod quick_call;
 mod steered;
 
+pub use frame::Frame;
+
 use crate::entry::record_in_full;
 use crate::hook::Hook;
 use crate::process::shared;
 use crate::window;
-use frame::Frame;
 use hiptape_channel::Draft;
 use layout::{Route, Shortcut};
 use quick_call::QuickCall;
-use std::arch::naked_asm;
 
-/// Takes the [`Hook`] in r11.
-#[unsafe(naked)]
-pub unsafe extern "C-unwind" fn entry() {
-    naked_asm!(
-        ".cfi_startproc",
-        "endbr64",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        ".irp register, r9,r8,rcx,rdx,rsi,rdi",
-        "push \\register",
-        ".endr",
-        "mov rdi, r11",
-        "mov rsi, rsp",
-        "and rsp, -16",
-        "call {on_call}",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-        on_call = sym on_call,
-    )
-}
-
-extern "C-unwind" fn on_call(hook: &'static Hook, frame: Frame) -> u64 {
+#[inline(always)]
+pub fn on_call(hook: &'static Hook, frame: Frame) -> u64 {
     match window::steered() {
         Some(steered) => steered::on_call(steered, hook, frame, record),
         None => record(hook, frame, true),
@@ -59,10 +34,8 @@ fn record(hook: &'static Hook, frame: Frame, may_be_quick: bool) -> u64 {
 
 #[inline(never)]
 fn take_the_full_way(hook: &'static Hook, frame: Frame) -> u64 {
-    let mut registers = frame.registers();
     // SAFETY: these are the call's own arguments.
-    unsafe { record_in_full(hook, &mut registers, frame.return_address(), frame.stack()) };
-    registers.results[0]
+    unsafe { frame.pass_to(hook, record_in_full) }
 }
 
 impl Shortcut {
@@ -73,11 +46,12 @@ impl Shortcut {
         match &self.route {
             Route::Outputs(outputs) => entry.record(
                 |thread| outputs.enter(entry, thread),
-                |(), time, status, thread| outputs.leave(frame, time, status, thread),
+                |began, status, thread| outputs.leave(frame, began, status, thread),
             ),
             Route::Launch(launch) => entry.record(
                 |thread| launch.enter(entry, thread),
-                |(tagging, followed), time, status, thread| {
+                |(tagging, followed), status, thread| {
+                    let time = QuickCall::end_time(thread);
                     followed.into_iter().for_each(|entered| shared().host.leave_launch(entered, status == 0));
                     thread.outbox.sender.draft_leave(time, status, 0).into_iter().for_each(Draft::send);
                     tagging.into_iter().for_each(|tagging| tagging.end(&mut thread.outbox));

@@ -9,16 +9,18 @@ use hiptape_formats::api::Memory;
 use hiptape_formats::trace::{Block, Content};
 
 impl OutputLayout {
+    /// Returns the time of the entry.
     #[inline(always)]
-    pub(super) fn enter(&self, entry: QuickCall, thread: &mut Thread) -> Option<()> {
+    pub(super) fn enter(&self, entry: QuickCall, thread: &mut Thread) -> Option<u64> {
         let (caller, clock) = (entry.caller(thread), thread.outbox.clock);
         let stands_alone = self.references.iter().all(|&place| entry.frame.get(place) == 0);
         let time = if stands_alone { clock.unordered_ticks() } else { clock.ticks() };
-        entry.draft(time, caller, None, 0, &mut thread.outbox.sender).map(Draft::send)
+        entry.draft(time, caller, None, 0, &mut thread.outbox.sender).map(Draft::send).map(|()| time)
     }
 
     #[inline(always)]
-    pub fn leave(&self, frame: Frame, time: u64, status: u32, thread: &mut Thread) {
+    pub fn leave(&self, frame: Frame, began: u64, status: u32, thread: &mut Thread) {
+        let time = if self.is_instant { began } else { QuickCall::end_time(thread) };
         let live = thread.live();
         let Some(mut draft) = thread.outbox.sender.draft_leave(time, status, self.room) else { return };
         for &(place, size) in if status == 0 { &self.pointers[..] } else { &[] } {

@@ -19,7 +19,7 @@ impl QuickCall<'_> {
     pub fn record<T>(
         self,
         enter: impl FnOnce(&mut Thread) -> Option<T>,
-        leave: impl FnOnce(T, u64, u32, &mut Thread),
+        leave: impl FnOnce(T, u32, &mut Thread),
     ) -> Option<u64> {
         // HIP's calls of itself take the full way.
         let entered = with_thread(|thread| {
@@ -32,14 +32,19 @@ impl QuickCall<'_> {
         std::mem::forget(unwinding);
         with_thread(|thread| {
             thread.maker = Maker::Program;
-            // These calls create nothing and wait for nothing, so no other thread's call must come before their end.
-            let (time, status) = (thread.outbox.clock.unordered_ticks(), result as u32);
+            let status = result as u32;
             if status != 0 {
                 thread.send_stack_if_failed(self.hook.function, status.into(), self.frame.return_place());
             }
-            leave(entered, time, status, thread);
+            leave(entered, status, thread);
         });
         Some(result)
+    }
+
+    /// These calls create nothing and wait for nothing, so no other thread's call must come before their end.
+    #[inline(always)]
+    pub fn end_time(thread: &Thread) -> u64 {
+        thread.outbox.clock.unordered_ticks()
     }
 
     #[inline(always)]
