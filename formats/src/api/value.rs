@@ -77,23 +77,31 @@ impl<'a> Value<'a> {
 
     /// The members of a struct that are in use. Those of a union without a tag all count as in use.
     pub fn members(self) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
+        self.members_that(|_| true)
+    }
+
+    /// It costs little to pass over the others. The properties of a device have over a hundred.
+    #[inline]
+    fn members_that(self, may_matter: impl Fn(&Field) -> bool) -> impl Iterator<Item = (&'a Field, Value<'a>)> {
         let fields = match self.ty {
             Type::Struct(id) => self.model[*id].fields.as_slice(),
             _ => &[],
         };
-        fields.iter().filter_map(move |field| {
-            let own = Self::of_field(self.model, field, self.bytes);
-            let member = Self {
-                offset: self.offset + field.offset,
-                variation: self.variation.max(own.variation),
-                tag: if field.meaning.tag.is_some() { own.tag } else { self.tag },
-                pointer_depth: self.pointer_depth,
-                ..own
-            };
-            let in_use =
-                field.meaning.when.as_ref().is_none_or(|tags| member.tag.is_some_and(|tag| tags.contains(&tag)));
-            in_use.then_some((field, member))
-        })
+        fields.iter().filter(move |field| !field.meaning.cases.is_empty() || may_matter(field)).filter_map(
+            move |field| {
+                let own = Self::of_field(self.model, field, self.bytes);
+                let member = Self {
+                    offset: self.offset + field.offset,
+                    variation: self.variation.max(own.variation),
+                    tag: if field.meaning.tag.is_some() { own.tag } else { self.tag },
+                    pointer_depth: self.pointer_depth,
+                    ..own
+                };
+                let in_use =
+                    field.meaning.when.as_ref().is_none_or(|tags| member.tag.is_some_and(|tag| tags.contains(&tag)));
+                in_use.then_some((field, member))
+            },
+        )
     }
 
     /// The elements of an array.
@@ -196,14 +204,19 @@ impl<'a> Value<'a> {
         if let Some(bits @ 1..) = self.meaning.known_bits.map(|known| self.word() & !known) {
             visit(format!("the flags {bits:#x}"));
         }
-        self.members().for_each(|(_, member)| member.for_each_unknown(visit));
+        let may_be_unknown = |Field { ty, meaning, .. }: &Field| {
+            matches!(ty, Type::Struct(_)) || meaning.tag_type.is_some() || meaning.known_bits.is_some()
+        };
+        self.members_that(may_be_unknown).for_each(|(_, member)| member.for_each_unknown(visit));
     }
 
     /// Visits each pointer, handle and callback in this value, without following any.
     pub fn for_each_reference(self, visit: &mut dyn FnMut(Value<'a>)) {
         match self.ty {
             ty if self.model.is_plain(ty) => {}
-            Type::Struct(_) => self.members().for_each(|(_, member)| member.for_each_reference(visit)),
+            Type::Struct(_) => self
+                .members_that(|field| !self.model.is_plain(&field.ty))
+                .for_each(|(_, member)| member.for_each_reference(visit)),
             Type::Array { .. } => self.elements().for_each(|element| element.for_each_reference(visit)),
             _ => visit(self),
         }
@@ -228,7 +241,7 @@ impl Model {
         memory: &dyn Memory,
         visit: &mut dyn FnMut(Value, Direction),
     ) {
-        self.arguments(function, args).for_each(|(_, value)| value.follow(memory, Direction::In, visit));
+        self.references(function, args, |_| true).for_each(|(_, value)| value.follow(memory, Direction::In, visit));
     }
 
     /// Those of them that can lead to memory, and whose role `is_wanted`. It costs nothing to pass over the others.

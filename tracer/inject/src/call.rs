@@ -179,7 +179,7 @@ impl OpenCall {
             shared.inventory.enter(function, &steps, &shared.state);
         }
         let is_followed = !window::is_outside() || !steps.iter().all(leaves_nothing_behind);
-        let in_flight = (!outbox.light && is_followed)
+        let in_flight = (!outbox.light && is_followed && !only_selects(&steps))
             .then(|| shared.host.enter(&shared.state, (function, &self.for_host(&steps)), kernel, live, outbox));
         // Another thread can be given the same address before this call returns.
         let mut freed = None;
@@ -266,7 +266,8 @@ impl OpenCall {
     fn end_acting(&self, acting: Acting, thread: &mut Thread, status: u64, live: &Live) -> MutexGuard<'static, Shared> {
         let Acting { mut steps, in_flight, freed, .. } = acting;
         // Work and waits were known in full at entry, and work keeps the ids of its host functions.
-        if !steps.iter().all(|step| step.action.is_work() || matches!(step.action, Action::Waits(_))) {
+        let is_known = |step: &Step| step.action.is_work() || matches!(step.action, Action::Waits(_));
+        if !steps.iter().all(is_known) && !only_selects(&steps) {
             live.found_size.set(self.found.size);
             let work = steps.into_iter().filter(|step| step.action.is_work());
             steps = shared().state.steps(thread.id, Model::builtin(), self.hook.function, &self.scratch.args, live);
@@ -335,6 +336,11 @@ impl OpenCall {
             }
         }
     }
+}
+
+/// Whether a call only chooses the thread's device, as a framework does before nearly every other call.
+fn only_selects(steps: &[Step]) -> bool {
+    matches!(steps, [Step { action: Action::SetsDevice { .. } | Action::SetsContext { .. }, .. }])
 }
 
 /// An exception is passing through, or the thread is being cancelled.

@@ -4,16 +4,37 @@ use hiptape_formats::api::Memory;
 use hiptape_formats::bytes::PAGE;
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The source of a kernel can be long.
 const MAX_TEXT: usize = 16 << 20;
 /// Beyond this, one system call for all pages costs less than one for each.
 const MANY_PAGES: u64 = 4 * PAGE;
 
+static HEAP_START: AtomicU64 = AtomicU64::new(u64::MAX);
+
+/// Must come before the program's own code has run.
+pub fn note_start_of_heap() {
+    // SAFETY: asking for no new end changes nothing.
+    HEAP_START.store(unsafe { libc::syscall(libc::SYS_brk, 0) } as u64, Relaxed);
+}
+
+/// Frameworks keep the arguments of most calls in the first thread's heap, and a system call for each would cost more than
+/// all the rest of recording them.
+#[inline]
+fn is_in_heap(start: u64, end: u64) -> bool {
+    unsafe extern "C" {
+        safe static __curbrk: AtomicU64;
+    }
+    HEAP_START.load(Relaxed) <= start && end <= __curbrk.load(Relaxed) && end - start <= PAGE
+}
+
 /// Valid for one moment of one call, since it remembers what it found readable.
 pub struct Live {
     stack: Range<u64>,
-    readable: Cell<(u64, u64)>,
+    constants: Range<u64>,
+    /// The latest first.
+    readable: Cell<[(u64, u64); 4]>,
     pub found_size: Cell<Option<u64>>,
 }
 
@@ -21,17 +42,19 @@ impl Live {
     /// `stack` is the part of the thread's stack that is in use, where most arguments lie.
     #[inline]
     pub fn new(stack: Range<u64>) -> Self {
-        Self { stack, readable: Cell::new((0, 0)), found_size: Cell::new(None) }
+        Self { stack, constants: 0..0, readable: Cell::default(), found_size: Cell::new(None) }
     }
 
-    /// `readable` need not be probed.
-    pub fn knowing(self, readable: &Range<u64>) -> Self {
-        self.readable.set((readable.start, readable.end));
-        self
+    /// `constants` need not be probed.
+    #[inline]
+    pub fn knowing(self, constants: &Range<u64>) -> Self {
+        Self { constants: constants.clone(), ..self }
     }
 
+    /// For buffers, which HIP may never touch. So the heap is probed too: a program can protect a part of it.
     pub fn range(&self, range: &Range<u64>) -> Option<&[u8]> {
-        self.read(range.start, (range.end - range.start) as usize)
+        let is_readable = self.is_on_stack(range.start, range.end) || self.is_mapped(range.start, range.end);
+        is_readable.then(|| self.read(range.start, (range.end - range.start) as usize))?
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
@@ -55,14 +78,20 @@ impl Live {
     }
 
     #[inline]
+    fn is_on_stack(&self, start: u64, end: u64) -> bool {
+        self.stack.start <= start && end <= self.stack.end
+    }
+
+    #[inline]
     fn is_readable(&self, start: u64, end: u64) -> bool {
-        self.stack.start <= start && end <= self.stack.end || self.is_mapped(start, end)
+        self.is_on_stack(start, end) || is_in_heap(start, end) || self.is_mapped(start, end)
     }
 
     #[inline(never)]
     fn is_mapped(&self, start: u64, end: u64) -> bool {
-        let (known_start, known_end) = self.readable.get();
-        if known_start <= start && end <= known_end {
+        let [a, b, c, d] = self.readable.get();
+        let known = [(self.constants.start, self.constants.end), a, b, c, d];
+        if known.iter().any(|&(known_start, known_end)| known_start <= start && end <= known_end) {
             return true;
         }
         let first = start - start % PAGE;
@@ -70,7 +99,7 @@ impl Live {
             && (end - first > MANY_PAGES && pages_are_readable(first..end)
                 || (first..end).step_by(PAGE as usize).all(page_is_readable));
         if readable {
-            self.readable.set((first, end.next_multiple_of(PAGE)));
+            self.readable.set([(first, end.next_multiple_of(PAGE)), a, b, c]);
         }
         readable
     }

@@ -5,7 +5,7 @@ use crate::imports::bind_to_libc;
 use crate::install::hook_new_libraries;
 use crate::loaded::for_each_object;
 use crate::patch::Patcher;
-use crate::{exec, session, thread};
+use crate::{exec, live, session, thread};
 use std::arch::{global_asm, naked_asm};
 use std::ffi::c_char;
 
@@ -51,6 +51,7 @@ extern "C" fn on_init_code() {
 /// variables as the third argument.
 extern "C" fn start(bound: u64, own: u64, variables: *const *const c_char) {
     bind_to_libc();
+    thread::shielded(live::note_start_of_heap);
     // SAFETY: no code of the program's has run.
     thread::shielded(|| unsafe { exec::start(variables) });
     if bound == own {
