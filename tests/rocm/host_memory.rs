@@ -61,7 +61,9 @@ fn a_change_of_the_cpus_that_is_found_late_blames_no_kernel() {
     for case in ["late input", "late in place", "many in a table, late"] {
         record(case).replay(&[], &[]).is("incomplete").says(MISSED);
     }
-    record("kept address, late").replay(&[], &[]).is("incomplete").says("a later kernel may have kept its address");
+    for case in ["kept address, late", "kept address, handed again"] {
+        record(case).replay(&[], &[]).is("incomplete").says("an earlier kernel may have kept its address");
+    }
 }
 
 #[test]

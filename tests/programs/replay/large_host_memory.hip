@@ -128,8 +128,8 @@ void many(bool is_in_table, bool fills_between) {
 
 __global__ void keep(int** place, int* pointer) { *place = pointer; }
 
-// Only the first kernel is handed the buffer.
-void kept_address(int steps) {
+// The kernels that read the buffer are not handed it.
+void kept_address(int steps, bool is_kept_anew = false) {
     int *buffer = pinned_ints(), **table, *sums = upload(1);
     CHECK(hipMalloc(&table, sizeof buffer));
     keep<<<1, 1>>>(table, buffer);
@@ -137,6 +137,7 @@ void kept_address(int steps) {
         CHECK(hipDeviceSynchronize());
         fill(buffer, step);
         add_from_table<<<1, N>>>(sums, table, 0);
+        if (is_kept_anew) keep<<<1, 1>>>(table, buffer);
     }
     show("sums", sums);
 }
@@ -183,6 +184,7 @@ int main(int, char** argv) {
         {"many in a table, late", [] { many(true, true); }},
         {"kept address", [] { kept_address(120); }},
         {"kept address, late", [] { use_up_credit(), kept_address(3); }},
+        {"kept address, handed again", [] { use_up_credit(), kept_address(3, true); }},
         {"null stream", ordered_by_the_null_stream},
         {"waits often", waits_often},
     }.at(argv[1])();

@@ -18,7 +18,7 @@ static ORIGINAL: OnceLock<Exit> = OnceLock::new();
 
 /// A handler from `atexit` would run after all that are registered later, and HIP's own are among those.
 pub fn hook_exit() -> Option<()> {
-    let exit = LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(Some(b"exit"))).next()?.code;
+    let exit = LinkMap::of_libc().flat_map(|libc| libc.dynamic().definitions(b"exit")).next()?.code;
     let mut patcher = Patcher::new(exit.start, 1).ok()?;
     // SAFETY: the trampoline has the signature of `exit`, and is called only once it is there.
     ORIGINAL.set(unsafe { std::mem::transmute::<u64, Exit>(patcher.next_trampoline()) }).ok()?;

@@ -11,6 +11,9 @@ const MAX_TEXT: usize = 16 << 20;
 /// Beyond this, one system call for all pages costs less than one for each.
 const MANY_PAGES: u64 = 4 * PAGE;
 
+/// One page stands for so many bytes, where memory is only sampled.
+const STRETCH: u64 = 64 * PAGE;
+
 static HEAP_START: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// Must come before the program's own code has run.
@@ -35,6 +38,8 @@ pub struct Live {
     constants: Range<u64>,
     /// The latest first.
     readable: Cell<[(u64, u64); 4]>,
+    /// The number of the last stretch in which a sample was readable.
+    sampled: Cell<u64>,
     pub found_size: Cell<Option<u64>>,
 }
 
@@ -42,7 +47,7 @@ impl Live {
     /// `stack` is the part of the thread's stack that is in use, where most arguments lie.
     #[inline]
     pub fn new(stack: Range<u64>) -> Self {
-        Self { stack, constants: 0..0, readable: Cell::default(), found_size: Cell::new(None) }
+        Self { stack, constants: 0..0, readable: Cell::default(), sampled: Cell::new(0), found_size: Cell::new(None) }
     }
 
     /// `constants` need not be probed.
@@ -55,6 +60,25 @@ impl Live {
     pub fn range(&self, range: &Range<u64>) -> Option<&[u8]> {
         let is_readable = self.is_on_stack(range.start, range.end) || self.is_mapped(range.start, range.end);
         is_readable.then(|| self.read(range.start, (range.end - range.start) as usize))?
+    }
+
+    /// Spares the probes of memory that the GPU has mapped, which cost as much as comparing it. A program cannot protect
+    /// single pages of it and go on using the GPU, so samples will do. Unless `is_hips`, the program may have unmapped any of it.
+    pub fn sample(&self, range: &Range<u64>, is_hips: bool) {
+        let pages = range.start - range.start % PAGE..range.end.next_multiple_of(PAGE);
+        let is_readable = |page: u64| {
+            let is_readable = is_hips && self.sampled.get() == page / STRETCH || page_is_readable(page);
+            self.sampled.set(if is_readable && is_hips { page / STRETCH } else { 0 });
+            is_readable
+        };
+        let is_mapped = if pages.end - pages.start > MANY_PAGES { pages_are_mapped(&pages) } else { is_hips };
+        if is_mapped && pages.clone().step_by(STRETCH as usize).chain([pages.end - PAGE]).all(is_readable) {
+            self.remember(pages);
+        }
+    }
+
+    fn remember(&self, readable: Range<u64>) {
+        self.readable.update(|[a, b, c, _]| [(readable.start, readable.end), a, b, c]);
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
@@ -99,7 +123,7 @@ impl Live {
             && (end - first > MANY_PAGES && pages_are_readable(first..end)
                 || (first..end).step_by(PAGE as usize).all(page_is_readable));
         if readable {
-            self.readable.set([(first, end.next_multiple_of(PAGE)), a, b, c]);
+            self.remember(first..end.next_multiple_of(PAGE));
         }
         readable
     }
@@ -116,6 +140,11 @@ impl Memory for Live {
     fn found_size(&self) -> Option<u64> {
         self.found_size.get()
     }
+}
+
+fn pages_are_mapped(pages: &Range<u64>) -> bool {
+    // SAFETY: with this flag, the call only looks for holes.
+    unsafe { libc::syscall(libc::SYS_msync, pages.start, pages.end - pages.start, libc::MS_ASYNC) == 0 }
 }
 
 /// This does to the pages what reading them would. False proves nothing: Linux before 5.14 refuses it, as any does for

@@ -26,7 +26,6 @@ use writers::Reach;
 
 use anyhow::{Context, Result};
 use hiptape_formats::ids::Seq;
-use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -179,22 +178,23 @@ impl HostBytes {
 
     /// Notes the watched memory whose address the blocks have put where any kernel may find it.
     fn find_escapes(&mut self, blocks: Blocks, setting: &Setting) -> Result<()> {
-        if !blocks.iter().any(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_))) {
+        let changes =
+            || blocks.iter().filter(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_)));
+        if changes().next().is_none() || !self.watched.values().any(|it| it.writers.can_escape_at(setting.seq)) {
             return Ok(());
         }
-        let watched_ranges: Ranges = self.watched.iter().map(|(&at, it)| at..at + it.expected.len() as u64).collect();
-        for (&start, watched) in
-            self.watched.iter_mut().filter(|(_, watched)| watched.writers.can_escape_at(setting.seq))
-        {
-            let start = setting.device.addresses().moved(start).unwrap_or(start);
-            let range = start..start + watched.expected.len() as u64;
-            for block in blocks.iter().filter(|block| matches!(block.content, Content::Upload(_) | Content::Changed(_)))
-            {
-                let is_watched = setting.is_on_host(&block.range()) || watched_ranges.find(block.address).is_some();
-                let bytes = if is_watched { &*setting.memory(&block.range())? } else { &[] };
-                if pointers::aligned(block.address, bytes).any(|(_, word)| range.contains(&word)) {
-                    watched.writers.escape();
-                }
+        // Memory holds pointers as they are here.
+        let addresses = setting.device.addresses();
+        let moved = self.watched.keys().take_while(|_| addresses.anything_moved());
+        let starts: BTreeMap<_, _> = moved.map(|&start| (addresses.moved(start).unwrap_or(start), start)).collect();
+        for block in changes() {
+            let is_watched = setting.is_on_host(&block.range()) || find(&mut self.watched, &block.range()).is_some();
+            let bytes = if is_watched { &*setting.memory(&block.range())? } else { &[] };
+            for (_, word) in pointers::aligned(block.address, bytes) {
+                let recorded = starts.range(..=word).next_back().map_or(word, |(here, start)| start + (word - here));
+                let found = find(&mut self.watched, &(recorded..recorded + 1));
+                let escaping = found.filter(|(_, watched)| watched.writers.can_escape_at(setting.seq));
+                escaping.into_iter().for_each(|(_, watched)| watched.writers.escape());
             }
         }
         Ok(())

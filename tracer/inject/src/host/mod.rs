@@ -120,7 +120,10 @@ impl HostMemory {
                     self.samples.disturb(None);
                     self.release(address..address.saturating_add(size), state, live, outbox)
                 }
-                Action::ResetsDevice => self.samples.disturb(None),
+                Action::ResetsDevice => {
+                    self.samples.disturb(None);
+                    self.watch.note_reset()
+                }
                 action if action.is_work() => {
                     let placed = self.order.place(state, &steps[index..], &call.placed, call.entered, live);
                     let write_keys = &mut call.write_keys;

@@ -5,6 +5,7 @@ use super::outstanding::{Origin, Outstanding};
 use super::shadow::{FINE, Shadow};
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
+use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::Content;
@@ -30,6 +31,11 @@ pub struct Look {
     pub was_busy: bool,
     /// No wait that a replay can rely on has shown that work has finished, and the CPU may have changed its results.
     pub is_unsure: bool,
+    /// Samples may show that memory is readable.
+    pub may_sample: bool,
+    /// How many launches came before this call, and whether one passed over memory that has turned out to have changed.
+    pub launches: u64,
+    pub has_passed_over_change: bool,
     /// The memory that the changed bytes point into.
     pub pointed_at: Vec<Target>,
     /// The start of each piece in which only a few words have changed.
@@ -39,6 +45,8 @@ pub struct Look {
 #[derive(Default)]
 pub struct Watched {
     pub shadow: Shadow,
+    /// HIP has allocated it, so it stays mapped until a call frees it.
+    pub is_hips: bool,
     /// Its address lies in memory, so any kernel may have it.
     pub escaped: bool,
     /// The GPU may have written to it since it last settled.
@@ -79,7 +87,9 @@ impl Watched {
     /// Sends its contents.
     pub fn new(shadow: Shadow, pointer: u64, scene: &mut Scene) -> Self {
         let unsent = announce(&shadow, scene);
-        Self { shadow, unsettled: !unsent.is_empty(), unsent, pointer, ..Self::default() }
+        let kind = scene.allocations.find(shadow.start).map(|found| found.kind);
+        let is_hips = matches!(kind, Some(MemoryKind::Pinned | MemoryKind::Managed));
+        Self { shadow, is_hips, unsettled: !unsent.is_empty(), unsent, pointer, ..Self::default() }
     }
 
     pub fn len(&self) -> u64 {
@@ -145,9 +155,9 @@ impl Watched {
     pub fn sweep(&mut self, is_whole: bool, look: &mut Look, candidates: &Candidates, scene: &mut Scene) {
         let mut changed = match &self.in_reach {
             InReach::Parts(parts) if !is_whole => {
-                parts.iter().flat_map(|part| self.shadow.refresh(&part, scene.live)).collect()
+                parts.clone().iter().flat_map(|part| self.refresh(&part, look, scene.live)).collect()
             }
-            _ => self.shadow.refresh(&self.shadow.range(), scene.live),
+            _ => self.refresh(&self.shadow.range(), look, scene.live),
         };
         let is_given = self.is_given(scene.outstanding);
         changed = self.without_unsent(changed);
@@ -168,7 +178,7 @@ impl Watched {
     }
 
     pub fn compare(&mut self, part: &Range<u64>, look: &mut Look, candidates: &Candidates, scene: &mut Scene) {
-        let changed = self.shadow.refresh(part, scene.live);
+        let changed = self.refresh(part, look, scene.live);
         self.send(&self.without_unsent(changed), look, candidates, scene);
     }
 
@@ -182,7 +192,7 @@ impl Watched {
         for mut part in windows.iter() {
             part.start = part.start.max(end);
             while !part.is_empty() {
-                let found = self.shadow.refresh(&part, scene.live);
+                let found = self.refresh(&part, look, scene.live);
                 let goes_on = found.last().is_some_and(|last| last.end + WINDOW / 2 > part.end) && self.spare > 0;
                 changed.extend(found);
                 compared.insert(part.clone());
@@ -193,6 +203,13 @@ impl Watched {
         }
         self.send(&self.without_unsent(changed), look, candidates, scene);
         compared
+    }
+
+    fn refresh(&mut self, part: &Range<u64>, look: &Look, live: &Live) -> Vec<Range<u64>> {
+        if look.may_sample && !part.is_empty() {
+            live.sample(part, self.is_hips);
+        }
+        self.shadow.refresh(part, live)
     }
 
     fn without_unsent(&self, changed: Vec<Range<u64>>) -> Vec<Range<u64>> {
@@ -223,6 +240,7 @@ impl Watched {
             scene.outbox.blocks.push(self.shadow.start, Content::Given);
         }
         self.idle_changes += u32::from(self.in_reach == InReach::Nothing);
+        look.has_passed_over_change |= self.in_reach != InReach::All && self.launches_seen < look.launches;
         let payload = if look.was_busy || self.may_be_written() { Payload::Changed } else { Payload::Upload };
         for range in changed {
             for late in self.timely.iter().flat_map(|timely| timely.outside(range.clone())) {

@@ -3,15 +3,17 @@
 //! At first all of it is compared at each launch and wait. Once that has used up its credit, the watch is *lean*: memory is
 //! swept at the first launch after a wait that can use it, and when a wait returns. Other launches get a glance.
 
+mod for_work;
+
 use super::burden::Burden;
 use super::candidates::{Candidates, Target};
 use super::outstanding::Outstanding;
-use super::reach::Reach;
 use super::shadow::Shadow;
 use super::watched::{InReach, Look, Scene, WINDOW, Watched};
 use crate::live::Live;
 use crate::outbox::Outbox;
 use hiptape_channel::now;
+use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Content, Fact, Unseen};
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,8 +23,6 @@ use std::ops::Range;
 const CREDIT: u64 = 256 * WINDOW;
 /// Up to this weight, all that running work can use is compared when a wait begins.
 const CHEAP: u64 = 16 * WINDOW;
-/// With more pieces of escaped memory than this, a launch glances at none but those that it was handed.
-const FEW: usize = 16;
 
 /// When a look is taken.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +57,8 @@ pub struct Watch {
     looks: u64,
     waits: u64,
     launches: u64,
-    /// The count of launches at the last look that was not just for new work.
+    /// The count of launches at the last look, and at the last that was not just for new work.
+    earlier_launches: u64,
     looked_after: u64,
     /// What the trace says now.
     unseen: Unseen,
@@ -149,23 +150,35 @@ impl Watch {
         self.in_use.remove(&start);
     }
 
+    /// Any of it may go with no call to free it.
+    pub fn note_reset(&mut self) {
+        self.watched.values_mut().for_each(|watched| watched.is_hips = false);
+    }
+
     /// The memory that starts here is about to go.
     pub fn release(&mut self, start: u64, scene: &mut Scene) {
         if self.is_lean && self.in_use.contains(&start) {
-            self.timed(Look::default(), scene, |watch, look, scene| watch.sweep(start, false, look, scene));
+            let mut look = Look::default();
+            self.sweep(start, false, &mut look, scene);
+            self.expose(look.pointed_at, true, scene);
         }
         self.audit(start..start + 1, scene.live, scene.outbox);
         self.forget(start);
     }
 
-    /// A kernel can keep an address in device memory for a later one. So changes that a lean watch has passed over, in the
-    /// memory that starts in this range, may have mattered after all.
+    /// Looks for changes that no look will find any more, in the memory that starts in this range.
     pub fn audit(&mut self, starts: Range<u64>, live: &Live, outbox: &mut Outbox) {
         let is_missed = |it: &Watched| !it.unsettled && it.launches_seen != self.launches && it.has_changed(live);
         if self.is_lean && !self.has_caveat && self.watched.range(starts).any(|(_, it)| is_missed(it)) {
-            self.has_caveat = true;
-            let reason = "host memory changed after the last work that was handed it, and a later kernel may have kept \
-                          its address";
+            self.report_passed_over(outbox);
+        }
+    }
+
+    /// A kernel can keep an address in device memory for a later one. So a change may have mattered to any launch.
+    fn report_passed_over(&mut self, outbox: &mut Outbox) {
+        if self.is_lean && !std::mem::replace(&mut self.has_caveat, true) {
+            let reason = "host memory changed while launches that were not handed it went by without a comparison, and \
+                          an earlier kernel may have kept its address for them";
             outbox.fact(Fact::Caveat { reason: reason.into() });
         }
     }
@@ -178,7 +191,7 @@ impl Watch {
 
     /// Records changes. Takes and returns what a [`Look`] holds under the names `is_unsure` and `hardly_changed`.
     pub fn look(&mut self, occasion: Occasion, is_unsure: bool, scene: &mut Scene) -> Vec<u64> {
-        self.looks += 1;
+        (self.looks, self.earlier_launches) = (self.looks + 1, self.launches);
         if occasion != Occasion::Work || self.in_use.is_empty() {
             self.looked_after = self.launches;
         }
@@ -207,8 +220,12 @@ impl Watch {
 
     fn timed(&mut self, mut look: Look, scene: &mut Scene, run: impl FnOnce(&mut Self, &mut Look, &mut Scene)) -> Look {
         let began_ns = now();
+        (look.may_sample, look.launches) = (self.is_lean, self.earlier_launches);
         run(self, &mut look, scene);
-        self.burden.add(began_ns, self.weight, scene.outbox);
+        if look.has_passed_over_change {
+            self.report_passed_over(scene.outbox);
+        }
+        self.burden.add(began_ns, self.weight - PAGE * self.watched.len() as u64, scene.outbox);
         self.expose(std::mem::take(&mut look.pointed_at), true, scene);
         look
     }
@@ -273,105 +290,6 @@ impl Watch {
         if unseen > self.unseen {
             self.unseen = unseen;
             outbox.blocks.push(0, Content::Unseen(unseen));
-        }
-    }
-
-    /// Records what has changed in the memory that a call's work is about to use, and notes what that work may write.
-    pub fn reach(&mut self, reach: &Reach, scene: &mut Scene) {
-        let has_kernels = reach.has_kernels || reach.is_unbounded;
-        self.launches += u64::from(has_kernels);
-        self.was_busy |= has_kernels;
-        // Nothing may count as written before all has been compared.
-        let mut written = Vec::new();
-        self.timed(Look::default(), scene, |watch, look, scene| {
-            watch.reach_handed(reach, &mut written, look, scene);
-            watch.reach_spans(reach, &mut written, look, scene);
-        });
-        // What it finds there can let more escape.
-        let mut reached = 0;
-        while has_kernels && std::mem::replace(&mut reached, self.escaped.len()) != reached {
-            self.timed(Look::default(), scene, |watch, look, scene| watch.reach_escaped(&mut written, look, scene));
-        }
-        for start in written {
-            self.watched.get_mut(&start).expect("it was reached").unsettled = true;
-            self.in_use.insert(start);
-        }
-    }
-
-    fn reach_handed(&mut self, reach: &Reach, written: &mut Vec<u64>, look: &mut Look, scene: &mut Scene) {
-        let mut handed: Vec<_> = reach.pointers.iter().filter_map(|&at| Some((self.find(at)?, at))).collect();
-        handed.extend(self.watched.iter().take_while(|_| reach.is_unbounded).map(|(&start, it)| (start, it.pointer)));
-        handed.sort_unstable();
-        for own in handed.chunk_by(|a, b| a.0 == b.0) {
-            self.reach_by_kernel(own[0].0, &Vec::from_iter(own.iter().map(|(_, pointer)| *pointer)), look, scene);
-            written.push(own[0].0);
-        }
-    }
-
-    fn reach_escaped(&mut self, written: &mut Vec<u64>, look: &mut Look, scene: &mut Scene) {
-        let are_many = self.is_lean && self.escaped.len() > FEW;
-        let mut passes_over = are_many && self.are_escaped_in_use;
-        for start in Vec::from_iter(self.escaped.iter().copied().take_while(|_| !passes_over)) {
-            let watched = &self.watched[&start];
-            if are_many && watched.swept_after == Some(self.waits) {
-                passes_over |= watched.whole_at != self.looks;
-            } else if watched.reached_at != self.looks {
-                self.reach_by_kernel(start, &[], look, scene);
-            }
-            written.push(start);
-        }
-        self.are_escaped_in_use = true;
-        if passes_over {
-            self.passed_escaped_at = self.launches;
-            self.admit(Unseen::ByLaunch, scene.outbox);
-        }
-    }
-
-    fn reach_by_kernel(&mut self, start: u64, pointers: &[u64], look: &mut Look, scene: &mut Scene) {
-        let watched = self.watched.get_mut(&start).expect("only what is watched is reached");
-        let (is_fresh, is_small) = (watched.whole_at == self.looks, watched.len() <= WINDOW);
-        watched.pointer = pointers.last().copied().unwrap_or(watched.pointer);
-        if is_fresh {
-            watched.launches_seen = self.launches;
-        } else if is_small || watched.swept_after != Some(self.waits) {
-            self.sweep(start, true, look, scene);
-        } else {
-            watched.note_passed_over(self.passed_escaped_at);
-            let compared = watched.glance(pointers, look, &self.candidates, scene);
-            if !compared.outside(watched.shadow.range()).is_empty() {
-                watched.note_skipped(compared);
-                self.admit(Unseen::ByLaunch, scene.outbox);
-            }
-        }
-        let watched = self.watched.get_mut(&start).expect("as above");
-        // Large memory that was just sent is swept once more, which shows where the CPU is filling it.
-        if !is_fresh || is_small {
-            watched.swept_after = Some(self.waits);
-        }
-        (watched.in_reach, watched.reached_at, watched.idle_changes) = (InReach::All, self.looks, 0);
-    }
-
-    fn reach_spans(&mut self, reach: &Reach, written: &mut Vec<u64>, look: &mut Look, scene: &mut Scene) {
-        let escaped = self.escaped.iter().take_while(|_| reach.reads_variable);
-        let variables = escaped.filter(|&&start| scene.allocations.shared_near(start).next().is_none());
-        let variables = Vec::from_iter(variables.map(|start| (self.watched[start].shadow.range(), false)));
-        // The CPU may fill a source later, if the copy waits for a host function, a value or a kernel that spins.
-        let is_held_up = reach.has_gate || scene.outstanding.has_gate() || scene.outstanding.has_writer();
-        for (span, is_written) in reach.spans.iter().chain(&variables).filter(|(span, _)| !span.is_empty()) {
-            for (&start, watched) in self.watched.range_mut(self.find(span.start).unwrap_or(span.start)..span.end) {
-                let part = watched.around(span);
-                if watched.whole_at != self.looks {
-                    watched.note_passed_over(self.passed_escaped_at);
-                    watched.compare(&part, look, &self.candidates, scene);
-                }
-                watched.idle_changes = 0;
-                if *is_written || is_held_up {
-                    watched.add_to_reach(part);
-                    self.in_use.insert(start);
-                }
-                self.was_busy |= is_written;
-                written.extend(is_written.then_some(start));
-            }
         }
     }
 
