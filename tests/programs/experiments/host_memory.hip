@@ -9,7 +9,11 @@ __global__ void produce(int* out, const int* is_enabled) {
 __global__ void produce_through(int* const* table, const int*, const int* is_enabled) {
     if (*is_enabled) (*table)[threadIdx.x] = threadIdx.x + 1;
 }
-__global__ void add(int* out, int* in) { out[threadIdx.x] = in[threadIdx.x] + 1; }
+// Its code can write to `in`, though it never does.
+__global__ void add(int* out, int* in) {
+    out[threadIdx.x] = in[threadIdx.x] + 1;
+    if (blockIdx.x == 1) in[threadIdx.x] = 0;
+}
 __global__ void await(int* out, volatile int* flag) {
     while (*flag == 0) __builtin_amdgcn_s_sleep(127);
     out[threadIdx.x] = *flag;
