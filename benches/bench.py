@@ -155,9 +155,11 @@ def frameworks(setting: Setting) -> Iterator[Target]:
 
 def llama(setting: Setting) -> Iterator[Target]:
     """A token's cost is the difference between a long run and a short one."""
-    tokens, rounds = 200, 20 * setting.scale
+    tokens, rounds = 200, 60 * setting.scale
     command = ["llama-bench", "-m", str(setting.hiptape.parent / "tiny.gguf"), "-t", "1", "-p", "0", "-n", str(tokens)]
-    short, long = (cpu_side_by_side(setting, [*command, "-r", str(count)], UNTIMED, 5, {}) for count in [1, 1 + rounds])
+    short, long = (
+        cpu_side_by_side(setting, [*command, "-r", str(count)], UNTIMED, REPEATS, {}) for count in [1, 1 + rounds]
+    )
     plain, recorded = ((median(b) - median(a)) * 1e6 / tokens / rounds for a, b in zip(short, long, strict=True))
     rows = [["plain", f"{plain:.0f}"], ["`--no-device-time`", f"{recorded:.0f}"]]
     table(["A token of llama.cpp", "CPU of all processes, us"], rows)
