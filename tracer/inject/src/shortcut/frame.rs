@@ -1,6 +1,5 @@
 //! A call's arguments where they lie, and a light way to pass them on if none is a float and the result is a status.
 
-use crate::hook::Hook;
 use hiptape_formats::api::abi::{Convention, Home, Registers, invoke};
 
 const REGISTERS: usize = 6;
@@ -57,10 +56,10 @@ impl Frame {
     /// # Safety
     /// As for `take`.
     #[inline(always)]
-    pub unsafe fn pass_to(
+    pub unsafe fn pass_to<H>(
         self,
-        hook: &'static Hook,
-        take: unsafe extern "C-unwind" fn(&'static Hook, &mut Registers, u64, *mut u64),
+        hook: H,
+        take: unsafe extern "C-unwind" fn(H, &mut Registers, u64, *mut u64),
     ) -> u64 {
         // SAFETY: the frame starts with the registers, and the caller vouches for the rest.
         unsafe {
