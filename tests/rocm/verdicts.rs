@@ -57,7 +57,7 @@ fn a_graphs_kernel_feeds_memory_that_it_finds_through_a_table() {
 #[test]
 #[ignore = "needs ROCm"]
 fn what_a_kernel_wrote_through_a_pointer_to_const_is_not_taken_for_the_cpus() {
-    let report = replayed("const cast away", &[]);
+    let report = replayed("const cast away", &["--fill", "0x5a"]);
     assert!(["incomplete", "diverged"].contains(&report.verdict()), "{}", report.text);
 }
 

@@ -90,15 +90,17 @@ void untyped(bool is_float) {
 
 // ---- A signature that is not true
 
-__global__ void stamp(const long long* out) { *const_cast<long long*>(out) = wall_clock64(); }
+__global__ void stamp(const long long* out, const int* unwritten) {
+    if (*unwritten != 0x5a5a5a5a) *const_cast<long long*>(out) = 1;
+}
 __global__ void is_set(const long long* in, int* out) { *out = *in != 0; }
 
-// No replay writes the same bytes, and a later kernel reads them, as if the CPU had filled them in.
+// A replay with that fill fails to write the bytes. A later kernel reads them, as if the CPU had put them there.
 void const_cast_away() {
     auto* shared = (long long*)pinned_ints();
     int* out = device_ints();
     memset(shared, 0, BYTES);
-    stamp<<<1, 1>>>(shared);
+    stamp<<<1, 1>>>(shared, device_ints());
     while (!*(volatile long long*)shared) usleep(100);
     is_set<<<1, 1>>>(shared, out);
     fetch(out);

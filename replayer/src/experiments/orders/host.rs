@@ -18,7 +18,7 @@ const MAX_USES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// A kernel takes it as `const`.
+    /// A kernel is handed it, and never writes through that pointer.
     Reads,
     /// The work writes it, or it is pageable memory, which stands for other bytes in the next call that names it.
     Owns,

@@ -391,7 +391,7 @@ impl HostBytes {
             } else if !is_shown {
                 watched.guessed_at.get_or_insert(seq);
                 reporter.send_once("guessed", || {
-                    Event::Note(format!("from call {seq} on, host memory changed while kernels ran that take it as const; that is the CPU's input, and was not compared"))
+                    Event::Note(format!("from call {seq} on, host memory changed while kernels ran that only read it; that is the CPU's input, and was not compared"))
                 });
             }
         }
