@@ -46,6 +46,8 @@ pub struct Table {
     threads: FxHashMap<ThreadId, Thread>,
     /// The last call that was issued, while it runs and until its head start is over.
     running: Option<(Seq, Instant)>,
+    /// How many calls are running that were issued after their recorded starts.
+    late_calls: usize,
     /// A turn goes on with the table unlocked.
     is_in_turn: bool,
     /// The next turn waits for stubs to end.
@@ -65,10 +67,21 @@ fn owner(turn: &Turn) -> ThreadId {
 
 /// No turn is taken before the first [`run`].
 pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns: Turns) -> Shared {
-    let (threads, is_in_turn, awaits_host_functions) = Default::default();
+    let (threads, late_calls, is_in_turn, awaits_host_functions) = Default::default();
     let (end_ns, running, main) = (Some(0), None, std::thread::current());
-    let table =
-        Table { engine, stepper, schedule, end_ns, turns, threads, running, is_in_turn, awaits_host_functions, main };
+    let table = Table {
+        engine,
+        stepper,
+        schedule,
+        end_ns,
+        turns,
+        threads,
+        running,
+        late_calls,
+        is_in_turn,
+        awaits_host_functions,
+        main,
+    };
     let table: Shared = Box::leak(Box::new(Mutex::new(table)));
     _ = host_functions::ON_LONG_WAIT.set(Box::new(move |id, turns| Some(table.try_lock().ok()?.unblock(id, turns))));
     table
@@ -140,10 +153,11 @@ impl Table {
     /// Lets a host function that has waited long end now, if nothing has moved since the last time.
     fn unblock(&mut self, id: u64, turns_then: Option<u64>) -> u64 {
         let turns = self.engine.reporter.progress().turns.load(Relaxed);
-        // One that has started blocked as much in the recording.
+        // One that has started blocked as much in the recording, but for a call that starts here when it ended there.
         let must_end = match self.awaits_host_functions || own_call_time() > HEAD_START {
             true => host_functions::is_running(id) || host_functions::start(id),
-            false => turns_then == Some(turns) && !host_functions::is_running(id) && host_functions::start(id),
+            false if host_functions::is_running(id) => turns_then == Some(turns) && self.late_calls > 0,
+            false => turns_then == Some(turns) && host_functions::start(id),
         };
         if must_end {
             let ran = self.engine.run_ahead(id, self.schedule.clone());
@@ -176,8 +190,8 @@ fn serve(table: Shared, id: ThreadId) {
                 continue;
             }
         }
-        let Turn { entry, is_start, .. } = guard.take();
-        let seq = entry.call().seq;
+        let Turn { entry, is_start, time } = guard.take();
+        let (seq, is_late) = (entry.call().seq, usize::from(time > entry.call().start_ns));
         let (Table { engine, stepper, .. }, mut stepped) = (&mut *guard, None);
         if is_start {
             issued = engine.start(entry);
@@ -200,6 +214,7 @@ fn serve(table: Shared, id: ThreadId) {
             }
             let goes_alone = stepped.is_some() && guard.stepper.goes_alone(call);
             guard.is_in_turn |= goes_alone;
+            guard.late_calls += is_late;
             guard.pass_on(table);
             loop {
                 let runtime = guard.engine.runtime;
@@ -217,6 +232,7 @@ fn serve(table: Shared, id: ThreadId) {
                 stepped = stepper.next_part(engine, call, left);
             }
             guard.is_in_turn &= !goes_alone;
+            guard.late_calls -= is_late;
             guard.running.take_if(|(running, _)| *running == seq);
             guard.engine.returned(call);
         }
