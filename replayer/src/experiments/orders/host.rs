@@ -122,6 +122,11 @@ impl Host {
                     is_given = true;
                     continue;
                 }
+                // The CPU may have written this before it queued the work that is late.
+                Content::Late(_) => {
+                    signs.is_unclear = true;
+                    continue;
+                }
                 Content::Settled => {
                     let users = self.uses.extract_if(.., |((used, _), _)| used.contains(&block.address));
                     signs.finished.extend(users.map(|(_, id)| id));
