@@ -27,6 +27,7 @@ mod programs;
 mod ranks;
 mod real_clients;
 mod recording;
+mod replay_cost;
 mod replaying;
 mod tensors;
 mod tools;

@@ -94,8 +94,11 @@ pub struct Schedule<'a> {
     horizon: u64,
 }
 
-/// The next chunks, if another thread reads them.
-struct Ahead(Option<Receiver<Result<Chunk>>>);
+/// Reading a chunk takes longer than planning by it, so several threads do that.
+const READERS: usize = 2;
+
+/// The next chunks, if other threads read them: by the remainders of their numbers.
+struct Ahead(Option<[Receiver<Result<Chunk>>; READERS]>);
 
 /// A copy of a schedule reads for itself.
 impl Clone for Ahead {
@@ -105,12 +108,15 @@ impl Clone for Ahead {
 }
 
 impl Schedule<'static> {
-    /// Has another thread read each chunk while the one before it is used.
+    /// Has other threads read each chunk while those before it are used.
     pub fn reading_ahead(mut self) -> Self {
-        let ((sender, chunks), trace) = (sync_channel(1), self.trace);
-        let mut rest = self.next_chunk..trace.chunks.len();
-        std::thread::spawn(move || rest.try_for_each(|index| sender.send(trace.read_chunk(index)).ok()));
-        self.ahead = Ahead(Some(chunks));
+        let (trace, rest) = (self.trace, self.next_chunk..self.trace.chunks.len());
+        self.ahead = Ahead(Some(std::array::from_fn(|reader| {
+            let ((sender, chunks), mut own) =
+                (sync_channel(0), rest.clone().filter(move |index| index % READERS == reader));
+            std::thread::spawn(move || own.try_for_each(|index| sender.send(trace.read_chunk(index)).ok()));
+            chunks
+        })));
         self
     }
 }
@@ -161,13 +167,13 @@ impl<'a> Schedule<'a> {
             return Ok(());
         }
         let (mut index, chunk) = (first.index, &*self.chunk);
-        let place = (first.call().thread, first.call().depth);
+        let (place, has_exceptions) = ((first.call().thread, first.call().depth), !self.scope.exceptions.is_empty());
         while let Some(next_start_ns) = chunk.start_ns(index + 1) {
             let call = chunk.call(index);
             let Known { id: Some(id), is_hip: true, .. } = self.functions[call.function.index()] else { break };
             let is_alone =
                 (call.thread, call.depth) == place && call.exit.is_some_and(|exit| exit.end_ns < next_start_ns);
-            if !is_alone || self.scope.exceptions.contains(&call.seq) || take(&call, id).is_none() {
+            if !is_alone || has_exceptions && self.scope.exceptions.contains(&call.seq) || take(&call, id).is_none() {
                 break;
             }
             index += 1;
@@ -205,7 +211,7 @@ impl<'a> Schedule<'a> {
                     break;
                 }
                 let chunk = match &self.ahead.0 {
-                    Some(chunks) => chunks.recv()?,
+                    Some(readers) => readers[self.next_chunk % READERS].recv()?,
                     None => self.trace.read_chunk(self.next_chunk),
                 };
                 (self.chunk, self.next_index) = (Arc::new(chunk?), 0);

@@ -3,6 +3,7 @@
 use super::handed::Handouts;
 use super::schedule::{Scope, walk_level};
 use super::tensors::Tensors;
+use crate::protocol::job::Job;
 use crate::protocol::level::Called;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Model, Transfer};
@@ -32,6 +33,12 @@ struct Mark {
 struct Marks(BTreeMap<u64, Mark>);
 
 impl ResultTypes {
+    /// Empty unless the job lets floats differ, or measures by how much they do.
+    pub fn for_job(trace: &Trace, job: &Job) -> Result<Self> {
+        let needs_types = job.options.tolerance.is_some() || job.conditions.measures;
+        if needs_types { Self::of(trace, job.process, None) } else { Ok(Self::default()) }
+    }
+
     /// Reads the process's calls, up to `last` if that is given.
     pub fn of(trace: &Trace, process: ProcessId, last: Option<Seq>) -> Result<Self> {
         let (mut types, mut marks, mut handouts) = (Self::default(), Marks::default(), Handouts::default());

@@ -11,6 +11,7 @@ use super::survey::Survey;
 use super::verdict::Tally;
 use crate::protocol::board::MAX_WORKERS;
 use crate::protocol::conditions::Conditions;
+use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
 use crate::protocol::job::{Job, Manner};
 use crate::protocol::level::Level;
@@ -50,6 +51,7 @@ struct Attempts<'a, 'b, C> {
     replay: &'a mut Replay<'b>,
     manner: &'a Manner,
     levels: Levels<'a>,
+    may_spare: bool,
     new_client: &'a dyn Fn(ProcessId) -> C,
     /// Those of every attempt so far.
     clients: Vec<C>,
@@ -78,7 +80,9 @@ impl Replay<'_> {
         let (mut tally, mut counting) = (Tally::new(survey.doubts, survey.notes), Vec::new());
         tally.cut_off = survey.cut_off;
         let levels = Levels::new(options, manner, &survey.libraries);
-        let mut attempts = Attempts { replay: self, manner, levels, new_client, clients: Vec::new() };
+        // Other experiments look at whole allocations.
+        let may_spare = manner.is_plain() || manner.sequence.is_some();
+        let mut attempts = Attempts { replay: self, manner, levels, may_spare, new_client, clients: Vec::new() };
         // Processes that share memory take their turns in one order. Others have the GPU one after another.
         for group in survey.processes.chunks(if survey.shares_memory { MAX_WORKERS } else { 1 }) {
             let (mut outcomes, mut conditions) = attempts.first(group)?;
@@ -142,6 +146,7 @@ impl<C: Client> Attempts<'_, '_, C> {
                 called: self.levels.called.clone(),
                 may_call_libraries: self.levels.may_rise,
                 is_last_layout: layout == LAYOUTS,
+                may_spare: self.may_spare,
             };
             let jobs: Vec<_> = group.iter().enumerate().map(job).collect();
             let databases = self.levels.databases()?;
@@ -165,11 +170,22 @@ impl<C: Client> Attempts<'_, '_, C> {
             outcomes.iter_mut().for_each(|outcome| outcome.client += known);
             if any(&outcomes, |event| matches!(event, Event::AddressTaken)) {
                 layout += 1;
+            } else if any(&outcomes, |event| matches!(event, Event::Spared))
+                && any(&outcomes, may_be_for_want_of_memory)
+            {
+                self.may_spare = false;
             } else if !self.levels.change(outcomes.iter().flat_map(|outcome| &outcome.events)) {
                 return Ok(outcomes);
             }
         }
     }
+}
+
+fn may_be_for_want_of_memory(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Doubt(_) | Event::Faulted(_) | Event::Differs(Difference { bytes: None, .. }) | Event::CannotBeHeld(_)
+    )
 }
 
 /// The numbers count among the devices that the user has left visible.

@@ -149,6 +149,7 @@ impl Tally {
                 | Event::Answers(_)
                 | Event::OtherRelease(_)
                 | Event::AddressTaken
+                | Event::Spared
                 | Event::OtherResult(_)
                 | Event::Outlasts(_)
                 | Event::CannotBeHeld(_)

@@ -3,11 +3,10 @@
 use super::command::{Answer, Pause};
 use super::difference::Difference;
 use super::failure::Failure;
-use super::fault::Fault;
+use super::fault::{Fault, status_name};
 use super::level::Called;
 use super::sequence::{OtherResult, WorkId};
 use super::tolerance::Float;
-use hiptape_formats::api::{Library, Model};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::observation::Observation;
 use hiptape_formats::text::demangle;
@@ -47,6 +46,8 @@ pub enum Event {
     OtherRelease(String),
     /// A recorded address is taken in this process, so another layout is worth a try.
     AddressTaken,
+    /// Parts of large allocations have no memory, so a failure may be the replay's own doing.
+    Spared,
     /// The replay cannot be at this level, for this reason, and may be at that one.
     OtherLevel(Called, String),
     Checked(Checked),
@@ -91,9 +92,8 @@ impl Failure {
         let first_suspect = self.first_suspect.filter(|&first| self.involves_gpu() && first <= seq);
         let difference = match first_suspect {
             Some(first) if self.fault.is_like(here, self.suspects_one_kernel) => {
-                let how = here.status.map_or("and the runtime aborted".into(), |it| {
-                    format!("with {}", Model::builtin().status_name(Library::Hip, it))
-                });
+                let how =
+                    here.status.map_or("and the runtime aborted".into(), |it| format!("with {}", status_name(it)));
                 return vec![Event::Reproduced(format!(
                     "the GPU faulted again {how}, in work queued from call {first} on"
                 ))];

@@ -5,6 +5,10 @@ use hiptape_formats::status::ILLEGAL_ADDRESS;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+pub fn status_name(status: u64) -> String {
+    Model::builtin().status_name(Library::Hip, status)
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Fault {
     /// What HIP returned, unless the runtime aborted first.
@@ -39,8 +43,6 @@ impl fmt::Display for Fault {
             None if self.status.is_some() => f.write_str("a trap or a failed assert in a kernel")?,
             None => return f.write_str("an abort, as after a trap or a failed assert in a kernel"),
         }
-        self.status
-            .iter()
-            .try_for_each(|&status| write!(f, " ({})", Model::builtin().status_name(Library::Hip, status)))
+        self.status.iter().try_for_each(|&status| write!(f, " ({})", status_name(status)))
     }
 }

@@ -27,6 +27,8 @@ pub struct Job {
     pub may_call_libraries: bool,
     /// Go on even if a recorded address is taken.
     pub is_last_layout: bool,
+    /// The parts of large allocations that no call names may be left without memory.
+    pub may_spare: bool,
 }
 
 /// How the calls are made. The default is as they were recorded, with no pause.

@@ -100,7 +100,10 @@ impl Feeds {
             }
         });
         let launch = Move::Launch(all);
-        let number = self.moves.get_index_of(&launch).map_or_else(|| self.number(launch.clone()), |known| known as u32);
+        // In a framework's pool, each launch reaches what the last did.
+        let last = self.log.last().map(|&(number, _)| number as usize).filter(|&last| self.moves[last] == launch);
+        let known = last.or_else(|| self.moves.get_index_of(&launch));
+        let number = known.map_or_else(|| self.number(launch.clone()), |known| known as u32);
         if let Move::Launch(all) = launch {
             self.spare = all;
         }

@@ -78,10 +78,7 @@ impl Gpu {
         }
         let (recorded, plan) =
             (&trace.facts.processes[job.process.index()], Plan::new(trace, job.process, scope.clone())?);
-        let types = match job.options.tolerance.is_some() || job.conditions.measures {
-            true => ResultTypes::of(trace, job.process, None)?,
-            false => ResultTypes::default(),
-        };
+        let types = ResultTypes::for_job(trace, job)?;
         // Before HIP starts, or it would settle in these addresses.
         let (space, is_complete) = Space::hold(&plan.memory.wanted);
         if !is_complete && !job.is_last_layout {
@@ -146,6 +143,16 @@ impl Gpu {
         let mut memory = Memory::new(runtime, reporter, memory, space, job.conditions);
         if !failure.involves_gpu() {
             memory.map_early_blocks();
+        }
+        // A fault would pass for the recorded failure, and a library or a collective names memory in its own ways.
+        let is_simple = !failure.involves_gpu()
+            && failure.unfinished.is_empty()
+            && job.called == Called::Hip
+            && !recorded.has_network();
+        if let (true, 1, Some(&device)) =
+            (job.may_spare && is_simple && job.workers == 1, devices.len(), devices.first())
+        {
+            memory.spare_if_slow(device);
         }
         let mut statuses = Statuses::new(failure, reporter.progress(), recorded_version, machine.hip_version.clone());
         statuses.has_other_gpu = has_other_gpu;

@@ -288,6 +288,9 @@ impl HostBytes {
     /// waiting itself, for other bytes than those that only the CPU can have written. Those among `blocks` it puts back.
     fn wait_for_gpu(&mut self, address: u64, new: &[u8], blocks: Blocks, setting: &mut Setting) -> Result<bool> {
         let memory = setting.memory(&(address..address + new.len() as u64))?;
+        if self.are_only_flags(blocks) {
+            self.patience.note_awaited(address, new, memory);
+        }
         let wait = |this: &mut Self, setting: &mut Setting| {
             while std::hint::black_box(&*memory) != new {
                 match setting.device.advance() {
@@ -303,6 +306,16 @@ impl HostBytes {
         }
         self.patience.note_awaited(address, new, memory);
         Ok(false)
+    }
+
+    /// Whether all that has changed is a few bytes that no work can write. Nothing then hints that the CPU had waited
+    /// for the GPU, so the GPU need get no more time than it had.
+    fn are_only_flags(&mut self, blocks: Blocks) -> bool {
+        blocks.iter().filter(|block| matches!(block.content, Content::Changed(_))).all(|block| {
+            let (range, watched) = (block.range(), find(&mut self.watched, &block.range()));
+            range.end - range.start <= LARGEST_FLAG as u64
+                && watched.is_some_and(|(_, it)| it.writers.rule_out(range, false))
+        })
     }
 
     /// Returns whether there were any.

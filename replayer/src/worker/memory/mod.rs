@@ -3,6 +3,7 @@
 pub mod addresses;
 pub mod kind;
 mod moved;
+pub mod named;
 pub mod pages;
 pub mod plan;
 pub mod twin;

@@ -1,6 +1,7 @@
 //! Which addresses a trace uses, and for what.
 
 use super::kind::is_special;
+use super::named::Named;
 use super::pages::{BLOCK, round_out};
 use crate::calls::schedule::{Entry, Follower};
 use hiptape_formats::api::{Action, MemoryKind, Region};
@@ -34,6 +35,7 @@ pub struct MemoryPlan {
     /// The first blocks, each with its device. Mapping waits for the null stream, which a program that holds streams
     /// up with host functions or flags may not expect, so such a program gets these before it starts.
     pub early_blocks: Vec<(Range<u64>, u32)>,
+    pub named: Named,
     pub holds_streams_up: bool,
     pub has_urgent_streams: bool,
     /// The runtime is to choose every device address.
@@ -50,6 +52,16 @@ impl MemoryPlan {
             if let Content::Watched(len) = block.content {
                 self.holds_streams_up = true;
                 self.want_pages(&(block.address..block.address + len));
+            }
+        }
+        for block in
+            call.inputs.iter().chain(call.outputs().iter()).filter(|_| !self.named.is_all()).collect::<Vec<_>>()
+        {
+            match block.content {
+                Content::KernelArgs(bytes) => self.named.name_pointers(bytes),
+                Content::Sample(bytes) => self.named.name(&(block.address..block.address + bytes.len() as u64)),
+                content if content.data().is_some() => self.named.name(&block.range()),
+                _ => {}
             }
         }
         let succeeded = entry.status() == Some(0);
@@ -84,7 +96,9 @@ impl MemoryPlan {
                 },
                 Action::CreatesStream { priority, .. } => self.has_urgent_streams |= priority < 0,
                 Action::CallsHost { .. } | Action::WaitsForValue(_) => self.holds_streams_up = true,
+                Action::Fills(region) => self.named.name(&region.span()),
                 Action::Copies(transfer) => {
+                    [transfer.dst, transfer.src].iter().for_each(|side| self.named.name(&side.span()));
                     let on_device = |side: Region| allocations.find(side.base).filter(|found| !found.kind.is_shared());
                     if let (Some(dst), Some(src)) = (on_device(transfer.dst), on_device(transfer.src))
                         && dst.device != src.device
@@ -130,7 +144,10 @@ impl MemoryPlan {
                     && self.early_bytes.saturating_add(size) <= MAX_EARLY_BYTES
                 {
                     self.early_bytes += blocks.end - blocks.start;
-                    self.early_blocks.push((range, device));
+                    self.early_blocks.push((range.clone(), device));
+                }
+                if kind == MemoryKind::Device && !is_special {
+                    self.named.allocate(&range);
                 }
                 self.pooled.extend((kind == MemoryKind::Pool).then(|| blocks.clone()));
                 self.ordinary.extend((!is_special).then(|| blocks.clone()));

@@ -6,7 +6,7 @@ use super::Engine;
 use super::issued::Issued;
 use crate::calls::schedule::Schedule;
 use crate::worker::gpu::arguments::{Arguments, LAUNCH_PARAMS};
-use crate::worker::gpu::runtime::Frame;
+use crate::worker::gpu::runtime::{Callable, Frame};
 use hiptape_formats::api::{Field, FixedOutput, Function, Model, Plain, PlainLaunch, Role, Type, Variation};
 use hiptape_formats::bytes::{put_word, word};
 use hiptape_formats::ids::{FunctionId, HandleTypeId, Seq, SymbolId};
@@ -146,6 +146,7 @@ impl Repeat {
 struct Bench {
     /// The run and the call that they are ready for.
     ready_for: (u64, FunctionId, Repeat),
+    function: Option<(&'static Recipe, &'static Callable)>,
     args: Vec<u8>,
     frame: Frame,
     outputs: [[u64; OUTPUT_WORDS]; MAX_OUTPUTS],
@@ -181,13 +182,16 @@ impl Engine {
             if surprise.is_some() || call.seq == last {
                 return None;
             }
-            let (recipe, callable) = (Recipe::of(id)?, self.runtime.function(id)?);
             let (bench, this) = (&mut benches[id.index() % Repeat::SLOTS], (*run, id, Repeat::of(call)));
+            let (recipe, callable) = match bench.function.filter(|_| bench.ready_for.1 == id) {
+                Some(known) => known,
+                None => (Recipe::of(id)?, self.runtime.function(id)?),
+            };
             let is_repeat = bench.ready_for == this;
             if !is_repeat {
                 self.build(recipe, call, bench, kernels, *run)?;
                 callable.prepare(&bench.args, &mut bench.frame);
-                bench.ready_for = this;
+                (bench.ready_for, bench.function) = (this, Some((recipe, callable)));
             }
             progress.seq.store(call.seq.0, Relaxed);
             // No other thread counts while this one has the engine, so plain stores do.

@@ -8,12 +8,14 @@ pub mod contents;
 pub mod fill;
 pub mod pages;
 pub mod space;
+mod sparing;
 pub mod twin;
 
 use crate::protocol::conditions::Conditions;
 use crate::protocol::event::Event;
 use crate::worker::gpu::fences::LiveStream;
 use crate::worker::gpu::hsa::access::take_grants;
+use crate::worker::gpu::hsa::interface::Agent;
 use crate::worker::gpu::hsa::own_memory::kept_at;
 use crate::worker::gpu::hsa::steering::Aim;
 use crate::worker::gpu::runtime::{Runtime, place};
@@ -29,6 +31,7 @@ use hiptape_formats::api::MemoryKind;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
+use rustc_hash::FxHashMap;
 use space::{Space, with_margins};
 use std::ops::Range;
 use twin::TwinAccess;
@@ -48,6 +51,9 @@ pub struct Memory {
     /// ROCm packs small allocations into blocks and keeps some idle ones, so that a stray access need not fault.
     /// Without this, each allocation has only its own pages, for as long as it lives.
     in_blocks: bool,
+    /// Large allocations have memory only in these parts, by their starts.
+    spares: bool,
+    parts: FxHashMap<u64, Vec<Range<u64>>>,
 }
 
 /// An allocation that a recorded call is about to make.
@@ -93,6 +99,8 @@ impl Memory {
             opened: Ranges::default(),
             being_freed: Vec::new(),
             in_blocks,
+            spares: false,
+            parts: FxHashMap::default(),
         }
     }
 
@@ -145,12 +153,10 @@ impl Memory {
                     request.aim = self.aim_at(blocks, device);
                 }
             }
-            MemoryKind::Device | MemoryKind::Pool => {
-                match self.blocks.acquire(&recorded, device, &self.plan, &mut self.space) {
-                    Ok(()) => request.supplier = Supplier::Block,
-                    Err(why) => self.report_moved(why),
-                }
-            }
+            MemoryKind::Device | MemoryKind::Pool => match self.acquire(&recorded, device) {
+                Ok(()) => request.supplier = Supplier::Block,
+                Err(why) => self.report_moved(why),
+            },
             MemoryKind::Pinned | MemoryKind::Managed => {
                 request.aim = self.aim_at(round_out(&recorded, PAGE), device);
                 if request.aim.is_none() {
@@ -267,7 +273,7 @@ impl Memory {
         let (start, has_missed) = (mapping.recorded.start, result != mapping.recorded.start);
         match kind {
             _ if supplier == Supplier::Block => {
-                self.twin_access.add(&made, start).into_iter().for_each(|agent| self.blocks.grant(start, agent));
+                self.twin_access.add(&made, start).into_iter().for_each(|agent| self.grant(start, agent));
                 mapping = Mapping { live: start, on_device: start, twin: Some(made), ..mapping };
             }
             MemoryKind::Pinned if has_missed && !is_special => {
@@ -287,7 +293,11 @@ impl Memory {
             _ => {}
         }
         match (kind, stream) {
-            (MemoryKind::Device, _) => self.filler.fill_soon(mapping.live, size, device),
+            (MemoryKind::Device, _) => {
+                for part in self.parts_of(&mapping.recorded) {
+                    self.filler.fill_soon(mapping.live + (part.start - start), part.end - part.start, device);
+                }
+            }
             (MemoryKind::Pool, Some(stream)) => self.filler.fill_in_order(&mapping.recorded, mapping.live, stream),
             _ => {}
         }
@@ -303,11 +313,15 @@ impl Memory {
     /// Gives the blocks the access that HIP has given to their twins since the last time.
     pub fn follow_access(&mut self) {
         // The rest are the blocks themselves, and the program's own mappings.
-        for (range, agent) in
-            take_grants().into_iter().filter(|(range, _)| self.plan.wanted.find(range.start).is_none())
-        {
-            self.twin_access.grant(range, agent).into_iter().for_each(|start| self.blocks.grant(start, agent));
+        let mut grants = take_grants();
+        grants.retain(|(range, _)| self.plan.wanted.find(range.start).is_none());
+        for (range, agent) in grants {
+            self.twin_access.grant(range, agent).into_iter().for_each(|start| self.grant(start, agent));
         }
+    }
+
+    fn grant(&mut self, start: u64, agent: Agent) {
+        self.parts_of(&(start..start)).iter().for_each(|part| self.blocks.grant(part.start, agent));
     }
 
     /// How many bytes HIP knows of from an address on.
@@ -333,7 +347,10 @@ impl Memory {
             Supplier::Block => {
                 mapping.twin.iter().for_each(|twin| self.twin_access.remove(twin, kind == MemoryKind::Pool));
                 let keep = kind == MemoryKind::Pool || self.in_blocks && recorded.end - recorded.start < BLOCK;
-                self.blocks.release(recorded.start, keep || keeps_block, &mut self.space);
+                for part in self.parts_of(recorded) {
+                    self.blocks.release(part.start, keep || keeps_block, &mut self.space);
+                }
+                self.parts.remove(&recorded.start);
             }
             Supplier::Pages => self.release_pages(&mapping),
         }
