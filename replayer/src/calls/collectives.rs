@@ -1,10 +1,11 @@
 //! The bytes that `record --collectives` has stored of each collective.
 
 use anyhow::Result;
-use hiptape_formats::api::Function;
+use hiptape_formats::api::{Collective, Function, Purpose};
 use hiptape_formats::bytes::word;
-use hiptape_formats::ids::Seq;
+use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::trace::{BlobReader, Blocks, BlocksBuf, Call, Content, Trace};
+use hiptape_state::Group;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -28,6 +29,42 @@ pub fn is_unrecorded(function: &Function, call: &Call) -> bool {
 pub enum Side {
     Sent,
     Received,
+}
+
+/// A collective, with the id under which its bytes are stored.
+pub struct Launched {
+    pub seq: Seq,
+    pub id: u64,
+    pub collective: Collective,
+}
+
+impl Launched {
+    pub fn ranges(&self, side: Side) -> Vec<Range<u64>> {
+        if side == Side::Sent { self.collective.sent() } else { self.collective.received() }
+    }
+}
+
+/// The collectives that each thread has begun a group with.
+#[derive(Default)]
+pub struct Groups(FxHashMap<ThreadId, Group<Launched>>);
+
+impl Groups {
+    /// Takes a call of RCCL's, and visits each side of the collectives that it launches.
+    pub fn take(
+        &mut self,
+        function: &Function,
+        call: &Call,
+        mut visit: impl FnMut(&Launched, Side) -> Result<()>,
+    ) -> Result<()> {
+        let succeeded = call.status(function) == Some(0);
+        let collective = Collective::of(function, call.args, &call.memory()).filter(|_| succeeded);
+        let own = id_of(call).zip(collective).map(|(id, collective)| Launched { seq: call.seq, id, collective });
+        let launched = self.0.entry(call.thread).or_default().take(function, own);
+        // One of a group may receive into what another sends.
+        let mut sides =
+            [Side::Sent, Side::Received].into_iter().filter(|_| succeeded && !function.is(Purpose::DropsGroup));
+        sides.try_for_each(|side| launched.iter().try_for_each(|launched| visit(launched, side)))
+    }
 }
 
 /// What a collective sent in the recording.

@@ -72,12 +72,7 @@ impl Until {
         let (seq, count) = (stops[0].seq(), trace.call_count());
         ensure!(seq.0 < count, "there is no call {seq}: the trace has {count}, which count from 0");
         with_call(trace, seq, |call| {
-            let goal = |&stop| match stop {
-                Stop::Before(_) => Goal { stop, end_ns: call.start_ns },
-                Stop::After(_) => {
-                    Goal { stop, end_ns: call.exit.map_or(call.start_ns, |it| it.end_ns).saturating_add(1) }
-                }
-            };
+            let goal = |&stop| Goal::at(stop, &call);
             let (goals, process) = (stops.iter().map(goal).collect(), trace.facts.threads[call.thread.index()].process);
             Self { goals, node: None, process, is_nested: call.depth > 0, sources: Vec::new(), follows_pointers: false }
         })

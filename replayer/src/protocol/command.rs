@@ -3,7 +3,7 @@
 use hiptape_formats::api::MemoryKind;
 use hiptape_formats::checkpoint::Place;
 use hiptape_formats::ids::{CodeId, Seq, SymbolId};
-use hiptape_formats::trace::Device;
+use hiptape_formats::trace::{Call, Device};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -32,6 +32,17 @@ impl std::fmt::Display for Stop {
 pub struct Goal {
     pub stop: Stop,
     pub end_ns: u64,
+}
+
+impl Goal {
+    /// `call` is the stop's.
+    pub fn at(stop: Stop, call: &Call) -> Self {
+        let end_ns = match stop {
+            Stop::Before(_) => call.start_ns,
+            Stop::After(_) => call.exit.map_or(call.start_ns, |exit| exit.end_ns).saturating_add(1),
+        };
+        Self { stop, end_ns }
+    }
 }
 
 /// Why a worker waits for commands.

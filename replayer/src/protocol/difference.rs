@@ -24,6 +24,10 @@ pub struct Difference {
 }
 
 impl Difference {
+    pub fn new(seq: Seq, what: &str, recorded: String, replayed: String) -> Self {
+        Self { seq, what: what.into(), recorded, replayed, ..Self::default() }
+    }
+
     /// Whether two replays have differed in the same way.
     pub fn is_like(&self, other: &Self) -> bool {
         let digest = |it: &Self| it.bytes.as_ref().and_then(|bytes| bytes.excerpt.as_ref()).map(|it| it.digest);

@@ -3,6 +3,7 @@
 use super::fault::Fault;
 use hiptape_formats::ids::Seq;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// A call that had waited less when its process was killed was merely interrupted.
 pub const MIN_HANG_NS: u64 = 250_000_000;
@@ -69,6 +70,18 @@ impl Failure {
     /// An abort over a GPU fault may be the signal that ended it.
     pub fn may_have_aborted(&self) -> bool {
         self.has_unknown_signal && self.aborts_on_faults && self.first_suspect.is_some()
+    }
+
+    /// Whether a call had waited far longer than any that returned.
+    pub fn is_long(&self, call: &Unfinished) -> bool {
+        call.waited_ns > 2 * self.longest_wait_ns
+    }
+
+    /// The recorded hang, if that call takes too short a time here to have been merely slow. A job that was killed in a
+    /// long but healthy wait takes about as long here.
+    pub fn hang_despite(&self, took: Duration) -> Option<&Unfinished> {
+        self.hang()
+            .filter(|call| self.was_stopped && self.is_long(call) && took < Duration::from_nanos(call.waited_ns) / 4)
     }
 
     pub fn hang(&self) -> Option<&Unfinished> {

@@ -6,7 +6,7 @@ use crate::protocol::failure::Failure;
 use hiptape_formats::ids::Seq;
 
 pub fn differs(seq: Seq, what: &str, recorded: String, replayed: String) -> Event {
-    Event::Differs(Difference { seq, what: what.into(), recorded, replayed, ..Difference::default() })
+    Event::Differs(Difference::new(seq, what, recorded, replayed))
 }
 
 /// What there is to say where no kernel has failed or hung here. `has_returned` tells the calls that never did in the

@@ -8,21 +8,15 @@ use super::queue::TaskId;
 use super::work::Kind;
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
-use crate::protocol::failure::Unfinished;
-use crate::protocol::fault::Fault;
+use crate::protocol::fault::{Fault, status_name};
 use crate::worker::ending::{differs, other_ending};
 use crate::worker::executor::Inspect;
 use anyhow::anyhow;
 use hiptape_emulator::{Cause, Failure, Wait};
-use hiptape_formats::api::{Library, Model};
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::status::{ILLEGAL_ADDRESS, LAUNCH_FAILURE};
 use std::time::Instant;
-
-fn status_name(status: u64) -> String {
-    Model::builtin().status_name(Library::Hip, status)
-}
 
 impl Engine {
     pub fn fail_launch(&mut self, id: TaskId, failure: Failure, kernel: &Kernel, launched: Option<Box<Launched>>) -> ! {
@@ -43,8 +37,7 @@ impl Engine {
             }
         };
         let fault = fault.unwrap_or_else(|lack: String| self.fail(&anyhow!("{name}: {lack}")));
-        let (recorded, replayed) = (status_name(0), status_name(fault.status.unwrap_or(0)));
-        let otherwise = Difference { seq, what: "status".into(), recorded, replayed, ..Difference::default() };
+        let otherwise = Difference::new(seq, "status", status_name(0), status_name(fault.status.unwrap_or(0)));
         let mut events = self.failure.weigh_fault(seq, fault, otherwise);
         let is_as_recorded = matches!(events[..], [Event::Reproduced(_)]);
         events.extend(
@@ -134,7 +127,7 @@ impl Engine {
         let wait = launched.as_ref().and_then(|it| if let Flow::Stuck(wait) = it.flow { Some(wait) } else { None });
         // A kernel that runs on and on may have been slow there too.
         let is_proved = wait.is_some() || matches!(work.kind, Kind::Wait(..));
-        let is_long = call.waited_ns > 2 * self.failure.longest_wait_ns;
+        let is_long = self.failure.is_long(&call);
         if let Some(launched) = launched {
             let place = Place { seq, work, loaded: launched.kernel.loaded.clone() };
             if let Some(check) = self.check.as_mut().filter(|_| is_checked) {
@@ -160,17 +153,14 @@ impl Engine {
         if let Some(events) = self.hang() {
             return events;
         }
-        // A job that was killed in a long but healthy wait takes at least as long here.
-        let took_ns = started.elapsed().as_nanos() as u64;
+        let took = started.elapsed();
         if self.failure.involves_gpu() || self.failure.may_have_aborted() || self.check.is_some() {
             self.has_gaps |= !self.wait_for(None)
                 && self.queue.unfinished().any(|(job, index)| job.tasks[index].work.dispatch().is_some());
         }
         let (failure, who) = (&self.failure, &self.failure.who);
-        let is_long =
-            |call: &&Unfinished| failure.was_stopped && call.waited_ns > (2 * failure.longest_wait_ns).max(4 * took_ns);
         Vec::from_iter(
-            match (failure.hang().filter(is_long), &failure.last_error, failure.crash.and(failure.unfinished.first())) {
+            match (failure.hang_despite(took), &failure.last_error, failure.crash.and(failure.unfinished.first())) {
                 (Some(call), ..) => Some(Event::Doubt(format!(
                     "{who} was stopped during call {} ({}), and no kernel hangs here: replay it on a GPU",
                     call.seq, call.name

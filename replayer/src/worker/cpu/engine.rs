@@ -10,7 +10,7 @@ use super::pace::Load;
 use super::plan::Plan;
 use super::queue::Queue;
 use super::work::{Configurations, Work};
-use crate::calls::collectives::{Expected, StoredBytes};
+use crate::calls::collectives::{Expected, Groups, StoredBytes};
 use crate::calls::handed::Signatures;
 use crate::calls::schedule::Follower;
 use crate::protocol::event::Event;
@@ -21,11 +21,9 @@ use crate::worker::lookup::Lookup;
 use crate::worker::reporter::Reporter;
 use anyhow::Result;
 use hiptape_emulator::Machine;
-use hiptape_formats::api::Collective;
-use hiptape_formats::ids::{CodeId, Seq, ThreadId};
+use hiptape_formats::ids::{CodeId, Seq};
 use hiptape_formats::signature::Signature;
 use hiptape_formats::trace::{BlobReader, Device, Trace};
-use hiptape_state::Group;
 use hiptape_state::order::Clock;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -64,7 +62,7 @@ pub struct Engine {
     pub check: Option<Check>,
     pub blobs: BlobReader<'static>,
     pub stored: StoredBytes,
-    pub groups: FxHashMap<ThreadId, Group<(Seq, u64, Collective)>>,
+    pub groups: Groups,
     /// What collectives have sent here, until it is compared.
     pub sent: Vec<(Expected, Vec<u8>)>,
     /// How many operations the controller has been told of, and how many of those have not finished.

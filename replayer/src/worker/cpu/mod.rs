@@ -31,17 +31,16 @@ use crate::protocol::event::Event;
 use crate::protocol::job::Job;
 use crate::protocol::sequence::Stage;
 use crate::worker::executor::{Executor, Inspect};
-use crate::worker::host_bytes::writers::Reach;
 use crate::worker::host_bytes::{HostBytes, Moment, Setting};
 use crate::worker::host_runs::HostRuns;
+use crate::worker::host_work::HostWork;
 use crate::worker::reporter::Reporter;
 use anyhow::{Result, bail, ensure};
 use engine::Engine;
-use hiptape_formats::api::{Action, Library};
+use hiptape_formats::api::Library;
 use hiptape_formats::bytes::word;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{BlobReader, Content, Trace};
-use hiptape_state::Step;
 use plan::Plan;
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,13 +59,10 @@ impl Cpu {
     pub fn start(job: &Job, reporter: &'static Reporter) -> Result<Self> {
         let trace: &Trace = Box::leak(Box::new(Trace::open(&job.trace)?));
         let only = job.manner.checks.and_then(|checks| checks.only);
-        let end = |seq| with_call(trace, seq, |call| call.exit.map_or(u64::MAX, |exit| exit.end_ns.saturating_add(1)));
-        let end_ns = only.map(end).transpose()?;
+        let end_ns =
+            only.map(|seq| with_call(trace, seq, |call| Goal::at(Stop::After(seq), &call).end_ns)).transpose()?;
         let mut plan = Plan::new(trace, job.process, end_ns.or(job.manner.ends_at_ns))?;
-        let types = match job.options.tolerance.is_some() || job.conditions.measures {
-            true => ResultTypes::of(trace, job.process, None)?,
-            false => ResultTypes::default(),
-        };
+        let types = ResultTypes::for_job(trace, job)?;
         reporter.send(Event::Expects(Box::new(plan.failure.clone())));
         Ok(Self {
             host_bytes: HostBytes::new(reporter, job, types, std::mem::take(&mut plan.feeds)),
@@ -119,7 +115,9 @@ impl Cpu {
             return self.act_on_blocks(entry, Moment::Exit);
         }
         if entry.status().is_none_or(|status| status == 0) {
-            self.follow_host_memory(entry, &steps);
+            let (Engine { follower, signatures, trace, .. }, bytes) = (&mut self.engine, &mut self.host_bytes);
+            HostWork { trace, follower, signatures, bytes, runs: &mut self.host_runs, follows_writers: true }
+                .follow(entry, &steps);
         }
         self.engine.release((entry.call().seq, Stage::Entry))?;
         self.engine.start_call(entry, &steps)?;
@@ -139,31 +137,6 @@ impl Cpu {
             _ => {}
         }
         self.engine.release((entry.call().seq, Stage::Exit))
-    }
-
-    /// Tells the judge of host memory what a call's work can write, and what it frees.
-    fn follow_host_memory(&mut self, entry: &Entry, steps: &[Step]) {
-        let (Engine { follower, signatures, trace, .. }, call) = (&mut self.engine, entry.call());
-        let allocations = &follower.state.allocations;
-        if !steps.iter().any(|step| step.runs() && step.action.is_work()) {
-            self.host_bytes.keep_arguments(call.inputs, allocations);
-        }
-        for (step, function) in steps.iter().zip(entry.function().into_iter().cycle()) {
-            let count = &mut |action, _| self.host_runs.queued += u64::from(matches!(action, Action::CallsHost { .. }));
-            follower.for_each_running(step, &call, count);
-            match step.action {
-                action if step.runs() && action.is_work() => {
-                    let handed = || signatures.handed(trace, &call, allocations);
-                    self.host_bytes
-                        .queued(call.seq, call.start_ns, || Reach::of(action, function, &follower.state, handed));
-                }
-                Action::Frees { address } | Action::Allocates { address, .. } => {
-                    self.host_bytes.forget(address..address.saturating_add(1))
-                }
-                Action::Unmaps { address, size } => self.host_bytes.forget(address..address.saturating_add(size)),
-                _ => {}
-            }
-        }
     }
 
     fn run_host_function(&mut self, entry: &Entry, is_start: bool) -> Result<()> {

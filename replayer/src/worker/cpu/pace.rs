@@ -1,8 +1,9 @@
 //! Estimates the time that is left, from how long each kernel's threads have taken so far.
 
+use super::work::grids;
 use crate::calls::schedule::{Entry, Follower};
 use crate::protocol::board::Progress;
-use hiptape_formats::api::{Action, Detail, Grid, Model};
+use hiptape_formats::api::{Action, Grid, Model};
 use hiptape_formats::ids::{Seq, SymbolId};
 use hiptape_state::Step;
 use rustc_hash::FxHashMap;
@@ -36,8 +37,7 @@ impl Load {
         let Some((step, function)) = steps.iter().find(launches).zip(entry.function()) else { return };
         let call = entry.call();
         let details = Model::builtin().details(function, call.args, &call.memory());
-        let grids = details.iter().filter_map(|it| if let Detail::Grid(grid) = it { Some(grid) } else { None });
-        let own = (call.inputs.any_symbol(), grids.map(threads_of).sum());
+        let own = (call.inputs.any_symbol(), grids(&details).map(|grid| threads_of(&grid)).sum());
         if !step.runs() {
             self.nodes.insert(call.seq, own);
         }
@@ -61,11 +61,9 @@ impl Load {
     }
 
     fn seconds_left(&self) -> f64 {
-        let mut rates: Vec<_> =
-            self.kernels.values().filter(|it| it.done > 0.0).map(|it| it.seconds / it.done).collect();
-        rates.sort_by(f64::total_cmp);
+        let rates = self.kernels.values().filter(|it| it.done > 0.0).map(|it| it.seconds / it.done);
         // A kernel of few threads is slow for each, and says little about those that have not run.
-        let usual = rates.first().copied().unwrap_or(0.0);
+        let usual = rates.min_by(f64::total_cmp).unwrap_or(0.0);
         let left =
             |it: &Share| (it.threads - it.done).max(0.0) * if it.done > 0.0 { it.seconds / it.done } else { usual };
         self.kernels.values().map(left).sum()

@@ -1,10 +1,10 @@
 //! What a replay on the CPU must know before its first call, from one pass over the trace.
 
 use super::pace::Load;
-use crate::calls::schedule::{Follower, Schedule, Scope, Turn};
+use crate::calls::schedule::{Schedule, Scope};
 use crate::protocol::failure::Failure;
-use crate::worker::failure_finder::FailureFinder;
 use crate::worker::feeds::Feeds;
+use crate::worker::first_pass::FirstPass;
 use crate::worker::memory::plan::MemoryPlan;
 use anyhow::Result;
 use hiptape_formats::ids::ProcessId;
@@ -20,24 +20,15 @@ pub struct Plan {
 impl Plan {
     /// The replay ends at `end_ns`, if that is given.
     pub fn new(trace: &'static Trace, process: ProcessId, end_ns: Option<u64>) -> Result<Self> {
-        let (mut memory, mut feeds, mut load) = (MemoryPlan::default(), Feeds::new(&trace.facts), Load::default());
-        let (mut finder, mut follower) = (FailureFinder::default(), Follower::default());
+        let (mut pass, mut load) = (FirstPass::new(trace), Load::default());
         let mut schedule = Schedule::new(trace, process, Scope::default())?.reading_ahead();
-        while let Some(Turn { entry, is_start, time }) = schedule.take()? {
-            if is_start {
-                let steps = follower.steps(&entry);
-                finder.observe(trace, &follower, &entry, &steps);
-                memory.observe(&follower, &entry, &steps);
-                feeds.observe(trace, &follower, &entry, &steps);
-                if end_ns.is_none_or(|end| time < end) {
-                    load.observe(&follower, &entry, &steps);
+        while let Some(turn) = schedule.take()? {
+            pass.take(trace, &turn, |follower, entry, steps| {
+                if end_ns.is_none_or(|end| turn.time < end) {
+                    load.observe(follower, entry, steps);
                 }
-                follower.apply(&entry, &steps);
-            }
-            if !is_start || entry.within.is_some() {
-                feeds.observe_blocks(entry.call().seq, entry.call().outputs());
-            }
+            });
         }
-        Ok(Self { memory, failure: finder.finish(trace, process), feeds, load })
+        Ok(Self { memory: pass.memory, failure: pass.finder.finish(trace, process), feeds: pass.feeds, load })
     }
 }

@@ -3,11 +3,11 @@
 use super::engine::Engine;
 use super::queue::Task;
 use super::work::{Exchange, Kind, Work};
-use crate::calls::collectives::{NOT_RECORDED, Side, id_of, is_unrecorded};
+use crate::calls::collectives::{Launched, NOT_RECORDED, is_unrecorded};
 use crate::calls::schedule::Entry;
 use crate::protocol::event::Event;
 use anyhow::{Context, Result, bail, ensure};
-use hiptape_formats::api::{Action, Collective, Detail, Function, Model, Purpose, Wait};
+use hiptape_formats::api::{Action, Detail, Function, Model, Wait};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::status::is_gpu_fault;
 use hiptape_state::order::Clock;
@@ -165,30 +165,24 @@ impl Engine {
     }
 
     fn queue_collectives(&mut self, entry: &Entry, function: &Function) -> Result<()> {
-        let (call, succeeded) = (entry.call(), entry.status() == Some(0));
+        let call = entry.call();
         ensure!(!is_unrecorded(function, &call), NOT_RECORDED);
         ensure!(call.exit.is_some(), "it never returned, and one rank cannot show why");
-        let collective = Collective::of(function, call.args, &call.memory()).filter(|_| succeeded);
-        let collective = id_of(&call).zip(collective).map(|(id, collective)| (call.seq, id, collective));
-        let launched = self.groups.entry(call.thread).or_default().take(function, collective);
-        // One of a group may receive into what another sends.
-        for side in [Side::Sent, Side::Received].into_iter().filter(|_| succeeded && !function.is(Purpose::DropsGroup))
-        {
-            for &(seq, id, ref collective) in &launched {
-                let (streams, device) = (&self.follower.state.streams, collective.member.device);
-                let stream = streams.resolve_on(call.thread, collective.stream, device);
-                let ranges = if side == Side::Sent { collective.sent() } else { collective.received() };
-                let kind = Kind::Collective(ranges.into_iter().map(|range| Exchange { id, side, range }).collect());
-                if streams.capture_of(stream).is_some() {
-                    let work = Work { kind, action: Action::Queues, described_by: seq, device };
-                    self.nodes.entry(seq).or_default().push(work.into());
-                } else {
-                    let step =
-                        Step { action: Action::Queues, stream, destination: Destination::Stream, names_legacy: false };
-                    self.queue_step(entry, &[step], kind)?;
-                }
+        let mut groups = std::mem::take(&mut self.groups);
+        groups.take(function, &call, |launched @ &Launched { seq, id, ref collective }, side| {
+            let (streams, device) = (&self.follower.state.streams, collective.member.device);
+            let stream = streams.resolve_on(call.thread, collective.stream, device);
+            let kind =
+                Kind::Collective(launched.ranges(side).into_iter().map(|range| Exchange { id, side, range }).collect());
+            if streams.capture_of(stream).is_some() {
+                let work = Work { kind, action: Action::Queues, described_by: seq, device };
+                self.nodes.entry(seq).or_default().push(work.into());
+                return Ok(());
             }
-        }
+            let step = Step { action: Action::Queues, stream, destination: Destination::Stream, names_legacy: false };
+            self.queue_step(entry, &[step], kind)
+        })?;
+        self.groups = groups;
         Ok(())
     }
 

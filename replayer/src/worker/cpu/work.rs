@@ -67,7 +67,7 @@ impl Work {
 #[derive(Default)]
 pub struct Configurations(FxHashMap<ThreadId, Vec<(Grid, Vec<u8>)>>);
 
-fn grids(details: &[Detail]) -> impl Iterator<Item = Grid> {
+pub fn grids(details: &[Detail]) -> impl Iterator<Item = Grid> {
     details.iter().filter_map(|detail| if let Detail::Grid(grid) = detail { Some(*grid) } else { None })
 }
 

@@ -1,10 +1,10 @@
 //! What a replay must know before its first call, from one pass over the trace.
 
 use super::engine::routine::{Recipe, Repeat, Routine};
-use crate::calls::schedule::{Entry, Follower, Schedule, Scope, Turn};
+use crate::calls::schedule::{Entry, Follower, Schedule, Scope};
 use crate::protocol::failure::Failure;
-use crate::worker::failure_finder::FailureFinder;
 use crate::worker::feeds::Feeds;
+use crate::worker::first_pass::FirstPass;
 use crate::worker::memory::plan::MemoryPlan;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Library};
@@ -32,9 +32,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(trace: &'static Trace, process: ProcessId, scope: Scope) -> Result<Self> {
-        let mut plan = Self { feeds: Feeds::new(&trace.facts), ..Self::default() };
-        let mut finder = FailureFinder::default();
-        let (mut schedule, mut follower) = (Schedule::new(trace, process, scope)?.reading_ahead(), Follower::default());
+        let (mut plan, mut pass) = (Self::default(), FirstPass::new(trace));
+        let mut schedule = Schedule::new(trace, process, scope)?.reading_ahead();
         // Since the last call that was no routine. To launch one of these again tells nothing new.
         let mut launched = FxHashSet::default();
         loop {
@@ -43,48 +42,33 @@ impl Plan {
                 let recipe = Recipe::of(id)?;
                 let (repeat, launch) = &mut seen[id.index() % Repeat::SLOTS];
                 if std::mem::replace(repeat, Repeat::of(call)) != Repeat::of(call) {
-                    let Routine { kernel, arguments: (_, arguments), .. } = recipe.read(call, &follower.state)?;
+                    let Routine { kernel, arguments: (_, arguments), .. } = recipe.read(call, &pass.follower.state)?;
+                    pass.memory.named.name_pointers(arguments);
                     kernel.is_none_or(|kernel| launched.contains(&kernel)).then_some(())?;
                     *launch =
-                        kernel.map(|(id, _)| plan.feeds.launch(trace, id, arguments, &follower.state.allocations));
+                        kernel.map(|(id, _)| pass.feeds.launch(trace, id, arguments, &pass.follower.state.allocations));
                 }
-                launch.iter().for_each(|&launch| plan.feeds.repeat(launch));
+                launch.iter().for_each(|&launch| pass.feeds.repeat(launch));
                 last = Some((call.thread, call.seq));
                 Some(())
             })?;
             plan.last_calls.extend(last);
-            let Some(Turn { entry, is_start, .. }) = schedule.take()? else { break };
-            if is_start {
-                let steps = follower.steps(&entry);
-                match entry
-                    .id
-                    .filter(|_| entry.within.is_none())
-                    .and_then(Recipe::of)
-                    .and_then(|recipe| recipe.read(&entry.call(), &follower.state))
-                {
+            let Some(turn) = schedule.take()? else { break };
+            pass.take(trace, &turn, |follower, entry, steps| {
+                let recipe = entry.id.filter(|_| entry.within.is_none()).and_then(Recipe::of);
+                match recipe.and_then(|recipe| recipe.read(&entry.call(), &follower.state)) {
                     Some(routine) => launched.extend(routine.kernel),
                     None => launched.clear(),
                 }
-                finder.observe(trace, &follower, &entry, &steps);
-                plan.observe(trace, &follower, &entry, &steps);
-                plan.feeds.observe(trace, &follower, &entry, &steps);
-                follower.apply(&entry, &steps);
-            }
-            // A call inside a library's has no turn to finish.
-            if !is_start || entry.within.is_some() {
-                plan.feeds.observe_blocks(entry.call().seq, entry.call().outputs());
-            }
+                plan.observe(trace, follower, entry, steps);
+            });
         }
-        plan.failure = finder.finish(trace, process);
-        Ok(plan)
+        Ok(Self { memory: pass.memory, failure: pass.finder.finish(trace, process), feeds: pass.feeds, ..plan })
     }
 
     fn observe(&mut self, trace: &Trace, follower: &Follower, entry: &Entry, steps: &[Step]) {
         let (call, streams) = (entry.call(), &follower.state.streams);
         let (is_issued, library) = (entry.within.is_none(), trace.model[call.function].library);
-        if is_issued {
-            self.memory.observe(follower, entry, steps);
-        }
         if is_issued && !entry.is_host_function() {
             self.last_calls.insert(call.thread, call.seq);
         }

@@ -4,6 +4,7 @@ use crate::protocol::board::Progress;
 use crate::protocol::difference::Difference;
 use crate::protocol::event::Event;
 use crate::protocol::failure::Failure;
+use crate::protocol::fault::status_name;
 use crate::worker::failure_finder::major;
 use hiptape_formats::api::{Function, Library, Model};
 use hiptape_formats::ids::Seq;
@@ -34,14 +35,9 @@ pub struct Statuses {
     missed_last_error: Cell<bool>,
 }
 
-pub fn name(status: u64) -> String {
-    Model::builtin().status_name(Library::Hip, status)
-}
-
 fn difference(seq: Seq, library: Library, recorded: Option<u64>, replayed: u64) -> Difference {
     let name = |status| Model::builtin().status_name(library, status);
-    let (recorded, replayed) = (recorded.map_or("no return".into(), name), name(replayed));
-    Difference { seq, what: "status".into(), recorded, replayed, ..Difference::default() }
+    Difference::new(seq, "status", recorded.map_or("no return".into(), name), name(replayed))
 }
 
 impl Statuses {
@@ -112,13 +108,13 @@ impl Statuses {
             Some(recorded)
                 if traits.reports_last_error && self.has_checkpoint && replayed == 0 && !is_gpu_fault(recorded) =>
             {
-                let recorded = name(recorded);
+                let recorded = status_name(recorded);
                 Judgement::Excused(vec![Event::Note(format!("{call} reported {recorded}, from before the checkpoint"))])
             }
             Some(recorded) if traits.describes_machine => Judgement::Excused(vec![Event::Note(format!(
                 "{call} gave {} there, and {} here",
-                name(recorded),
-                name(replayed)
+                status_name(recorded),
+                status_name(replayed)
             ))]),
             // It only repeats an earlier status, and those were the same.
             Some(_) if let (true, Some((there, here))) = (traits.reports_last_error, &self.releases) => {
@@ -136,7 +132,7 @@ impl Statuses {
                 with_doubt(format!("{call} runs out of memory here: replay it on a GPU with more free memory"))
             }
             Some(status @ 1..) if replayed != 0 && !is_gpu_fault(status) && self.releases.is_some() => {
-                let [there, here] = [status, replayed].map(name);
+                let [there, here] = [status, replayed].map(status_name);
                 Judgement::Excused(vec![Event::Note(format!(
                     "{call} failed with {there} there, and with {here} in this release"
                 ))])

@@ -5,10 +5,8 @@
 
 pub mod parcels;
 
-use crate::calls::collectives::{Side, StoredBytes};
-use hiptape_formats::api::Collective;
-use hiptape_formats::ids::{Seq, ThreadId};
-use hiptape_state::Group;
+use crate::calls::collectives::{Groups, Side, StoredBytes};
+use hiptape_formats::ids::Seq;
 use parcels::Parcels;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -26,7 +24,7 @@ pub struct Transfer {
 #[derive(Default)]
 pub struct Collectives {
     pub stored: StoredBytes,
-    pub groups: FxHashMap<ThreadId, Group<(Seq, u64, Collective)>>,
+    pub groups: Groups,
     /// By the call that was captured.
     pub ports: FxHashMap<Seq, Vec<Transfer>>,
     pub parcels: Parcels,

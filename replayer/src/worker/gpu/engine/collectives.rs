@@ -1,14 +1,14 @@
 //! The engine's part in a call of RCCL's, which is never made, and in a graph that such a call was captured into.
 
 use super::Engine;
-use crate::calls::collectives::{Expected, NOT_RECORDED, Side, id_of, is_unrecorded};
+use crate::calls::collectives::{Expected, Launched, NOT_RECORDED, Side, is_unrecorded};
 use crate::calls::schedule::Entry;
 use crate::protocol::event::Event;
 use crate::worker::gpu::collectives::Transfer;
 use crate::worker::gpu::collectives::parcels::copy;
 use crate::worker::gpu::runtime::place;
 use anyhow::{Context, Result, bail};
-use hiptape_formats::api::{Action, Collective, Purpose};
+use hiptape_formats::api::Action;
 use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_state::{Graph, Step};
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,22 +30,16 @@ impl Engine {
             self.note_lack(format!("{name} (call {}) never returned", call.seq));
         }
         self.reporter.progress().calls.fetch_add(1, Relaxed);
-        let (steps, succeeded) = (self.follower.steps(entry), entry.status() == Some(0));
-        self.follower.apply(entry, &steps);
-        let collective = Collective::of(function, call.args, &call.memory()).filter(|_| succeeded);
-        let collective = id_of(&call).zip(collective).map(|(id, collective)| (call.seq, id, collective));
-        let launched = self.collectives.groups.entry(call.thread).or_default().take(function, collective);
-        // One of a group may receive into what another sends.
-        for side in [Side::Sent, Side::Received].into_iter().filter(|_| succeeded && !function.is(Purpose::DropsGroup))
-        {
-            for (seq, id, collective) in &launched {
-                self.exchange((*seq, *id), collective, side, call.thread).unwrap_or_else(|error| self.fail(&error));
-            }
-        }
+        self.follower.apply(entry, &self.follower.steps(entry));
+        let mut groups = std::mem::take(&mut self.collectives.groups);
+        let exchanged = groups.take(function, &call, |launched, side| self.exchange(launched, side, call.thread));
+        exchanged.unwrap_or_else(|error| self.fail(&error));
+        self.collectives.groups = groups;
         self.compare_sent(self.collectives.waits);
     }
 
-    fn exchange(&mut self, (seq, id): (Seq, u64), collective: &Collective, side: Side, thread: ThreadId) -> Result<()> {
+    fn exchange(&mut self, launched: &Launched, side: Side, thread: ThreadId) -> Result<()> {
+        let &Launched { seq, id, ref collective } = launched;
         let (streams, runtime) = (&self.follower.state.streams, self.runtime);
         let (device, current) = (collective.member.device, streams.current_device(thread));
         let stream = streams.resolve_on(thread, collective.stream, device);
@@ -55,7 +49,7 @@ impl Engine {
         let choose =
             |chosen: u32| (device != current).then(|| unsafe { runtime.check("hipSetDevice", &[chosen.into()]) });
         choose(device).transpose()?;
-        for range in if side == Side::Sent { collective.sent() } else { collective.received() } {
+        for range in launched.ranges(side) {
             let len = range.end - range.start;
             let bound = self.memory.addresses.bound(range.start).filter(|it| len <= it.range.end - it.pointer);
             let Some(live) = bound.filter(|bound| bound.kind.is_some()).map(|bound| bound.pointer) else {

@@ -39,10 +39,9 @@ pub fn conclude(engine: &mut Engine) -> Vec<Event> {
     ending.into_iter().chain(lack).chain([Event::Fed(engine.host_bytes.feeds.count())]).collect()
 }
 
-/// A job that was killed in a long but healthy wait takes about as long here.
 fn unrepeated_hang(failure: &Failure, returned_after: &[(Seq, Duration)]) -> Option<Event> {
-    let hang = failure.hang().filter(|hang| failure.was_stopped && hang.waited_ns > 2 * failure.longest_wait_ns)?;
+    let &(_, took) = returned_after.iter().find(|(seq, _)| failure.hang().is_some_and(|hang| hang.seq == *seq))?;
+    let hang = failure.hang_despite(took)?;
     let waited = Duration::from_nanos(hang.waited_ns);
-    let (_, took) = returned_after.iter().find(|(seq, took)| *seq == hang.seq && *took < waited / 4)?;
     Some(differs(hang.seq, "progress", format!("no return after {waited:.1?}"), format!("returned after {took:.1?}")))
 }

@@ -129,7 +129,7 @@ impl Engine {
         }
         for Mismatch { what, recorded, replayed, variation } in mismatches.into_iter().filter(|_| is_of_the_run) {
             if variation == Variation::Exact && !lists_stand_ins {
-                let difference = Difference { seq: call.seq, what, recorded, replayed, ..Difference::default() };
+                let difference = Difference::new(call.seq, &what, recorded, replayed);
                 let excuse = self.statuses.other_release(call.seq, function);
                 self.reporter.stop(excuse.into_iter().chain([Event::Differs(difference)]));
             }

@@ -10,12 +10,10 @@ use crate::worker::gpu::host_functions;
 use crate::worker::host_bytes::Moment;
 use crate::worker::host_runs::{BlockKey, keep};
 use anyhow::Result;
-use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Block, Blocks, Content};
-use hiptape_state::Step;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -51,12 +49,6 @@ impl Engine {
 
     pub fn went_ahead(&self, run: &Entry) -> bool {
         self.host_runs.early.contains(&run.call().seq)
-    }
-
-    /// Counts the runs that a call is about to queue.
-    pub fn count_host_runs(&mut self, entry: &Entry, step: &Step) {
-        let count = &mut |action, _| self.host_runs.queued += u64::from(matches!(action, Action::CallsHost { .. }));
-        self.follower.for_each_running(step, &entry.call(), count);
     }
 
     pub fn run_host_function(&mut self, entry: &Entry, is_start: bool) {

@@ -9,7 +9,7 @@ use crate::worker::gpu::arguments::{Arguments, Builder, Extents};
 use crate::worker::gpu::fences::Fences;
 use crate::worker::gpu::memory::Request;
 use crate::worker::host_bytes::Moment;
-use crate::worker::host_bytes::writers::Reach;
+use crate::worker::host_work::HostWork;
 use crate::worker::memory::kind::is_special;
 use anyhow::{Context, Result, anyhow};
 use hiptape_formats::api::{Action, Function, Library, Model, Region, Role};
@@ -131,17 +131,12 @@ impl Engine {
             self.code.connect_managed(kernel, device, &mut self.memory)?;
         }
         self.host_blocks(entry, Moment::Entry);
-        if self.needs_fences && !steps.iter().any(|step| step.runs() && step.action.is_work()) {
-            self.host_bytes.keep_arguments(call.inputs, &self.follower.state.allocations);
+        if !has_failed {
+            let Self { trace, follower, signatures, host_bytes: bytes, host_runs: runs, .. } = self;
+            HostWork { trace, follower, signatures, bytes, runs, follows_writers: self.needs_fences }
+                .follow(entry, steps);
         }
         for step in steps.iter().filter(|_| !has_failed) {
-            self.count_host_runs(entry, step);
-            let allocations = &self.follower.state.allocations;
-            if step.runs() && step.action.is_work() && self.needs_fences {
-                let handed = || self.signatures.handed(self.trace, &call, allocations);
-                let reach = || Reach::of(step.action, function, &self.follower.state, handed);
-                self.host_bytes.queued(call.seq, call.start_ns, reach);
-            }
             match step.action {
                 Action::Frees { address }
                     if step.runs()
@@ -149,14 +144,11 @@ impl Engine {
                 {
                     // HIP may free an allocation by any address in it.
                     let start = self.memory.addresses.find(address).map_or(address, |found| found.recorded.start);
-                    self.host_bytes.forget(start..start.saturating_add(1));
                     self.memory.begin_free(call.seq, start);
                 }
                 Action::Allocates { address, size, .. } => {
-                    self.host_bytes.forget(address..address.saturating_add(1));
                     self.libraries.nested.reclaim(address..address.saturating_add(size));
                 }
-                Action::Unmaps { address, size } => self.host_bytes.forget(address..address.saturating_add(size)),
                 Action::ResetsDevice if succeeded => {
                     self.memory.reset(self.device(step));
                     self.fences = Fences::new(self.runtime);
