@@ -112,7 +112,7 @@ impl<'a> Policy<'a> {
             self.stop();
         }
         // Another process may yet start, and have a window of its own.
-        if self.cut_ns.take_if(|cut_ns| now_ns >= *cut_ns).is_some() && !sink.writer.has_members() {
+        if self.cut_ns.take_if(|cut_ns| now_ns >= *cut_ns).is_some() && !sink.writer.has_working_members() {
             sink.mark_cut()?;
         }
         match self.closes_ns {
@@ -143,7 +143,7 @@ impl<'a> Policy<'a> {
     /// The command has ended. Returns whether the window had ended first, so that how it did is no part of the trace.
     pub fn finish(&mut self, sink: &mut Sink) -> Result<bool> {
         self.hear_steps(sink);
-        let has_ended = self.has_stopped() || self.has_any_ended && !sink.writer.has_members();
+        let has_ended = self.has_stopped() || self.has_any_ended && !sink.writer.has_working_members();
         if has_ended || !self.has_begun {
             self.close(sink)?;
         }
@@ -187,6 +187,8 @@ impl<'a> Policy<'a> {
     }
 
     fn hear_steps(&mut self, sink: &mut Sink) {
+        // A process that starts inside the window needs no checkpoint.
+        self.has_begun = self.has_begun || sink.writer.has_members();
         for (process, step) in std::mem::take(&mut sink.steps) {
             match step {
                 CheckpointStep::Outside => _ = self.outside.insert(process),

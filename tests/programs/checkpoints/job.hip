@@ -161,7 +161,12 @@ int main(int, char** argv) {
         else if (word == "held-by") hold_up(*argv++);
         else if (word == "error") keep_error_and_device();
         else if (word == "capture") capture(job().stream, [] { job().queue(), awkward_moment(); });
-        else if (word == "in-flight") {
+        else if (word == "abandon-capture") {
+            hipStream_t stream = new_stream();
+            CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeRelaxed));
+            CHECK(hipStreamDestroy(stream));
+            awkward_moment();
+        } else if (word == "in-flight") {
             int* late = pinned_ints();
             job().queue();
             CHECK(hipMemcpyAsync(late, job().state, BYTES, hipMemcpyDeviceToHost, job().stream));

@@ -29,6 +29,7 @@ fn a_window_that_begins_in_a_capture_waits_for_its_end() {
     assert_contains(&recording.ran.stderr, "a stream was being captured");
     assert_eq!(steps_in(&recording.path), 2);
     recording.replay(&[], &[]).is("match");
+    assert_eq!(steps_in(&record_unnoticed(START, "steps 2 abandon-capture steps 2 print", &[]).path), 2);
 }
 
 #[test]

@@ -42,14 +42,30 @@ fn a_window_by_time_is_complete_while_the_job_goes_on() {
     running.await_pause();
     std::thread::sleep(std::time::Duration::from_millis(300));
     running.go_on();
-    crate::invisible::wait_until(|| has_checkpoint(&running.path) && steps_in(&running.path) > 1);
+    crate::invisible::wait_until(|| steps_in(&running.path) > 2);
     let recording = running.finish();
-    assert!(Trace::open(&recording.path).unwrap().start_ns() >= 200_000_000);
+    let visited = Trace::open(&recording.path).unwrap().for_each_call(|call| {
+        assert!(call.start_ns >= 200_000_000);
+        Ok(())
+    });
+    visited.unwrap();
     recording.replay(&[], &[]).is("match");
 
     let running = Running::start("--stop 300ms", "until-told", &[]);
     crate::invisible::wait_until(|| Trace::open(&running.path).is_ok_and(|trace| trace.is_cut()));
     assert_eq!(running.finish().ran.status, 0);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_process_that_starts_inside_the_window_is_recorded_whole() {
+    let mut running = Running::start("--start manual", &format!("pause exec {}", job("steps 2 fault").join(" ")), &[]);
+    running.await_pause();
+    running.control("start").succeeded();
+    running.go_on();
+    let recording = running.finish();
+    assert!(steps_in(&recording.path) == 2 && !recording.ran.stderr.contains("never began"), "{}", recording.ran.stderr);
+    recording.replay(&[], &[]).is("reproduced");
 }
 
 #[test]

@@ -67,9 +67,9 @@ impl Inventory {
     pub fn enter(&mut self, function: &Function, steps: &[Step], state: &State) {
         for step in steps {
             match (step.action, step.stream) {
+                (Action::DestroysStream, Stream::Created { handle }) => _ = self.streams.remove(&handle),
                 (Action::Allocates { .. }, _) if !step.runs() => self.has_memory_nodes = true,
                 _ if !step.runs() => {}
-                (Action::DestroysStream, Stream::Created { handle }) => _ = self.streams.remove(&handle),
                 (Action::DestroysContext { context }, _) => self.streams.retain(|_, (_, own)| *own != context),
                 (Action::FreesArray { array }, _) => _ = self.arrays.remove(&array),
                 (Action::UnloadsModule { module }, _) => _ = self.modules.remove(&module),

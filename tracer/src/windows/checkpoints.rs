@@ -1,5 +1,6 @@
 //! Takes in the processes' checkpoints. A process joins the youngest window with one, or begins the next window.
 
+use super::known::Process;
 use super::set::Windows;
 use super::successor::Successor;
 use super::window::Window;
@@ -29,10 +30,19 @@ impl Windows {
         !self.taking.is_empty()
     }
 
-    /// Whether some process that has given the GPU work is in the output, and its window has not ended.
+    /// Whether some process has made a call, and is inside its window.
     pub fn has_members(&self) -> bool {
-        let mut processes = self.known.iter().flat_map(|known| (0..).map(ProcessId).zip(&known.processes));
-        processes.any(|(id, process)| self.all[0].has(id) && process.worked_ns > 0)
+        self.members().any(|process| process.called_ns > 0)
+    }
+
+    /// The same for one that has given the GPU work. A launcher may only have loaded HIP.
+    pub fn has_working_members(&self) -> bool {
+        self.members().any(|process| process.worked_ns > 0)
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Process> {
+        let processes = self.known.iter().flat_map(|known| (0..).map(ProcessId).zip(&known.processes));
+        processes.filter(|(id, _)| self.all[0].has(*id)).map(|(_, process)| process)
     }
 
     /// Whether a window can never stand for the run, since calls have been made that it lacks.
