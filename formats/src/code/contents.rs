@@ -44,6 +44,8 @@ pub struct Contents {
     pub variable_sizes: HashMap<String, u64>,
     /// The variables that kernels can change, `static` ones too, which no call can name.
     pub writable: BTreeSet<String>,
+    /// The kernels that may call `malloc`.
+    pub heap_users: BTreeSet<String>,
 }
 
 pub(super) fn is_the_compilers(name: &str) -> bool {

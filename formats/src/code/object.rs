@@ -92,6 +92,9 @@ pub fn read(bytes: &[u8], contents: &mut Contents) -> Result<Option<String>> {
     for metadata in metadata(&elf, &mut allowance)? {
         target = metadata.target;
         for kernel in metadata.kernels {
+            if kernel.args.iter().any(|arg| arg.kind == "hidden_heap_v1") {
+                contents.heap_users.insert(kernel.name.clone());
+            }
             let args = contents.kernels.entry(kernel.name).or_insert_with(|| arguments(kernel.args, false));
             ensure!(args.iter().all(KernelArg::is_within_limits), TOO_LARGE);
         }

@@ -1,7 +1,8 @@
 //! A checkpoint is asked for just where it could deadlock the program, or change what it sees.
 
 use super::{record, record_unnoticed, steps_in};
-use crate::harness::assert_contains;
+use crate::build::compile;
+use crate::harness::{Recording, assert_contains};
 
 const START: &str = "--start range:awkward";
 
@@ -54,4 +55,18 @@ fn another_threads_calls_are_held_meanwhile() {
     let recording = record("--start range:step#20", "steps 1 noise-mib 16 thread steps 40 leave");
     assert_eq!((recording.ran.status, steps_in(&recording.path)), (0, 22), "{}", recording.ran.stderr);
     recording.replay(&[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_a_checkpoint_cannot_hold_is_named_and_not_blamed_on_the_program() {
+    let program = compile("hipcc", "tests/programs/checkpoints/unsaved.hip", &["-lroctx64"]);
+    for (place, lack) in
+        [("static", "the device variable"), ("heap", "what kernels have"), ("unmapped", "physical memory")]
+    {
+        let recording =
+            Recording::with_options(&["--start", "range:later"], &[program.as_os_str(), place.as_ref()], &[]);
+        assert_eq!(recording.ran.status, 0, "{}", recording.ran.stderr);
+        recording.replay(&[], &[]).is("incomplete").says(&format!("a checkpoint lacks {lack}"));
+    }
 }

@@ -64,7 +64,11 @@ fn a_process_that_starts_inside_the_window_is_recorded_whole() {
     running.control("start").succeeded();
     running.go_on();
     let recording = running.finish();
-    assert!(steps_in(&recording.path) == 2 && !recording.ran.stderr.contains("never began"), "{}", recording.ran.stderr);
+    assert!(
+        steps_in(&recording.path) == 2 && !recording.ran.stderr.contains("never began"),
+        "{}",
+        recording.ran.stderr
+    );
     recording.replay(&[], &[]).is("reproduced");
 }
 

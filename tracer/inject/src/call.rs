@@ -292,7 +292,8 @@ impl OpenCall {
         }
         state.apply(thread.id, seq, &steps, live, status);
         if status == 0 && window::steered().is_some() {
-            inventory.leave((self.hook.copy, self.hook.function), (thread.id, self.is_networks), &steps, state);
+            let (callee, caller) = ((self.hook.copy, self.hook.function), (thread.id, self.is_networks));
+            inventory.leave(callee, caller, &steps, state, &mut thread.outbox);
         }
         if let Some(Allocation { kind, address, size, device, in_graph, .. }) = freed.filter(|_| status != 0) {
             state.allocations.insert(kind, address, size, device, in_graph);

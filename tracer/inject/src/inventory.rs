@@ -1,13 +1,17 @@
 //! What a checkpoint must wait for and read, beyond the allocations. It is kept only if checkpoints can be asked for.
 
 use crate::hook::LibraryCopy;
+use crate::outbox::Outbox;
 use crate::thread::tid;
 use hiptape_formats::api::{Action, Function};
 use hiptape_formats::ids::ThreadId;
+use hiptape_formats::trace::Fact;
 use hiptape_state::order::Scope;
 use hiptape_state::{State, Step, Stream};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
+
+pub const UNMAPPED: &str = "physical memory that was not mapped then, and that the program maps again";
 
 #[derive(Clone, Copy)]
 pub struct Array {
@@ -44,7 +48,12 @@ pub struct Inventory {
     /// What graphs have allocated as they ran, and nothing has freed.
     pub graph_memory: FxHashSet<u64>,
     /// What the trace has been told that checkpoints lack.
-    pub lacks: BTreeSet<String>,
+    lacks: BTreeSet<String>,
+    /// The handle of the physical memory at each mapping's start.
+    mappings: BTreeMap<u64, u64>,
+    /// Physical memory that has been mapped and is not now, each with whether a checkpoint has passed it over.
+    unmapped: FxHashMap<u64, bool>,
+    pub has_remapped: bool,
     has_memory_nodes: bool,
 }
 
@@ -114,6 +123,7 @@ impl Inventory {
         (thread, is_networks): (ThreadId, bool),
         steps: &[Step],
         state: &State,
+        outbox: &mut Outbox,
     ) {
         self.has_several_hips |= self.hip.replace(copy).is_some_and(|other| !std::ptr::eq(other, copy));
         let device = state.streams.current_device(thread);
@@ -136,9 +146,33 @@ impl Inventory {
                 Action::LoadsModule { module } => {
                     self.modules.insert(module, Module { device, is_library: function.param("library").is_some() });
                 }
+                Action::CreatesMemory { handle } => _ = self.unmapped.remove(&handle),
+                Action::Maps { address, handle, .. } => {
+                    self.mappings.insert(address, handle);
+                    let was_passed_over = self.unmapped.remove(&handle);
+                    self.has_remapped |= was_passed_over.is_some();
+                    if was_passed_over == Some(true) {
+                        self.report_lack(UNMAPPED, outbox);
+                    }
+                }
+                Action::Unmaps { address, size } => {
+                    let gone = self.mappings.extract_if(address..address.saturating_add(size), |_, _| true);
+                    self.unmapped.extend(gone.map(|(_, handle)| (handle, false)));
+                }
                 Action::ResetsDevice => self.reset(device, state),
                 _ => {}
             }
+        }
+    }
+
+    pub fn note_checkpoint(&mut self) {
+        self.unmapped.values_mut().for_each(|was_passed_over| *was_passed_over = true);
+    }
+
+    /// A replay that then differs does not blame the program.
+    pub fn report_lack(&mut self, what: &str, outbox: &mut Outbox) {
+        if self.lacks.insert(what.into()) {
+            outbox.fact(Fact::Caveat { reason: format!("a checkpoint lacks {what}") });
         }
     }
 

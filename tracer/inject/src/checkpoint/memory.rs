@@ -3,13 +3,13 @@
 use super::hip::Hip;
 use super::pieces::{Pieces, stored_size};
 use crate::gate::Hold;
-use crate::inventory::Array;
+use crate::inventory::{Array, UNMAPPED};
 use crate::process::{Shared, shared};
 use crate::symbols::variables::Owner;
 use crate::thread::Thread;
 use hiptape_channel::{Obstacle, Place};
 use hiptape_formats::api::MemoryKind;
-use hiptape_formats::trace::{BLOB_SIZE, Fact, SymbolKind};
+use hiptape_formats::trace::{BLOB_SIZE, SymbolKind};
 use hiptape_state::{Allocation, pointers};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -70,6 +70,9 @@ impl<'a> Memory<'a> {
                 _ => {}
             }
         }
+        if allocations.mapped().iter().any(|range| !allocations.accessible().outside(range).is_empty()) {
+            self.lacks.extend(inventory.has_remapped.then(|| UNMAPPED.into()));
+        }
         // Memory can go with its owner, as that of a pool does.
         for (range, device) in whole.into_iter().filter(|(range, _)| self.hip.range_at(range.start).is_some()) {
             self.parts.push(Part { place: Place::Device { address: range.start, device }, device, range });
@@ -101,6 +104,7 @@ impl<'a> Memory<'a> {
             let variables = symbols.variables(&thread.live(), &mut thread.outbox);
             let hidden = symbols.hidden_variable(&variables);
             self.lacks.extend(hidden.map(|name| format!("the device variable {name}, which no call can name")));
+            self.lacks.extend(symbols.uses_heap().then(|| "what kernels have allocated with malloc".into()));
             (variables, inventory.devices.clone(), inventory.modules.clone())
         };
         for (owner, symbol) in variables {
@@ -213,9 +217,8 @@ impl<'a> Memory<'a> {
             }
         }
         pieces.flush(&mut thread.outbox.sender);
-        for what in self.lacks.iter().filter(|what| inventory.lacks.insert(what.to_string())) {
-            thread.outbox.fact(Fact::Caveat { reason: format!("a checkpoint lacks {what}") });
-        }
+        self.lacks.iter().for_each(|what| inventory.report_lack(what, &mut thread.outbox));
+        inventory.note_checkpoint();
         Ok(())
     }
 }

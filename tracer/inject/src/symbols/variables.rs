@@ -44,6 +44,11 @@ impl Symbols {
         all
     }
 
+    /// Whether a kernel that has been used may have called `malloc`.
+    pub fn uses_heap(&self) -> bool {
+        self.known.values().any(|it| it.code.contents().is_some_and(|contents| contents.heap_users.contains(&*it.name)))
+    }
+
     /// A variable that kernels can change and that is not among those, such as a `static` one in a function.
     pub fn hidden_variable(&self, known: &[(Owner, Arc<Symbol>)]) -> Option<&str> {
         let known: FxHashSet<_> = known.iter().map(|(_, symbol)| (symbol.code.id, &*symbol.name)).collect();
