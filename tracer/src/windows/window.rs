@@ -123,7 +123,11 @@ impl Window {
 
     /// To delete a large file takes seconds, which the rings wait for only if its room is needed now.
     pub fn retire(self, is_urgent: bool) {
-        let closing = std::thread::Builder::new().spawn(move || drop(self));
+        let closing = std::thread::Builder::new().spawn(move || {
+            drop(self);
+            // SAFETY: it has no precondition. Each window has a thread, whose heap would keep its buffers.
+            unsafe { libc::malloc_trim(0) };
+        });
         _ = closing.ok().filter(|_| is_urgent).map(|thread| thread.join());
     }
 
