@@ -49,6 +49,8 @@ pub enum Outcome {
     Taken(u64),
     /// Nothing was sent, and nothing read.
     NotIdle(&'static str),
+    /// The GPU has failed.
+    Broken,
     Failed(Obstacle),
 }
 
@@ -57,7 +59,12 @@ pub fn take(steered: &Steered, is_first: bool, hip: Hip, hold: &Hold, deadline: 
     // HIP does not time the work of a call that is outside.
     window::set_outside(true);
     if shielded(|| drain(hip, deadline)) != Some(true) {
-        return Outcome::NotIdle("the GPU was still busy");
+        // After a fault, HIP refuses every call.
+        return if shielded(|| hip.choose(0)) == Some(true) {
+            Outcome::NotIdle("the GPU was still busy")
+        } else {
+            Outcome::Broken
+        };
     }
     if !hold.extend(Duration::from_secs(20)) {
         return Outcome::Failed(stalled());

@@ -212,6 +212,9 @@ impl Try {
             }
             Outcome::NotIdle(reason) if pause_ns < ns(self.limit) => Obstacle::Busy(reason.into()),
             Outcome::NotIdle(reason) => Obstacle::Busy(format!("{reason} after {:?}", self.limit)),
+            // The trace that goes on holds the failure, which is all that is wanted of it.
+            Outcome::Broken if !is_first => return self.settle(),
+            Outcome::Broken => Obstacle::Busy("the GPU had failed".into()),
             Outcome::Taken(_) => stalled(),
             Outcome::Failed(why) => why,
         };
