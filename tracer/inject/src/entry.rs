@@ -1,6 +1,7 @@
 //! Passes a call on to the real function, and records all that the model says of it.
 
 use crate::call::OpenCall;
+use crate::checkpoint::bypass;
 use crate::checkpoint::visit::Visit;
 use crate::device::handlers;
 use crate::hook::Hook;
@@ -23,6 +24,10 @@ pub unsafe extern "C-unwind" fn receive(
         match &visit {
             Some(visit) if visit.skips(registers, std::slice::from_raw_parts(stack, stack_words)) => {
                 invoke(hook.original, registers, stack, stack_words)
+            }
+            Some(_) if window::is_outside() => {
+                record_in_full(hook, registers, return_address, stack);
+                bypass::forget_launches();
             }
             _ => record_in_full(hook, registers, return_address, stack),
         }

@@ -16,13 +16,15 @@ pub struct Introduction {
     pub path: AtomicU32,
     pub environment: AtomicU32,
     pub version: AtomicU32,
+    /// HIP has been given our callback. That costs each call something, so it waits for the window.
+    pub timing: AtomicU32,
 }
 
 impl Introduction {
     /// Whether no call has any more to add.
     #[inline]
     pub fn is_complete(&self) -> bool {
-        self.version.load(Relaxed) == session::key()
+        self.version.load(Relaxed) == session::key() && self.timing.load(Relaxed) == session::key()
     }
 }
 

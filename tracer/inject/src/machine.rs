@@ -27,6 +27,8 @@ pub fn before_call(hook: &Hook, outbox: &mut Outbox) {
     if is_first(&introduction.path) {
         let path = std::fs::canonicalize(path).map_or(path.clone(), |path| path.display().to_string());
         outbox.fact(Fact::Library { process: THIS_PROCESS, library: *library, path });
+    }
+    if !crate::window::is_outside() && is_first(&introduction.timing) {
         // SAFETY: the callback has the signature that HIP expects, and stays loaded.
         activity.inspect(|activity| _ = unsafe { hook.copy.probe(REGISTER_CALLBACK, &[activity.callback()]) });
     }

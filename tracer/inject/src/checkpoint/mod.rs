@@ -1,6 +1,7 @@
 //! Takes checkpoints, and passes calls by outside the window. `visit` sees each call, `schedule` picks the moment, and
 //! `helper` is the thread that waits for the GPU (`drain`) and sends its `memory`.
 
+pub mod bypass;
 mod drain;
 mod helper;
 mod hip;
