@@ -94,7 +94,7 @@ impl Collector<'_> {
             finished.into_iter().for_each(|slot| self.release(slot));
             if check_processes {
                 let seen_ns = self.sink.time_ns(self.session.clock().ticks());
-                self.sink.endings.take_new(self.session.exits(), seen_ns).for_each(|fact| self.sink.writer.fact(fact));
+                self.sink.endings.take_new(self.session, seen_ns).for_each(|fact| self.sink.writer.fact(fact));
             }
             if let Some(&outcome) = outcome {
                 return if policy.finish(&mut self.sink)? { Ok(()) } else { self.finish(outcome) };

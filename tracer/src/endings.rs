@@ -1,10 +1,10 @@
 //! How each recorded process has ended. The command's status does not tell, since a parent may ignore its child's.
 
 use crate::processes::is_running;
-use hiptape_channel::{Exit, Exits};
+use hiptape_channel::{Exit, Session};
 use hiptape_formats::ids::ProcessId;
 use hiptape_formats::trace::{Ending, Fact};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The last program of each pid that has not been seen to end.
 #[derive(Default)]
@@ -15,14 +15,18 @@ impl Endings {
         self.0.insert(pid, process);
     }
 
-    pub fn take_new(&mut self, exits: &Exits, seen_ns: u64) -> impl Iterator<Item = Fact> {
-        self.0.extract_if(.., |&pid, _| !is_running(pid)).filter_map(move |(pid, process)| {
-            let ending = match exits.of(pid) {
-                Some(Exit::Status(status)) => Ending::Exited(status),
-                Some(Exit::Replaced) => return None,
-                None => Ending::Killed,
-            };
-            Some(Fact::Ending { process, ending, seen_ns })
-        })
+    /// A process counts once its rings have been read to the end, since nothing of it may follow its ending.
+    pub fn take_new(&mut self, session: &Session, seen_ns: u64) -> impl Iterator<Item = Fact> {
+        let (unread, exits) = (BTreeSet::from_iter(session.slots().map(|slot| slot.pid)), session.exits());
+        self.0.extract_if(.., move |&pid, _| !unread.contains(&pid) && !is_running(pid)).filter_map(
+            move |(pid, process)| {
+                let ending = match exits.of(pid) {
+                    Some(Exit::Status(status)) => Ending::Exited(status),
+                    Some(Exit::Replaced) => return None,
+                    None => Ending::Killed,
+                };
+                Some(Fact::Ending { process, ending, seen_ns })
+            },
+        )
     }
 }
