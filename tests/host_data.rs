@@ -129,8 +129,10 @@ fn a_replay_that_hangs_is_cancelled_and_does_not_outlive_a_killed_viewer() {
 fn full_a_huge_buffer_is_read_in_part_or_whole_in_little_memory() {
     let viewer = Viewer::at(&TRACES.join("huge"), "", "kernel:count_up");
     viewer.0.press(&["c"]).shows("only the first 67,108,864 of 83,886,080");
-    viewer.0.press(&["s"]).shows("only a part of it was read").press(&["w"]).shows("Replaying");
-    viewer.types("t", "f64").shows("128 of 41,943,040 changed");
+    viewer.0.press(&["s"]).shows("only a part of it was read").press(&["w", "?"]).shows("any key closes");
+    viewer.0.press(&["?"]).shows("Adding up");
+    viewer.types("s", "all").shows("wrote all.npy");
+    assert_eq!(viewer.0.0.path().join("all.npy").metadata().unwrap().len(), (320 << 20) + 128);
     let status = fs::read_to_string(format!("/proc/{}/status", viewer.pid())).unwrap();
     let peak_kib =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
@@ -143,7 +145,9 @@ fn full_cupys_tensors_and_a_products_operands_give_the_shapes() {
     let folder = tempfile::tempdir().unwrap();
     let script = "import cupy as cp; a = cp.arange(6, dtype='f').reshape(2, 3); print(-(a @ cp.ones((3, 4), 'f')))";
     in_rocm(folder.path(), &format!("'{HIPTAPE}' record --tensors -o cupy -- python3 -c \"{script}\""));
-    let viewer = Viewer::at(&folder.path().join("cupy"), "", "name:hipblasSgemm,*negative*");
+    let viewer = Viewer::at(&folder.path().join("cupy"), "", "name:hipblasSgemm");
     let tmux = viewer.0.press(&["g"]).shows("f32[3,4]").shows("f32[2,3]").shows("from the library's call");
     tmux.shows("f32[2,4]        8     0      3        12");
+    viewer.types("f", "kernel:negative").press(&["]"]).shows("cupy_negative").shows("from the recorded tensor");
+    tmux.shows("f32[2,4]        8     0    -12        -3");
 }

@@ -61,6 +61,8 @@ pub struct Description {
     pub launch: Launch,
     /// The kernel's or the function's.
     pub name: String,
+    /// With its template arguments, which tell it from its siblings.
+    pub full_name: String,
     pub line: Option<String>,
     /// With all its arguments, as `dump` shows them.
     pub call: Phrase,
@@ -91,11 +93,16 @@ impl Description {
                 true => (decoded.name.clone(), decoded.invocation()),
                 false => (Subject::Kernel(kernel).short_name(seen.source), kernel_arguments(&decoded)),
             };
+            let full_name = kernel.map_or(name.clone(), |kernel| seen.source.signature(kernel).full.clone());
             let told = if launch.is_library_call { told_by(trace, &seen.call) } else { told_around(trace, &seen.call) };
             let operands =
                 told.iter().map(|it| Candidate { label: it.name.clone(), address: it.address, element: None });
             let candidates = if launch.is_library_call { operands.collect() } else { candidates(seen) };
-            (Self { launch, name, line: seen.whereabouts().line(), call, buffers: Vec::new() }, candidates, told)
+            (
+                Self { launch, name, full_name, line: seen.whereabouts().line(), call, buffers: Vec::new() },
+                candidates,
+                told,
+            )
         })?;
         description.buffers = snapshot.read_call(launch.seq, progress, |seen| buffers(seen, candidates, &told))?;
         Some(description)

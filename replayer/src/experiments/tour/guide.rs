@@ -1,6 +1,6 @@
 //! The client that leads a tour's workers to each launch that is ordered, and holds them there until the next.
 
-use super::copies;
+use super::copies::Copier;
 use crate::calls::clues::Clues;
 use crate::controller::client::{Client, Paused, Resume};
 use crate::controller::outcome::Outcome;
@@ -81,7 +81,7 @@ struct Visit {
 /// What the guides of one replay share.
 pub struct Itinerary<'a> {
     trace: &'a Trace,
-    clues: &'a Clues,
+    copier: Copier<'a>,
     doubts: Vec<String>,
     orders: &'a Receiver<Order>,
     is_dropped: &'a AtomicBool,
@@ -114,7 +114,7 @@ impl<'a> Itinerary<'a> {
     ) -> Self {
         let mut itinerary = Self {
             trace,
-            clues,
+            copier: Copier::new(clues, is_dropped),
             doubts,
             orders,
             is_dropped,
@@ -198,13 +198,13 @@ impl<'a> Itinerary<'a> {
         });
         capture.doubts = self.doubts.iter().cloned().chain(doubts.take(1)).collect();
         capture.doubts.extend((!is_alone).then(|| HAD_COMPANY.into()));
-        capture.buffers = copies::before(request, self.clues, self.is_dropped, worker)?;
+        capture.buffers = self.copier.before(request, worker)?;
         Ok(())
     }
 
     fn after(&mut self, worker: &mut Paused) -> Result<()> {
         if let Some(Visit { order, capture, .. }) = &mut self.visit {
-            copies::after(&order.request, &mut capture.buffers, self.is_dropped, worker)?;
+            self.copier.after(&order.request, &mut capture.buffers, worker)?;
         }
         self.answer(None);
         Ok(())

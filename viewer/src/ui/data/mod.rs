@@ -16,7 +16,7 @@ use super::task::Task;
 use super::theme::Look;
 use crate::index::{Direction, Progress, Snapshot};
 use crate::values::array::{Array, Side};
-use crate::values::buffers::Description;
+use crate::values::buffers::{Buffer, Description};
 use crate::values::form::{Choice, bracketed};
 use crate::values::launches::{self, Sought};
 use crate::values::{Machine, Replay, Replayer};
@@ -62,6 +62,8 @@ pub struct DataScreen {
     choices: FxHashMap<(String, String), Choice>,
     search: Option<Pending<Sought, Option<Description>>>,
     errand: Option<Pending<Errand, Outcome>>,
+    /// That errand is to save a file, so the user is to see how it ends.
+    is_saving: bool,
     visit: Option<Visit>,
     view: View,
     dialog: Option<Dialog>,
@@ -89,9 +91,10 @@ impl DataScreen {
     }
 
     pub fn close(&mut self) {
-        self.replay.take_if(|_| self.visit.as_ref().is_some_and(|visit| visit.progress().is_some()));
-        (self.over, self.search, self.errand, self.visit, self.dialog) = Default::default();
-        self.view = View::default();
+        if self.is_replaying() {
+            self.replay = None;
+        }
+        (self.over, self.search, self.errand, self.is_saving, self.visit, self.view, self.dialog) = Default::default();
     }
 
     pub fn is_replaying(&self) -> bool {
@@ -133,7 +136,7 @@ impl DataScreen {
             (Field::Form, Some(visit)) => {
                 let choice = (!text.is_empty()).then(|| text.parse::<Choice>()).transpose()?;
                 visit.choose(self.view.list.row, choice.clone())?;
-                let key = (visit.description.name.clone(), visit.rows[self.view.list.row].buffer.label.clone());
+                let key = (visit.description.full_name.clone(), visit.rows[self.view.list.row].buffer.label.clone());
                 self.choices.remove(&key);
                 self.choices.extend(choice.map(|choice| (key, choice)));
             }
@@ -161,6 +164,7 @@ impl DataScreen {
         if let Some((replayer, array)) = self.replayer.clone().zip(self.array()) {
             let side = self.side(&array);
             self.errand = Pending::new(errands::save(replayer, array, side, path, overwrites), session);
+            self.is_saving = true;
         }
     }
 
@@ -173,23 +177,27 @@ impl DataScreen {
         let Some(found) = task.get(&()).cloned() else { return session.is_waiting = true };
         self.search = None;
         let Some(description) = found else {
-            let direction = if let Sought::Beside(_, direction) = sought { direction } else { Direction::Forward };
-            session.say(format!("there is no {} launch", further(direction)));
-            return if self.visit.is_none() {
-                self.close()
-            };
+            session.say(match sought {
+                Sought::Beside(_, direction) => format!("there is no {} launch", further(direction)),
+                Sought::Node { .. } => "this node is no kernel, or never ran".into(),
+                Sought::At { .. } => "this call runs no kernel, and no launch follows".into(),
+            });
+            if self.visit.is_none() {
+                self.close();
+            }
+            return;
         };
         if session.selection.is_none_or(|selection| selection.seq != description.launch.seq) {
             session.select(description.launch.seq, None);
             self.over = place(session);
         }
-        let name = description.name.clone();
-        if self.visit.as_ref().is_some_and(|last| last.description.name != name) {
+        let name = description.full_name.clone();
+        if self.visit.as_ref().is_some_and(|last| last.description.full_name != name) {
             (self.view.list, self.view.numbers.cursor) = Default::default();
         }
-        let choice =
-            |buffer: &crate::values::buffers::Buffer| self.choices.get(&(name.clone(), buffer.label.clone())).cloned();
-        (self.visit, self.errand) = (Some(Visit::new(description, snapshot, choice)), None);
+        let choice = |buffer: &Buffer| self.choices.get(&(name.clone(), buffer.label.clone())).cloned();
+        self.visit = Some(Visit::new(description, snapshot, choice));
+        self.errand.take_if(|_| !self.is_saving);
         self.dialog = (!self.machines.contains_key(&session.file)).then_some(Dialog::Machine);
     }
 
@@ -203,11 +211,11 @@ impl DataScreen {
             }
             Some(Outcome::Message(message)) => session.message = Some(message.clone()),
             None => {
-                session.say("working...");
+                session.say(if self.is_saving { "saving..." } else { "searching..." });
                 return session.is_waiting = true;
             }
         }
-        self.errand = None;
+        (self.errand, self.is_saving) = (None, false);
     }
 
     fn run_replay(&mut self, session: &mut Session) {
@@ -299,6 +307,7 @@ impl Screen for DataScreen {
     fn act(&mut self, session: &mut Session, action: Action) {
         let Some(visit) = &self.visit else { return };
         match action {
+            _ if self.is_saving => {}
             Action::Data(key) => self.press(session, key),
             Action::NextGroup(direction) => {
                 self.search = Pending::new(Sought::Beside(visit.description.launch, direction), session)
@@ -328,6 +337,7 @@ impl Screen for DataScreen {
     fn back(&mut self) -> bool {
         let has_values = self.visit.as_ref().is_some_and(|visit| visit.answer().is_some());
         match self.dialog.take() {
+            _ if self.is_saving => {}
             Some(Dialog::Machine) if !has_values => self.close(),
             Some(_) => {}
             None if has_values && std::mem::take(&mut self.view.shows_numbers) => {}

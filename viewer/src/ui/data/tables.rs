@@ -16,7 +16,7 @@ pub fn short(number: f64) -> String {
     match number.abs() {
         size if !size.is_finite() => number.to_string(),
         size if size.fract() == 0.0 && size < 1e9 => number.to_string(),
-        size @ 1e-3..1e4 => format!("{number:.*}", (3 - size.log10().floor() as i32) as usize),
+        size @ 1e-3..1e6 => format!("{number:.*}", (3 - size.log10().floor() as i32).max(0) as usize),
         1e-99..1e99 => format!("{number:.3e}"),
         _ => format!("{number:.2e}"),
     }
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_number_keeps_four_digits() {
-        let shown = [0.0, -7.0, 1.23456, -0.00123456, 123456.7, 1e-300, f64::NEG_INFINITY].map(short);
-        assert_eq!(shown, ["0", "-7", "1.235", "-0.001235", "1.235e5", "1.00e-300", "-inf"]);
+        let shown = [0.0, -7.0, 1.23456, -0.00123456, 1234567.8, 1e-300, f64::NEG_INFINITY].map(short);
+        assert_eq!(shown, ["0", "-7", "1.235", "-0.001235", "1.235e6", "1.00e-300", "-inf"]);
     }
 }
