@@ -30,12 +30,13 @@ static TRACES: LazyLock<PathBuf> = LazyLock::new(|| {
 struct Viewer(Tmux);
 
 impl Viewer {
-    /// With the question open, for the first launch that matches.
+    /// With the question open, for the first launch that passes a filter, or the first call that `name:` names.
     fn at(trace: &Path, options: &str, sought: &str) -> Self {
         let view = format!("echo \\$\\$ >pid; exec '{HIPTAPE}' view '{}' {options}", trace.display());
         let tmux = Tmux::start(&format!("'{CHECKOUT}/tests/with-rocm' --frameworks sh -c \"{view}\""));
         tmux.shows("1 Overview").press(&["4"]).shows("D data").press(&["f"]).press(&["-l", sought]).press(&["Enter"]);
-        tmux.shows("follow").press(&["D"]).shows("Where shall it run?");
+        let function = sought.strip_prefix("name:").unwrap_or("hipLaunchKernel");
+        tmux.shows(&format!(" {function} = ")).press(&["D"]).shows("Where shall it run?");
         Self(tmux)
     }
 
