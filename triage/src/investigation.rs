@@ -115,7 +115,9 @@ impl<'a> Investigation<'a> {
         if !self.attempt(Method::Sync(kind)) {
             self.attempt(Method::Orders);
         }
-        self.check();
+        if self.check() && kind == kinds::HANG {
+            self.excuse_slow_kernels();
+        }
         let failed = ranking::effect(&self.leads).and_then(|effect| effect.launch);
         if let Some(failed) = failed.filter(|_| self.survey.launches > 1) {
             let (lab, source) = (self.share(), self.source);
@@ -265,12 +267,28 @@ impl<'a> Investigation<'a> {
                 hang.evidence = format!("{} In a replay {}, {failure}.", hang.evidence, self.lab.place());
             }
         } else if replayed.doubt.is_none() && replayed.first_difference.is_none() && !self.lab.options.cpu {
-            for hang in self.leads.iter_mut().filter(|lead| lead.kind() == kinds::HANG) {
-                hang.finding.severity = Severity::Warning;
-                hang.evidence = "That call returns in a replay, so the program may only have been slow.".into();
-            }
+            self.doubt_hangs("That call returns in a replay, so the program may only have been slow.");
         }
         Ok(())
+    }
+
+    /// Every kernel has been run on the CPU. If each came to an end there, a short wait for one was no hang.
+    fn excuse_slow_kernels(&mut self) {
+        let hangs = || self.leads.iter().filter(|lead| lead.kind() == kinds::HANG);
+        let is_brief_wait_for_kernel = |lead: &Lead| {
+            [Method::Doctor { hang_after_ns: doctor::BRIEF_HANG_NS }, Method::Sync(kinds::HANG)].contains(&lead.method)
+                && lead.finding.calls.iter().any(|call| call.site.symbol.is_some())
+                && !lead.is_held_up()
+        };
+        if hangs().all(is_brief_wait_for_kernel) {
+            self.doubt_hangs("Every kernel comes to an end on the CPU, so the program may only have been slow.");
+        }
+    }
+
+    fn doubt_hangs(&mut self, why: &str) {
+        for hang in self.leads.iter_mut().filter(|lead| lead.kind() == kinds::HANG) {
+            (hang.finding.severity, hang.evidence) = (Severity::Warning, why.into());
+        }
     }
 
     /// Returns whether every kernel was checked.

@@ -24,6 +24,11 @@ __global__ void accumulate(float* sums, const float* in) { atomicAdd(sums + thre
 __global__ void scatter(float* rows, const float* row_number) { rows[int(*row_number) * N + threadIdx.x] = -1; }
 __global__ void insist(const char* text, bool is_fine) { assert(is_fine || !text[0]); }
 __global__ void pick(long* place, const float* scores) { *place = scores[0] >= 0 ? 0 : 1L << 45; }
+__global__ void dawdle(float* out, int rounds) {
+    float value = *out;
+    for (int i = 0; i < rounds; i++) value = value / 2 + 1;
+    *out = value;
+}
 __global__ void stamp(long long* out) { *out = wall_clock64(); }
 
 float* floats(float value, float* device = (float*)device_ints(), int count = N) {
@@ -143,7 +148,7 @@ int staging_buffer_refilled() {
     int *staging = pinned_ints(), *device = device_ints();
     hipStream_t stream = new_stream();
     fill(staging, 1);
-    CHECK(hipLaunchHostFunc(stream, [](void*) { usleep(100000); }, nullptr));
+    dawdle<<<1, 1, 0, stream>>>(floats(0), 200000);
     CHECK(hipMemcpyAsync(device, staging, BYTES, hipMemcpyHostToDevice, stream));  // staging
     if (fixed) CHECK(hipStreamSynchronize(stream));
     fill(staging, 2);
