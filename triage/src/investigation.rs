@@ -98,7 +98,8 @@ impl<'a> Investigation<'a> {
         let Ok(Some(replayed)) = replayed else { return Ok(()) };
         self.triage.is_reproduced = replayed.failure.is_some();
         self.weigh_hang(&replayed)?;
-        if self.has_root() || self.survey.work_calls == 0 {
+        let is_deadlock = self.leads.iter().any(|lead| lead.is_shown() && lead.is_held_up());
+        if self.has_root() || is_deadlock || self.survey.work_calls == 0 {
             return Ok(());
         }
         let is_shown = |kind: &Kind| self.leads.iter().any(|lead| lead.kind() == *kind && lead.is_shown());

@@ -51,7 +51,10 @@ impl Judge<'_> {
     /// `lead` is the cause as `source` has it.
     fn thin(&self, source: &Source, lead: &Lead, is_quick: bool) -> Result<Option<NamedTempFile>> {
         let calls = lead.finding.calls.iter().filter(|call| !BYSTANDERS.contains(&call.role));
-        let anchors: Vec<_> = calls.map(|call| call.site.seq).chain([lead.finding.seq]).collect();
+        let mut anchors: Vec<_> = calls.map(|call| call.site.seq).chain([lead.finding.seq]).collect();
+        // A deadlock also needs the work that the other thread waits for.
+        let waits = self.known.iter().filter(|known| lead.is_held_up() && known.kind() == kinds::HANG);
+        anchors.extend(waits.flat_map(|wait| wait.seqs()));
         let keeps_ending = self.must_fail
             || matches!(lead.method, Method::Doctor { .. } | Method::Sync(_))
             || !source.trace.facts.faults.is_empty();

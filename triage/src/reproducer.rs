@@ -52,6 +52,8 @@ pub fn write(lab: &Lab, source: &Source, triage: &Triage, folder: &Path, program
     lab.watcher.begins(title);
     let mut judge = triage.cause.as_ref().map(|cause| {
         let (cause, is_failure) = (&cause.lead, cause.is_linked || matches!(cause.lead.method, Method::Doctor { .. }));
+        // Which call of a deadlock blocks is a matter of timing, so a replay is no judge of one.
+        let is_failure = is_failure && !cause.is_held_up();
         let known = triage.others.iter().chain([cause]).collect();
         Judge { lab: lab.within(lab.time_left() / 4 * 3), cause, known, must_fail: triage.is_reproduced && is_failure }
     });
