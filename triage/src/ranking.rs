@@ -88,11 +88,13 @@ pub fn choose(leads: &mut Vec<Lead>) -> Option<Cause> {
         lead.evidence = format!("{} {}", lead.evidence, order.evidence);
     }
     // The doctor knows a race's bytes, and forced orders that it matters.
-    let suspicion =
-        same.iter().find(|it| it.finding.race().is_some_and(|[first, _]| lead.seqs().any(|seq| seq == first.site.seq)));
-    if let Some(suspicion) = suspicion.filter(|_| lead.method == Method::Orders) {
-        let (bytes, _) = suspicion.finding.message.split_once(". ").unwrap_or_default();
-        lead.finding.message = [bytes, &lead.finding.message].join(". ").trim_start_matches(". ").into();
+    let is_suspicion = |it: &&Lead| {
+        let first = it.finding.race().filter(|_| it.method != Method::Orders).map(|[first, _]| first.site.seq);
+        lead.seqs().any(|seq| Some(seq) == first)
+    };
+    if let Some(suspicion) = same.iter().find(is_suspicion).filter(|_| lead.method == Method::Orders) {
+        let bytes = suspicion.finding.message.split(". ").next().unwrap_or_default().trim_end_matches('.');
+        lead.finding.message = format!("{bytes}. {}", lead.finding.message);
     }
     drop_repeats(leads);
     let changes_results = same.iter().any(|it| it.is_shown() && [Method::Orders, Method::Fills].contains(&it.method));
