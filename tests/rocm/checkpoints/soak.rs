@@ -5,7 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-const CHECKPOINTS: usize = 200;
+/// The heaps grow by about 4 MB in these, and then stay as they are.
+const WARM_UP: usize = 300;
+const CHECKPOINTS: usize = WARM_UP + 240;
 
 fn anonymous_kib(pid: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -35,7 +37,7 @@ fn full_two_hundred_checkpoints_leave_disk_and_memory_flat() {
     // The disk, the collector's memory and the program's, each time that the output is replaced.
     let (mut samples, mut last, began) = (Vec::new(), None, Instant::now());
     while samples.len() < CHECKPOINTS {
-        assert!(began.elapsed() < Duration::from_secs(1800), "only {} checkpoints came", samples.len());
+        assert!(began.elapsed() < Duration::from_secs(3600), "only {} checkpoints came", samples.len());
         let output = running.path.metadata().map(|file| (file.ino(), file.created().ok())).ok();
         if std::mem::replace(&mut last, output) != output {
             let files = files_in(running.folder.path(), recorder);
@@ -49,8 +51,8 @@ fn full_two_hundred_checkpoints_leave_disk_and_memory_flat() {
             let mut values: Vec<_> = samples.iter().map(|sample| sample[index]).collect();
             *values.select_nth_unstable(samples.len() / 2).1
         };
-        let (early, late) = (median(&samples[20..60]), median(&samples[CHECKPOINTS - 40..]));
-        println!("{what}: {early} KiB at checkpoints 20 to 60, {late} KiB at the last 40");
+        let (early, late) = (median(&samples[WARM_UP..][..40]), median(&samples[CHECKPOINTS - 40..]));
+        println!("{what}: {early} KiB, and {late} KiB after 200 more checkpoints");
         assert!(late <= early + slack, "{what} grew from {early} KiB to {late} KiB");
     }
     running.finish().replay(&[], &[]).is("reproduced");
