@@ -110,10 +110,9 @@ impl Library {
         self.manifest().status.unwrap_or_default()
     }
 
-    /// False if no symbol that starts with these bytes is. A library can export megabytes of C++ names.
-    #[inline]
-    pub fn may_name_entry_point(self, start: [u8; 2]) -> bool {
-        start != *b"_Z" || self == Self::Hip
+    /// Whether any entry point has a mangled name. A library can export megabytes of such names.
+    pub fn has_mangled_entry_points(self) -> bool {
+        self == Self::Hip || self.manifest().prefix.split_whitespace().any(|prefix| prefix.starts_with('Z'))
     }
 
     /// Whether an exported symbol is named like an entry point, known to the model or not.

@@ -113,7 +113,8 @@ fn hook_library(
         Model::builtin();
     }
     let declared: FxHashMap<_, _> = library.symbols(|name| object.export(name).is_some()).collect();
-    let exports = object.exports(|start| library.may_name_entry_point(start));
+    let wants_mangled = library.has_mangled_entry_points();
+    let exports = object.exports(|start| wants_mangled || start != *b"_Z");
     let exports = exports.filter(|export| library.names_entry_point(export.name));
     let mut exports: Vec<_> = exports.map(|export| (declared.get(export.name).copied(), export)).collect();
     // Names that share their code get one hook, under the best-known name.
