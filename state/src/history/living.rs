@@ -215,6 +215,8 @@ impl Living {
             let steps = self.state.steps_of(model, &model[call.function], &call);
             roots.extend(self.touches_of(model, &call, &steps, Maker::Program).into_iter().map(|(object, _)| object));
         }
+        // A captured call is to run by itself.
+        roots.retain(|root| self.alive.captures().all(|(_, capture)| capture.whole != *root));
         self.records.retain(|record| is_candidate(&record.call.view()));
         self.records.iter_mut().for_each(|record| record.touches.retain(|(object, _)| !object.is_memory()));
         let is_needed = sweep::needed(&self.records, roots.into_iter());
