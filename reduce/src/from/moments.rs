@@ -6,6 +6,7 @@
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, MemoryKind, Purpose};
 use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
+use hiptape_formats::status::is_gpu_fault;
 use hiptape_formats::trace::{Call, Content, Trace, Unseen};
 use hiptape_state::order::{Clock, Order, Point};
 use hiptape_state::{Group, State, Step, Walk};
@@ -125,7 +126,8 @@ impl Underway {
             }
         }
         self.follow_thread(function, call.thread, steps);
-        if call.status(function) != Some(0) {
+        // A launch can report its own fault.
+        if call.status(function).is_none_or(|status| status != 0 && !(self.is_strict && is_gpu_fault(status))) {
             return;
         }
         let (now, mut proves, mut placed) = (2 * call.seq.0 + 1, Clock::default(), Vec::new());
@@ -141,7 +143,8 @@ impl Underway {
                 self.with_host.extend(has_host.then_some(point));
             }
         }
-        for awaited in state.awaited_by(function, steps, &|_| true) {
+        let has_waited = call.status(function) == Some(0);
+        for awaited in state.awaited_by(function, steps, &|_| true).into_iter().filter(|_| has_waited) {
             proves.join(&self.order.work_in(awaited.scope, &state.streams));
         }
         self.order.finish(&proves);
