@@ -140,6 +140,10 @@ impl Gpu {
         // Without that, blocks would not get the access that HIP gives to other GPUs.
         memory.moves_all = job.manner.padding > 0 || !hears_hsa && devices.len() > 1;
         let needs_turns = memory.holds_streams_up || needs_fences || job.workers > 1 || !job.manner.is_plain();
+        // An allocation that this GPU has no room for must fail here too.
+        let has_room =
+            |&index: &u32| machine.devices.get(index as usize).is_some_and(|it| memory.peak(index) < it.memory);
+        let may_spare = job.may_spare && devices.iter().all(has_room);
         let mut memory = Memory::new(runtime, reporter, memory, space, job.conditions);
         if !failure.involves_gpu() {
             memory.map_early_blocks();
@@ -149,9 +153,7 @@ impl Gpu {
             && failure.unfinished.is_empty()
             && job.called == Called::Hip
             && !recorded.has_network();
-        if let (true, 1, Some(&device)) =
-            (job.may_spare && is_simple && job.workers == 1, devices.len(), devices.first())
-        {
+        if let (true, 1, Some(&device)) = (may_spare && is_simple && job.workers == 1, devices.len(), devices.first()) {
             memory.spare_if_slow(device);
         }
         let mut statuses = Statuses::new(failure, reporter.progress(), recorded_version, machine.hip_version.clone());

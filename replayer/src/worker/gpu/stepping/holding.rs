@@ -3,7 +3,7 @@
 //! Work is held back here, and never on the GPU: streams share hardware queues, so whatever held one up would hold up
 //! others. The calls that tie streams together are made at their turns, and find nothing to wait for.
 
-use super::descriptions::Descriptions;
+use super::descriptions::{Descriptions, Work};
 use super::nodes::{self, Part};
 use super::pace::{Hold, Pace, poll};
 use crate::protocol::event::Event;
@@ -48,8 +48,7 @@ impl Holding {
         if parts.is_empty() {
             engine.reporter.stop([Event::CannotBeHeld(whole)]);
         }
-        let park =
-            |(work, part): (super::Work, Part)| (WorkId { seq, described_by: work.described_by }, (part, stream));
+        let park = |(work, part): (Work, Part)| (WorkId { seq, described_by: work.described_by }, (part, stream));
         self.parked.extend(parts.into_iter().map(park));
     }
 
