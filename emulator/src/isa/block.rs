@@ -42,13 +42,16 @@ impl Block {
     pub fn decode(words: &[u32], address: u64, encoding: Encoding) -> Self {
         let (mut steps, mut end, mut count, mut inexact, mut polls) = (Vec::new(), address, 0, None, false);
         let mut varies = false;
-        for instruction in instructions(words, encoding) {
+        for mut instruction in instructions(words, encoding) {
             let (at, steers) = (end, instruction.op.nature == Nature::Steers);
             (end, count) = (end + 4 * u64::from(instruction.words), count + 1);
             let later = || instructions(&words[(end - address) as usize / 4..], encoding);
             let own = inexactness(&instruction, later);
             (inexact, varies) = (inexact.or(own), varies || matches!(own, Some(Inexact::Varying(_))));
             polls |= instruction.is_coherent && instruction.result.place != Location::None;
+            let is_load = matches!(instruction.transfer(), Some(Transfer::Load { .. }));
+            instruction.loads_once =
+                instruction.is_coherent && instruction.format == Format::Flat && is_load && has_no_loop(later());
             steps.extend(parts(instruction).into_iter().map(|part| Step::new(part, at)));
             if steers || count == MAX_INSTRUCTIONS {
                 break;
@@ -56,6 +59,24 @@ impl Block {
         }
         Self { steps: steps.into(), instructions: count, end, inexact, varies, polls }
     }
+}
+
+/// Whether every path through these instructions soon comes to a barrier or to the end, without ever going back.
+fn has_no_loop(instructions: impl Iterator<Item = Instruction>) -> bool {
+    let (mut place, mut furthest) = (0, 0);
+    for Instruction { name, words, immediate, .. } in instructions.take(MAX_INSTRUCTIONS as usize) {
+        if matches!(name, "s_endpgm" | "s_barrier") && furthest <= place {
+            return true;
+        }
+        place += i32::from(words);
+        match name {
+            "s_setpc_b64" | "s_swappc_b64" => return false,
+            _ if !name.contains("branch") => {}
+            _ if immediate < 0 => return false,
+            _ => furthest = furthest.max(place + immediate),
+        }
+    }
+    false
 }
 
 fn inexactness<I: Iterator<Item = Instruction>>(instruction: &Instruction, later: impl Fn() -> I) -> Option<Inexact> {

@@ -154,6 +154,8 @@ pub struct Instruction {
     pub output_modifier: u8,
     /// A memory access that goes past the nearest cache, as atomic and volatile ones do.
     pub is_coherent: bool,
+    /// A coherent flat load that no loop can repeat before the next barrier, so that the wave cannot wait with it.
+    pub loads_once: bool,
     pub loads_to_lds: bool,
     /// Bits that only one family reads.
     pub options: u32,
@@ -166,7 +168,7 @@ pub struct Instruction {
 impl Instruction {
     pub fn new(op: &'static Op, name: &'static str, format: Format) -> Self {
         let (words, result, flag, sets_exec, sources, immediate, clamp, output_modifier) = Default::default();
-        let (is_coherent, loads_to_lds, options, shuffle, partner) = Default::default();
+        let (is_coherent, loads_once, loads_to_lds, options, shuffle, partner) = Default::default();
         Self {
             op,
             name,
@@ -180,6 +182,7 @@ impl Instruction {
             clamp,
             output_modifier,
             is_coherent,
+            loads_once,
             loads_to_lds,
             options,
             shuffle,

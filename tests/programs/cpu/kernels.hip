@@ -57,6 +57,21 @@ __global__ void reverse(int* out, bool waits) {
     out[threadIdx.x] = stage[255 - threadIdx.x];
 }
 
+// Waves can hand data over through a volatile flag, but only if the reader waits for it.
+__global__ void hand_over(int* out, bool waits) {
+    __shared__ int data, flag;
+    if (threadIdx.x == 0) flag = 0;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        data = 7;
+        __threadfence_block();
+        *(volatile int*)&flag = 1;
+    }
+    if (threadIdx.x < warpSize) return;
+    while (waits && !*(volatile int*)&flag) {}
+    out[threadIdx.x] = *(volatile int*)&data;
+}
+
 __global__ void count_up(int* total, bool is_atomic) {
     if (threadIdx.x != 0) return;
     if (is_atomic) atomicAdd(total, 1);
@@ -196,6 +211,11 @@ static const std::map<std::string, void (*)()> MISTAKES = {
          int* out = device_ints(256);
          reverse<<<1, 256>>>(out, fixed);
          show("out", out);
+     }},
+    {"only_volatile", [] {
+         int* out = device_ints(256);
+         hand_over<<<1, 256>>>(out, fixed);
+         show("out", out + 128);
      }},
     {"lost_update", [] {
          int* total = cleared();

@@ -5,7 +5,7 @@ use crate::harness::{Ran, assert_contains, checkout, hiptape};
 use serde_json::{Value, json};
 
 /// A name, its kind of error, and what its message says.
-const MISTAKES: [(&str, &str, &str); 15] = [
+const MISTAKES: [(&str, &str, &str); 16] = [
     ("overrun", "out-of-bounds", "writes 4 bytes at offset 400 of dev1, which has 400 bytes."),
     ("gather", "out-of-bounds", "reads 4 bytes at offset 256 of dev"),
     (
@@ -24,6 +24,7 @@ const MISTAKES: [(&str, &str, &str); 15] = [
     ),
     ("stale", "unwritten-read", "of tensor2 (i32[64]), which nothing has written since tensor1 (i32[64]) had"),
     ("no_barrier", "shared-race", "with no barrier between."),
+    ("only_volatile", "shared-race", "with no barrier between."),
     ("lost_update", "kernel-race", "at offset 0 of dev1, and another workgroup"),
     ("two_barriers", "barrier", "has a wave at one barrier, and another at a different one"),
     ("one_workspace", "stream-race", "256 bytes at offset 0 of dev2, and kernel mix (#_) writes them."),

@@ -46,6 +46,8 @@ impl<'a> Act<'a> {
             (true, true, Location::None) => Manner::Adds,
             // The second half of a load to LDS is a plain store.
             (true, false, _) if self.access.space != Space::Global => Manner::Plain,
+            // `volatile` does not order waves. Only a loop can make a flag of it.
+            _ if self.access.space != Space::Global && self.step.instruction.loads_once => Manner::Plain,
             _ => Manner::Signals,
         }
     }
