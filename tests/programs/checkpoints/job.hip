@@ -173,6 +173,8 @@ int main(int, char** argv) {
             awkward_moment();
             CHECK(hipMemcpyAsync(job().pooled, late, BYTES, hipMemcpyHostToDevice, job().stream));
         } else if (word == "thread") {
+            // The thread's copies would break the job's capture.
+            job();
             has_thread = true;
             std::thread([] {
                 hipStream_t stream = new_stream();

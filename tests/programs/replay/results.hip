@@ -267,7 +267,8 @@ void slow_kernel() {
 
 __global__ void gate(int* count, volatile int* flag) {
     while (!*flag) {}
-    ++*count;
+    // Since it could write the flag, a replay must wait to see who does.
+    if (++*count < 0) *flag = 0;
 }
 
 void released_by_the_cpu() {

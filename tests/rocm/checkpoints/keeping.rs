@@ -124,7 +124,9 @@ fn max_size_bounds_it_and_the_fault_is_still_there() {
 #[ignore = "needs ROCm"]
 fn without_room_for_a_checkpoint_it_says_so_and_stops_at_max_size() {
     let recording = record("--keep 1h --max-size 10MB", "noise-mib 6 batch-kib 256 ms 300 steps 40 print");
-    assert_contains(&recording.ran.stderr, "needs more room");
+    // The lack of room can show before a checkpoint is begun, or while it is written.
+    let said = &recording.ran.stderr;
+    assert!(said.contains("needs more room") || said.contains("a checkpoint was dropped"), "{said}");
     assert_contains(&recording.ran.stderr, "it may not grow past 10000000 bytes");
     assert!(recording.ran.status == 0 && recording.path.metadata().unwrap().len() <= 10_000_000);
 }
