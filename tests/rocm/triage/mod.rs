@@ -3,6 +3,7 @@
 mod causes;
 mod folder;
 mod others;
+mod reports;
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Env, Ran, Recording, assert_contains, checkout, hiptape};
