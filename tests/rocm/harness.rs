@@ -31,6 +31,7 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
+        crate::switches::require_those_of(command);
         let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let status = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());

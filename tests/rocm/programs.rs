@@ -5,6 +5,7 @@ use crate::cpu;
 use crate::doctor::assert_errors;
 use crate::harness::{Env, Ran, Recording, Report, assert_contains, checkout, replay};
 use crate::mutate::{Mutation, mutate};
+use crate::switches;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -91,7 +92,7 @@ programs! {
     wrong_architecture
 }
 
-/// The ways in which another machine can differ. A real GPU ignores them.
+/// The ways in which another machine can differ.
 const OTHER_MACHINES: [Env; 3] = [
     &[("SOFTGPU_ADDRESS_HINTS", "0"), ("SOFTGPU_COMPUTE_UNITS", "8"), ("SOFTGPU_MEMORY_MB", "4096")],
     &[("SOFTGPU_VIRTUAL_MEMORY", "0"), ("DEBUG_HIP_MEM_POOL_VMHEAP", "0"), ("SOFTGPU_ABORT_ON_FAULT", "1")],
@@ -245,7 +246,9 @@ impl Program {
                 MATCHED_CALLS.lock().unwrap().insert(self.path.clone(), calls);
             }
             self.check_mutations(&recording);
-            self.check_other_machines(&recording);
+            if switches::real_gpus().is_none() {
+                self.check_other_machines(&recording);
+            }
         }
     }
 

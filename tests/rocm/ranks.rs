@@ -20,6 +20,7 @@ struct Job {
 
 impl Job {
     fn of(size: usize) -> Self {
+        crate::switches::require("SOFTGPU_DEVICES", &size.to_string());
         Self { folder: tempfile::tempdir().unwrap(), size }
     }
 

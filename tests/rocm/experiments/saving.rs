@@ -74,6 +74,7 @@ fn a_snapshot_follows_pointers_and_holds_the_recorded_ones() {
         let worker = || {
             let mut command = hiptape();
             command.arg("replay-worker").env("SOFTGPU_ADDRESS_HINTS", hints);
+            crate::switches::require_those_of(&command);
             command
         };
         let (path, options) = (&recording.path, Options::default());
