@@ -1,4 +1,4 @@
-//! Finds a program's mistakes from its trace alone. docs/debugging.md lists what it looks for.
+//! Finds a program's mistakes from its trace alone. docs/doctor.md lists what it looks for.
 //!
 //! `check` lists what the checks share, and each part of that has a file, such as `buffers` or `queues`.
 //! Each file in `checks` is one kind of finding, and an `examination` shows them the calls of one process.

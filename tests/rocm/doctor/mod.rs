@@ -1,6 +1,5 @@
 //! Programs with mistakes, each of which hiptape must lead to, and their correct twins, about which it must keep quiet.
 
-mod guide;
 mod hazards;
 mod libraries;
 mod machine_code;

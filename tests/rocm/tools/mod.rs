@@ -12,7 +12,7 @@ use crate::harness::{Env, Ran, Recording, hiptape};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
-fn build(name: &str, flags: &[&str]) -> PathBuf {
+pub fn build(name: &str, flags: &[&str]) -> PathBuf {
     let target = format!("--offload-arch={}", *NATIVE_TARGET);
     compile("hipcc", &format!("tests/programs/tools/{name}.hip"), &[&[target.as_str()], flags].concat())
 }
