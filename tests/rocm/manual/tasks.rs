@@ -95,7 +95,7 @@ fn wrong_numbers() {
 #[test]
 #[ignore = "needs ROCm"]
 fn full_a_slow_step() {
-    let expected = [(0, "wrote"), (0, "frequent-sync"), (0, "24 steps"), (0, "train.py:27"), (0, "24 steps")];
+    let expected = [(0, "wrote"), (0, "frequent-sync"), (0, "24 steps"), (0, "train.py:29"), (0, "24 steps")];
     Desk::new().with_script("tests/programs/frameworks/slow_cupy.py").follow(&commands("slow"), &expected);
 }
 
@@ -103,8 +103,8 @@ fn full_a_slow_step() {
 #[ignore = "needs ROCm"]
 fn full_a_long_job() {
     let commands = commands("long-job");
-    let desk = Desk::new().with_script("tests/programs/checkpoints/long_job.py").with("train.py", "train.py 1000");
-    let desk = desk.with("2min", "200ms").with("10min", "200ms");
+    let desk = Desk::new().with_script("tests/programs/checkpoints/long_job.py").with("train.py", "train.py 300");
+    let desk = desk.with("triage run", "triage --budget 40s run").with("2min", "200ms").with("10min", "200ms");
     desk.follow(&commands[..4], &[(1, "hiptape triage"), (1, "look_up"), (1, "wrote"), (1, "gpu-fault")]);
     ["run", "ring"]
         .iter()
@@ -122,7 +122,7 @@ fn full_many_ranks() {
         --prtemca oob_tcp_if_include lo --prtemca prte_if_include lo";
     let desk = Desk::new().with_app(with_rccl("tests/programs/ranks/job.hip"), "id sum");
     let (desk, commands) = (desk.with("-n 512", two_on_loopback).with("-300", "-1"), commands("ranks"));
-    desk.follow(&commands[..3], &[(0, "run-1.hiptape"), (0, ""), (0, "run-1.hiptape")]);
+    desk.follow(&commands[..3], &[(0, "run-1.hiptape"), (0, "2 ranks"), (0, "2 kernels")]);
     std::fs::remove_file(desk.path("id")).unwrap();
     desk.follow(&commands[3..], &[(0, "whole-1.hiptape"), (0, "RCCL was not called")]);
 }

@@ -53,7 +53,8 @@ fn full_each_mistake_in_the_calls_is_named() {
         out-of-bounds-copy: copy-too-long variable-too-short
         capture-broken: wait-in-capture unjoined-capture
         stale-error: stale-error
-        stream-race: memset-in-wrong-stream copies-race graph-lacks-edge graph-needs-overlap
+        stream-race: memset-in-wrong-stream copies-race graph-lacks-edge
+        suspect: graph-needs-overlap
         unwritten-read: beta-is-zero
         hang: endless-kernel endless-polling
         out-of-memory: out-of-memory

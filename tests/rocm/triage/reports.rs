@@ -6,7 +6,7 @@ use crate::harness::Recording;
 
 /// Each with triage's status, the kind of its first finding, and words from what it says.
 const REPORTS: [(&str, i32, &str, &str); 10] = [
-    ("eager_select", 1, "gpu-fault", "a negative 32-bit"),
+    ("eager_select", 1, "out-of-bounds", "at eager_select.hip:11 reads"),
     ("escaped_capture", 3, "outside-capture", "precondition"),
     ("events_of_two_devices", 1, "wrong-device", "device 0"),
     ("masked_row", 1, "nan", "kernel normalise made 16 NaNs"),
