@@ -338,7 +338,6 @@ const std::map<std::string, int (*)()> CASES = {
     {"index-wraps", [] {
          float* out;
          CHECK(hipMalloc(&out, (size_t(8) << 30) + (4 << 20)));
-         produce<<<1, N>>>((int*)out, 1);
          write_row<<<1, 1>>>(out, fixed ? 1 : (1 << 15) + 1, 1 << 16);
          return finish();
      }},

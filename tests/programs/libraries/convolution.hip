@@ -85,6 +85,8 @@ void solutions() {
     miopenFindOptions_t options;
     miopenTensorArgument_t tensors[] = {
         {miopenTensorConvolutionX, &x.desc, x.data}, {miopenTensorConvolutionW, nullptr, w.data}, {miopenTensorConvolutionY, nullptr, y.data}};
+    // Other modes give only the solver that an earlier run timed as the fastest, which varies with the machine's load.
+    OK(miopenSetConvolutionFindMode(conv, miopenConvolutionFindModeNormal));
     OK(miopenCreateConvProblem(&problem, conv, miopenProblemDirectionForward));
     OK(miopenSetProblemTensorDescriptor(problem, miopenTensorConvolutionX, x.desc));
     OK(miopenSetProblemTensorDescriptor(problem, miopenTensorConvolutionW, w.desc));

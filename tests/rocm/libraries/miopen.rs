@@ -12,7 +12,7 @@ fn check(name: &str, cases: &[&str]) -> (Recording, String) {
     let miopen = Miopen::new();
     let plain = miopen.run(&[&[program(name).as_str()], cases].concat(), &[]).succeeded();
     let recording = miopen.record_cases(name, cases);
-    assert_eq!(recording.ran.stdout, plain.stdout);
+    assert_eq!(recording.ran.stdout, plain.stdout, "{}", recording.ran.stderr);
     let report = miopen.matches_at_both_levels(&recording, &[], &[]);
     let idle = miopen.replay(&recording, &[], &[("SOFTGPU_EXECUTE", "0"), ("SOFTGPU_CHECK_DECODER", "0")]);
     assert!(
