@@ -1,7 +1,7 @@
 //! `diff`, `trim`, `strip` and `export --format hip`, on real recordings.
 
 mod diff;
-mod export;
+pub mod export;
 mod stored;
 mod strip;
 mod trim;

@@ -131,12 +131,15 @@ impl Program<'_> {
                     let is_reserved = group.memory.provenance == Provenance::Allocated(MemoryKind::Reserved);
                     let allocation = if is_reserved { group.memory.range.start } else { start };
                     let is_gpus = is_given && is_alone_in_wait;
+                    let since_ns = self.sharing.watched.get(&start).and_then(|(_, since_ns)| *since_ns);
+                    let may_be_result = is_gpus
+                        || is_variable
+                        || self.lookahead.may_be_written(allocation, since_ns.unwrap_or(0)..occasion.time_ns);
                     let is_input =
-                        !is_given || !is_gpus && self.lookahead.is_used_from(allocation, is_variable, occasion.time_ns);
-                    let writer = if is_input { "CPU_OR_GPU" } else { "GPU" };
+                        !is_given || !may_be_result && self.lookahead.is_used_from(allocation, occasion.time_ns);
+                    let writer = if is_input { "CPU" } else { "GPU" };
                     statements.announcements.push(format!("will_change({file}, {writer});"));
                     if !(is_gpus && settled.iter().any(|(own, _)| *own == start)) {
-                        let since_ns = self.sharing.watched.get(&start).and_then(|(_, since_ns)| *since_ns);
                         busy_since_ns =
                             Some(busy_since_ns.unwrap_or(occasion.time_ns).min(since_ns.unwrap_or(u64::MAX)));
                     }

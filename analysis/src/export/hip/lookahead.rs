@@ -42,10 +42,13 @@ pub(super) struct Lookahead {
     unallocated: Vec<(Range<u64>, bool)>,
     /// The addresses outside those allocations whose contents were recorded.
     recorded: Ranges,
-    /// When work was last handed each allocation, and when last any work could find memory by itself.
+    /// When work was last handed each allocation, and when a graph was last launched.
     handed_ns: FxHashMap<u64, u64>,
     graph_ns: u64,
-    launch_ns: u64,
+
+    /// For each allocation that the CPU shares: when kernels that may write to it were launched, and since when any may have its address.
+    written_ns: FxHashMap<u64, BTreeSet<u64>>,
+    escaped_ns: FxHashMap<u64, u64>,
 }
 
 impl Lookahead {
@@ -65,12 +68,14 @@ impl Lookahead {
                     let handed = pointers::packed(bytes).filter_map(|(_, address)| live(seen, address));
                     self.handed_ns.extend(handed.map(|allocation| (allocation.address, seen.call.start_ns)));
                     self.hides_addresses |= choice == Choice::Made && hides_address(seen, bytes);
+                    self.note_writers(seen, bytes);
                     self.note_addresses(seen, Data::inline(bytes), false, blobs)?;
                 }
                 Content::Sample(bytes) => self.note_addresses(seen, Data::inline(bytes), true, blobs)?,
                 content if choice != Choice::Inside => {
                     let Some(data) = content.data() else { continue };
                     self.note_addresses(seen, data, !matches!(content, Content::Upload(_)), blobs)?;
+                    self.note_escapes(seen, data, blobs)?;
                     self.recorded.extend(live(seen, block.address).is_none().then(|| block.range()));
                 }
                 _ => {}
@@ -82,7 +87,6 @@ impl Lookahead {
     fn note_work(&mut self, seen: &Seen) {
         for step in seen.steps.iter().filter(|step| step.runs()) {
             match step.action {
-                Action::Launches { .. } => self.launch_ns = seen.call.start_ns,
                 Action::LaunchesGraph { .. } => self.graph_ns = seen.call.start_ns,
                 Action::Copies(copy) => {
                     self.handed_ns.extend(live(seen, copy.src.base).map(|it| (it.address, seen.call.start_ns)));
@@ -90,6 +94,39 @@ impl Lookahead {
                 _ => {}
             }
         }
+    }
+
+    fn note_writers(&mut self, seen: &Seen, arguments: &[u8]) {
+        let shared = |(offset, address)| Some((offset as u32, shared(seen, address)?));
+        let handed: Vec<_> = pointers::packed(arguments).filter_map(shared).collect();
+        let all = || pointers::packed(arguments).filter(|(_, address)| live(seen, *address).is_some());
+        let kernel = seen.call.inputs.any_symbol().filter(|_| !handed.is_empty());
+        let uses = kernel.map(|kernel| seen.source.uses(kernel, all().map(|(offset, _)| offset as u32).collect()));
+        let runs_now = seen.steps.iter().any(|step| step.runs() && matches!(step.action, Action::Launches { .. }));
+        for (_, start) in handed.into_iter().filter(|it| uses.as_ref().is_none_or(|uses| uses.at(it.0).may_write)) {
+            match runs_now {
+                true => _ = self.written_ns.entry(start).or_default().insert(seen.call.start_ns),
+                false => _ = self.escaped_ns.entry(start).or_insert(seen.call.start_ns),
+            }
+        }
+    }
+
+    fn note_escapes(&mut self, seen: &Seen, data: Data, blobs: &mut BlobReader) -> Result<()> {
+        blobs.for_each_piece(data, |offset, piece| {
+            for start in pointers::aligned(offset, piece).filter_map(|(_, address)| shared(seen, address)) {
+                self.escaped_ns.entry(start).or_insert(seen.call.start_ns);
+            }
+        })
+    }
+
+    /// Whether a kernel that was launched in this time can write to the memory that starts here.
+    pub fn may_be_written(&self, start: u64, time_ns: Range<u64>) -> bool {
+        self.escaped_ns.get(&start).is_some_and(|escaped_ns| *escaped_ns < time_ns.end)
+            || self
+                .written_ns
+                .get(&start)
+                .and_then(|all| all.range(time_ns.start..).next())
+                .is_some_and(|at| *at < time_ns.end)
     }
 
     fn note_memory(&mut self, seen: &Seen) {
@@ -152,15 +189,19 @@ impl Lookahead {
     }
 
     /// Whether work from this time on can take the memory that starts here as its input.
-    pub fn is_used_from(&self, start: u64, is_variable: bool, time_ns: u64) -> bool {
-        let handed_ns = if is_variable { Some(&self.launch_ns) } else { self.handed_ns.get(&start) };
-        self.graph_ns.max(handed_ns.copied().unwrap_or(0)) >= time_ns
+    pub fn is_used_from(&self, start: u64, time_ns: u64) -> bool {
+        self.graph_ns.max(self.handed_ns.get(&start).copied().unwrap_or(0)) >= time_ns
     }
 }
 
 fn live<'a>(seen: &Seen<'a>, address: u64) -> Option<&'a Allocation> {
     let allocations = &seen.process.state.allocations;
     allocations.find(allocations.unalias(address))
+}
+
+/// The start of the allocation, if the CPU can use it too.
+fn shared(seen: &Seen, address: u64) -> Option<u64> {
+    live(seen, address).filter(|it| it.kind.is_shared() || it.kind == MemoryKind::Reserved).map(|it| it.address)
 }
 
 /// Looks for an address with a tag in its top bits, or whose halves lie apart.

@@ -8,8 +8,8 @@
 #include <thread>
 #include <utility>
 
-// GPU means that nothing later shows a use for these bytes as input. COPY means that no kernel can reach them.
-enum Writer { GPU, CPU_OR_GPU, COPY };
+// CPU means that no running kernel can write these bytes, and later work reads them. COPY means that no kernel can reach them.
+enum Writer { GPU, CPU, COPY };
 
 struct Change {
     char *start, *memory;
