@@ -61,7 +61,7 @@ fn a_change_of_the_cpus_that_is_found_late_blames_no_kernel() {
     for case in ["late input", "late in place", "many in a table, late"] {
         record(case).replay(&[], &[]).is("incomplete").says(MISSED);
     }
-    for case in ["kept address, late", "kept address, handed again"] {
+    for case in ["kept address, late", "kept address, handed again", "kept address, no exit"] {
         record(case).replay(&[], &[]).is("incomplete").says("an earlier kernel may have kept its address");
     }
 }

@@ -29,6 +29,8 @@ struct Kernel {
     max_threads: Option<u64>,
     #[serde(rename = ".group_segment_fixed_size", default)]
     shared_bytes: u64,
+    #[serde(rename = ".uses_dynamic_stack", default)]
+    has_dynamic_stack: bool,
 }
 
 #[derive(Deserialize)]
@@ -55,6 +57,8 @@ pub struct KernelNotes {
     /// The offsets of the pointers through which the compiler found that it only reads, and only writes.
     pub read_only: Vec<u32>,
     pub write_only: Vec<u32>,
+    /// The compiler could not size its stack, as with virtual methods, pointers to functions and recursion.
+    pub may_call_pointers: bool,
 }
 
 /// Sections and names can overlap, so a small file could have the same bytes read without end.
@@ -128,10 +132,11 @@ pub fn hidden_arguments(bytes: &[u8]) -> Result<HashMap<String, Vec<KernelArg>>>
 /// For each of an object's kernels.
 pub fn kernel_notes(bytes: &[u8]) -> Result<HashMap<String, KernelNotes>> {
     let notes = metadata(&ElfFile64::<Endianness>::parse(bytes)?, &mut Allowance(4 * bytes.len()))?;
-    let of = |Kernel { name, args, max_threads, shared_bytes }| {
+    let of = |Kernel { name, args, max_threads, shared_bytes, has_dynamic_stack: may_call_pointers }| {
         let with =
             |access| args.iter().filter(|arg| arg.access.as_deref() == Some(access)).map(|arg| arg.offset).collect();
-        (name, KernelNotes { max_threads, shared_bytes, read_only: with("read_only"), write_only: with("write_only") })
+        let (read_only, write_only) = (with("read_only"), with("write_only"));
+        (name, KernelNotes { max_threads, shared_bytes, read_only, write_only, may_call_pointers })
     };
     Ok(notes.into_iter().flat_map(|metadata| metadata.kernels).map(of).collect())
 }

@@ -153,7 +153,7 @@ pub struct Process {
     pub circumstances: Vec<Circumstance>,
 }
 
-/// What no call shows of a process, and only the doctor needs.
+/// What no call shows of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Circumstance {
@@ -168,6 +168,8 @@ pub enum Circumstance {
     ThreadEnded {
         tid: u32,
     },
+    /// From some call on, only the host memory that work was seen to reach was compared. The rest waits for the exit.
+    ComparesInPart {},
     /// The CPU could read the page in which the GPU faulted.
     HostPage {
         address: u64,

@@ -10,11 +10,16 @@ use crate::protocol::level::Level;
 use crate::protocol::options::Options;
 use crate::protocol::tolerance::{Float, Tolerated};
 use anyhow::Result;
-use hiptape_formats::code::{hidden_arguments, object_for};
+use hiptape_formats::code::{hidden_arguments, kernel_notes, object_for};
 use hiptape_formats::ids::{ProcessId, Seq};
-use hiptape_formats::trace::{self, Ending, Trace};
+use hiptape_formats::trace::{self, Circumstance, Ending, Trace};
+use std::collections::BTreeSet;
 
 const NO_HEAP: &str = "a kernel can call malloc, and a checkpoint does not hold that heap";
+const MOVED_FUNCTIONS: &str = "a kernel can call through pointers, and a checkpoint lacks the new addresses of the device \
+                               functions that memory pointed at";
+const UNAUDITED: &str = "the recording ended before all host memory was compared again, and an earlier kernel may have kept \
+                         its address for launches that were not handed it";
 const MAY_BE_SAME_KERNEL: &str = "this may be the recorded memory fault at another page, but several kernels were in \
                                   flight, and the trace does not show which one faulted; --sync names the one \
                                   that faults here";
@@ -58,14 +63,23 @@ fn may_have_missed(seq: Seq) -> String {
     )
 }
 
-/// Whether a kernel may use memory from `malloc` on the device, which was allocated before a checkpoint.
-fn lacks_heap(trace: &Trace, process: ProcessId) -> bool {
+/// What kernels may have left behind before a checkpoint, and it cannot bring back.
+fn lacks_of_checkpoint(trace: &Trace, process: ProcessId) -> BTreeSet<&'static str> {
     let recorded = &trace.facts.processes[process.index()];
-    let has_heap = |code| {
+    let lacks = |code| {
         let object = object_for(&trace.blobs().code(code).ok()?, &recorded.devices.first()?.target).ok()??;
-        Some(hidden_arguments(&object).ok()?.values().flatten().any(|arg| arg.kind.starts_with("hidden_heap")))
+        let has_heap = hidden_arguments(&object).ok()?.values().flatten().any(|it| it.kind.starts_with("hidden_heap"));
+        let calls_pointers = kernel_notes(&object).ok()?.values().any(|notes| notes.may_call_pointers);
+        Some([has_heap.then_some(NO_HEAP), calls_pointers.then_some(MOVED_FUNCTIONS)])
     };
-    recorded.checkpoint.is_some() && trace.facts.codes.values().any(|code| has_heap(code) == Some(true))
+    let codes = trace.facts.codes.values().filter(|_| recorded.checkpoint.is_some());
+    codes.filter_map(lacks).flatten().flatten().collect()
+}
+
+/// Whether the process ended before the recorder's last look at the host memory that it had passed over.
+fn is_unaudited(trace: &Trace, process: ProcessId) -> bool {
+    let all = &trace.facts.processes[process.index()].circumstances;
+    all.contains(&Circumstance::ComparesInPart {}) && !all.iter().any(|it| matches!(it, Circumstance::Exiting { .. }))
 }
 
 /// How a process failed, if the command's status does not show that.
@@ -107,7 +121,8 @@ impl Tally {
         self.tolerated.add(counts.tolerated);
         if outcome.difference().is_some() {
             trace.facts.caveats.iter().for_each(|text| add_new(&mut self.caveats, text.clone()));
-            self.caveats.extend(lacks_heap(trace, process).then(|| NO_HEAP.into()));
+            self.caveats.extend(lacks_of_checkpoint(trace, process).into_iter().map(String::from));
+            self.caveats.extend(is_unaudited(trace, process).then(|| UNAUDITED.into()));
             counts.missed_since.into_iter().for_each(|seq| add_new(&mut self.caveats, may_have_missed(seq)));
         }
         let devices = &trace.facts.processes[process.index()].devices;

@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io::BufReader;
 use std::os::fd::{AsFd, FromRawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 pub struct Reporter {
     pub board: Board,
@@ -21,6 +21,8 @@ pub struct Reporter {
     events: Mutex<UnixStream>,
     commands: Mutex<BufReader<UnixStream>>,
     topics: Mutex<FxHashSet<String>>,
+    /// Why results that are merely rounded otherwise may be the replay's own doing.
+    pub other_rounding: OnceLock<&'static str>,
 }
 
 impl Reporter {
@@ -34,7 +36,17 @@ impl Reporter {
         let mut commands = BufReader::new(socket.try_clone()?);
         let job: Job = lines::receive(&mut commands).context("the controller sent no job")?;
         let (events, commands) = (socket.into(), commands.into());
-        Ok((Self { board, worker: job.worker, events, commands, topics: Mutex::default() }, job))
+        Ok((
+            Self {
+                board,
+                worker: job.worker,
+                events,
+                commands,
+                topics: Mutex::default(),
+                other_rounding: OnceLock::new(),
+            },
+            job,
+        ))
     }
 
     pub fn progress(&self) -> &Progress {

@@ -14,6 +14,14 @@ __global__ void allocate(int** place) { *(*place = (int*)malloc(sizeof(int))) = 
 
 __global__ void fetch(int* out, int** place) { *out = **place; }
 
+struct Number {
+    __device__ virtual int value() const { return 7; }
+};
+
+__global__ void construct(void* place) { new (place) Number; }
+
+__global__ void ask(int* out, Number* number) { *out = number->value(); }
+
 int main(int, char** argv) {
     std::string where = argv[1];
     int *out = upload(1), **place = (int**)device_ints();
@@ -25,6 +33,10 @@ int main(int, char** argv) {
         allocate<<<1, 1>>>(place);
         roctxRangePush("later");
         fetch<<<1, 1>>>(out, place);
+    } else if (where == "virtual") {
+        construct<<<1, 1>>>(place);
+        roctxRangePush("later");
+        ask<<<1, 1>>>(out, (Number*)place);
     } else {
         hipMemAllocationProp kind{};
         kind.type = hipMemAllocationTypePinned;

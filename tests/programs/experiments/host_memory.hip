@@ -19,6 +19,11 @@ __global__ void await(int* out, volatile int* flag) {
     out[threadIdx.x] = *flag;
 }
 
+__global__ void announce(int* out, volatile int* flag) {
+    out[threadIdx.x] = threadIdx.x;
+    *flag = 1;
+}
+
 int main(int, char** argv) {
     std::string how = argv[1];
     // The test turns this first upload into zeros, and the producer then does nothing.
@@ -30,6 +35,12 @@ int main(int, char** argv) {
         int** table = (int**)device_ints();
         CHECK(hipMemcpy(table, &shared, sizeof shared, hipMemcpyHostToDevice));
         produce_through<<<1, N>>>(table, shared, is_enabled);
+    } else if (how == "lowered") {
+        announce<<<1, N>>>(out, shared);
+        while (!__atomic_load_n(shared, __ATOMIC_ACQUIRE)) usleep(100);
+        usleep(20000);
+        *shared = 0;
+        return show("out", out), 0;
     } else if (how == "cpu") {
         add<<<1, N>>>(out, shared + N);
         fill(shared, 1);

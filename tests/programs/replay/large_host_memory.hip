@@ -184,6 +184,7 @@ int main(int, char** argv) {
         {"many in a table, late", [] { many(true, true); }},
         {"kept address", [] { kept_address(120); }},
         {"kept address, late", [] { use_up_credit(), kept_address(3); }},
+        {"kept address, no exit", [] { use_up_credit(), kept_address(3), _exit(0); }},
         {"kept address, handed again", [] { use_up_credit(), kept_address(3, true); }},
         {"null stream", ordered_by_the_null_stream},
         {"waits often", waits_often},

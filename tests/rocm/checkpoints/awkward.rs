@@ -61,9 +61,12 @@ fn another_threads_calls_are_held_meanwhile() {
 #[ignore = "needs ROCm"]
 fn what_a_checkpoint_cannot_hold_is_named_and_not_blamed_on_the_program() {
     let program = compile("hipcc", "tests/programs/checkpoints/unsaved.hip", &["-lroctx64"]);
-    for (place, lack) in
-        [("static", "the device variable"), ("heap", "what kernels have"), ("unmapped", "physical memory")]
-    {
+    for (place, lack) in [
+        ("static", "the device variable"),
+        ("heap", "what kernels have"),
+        ("virtual", "the new addresses"),
+        ("unmapped", "physical memory"),
+    ] {
         let recording =
             Recording::with_options(&["--start", "range:later"], &[program.as_os_str(), place.as_ref()], &[]);
         assert_eq!(recording.ran.status, 0, "{}", recording.ran.stderr);

@@ -2,6 +2,7 @@
 
 use super::{build, rewritten};
 use crate::harness::{Recording, replay};
+use crate::tools::export::{exported, gives};
 use hiptape_formats::trace::{Content, Data};
 
 fn record(how: &str) -> Recording {
@@ -21,6 +22,7 @@ fn a_kernel_that_fails_to_write_host_memory_never_matches() {
             })
         });
         replay(&idle, &[], &[]).is("incomplete").says("or the kernel did nothing here");
+        gives(&exported(&idle, &[]), 3, "or the kernel did nothing here");
     }
 }
 
@@ -36,4 +38,10 @@ fn bytes_that_a_kernel_could_have_written_are_the_cpus_only_on_request() {
 #[ignore = "needs ROCm"]
 fn bytes_that_the_only_kernel_waits_for_are_the_cpus() {
     record("flag").replay(&[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_flag_that_the_cpu_polled_and_reset_blames_no_kernel() {
+    record("lowered").replay(&[], &[]).is("incomplete").says("polled it and reset it");
 }

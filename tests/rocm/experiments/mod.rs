@@ -58,7 +58,7 @@ fn rewritten(recording: &Recording, function: &str, change: impl FnOnce(&mut Dra
     path
 }
 
-fn rewritten_with(recording: &Recording, mut change: impl FnMut(&Trace, &mut Draft)) -> PathBuf {
+pub fn rewritten_with(recording: &Recording, mut change: impl FnMut(&Trace, &mut Draft)) -> PathBuf {
     let (trace, path) = (Trace::open(&recording.path).unwrap(), recording.folder.path().join("rewritten.hiptape"));
     let mut copy = Rewriter::new(&trace, File::create(&path).unwrap(), &trace.header, &trace.facts).unwrap();
     let each_call = |call: Call| {

@@ -1,7 +1,9 @@
 //! Replays on a machine whose MIOpen chooses otherwise.
 
 use super::Miopen;
+use crate::experiments::rewritten_with;
 use crate::harness::{ANOTHER_GPU, Env, Ran, hiptape, replay};
+use hiptape_formats::trace::{Content, Data};
 
 const NO_DIRECT: Env = &[("MIOPEN_DEBUG_CONV_DIRECT", "0"), ("MIOPEN_DEBUG_CONV_DIRECT_NAIVE_CONV_FWD", "0")];
 
@@ -52,4 +54,26 @@ fn code_for_another_gpu_makes_library_the_default_level() {
     recording.replay(&["--level", "hip"], &machine).is("incomplete").says("the recorded code is for gfx1100");
     let refused = Ran::of(hiptape().args(["replay", "--level", "library", "--sync"]).arg(&recording.path));
     assert!(refused.status == 2 && refused.stderr.contains("needs --level hip"), "{refused:#?}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn other_rounding_after_a_find_is_not_blamed_on_the_library() {
+    let miopen = Miopen::new();
+    let recording = miopen.record_cases("convolution", &["direct"]);
+    let with_flipped = |byte: usize, options: &[&str]| {
+        let trace = rewritten_with(&recording, |trace, call| {
+            call.edit_blocks(|block, out| {
+                let Content::ReadBack(data) = block.content else { return out.push(block.address, block.content) };
+                let mut bytes = trace.blobs().read(data).unwrap();
+                bytes[byte] ^= 1;
+                out.push(block.address, Content::ReadBack(Data::inline(&bytes)))
+            })
+        });
+        replay(&trace, options, &miopen.env(&[]))
+    };
+    with_flipped(0, &["--level", "library"]).is("incomplete").says("another may have run here");
+    with_flipped(3, &["--level", "library"]).is("diverged");
+    with_flipped(0, &["--level", "library", "--tolerance", "f32:1e-12"]).is("diverged");
+    with_flipped(0, &["--level", "hip"]).is("diverged");
 }

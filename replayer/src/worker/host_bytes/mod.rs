@@ -32,6 +32,8 @@ use std::ops::Range;
 
 /// A change of no more bytes than this may be a flag that a kernel spins on.
 const LARGEST_FLAG: usize = 32;
+const LOWERED_FLAG: &str = "a kernel has set a word of host memory that never changed in the recording; the CPU may have \
+                            polled it and reset it between two calls, which no trace shows";
 
 /// When blocks were recorded.
 #[derive(Clone, Copy, PartialEq)]
@@ -368,6 +370,7 @@ impl HostBytes {
         let may_pass = !is_ignored && (is_unexplained && !is_stalled || is_gated);
         watched.passing.supersede(block.range());
         watched.unsent.remove(block.address - start..block.range().end - start);
+        watched.changed.insert(block.address - start..block.range().end - start);
         let (mut checked, mut put_back) = (0, false);
         let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
         let unit = self.judge.unit(at);
@@ -432,11 +435,14 @@ impl HostBytes {
                 }
             }
         }
+        if *memory != *watched.expected && watched.may_lack_lowered_flag(memory) {
+            self.reporter.send_once(LOWERED_FLAG, || Event::Caveat(LOWERED_FLAG.into()));
+        }
         self.judge.compare(Source::Watched, (start, setting.seq), setting.device, |compare| {
             compare(start, &watched.expected, memory);
             Ok(())
         })?;
-        (watched.is_busy, watched.may_be_stale, watched.unsettled_at) = (false, false, None);
+        (watched.is_busy, watched.may_be_stale, watched.unsettled_at, watched.changed) = Default::default();
         watched.writers.settle(setting.host_runs.open > 0);
         Ok(())
     }

@@ -14,6 +14,9 @@ use hiptape_formats::ids::Seq;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A few units in the last place of the coarsest type, `bf16`.
+const OTHER_ROUNDING: f64 = 0.03;
+
 /// Is handed each piece of a block: its address, the recorded bytes, and those here.
 pub type Piece<'a> = &'a mut dyn FnMut(u64, &[u8], &[u8]);
 
@@ -83,6 +86,14 @@ impl Judge {
                 *needed = if lenient.different.count == 0 { lenient.tolerated.largest_error } else { *needed };
             }
             self.reporter.progress().note_needed(needed);
+        }
+        if let Some(&why) = self.reporter.other_rounding.get().filter(|_| comparison.different.count > 0) {
+            // No convolution has `f64`, and as one, half of all the bytes would count as low digits.
+            for assumed in Float::ALL.into_iter().filter(|float| *float != Float::F64) {
+                if compare_with(Some(Tolerance { assumed, limit: OTHER_ROUNDING }))?.different.count == 0 {
+                    self.reporter.send_once(why, || Event::Caveat(why.into()));
+                }
+            }
         }
         if let Some(digest) = comparison.digest().filter(|_| source != Source::Sample && self.to_list.get() > 0) {
             let mut is_rounding = true;

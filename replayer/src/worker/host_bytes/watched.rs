@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 const PIECE: usize = 4096;
+/// In words of four bytes.
+const MAX_FLAGS: usize = 8;
 
 pub struct Watched {
     /// What it held at this point of the recording.
@@ -26,6 +28,8 @@ pub struct Watched {
     pub guessed_at: Option<Seq>,
     /// The first call at which it held other bytes here, while work was still running in the recording.
     pub unsettled_at: Option<Seq>,
+    /// The offsets at which the recording has changed since it last settled.
+    pub changed: Ranges,
 }
 
 impl Watched {
@@ -40,7 +44,21 @@ impl Watched {
             may_be_stale: false,
             guessed_at: None,
             unsettled_at: None,
+            changed: Ranges::default(),
         }
+    }
+
+    /// Whether `memory` differs as it would if a kernel had raised a flag, and the CPU had seen that and lowered it with no
+    /// call in between. The recording then shows no change there at all.
+    pub fn may_lack_lowered_flag(&self, memory: &[u8]) -> bool {
+        let words = self.expected.chunks(4).zip(memory.chunks(4)).zip((0..).step_by(4));
+        let differing = words.filter(|((recorded, live), _)| recorded != live).take(MAX_FLAGS + 1);
+        let is_lowered = |((recorded, _), offset): ((&[u8], _), u64)| {
+            [0, 0xff].iter().any(|idle| recorded.iter().all(|byte| byte == idle))
+                && self.changed.within(offset..offset + 4).next().is_none()
+        };
+        let all = Vec::from_iter(differing.map(is_lowered));
+        all.len() <= MAX_FLAGS && all.contains(&true)
     }
 
     /// Puts back only what the CPU changed, so that a wrong result next to it is still found. With `may_be_ahead`, the

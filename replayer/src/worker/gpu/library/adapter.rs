@@ -49,6 +49,13 @@ impl Substitutions {
         });
     }
 
+    /// Something that may have been substituted unseen.
+    pub fn suspect(&self, what: &'static str) {
+        if !self.is_tolerant {
+            _ = self.reporter.other_rounding.set(what);
+        }
+    }
+
     /// Why a difference, if there is one, may be the replay's own doing, however small a tolerance is.
     pub fn caveat(&self, what: &str) {
         self.reporter.send_once(what, || Event::Caveat(what.into()));

@@ -15,7 +15,7 @@ use crate::outbox::Outbox;
 use hiptape_channel::now;
 use hiptape_formats::bytes::PAGE;
 use hiptape_formats::ranges::Ranges;
-use hiptape_formats::trace::{Content, Fact, Unseen};
+use hiptape_formats::trace::{Circumstance, Content, Fact, Unseen};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -198,7 +198,9 @@ impl Watch {
         self.waits += u64::from(occasion == Occasion::Progress);
         self.are_escaped_in_use &= occasion != Occasion::Progress;
         self.spent = self.spent.saturating_add(if self.is_empty() { 0 } else { self.weight.max(WINDOW) });
-        self.is_lean |= self.spent > CREDIT;
+        if self.spent > CREDIT && !std::mem::replace(&mut self.is_lean, true) {
+            scene.outbox.circumstance(Circumstance::ComparesInPart {});
+        }
         let mut look = Look { is_unsure, ..Look::default() };
         if !self.is_lean && !self.is_empty() {
             let is_busy = scene.outstanding.has_writer();

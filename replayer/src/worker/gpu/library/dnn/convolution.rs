@@ -15,6 +15,8 @@ const ALL_SOLVERS: usize = 64;
 const SOLUTION_WORDS: usize = 4;
 /// Tries every solver. The default mode gives only the best of a stored Find.
 const FIND_MODE_NORMAL: u64 = 1;
+const OTHER_SOLVER: &str = "the results differ only as rounding does, and Find chooses among an algorithm's solvers by timing, so \
+                            another may have run here; --tolerance allows for that, and --level hip runs the recorded kernels";
 
 fn problem(call: &Pending, pass: Pass) -> Problem {
     let descriptors = ["xDesc", "dxDesc", "wDesc", "dwDesc", "yDesc", "dyDesc", "convDesc"];
@@ -78,6 +80,7 @@ impl Dnn {
                     [recorded, chosen.algorithm].map(|algo| Model::builtin()[*names].name_of(algo).unwrap_or("?"));
                 self.substitutions.report(format!("{} runs {here}, since Find gave no {there} here", subject(call)));
             }
+            self.substitutions.suspect(OTHER_SOLVER);
             call.set("algo", chosen.algorithm);
             self.grow(call, ["workSpace", "workSpaceSize"], chosen.workspace, false)?;
         } else if matches!(call.purpose(), Purpose::GivesSize | Purpose::CompilesSolver | Purpose::ConvolvesBySolver) {
