@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 /// A name up to this length stays as it is.
 const MAX_PLAIN: usize = 24;
-/// A library's kernel whose name is longer than this goes by the function that launched it.
+/// A kernel whose name is longer than this goes by what launched it.
 const MAX_STEM: usize = 40;
 const MAX_WORDS: usize = 4;
 
 pub struct Kernel<'a> {
     pub signature: &'a Signature,
-    /// The library's function in which it was first launched, such as `rocblas_sgemm`.
+    /// The library's function in which it was first launched, such as `rocblas_sgemm`, or the framework's operator.
     pub launcher: Option<&'a str>,
 }
 

@@ -40,6 +40,13 @@ impl Range {
         self.end_ns.filter(|_| self.place != RangeLevel::Marker).map(|end_ns| end_ns - self.start_ns)
     }
 
+    /// The framework's operator that it stands for, as in `aten::add, op_id = 7` from PyTorch's `emit_nvtx`.
+    pub fn operator(&self) -> Option<&str> {
+        let is_path =
+            |name: &&str| name.contains("::") && name.chars().all(|c| c.is_alphanumeric() || "_:.".contains(c));
+        self.name.split(',').next().filter(is_path)
+    }
+
     pub fn kind(&self) -> &'static str {
         if self.place == RangeLevel::Marker { "marker" } else { "range" }
     }
@@ -69,6 +76,16 @@ impl OpenRanges {
 
     pub fn open(&self) -> impl Iterator<Item = &Range> {
         self.nested.values().flat_map(|stack| &stack.open).chain(self.started.values())
+    }
+
+    #[inline]
+    pub fn innermost(&self, thread: ThreadId) -> Option<&Range> {
+        self.nested.get(&thread)?.open.last()
+    }
+
+    #[inline]
+    pub fn has_had_nested(&self) -> bool {
+        !self.nested.is_empty()
     }
 
     /// The open ranges that a thread began: those that it started, and then its nested ones from the outside in.

@@ -5,6 +5,7 @@ use crate::filter::Filter;
 use crate::follow::{Seen, Subject};
 use crate::names::{Kernel, short_names};
 use crate::phrase::{Phrase, Tone};
+use crate::ranges::Range;
 use crate::source::Source;
 use crate::totals::{Row, Totals};
 use crate::units;
@@ -21,6 +22,8 @@ pub struct Tables {
     /// For each thread, its last call of depth 0, if that was a library's.
     outermost: Vec<Option<FunctionId>>,
     launchers: FxHashMap<SymbolId, FunctionId>,
+    /// The operator that launched each kernel, as long as no other has.
+    operators: FxHashMap<SymbolId, Option<Box<str>>>,
     checkpoint_calls: u64,
 }
 
@@ -81,6 +84,18 @@ impl Tables {
         } else if let Some(launcher) = self.outermost[thread] {
             seen.kernels().for_each(|kernel| _ = self.launchers.entry(kernel).or_insert(launcher));
         }
+        if seen.process.ranges.has_had_nested() {
+            self.note_operator(seen);
+        }
+    }
+
+    fn note_operator(&mut self, seen: &Seen) {
+        for kernel in seen.kernels() {
+            if let Some(operator) = seen.process.ranges.innermost(seen.call.thread).and_then(Range::operator) {
+                let known = self.operators.entry(kernel).or_insert_with(|| Some(operator.into()));
+                known.take_if(|known| **known != *operator);
+            }
+        }
     }
 
     pub fn rows(&self, source: &Source, unhandled: &Unhandled) -> Rows {
@@ -109,7 +124,10 @@ impl Tables {
         let symbol = |row: &Row| if let Subject::Kernel(symbol) = row.subject { symbol } else { None };
         let mut signatures: Vec<_> = rows.iter().filter_map(symbol).map(|it| (it, source.signature(it))).collect();
         signatures.sort_by(|a, b| a.1.name.cmp(&b.1.name));
-        let launcher = |symbol| self.launchers.get(symbol).map(|function| source.trace.model[*function].name.as_str());
+        let launcher = |symbol| {
+            let function = self.launchers.get(symbol).map(|function| source.trace.model[*function].name.as_str());
+            function.or_else(|| self.operators.get(symbol)?.as_deref())
+        };
         let kernels: Vec<_> =
             signatures.iter().map(|(symbol, signature)| Kernel { signature, launcher: launcher(symbol) }).collect();
         Names(signatures.iter().map(|(_, signature)| signature.name.clone()).zip(short_names(&kernels)).collect())

@@ -35,7 +35,9 @@ pub fn visit(
     snapshot.read_calls(&ends, &progress, |seen| {
         for (graph, _) in &wanted[&seen.call.seq] {
             if let GraphId::Hip(handle) = *graph {
-                needed_until.extend(hip::outline(seen, handle).1.into_iter().map(|call| (call, seen.call.seq)));
+                needed_until.extend(
+                    hip::outline(seen, handle, &Default::default()).1.into_iter().map(|call| (call, seen.call.seq)),
+                );
             }
         }
     });
@@ -48,7 +50,7 @@ pub fn visit(
             let mut diagram = match graph {
                 GraphId::Operations(_) => operations::of(seen),
                 GraphId::Hip(handle) => {
-                    let (mut diagram, calls) = hip::outline(seen, handle);
+                    let (mut diagram, calls) = hip::outline(seen, handle, &Default::default());
                     hip::add_parameters(&mut diagram, &parameters);
                     used.extend(calls);
                     diagram

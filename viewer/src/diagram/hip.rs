@@ -5,6 +5,7 @@ use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown, pointer};
 use hiptape_analysis::follow::{Numbered, Request, Seen, Subject, Work, is_chain, union};
 use hiptape_analysis::phrase::{Phrase, Tone};
+use hiptape_analysis::tables::Names;
 use hiptape_analysis::units;
 use hiptape_formats::api::Action;
 use hiptape_formats::ids::Seq;
@@ -22,7 +23,9 @@ pub type Parameters = BTreeMap<Seq, Facts>;
 
 /// As a call left it.
 pub fn read(snapshot: &Snapshot, handle: u64, seq: Seq, progress: &Progress) -> Diagram {
-    let (mut diagram, calls) = snapshot.read_call(seq, progress, |seen| outline(seen, handle)).unwrap_or_default();
+    let names = &snapshot.totals.names;
+    let (mut diagram, calls) =
+        snapshot.read_call(seq, progress, |seen| outline(seen, handle, names)).unwrap_or_default();
     let mut parameters = Parameters::new();
     snapshot.read_calls(&calls, progress, |seen| _ = parameters.insert(seen.call.seq, parameters_of(seen)));
     add_parameters(&mut diagram, &parameters);
@@ -30,14 +33,15 @@ pub fn read(snapshot: &Snapshot, handle: u64, seq: Seq, progress: &Progress) -> 
 }
 
 /// Without its nodes' parameters, and with the calls that hold those.
-pub fn outline(seen: &Seen, handle: u64) -> (Diagram, BTreeSet<Seq>) {
-    let mut builder = Builder { seen, work: [].iter(), budget: MAX_CHILD_NODES, calls: BTreeSet::new() };
+pub fn outline(seen: &Seen, handle: u64, names: &Names) -> (Diagram, BTreeSet<Seq>) {
+    let mut builder = Builder { seen, names, work: [].iter(), budget: MAX_CHILD_NODES, calls: BTreeSet::new() };
     let diagram = seen.process.state.graphs.get(handle).map(|graph| builder.diagram(graph, None));
     (diagram.unwrap_or_default(), builder.calls)
 }
 
 struct Builder<'a> {
     seen: &'a Seen<'a>,
+    names: &'a Names,
     /// What is left of one outermost node's work, which lies in the order in which its children are visited here.
     work: std::slice::Iter<'a, Work>,
     budget: usize,
@@ -113,7 +117,7 @@ impl Builder<'_> {
             }
             (_, Some((subject @ Subject::Kernel(_), _))) => Node {
                 facts: vec![("kernel".into(), Phrase::of(Tone::Kernel, subject.name(seen.source)))],
-                ..named("kernel", subject.short_name(seen.source))
+                ..named("kernel", self.names.of(subject, seen.source))
             },
             (Some(Action::Copies(copy)), Some((subject, bytes))) => {
                 let facts = vec![("from".into(), place(copy.src.base)), ("to".into(), place(copy.dst.base))];

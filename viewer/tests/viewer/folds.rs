@@ -57,3 +57,30 @@ fn a_checkpoint_is_one_line_and_no_part_of_the_run() {
     viewer.keys("4").shows("+40 checkpoint calls").lacks("hipMemcpy").keys(".").shows("hipMemcpy");
     viewer.keys("6]]").shows("hipLaunchKernel").lacks("hipMemcpy");
 }
+
+#[test]
+fn a_wrapper_goes_by_the_only_operator_that_launches_it() {
+    let wrapper = |functor: &str| {
+        format!(
+            "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_{}{functor}IfEESt5arrayIPcLm3EEEEviT0_T1_",
+            functor.len()
+        )
+    };
+    let mut viewer = Driver::new(|path| {
+        let mut script = Script::new(path, &["python", "train.py"], 0);
+        let [gelu, add] = ["GeluKernelFunctor", "AdditionFunctor"].map(|functor| script.kernel(&wrapper(functor)));
+        let (data, stream) = (script.malloc(DEVICE, 1 << 20), script.stream(0x1000, 0));
+        let graph = script.capture(stream, |script| {
+            for (kernel, operator) in [(gelu, "aten::gelu, op_id = 1"), (add, "aten::add"), (add, "aten::sub")] {
+                script.label("roctxRangePushA", operator, 0);
+                script.launch(kernel, data, stream);
+                script.call("roctxRangePop", &[], 100);
+            }
+        });
+        script.launch_graph(graph, stream);
+        script.end(Outcome::Exited(0));
+    });
+    for screen in ["6", "3"] {
+        viewer.resize(120, 40).keys(screen).shows("aten::gelu").shows("vectorized_elem").lacks("aten::add");
+    }
+}
