@@ -13,6 +13,8 @@ const MAX_SPANS: usize = 200_000;
 const MAX_LEVELS: u8 = 16;
 /// Work may start in another order than it was queued in, by up to this many spans.
 const MAX_DISORDER: usize = 256;
+/// An outline's grain is so many times as coarse.
+const OUTLINE_SHARE: u64 = 16;
 /// The end of a call that has none.
 pub const OPEN: u64 = u64::MAX;
 
@@ -183,6 +185,14 @@ impl Lane {
         self.spans[next.saturating_sub(1)..(next + 1).min(self.spans.len())].iter().min_by_key(distance)
     }
 
+    fn folded(&self, grain_ns: u64) -> Self {
+        let mut lane = Self::default();
+        self.spans.iter().for_each(|span| _ = lane.insert(*span, grain_ns));
+        let named = lane.spans.iter().filter_map(|span| Some((span.seqs[0], self.name(span)?.clone())));
+        lane.names = named.collect();
+        lane
+    }
+
     /// Where a span fits without overlap.
     fn place_for(&self, span: &Span) -> Option<usize> {
         let later =
@@ -255,14 +265,15 @@ impl Lanes {
 
     /// Timed work goes to the first level of its stream that has room.
     pub fn add(&mut self, mut id: LaneId, span: Span) {
-        if let (Owner::Stream(_), Level::Stacked(_)) = (id.owner, id.level) {
-            let has_room = |level| self.get(LaneId { level, ..id }).is_none_or(|lane| lane.place_for(&span).is_some());
-            id.level = (0..MAX_LEVELS)
-                .map(Level::Stacked)
-                .find(|level| has_room(*level))
-                .unwrap_or(Level::Stacked(MAX_LEVELS - 1));
+        let mut lane = self.lanes.entry(id).or_default();
+        while let (Owner::Stream(_), Level::Stacked(level)) = (id.owner, id.level)
+            && level + 1 < MAX_LEVELS
+            && lane.place_for(&span).is_none()
+        {
+            id.level = Level::Stacked(level + 1);
+            lane = self.lanes.entry(id).or_default();
         }
-        self.len += self.lanes.entry(id).or_default().insert(span, self.grain_ns);
+        self.len += lane.insert(span, self.grain_ns);
         if self.len > MAX_SPANS + 4 * self.lanes.len() {
             self.coarsen();
         }
@@ -271,14 +282,19 @@ impl Lanes {
     fn coarsen(&mut self) {
         while self.len > MAX_SPANS * 3 / 4 + 2 * self.lanes.len() && self.grain_ns < u64::MAX {
             self.grain_ns = self.grain_ns.saturating_mul(2).max(1000);
-            self.len = 0;
-            for lane in self.lanes.values_mut() {
-                let Lane { spans, mut names, .. } = std::mem::take(lane);
-                self.len += spans.into_iter().map(|span| lane.insert(span, self.grain_ns)).sum::<usize>();
-                let single = lane.spans.iter().filter(|span| !span.is_fold());
-                lane.names = single.filter_map(|span| names.remove_entry(&span.seqs[0])).collect();
-            }
+            self.lanes.values_mut().for_each(|lane| *lane = lane.folded(self.grain_ns));
+            self.len = self.lanes.values().map(|lane| lane.spans.len()).sum();
         }
+    }
+
+    /// A copy with fewer spans, if there are many.
+    pub fn outline(&self) -> Self {
+        if self.len <= MAX_SPANS / OUTLINE_SHARE as usize {
+            return self.clone();
+        }
+        let grain_ns = self.grain_ns.max(1000).saturating_mul(OUTLINE_SHARE);
+        let lanes: BTreeMap<_, _> = self.iter().map(|(id, lane)| (id, lane.folded(grain_ns))).collect();
+        Self { len: lanes.values().map(|lane| lane.spans.len()).sum(), lanes, grain_ns }
     }
 
     /// When the last span ended that has an end.

@@ -114,7 +114,7 @@ impl Streams {
         joins.chain([(first, action)]).collect()
     }
 
-    pub(super) fn apply(&mut self, thread: ThreadId, step: &Step, status: u64) {
+    pub fn apply(&mut self, thread: ThreadId, step: &Step, status: u64) {
         match step.action {
             Action::EndsCapture { .. } if capture_is_over(status) => {
                 let ended = self.capture_of(step.stream);

@@ -29,7 +29,7 @@ impl Examination {
             self.checks.hip_call(visit, &self.known, found);
             self.touches.note_setup(visit);
             self.known.queues.note_event(visit);
-            if !visit.seen.steps.is_empty() {
+            if !visit.seen.steps.iter().all(|step| step.action.only_chooses()) {
                 self.examine_steps(visit, found);
             }
         } else {

@@ -82,17 +82,26 @@ impl Doctor {
 
     /// It must get every call of a process, whatever filter is in force.
     pub fn add(&mut self, seen: &Seen) {
-        let (call, facts) = (&seen.call, &seen.source.trace.facts);
-        if self.processes.len() < facts.processes.len() {
-            self.processes.resize(facts.processes.len(), None);
-        }
-        self.pace.add(seen);
-        let visit = self.visits.of(seen);
-        let known = self.found.len();
-        self.processes[seen.process_id.index()].get_or_insert_default().examine(&visit, &mut self.found);
-        if self.found.len() > known {
-            visit.ranges().iter().for_each(|line| self.found.remark(known, call.seq, line));
-        }
+        let (mut examine, pace) = self.halves();
+        pace.add(seen);
+        examine(seen);
+    }
+
+    /// The two parts of [`Self::add`], which can run on two threads.
+    pub fn halves(&mut self) -> (impl FnMut(&Seen) + Send, &mut Pace) {
+        let Self { processes, visits, pace, found, .. } = self;
+        let examine = move |seen: &Seen| {
+            let count = seen.source.trace.facts.processes.len();
+            if processes.len() < count {
+                processes.resize(count, None);
+            }
+            let (visit, known) = (visits.of(seen), found.len());
+            processes[seen.process_id.index()].get_or_insert_default().examine(&visit, found);
+            if found.len() > known {
+                visit.ranges().iter().for_each(|line| found.remark(known, seen.call.seq, line));
+            }
+        };
+        (examine, pace)
     }
 
     /// The gravest first, as if the trace ended after the calls so far. Ask once they have all been added.

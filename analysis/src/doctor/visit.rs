@@ -59,19 +59,7 @@ impl Visit<'_> {
 
     /// It allocates, frees, loads, queues or waits, and does not only ask or choose.
     pub fn uses_gpu(&self) -> bool {
-        use Action::*;
-        let only_chooses = |action| {
-            matches!(
-                action,
-                SetsDevice { .. }
-                    | NamesContext { .. }
-                    | SetsContext { .. }
-                    | PushesContext { .. }
-                    | PopsContext
-                    | ConfiguresLaunch
-            )
-        };
-        !self.seen.function.traits.polls && !self.seen.steps.iter().all(|step| only_chooses(step.action))
+        !self.seen.function.traits.polls && !self.seen.steps.iter().all(|step| step.action.only_chooses())
     }
 
     pub fn end_ns(&self) -> u64 {

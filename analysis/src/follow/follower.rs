@@ -68,7 +68,8 @@ impl Follower {
         self.outermost.make_room(trace.facts.threads.len());
         self.runs.make_room(trace.facts.threads.len());
         let has_checkpoint = trace.facts.has_checkpoint();
-        for (index, call) in chunk.calls().enumerate() {
+        for index in 0..chunk.len() {
+            let call = chunk.call(index);
             let function = &model[call.function];
             let profile = *self.profiles[call.function.index()].get_or_insert_with(|| Profile::of(model, function));
             let (ending, maker) = (ending_of(&call, function), self.nesting.enter(&call, function, |_| false));
@@ -100,6 +101,10 @@ impl Follower {
                     let launch = process.launch(model, &call, *kernel, step.stream, spans.first());
                     process.predecessors.add_work(call.seq, step.stream, &launch, &mut awaited);
                     work.push(launch);
+                }
+                (steps, []) if steps.iter().all(|step| step.action.only_chooses()) => {
+                    let status = call.status(function).unwrap_or(u64::MAX);
+                    steps.iter().for_each(|step| process.state.streams.apply(call.thread, step, status));
                 }
                 (steps, spans) => {
                     waits = process.state.awaited_by(function, steps, &|_| true);

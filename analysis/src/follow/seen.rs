@@ -81,10 +81,11 @@ impl Seen<'_> {
     /// Its own, or else that of the call around it.
     #[inline]
     pub fn stack(&self) -> Option<StackId> {
-        let stacks = || self.call.stack().into_iter().chain(self.enclosing_stack);
         match (self.call.stack(), self.enclosing_stack) {
-            (Some(own), Some(_)) => stacks().find(|&it| self.source.trace.facts.own_frame(it).is_some()).or(Some(own)),
-            _ => stacks().next(),
+            (Some(own), Some(outer)) => {
+                [own, outer].into_iter().find(|&it| self.source.trace.facts.own_frame(it).is_some()).or(Some(own))
+            }
+            (own, outer) => own.or(outer),
         }
     }
 

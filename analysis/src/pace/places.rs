@@ -75,7 +75,7 @@ impl Places {
             key.2 = None;
         }
         let new = PlaceId(self.list.len() as u32);
-        let id = *self.calls.entry(key).or_insert(new);
+        let id = self.calls.get(&key).copied().unwrap_or_else(|| *self.calls.entry(key).or_insert(new));
         match self.list.get_mut(id.index()) {
             Some(place) => (place.seq, place.thread) = (call.seq, call.thread),
             None => self.list.push(Place {

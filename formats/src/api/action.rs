@@ -372,6 +372,20 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether it only sets what the thread's later calls act on.
+    #[inline]
+    pub fn only_chooses(&self) -> bool {
+        matches!(
+            self,
+            Self::SetsDevice { .. }
+                | Self::NamesContext { .. }
+                | Self::SetsContext { .. }
+                | Self::PushesContext { .. }
+                | Self::PopsContext
+                | Self::ConfiguresLaunch
+        )
+    }
+
     /// Whether it is work that a stream runs in order, or that becomes a graph node.
     pub fn is_work(&self) -> bool {
         matches!(

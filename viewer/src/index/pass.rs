@@ -5,6 +5,7 @@ use hiptape_analysis::doctor::Doctor;
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::{Ending, Follower, TimedChunk, read_ahead};
 use hiptape_analysis::lanes;
+use hiptape_analysis::pace::Pace;
 use hiptape_analysis::source::Source;
 use hiptape_analysis::tables::Tables;
 use hiptape_formats::ids::ProcessId;
@@ -29,7 +30,7 @@ pub struct Index {
     /// Why it could go no further.
     pub damage: Option<String>,
     pub(super) follower: Follower,
-    pub(super) doctor: Doctor,
+
     pub(super) checkpoints: Vec<Arc<Follower>>,
     checkpoint_calls: u64,
     thinnings: u32,
@@ -40,26 +41,29 @@ pub struct Index {
     pub(super) chunk_has_unfolded: Vec<bool>,
 }
 
-impl Index {
-    pub fn of(source: &Source, filter: &Filter) -> Self {
-        let mut index = Self::default();
-        index.advance(source, filter, u64::MAX, |_| Some(()));
-        index
-    }
+/// An index that is being built.
+#[derive(Clone, Default)]
+pub(super) struct Pass {
+    pub index: Index,
+    pub doctor: Doctor,
+    /// The doctor's checks take longer than all the rest, so they follow the calls on a thread of their own.
+    doctors_follower: Follower,
+}
 
+impl Pass {
     /// Takes in the chunks that end by `until`, for as long as `after_each` returns something.
-    pub(super) fn advance(
+    pub fn advance(
         &mut self,
         source: &Source,
         filter: &Filter,
         until: u64,
-        mut after_each: impl FnMut(&Self) -> Option<()>,
+        mut after_each: impl FnMut(&mut Self) -> Option<()>,
     ) -> Option<()> {
         let end = source.trace.chunks.partition_point(|info| info.seqs.end.0 <= until);
-        let indices = self.follower.next_chunk()..if self.damage.is_none() { end } else { 0 };
+        let indices = self.index.follower.next_chunk()..if self.index.damage.is_none() { end } else { 0 };
         let taken = read_ahead(source, indices, |chunks| {
             for chunk in chunks {
-                self.add(source, filter, &chunk?);
+                self.add(source, filter, &chunk?)?;
                 if after_each(self).is_none() {
                     return Ok(None);
                 }
@@ -67,18 +71,40 @@ impl Index {
             Ok(Some(()))
         });
         taken.flatten().unwrap_or_else(|damage| {
-            self.damage = Some(format!("{damage}; its first {} calls are intact", self.calls));
+            self.index.damage = Some(format!("{damage}; its first {} calls are intact", self.index.calls));
             Some(())
         })
     }
 
-    fn add(&mut self, source: &Source, filter: &Filter, chunk: &TimedChunk) {
+    fn add(&mut self, source: &Source, filter: &Filter, chunk: &TimedChunk) -> std::io::Result<()> {
+        let ((mut examine, pace), follower) = (self.doctor.halves(), &mut self.doctors_follower);
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, || self.index.add(source, filter, chunk, pace))?;
+            _ = follower.follow(source, chunk, |seen| {
+                examine(seen);
+                ControlFlow::<()>::Continue(())
+            });
+            Ok(())
+        })
+    }
+}
+
+impl Index {
+    /// A copy to show while the pass goes on. Two whole ones would take most of the viewer's memory.
+    pub(super) fn preview(&mut self) -> Self {
+        let lanes = std::mem::take(&mut self.lanes);
+        let preview = Self { lanes: lanes.outline(), ..self.clone() };
+        self.lanes = lanes;
+        preview
+    }
+
+    fn add(&mut self, source: &Source, filter: &Filter, chunk: &TimedChunk, pace: &mut Pace) {
         self.calls = source.trace.chunks[self.follower.next_chunk()].seqs.end.0;
         let (mut passes, mut has_trouble, mut has_unfolded) = (false, false, false);
         _ = self.follower.follow(source, chunk, |seen| {
             lanes::Span::of_call(seen, filter, |id, span| self.lanes.add(id, span));
             self.lanes.add_ended_range(seen, filter, |_| true);
-            self.doctor.add(seen);
+            pace.add(seen);
             self.tables.add(seen, filter);
             self.memory.add(seen);
             self.collectives.add(seen);

@@ -3,8 +3,8 @@
 use super::direction::Direction;
 use super::findings::FindingsByCall;
 use super::inside::{Stretch, WorkInside};
-use super::pass::Index;
-use hiptape_analysis::doctor::{Failed, Unhandled};
+use super::pass::{Index, Pass};
+use hiptape_analysis::doctor::{Doctor, Failed, Unhandled};
 use hiptape_analysis::filter::Filter;
 use hiptape_analysis::follow::{Ending, Follower, Seen};
 use hiptape_analysis::lanes::{Lanes, Level, OPEN, Span};
@@ -57,9 +57,9 @@ fn has_every_call(index: &Index, source: &Source) -> bool {
 }
 
 impl Snapshot {
-    pub fn new(source: Arc<Source>, filter: Arc<Filter>, mut index: Index) -> Self {
+    pub fn new(source: Arc<Source>, filter: Arc<Filter>, mut index: Index, doctor: &Doctor) -> Self {
         static GENERATION: AtomicU64 = AtomicU64::new(0);
-        let (doctor, is_whole) = (std::mem::take(&mut index.doctor), has_every_call(&index, &source));
+        let is_whole = has_every_call(&index, &source);
         if is_whole {
             index.add_open_ranges();
         }
@@ -83,8 +83,9 @@ impl Snapshot {
 
     /// Indexes the whole trace before it returns.
     pub fn whole(source: Source, filter: Filter) -> Self {
-        let index = Index::of(&source, &filter);
-        Self::new(source.into(), filter.into(), index)
+        let mut pass = Pass::default();
+        pass.advance(&source, &filter, u64::MAX, |_| Some(()));
+        Self::new(source.into(), filter.into(), pass.index, &pass.doctor)
     }
 
     pub fn is_indexed(&self) -> bool {

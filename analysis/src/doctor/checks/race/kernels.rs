@@ -80,11 +80,10 @@ impl Unfinished {
         }
         self.recent.push_back(new.clone());
         while self.reads.pop_front_if(|old| queues.is_awaited(&old.point())).is_some() {}
-        let pointers = self
-            .pointers
-            .range(new.touch.start..new.touch.end.max(new.touch.start))
-            .take(MAX_COVERED)
-            .flat_map(|(_, all)| all);
+        // A kernel's pointer stands for one byte, and a lookup is much quicker than a range.
+        let covered = new.touch.start.saturating_add(1)..new.touch.end;
+        let later = (!covered.is_empty()).then(|| self.pointers.range(covered).take(MAX_COVERED)).into_iter().flatten();
+        let pointers = self.pointers.get(&new.touch.start).into_iter().chain(later.map(|(_, all)| all)).flatten();
         let rivals = pointers.chain(self.reads.iter().filter(|_| new.touch.how.is_kernels())).filter(|old| {
             old.lane != new.lane
                 && old.site.seq != new.site.seq
