@@ -42,6 +42,8 @@ void copies(int* data, int* pinned) {
     CHECK(hipMemcpy2DToArrayAsync(array, 8, 1, pinned, 32, 16, 2, hipMemcpyHostToDevice, nullptr));
     CHECK(hipMemcpy2DFromArrayAsync(pinned, 32, array, 0, 0, 32, 8, hipMemcpyDeviceToHost, nullptr));
     CHECK(hipMemcpy2DFromArray(host, 32, array, 4, 1, 16, 4, hipMemcpyDeviceToHost));
+    // HIP writes only the first of these eight numbers.
+    host[41] = -1;
     CHECK(hipMemcpyFromArray(host + 40, array, 0, 1, 32, hipMemcpyDeviceToHost));
     CHECK(hipStreamSynchronize(nullptr));
     print("array", host), print("array", pinned);

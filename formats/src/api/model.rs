@@ -62,6 +62,8 @@ pub struct Traits {
     pub lends_arguments: bool,
     /// Its stream is the one that the thread's last `hipConfigureCall` chose.
     pub as_configured: bool,
+    /// Its copy can leave a part of the destination as it was.
+    pub may_copy_less: bool,
     /// It is not replayed, and no result depends on it.
     pub dispensable: bool,
     /// What it sets replaces what an earlier call of it set on the same object.

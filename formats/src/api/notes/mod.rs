@@ -282,6 +282,7 @@ fn note_trait(traits: &mut Traits, clause: &str, model: &Model) -> Result<bool> 
         "registers" => traits.registers = true,
         "lends_arguments" => traits.lends_arguments = true,
         "as_configured" => traits.as_configured = true,
+        "may_copy_less" => traits.may_copy_less = true,
         "overwrites" => traits.overwrites = true,
         "lasts" => traits.lasts = true,
         "transparent" => traits.transparent = true,

@@ -127,8 +127,12 @@ impl HostMemory {
                 action if action.is_work() => {
                     let placed = self.order.place(state, &steps[index..], &call.placed, call.entered, live);
                     let write_keys = &mut call.write_keys;
-                    Queuing { host: self, write_keys, placed: &placed, state, live, outbox, node: None }
-                        .add(&steps[index..], &given);
+                    let mut queuing =
+                        Queuing { host: self, write_keys, placed: &placed, state, live, outbox, node: None };
+                    if let (Action::Copies(copy), true) = (action, function.traits.may_copy_less) {
+                        queuing.keep(&copy.dst);
+                    }
+                    queuing.add(&steps[index..], &given);
                     call.placed.push(placed);
                 }
                 _ => {}

@@ -54,6 +54,13 @@ impl Queuing<'_> {
         }
     }
 
+    /// Records what a copy's destination holds before it.
+    pub fn keep(&mut self, region: &Region) {
+        if let side @ (Side::Shared | Side::Pageable) = self.side(region) {
+            self.upload(region, side);
+        }
+    }
+
     fn graph(&mut self, graph: &Graph) {
         let (placed, known) = (self.placed, self.host.outstanding.version());
         for node in placed.launch.iter().flat_map(|launch| &launch.host_nodes) {
