@@ -70,6 +70,26 @@ fn the_living_history_grows_with_what_is_alive_and_not_with_the_run() {
     assert_eq!(names.join(" "), expected);
 }
 
+#[test]
+fn an_event_whose_handle_has_become_a_streams_is_not_recorded_again() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut script = Script::new(file.path(), &["train"], 0);
+    let event = script.create("hipEventCreate", &[OUT], 0xe000);
+    script.call("hipEventRecord", &[event, 0], 100);
+    script.call("hipEventDestroy", &[event], 100);
+    script.stream(event, 0);
+    script.end(Outcome::Exited(0));
+    let (trace, mut history) = (Trace::open(file.path()).unwrap(), History::default());
+    let followed = trace.for_each_call(|call| {
+        history.take(&trace.model, &call);
+        Ok(())
+    });
+    followed.unwrap();
+    let setup = history.checkpoint(&trace.model, &trace.facts, Default::default(), CallerId(0)).unwrap();
+    let names: Vec<_> = setup.calls.iter().map(|call| trace.model[call.function].name.as_str()).collect();
+    assert_eq!(names, ["hipStreamCreateWithFlags", "hipDeviceSynchronize"]);
+}
+
 /// Makes a trace light, and cuts it at the `index`th call of a function.
 fn trim_from(trace: &Path, name: &str, index: usize) {
     let (folder, light) = (trace.parent().unwrap(), trace.with_extension("light"));

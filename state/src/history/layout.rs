@@ -73,8 +73,8 @@ impl<'a> Layout<'a> {
             let device = device_of(piece.place).unwrap_or(self.streams().current_device(self.maker.0));
             self.make_up(device, piece.call(self.model, facts)?)?;
         }
-        for (&event, &(device, _)) in living.events.iter().filter(|(_, (_, is_recorded))| *is_recorded) {
-            self.make_up(device, Draft::made_up(self.model, "hipEventRecord", &[event, 0])?)?;
+        for (&handle, event) in living.events.iter().filter(|(_, event)| event.is_recorded) {
+            self.make_up(event.device, Draft::made_up(self.model, "hipEventRecord", &[handle, 0])?)?;
         }
         self.wait_for_devices(&pieces)?;
         for thread in living.threads.iter().copied().chain([self.maker.0]) {
@@ -146,7 +146,7 @@ impl<'a> Layout<'a> {
 
     /// Allocations from pools, fills and the libraries' own work all take effect in streams.
     fn wait_for_devices(&mut self, pieces: &[Piece]) -> Result<()> {
-        let recorded = self.living.events.values().filter(|(_, is_recorded)| *is_recorded).map(|(device, _)| *device);
+        let recorded = self.living.events.values().filter(|event| event.is_recorded).map(|event| event.device);
         let devices: BTreeSet<_> = pieces.iter().filter_map(|piece| device_of(piece.place)).chain(recorded).collect();
         devices.into_iter().try_for_each(|device| self.make_up(device, restore::wait(self.model)?))
     }

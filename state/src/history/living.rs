@@ -1,6 +1,6 @@
 //! Takes a process's whole calls in the order of their entries, and keeps those that something alive needs.
 
-use super::alive::{Alive, Key};
+use super::alive::{Alive, Key, Life};
 use super::collectives::Collectives;
 use super::record::{Object, Record, Touch};
 use super::sweep;
@@ -23,6 +23,13 @@ const MIN_SWEEP: usize = 1 << 10;
 const MAX_LEFT: usize = 256;
 const MAX_FREED: usize = 16;
 
+pub(super) struct Event {
+    /// Once it has ended, its handle can be that of any other kind of object.
+    life: Option<Life>,
+    pub device: u32,
+    pub is_recorded: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Living {
     pub state: State,
@@ -30,8 +37,7 @@ pub(super) struct Living {
     pub alive: Alive,
     pub records: Vec<Record>,
     pub collectives: Collectives,
-    /// The device of each event, and whether it has been recorded.
-    pub events: BTreeMap<u64, (u32, bool)>,
+    pub events: BTreeMap<u64, Event>,
     /// Those that have chosen a device.
     pub threads: BTreeSet<ThreadId>,
     /// The starts of the allocations that RCCL has made for itself.
@@ -174,9 +180,12 @@ impl Living {
         let launches = steps.iter().any(|step| step.runs() && matches!(step.action, Action::Launches { .. }));
         model.for_each_reference(function, call.args, &call.memory(), &mut |value, direction| {
             match HandleUse::of(value, direction).filter(|(ty, _)| model[*ty] == "hipEvent_t") {
-                Some((_, HandleUse::Creates)) => _ = self.events.insert(value.word(), (device, false)),
+                Some((_, HandleUse::Creates)) => {
+                    let life = self.alive.get(Key::Handle(value.word()));
+                    self.events.insert(value.word(), Event { life, device, is_recorded: false });
+                }
                 // A launch records the event for its start too.
-                Some(_) if launches => _ = self.events.entry(value.word()).and_modify(|event| event.1 = true),
+                Some(_) if launches => _ = self.events.entry(value.word()).and_modify(|event| event.is_recorded = true),
                 _ => {}
             }
         });
@@ -187,7 +196,7 @@ impl Living {
                 Action::RecordsEvent { event }
                     if is_external || !matches!(step.destination, Destination::Capture(_)) =>
                 {
-                    self.events.entry(event).and_modify(|event| event.1 = true);
+                    self.events.entry(event).and_modify(|event| event.is_recorded = true);
                 }
                 Action::SetsDevice { .. } | Action::SetsContext { .. } | Action::PushesContext { .. } => {
                     self.threads.insert(call.thread);
@@ -241,7 +250,7 @@ impl Living {
             .chain(self.left.iter().chain(&self.freed).copied());
         let mut is_needed = sweep::needed(records, roots).into_iter();
         records.retain(|_| is_needed.next().unwrap_or(true));
-        self.events.retain(|event, _| alive.get(Key::Handle(*event)).is_some());
+        self.events.retain(|handle, event| event.life.is_some() && alive.get(Key::Handle(*handle)) == event.life);
         self.networks.retain(|address| alive.get(Key::Allocation(*address)).is_some());
         self.collectives.retain(records.iter().map(|record| record.call.seq));
         self.kept_by_last_sweep = records.len();

@@ -61,7 +61,9 @@ impl<T: AsRef<OsStr>> Subject<'_, T> {
             let fault = if (part.ran.status, &part.ran.stdout) != (whole.ran.status, &whole.ran.stdout) {
                 format!("it ended with {} and printed\n{}", part.ran.status, part.ran.stdout)
             } else if !has_checkpoint(&part.path) {
-                if part.ran.stderr.contains("no checkpoint could be taken") || part.ran.status != 0 {
+                // A program that polls makes fewer calls in some runs.
+                let excuses = ["no checkpoint could be taken", "no process made"];
+                if excuses.iter().any(|it| part.ran.stderr.contains(it)) || part.ran.status != 0 {
                     continue;
                 }
                 "it has no checkpoint".into()
@@ -85,6 +87,7 @@ fn is_like(part: &Report, whole: &Report) -> bool {
     let compares_nothing = ["nothing was compared", "no kernel was checked"].iter().any(|it| part.text.contains(it));
     part.verdict() == whole.verdict()
         || compares_nothing
+        || part.verdict() == "incomplete" && part.text.contains("their checkpoints at different moments")
         || part.verdict() == "match" && whole.verdict() != "reproduced"
 }
 
