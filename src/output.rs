@@ -3,7 +3,8 @@
 mod partial;
 
 use anyhow::{Context, Result, bail, ensure};
-use partial::{Partial, uninterrupted};
+use partial::Partial;
+pub use partial::uninterrupted;
 use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};

@@ -1,5 +1,5 @@
 use crate::naming::name_calls;
-use crate::output::Output;
+use crate::output::{Output, uninterrupted};
 use crate::reading::ProcessOption;
 use crate::values::{seq, time};
 use anyhow::{Context, Result, bail, ensure};
@@ -213,7 +213,8 @@ pub fn with_replay<T>(
     };
     let result = work(&mut Replay { trace, path, options, worker: &worker, show_progress: &mut show_progress });
     bar.finish_and_clear();
-    result
+    // Ctrl-C ends the workers first, and that must not be printed as a verdict.
+    uninterrupted(|| result)
 }
 
 /// Opens the files first, so that a bad name costs no replay, and keeps those that were written.

@@ -54,7 +54,7 @@ fn start(folder: &Path, before: &[&str], words: &str) -> Child {
     let out = folder.join("out").canonicalize().unwrap();
     let mut command = Command::new("env");
     command.arg("--default-signal").args(before).arg(env!("CARGO_BIN_EXE_hiptape")).args(words.split(' '));
-    command.current_dir(&out).env("TMPDIR", folder.join("tmp")).stdout(Stdio::null()).process_group(0);
+    command.current_dir(&out).env("TMPDIR", folder.join("tmp")).stdout(Stdio::piped()).process_group(0);
     let mut child = command.spawn().unwrap();
     until(words, || {
         assert_eq!(child.try_wait().unwrap(), None, "{words}");
@@ -85,6 +85,7 @@ fn a_signal_leaves_no_partial_file_and_harms_no_old_one() {
         let mut child = start(folder.path(), &[], words);
         send(&child, signal);
         assert_eq!(child.wait().unwrap().signal(), Some(signal), "{words}");
+        assert_eq!(std::io::read_to_string(child.stdout.unwrap()).unwrap(), "", "{words}");
         if signal == SIGKILL {
             until(&format!("{words} is swept up"), || left().len() == 1);
         }
