@@ -11,6 +11,7 @@ use hiptape_analysis::doctor::observed::json_with_thread;
 use hiptape_analysis::report::json_text;
 use hiptape_analysis::source::Source;
 use hiptape_formats::machine::host_name;
+use hiptape_formats::rewrite::Part;
 use hiptape_formats::text::printable;
 use hiptape_formats::trace::StackFrame;
 use hiptape_formats::whereabouts::Whereabouts;
@@ -50,10 +51,14 @@ fn places(lead: &Lead, source: &Source, quotes: bool) -> Vec<String> {
     let (place, name) = (whereabouts(main, source), main.site.name(source));
     let within = main.site.within.map(|(function, _)| &source.trace.model[function]).filter(|it| it.is_entry_point());
     let name = within.map_or(name.clone(), |outer| format!("{name}, inside {}", outer.name));
+    let no_line = match Part::Stacks.was_stripped(&source.trace.facts) {
+        true => "The trace was stripped of its source lines",
+        false => "It has no source line: build with -g",
+    };
     let mut lines = vec![match place.place {
         Some(_) => format!("{place}: {name}"),
-        None if place.is_known() => format!("{place}: {name}. It has no source line: build with -g"),
-        None => format!("{name}. It has no source line: build with -g"),
+        None if place.is_known() => format!("{place}: {name}. {no_line}"),
+        None => format!("{name}. {no_line}"),
     }];
     lines.extend(
         lead.frame(source).filter(|_| quotes).and_then(|frame| quoted(source, frame)).map(|it| format!("    {it}")),

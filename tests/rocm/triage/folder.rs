@@ -41,6 +41,8 @@ fn no_file_holds_a_path_the_host_or_the_command() {
     parts.iter().for_each(|part| assert_contains(&report, part));
     assert_contains(&report, "hiptape replay reproducer.hiptape\n");
     replay(&triaged.reproducer(), &[], &[]).is("reproduced");
+    let again = Ran::of(hiptape().args(["triage", "--cpu"]).arg(triaged.reproducer()).current_dir(&home));
+    assert_contains(&again.stdout, "The trace was stripped of its source lines");
 }
 
 #[test]

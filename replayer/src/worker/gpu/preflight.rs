@@ -18,7 +18,7 @@ use std::path::Path;
 /// What to do where no HIP is found. That may be so on the recorded machine too: a Python wheel brings its own.
 pub fn no_rocm(recorded: &Process) -> String {
     let missing = "ROCm was not found on this machine (no libamdhip64.so)";
-    let usual = "install it, or set ROCM_PATH, or pass --hip-library";
+    let usual = "use --cpu, or install it, or set ROCM_PATH, or pass --hip-library";
     match recorded_hip(recorded) {
         Some(path) if Path::new(path).is_file() => {
             format!("{missing}. The program used {path}: if you trust that file, pass --hip-library {}", quoted(path))
