@@ -21,6 +21,8 @@ const FLAG_BYTES: u64 = 8;
 #[derive(Clone)]
 pub struct HostAccess {
     pub access: Access,
+    /// When its call began.
+    pub start_ns: u64,
     /// The oldest of those that the program had not waited for when this was queued.
     pub unfinished_from: Seq,
     /// It comes after a host function, or a wait for a value, that may not have ended. Until then its memory is the CPU's.
@@ -51,18 +53,20 @@ impl HostWork {
             self.gates.truncate(MAX_GATES - 1);
             self.gates.push_front(point(visit.site.seq, lane, None));
         }
+        let start_ns = visit.seen.call.start_ns;
+        let is_over = |old: &Access| {
+            queues.is_awaited(&old.point()) && !queues.is_wait_running(visit) && old.ran_until_ns <= start_ns
+        };
         for access in accesses.iter().filter(|access| access.touch.is_shared) {
-            self.gates.retain(|gate| !queues.is_awaited(gate));
+            self.gates.retain(|gate| !queues.is_awaited(gate) || queues.is_wait_running(visit));
             let is_gated = queues.is_host_function_running(visit)
                 || self.gates.iter().any(|gate| gate.lane == lane || !queues.are_unordered(gate, &access.point()));
-            if self.accesses.len() == MAX_ACCESSES
-                || self.accesses.iter().all(|old| queues.is_awaited(&old.access.point()))
-            {
+            if self.accesses.len() == MAX_ACCESSES || self.accesses.iter().all(|old| is_over(&old.access)) {
                 self.accesses.drain(..self.accesses.len().min(MAX_ACCESSES / 2));
             }
-            let unfinished = self.accesses.iter().find(|old| !queues.is_awaited(&old.access.point()));
+            let unfinished = self.accesses.iter().find(|old| !is_over(&old.access));
             let unfinished_from = unfinished.map_or(access, |old| &old.access).site.seq;
-            self.accesses.push_back(HostAccess { access: access.clone(), unfinished_from, is_gated });
+            self.accesses.push_back(HostAccess { access: access.clone(), start_ns, unfinished_from, is_gated });
         }
     }
 

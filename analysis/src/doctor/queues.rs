@@ -104,6 +104,8 @@ pub struct Queues {
     host_runs_kept: usize,
     /// When the last of the host functions that have begun ends.
     host_runs_end_ns: u64,
+    /// The same for the waits that have begun.
+    waits_end_ns: u64,
     /// The last call whose work could tell the program or another stream how far its stream has got, unseen by HIP.
     last_signal: Option<Seq>,
     /// Work may be held up by something that the trace does not show.
@@ -132,6 +134,16 @@ impl Queues {
     /// Such a one counts as awaited already, and yet holds its stream up.
     pub fn is_host_function_running(&self, visit: &Visit) -> bool {
         visit.seen.call.start_ns < self.host_runs_end_ns
+    }
+
+    /// Whether one has run since then, or is still to.
+    pub fn has_host_function_since(&self, time_ns: u64) -> bool {
+        time_ns < self.host_runs_end_ns || self.host_runs.values().any(|runs| !runs.is_empty())
+    }
+
+    /// Another thread's wait counts from its entry, so the work that it waits for may in truth still be running.
+    pub fn is_wait_running(&self, visit: &Visit) -> bool {
+        visit.seen.call.start_ns < self.waits_end_ns
     }
 
     pub fn stream(&self, lane: Lane) -> StreamId {
@@ -305,6 +317,7 @@ impl Queues {
     /// Follows what a call that succeeded has waited for.
     pub fn wait(&mut self, visit: &Visit) {
         if let Some(clock) = self.awaited_by(visit) {
+            self.waits_end_ns = self.waits_end_ns.max(visit.end_ns());
             self.order.finish(&clock);
             self.finished.join(&clock);
         }

@@ -104,8 +104,10 @@ fn examine_change(
     let is_reader = |it: &&HostAccess| {
         reads_it(&it.access) && !queues.is_awaited(&it.access.point()) && reads_at_pointer(&it.access, visit, known)
     };
-    let HostAccess { access: reader, unfinished_from, is_gated } = host_work.accesses().rfind(is_reader)?;
-    let buffer = buffers.get(reader.touch.buffer).filter(|buffer| buffer.freed.is_none() && !is_gated)?;
+    let HostAccess { access: reader, start_ns, unfinished_from, is_gated } = host_work.accesses().rfind(is_reader)?;
+    // Where threads' calls overlap, a host function can come before the reader in a way that their entries do not show.
+    let is_excused = *is_gated || queues.has_host_function_since(*start_ns);
+    let buffer = buffers.get(reader.touch.buffer).filter(|buffer| buffer.freed.is_none() && !is_excused)?;
     let excuses = |other: &Access| {
         let may_reach = other.touch.buffer == reader.touch.buffer
             && other.touch.start < changed.end
