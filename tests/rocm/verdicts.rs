@@ -1,9 +1,11 @@
 //! A verdict means what it says.
 
 use crate::build::compile;
+use crate::experiments::rewritten_with;
 use crate::harness::{Env, Ran, Recording, Report, assert_contains, hiptape, replay};
 use crate::mutate::{Mutation, mutate};
 use crate::programs::Program;
+use hiptape_formats::status::NOT_READY;
 use std::os::unix::ffi::OsStrExt;
 
 const ABORTING: Env = &[("SOFTGPU_ABORT_ON_FAULT", "1")];
@@ -225,4 +227,17 @@ fn a_trace_can_have_any_name() {
     let path = recording.folder.path().join(std::ffi::OsStr::from_bytes(b"caf\xe9\n"));
     std::fs::rename(&recording.path, &path).unwrap();
     replay(&path, &[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_call_that_beat_another_to_hips_lock_does_not_deadlock_the_replay() {
+    let recording = Recording::of(&[compile("hipcc", "tests/programs/replay/locked_out.hip", &[])], &[]);
+    // As if the query had taken the lock just before hipFree did.
+    let trace = rewritten_with(&recording, |trace, call| {
+        if let Some(exit) = call.exit.as_mut().filter(|_| trace.model[call.function].name == "hipStreamQuery") {
+            (exit.end_ns, exit.result) = (call.start_ns + 1000, (NOT_READY as u32).to_le_bytes().into());
+        }
+    });
+    replay(&trace, &[], &[]).is("match");
 }
