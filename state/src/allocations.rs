@@ -165,6 +165,11 @@ impl Allocations {
         self.add(Allocation { kind, number: 0, address, size, device, in_graph }, None);
     }
 
+    /// For one that was added before, and whose bytes are free.
+    pub(super) fn put_back(&mut self, allocation: Allocation) {
+        self.alive.entry(allocation.address).or_insert(allocation);
+    }
+
     /// `call` made it. Calls can be followed in another order than they were entered in, as a replay does.
     pub(super) fn add(&mut self, new: Allocation, call: Option<Seq>) {
         let Allocation { kind, address, size, .. } = new;

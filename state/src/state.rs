@@ -10,6 +10,9 @@ use hiptape_formats::ids::{Seq, ThreadId};
 use hiptape_formats::trace::Call;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// Each thread has at most one, unless the trace is damaged.
+const MAX_UNDERWAY: usize = 256;
+
 #[derive(Clone, Copy, Debug)]
 struct Array {
     element_size: u64,
@@ -28,6 +31,8 @@ pub struct State {
     host_memory: FxHashSet<u64>,
     /// The allocations whose calls may not have returned yet, each with the time at which it does.
     unreturned: Vec<(u64, u64)>,
+    /// The same for all allocations, and not only those whose address had an owner.
+    underway: Vec<(Allocation, u64)>,
 }
 
 impl State {
@@ -120,9 +125,11 @@ impl State {
     /// Follows a recorded call, as if it had returned `status`.
     pub fn follow(&mut self, call: &Call, steps: &[Step], status: u64) {
         self.unreturned.retain(|&(_, end_ns)| call.start_ns < end_ns);
+        self.underway.retain(|&(_, end_ns)| call.start_ns < end_ns);
+        let overtaken = steps.iter().find_map(|step| self.overtaken_by_owner_of(step));
         // No caller has that address yet, so this frees its last owner, and the other call then got the address.
         let frees_earlier = |step: &Step| matches!(step.action, Action::Frees { address } if self.unreturned.iter().any(|(new, _)| *new == address));
-        if steps.is_empty() || steps.iter().any(frees_earlier) {
+        if steps.is_empty() || overtaken.is_none() && steps.iter().any(frees_earlier) {
             return;
         }
         // The last call of a checkpoint is such a wait.
@@ -140,6 +147,23 @@ impl State {
         }
         steps.iter().filter(|_| status == 0).for_each(|step| self.follow_tensors(step.action, call));
         self.apply(call.thread, call.seq, steps, &call.memory(), status);
+        overtaken.into_iter().for_each(|allocation| self.allocations.put_back(allocation));
+        for step in steps.iter().filter(|_| status == 0) {
+            self.underway.truncate(MAX_UNDERWAY);
+            if let (Action::Allocates { address, .. }, Some(exit)) = (step.action, call.exit) {
+                self.underway.extend(self.allocations.find(address).map(|new| (*new, exit.end_ns)));
+            }
+        }
+    }
+
+    /// While a slow call allocates, another thread can be given the same bytes and free them again. Calls count from their
+    /// entries, so that seems to end the slow call's allocation, which in truth begins only now.
+    fn overtaken_by_owner_of(&self, step: &Step) -> Option<Allocation> {
+        let Action::Frees { address } = step.action else { return None };
+        let underway = || self.underway.iter().map(|(allocation, _)| *allocation);
+        let freed = self.allocations.find(address).filter(|freed| step.runs() && underway().all(|it| it != **freed))?;
+        let has_only_that = |slow: &Allocation| self.allocations.overlapping(slow.range()).eq([freed]);
+        underway().find(|slow| slow.kind == freed.kind && slow.number < freed.number && has_only_that(slow))
     }
 
     /// Names go on from where the calls that a checkpoint leaves out had got to.

@@ -14,7 +14,7 @@ int main() {
     for (bool by_event : {true, false}) {
         CHECK(hipEventRecord(start, stream));
         mix<<<1, N, 0, stream>>>(data, data, 1);
-        slow_mix<<<1, N, 0, stream>>>(device_ints(), 50000);
+        slow_mix<<<1, N, 0, stream>>>(device_ints(), 400000);
         CHECK(hipMemcpyAsync(pinned, data, BYTES, hipMemcpyDeviceToHost, stream));
         CHECK(hipEventRecord(stop, stream));
         while ((by_event ? hipEventQuery(stop) : hipStreamQuery(stream)) == hipErrorNotReady) usleep(500);

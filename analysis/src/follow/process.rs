@@ -124,7 +124,11 @@ impl Process {
         }
         let before = self.at_stake(steps);
         self.state.follow(call, steps, status);
-        let after = self.at_stake(steps);
+        let mut after = self.at_stake(steps);
+        // A free can uncover an allocation whose call is still running.
+        after.extend(before.iter().flat_map(|old| self.state.allocations.overlapping(old.range())));
+        after.sort_unstable_by_key(|allocation| allocation.address);
+        after.dedup();
         let missing_from = |list: &[Allocation], sought: &Allocation| {
             list.binary_search_by_key(&sought.address, |found| found.address).map_or(true, |at| list[at] != *sought)
         };

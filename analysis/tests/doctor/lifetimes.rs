@@ -227,3 +227,25 @@ fn a_librarys_kernel_ends_with_it_until_its_handle_is_handed_out_again() {
     assert_are(launches_after(|_| {}), &[("error: destroyed-handle", "hipLibraryUnload (#2) had unloaded")]);
     assert_are(launches_after(|script| _ = script.create("hipGetFuncBySymbol", &[OUT, HOST], 0x2000)), &[]);
 }
+
+#[test]
+fn a_slow_allocation_outlives_one_that_another_thread_made_and_freed_meanwhile() {
+    for (offset, frees) in [(0, false), (4096, false), (0, true)] {
+        let found = findings(|script| {
+            let slow = script.enter("hipMalloc", &[OUT, 256]);
+            script.thread = 1;
+            for _ in 0..2 {
+                let brief = script.malloc(DEVICE, 8192);
+                script.free(brief);
+            }
+            script.thread = 0;
+            script.outputs.push(OUT, Content::Pointee(&(DEVICE + offset).to_le_bytes()));
+            script.leave(slow, 100, 0);
+            if frees {
+                script.free(DEVICE);
+            }
+            script.call("hipMemset", &[DEVICE + offset, 0, 256], 100);
+        });
+        assert_are(found, if frees { &[(USE_AFTER_FREE, "at dev1,")] } else { &[] });
+    }
+}
