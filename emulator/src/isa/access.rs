@@ -210,6 +210,11 @@ impl Access {
     }
 }
 
+/// Two dwords that must move as one, as a value and its flag in RCCL. The compiler would split a plain copy.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Pair(u64);
+
 /// Lanes whose offsets from `host` lead to room for a transfer.
 struct Places<'a> {
     host: *mut u8,
@@ -273,9 +278,7 @@ impl Places<'_> {
             )
         } else if self.lanes.count_ones() <= 8 {
             for lane in ones(self.lanes) {
-                // SAFETY: see the type.
-                let dwords = unsafe { self.of(lane).cast::<[u32; DWORDS]>().read_unaligned() };
-                for (dword, value) in dwords.into_iter().enumerate() {
+                for (dword, value) in self.read::<DWORDS>(lane).into_iter().enumerate() {
                     bank[first + dword as u16][lane % LANES] = value;
                 }
             }
@@ -284,6 +287,21 @@ impl Places<'_> {
                 bank.merge(first + dword as u16, self.lanes, u32::MAX, row);
             }
         }
+    }
+
+    #[inline(always)]
+    fn read<const DWORDS: usize>(&self, lane: usize) -> [u32; DWORDS] {
+        if !DWORDS.is_multiple_of(2) {
+            // SAFETY: see the type.
+            return unsafe { self.of(lane).cast::<[u32; DWORDS]>().read_unaligned() };
+        }
+        let mut dwords = [0; DWORDS];
+        for (index, pair) in dwords.as_chunks_mut::<2>().0.iter_mut().enumerate() {
+            // SAFETY: see the type.
+            let Pair(both) = unsafe { self.of(lane).cast::<Pair>().add(index).read_volatile() };
+            *pair = [both as u32, (both >> 32) as u32];
+        }
+        dwords
     }
 
     /// For dwords.
@@ -304,8 +322,15 @@ impl Places<'_> {
             for (dword, value) in dwords.iter_mut().enumerate() {
                 *value = bank[first + dword as u16][lane] >> shift;
             }
-            // SAFETY: see the type.
-            unsafe { self.of(lane).copy_from_nonoverlapping(dwords.as_ptr().cast(), BYTES) };
+            if BYTES.is_multiple_of(8) {
+                for (index, pair) in dwords.as_chunks::<2>().0.iter().enumerate() {
+                    // SAFETY: see the type.
+                    unsafe { self.of(lane).cast::<Pair>().add(index).write_volatile(Pair(joined(pair[1], pair[0]))) };
+                }
+            } else {
+                // SAFETY: see the type.
+                unsafe { self.of(lane).copy_from_nonoverlapping(dwords.as_ptr().cast(), BYTES) };
+            }
             left &= left - 1;
         }
     }
