@@ -77,6 +77,11 @@ impl Past {
                     self.variables.extend(symbols().map(|symbol| ((symbol.code, symbol.name.clone(), device), address)))
                 }
                 Action::Allocates { address, .. } | Action::Frees { address } => _ = self.watched.remove(&address),
+                // HIP may free these with the device's own memory.
+                Action::ResetsDevice => self.watched.retain(|start, _| {
+                    let is_hips = |kind| matches!(kind, MemoryKind::Pinned | MemoryKind::Managed);
+                    state.allocations.find(*start).is_none_or(|it| it.device != device || !is_hips(it.kind))
+                }),
                 Action::Maps { address, size, .. } => _ = self.mappings.insert(address, size),
                 Action::Unmaps { address, size } => {
                     let is_kept = |start: &u64, _: &mut u64| !(address..address.saturating_add(size)).contains(start);

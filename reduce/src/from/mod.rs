@@ -89,7 +89,7 @@ pub fn write(replay: &mut Replay, seq: Seq, pid: Option<u32>, out: impl Write) -
     let mut take = |firsts| Beginning::at(firsts, seq, replay, &mut rewriter);
     // Work that is queued there may be the very work that faults or hangs.
     let Beginning { firsts, mut setups, mut facts, notes } =
-        take(moments::find(trace, seq, pid, false)?).or_else(|error| {
+        take(moments::find(trace, seq, pid, moments::next_wait_never_returns(trace, seq)?)?).or_else(|error| {
             if error.is::<Unreached>() { take(moments::find(trace, seq, pid, true)?) } else { Err(error) }
         })?;
     let first = firsts.values().map(|moment| moment.seq).min().context("no call would be left")?;

@@ -3,6 +3,7 @@
 //! A replay finishes all queued work there. That changes nothing for work that stays on the device. Work that the CPU
 //! has a part in must have been waited for, since the trace tells of that part only in later calls.
 
+use crate::calls::for_each_in;
 use anyhow::Result;
 use hiptape_formats::api::{Action, Function, MemoryKind, Purpose};
 use hiptape_formats::ids::{ProcessId, Seq, ThreadId};
@@ -96,6 +97,18 @@ pub fn find(trace: &Trace, seq: Seq, pid: Option<u32>, is_strict: bool) -> Resul
         ))
     };
     Ok(all.into_iter().filter_map(moment).collect())
+}
+
+/// The work that it was stuck on must then stay in the trace, even if a replay would see that finish.
+pub fn next_wait_never_returns(trace: &Trace, from: Seq) -> Result<bool> {
+    let mut is_unfinished = None;
+    for_each_in(trace, from..Seq(trace.call_count()), |call| {
+        if is_unfinished.is_none() && trace.model[call.function].does(|action| matches!(action, Action::Waits(_))) {
+            is_unfinished = Some(call.exit.is_none());
+        }
+        Ok(())
+    })?;
+    Ok(is_unfinished == Some(true))
 }
 
 impl Process {

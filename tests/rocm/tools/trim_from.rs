@@ -62,9 +62,10 @@ impl<'a> Whole<'a> {
         let named =
             |call: &Value| (call["name"].clone(), call["args"].clone(), call["where"].clone(), call["ranges"].clone());
         let rest = json_lines("dump", &path).into_iter().filter(|call| call["checkpoint"] != true);
-        // A variable can inherit its name from one that lay at its address in a module which is gone.
-        for call in rest.filter(|call| call["result"] == "hipSuccess" && !call["args"].to_string().contains("variable"))
-        {
+        // A variable or a node can inherit its name from one that lay at its address, in a module or a graph that is gone.
+        let may_inherit =
+            |call: &Value| ["\"variable", "\"node"].iter().any(|it| call["args"].to_string().contains(it));
+        for call in rest.filter(|call| call["result"] == "hipSuccess" && !may_inherit(call)) {
             let at = self.calls.partition_point(|whole| whole["start_ns"].as_u64() < call["start_ns"].as_u64());
             if named(&call) != named(&self.calls[at]) {
                 return Err(format!("{call} was {}", self.calls[at]));
@@ -120,6 +121,17 @@ fn check_programs(names: &[&str], moments: u64) {
 #[ignore = "needs ROCm"]
 fn the_rest_of_programs_with_each_kind_of_object_matches() {
     check_programs(&["device_globals", "graph_update", "pools", "textures", "virtual_memory"], 2);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_rest_after_a_reset_or_from_a_wait_that_was_killed_blames_nothing() {
+    for (name, function) in [("churn", "hipLaunchKernel"), ("killed_in_a_wait", "hipDeviceSynchronize")] {
+        let recording = Program::named(name).record(&[]);
+        let whole = Whole::of(&recording, &[], &[]);
+        let last = whole.calls.iter().rfind(|call| call["name"] == function).unwrap();
+        whole.check_from(last["seq"].as_u64().unwrap()).unwrap();
+    }
 }
 
 /// `HIPTAPE_TEST_PROGRAMS='a b'` chooses some, and `HIPTAPE_TEST_SEED` other moments.
