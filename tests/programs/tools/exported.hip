@@ -275,7 +275,7 @@ void conversation() {
 
 __global__ void advance(int* data) { data[threadIdx.x] = data[threadIdx.x] * 3 + 1; }
 
-void both_sides() {
+void slots() {
     int* slots;
     CHECK(hipMallocManaged(&slots, 3 * BYTES));
     // The CPU fills the next slot while a kernel may be writing the last, and sometimes after it has.
@@ -286,8 +286,10 @@ void both_sides() {
     }
     advance<<<1, N>>>(slots);
     CHECK(hipDeviceSynchronize());
+}
 
-    // The CPU fills the source of a copy that a stream has yet to reach.
+// The CPU fills the source of a copy that a stream has yet to reach.
+void held_copy() {
     hipStream_t stream = new_stream();
     int *data = device_ints(), *input = pinned_ints(), *flag = pinned_ints(1);
     *flag = 0;
@@ -354,7 +356,7 @@ int main(int argc, char** argv) {
 #define CASE(name) {#name, name}
     std::map<std::string, void (*)()> cases = {
         CASE(textures), CASE(code_addresses), CASE(odd_pointers), CASE(masked_pointer), CASE(tagged_pointer), CASE(nodes),
-        CASE(copies), CASE(threads), CASE(flag), CASE(flag_from_thread), CASE(conversation), CASE(both_sides),
+        CASE(copies), CASE(threads), CASE(flag), CASE(flag_from_thread), CASE(conversation), CASE(slots), CASE(held_copy),
         CASE(polled), CASE(direct), CASE(half_used_array), CASE(half_used),
     };
     for (int index = 1; index < argc; index++) cases.at(argv[index])();

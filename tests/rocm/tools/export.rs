@@ -130,7 +130,9 @@ fn each_copy_has_one_file_and_every_row_is_compared() {
 #[test]
 #[ignore = "needs ROCm"]
 fn threads_keep_their_state_and_the_cpu_writes_for_running_work() {
-    assert_same_at_once(&exported_cases(&["threads", "flag", "both_sides", "polled"], &[("SOFTGPU_DEVICES", "2")]).2);
+    assert_same_at_once(&exported_cases(&["threads", "flag", "held_copy", "polled"], &[("SOFTGPU_DEVICES", "2")]).2);
+    // As for a replay, bytes that a running kernel could have written may be a result that is missing.
+    gives(&exported_cases(&["slots"], &[]).0, 3, "either the CPU wrote them while a kernel ran");
 }
 
 #[test]
