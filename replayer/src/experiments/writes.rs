@@ -11,11 +11,14 @@ use hiptape_formats::ids::{ProcessId, Seq};
 use hiptape_formats::trace::Trace;
 use hiptape_state::{Cursor, Tensor};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// An allocation up to this size is read whole.
 pub const SMALL: u64 = 1 << 20;
+/// One above this size never is, since two copies of it might not fit into the host's memory.
+const LARGE: u64 = 1 << 30;
 const MARGIN: u64 = 64 << 10;
 /// The next pointer into a pool is taken for a buffer's end only this far off.
 const LONGEST_GAP: u64 = 4 << 20;
@@ -132,7 +135,9 @@ impl<'a> Writes<'a> {
 
     /// `None` if the allocation is read whole.
     fn end_in_pool(&self, extent: &Extent, address: u64) -> Option<u64> {
-        let splits = self.clues.splits(extent.base, &extent.name).filter(|_| extent.size() > SMALL)?;
+        static NO_SPLITS: BTreeSet<u64> = BTreeSet::new();
+        let splits = self.clues.splits(extent.base, &extent.name).filter(|_| extent.size() > SMALL);
+        let splits = splits.or((extent.size() > LARGE).then_some(&NO_SPLITS))?;
         // The last buffer is taken to be like the one before it.
         let neighbour = splits.range(address + 1..).next().or(splits.range(..address).next_back());
         let gap = neighbour.map_or(0, |neighbour| neighbour.abs_diff(address)).min(LONGEST_GAP);
