@@ -60,10 +60,14 @@ fn start(folder: &Path, before: &[&str], words: &str) -> Child {
         assert_eq!(child.try_wait().unwrap(), None, "{words}");
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap_or_default();
         let open = entries(format!("/proc/{}/fd", child.id()));
+        // The sweeper of its temporary files has left the group only once it bears its name.
+        let command_of = |pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let is_swept = children.split_whitespace().any(|pid| command_of(pid).contains("hiptape-sweeper"));
         match words {
-            // The sweeper of its temporary files, and the worker.
-            _ if words.contains("hip.so") => children.split_whitespace().count() == 2,
-            _ if words.contains("--format hip") => !children.is_empty(),
+            // The other child is the worker.
+            _ if words.contains("hip.so") => is_swept && children.split_whitespace().count() == 2,
+            _ if words.contains("--format hip") => is_swept,
+
             _ => open.iter().flat_map(fs::read_link).any(|file| file.starts_with(&out)),
         }
     });
