@@ -25,6 +25,9 @@ pub struct Findings {
     pub written: Vec<Range<u64>>,
     /// It may have waited for another launch through memory.
     pub polls: bool,
+    /// It may have set a flag. `written` leaves such words out.
+    pub signals: bool,
+
     /// Results depend on one of its reads, so a later finding may be about it.
     pub has_open_suspects: bool,
 }

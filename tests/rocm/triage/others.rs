@@ -42,6 +42,12 @@ fn a_deadlock_is_blamed_on_the_call_that_should_not_block() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_flag_that_the_cpu_polled_between_two_streams_is_no_cause() {
+    assert_causes("none: polled-between-streams", |case| triage(&buggy_program("hazards", &[]), &[case]));
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn full_each_mistake_in_the_calls_is_named() {
     let table = "
         out-of-bounds: overrun null

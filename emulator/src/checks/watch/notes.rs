@@ -66,6 +66,8 @@ pub struct LaunchCheck {
     /// The number of each site's suspect, and its pointer's origin.
     sites: FxHashMap<Site, (u32, Origin)>,
     pub polls: bool,
+    pub signals: bool,
+
     /// Bytes that the access at hand may not rely on.
     pub poisoned: Vec<(Range<u64>, u32)>,
     pub troubles: Vec<Trouble>,
@@ -100,7 +102,7 @@ impl LaunchCheck {
     }
 
     pub fn finish(mut self, checker: &mut Checker) -> Findings {
-        let mut findings = Findings { polls: self.polls, ..Findings::default() };
+        let mut findings = Findings { polls: self.polls, signals: self.signals, ..Findings::default() };
         let mut sites: Vec<_> = self.sites.into_values().collect();
         sites.sort_unstable_by_key(|(number, _)| *number);
         for (number, origin) in sites {

@@ -131,8 +131,12 @@ impl Engine {
             if findings.polls {
                 check.races.note_signal();
             }
+            let signals = findings.signals;
             check.launch_ended(&mut self.codes, slot.start, findings);
             check.touched(&self.machine, (self.queue.job(id), id.index), touched, (&self.memory, &self.queue.order));
+            if signals {
+                check.races.note_flag();
+            }
         }
     }
 }

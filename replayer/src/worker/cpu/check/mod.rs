@@ -190,7 +190,11 @@ impl Check {
         (memory, order): (&Memory, &Order),
     ) {
         let writes_host = bytes[1].iter().any(|range| memory.is_on_host(range.start));
-        if let Some(race) = self.races.add(task, bytes, writes_host, order.finished()).filter(|_| task.0.is_checked) {
+        let race = self.races.add(task, bytes, order.finished());
+        if writes_host {
+            self.races.note_flag();
+        }
+        if let Some(race) = race.filter(|_| task.0.is_checked) {
             let region = machine.checker.as_ref().and_then(|checker| checker.region(race.bytes.start));
             let mut kernels = race.sides.each_ref().map(|side| side.work.dispatch().map(|it| it.kernel));
             kernels.sort();

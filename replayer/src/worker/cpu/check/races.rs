@@ -51,7 +51,7 @@ pub struct Races {
     /// Operations up to these numbers may have been waited for through memory: by the GPU, and by the CPU.
     signalled: u64,
     polled: u64,
-    last_host_write: u64,
+    last_flag: u64,
 }
 
 fn first_overlap(one: &[Range<u64>], other: &[Range<u64>]) -> Option<Range<u64>> {
@@ -68,8 +68,13 @@ impl Races {
         self.signalled = self.count;
     }
 
+    /// The latest operation may have set a flag in host memory.
+    pub fn note_flag(&mut self) {
+        self.last_flag = self.count;
+    }
+
     pub fn note_host_change(&mut self) {
-        self.polled = self.last_host_write;
+        self.polled = self.last_flag;
     }
 
     /// The call that queued this work has returned.
@@ -90,17 +95,9 @@ impl Races {
     }
 
     /// `finished` is all that the program has waited for by now.
-    pub fn add(
-        &mut self,
-        (job, task): (&Job, usize),
-        bytes: [Vec<Range<u64>>; 2],
-        writes_host: bool,
-        finished: &Clock,
-    ) -> Option<Race> {
+    pub fn add(&mut self, (job, task): (&Job, usize), bytes: [Vec<Range<u64>>; 2], finished: &Clock) -> Option<Race> {
         self.count += 1;
-        if writes_host {
-            self.last_host_write = self.count;
-        }
+
         let (point, work) = (job.point_of(task), job.tasks[task].work.clone());
         let new = Use { seq: job.seq, work, point, task, number: self.count, may_be_done: job.may_be_done, bytes };
         let race = self.rival(job, &new);
