@@ -27,7 +27,6 @@ pub struct Findings {
     pub polls: bool,
     /// It may have set a flag. `written` leaves such words out.
     pub signals: bool,
-
     /// Results depend on one of its reads, so a later finding may be about it.
     pub has_open_suspects: bool,
 }

@@ -45,7 +45,6 @@ pub(super) struct Lookahead {
     /// When work was last handed each allocation, and when a graph was last launched.
     handed_ns: FxHashMap<u64, u64>,
     graph_ns: u64,
-
     /// For each allocation that the CPU shares: when kernels that may write to it were launched, and since when any may have its address.
     written_ns: FxHashMap<u64, BTreeSet<u64>>,
     escaped_ns: FxHashMap<u64, u64>,

@@ -157,7 +157,6 @@ impl Watch<'_> {
         let manner = act.manner();
         self.launch.polls |= is_global && manner == Manner::Signals && access.transfer.reads();
         self.launch.signals |= is_global && manner != Manner::Plain && access.transfer.writes();
-
         let mut toucher = Toucher {
             stamp: Stamp::new(id, manner, act.step.address.wrapping_sub(self.kernel.entry) as i64),
             past: Past { own: id, floor, stretch: (notes.stretch_start, notes.first_id - notes.stretch_start) },

@@ -67,7 +67,6 @@ pub struct LaunchCheck {
     sites: FxHashMap<Site, (u32, Origin)>,
     pub polls: bool,
     pub signals: bool,
-
     /// Bytes that the access at hand may not rely on.
     pub poisoned: Vec<(Range<u64>, u32)>,
     pub troubles: Vec<Trouble>,

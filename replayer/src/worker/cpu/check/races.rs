@@ -97,7 +97,6 @@ impl Races {
     /// `finished` is all that the program has waited for by now.
     pub fn add(&mut self, (job, task): (&Job, usize), bytes: [Vec<Range<u64>>; 2], finished: &Clock) -> Option<Race> {
         self.count += 1;
-
         let (point, work) = (job.point_of(task), job.tasks[task].work.clone());
         let new = Use { seq: job.seq, work, point, task, number: self.count, may_be_done: job.may_be_done, bytes };
         let race = self.rival(job, &new);
