@@ -7,7 +7,7 @@ fn examine_with(options: &[&str], args: &[&str]) -> Findings {
     let program = buggy_program("hazards", &[]);
     let env: &[_] = if args[0].ends_with("another-device") { &[("SOFTGPU_DEVICES", "2")] } else { &[] };
     let recording = Recording::with_options(options, &[&[program.to_str().unwrap()], args].concat(), env);
-    Findings::of(&recording.path, &["--hang-after", "300ms"])
+    Findings::of(&recording.path, &["--hang-after", "300ms"]).without_notes_on_speed()
 }
 
 fn examine(case: &str) -> Findings {

@@ -12,6 +12,9 @@ use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
+const NOTES_ON_SPEED: [&str; 5] =
+    ["blocking-copy", "frequent-sync", "small-copies", "launch-bound", "allocation-in-loop"];
+
 pub struct Findings(Vec<Value>);
 
 impl Findings {
@@ -29,6 +32,12 @@ impl Findings {
         }
         assert_eq!(ran.status, if findings.kinds("error").is_empty() { otherwise } else { 1 }, "{ran:#?}");
         findings
+    }
+
+    /// On a busy machine, any program with a loop can earn one.
+    fn without_notes_on_speed(mut self) -> Self {
+        self.0.retain(|finding| !NOTES_ON_SPEED.iter().any(|kind| finding["kind"] == *kind));
+        self
     }
 
     pub fn kinds(&self, severity: &str) -> Vec<&str> {

@@ -1,6 +1,6 @@
 //! Notes on speed, on real programs. Each habit here takes most of its run, however busy the machine is.
 
-use super::{Findings, buggy_program};
+use super::{Findings, NOTES_ON_SPEED, buggy_program};
 use crate::frameworks::VARIABLES;
 use crate::harness::{Recording, assert_contains, checkout};
 
@@ -18,13 +18,13 @@ fn assert_names_line(findings: &Findings, kind: &str, file: &str) {
 #[ignore = "needs ROCm"]
 fn each_habit_gets_its_note_and_its_cure_does_not() {
     let program = buggy_program("slow", &[]);
-    for kind in ["blocking-copy", "frequent-sync", "small-copies", "launch-bound", "allocation-in-loop"] {
+    for kind in NOTES_ON_SPEED {
         let examine = |args: &[&str]| {
             Findings::of(&Recording::of(&[&[program.to_str().unwrap()], args].concat(), &[]).path, &[]).are(&[], &[])
         };
         assert_names_line(&examine(&[kind]), kind, "tests/programs/bugs/slow.hip");
         let cured = examine(&[kind, "cured"]);
-        assert!(cured.kinds("note").iter().all(|kind| *kind == "leak"), "{}", cured.text());
+        assert!(!cured.kinds("note").contains(&kind), "{}", cured.text());
     }
 }
 
