@@ -231,6 +231,13 @@ fn a_trace_can_have_any_name() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_host_function_does_not_hold_up_a_wait_that_ended_before_it() {
+    let recording = Recording::of(&[compile("hipcc", "tests/programs/replay/shared_queue.hip", &[])], &[]);
+    recording.replay(&["--timeout", "20s"], &[("GPU_MAX_HW_QUEUES", "1")]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_call_that_beat_another_to_hips_lock_does_not_deadlock_the_replay() {
     let recording = Recording::of(&[compile("hipcc", "tests/programs/replay/locked_out.hip", &[])], &[]);
     // As if the query had taken the lock just before hipFree did.

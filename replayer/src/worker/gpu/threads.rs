@@ -24,7 +24,8 @@ use std::time::{Duration, Instant};
 const HEAD_START: Duration = Duration::from_millis(50);
 /// How long to wait for a host function that is queued: it may lie behind work that waits for a later call.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A call that took HIP's lock first in the recording can find it held here, by one that waits for a host function.
+/// A call that ended during a host function in the recording can be stuck behind it here: at HIP's lock, or in a hardware
+/// queue that two streams share.
 const LOCKED_OUT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// Host functions have one thread to themselves, since HIP may run one inside another thread's call.
@@ -50,8 +51,6 @@ pub struct Table {
     running: Option<(Seq, Instant)>,
     /// How many calls are running that were issued after their recorded starts.
     late_calls: usize,
-    /// How many are running in all.
-    open_calls: usize,
     /// The count of turns that a stub last saw, and since when it has been that.
     stalled: (u64, Instant),
     /// A turn goes on with the table unlocked.
@@ -73,7 +72,7 @@ fn owner(turn: &Turn) -> ThreadId {
 
 /// No turn is taken before the first [`run`].
 pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns: Turns) -> Shared {
-    let (threads, late_calls, open_calls, is_in_turn, awaits_host_functions) = Default::default();
+    let (threads, late_calls, is_in_turn, awaits_host_functions) = Default::default();
     let (end_ns, running, main) = (Some(0), None, std::thread::current());
     let table = Table {
         engine,
@@ -84,7 +83,6 @@ pub fn lay(engine: Engine, stepper: Stepper, schedule: Schedule<'static>, turns:
         threads,
         running,
         late_calls,
-        open_calls,
         stalled: (0, Instant::now()),
         is_in_turn,
         awaits_host_functions,
@@ -164,7 +162,9 @@ impl Table {
         if self.stalled.0 != turns {
             self.stalled = (turns, Instant::now());
         }
-        let is_locked_out = self.open_calls > 1 && self.stalled.1.elapsed() > LOCKED_OUT;
+        let ending = self.schedule.peek().filter(|turn| !turn.is_start && !turn.entry.is_host_function());
+        let recorded = ending.map(|turn| Duration::from_nanos(turn.time.saturating_sub(turn.entry.call().start_ns)));
+        let is_locked_out = recorded.is_some_and(|recorded| self.stalled.1.elapsed() > LOCKED_OUT + 2 * recorded);
         // One that has started blocked as much in the recording, but for a call that starts here when it ended there.
         let must_end = match self.awaits_host_functions || own_call_time() > HEAD_START {
             true => host_functions::is_running(id) || host_functions::start(id),
@@ -229,7 +229,6 @@ fn serve(table: Shared, id: ThreadId) {
             let goes_alone = stepped.is_some() && guard.stepper.goes_alone(call);
             guard.is_in_turn |= goes_alone;
             guard.late_calls += is_late;
-            guard.open_calls += 1;
             guard.pass_on(table);
             loop {
                 let runtime = guard.engine.runtime;
@@ -248,7 +247,6 @@ fn serve(table: Shared, id: ThreadId) {
             }
             guard.is_in_turn &= !goes_alone;
             guard.late_calls -= is_late;
-            guard.open_calls -= 1;
             guard.running.take_if(|(running, _)| *running == seq);
             guard.engine.returned(call);
         }
