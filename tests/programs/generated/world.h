@@ -162,7 +162,9 @@ struct World {
             case 0: case 1: return await(from);
             case 2: launch_event_node(hipGraphAddEventWaitNode, mark(from), to); break;
             case 3: {
-                unsigned* flag = new_flag(dice.one_in(2));
+                // Until a stream waits for a word of host memory, the CPU may be polling it. A result that another thread
+                // overwrites in that moment may have been read, so its replay is `incomplete`.
+                unsigned* flag = new_flag(dice.one_in(2) && !has_company);
                 CHECK(hipStreamWriteValue32(streams[from], flag, 3, 0));
                 unsigned tests[] = {hipStreamWaitValueGte, hipStreamWaitValueEq, hipStreamWaitValueAnd};
                 CHECK(hipStreamWaitValue32(streams[to], flag, 3, tests[dice.below(3)]));
