@@ -1,5 +1,6 @@
 //! Jobs of real RCCL, on loopback. analysis/tests/doctor/jobs.rs has the doctor's reasoning, on scripted ranks.
 
+use crate::checkpoints::has_checkpoint;
 use crate::doctor::Findings;
 use crate::frameworks::{VARIABLES, with_rccl};
 use crate::harness::{Ran, Recording, assert_contains, checkout, hiptape, replay};
@@ -153,15 +154,32 @@ fn full_large_buffers_and_communicators_that_do_not_block_replay() {
 
 #[test]
 #[ignore = "needs ROCm"]
-fn full_the_rank_that_left_early_is_named() {
-    for options in [&[][..], &["--light"], &["--collectives"]] {
+fn full_a_collective_that_waits_for_its_peers_only_puts_a_checkpoint_off() {
+    let plain = Job::of(2).under_mpirun(&[], "held");
+    for window in [["--start", "profiler"], ["--keep", "50ms"]] {
         let job = Job::of(2);
-        let [mut waiter, mut leaver] = [0, 1].map(|rank| job.start(rank, options, "skip"));
+        assert_eq!(job.under_mpirun(&[&["--collectives"][..], &window].concat(), "held"), plain);
+        job.each_rank_replays_alone();
+        for trace in [0, 1].map(|rank| job.trace(rank)) {
+            assert!(has_checkpoint(&trace), "{window:?}");
+            assert_eq!(collectives(&trace).last().unwrap()["number"], 102);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn full_the_rank_that_left_early_is_named() {
+    let ring = &["--light", "--keep", "50ms"];
+    for options in [&[][..], &["--light"], &["--collectives"], ring] {
+        let (job, (plot, number)) = (Job::of(2), if options == ring { ("skip-late", 102) } else { ("skip", 2) });
+        let [mut waiter, mut leaver] = [0, 1].map(|rank| job.start(rank, options, plot));
         let mut lines = BufReader::new(waiter.stdout.take().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap() == "launched") && leaver.wait().unwrap().success());
         Ran::of(Command::new("kill").arg(waiter.id().to_string())).succeeded();
         waiter.wait().unwrap();
-        let parts = ["rank 1 never came to collective 2 on", "job.hip:", "exited with status 0"];
+        assert_eq!(has_checkpoint(&job.trace(0)), options == ring);
+        let parts = [&format!("rank 1 never came to collective {number} on"), "job.hip:", "exited with status 0"];
         assert_eq!(
             job.findings().are(&["collective-mismatch"], &[]).says("collective-mismatch", &parts)["ranks"],
             json!([1])

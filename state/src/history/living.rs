@@ -180,6 +180,8 @@ impl Living {
         let launches = steps.iter().any(|step| step.runs() && matches!(step.action, Action::Launches { .. }));
         model.for_each_reference(function, call.args, &call.memory(), &mut |value, direction| {
             match HandleUse::of(value, direction).filter(|(ty, _)| model[*ty] == "hipEvent_t") {
+                // A replay has none of RCCL's own events, so it cannot record them again.
+                Some((_, HandleUse::Creates)) if maker == Maker::Network => _ = self.events.remove(&value.word()),
                 Some((_, HandleUse::Creates)) => {
                     let life = self.alive.get(Key::Handle(value.word()));
                     self.events.insert(value.word(), Event { life, device, is_recorded: false });

@@ -105,6 +105,17 @@ void in_rccls_memory() {
     RCCL(ncclMemFree(large));
 }
 
+// Rank 0 starts the profiler while its collective waits for peers, who join only after that.
+void held_by_peers(const std::string& sign) {
+    if (rank == 0) sum();
+    (void)hipProfilerStart(), (void)hipGetLastError();
+    stir(other, other);
+    if (rank == 0) EXPECT(!fclose(fopen(sign.c_str(), "w")));
+    while (access(sign.c_str(), F_OK)) usleep(10000);
+    if (rank != 0) sum();
+    for (int step = 0; step < 100; step++) sum(), report("step"), usleep(10000);
+}
+
 void finish(ncclResult_t result) {
     while (result == ncclInProgress) {
         usleep(10000);
@@ -145,7 +156,10 @@ int main(int argc, char** argv) {
         in_a_graph();
     } else if (plot == "large") {
         in_rccls_memory();
-    } else if (plot == "skip") {
+    } else if (plot == "held") {
+        held_by_peers(argv[1] + std::string(".sign"));
+    } else if (plot == "skip" || plot == "skip-late") {
+        for (int step = 0; plot == "skip-late" && step < 100; step++) sum(), report("step"), usleep(10000);
         if (rank == size - 1) return 0;
         sum();
         // The test stops the job once every rank that is left has said this.

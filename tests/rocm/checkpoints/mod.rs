@@ -51,7 +51,7 @@ fn steps_in(path: &Path) -> usize {
     own_calls(path).iter().filter(|name| *name == "hipGraphLaunch").count()
 }
 
-fn has_checkpoint(path: &Path) -> bool {
+pub fn has_checkpoint(path: &Path) -> bool {
     Trace::open(path).is_ok_and(|trace| trace.facts.has_checkpoint())
 }
 

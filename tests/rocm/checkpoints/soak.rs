@@ -1,8 +1,10 @@
 //! Nothing grows with the number of checkpoints.
 
-use super::Running;
+use super::{Running, has_checkpoint};
+use crate::invisible::wait_until;
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// The heaps grow by about 4 MB in these, and then stay as they are.
@@ -14,14 +16,28 @@ fn anonymous_kib(pid: u32) -> u64 {
     status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// The sizes of the files that a process has open in a folder. Some have no name.
-fn files_in(folder: &Path, pid: u32) -> Vec<u64> {
+/// The files that a process has open in a folder, with their sizes. Some have no name of their own.
+fn files_in(folder: &Path, pid: u32) -> Vec<(PathBuf, u64)> {
     let open = Path::new(&format!("/proc/{pid}/fd")).read_dir().unwrap().flatten().map(|entry| entry.path());
     let own = open.filter(|link| link.read_link().is_ok_and(|path| path.starts_with(folder)));
-    let mut files: Vec<_> = own.filter_map(|link| link.metadata().ok()).map(|file| (file.ino(), file.len())).collect();
-    files.sort();
-    files.dedup_by_key(|(inode, _)| *inode);
-    files.into_iter().map(|(_, size)| size).collect()
+    let by_inode: BTreeMap<_, _> =
+        own.filter_map(|link| link.metadata().ok().map(|file| (file.ino(), (link, file.len())))).collect();
+    by_inode.into_values().collect()
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn memory_that_has_not_changed_since_the_last_checkpoint_is_stored_once() {
+    let running = Running::start("--keep 1s", "noise-mib 8 until-told", &[]);
+    running.await_checkpoint();
+    wait_until(|| {
+        let files = files_in(running.folder.path(), running.recorder.id());
+        let with_checkpoint = files.iter().filter(|(link, _)| has_checkpoint(link));
+        // A file's size is read after its checkpoint has been seen.
+        let sizes: Vec<_> = with_checkpoint.filter_map(|(link, _)| Some(link.metadata().ok()?.len())).collect();
+        sizes.len() > 1 && (8 << 20..12 << 20).contains(&sizes.iter().sum::<u64>())
+    });
+    running.finish().replay(&[], &[]).is("match");
 }
 
 #[test]
@@ -40,8 +56,8 @@ fn full_two_hundred_checkpoints_leave_disk_and_memory_flat() {
         assert!(began.elapsed() < Duration::from_secs(3600), "only {} checkpoints came", samples.len());
         let output = running.path.metadata().map(|file| (file.ino(), file.created().ok())).ok();
         if std::mem::replace(&mut last, output) != output {
-            let files = files_in(running.folder.path(), recorder);
-            samples.push([files.iter().sum::<u64>() / 1024, anonymous_kib(recorder), anonymous_kib(program)]);
+            let disk: u64 = files_in(running.folder.path(), recorder).iter().map(|(_, size)| size).sum();
+            samples.push([disk / 1024, anonymous_kib(recorder), anonymous_kib(program)]);
         }
         std::thread::sleep(Duration::from_millis(5));
     }
