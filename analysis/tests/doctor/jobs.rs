@@ -251,6 +251,16 @@ fn a_missing_file_is_no_culprit() {
 }
 
 #[test]
+fn windows_that_end_at_different_collectives_are_healthy() {
+    let plot = |mut rank: Rank| {
+        let sums = vec![SUM; 2 + rank.number as usize];
+        rank.join_world().run(&sums);
+        rank.end_window();
+    };
+    Report::of(3, plot).finds(&[]);
+}
+
+#[test]
 fn a_file_that_is_cut_off_is_no_culprit() {
     let plot = |mut rank: Rank| {
         rank.join_world().run(&[SUM]);

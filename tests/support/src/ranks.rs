@@ -208,6 +208,12 @@ impl Rank {
         self.end(Outcome::Killed(15));
     }
 
+    /// As `--stop` does.
+    pub fn end_window(mut self) {
+        self.script.writer.fact(Fact::Cut { time_ns: self.script.now_ns });
+        self.cut_off()
+    }
+
     pub fn cut_off(mut self) {
         self.script.writer.flush_until(self.script.now_ns).unwrap();
     }

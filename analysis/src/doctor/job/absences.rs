@@ -341,7 +341,8 @@ impl<'a> Inquiry<'a> {
 
     fn report_cut_traces(&mut self) {
         let roster = self.roster;
-        let mut cut: Vec<_> = roster.ids().filter(|&id| roster.rank(id).fate == Fate::CutOff).collect();
+        let is_lost = |id: &RankId| roster.rank(*id).fate == Fate::CutOff && !roster.rank(*id).is_window;
+        let mut cut: Vec<_> = roster.ids().filter(is_lost).collect();
         if cut.is_empty() || roster.paths.len() == 1 {
             return;
         }
