@@ -223,6 +223,25 @@ const std::map<std::string, int (*)()> CASES = {
          host[N / 2] = 0;
          return finish();
      }},
+    // A kernel changes a copy's source after it, and is launched while another thread waits for the copy.
+    {"written-during-a-wait", [] {
+         hipStream_t first = new_stream(), second = new_stream();
+         hipEvent_t copied = new_event();
+         int *host = pinned_ints(), *device = device_ints(), *flag = device_ints();
+         fill(host, 1);
+         CHECK(hipMemset(flag, 0, BYTES));
+         CHECK(hipDeviceSynchronize());
+         CHECK(hipMemcpyAsync(device, host, BYTES, hipMemcpyHostToDevice, first));
+         CHECK(hipEventRecord(copied, first));
+         CHECK(hipStreamWaitEvent(second, copied));
+         wait_for<<<1, 1, 0, first>>>(flag);
+         std::thread waiter([&] { CHECK(hipStreamSynchronize(first)); });
+         usleep(100000);
+         produce<<<1, N, 0, second>>>(host, 2);
+         raise_flag<<<1, 1, 0, second>>>(flag);
+         waiter.join();
+         return finish();
+     }},
     {"sound-host-memory", [] {
          hipStream_t stream = new_stream();
          int *slots = pinned_ints(), *both_ways = pinned_ints(), *late = pinned_ints(), *device = device_ints();

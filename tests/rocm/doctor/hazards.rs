@@ -77,6 +77,7 @@ cases! {
 #[ignore = "needs ROCm"]
 fn programs_that_share_memory_soundly_are_left_alone() {
     ["sound-sharing", "polled-between-streams", "sound-host-memory"].into_iter().map(examine).for_each(assert_silent);
+    assert!(!examine("written-during-a-wait").kinds("warning").contains(&"host-race"));
 }
 
 #[test]

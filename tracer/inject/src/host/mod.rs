@@ -314,6 +314,7 @@ impl HostMemory {
         self.order.finish(&call.proves);
         let has_finished =
             |point: &Point| call.proves.covers(point) || awaits_own_work && point.entered == call.entered;
+        self.sources.forget_overtaken(call.entered, has_finished);
         let arrived = self.finish(has_finished, live, outbox);
         // A replay may not wait here.
         let is_incidental = call.awaited.iter().any(|awaited| awaited.is_incidental);

@@ -6,7 +6,7 @@ use crate::live::Live;
 use crate::outbox::Outbox;
 use hiptape_formats::api::{Action, Transfer};
 use hiptape_formats::trace::Content;
-use hiptape_state::order::{Placed, Point};
+use hiptape_state::order::{Placed, Point, Tick};
 use hiptape_state::{Allocations, State, Step, pointers};
 use rustc_hash::FxBuildHasher;
 use std::collections::VecDeque;
@@ -138,6 +138,14 @@ impl Sources {
     /// A wait has shown some work to have finished, and the program does not know that yet.
     pub fn finish(&mut self, has_finished: impl Fn(&Point) -> bool, live: &Live, outbox: &mut Outbox) {
         self.finish_those(|source| has_finished(&source.reader), live, outbox);
+    }
+
+    /// Another thread may have queued work during the wait that began at `entered`. The trace has that work after the wait,
+    /// so the doctor could not tell its changes from the CPU's.
+    pub fn forget_overtaken(&mut self, entered: Tick, has_finished: impl Fn(&Point) -> bool) {
+        if self.0.iter().any(|source| source.reader.entered > entered) {
+            self.0.retain(|source| !has_finished(&source.reader));
+        }
     }
 
     fn finish_those(&mut self, picks: impl Fn(&Source) -> bool, live: &Live, outbox: &mut Outbox) {
