@@ -56,6 +56,14 @@ pub struct HostBytes {
     watched: BTreeMap<u64, Watched>,
 }
 
+/// What is known of a recorded change, once the GPU has had its time to make it here.
+struct Change {
+    is_given: bool,
+    is_stalled: bool,
+    /// The memory was seen to hold all of it, if only for a moment.
+    has_arrived: bool,
+}
+
 /// What acting on blocks needs from the engine.
 pub struct Setting<'a> {
     pub seq: Seq,
@@ -139,12 +147,15 @@ impl HostBytes {
                     let has_settled = is_given
                         && blocks.iter().any(|other| other.content == Content::Settled && Some(other.address) == start);
                     let is_own = setting.moment == Moment::HostFunctionExit && !is_given;
-                    if !has_waited && !has_settled && !is_own && *memory != *new {
+                    let mut has_arrived = *memory == *new;
+                    if !has_waited && !has_settled && !is_own && !has_arrived {
                         is_stalled = !self.wait_for_gpu(block.address, &new, blocks, setting)?;
-                        has_waited = *memory != *new;
+                        // While the GPU runs, only the bytes end a wait. It may have written others over them since.
+                        has_arrived = *memory == *new || !is_stalled && (setting.is_running)();
+                        has_waited = !has_arrived;
                     }
-                    self.lateness.weigh(block.address, &new, memory);
-                    self.changed(&block, &new, memory, is_given, is_stalled, setting);
+                    self.lateness.weigh(block.address, &new, if has_arrived { &new } else { memory });
+                    self.changed(&block, &new, memory, Change { is_given, is_stalled, has_arrived }, setting);
                 }
                 Content::Settled => self.settle(block.address, setting)?,
                 Content::Late(len) => self.lateness.announce(block.address..block.address + len),
@@ -343,14 +354,13 @@ impl HostBytes {
         block: &Block,
         new: &[u8],
         memory: &mut [u8],
-        is_given: bool,
-        is_stalled: bool,
+        Change { is_given, is_stalled, has_arrived }: Change,
         setting: &Setting,
     ) {
         let (seq, reporter, is_ignored) = (setting.seq, self.reporter, self.ignore_unwritten);
         let at = (block.address, seq);
         let Some((start, watched)) = find(&mut self.watched, &block.range()) else {
-            let is_same = *memory == *new || self.judge.tolerates(at, block.address, new, memory);
+            let is_same = has_arrived || *memory == *new || self.judge.tolerates(at, block.address, new, memory);
             return match is_same {
                 true => self.judge.count(new.len() as u64),
                 false => reporter.send_once("unwaited", || {
@@ -375,9 +385,13 @@ impl HostBytes {
         let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
         let unit = self.judge.unit(at);
         let units = memory.chunks_mut(unit).zip(expected.chunks_mut(unit)).zip(new.chunks(unit));
-        for (((live, old), new), address) in units.zip((block.address..).step_by(unit)) {
+        let mut live = Vec::new();
+        for (((place, old), new), address) in units.zip((block.address..).step_by(unit)) {
+            // It is read once: what the GPU writes meanwhile must not be taken for missing, and be undone.
+            live.clear();
+            live.extend_from_slice(if has_arrived { new } else { place });
             let changed = (0..new.len()).filter(|&at| old[at] != new[at]);
-            if live != old && self.judge.tolerates(at, address, new, live) {
+            if live != old && self.judge.tolerates(at, address, new, &live) {
                 checked += changed.count() as u64;
             } else if changed.clone().any(|at| live[at] != old[at] && live[at] != new[at]) {
                 watched.unsettled_at.get_or_insert(seq);
@@ -391,7 +405,7 @@ impl HostBytes {
                 for at in changed {
                     match live[at] == new[at] {
                         true => checked += 1,
-                        false => (live[at], put_back) = (new[at], true),
+                        false => (place[at], put_back) = (new[at], true),
                     }
                 }
             }

@@ -46,7 +46,11 @@ impl Patience {
         // This GPU may be slower, and the first launch of a kernel loads it.
         let longest = MIN_PATIENCE + recorded.saturating_mul(10).min(recorded.saturating_mul(2) + 2 * MIN_PATIENCE);
         while std::hint::black_box(memory) != new && is_running() {
-            if started.elapsed() > recorded && missing(address, new, memory).all(|word| self.is_awaited(word)) {
+            let mut lacking = missing(address, new, memory).peekable();
+            if lacking.peek().is_none() {
+                break;
+            }
+            if started.elapsed() > recorded && lacking.all(|word| self.is_awaited(word)) {
                 return std::hint::black_box(memory) == new;
             }
             if started.elapsed() > longest {
