@@ -2,12 +2,15 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 int main(int argc, char** argv) {
     void* hip = NULL;
+    int has_closed = 0;
     for (int index = 1; index < argc; index++) {
         if (!strcmp(argv[index], "-")) {
             dlclose(hip);
+            has_closed = 1;
             puts(dlopen(argv[index - 1], RTLD_NOW | RTLD_NOLOAD) ? "still there" : "gone");
             continue;
         }
@@ -23,4 +26,7 @@ int main(int argc, char** argv) {
         if (allocate(&device, 4) || copy(device, &sent, 4, 1) || copy(&back, device, 4, 2)) return 3;
         printf("%d\n", back);
     }
+    // Two copies of HIP can crash as they shut down, recorded or not.
+    fflush(stdout);
+    if (!has_closed) _exit(0);
 }
