@@ -90,6 +90,11 @@ impl Graph {
         self.nodes.iter().skip(1).zip(0..).all(|(node, before)| node.after.contains(&before))
     }
 
+    /// Whether any two of its nodes, or of its child graphs' nodes, may run out of the order of their creation.
+    pub fn has_branches(&self) -> bool {
+        !(self.is_chain() && self.nodes.iter().all(Node::is_chain))
+    }
+
     /// Each node after those that it waits for, and otherwise in the order of creation. `None` if they wait in a circle.
     pub fn in_order(&self) -> Option<Vec<usize>> {
         sorted(self.nodes.iter().map(|node| node.after.len()).collect(), |index| &self.nodes[index].followers)

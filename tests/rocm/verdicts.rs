@@ -236,6 +236,23 @@ fn a_host_function_does_not_hold_up_a_wait_that_ended_before_it() {
     recording.replay(&["--timeout", "20s"], &[("GPU_MAX_HW_QUEUES", "1")]).is("match");
 }
 
+fn replay_behind_gates(case: &str) -> Report {
+    let program = compile("hipcc", "tests/programs/replay/behind_gates.hip", &[]);
+    Recording::of(&[program.as_os_str(), case.as_ref()], &[]).replay(&[], &[])
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_a_kernel_writes_over_a_copys_source_is_not_taken_for_input() {
+    replay_behind_gates("source").is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_branch_that_overtakes_a_host_function_does_not_diverge() {
+    replay_behind_gates("branch").is("match").says("HIP can start a branch too early");
+}
+
 #[test]
 #[ignore = "needs ROCm"]
 fn a_call_that_beat_another_to_hips_lock_does_not_deadlock_the_replay() {

@@ -21,5 +21,5 @@ pub use hiptape_state::handles::{self, Handles};
 pub use predecessors::Predecessor;
 pub use process::{Change, Made, Process};
 pub use seen::{Ending, Seen};
-pub use timing::{is_chain, union};
+pub use timing::union;
 pub use work::{StreamId, Subject, Work};

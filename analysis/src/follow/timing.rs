@@ -11,11 +11,6 @@ pub fn union(times: impl Iterator<Item = Range<u64>>) -> Option<Range<u64>> {
     times.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }
 
-/// Whether the work in a node's child graphs can only run in the order of its creation.
-pub fn is_chain(node: &Node) -> bool {
-    node.is_chain()
-}
-
 impl Process {
     /// `spans` are the call's, by their starts. `work` stays in the order of its nodes.
     pub(super) fn time(&self, model: &Model, steps: &[Step], spans: &[DeviceSpan], work: &mut Vec<Work>) {
@@ -42,7 +37,7 @@ impl Process {
             match &mut work[own] {
                 // HIP splits a large copy into several.
                 [only] => only.ran_ns = union(times),
-                several if several.len() == spans.len() && node.and_then(node_at).is_none_or(is_chain) => {
+                several if several.len() == spans.len() && node.and_then(node_at).is_none_or(Node::is_chain) => {
                     several.iter_mut().zip(times).for_each(|(work, time)| work.ran_ns = Some(time));
                 }
                 _ => unnamed.extend(spans.iter().map(|span| unnamed_work(span, stream))),

@@ -17,6 +17,8 @@ pub struct HostRuns {
     /// Those that went ahead, until their last turn. Between their turns they count in `open_early`.
     pub early: FxHashSet<Seq>,
     pub open_early: u32,
+    /// How many had been queued when a graph with branches was last launched.
+    pub overtaken: u64,
     pub taken_along: FxHashSet<BlockKey>,
 }
 
@@ -27,7 +29,7 @@ impl HostRuns {
 
     /// Whether work that a host function was holding back at this point of the recording may have run here.
     pub fn has_let_work_go(&self) -> bool {
-        self.open_early > 0
+        self.open_early > 0 || self.open > 0 && self.ended < self.overtaken
     }
 
     /// Those of a turn's blocks that no run has taken along. `None` if that is all of them.

@@ -76,8 +76,9 @@ cases! {
 #[test]
 #[ignore = "needs ROCm"]
 fn programs_that_share_memory_soundly_are_left_alone() {
-    ["sound-sharing", "polled-between-streams", "sound-host-memory"].into_iter().map(examine).for_each(assert_silent);
-    assert!(!examine("written-during-a-wait").kinds("warning").contains(&"host-race"));
+    for case in ["sound-sharing", "polled-between-streams", "sound-host-memory", "written-during-a-wait"] {
+        assert_silent(examine(case));
+    }
 }
 
 #[test]

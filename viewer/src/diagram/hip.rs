@@ -3,7 +3,7 @@
 use super::nodes::{Diagram, LINE, Node};
 use crate::index::{Progress, Snapshot};
 use hiptape_analysis::arguments::{Decoded, Shown, pointer};
-use hiptape_analysis::follow::{Numbered, Request, Seen, Subject, Work, is_chain, union};
+use hiptape_analysis::follow::{Numbered, Request, Seen, Subject, Work, union};
 use hiptape_analysis::phrase::{Phrase, Tone};
 use hiptape_analysis::tables::Names;
 use hiptape_analysis::units;
@@ -71,7 +71,7 @@ impl Builder<'_> {
             let is_known =
                 work.iter().all(|work| !matches!(work.subject, Subject::Kernel(None) | Subject::UnknownCopy));
             let ran_ns = union(work.iter().filter_map(|work| work.ran_ns.clone()));
-            Node { after, ran_ns, ..self.node(node, is_known && is_chain(node)) }
+            Node { after, ran_ns, ..self.node(node, is_known && node.is_chain()) }
         });
         Diagram { nodes: nodes.collect(), remark: None }
     }

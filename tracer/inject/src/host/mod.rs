@@ -395,8 +395,10 @@ impl HostMemory {
         let ranges: Vec<Range<u64>> = self.outstanding.sources().map(|source| source.shadow.range()).collect();
         for (index, range) in ranges.into_iter().enumerate() {
             for part in self.outstanding.at_rest(range) {
+                // Work that writes there may have come since the copy was queued. The watch then tells of the change.
+                let is_given = self.watch.is_given(part.start, &self.outstanding);
                 let source = self.outstanding.sources().nth(index).expect("listed above");
-                for changed in source.shadow.refresh(&part, live) {
+                for changed in source.shadow.refresh(&part, live).into_iter().filter(|_| !is_given) {
                     outbox.buffer(changed.start, source.shadow.slice(&changed), Payload::Upload);
                     source.changed.insert(changed);
                 }

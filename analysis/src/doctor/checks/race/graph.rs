@@ -9,7 +9,7 @@ use crate::doctor::nodes::{Given, NodeTouches};
 use crate::doctor::touches::{How, Touch};
 use crate::doctor::visit::Visit;
 use hiptape_formats::api::Action;
-use hiptape_state::{FlatGraph, Graph, Node};
+use hiptape_state::{FlatGraph, Graph};
 use rustc_hash::FxHashMap;
 
 /// Bounds the work of comparing one graph's nodes with each other.
@@ -30,7 +30,7 @@ struct Comparison<'a> {
 }
 
 pub fn compare_nodes(visit: &Visit, graph: &Graph, nodes: &NodeTouches, buffers: &Buffers, found: &mut Findings) {
-    if graph.is_chain() && graph.nodes.iter().all(Node::is_chain) {
+    if !graph.has_branches() {
         return;
     }
     let graph = FlatGraph::of(graph, MAX_NESTED);

@@ -10,10 +10,12 @@ use crate::worker::gpu::host_functions;
 use crate::worker::host_bytes::Moment;
 use crate::worker::host_runs::{BlockKey, keep};
 use anyhow::Result;
+use hiptape_formats::api::Action;
 use hiptape_formats::bytes::word;
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Block, Blocks, Content};
+use hiptape_state::Step;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,6 +47,24 @@ impl Engine {
         let exchanges = turn.entry.function().is_some_and(|function| function.library.is_networked());
         let is_full = exchanges && (self.collectives.waits || self.collectives.parcels.are_too_many());
         is_missing && !self.fences.are_passed() || is_full || turn.is_start && self.may_wait_for_room(&turn.entry)
+    }
+
+    /// HIP 7.2 can start a graph's branch before the earlier work of its stream, and a replay holds host functions up.
+    pub fn note_overtaking(&mut self, steps: &[Step]) {
+        let graphs = &self.follower.state.graphs;
+        let has_branches = |step: &Step| match step.action {
+            Action::LaunchesGraph { exec } if step.runs() => graphs.get(exec).is_some_and(|it| it.has_branches()),
+            _ => false,
+        };
+        if self.host_runs.is_any_due() && steps.iter().any(has_branches) {
+            self.host_runs.overtaken = self.host_runs.queued;
+            let seq = self.reporter.progress().seq();
+            self.reporter.send_once("overtaken", || {
+                Event::Caveat(format!(
+                    "a graph with branches was launched (call {seq}) before a host function had run, and HIP can start a branch too early"
+                ))
+            });
+        }
     }
 
     pub fn went_ahead(&self, run: &Entry) -> bool {

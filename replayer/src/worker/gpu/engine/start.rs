@@ -132,6 +132,7 @@ impl Engine {
         }
         self.host_blocks(entry, Moment::Entry);
         if !has_failed {
+            self.note_overtaking(steps);
             let Self { trace, follower, signatures, host_bytes: bytes, host_runs: runs, .. } = self;
             HostWork { trace, follower, signatures, bytes, runs, follows_writers: self.needs_fences }
                 .follow(entry, steps);

@@ -99,6 +99,11 @@ impl Watch {
             .map(|(start, _)| *start)
     }
 
+    /// Whether an address lies in watched memory that running work can write.
+    pub fn is_given(&self, address: u64, outstanding: &Outstanding) -> bool {
+        self.find(address).is_some_and(|start| self.watched[&start].is_given(outstanding))
+    }
+
     /// Watches all that `bytes`, which lie at `address`, point into.
     pub fn follow_pointers(&mut self, address: u64, bytes: &[u8], scene: &mut Scene) {
         let found = self.candidates.in_buffer(address, bytes, scene.allocations);
