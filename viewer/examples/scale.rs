@@ -60,12 +60,12 @@ fn measure(path: &Path) -> Result<()> {
     viewer.frame(Some('2'))?;
     viewer.draw_until(100, App::is_indexed)?;
     let (calls, size) = Source::open(path).map(|whole| (whole.trace.call_count(), whole.trace.size()))?;
-    let (indexed, mut longest_wait) = (start.elapsed(), Duration::ZERO);
-    for key in TOUR.chars() {
+    let (indexed, mut longest_wait) = (start.elapsed(), (Duration::ZERO, 0, ' '));
+    for (place, key) in TOUR.chars().enumerate() {
         let pressed = Instant::now();
         viewer.frame(Some(key))?;
         viewer.draw_until(8, |app| !app.is_waiting())?;
-        longest_wait = longest_wait.max(pressed.elapsed());
+        longest_wait = longest_wait.max((pressed.elapsed(), place, key));
     }
     let [clock, processor] = [0, 1].map(|kind| {
         let mut times: Vec<_> = viewer.frames.iter().map(|frame| frame[kind]).collect();
@@ -81,7 +81,9 @@ fn measure(path: &Path) -> Result<()> {
         indexed.as_secs_f64()
     );
     println!("  {} frames by the clock: {clock}; on the processor: {processor}", viewer.frames.len());
-    println!("  longest wait for details {}\n  peak memory {}", ms(longest_wait), peak.trim());
+    let (wait, place, key) = longest_wait;
+    println!("  longest wait for details {}, at key {place} of the tour ({key})", ms(wait));
+    println!("  peak memory {}", peak.trim());
     Ok(())
 }
 

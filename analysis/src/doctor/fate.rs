@@ -23,6 +23,8 @@ pub enum Fate {
     /// Its trace stops before it did.
     #[default]
     CutOff,
+    /// Its trace was ended on purpose, and it went on.
+    Outlasted,
     Running,
     /// From outside, by this signal if that is known.
     Stopped(Option<i32>),
@@ -62,8 +64,14 @@ impl Fate {
             (None, Some(fate)) if is_alone => fate,
             (None, Some(_)) => Self::Stopped(None),
             (None, None) if source.is_live() => Self::Running,
+            (None, None) if source.trace.is_cut() => Self::Outlasted,
             (None, None) => Self::CutOff,
         }
+    }
+
+    /// Its trace does not reach to its end.
+    pub fn is_unknown(self) -> bool {
+        matches!(self, Self::CutOff | Self::Outlasted)
     }
 
     /// It is more than giving up on the others, as an abort or a status can be.
@@ -85,6 +93,7 @@ impl Fate {
     pub fn text(self) -> String {
         match self {
             Self::CutOff => "has a trace that is cut off".into(),
+            Self::Outlasted => "went on after its trace ended".into(),
             Self::Running => "is still running".into(),
             Self::Stopped(None) => "was stopped from outside".into(),
             Self::Stopped(Some(signal)) | Self::Crashed(signal) => format!("was killed by {}", signal_name(signal)),

@@ -257,7 +257,7 @@ fn windows_that_end_at_different_collectives_are_healthy() {
         rank.join_world().run(&sums);
         rank.end_window();
     };
-    Report::of(3, plot).finds(&[]);
+    Report::of(3, plot).finds(&[]).says("went on after its trace ended");
 }
 
 #[test]

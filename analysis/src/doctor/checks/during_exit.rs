@@ -61,7 +61,8 @@ impl Check for LateCalls {
             let tid = source.trace.facts.threads[thread.index()].tid;
             let runs_on = tid != exiting
                 && !end.circumstances().contains(&Circumstance::ThreadEnded { tid })
-                && !matches!(end.fate, Fate::Running | Fate::CutOff);
+                && end.fate != Fate::Running
+                && !end.fate.is_unknown();
             let stuck = known.stuck.unfinished().find(|stuck| stuck.site.thread == *thread);
             let never_returned =
                 |site: Site| format!("{} never returned, and the process {}.", site.call(source), end.fate.text());

@@ -91,8 +91,8 @@ impl<'a> Inquiry<'a> {
         let is_seen_idle = rank.idle_ns >= waited_ns.min(self.hang_after_ns) / 2;
         match rank.fate {
             // The recorders were killed with the job, and this one had been saying until then that nothing happened.
-            Fate::CutOff => {
-                (is_long && is_seen_idle && others().all(|it| it.fate == Fate::CutOff)).then_some(Severity::Warning)
+            fate if fate.is_unknown() => {
+                (is_long && is_seen_idle && others().all(|it| it.fate.is_unknown())).then_some(Severity::Warning)
             }
             Fate::Running if !is_seen_idle => None,
             fate if is_long || has_left || fate.weight() > 0 => Some(Severity::Error),
@@ -172,7 +172,7 @@ impl<'a> Inquiry<'a> {
         let doubt = match (severity, rank.fate) {
             (Severity::Error, _) => String::new(),
             (_, Fate::Signalled) => "Either it crashed, or it was stopped because another process had failed.".into(),
-            (_, Fate::CutOff) => "Every trace is cut off, so it may have come later.".into(),
+            (_, fate) if fate.is_unknown() => "Every trace is cut off, so it may have come later.".into(),
             _ => format!("It may only have been late: that takes {} to count.", units::duration(self.hang_after_ns)),
         };
         let front = self.standstill.fronts[first.0].first().map(|front| front.site);
@@ -318,7 +318,7 @@ impl<'a> Inquiry<'a> {
         let is_worth_telling = roster.paths.len() > 1 || waited_ns >= MIN_WAIT_NS.min(self.hang_after_ns);
         let has_outsiders = !is_settled && roster.ledger.ranks.len() >= members.len() + absent;
         // So do those whose trace is cut off before they joined.
-        let is_cut = |id: &RankId| roster.rank(*id).fate == Fate::CutOff && !ids.contains(id);
+        let is_cut = |id: &RankId| roster.rank(*id).fate.is_unknown() && !ids.contains(id);
         let has_outsiders = has_outsiders || roster.ids().filter(is_cut).count() >= absent;
         if absent == 0 || is_missing_told || !is_worth_telling || has_outsiders {
             return false;
@@ -341,7 +341,7 @@ impl<'a> Inquiry<'a> {
 
     fn report_cut_traces(&mut self) {
         let roster = self.roster;
-        let is_lost = |id: &RankId| roster.rank(*id).fate == Fate::CutOff && !roster.rank(*id).is_window;
+        let is_lost = |id: &RankId| roster.rank(*id).fate == Fate::CutOff;
         let mut cut: Vec<_> = roster.ids().filter(is_lost).collect();
         if cut.is_empty() || roster.paths.len() == 1 {
             return;

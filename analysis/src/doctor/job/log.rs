@@ -90,7 +90,6 @@ impl Log {
     pub fn finish(self, source: &Source, file: usize, is_whole: bool) -> Vec<Record> {
         let (mut all, end_ns) = (Vec::new(), source.trace.duration_ns());
         let fate = |process| if is_whole { Fate::of(source, process) } else { Fate::CutOff };
-        let is_window = is_whole && source.trace.is_cut();
         for (process, mut log) in self.0 {
             let fate = if log.has_faulted { Fate::Faulted } else { fate(Some(process)) };
             let latest = log.last_calls.values().max_by_key(|(site, ..)| site.seq);
@@ -106,7 +105,6 @@ impl Log {
                     process: Some(process),
                     pid: source.trace.facts.processes[process.index()].pid,
                     fate,
-                    is_window,
                     has_given_up: log.gave_up_ns.is_some(),
                     is_blocked: log.last_calls.values().any(|&(.., is_waiting)| is_waiting),
                     last_call: own.or(latest).map(|&(site, has_returned, _)| (site, has_returned)),
@@ -117,7 +115,7 @@ impl Log {
             }
         }
         if all.is_empty() {
-            all.push(Record::of(Rank { file, fate: fate(None), is_window, idle_ns: end_ns, ..Rank::default() }));
+            all.push(Record::of(Rank { file, fate: fate(None), idle_ns: end_ns, ..Rank::default() }));
         }
         all
     }

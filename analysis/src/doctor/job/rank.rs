@@ -22,8 +22,6 @@ pub struct Rank {
     /// What it had launched that is not known to have finished, in order.
     pub pending: Vec<Queued>,
     pub fate: Fate,
-    /// Its trace was ended on purpose, while the program went on.
-    pub is_window: bool,
     /// From its last collective's launch or end, until it gave up or its trace ends. By its own clock.
     pub idle_ns: u64,
     /// It aborted a communicator, or RCCL told it of an error.
