@@ -15,6 +15,8 @@ const MAX_LEVELS: u8 = 16;
 const MAX_DISORDER: usize = 256;
 /// An outline's grain is so many times as coarse.
 const OUTLINE_SHARE: u64 = 16;
+/// Several for each column of a wide screen that shows a fifth of the time.
+const FOLDS_IN_A_TIME: u64 = 1 << 13;
 /// The end of a call that has none.
 pub const OPEN: u64 = u64::MAX;
 
@@ -233,10 +235,17 @@ pub struct Lanes {
     lanes: BTreeMap<LaneId, Lane>,
     /// Neighbours that together last less than this are folded.
     grain_ns: u64,
+    /// Once they must be folded at all, it is at least so coarsely.
+    first_grain_ns: u64,
     len: usize,
 }
 
 impl Lanes {
+    /// For no more than this time. Knowing that spares folding them again and again.
+    pub fn within(time: &Range<u64>) -> Self {
+        Self { first_grain_ns: (time.end - time.start) / FOLDS_IN_A_TIME, ..Self::default() }
+    }
+
     pub fn grain_ns(&self) -> u64 {
         self.grain_ns
     }
@@ -281,7 +290,7 @@ impl Lanes {
 
     fn coarsen(&mut self) {
         while self.len > MAX_SPANS * 3 / 4 + 2 * self.lanes.len() && self.grain_ns < u64::MAX {
-            self.grain_ns = self.grain_ns.saturating_mul(2).max(1000);
+            self.grain_ns = self.grain_ns.saturating_mul(2).max(self.first_grain_ns).max(1000);
             self.lanes.values_mut().for_each(|lane| *lane = lane.folded(self.grain_ns));
             self.len = self.lanes.values().map(|lane| lane.spans.len()).sum();
         }
@@ -294,7 +303,7 @@ impl Lanes {
         }
         let grain_ns = self.grain_ns.max(1000).saturating_mul(OUTLINE_SHARE);
         let lanes: BTreeMap<_, _> = self.iter().map(|(id, lane)| (id, lane.folded(grain_ns))).collect();
-        Self { len: lanes.values().map(|lane| lane.spans.len()).sum(), lanes, grain_ns }
+        Self { len: lanes.values().map(|lane| lane.spans.len()).sum(), lanes, grain_ns, ..Self::default() }
     }
 
     /// When the last span ended that has an end.

@@ -321,7 +321,7 @@ impl Snapshot {
             .collect();
         others.sort_by_key(|((_, span), _)| span.seqs[0]);
         let shows = |span: &Span| span.start_ns < time.end && span.end_ns >= time.start;
-        let (mut others, mut lanes) = (others.into_iter().peekable(), Lanes::default());
+        let (mut others, mut lanes) = (others.into_iter().peekable(), Lanes::within(time));
         self.read(chunks, progress, |seen| {
             while let Some((placed, name)) = others.next_if(|((_, span), _)| span.seqs[0] < seen.call.seq) {
                 lanes.add_named(placed, name);
