@@ -6,7 +6,7 @@ use super::inside::{Stretch, WorkInside};
 use super::pass::{Index, Pass};
 use hiptape_analysis::doctor::{Doctor, Failed, Unhandled};
 use hiptape_analysis::filter::Filter;
-use hiptape_analysis::follow::{Ending, Follower, Seen};
+use hiptape_analysis::follow::{Ending, Follower, Seen, read_ahead};
 use hiptape_analysis::lanes::{Lanes, Level, OPEN, Span};
 use hiptape_analysis::pace::{Steps, idle_rows};
 use hiptape_analysis::source::Source;
@@ -128,23 +128,25 @@ impl Snapshot {
         mut visit: impl FnMut(&Seen) -> ControlFlow<B>,
     ) -> (Follower, Option<B>) {
         let mut follower = Follower::default();
-        for wanted in chunks {
-            follower = self.nearer_state(wanted, &follower).unwrap_or(follower);
-            let first = follower.next_chunk();
-            while follower.next_chunk() <= wanted {
-                let is_wanted = follower.next_chunk() == wanted;
-                if follower.next_chunk() > first && follower.next_chunk() + 1 >= wanted {
-                    self.remember(&follower);
-                }
-                progress.seq.store(self.source.trace.chunks[follower.next_chunk()].seqs.start.0, Relaxed);
-                let flow = follower.chunk(&self.source, |seen| match is_wanted {
-                    _ if progress.cancelled.load(Relaxed) => ControlFlow::Break(None),
-                    true => visit(seen).map_break(Some),
-                    false => ControlFlow::Continue(()),
-                });
-                if !matches!(flow, Ok(ControlFlow::Continue(()))) {
-                    return (follower, flow.ok().and_then(ControlFlow::break_value).flatten());
-                }
+        for run in Vec::from_iter(chunks).chunk_by(|a, b| a + 1 == *b) {
+            follower = self.nearer_state(run[0], &follower).unwrap_or(follower);
+            let indices = follower.next_chunk()..run[0] + run.len();
+            let flow = read_ahead(&self.source, indices.clone(), |chunks| {
+                indices.clone().zip(chunks).try_for_each(|(index, chunk)| {
+                    let Ok(chunk) = chunk else { return ControlFlow::Break(None) };
+                    if index > indices.start && (index..=index + 1).contains(&run[0]) {
+                        self.remember(&follower);
+                    }
+                    progress.seq.store(self.source.trace.chunks[index].seqs.start.0, Relaxed);
+                    follower.follow(&self.source, &chunk, |seen| match index >= run[0] {
+                        _ if progress.cancelled.load(Relaxed) => ControlFlow::Break(None),
+                        true => visit(seen).map_break(Some),
+                        false => ControlFlow::Continue(()),
+                    })
+                })
+            });
+            if let ControlFlow::Break(found) = flow.unwrap_or(ControlFlow::Break(None)) {
+                return (follower, found);
             }
         }
         (follower, None)
