@@ -15,7 +15,7 @@ void show_square(const char* label, hipArray_t array) {
 }
 
 void rows(int* data) {
-    int *pinned = pinned_ints(), host[N], whole[N] = {};
+    int *pinned = pinned_ints(), host[N], whole[N];
     hipArray_t a, b;
     HIP_ARRAY_DESCRIPTOR row = {N, 0, HIP_AD_FORMAT_SIGNED_INT32, 1};
     fill(host, 2), fill(pinned, 3);

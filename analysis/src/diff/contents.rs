@@ -45,6 +45,8 @@ impl Reader<'_> {
                 _ if process.watched.is_left_out(block.address) => {}
                 // Whether a host function has filled it by the time of the copy's call is a matter of timing.
                 Content::Upload(_) if is_pinned && !process.host_functions.is_empty() => {}
+                // That is what its target held before, which may be anything.
+                Content::Upload(_) if seen.function.traits.may_copy_less => {}
                 Content::Upload(data) => self.buffer(seen, own, &block, data, process)?,
                 Content::ReadBack(data) => {
                     let copy = process.fetched.range(..=block.address).next_back().map(|(_, copy)| *copy);

@@ -161,6 +161,7 @@ impl Work {
                 Content::HostFunction(_) => *has_host_functions = true,
                 Content::Watched(len) => watched.watch(block.address, len, true),
                 Content::ReadBack(data) => self.read_backs.push(of_data(blobs, block.address, data)?),
+                Content::Upload(_) if seen.function.traits.may_copy_less => {}
                 // When the CPU's writes to watched memory were seen, or a host function's to any, is a matter of timing.
                 Content::Upload(data)
                     if !is_pinned || !*has_host_functions && watched.find(block.address).is_none() =>
