@@ -1,12 +1,15 @@
 //! With a large BAR, the CPU reads and writes device memory with no call.
 
 use crate::build::{NATIVE_TARGET, compile};
+use crate::frameworks::{VARIABLES, script};
 use crate::harness::{Env, Recording};
+use crate::programs::Program;
 use hiptape_analysis::follow::each_call;
 use hiptape_analysis::source::Source;
-use hiptape_formats::trace::Content;
+use hiptape_formats::trace::{Content, Trace};
 
 const LARGE_BAR: Env = &[("SOFTGPU_LARGE_BAR", "1")];
+const CPU_WRITES: &str = "the CPU wrote straight to device memory";
 
 fn record(args: &[&str], env: Env) -> Recording {
     let target = format!("--offload-arch={}", *NATIVE_TARGET);
@@ -65,4 +68,33 @@ fn nothing_is_sampled_that_the_cpu_cannot_rely_on() {
 #[ignore = "needs ROCm"]
 fn what_the_cpu_writes_to_a_sample_is_put_back() {
     record(&["writes"], LARGE_BAR).replay(&[], &[]).is("match");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_new_allocation_that_the_cpu_fills_is_recorded() {
+    let recording = record(&["fills"], LARGE_BAR);
+    recording.replay(&[], &[]).is("match");
+    crate::cpu::assert_passes_check(&recording);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_the_cpu_writes_beyond_the_samples_blames_no_kernel() {
+    for way in ["refills", "fills-large"] {
+        record(&[way], LARGE_BAR).replay(&[], &[]).is("incomplete").says(CPU_WRITES);
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn what_work_writes_is_not_taken_for_the_cpus() {
+    let generated = Recording::of(&crate::generated::command(&(0..40)), LARGE_BAR);
+    let cupy = Recording::of(&script("cupy", ""), &[&VARIABLES[..], LARGE_BAR].concat());
+    let others = ["api_copies", "api_memory", "ipc", "peers"].map(|name| Program::named(name).record(LARGE_BAR));
+    for recording in others.into_iter().chain([generated, cupy]) {
+        let caveats = Trace::open(&recording.path).unwrap().facts.caveats;
+        let is_faultless = recording.ran.status == 0 && !caveats.iter().any(|it| it.contains(CPU_WRITES));
+        assert!(is_faultless, "{caveats:?} {:#?}", recording.ran);
+    }
 }

@@ -35,6 +35,14 @@ int main(int argc, char** argv) {
         *stop = 1;
         return 0;
     }
+    if (way == "fills" || way == "fills-large") {
+        int count = way == "fills" ? N : 2 << 20, *input = device_ints(count), *output = device_ints();
+        fill(input, 2, count);
+        mix<<<1, N, 0, stream>>>(output, input + count - N, 1);
+        CHECK(hipStreamSynchronize(stream));
+        show("output", output);
+        return 0;
+    }
     for (int step = 0; step < 3; step++) {
         if (way == "graph") CHECK(hipGraphLaunch(exec, stream));
         else if (way == "struct") train_job<<<1, 1, 0, stream>>>({char(step), loss, is_clock});
@@ -52,6 +60,7 @@ int main(int argc, char** argv) {
         if (!device.isLargeBar) continue;
         printf("loss %lld\n", *loss);
         if (way == "writes") data[1] = 1000 + step;
+        if (way == "refills") fill(data, step);
     }
-    if (way == "writes") show("data", data);
+    if (way == "writes" || way == "refills") show("data", data);
 }

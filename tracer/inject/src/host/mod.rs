@@ -300,7 +300,7 @@ impl HostMemory {
         }
         self.order.follow(steps);
         if self.samples.is_on() {
-            self.samples.follow(steps, &state.allocations);
+            self.samples.follow(steps, state, live);
         }
         steps.iter().for_each(|step| self.note_shared(step.action, state));
     }

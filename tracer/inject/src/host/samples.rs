@@ -1,13 +1,15 @@
 //! With a large BAR the CPU reads and writes device memory with no call, as PyTorch does to get a loss. So when a wait
-//! returns, a few words are stored of what the last kernels were handed.
+//! returns, a few words are stored of what the last kernels were handed. Those, and the first words of new allocations,
+//! are read again before the next work, to see whether the CPU has written there.
 
 use crate::live::Live;
 use crate::outbox::{Outbox, Payload};
+use crate::window;
 use hiptape_formats::api::{Action, Memory, MemoryKind, Wait};
-use hiptape_formats::trace::Content;
+use hiptape_formats::trace::{Content, Fact};
 use hiptape_state::order::Point;
 use hiptape_state::pointers;
-use hiptape_state::{Allocations, Step};
+use hiptape_state::{Allocations, State, Step};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,6 +18,10 @@ pub const MAX_KERNELS: usize = 8;
 /// Each is a read across the bus, of a microsecond or two.
 const MAX_SAMPLES: usize = 16;
 const SAMPLE_BYTES: usize = 32;
+/// A new allocation that the CPU has written to is stored whole, up to this size. Reading across the bus is slow.
+const MAX_WHOLE: u64 = 4 << 20;
+const CPU_WRITES: &str =
+    "the CPU wrote straight to device memory, through a large BAR, and a trace holds only some such writes";
 /// With more copies unfinished, each counts as writing anywhere.
 const MAX_COPIES: usize = 32;
 /// Saves a search for each float or count in a kernel's arguments. Device memory lies far higher.
@@ -24,6 +30,8 @@ const LOWEST_ADDRESS: u64 = 1 << 32;
 struct Sample {
     range: Range<u64>,
     bytes: [u8; SAMPLE_BYTES],
+    /// The allocation that begins with it, if no work has been able to write to any of that.
+    untouched: Option<Range<u64>>,
 }
 
 #[derive(Default)]
@@ -41,6 +49,7 @@ pub struct Samples {
     exported: FxHashSet<u64>,
     /// Events that leave results in the GPU's cache.
     unfenced: FxHashSet<u64>,
+    has_caveat: bool,
 }
 
 impl Sample {
@@ -55,7 +64,7 @@ impl Sample {
     fn read(range: Range<u64>, live: &Live) -> Option<Self> {
         let (memory, mut bytes) = (live.read(range.start, (range.end - range.start) as usize)?, [0; _]);
         bytes[..memory.len()].copy_from_slice(memory);
-        Some(Self { range, bytes })
+        Some(Self { range, bytes, untouched: None })
     }
 }
 
@@ -86,7 +95,15 @@ impl Samples {
     pub fn enter(&mut self, steps: &[Step], live: &Live, outbox: &mut Outbox) {
         let queues_work = steps.iter().any(|step| step.runs() && step.action.is_work());
         for sample in self.resting.iter_mut().filter(|_| queues_work) {
-            for (address, bytes) in sample.changes(live) {
+            let changes = sample.changes(live);
+            if !changes.is_empty() && !std::mem::replace(&mut self.has_caveat, true) {
+                outbox.fact(Fact::Caveat { reason: CPU_WRITES.into() });
+            }
+            let whole = sample.untouched.as_ref().filter(|all| !changes.is_empty() && all.end - all.start <= MAX_WHOLE);
+            if let Some(bytes) = whole.and_then(|all| live.range(all)) {
+                outbox.buffer(sample.range.start, bytes, Payload::Upload);
+            }
+            for (address, bytes) in changes {
                 outbox.buffer(address, &bytes, Payload::Upload);
                 sample.bytes[(address - sample.range.start) as usize..][..bytes.len()].copy_from_slice(&bytes);
             }
@@ -95,7 +112,8 @@ impl Samples {
 
     /// These bytes are about to be written, or to go. `None` stands for any.
     pub fn disturb(&mut self, range: Option<Range<u64>>) {
-        self.resting.retain(|sample| range.as_ref().is_some_and(|range| !overlaps(range, &sample.range)));
+        let is_apart = |it: &Sample, range| !overlaps(range, it.untouched.as_ref().unwrap_or(&it.range));
+        self.resting.retain(|sample| range.as_ref().is_some_and(|range| is_apart(sample, range)));
     }
 
     pub fn add_writer(&mut self, point: Point, range: Option<Range<u64>>) {
@@ -105,19 +123,35 @@ impl Samples {
         self.writers.push((point, range));
     }
 
-    /// Follows a call that has succeeded.
-    pub fn follow(&mut self, steps: &[Step], allocations: &Allocations) {
+    /// Follows a call that has succeeded. The state has yet to take it in.
+    pub fn follow(&mut self, steps: &[Step], state: &State, live: &Live) {
         for step in steps {
             match step.action {
-                Action::Allocates { address, .. } => _ = self.exported.remove(&address),
-                Action::Exports { address } => {
-                    self.exported.extend(allocations.find(address).map(|found| found.address))
+                Action::Allocates { kind, address, size } => {
+                    self.exported.remove(&address);
+                    if kind == MemoryKind::Device && self.devices.contains(&state.streams.device_of(step.stream)) {
+                        self.add_untouched(address..address.saturating_add(size), live);
+                    }
+                }
+                Action::Exports { address } if let Some(found) = state.allocations.find(address) => {
+                    self.exported.insert(found.address);
+                    self.disturb(Some(found.range()));
                 }
                 Action::CreatesUnfencedEvent { event } => _ = self.unfenced.insert(event),
                 Action::DestroysEvent { event } => _ = self.unfenced.remove(&event),
                 _ => {}
             }
         }
+    }
+
+    fn add_untouched(&mut self, all: Range<u64>, live: &Live) {
+        // Outside a window, no work is followed.
+        if all.is_empty() || self.may_be_written(&all) || window::is_outside() {
+            return;
+        }
+        let first = Sample::read(all.start..all.end.min(all.start + SAMPLE_BYTES as u64), live);
+        self.resting.extend(first.map(|first| Sample { untouched: Some(all), ..first }));
+        self.resting.drain(..self.resting.len().saturating_sub(2 * MAX_SAMPLES));
     }
 
     pub fn finish(&mut self, has_finished: impl Fn(&Point) -> bool) {
@@ -146,7 +180,7 @@ impl Samples {
             taken
                 .extend(self.place_at(address, allocations).filter(is_new).and_then(|range| Sample::read(range, live)));
         }
-        for Sample { range, bytes } in &taken {
+        for Sample { range, bytes, .. } in &taken {
             outbox.blocks.push(range.start, Content::Sample(&bytes[..(range.end - range.start) as usize]));
         }
         self.spare.extend(self.kernels.drain(..));
@@ -161,8 +195,11 @@ impl Samples {
         let is_own = matches!(found.kind, MemoryKind::Device | MemoryKind::Pool | MemoryKind::Reserved)
             && !self.exported.contains(&found.address)
             && !allocations.shared_near(address).any(|shared| overlaps(&shared, &range));
-        let is_written = self.writers.iter().any(|(_, written)| written.as_ref().is_none_or(|w| overlaps(w, &range)));
-        (is_own && !is_written).then_some(range)
+        (is_own && !self.may_be_written(&range)).then_some(range)
+    }
+
+    fn may_be_written(&self, range: &Range<u64>) -> bool {
+        self.writers.iter().any(|(_, written)| written.as_ref().is_none_or(|written| overlaps(written, range)))
     }
 }
 
