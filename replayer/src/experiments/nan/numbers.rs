@@ -58,15 +58,24 @@ impl<'a> Bytes<'a> {
         (first..).step_by(size).zip(self.now.get(first..).unwrap_or_default().chunks_exact(size).map(word))
     }
 
-    /// Of 16-bit numbers, whether every other one is far from its neighbour or is zero, as the halves of wider ones are.
+    /// Of 16-bit numbers, whether they are the halves of wider ones. Then neighbours are far apart in size, or the lower
+    /// halves vary far more than the upper ones, or those are zeros.
     pub fn are_halves(self, float: Float) -> bool {
         let (infinity, shift) = (float.infinity(), float.infinity().trailing_zeros());
-        let sample = || self.numbers(float).take(SAMPLE);
-        let exponents = sample().map(|(_, bits)| bits & infinity).filter(|&it| it != 0 && it != infinity);
-        let steps = exponents.clone().zip(exponents.skip(1)).map(|(a, b)| a.abs_diff(b) >> shift);
-        let (pairs, sum) = steps.fold((0, 0), |(pairs, sum), step| (pairs + 1, sum + step));
-        let mut high = sample().filter(|(offset, _)| (self.address + *offset as u64) % 4 == 2);
-        pairs >= 4 && sum > pairs * ((infinity >> shift) / 5) || high.clone().count() >= 4 && high.all(|it| it.1 == 0)
+        let sample = |places: &'static [u64]| {
+            let is_wanted = move |(offset, _): &_| places.contains(&((self.address + *offset as u64) % 4));
+            self.numbers(float).take(SAMPLE).filter(is_wanted).map(|(_, bits)| bits)
+        };
+        // From one exponent to the next, as a share of their whole range.
+        let mean_step = |places| {
+            let exponents = sample(places).map(|bits| bits & infinity).filter(|&it| it != 0 && it != infinity);
+            let steps = exponents.clone().zip(exponents.skip(1)).map(|(a, b)| a.abs_diff(b) >> shift);
+            let (pairs, sum) = steps.fold((0, 0), |(pairs, sum), step| (pairs + 1, sum + step));
+            (pairs >= 4).then(|| sum as f64 / f64::from(pairs) / (infinity >> shift) as f64)
+        };
+        mean_step(&[0, 2]).is_some_and(|step| step > 0.2)
+            || mean_step(&[0]).zip(mean_step(&[2])).is_some_and(|(lower, upper)| lower > 2.0 * upper + 0.1)
+            || sample(&[2]).count() >= 4 && sample(&[2]).all(|bits| bits == 0)
     }
 }
 

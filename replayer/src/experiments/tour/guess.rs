@@ -78,4 +78,15 @@ mod tests {
         assert_eq!(likely(weights().skip(1).take(8).flat_map(f32::to_le_bytes).chain(mask()).collect()), Some("f32"));
         assert_eq!(likely([[0; 8], [0xa5; 8]].concat()), None);
     }
+
+    #[test]
+    fn a_few_numbers_are_enough() {
+        let likely = |now: Vec<u8>| likely_element(&now, 0xa5).map(|element| element.name);
+        for (seed, around) in (0..600).zip([0.0, 1.5].into_iter().cycle()) {
+            let values = |count| (0..count).map(move |at| ((seed * 32 + at) as f32).powi(2).sin() + around);
+            assert_eq!(likely(values(16).flat_map(f32::to_le_bytes).collect()), Some("f32"), "{seed}");
+            let narrow = likely(values(32).flat_map(|it| f16::from_f32(it).to_le_bytes()).collect());
+            assert_ne!(narrow, Some("f32"), "{seed}");
+        }
+    }
 }
