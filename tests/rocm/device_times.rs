@@ -131,6 +131,14 @@ fn what_a_report_reads_can_be_destroyed_before_it() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_first_report_during_the_exit_does_not_outlast_the_device() {
+    let program = compile("hipcc", "tests/programs/timing/late_exit.c", &["-xc", "-rdynamic", "-lamdhip64"]);
+    let recording = Recording::of(&[program], &[]);
+    assert_eq!((recording.ran.status, recording.ran.stdout.as_str()), (0, "7\n"), "{:#?}", recording.ran);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_stream_that_has_finished_says_so() {
     for options in [&[][..], &["--light"]] {
         let recording = Recording::with_options(options, &[program("queries")], &[]);

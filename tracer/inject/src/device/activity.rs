@@ -181,6 +181,7 @@ impl Activity {
         if !self.can_time() || has_stopped() || is_outside() {
             return profilers_answer;
         }
+        handlers::await_exit();
         let tag = current().with_profilers_answer(op, profilers_answer == YES);
         current_tag().set(tag.id());
         match self.correlation_id() {

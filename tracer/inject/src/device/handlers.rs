@@ -162,11 +162,17 @@ extern "C-unwind" fn on_register(
     status
 }
 
-fn add(stage: Stage) -> Option<HandlerId> {
-    if OWNER.compare_exchange(0, session::key(), Relaxed, Relaxed).is_ok() {
+/// HIP has started. Its first handler may come only as it shuts down, which is too late to prepare for that.
+#[inline]
+pub fn await_exit() {
+    if OWNER.load(Relaxed) == 0 && OWNER.compare_exchange(0, session::key(), Relaxed, Relaxed).is_ok() {
         // SAFETY: the function stays loaded. It comes after HIP's own, and so runs before them.
         unsafe { libc::atexit(on_exit) };
     }
+}
+
+fn add(stage: Stage) -> Option<HandlerId> {
+    await_exit();
     let (mut handlers, local) = (handlers()?, handlers_local().get());
     handlers.count += 1;
     let number = handlers.count;
