@@ -236,6 +236,13 @@ fn a_host_function_does_not_hold_up_a_wait_that_ended_before_it() {
     recording.replay(&["--timeout", "20s"], &[("GPU_MAX_HW_QUEUES", "1")]).is("match");
 }
 
+#[test]
+#[ignore = "needs ROCm"]
+fn the_replayers_own_work_in_a_stream_does_not_deadlock_on_hips_lock() {
+    let recording = Recording::of(&[compile("hipcc", "tests/programs/replay/free_behind_a_copy.hip", &[])], &[]);
+    recording.replay(&[], &[("GPU_MAX_HW_QUEUES", "1")]).is("match");
+}
+
 fn replay_behind_gates(case: &str) -> Report {
     let program = compile("hipcc", "tests/programs/replay/behind_gates.hip", &[]);
     Recording::of(&[program.as_os_str(), case.as_ref()], &[]).replay(&[], &[])

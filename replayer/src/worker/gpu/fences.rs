@@ -96,6 +96,15 @@ impl Fences {
         event
     }
 
+    /// The event that stands for a stream, for a caller that records it.
+    pub fn event_of(&mut self, stream: LiveStream) -> u64 {
+        if !self.standing.contains_key(&stream.key()) {
+            let fence = self.lend(stream);
+            self.place(Fence { recorded_at: Some(Instant::now()), ..fence });
+        }
+        self.standing[&stream.key()].event
+    }
+
     /// All have been passed, and need not be asked about again: that can break a capture on a fence's stream.
     pub fn retire(&mut self) {
         self.moved.clear();

@@ -85,7 +85,15 @@ fn own_call_start() -> std::sync::MutexGuard<'static, Option<Instant>> {
     START.lock().expect("a panic ends the worker")
 }
 
-/// How long the present task of [`Runtime::aside`] has taken so far.
+/// Runs calls of the replayer's own, which a host function may have to make way for.
+pub fn as_own_call<T>(task: impl FnOnce() -> T) -> T {
+    *own_call_start() = Some(Instant::now());
+    let result = task();
+    *own_call_start() = None;
+    result
+}
+
+/// How long the present task of [`as_own_call`] has taken so far.
 pub fn own_call_time() -> Duration {
     own_call_start().map(|start| start.elapsed()).unwrap_or_default()
 }
@@ -205,10 +213,7 @@ impl Runtime {
         let task = move || {
             // SAFETY: it takes a number. If it fails, so will the task's own calls.
             _ = unsafe { self.check("hipSetDevice", &[device.into()]) };
-            *own_call_start() = Some(Instant::now());
-            let result = task();
-            *own_call_start() = None;
-            _ = sender.send(result);
+            _ = sender.send(as_own_call(task));
         };
         tasks.send(Box::new(task)).ok().and_then(|()| receiver.recv().ok()).expect("a panic ends the worker")
     }

@@ -264,11 +264,10 @@ fn serve(table: Shared, id: ThreadId) {
 }
 
 fn run_fills(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
-    while let Some(fill) = guard.engine.memory.filler.due.pop() {
-        let runtime = guard.engine.runtime;
+    for chore in std::mem::take(&mut guard.engine.memory.filler.due) {
         guard.is_in_turn = true;
         drop(guard);
-        _ = fill.run(runtime);
+        _ = chore();
         guard = lock(table);
         guard.is_in_turn = false;
     }

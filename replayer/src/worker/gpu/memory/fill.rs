@@ -2,7 +2,7 @@
 //! A fill fails only after a GPU fault, which the next replayed call reports.
 
 use crate::worker::gpu::fences::{Fences, LiveStream};
-use crate::worker::gpu::runtime::{Refused, Runtime, place};
+use crate::worker::gpu::runtime::{Refused, Runtime, as_own_call, place};
 use hiptape_formats::ranges::Ranges;
 use hiptape_state::Stream;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,28 +15,13 @@ const STREAM_NON_BLOCKING: u64 = 1;
 const PRIORITY_HIGH: i32 = -1;
 const PRIORITY_LOW: i32 = 1;
 
-pub struct Fill {
-    byte: u8,
-    start: u64,
-    size: u64,
-    device: u32,
-    stream: u64,
-}
-
-impl Fill {
-    pub fn run(self, runtime: &'static Runtime) -> Result<(), Refused> {
-        let Self { byte, start, size, device, stream } = self;
-        // SAFETY: HIP checks device addresses itself.
-        runtime.aside(device, move || unsafe {
-            runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
-            runtime.check("hipStreamSynchronize", &[stream])
-        })
-    }
-}
+pub type Chore = Box<dyn FnOnce() -> Result<(), Refused> + Send>;
 
 pub struct Filler {
     pub byte: u8,
-    pub due: Vec<Fill>,
+    /// These can wait for a host function, which needs the engine. So the thread that has just taken a turn runs them in
+    /// order, before the next turn.
+    pub due: Vec<Chore>,
     runtime: &'static Runtime,
     streams: FxHashMap<u32, u64>,
     /// Streams share hardware queues within a priority, so with another ours never waits behind the program's work.
@@ -71,18 +56,23 @@ impl Filler {
         *self.streams.entry(device).or_insert_with(|| runtime.aside(device, create))
     }
 
-    /// A fill can wait for a host function, which needs the engine. So whoever takes turns runs it, before the next.
     pub fn fill_soon(&mut self, start: u64, size: u64, device: u32) {
         let fill = self.prepare(self.byte, start, size, device);
         self.due.push(fill);
     }
 
     pub fn fill_with(&mut self, byte: u8, start: u64, size: u64, device: u32) -> Result<(), Refused> {
-        self.prepare(byte, start, size, device).run(self.runtime)
+        self.prepare(byte, start, size, device)()
     }
 
-    fn prepare(&mut self, byte: u8, start: u64, size: u64, device: u32) -> Fill {
-        Fill { byte, start, size, device, stream: self.stream(device) }
+    fn prepare(&mut self, byte: u8, start: u64, size: u64, device: u32) -> Chore {
+        let (runtime, stream) = (self.runtime, self.stream(device));
+        // SAFETY: HIP checks device addresses itself.
+        let fill = move || unsafe {
+            runtime.check("hipMemsetAsync", &[start, byte.into(), size, stream])?;
+            runtime.check("hipStreamSynchronize", &[stream])
+        };
+        Box::new(move || runtime.aside(device, fill))
     }
 
     /// The recorded pool handed this memory out only after its last use on any stream. Here that is up to us.
@@ -91,18 +81,16 @@ impl Filler {
             self.freed.iter_mut().filter(|(_, freed)| freed.within(recorded.clone()).next().is_some())
         {
             freed.remove(recorded.clone());
-            // SAFETY: both handles are HIP's own.
-            _ = unsafe { self.runtime.check("hipStreamWaitEvent", &[stream.handle, fence, 0]) };
+            self.due.push(queuing(self.runtime, "hipStreamWaitEvent", [stream.handle, fence, 0]));
         }
-        // SAFETY: HIP checks device addresses itself.
-        _ = unsafe {
-            self.runtime
-                .check("hipMemsetAsync", &[live, self.byte.into(), recorded.end - recorded.start, stream.handle])
-        };
+        let fill = [live, self.byte.into(), recorded.end - recorded.start, stream.handle];
+        self.due.push(queuing(self.runtime, "hipMemsetAsync", fill));
     }
 
     pub fn freed_in_order(&mut self, recorded: Range<u64>, stream: LiveStream) {
-        self.freed.entry(self.fences.advance(stream)).or_default().insert(recorded);
+        let fence = self.fences.event_of(stream);
+        self.due.push(queuing(self.runtime, "hipEventRecord", [fence, stream.handle]));
+        self.freed.entry(fence).or_default().insert(recorded);
     }
 
     /// A stream ends only once its work is done.
@@ -147,6 +135,12 @@ impl Filler {
     pub fn unmapped(&mut self, live: Range<u64>) {
         self.fresh.extract_if(live, |_, _| true).for_each(drop);
     }
+}
+
+/// A call that adds work to one of the program's streams. Another thread's call may be holding HIP's lock on that.
+fn queuing<const N: usize>(runtime: &'static Runtime, function: &'static str, args: [u64; N]) -> Chore {
+    // SAFETY: the handles are HIP's own, and it checks device addresses itself.
+    Box::new(move || as_own_call(|| unsafe { runtime.check(function, &args) }))
 }
 
 /// The device that may do the most with mapped memory, and what that is.

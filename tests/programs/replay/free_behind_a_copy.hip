@@ -1,0 +1,32 @@
+// One thread frees pooled memory while another's copy is under way. With one hardware queue, that copy waits for a host
+// function, and holds the null stream's lock meanwhile.
+#include <atomic>
+#include <thread>
+
+#include "../common.h"
+
+std::atomic<bool> has_begun, may_end;
+
+__global__ void spin(long long ticks) {
+    for (long long start = wall_clock64(); wall_clock64() - start < ticks;) __builtin_amdgcn_s_sleep(100);
+}
+
+int main() {
+    int kilohertz, *data = upload(1), *pooled;
+    hipStream_t blocking = new_stream(hipStreamDefault), held = new_stream();
+    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
+    CHECK(hipMallocAsync(&pooled, BYTES, blocking));
+    CHECK(hipStreamSynchronize(blocking));
+    CHECK(hipLaunchHostFunc(held, [](void*) { for (has_begun = true; !may_end;) usleep(1000); }, nullptr));
+    while (!has_begun) usleep(1000);
+    spin<<<1, 1>>>(300LL * kilohertz);
+    mix<<<1, N>>>(data, data, 1);
+    std::thread freer([&] {
+        usleep(100000);
+        CHECK(hipFreeAsync(pooled, blocking));
+    });
+    show("data", data);
+    may_end = true;
+    freer.join();
+    CHECK(hipDeviceSynchronize());
+}
