@@ -1,4 +1,4 @@
-"""Trains a network of the given width, with two slow habits. The manual's pictures of the viewer are of this."""
+"""Trains a network with two slow habits, as in the manual's pictures. Given a width, it takes no time to load data."""
 
 import sys
 import time
@@ -7,14 +7,14 @@ import cupy as cp
 import numpy as np
 from cupy.cuda import nvtx
 
-width = int(sys.argv[1]) if sys.argv[1:] else 384
+width, loading = (int(sys.argv[1]), 0) if sys.argv[1:] else (384, 0.012)
 random = np.random.default_rng(0)
 first = cp.asarray(random.normal(0, 0.1, (128, width)).astype("f4"))
 second = cp.asarray(random.normal(0, 0.1, (width, 64)).astype("f4"))
 
 
 def load_batch(step):
-    time.sleep(0.4 if step == 16 else 0.012)
+    time.sleep(33 * loading if step == 16 else loading)
     pieces = random.normal(size=(256, 32)).astype("f4")
     points = cp.empty(pieces.shape, "f4")
     for index, piece in enumerate(pieces):

@@ -32,7 +32,7 @@ fn each_habit_gets_its_note_and_its_cure_does_not() {
 #[ignore = "needs ROCm"]
 fn full_a_slow_script_has_steps_and_two_notes_and_no_word_of_its_libraries() {
     let file = "tests/programs/frameworks/slow_cupy.py";
-    let recording = Recording::of(&["python3", "-B", checkout().join(file).to_str().unwrap(), "8"], &VARIABLES);
+    let recording = Recording::of(&["python3", "-B", checkout().join(file).to_str().unwrap(), "24"], &VARIABLES);
     let findings = Findings::of(&recording.path, &[]).are(&[], &[]);
     ["frequent-sync", "small-copies"].iter().for_each(|kind| assert_names_line(&findings, kind, file));
     assert!(!findings.kinds("note").contains(&"leak"), "{}", findings.text());
