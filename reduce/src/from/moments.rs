@@ -156,7 +156,11 @@ impl Underway {
                 self.with_host.extend(has_host.then_some(point));
             }
         }
-        let has_waited = call.status(function) == Some(0);
+        // HIP does not always wait as it destroys a stream, and the recorder may then take the results later.
+        let has_results =
+            || call.outputs().iter().any(|it| matches!(it.content, Content::ReadBack(_) | Content::Settled));
+        let is_in_doubt = steps.iter().any(|step| step.action == Action::DestroysStream) && !has_results();
+        let has_waited = call.status(function) == Some(0) && !is_in_doubt;
         for awaited in state.awaited_by(function, steps, &|_| true).into_iter().filter(|_| has_waited) {
             proves.join(&self.order.work_in(awaited.scope, &state.streams));
         }

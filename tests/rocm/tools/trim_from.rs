@@ -1,5 +1,6 @@
 //! `trim --from`, and with it the living history: from any moment of any program, the rest must replay as it did.
 
+use crate::build::compile;
 use crate::harness::{Env, Ran, Recording, assert_contains, hiptape, replay};
 use crate::libraries::Miopen;
 use crate::mutate::{Mutation, mutate};
@@ -132,6 +133,15 @@ fn the_rest_after_a_reset_or_from_a_wait_that_was_killed_blames_nothing() {
         let last = whole.calls.iter().rfind(|call| call["name"] == function).unwrap();
         whole.check_from(last["seq"].as_u64().unwrap()).unwrap();
     }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_read_back_that_outlives_its_stream_stays_with_its_copy() {
+    let recording = Recording::of(&[compile("hipcc", "tests/programs/replay/destroyed_stream.hip", &[])], &[]);
+    let whole = Whole::of(&recording, &[], &[]);
+    let last = whole.calls.iter().rfind(|call| call["name"] == "hipLaunchKernel").unwrap();
+    assert_eq!(whole.check_from(last["seq"].as_u64().unwrap()), Ok(true));
 }
 
 /// `HIPTAPE_TEST_PROGRAMS='a b'` chooses some, and `HIPTAPE_TEST_SEED` other moments.
