@@ -11,7 +11,8 @@ const START: &str = "--start range:awkward";
 #[ignore = "needs ROCm"]
 fn work_that_waits_for_the_program_only_puts_a_checkpoint_off() {
     let check = |how: &str, cause: &str| {
-        let recording = record_unnoticed(START, &format!("steps 2 held-by {how} steps 300 print"), &[]);
+        // Tries that fail are spaced in time, so the job must go on for a while.
+        let recording = record_unnoticed(START, &format!("steps 2 held-by {how} steps 300 print ms 1500"), &[]);
         assert_contains(&recording.ran.stderr, &format!("no checkpoint could be taken, because {cause} after 5s"));
         assert!(steps_in(&recording.path) > 0, "{how}: {}", recording.ran.stderr);
         recording.replay(&[], &[]).is("match");

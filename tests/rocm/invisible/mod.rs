@@ -36,7 +36,9 @@ fn habit(name: &str) -> [PathBuf; 2] {
 /// Records a command that succeeds, with the same output as unrecorded, and nothing to say but where the trace is.
 #[track_caller]
 fn unnoticed(command: &[impl AsRef<OsStr>], env: Env) -> Recording {
-    let plain = Ran::of(Command::new(&command[0]).args(&command[1..]).envs(env.iter().copied())).succeeded();
+    let run = || Ran::of(Command::new(&command[0]).args(&command[1..]).envs(env.iter().copied()));
+    // Unrecorded, HIP 7.2 itself can crash as it shuts down. tests/programs/timing/late_exit.c shows how.
+    let plain = Some(run()).filter(|ran| ran.status != 128 + libc::SIGSEGV).unwrap_or_else(run).succeeded();
     let recording = Recording::of(command, env);
     let Ran { status, stdout, stderr, .. } = &recording.ran;
     let (own, _) = stderr.rsplit_once("hiptape: wrote ").unwrap();
