@@ -63,9 +63,9 @@ extern "C" fn hsa_amd_memory_lock_to_pool(
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_memory_unlock(address: u64) -> Status {
     let mut pins = PINS.lock().unwrap();
-    let Some(index) = pins.iter().rposition(|pin| pin.host == address || pin.device_address() == address) else {
-        return ERROR;
-    };
+    // The address does not say which of several is meant, so none that may still be in use loses a page.
+    let meant = pins.iter().enumerate().rev().filter(|(_, pin)| pin.host == address || pin.device_address() == address);
+    let Some((index, _)) = meant.min_by_key(|(_, pin)| pin.size) else { return ERROR };
     let mut pin = pins.remove(index);
     if let Some(moved) = pin.moved.take() {
         pin.inherited.push(moved);
