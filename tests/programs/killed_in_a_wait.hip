@@ -6,19 +6,14 @@
 #include <signal.h>
 
 #include "common.h"
-
-__global__ void take_time(long long ticks) {
-    for (long long start = wall_clock64(); wall_clock64() - start < ticks;) __builtin_amdgcn_s_sleep(100);
-}
+#include "take_time.h"
 
 int main() {
-    int kilohertz;
-    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
     int* data = upload(1);
     mix<<<1, N>>>(data, data, 1);
     show("data", data);
     fflush(stdout);
-    take_time<<<1, 1>>>(2000LL * kilohertz);
+    take_time(2000);
     signal(SIGALRM, [](int) { raise(SIGKILL); });
     alarm(1);
     CHECK(hipDeviceSynchronize());

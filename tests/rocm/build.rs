@@ -23,10 +23,11 @@ static COMPILER_VERSION: LazyLock<String> =
 pub fn compile(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
     let source = checkout().join(source);
     let mut hasher = DefaultHasher::new();
-    let beside = std::fs::read_dir(source.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+    let folders = [source.parent().unwrap(), &checkout().join("tests/programs")].map(std::fs::read_dir);
+    let beside = folders.into_iter().flat_map(Result::unwrap).map(|entry| entry.unwrap().path());
     let mut files: BTreeSet<_> =
         beside.filter(|path| path.extension().is_some_and(|extension| extension == "h")).collect();
-    files.extend([source.clone(), checkout().join("tests/programs/common.h")]);
+    files.insert(source.clone());
     let texts: Vec<_> = files.iter().map(|path| std::fs::read(path).unwrap()).collect();
     (compiler, flags, texts, &*COMPILER_VERSION, std::env::var_os(OTHER_HIP)).hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", hasher.finish()));

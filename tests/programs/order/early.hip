@@ -6,25 +6,21 @@
 #include <string>
 
 #include "../common.h"
-
-__global__ void take_time(long long ticks) {
-    for (long long start = wall_clock64(); wall_clock64() - start < ticks;) __builtin_amdgcn_s_sleep(100);
-}
+#include "../take_time.h"
 
 int main(int, char** argv) {
     std::string way = argv[1];
-    int kilohertz, *data = upload(1), *staging = pinned_ints();
+    int *data = upload(1), *staging = pinned_ints();
     hipStream_t first = new_stream(), second = new_stream();
     static std::atomic<bool> may_end{way != "spin"};
-    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
     for (int i = 0; i < N; i++) staging[i] = i;
     mix<<<1, N, 0, second>>>(data, data, 1);
     CHECK(hipDeviceSynchronize());
 
-    take_time<<<1, 1, 0, first>>>(900LL * kilohertz);
+    take_time(900, first);
     CHECK(hipLaunchHostFunc(first, [](void*) {}, nullptr));
     usleep(800000);
-    take_time<<<1, 1, 0, second>>>(200LL * kilohertz);
+    take_time(200, second);
     auto change = [](void* ints) {
         while (!may_end) usleep(100);
         ((int*)ints)[0] += 5;

@@ -4,16 +4,7 @@
 #include <string>
 
 #include "../common.h"
-
-__global__ void spin(long long ticks) {
-    for (long long start = wall_clock64(); wall_clock64() - start < ticks;) __builtin_amdgcn_s_sleep(100);
-}
-
-void take_time(long long milliseconds, hipStream_t stream) {
-    int kilohertz;
-    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
-    spin<<<1, 1, 0, stream>>>(milliseconds * kilohertz);
-}
+#include "../take_time.h"
 
 // A kernel writes the source of an earlier copy, which no wait has shown to have finished.
 void source(int* shared) {

@@ -2,16 +2,12 @@
 #include <thread>
 
 #include "../common.h"
-
-__global__ void spin(long long ticks) {
-    for (long long start = wall_clock64(); wall_clock64() - start < ticks;) __builtin_amdgcn_s_sleep(100);
-}
+#include "../take_time.h"
 
 int main() {
-    int kilohertz, *data = upload(1), *result = pinned_ints();
+    int *data = upload(1), *result = pinned_ints();
     hipStream_t slow = new_stream(), going = new_stream();
-    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
-    spin<<<1, 1, 0, slow>>>(400LL * kilohertz);
+    take_time(400, slow);
     std::thread waiter([&] { CHECK(hipStreamSynchronize(slow)); });
     usleep(100000);
     CHECK(hipMemcpyAsync(result, data, BYTES, hipMemcpyDeviceToHost, going));

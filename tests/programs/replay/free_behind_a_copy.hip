@@ -4,22 +4,18 @@
 #include <thread>
 
 #include "../common.h"
+#include "../take_time.h"
 
 std::atomic<bool> has_begun, may_end;
 
-__global__ void spin(long long ticks) {
-    for (long long start = wall_clock64(); wall_clock64() - start < ticks;) __builtin_amdgcn_s_sleep(100);
-}
-
 int main() {
-    int kilohertz, *data = upload(1), *pooled;
+    int *data = upload(1), *pooled;
     hipStream_t blocking = new_stream(hipStreamDefault), held = new_stream();
-    CHECK(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, 0));
     CHECK(hipMallocAsync(&pooled, BYTES, blocking));
     CHECK(hipStreamSynchronize(blocking));
     CHECK(hipLaunchHostFunc(held, [](void*) { for (has_begun = true; !may_end;) usleep(1000); }, nullptr));
     while (!has_begun) usleep(1000);
-    spin<<<1, 1>>>(300LL * kilohertz);
+    take_time(300);
     mix<<<1, N>>>(data, data, 1);
     std::thread freer([&] {
         usleep(100000);
