@@ -17,9 +17,18 @@ pub struct LiveStream {
 }
 
 impl LiveStream {
-    fn key(self) -> (Stream, u32) {
+    pub fn key(self) -> (Stream, u32) {
         (self.recorded, self.device)
     }
+}
+
+pub fn new_event(runtime: &'static Runtime, device: u32) -> u64 {
+    runtime.aside(device, move || {
+        let mut event = 0u64;
+        // SAFETY: the event's place is valid.
+        _ = unsafe { runtime.check("hipEventCreateWithFlags", &[place(&mut event), EVENT_DISABLE_TIMING]) };
+        event
+    })
 }
 
 /// An event on its way to a stream's end. Recording it can wait for another thread's call, and so for a host function.
@@ -58,15 +67,8 @@ impl Fences {
 
     pub fn lend(&mut self, stream: LiveStream) -> Fence {
         self.lent += 1;
-        let runtime = self.runtime;
-        let create = move || {
-            let mut event = 0u64;
-            // SAFETY: the event's place is valid.
-            _ = unsafe { runtime.check("hipEventCreateWithFlags", &[place(&mut event), EVENT_DISABLE_TIMING]) };
-            event
-        };
         let spare = self.spare.get_mut(&stream.key()).and_then(Vec::pop);
-        Fence { stream, event: spare.unwrap_or_else(|| runtime.aside(stream.device, create)), recorded_at: None }
+        Fence { stream, event: spare.unwrap_or_else(|| new_event(self.runtime, stream.device)), recorded_at: None }
     }
 
     /// Takes a fence back. It stands for its stream, unless another thread has recorded a later one there.
@@ -96,24 +98,15 @@ impl Fences {
         event
     }
 
-    /// The event that stands for a stream, for a caller that records it.
-    pub fn event_of(&mut self, stream: LiveStream) -> u64 {
-        if !self.standing.contains_key(&stream.key()) {
-            let fence = self.lend(stream);
-            self.place(Fence { recorded_at: Some(Instant::now()), ..fence });
-        }
-        self.standing[&stream.key()].event
-    }
-
     /// All have been passed, and need not be asked about again: that can break a capture on a fence's stream.
     pub fn retire(&mut self) {
         self.moved.clear();
     }
 
-    /// These streams are about to go, and HIP looks into an event's stream even once that is freed. Returns their fences.
-    pub fn forget(&mut self, is_going: &dyn Fn(Stream) -> bool) -> Vec<u64> {
+    /// These streams are about to go, and HIP looks into an event's stream even once that is freed.
+    pub fn forget(&mut self, is_going: &dyn Fn(Stream) -> bool) {
         let going = self.standing.iter().filter(|((stream, _), _)| is_going(*stream));
-        going.map(|(_, fence)| fence.event).inspect(|event| _ = self.moved.remove(event)).collect()
+        going.for_each(|(_, fence)| _ = self.moved.remove(&fence.event));
     }
 
     /// Whether all work before the fences has finished.

@@ -213,7 +213,7 @@ fn serve(table: Shared, id: ThreadId) {
             stepped = issued.as_mut().and_then(|issued| stepper.before(engine, issued));
         } else if let Some(issued) = issued.take() {
             engine.finish(issued);
-            guard = run_fills(table, guard);
+            guard = run_chores(table, guard);
             let Table { engine, stepper, .. } = &mut *guard;
             stepper.show_results(engine, seq, entry.call().outputs());
         }
@@ -263,7 +263,7 @@ fn serve(table: Shared, id: ThreadId) {
     }
 }
 
-fn run_fills(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
+fn run_chores(table: Shared, mut guard: MutexGuard<'static, Table>) -> MutexGuard<'static, Table> {
     for chore in std::mem::take(&mut guard.engine.memory.filler.due) {
         guard.is_in_turn = true;
         drop(guard);

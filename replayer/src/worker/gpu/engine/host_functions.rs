@@ -56,7 +56,8 @@ impl Engine {
             Action::LaunchesGraph { exec } if step.runs() => graphs.get(exec).is_some_and(|it| it.has_branches()),
             _ => false,
         };
-        if self.host_runs.is_any_due() && steps.iter().any(has_branches) {
+        let is_noted = self.host_runs.overtaken == self.host_runs.queued;
+        if !is_noted && self.host_runs.is_any_due() && steps.iter().any(has_branches) {
             self.host_runs.overtaken = self.host_runs.queued;
             let seq = self.reporter.progress().seq();
             self.reporter.send_once("overtaken", || {

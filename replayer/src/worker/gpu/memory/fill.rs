@@ -1,7 +1,7 @@
 //! Fills new device memory with one byte, by which bytes that nothing wrote can be told later.
 //! A fill fails only after a GPU fault, which the next replayed call reports.
 
-use crate::worker::gpu::fences::{Fences, LiveStream};
+use crate::worker::gpu::fences::{LiveStream, new_event};
 use crate::worker::gpu::runtime::{Refused, Runtime, as_own_call, place};
 use hiptape_formats::ranges::Ranges;
 use hiptape_state::Stream;
@@ -26,9 +26,8 @@ pub struct Filler {
     streams: FxHashMap<u32, u64>,
     /// Streams share hardware queues within a priority, so with another ours never waits behind the program's work.
     priority: i32,
-    fences: Fences,
-    /// Pooled memory that has been freed, by the fence behind its last use.
-    freed: FxHashMap<u64, Ranges>,
+    /// Pooled memory that has been freed on each stream, with the event behind its last use.
+    freed: FxHashMap<(Stream, u32), (u64, Ranges)>,
     /// Physical memory that nothing can have written yet, and where that is mapped.
     fresh_handles: FxHashSet<u64>,
     fresh: BTreeMap<u64, (u64, u64)>,
@@ -38,7 +37,7 @@ impl Filler {
     pub fn new(runtime: &'static Runtime, byte: u8, has_urgent_streams: bool) -> Self {
         let priority = if has_urgent_streams { PRIORITY_LOW } else { PRIORITY_HIGH };
         let (due, streams, freed, fresh_handles, fresh) = Default::default();
-        Self { byte, due, runtime, streams, priority, fences: Fences::new(runtime), freed, fresh_handles, fresh }
+        Self { byte, due, runtime, streams, priority, freed, fresh_handles, fresh }
     }
 
     /// A stream for the replayer's own work.
@@ -77,25 +76,27 @@ impl Filler {
 
     /// The recorded pool handed this memory out only after its last use on any stream. Here that is up to us.
     pub fn fill_in_order(&mut self, recorded: &Range<u64>, live: u64, stream: LiveStream) {
-        for (&fence, freed) in
-            self.freed.iter_mut().filter(|(_, freed)| freed.within(recorded.clone()).next().is_some())
+        for (event, freed) in
+            self.freed.values_mut().filter(|(_, freed)| freed.within(recorded.clone()).next().is_some())
         {
             freed.remove(recorded.clone());
-            self.due.push(queuing(self.runtime, "hipStreamWaitEvent", [stream.handle, fence, 0]));
+            self.due.push(queuing(self.runtime, "hipStreamWaitEvent", [stream.handle, *event, 0]));
         }
         let fill = [live, self.byte.into(), recorded.end - recorded.start, stream.handle];
         self.due.push(queuing(self.runtime, "hipMemsetAsync", fill));
     }
 
     pub fn freed_in_order(&mut self, recorded: Range<u64>, stream: LiveStream) {
-        let fence = self.fences.event_of(stream);
-        self.due.push(queuing(self.runtime, "hipEventRecord", [fence, stream.handle]));
-        self.freed.entry(fence).or_default().insert(recorded);
+        let first = || (new_event(self.runtime, stream.device), Ranges::default());
+        let (event, freed) = self.freed.entry(stream.key()).or_insert_with(first);
+        self.due.push(queuing(self.runtime, "hipEventRecord", [*event, stream.handle]));
+        freed.insert(recorded);
     }
 
     /// A stream ends only once its work is done.
     pub fn forget_streams(&mut self, is_going: &dyn Fn(Stream) -> bool) {
-        self.fences.forget(is_going).iter().for_each(|fence| _ = self.freed.remove(fence));
+        let going = self.freed.iter_mut().filter(|((stream, _), _)| is_going(*stream));
+        going.for_each(|(_, (_, freed))| *freed = Ranges::default());
     }
 
     pub fn created(&mut self, handle: u64) {
