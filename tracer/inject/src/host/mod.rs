@@ -395,10 +395,13 @@ impl HostMemory {
         let ranges: Vec<Range<u64>> = self.outstanding.sources().map(|source| source.shadow.range()).collect();
         for (index, range) in ranges.into_iter().enumerate() {
             for part in self.outstanding.at_rest(range) {
+                let changes = self.outstanding.sources().nth(index).expect("listed above").shadow.refresh(&part, live);
                 // Work that writes there may have come since the copy was queued. The watch then tells of the change.
-                let is_given = self.watch.is_given(part.start, &self.outstanding);
+                if changes.is_empty() || self.watch.is_given(part.start, &self.outstanding) {
+                    continue;
+                }
                 let source = self.outstanding.sources().nth(index).expect("listed above");
-                for changed in source.shadow.refresh(&part, live).into_iter().filter(|_| !is_given) {
+                for changed in changes {
                     outbox.buffer(changed.start, source.shadow.slice(&changed), Payload::Upload);
                     source.changed.insert(changed);
                 }

@@ -100,11 +100,11 @@ impl Samples {
                 outbox.fact(Fact::Caveat { reason: CPU_WRITES.into() });
             }
             let whole = sample.untouched.as_ref().filter(|all| !changes.is_empty() && all.end - all.start <= MAX_WHOLE);
-            if let Some(bytes) = whole.and_then(|all| live.range(all)) {
-                outbox.buffer(sample.range.start, bytes, Payload::Upload);
+            match whole.and_then(|all| live.range(all)) {
+                Some(bytes) => outbox.buffer(sample.range.start, bytes, Payload::Upload),
+                None => changes.iter().for_each(|(address, bytes)| outbox.buffer(*address, bytes, Payload::Upload)),
             }
             for (address, bytes) in changes {
-                outbox.buffer(address, &bytes, Payload::Upload);
                 sample.bytes[(address - sample.range.start) as usize..][..bytes.len()].copy_from_slice(&bytes);
             }
         }
