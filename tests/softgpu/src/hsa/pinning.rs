@@ -64,6 +64,7 @@ extern "C" fn hsa_amd_memory_lock_to_pool(
 extern "C" fn hsa_amd_memory_unlock(address: u64) -> Status {
     let mut pins = PINS.lock().unwrap();
     // The address does not say which of several is meant, so none that may still be in use loses a page.
+    // ROCr releases neither of two that differ in size.
     let meant = pins.iter().enumerate().rev().filter(|(_, pin)| pin.host == address || pin.device_address() == address);
     let Some((index, _)) = meant.min_by_key(|(_, pin)| pin.size) else { return ERROR };
     let mut pin = pins.remove(index);

@@ -15,6 +15,7 @@ cases! { program() =>
     fills_stop_at_their_ends,
     pitched_copies,
     host_memory_reaches_kernels,
+    pinned_twice_at_one_address,
     stream_ordered,
     globals,
     layout,

@@ -62,6 +62,20 @@ CASE(registered) {
     puts(on_gpu == values.data() ? "same address" : "another address");
 }
 
+// With timing on, HIP pins the host side of a copy before it has unlocked that of the last one.
+CASE(pinned_twice_at_one_address) {
+    auto lock = (decltype(&hsa_amd_memory_lock_to_pool))dlsym(RTLD_DEFAULT, "hsa_amd_memory_lock_to_pool");
+    auto unlock = (decltype(&hsa_amd_memory_unlock))dlsym(RTLD_DEFAULT, "hsa_amd_memory_unlock");
+    finish();
+    int *values = (int *)mmap(nullptr, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *on_gpu;
+    for (size_t size : {PAGE, 2 * PAGE})
+        EXPECT(lock(values, size, nullptr, 0, {}, 0, (void **)&on_gpu) == HSA_STATUS_SUCCESS);
+    EXPECT(unlock(values) == HSA_STATUS_SUCCESS);
+    add<<<1, 1>>>(on_gpu + PAGE / sizeof(int), 5);
+    finish();
+    EXPECT(values[PAGE / sizeof(int)] == 5);
+}
+
 CASE(stream_ordered) {
     hipStream_t stream = new_stream();
     int *values;
