@@ -87,15 +87,13 @@ impl Fences {
         }
     }
 
-    /// Moves the stream's fence to its end, and returns the event. Call this on the thread that has just used the stream.
-    pub fn advance(&mut self, stream: LiveStream) -> u64 {
+    /// Moves the stream's fence to its end. Call this on the thread that has just used the stream.
+    pub fn advance(&mut self, stream: LiveStream) {
         let mut fence =
             self.standing.remove(&stream.key()).inspect(|_| self.lent += 1).unwrap_or_else(|| self.lend(stream));
         fence.stream = stream;
         fence.record(self.runtime);
-        let event = fence.event;
         self.place(fence);
-        event
     }
 
     /// All have been passed, and need not be asked about again: that can break a capture on a fence's stream.
