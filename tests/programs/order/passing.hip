@@ -35,6 +35,8 @@ int main(int, char** argv) {
     if (way == "lasting") {
         set<<<1, 1, 0, stream>>>(flag);
         while (!__atomic_load_n(flag, __ATOMIC_ACQUIRE)) usleep(100);
+        // The recorder may have caught the bytes in between. This launch shows it the restored ones.
+        set<<<1, 1, 0, stream>>>(other);
         fill(managed, 9);
     } else {
         for (int tries = 0; tries < 1000 && __atomic_load_n(managed + N - 1, __ATOMIC_ACQUIRE) == FILLED; tries++)
