@@ -8,3 +8,6 @@ pub mod ownership;
 pub mod schedule;
 mod tensors;
 pub mod types;
+
+/// No more bytes of host memory than this may be a flag, which the CPU or a kernel polls.
+pub const LARGEST_FLAG: u64 = 32;

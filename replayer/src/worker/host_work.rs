@@ -32,7 +32,8 @@ impl HostWork<'_> {
             match step.action {
                 action if action.is_work() && step.runs() && self.follows_writers => {
                     let handed = || self.signatures.handed(self.trace, &call, &state.allocations);
-                    self.bytes.queued(call.seq, call.start_ns, || Reach::of(action, function, state, handed));
+                    let reach = || Reach::of(action, function, state, handed);
+                    self.bytes.queued(call.seq, call.start_ns, &state.allocations, reach);
                 }
                 Action::Frees { address } if step.runs() => {
                     // HIP may free an allocation by any address in it.

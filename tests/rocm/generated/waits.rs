@@ -3,6 +3,8 @@
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Env, Ran, Recording, hiptape};
 
+const SLOW_GPU: Env = &[("GPU_MAX_HW_QUEUES", "1"), ("SOFTGPU_DELAY_QUEUE", "0"), ("SOFTGPU_DELAY_MS", "50")];
+
 fn record(name: &str, args: &[&str], env: Env) -> Recording {
     let target = format!("--offload-arch={}", *NATIVE_TARGET);
     let program = compile("hipcc", &format!("tests/programs/order/{name}.hip"), &[&target]);
@@ -53,6 +55,29 @@ fn a_result_that_the_cpu_polled_for_is_never_blamed_or_passed_over() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn a_kernel_is_not_blamed_for_its_output_that_the_cpu_reused_after_polling() {
+    for flag in ["next", "same", "inside", "reset", "fill", "copy", "graph"] {
+        for usage in ["refills", "clears", "feeds"] {
+            let recording = record("reuses", &[flag, usage], SLOW_GPU);
+            for options in [&[][..], &["--cpu"]] {
+                let report = recording.replay(options, &[]);
+                assert_eq!(report.verdict(), "incomplete", "{flag} {usage} {options:?} {}", report.text);
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_flag_excuses_only_what_the_cpu_can_have_changed() {
+    for flag in ["next", "same", "inside", "fill", "copy", "graph"] {
+        record("reuses", &[flag, "reads"], SLOW_GPU).replay(&[], &[]).is("match");
+        record("reuses", &[flag, "clock"], SLOW_GPU).replay(&[], &[]).is("diverged");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn signal_memory_is_watched() {
     record("host_memory", &["signal"], &[]).replay(&[], &[]).is("match");
 }
@@ -60,11 +85,12 @@ fn signal_memory_is_watched() {
 #[test]
 #[ignore = "needs ROCm"]
 fn bytes_that_later_work_restores_are_not_missed() {
-    let slow = [("GPU_MAX_HW_QUEUES", "1"), ("SOFTGPU_DELAY_QUEUE", "0"), ("SOFTGPU_DELAY_MS", "50")];
     for way in ["stream", "kernel", "graph", "gated"] {
-        record("passing", &[way], &slow).replay(&[], &[]).is("match");
+        record("passing", &[way], SLOW_GPU).replay(&[], &[]).is("match");
     }
-    record("passing", &["lasting"], &[]).replay(&[], &[]).is("incomplete").says("had changed by call");
+    for env in [&[], SLOW_GPU] {
+        record("passing", &["lasting"], env).replay(&[], &[]).is("incomplete").says("had changed by call");
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What the program can have learnt about its work from host memory, with no call that waits.
 
 use super::items::ItemId;
+use crate::calls::LARGEST_FLAG;
 use crate::calls::handed::Handed;
 use crate::protocol::sequence::DISCARD_SIZE;
 use anyhow::Result;
@@ -9,8 +10,6 @@ use hiptape_formats::trace::{BlobReader, Blocks, Content};
 use hiptape_state::{Allocation, Allocations, pointers};
 use std::ops::Range;
 
-/// A copy or a fill of no more bytes than this may set a flag that the CPU polls.
-const LARGEST_FLAG: u64 = 32;
 /// A larger upload is not searched for the address of a flag.
 const LARGEST_TABLE: u64 = 1 << 20;
 /// With more uses than this, the oldest work is not delayed any further.

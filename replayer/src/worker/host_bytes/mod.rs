@@ -4,10 +4,12 @@ pub mod device;
 mod late;
 mod passing;
 mod patience;
+mod polled;
 pub mod results;
 mod watched;
 pub mod writers;
 
+use crate::calls::LARGEST_FLAG;
 use crate::calls::collectives::Expected;
 use crate::calls::types::ResultTypes;
 use crate::protocol::event::Event;
@@ -20,6 +22,7 @@ use device::{Advance, Device};
 use hiptape_state::{Allocations, pointers};
 use late::Lateness;
 use patience::Patience;
+use polled::Current;
 use results::{Judge, Source};
 use watched::{Watched, find};
 use writers::Reach;
@@ -29,11 +32,6 @@ use hiptape_formats::ids::Seq;
 use hiptape_formats::trace::{BlobReader, Block, Blocks, Content, Data};
 use std::collections::BTreeMap;
 use std::ops::Range;
-
-/// A change of no more bytes than this may be a flag that a kernel spins on.
-const LARGEST_FLAG: usize = 32;
-const LOWERED_FLAG: &str = "a kernel has set a word of host memory that never changed in the recording; the CPU may have \
-                            polled it and reset it between two calls, which no trace shows";
 
 /// When blocks were recorded.
 #[derive(Clone, Copy, PartialEq)]
@@ -118,6 +116,9 @@ impl HostBytes {
         let mut given = None;
         let mut has_waited = false;
         let (mut is_stalled, mut announced) = (false, None::<Range<u64>>);
+        let now = Current { blocks, are_the_gpus: setting.moment == Moment::Exit };
+        // How many bytes the GPU has changed alike here, by the start of their watched memory.
+        let mut alike = BTreeMap::<u64, u64>::new();
         if self.lateness.may_end_in(blocks) && Self::holds_late_changes(blocks, setting)? {
             self.lateness.acquit();
         }
@@ -131,8 +132,8 @@ impl HostBytes {
                     let is_first = announced.as_ref().is_some_and(|range| range.contains(&block.address));
                     self.upload(&block, data, setting.host_runs.has_let_work_go() && !is_first, setting)?
                 }
-                Content::ReadBack(data) => self.read_back(&block, data, setting)?,
-                Content::Sample(bytes) => self.sample(block.address, bytes, setting)?,
+                Content::ReadBack(data) => self.read_back(&block, data, now, setting)?,
+                Content::Sample(bytes) => self.sample(block.address, bytes, now, setting)?,
                 Content::Watched(len) => {
                     self.forget(block.address..block.address + 1);
                     let bytes = setting.memory(&(block.address..block.address + len))?;
@@ -155,9 +156,13 @@ impl HostBytes {
                         has_waited = !has_arrived;
                     }
                     self.lateness.weigh(block.address, &new, if has_arrived { &new } else { memory });
-                    self.changed(&block, &new, memory, Change { is_given, is_stalled, has_arrived }, setting);
+                    let change = Change { is_given, is_stalled, has_arrived };
+                    let checked = self.changed(&block, &new, memory, change, setting);
+                    if let Some(start) = start.filter(|_| is_given) {
+                        *alike.entry(start).or_default() += checked;
+                    }
                 }
-                Content::Settled => self.settle(block.address, setting)?,
+                Content::Settled => self.settle(block.address, now, setting)?,
                 Content::Late(len) => self.lateness.announce(block.address..block.address + len),
                 Content::Unseen(unseen) => self.lateness.set(unseen, setting.seq),
                 _ => continue,
@@ -165,6 +170,9 @@ impl HostBytes {
             if block.content == Content::Settled || has_waited || setting.moment == Moment::HostFunctionExit {
                 self.patience.level_at = setting.time;
             }
+        }
+        if alike.values().any(|bytes| (1..=LARGEST_FLAG).contains(bytes)) {
+            polled::note_flag(&mut self.watched);
         }
         self.find_escapes(blocks, setting)
     }
@@ -239,7 +247,7 @@ impl HostBytes {
         Ok(())
     }
 
-    fn read_back(&mut self, block: &Block, data: Data, setting: &mut Setting) -> Result<()> {
+    fn read_back(&mut self, block: &Block, data: Data, now: Current, setting: &mut Setting) -> Result<()> {
         let mut mapped;
         let memory = match setting.is_on_host(&block.range()) {
             true => &*setting.memory(&block.range())?,
@@ -251,7 +259,7 @@ impl HostBytes {
             }
         };
         let at = (block.address, setting.seq);
-        let checked = self.judge.compare(Source::ReadBack, at, setting.device, |compare| {
+        let checked = self.judge.compare(Source::ReadBack, at, (&self.watched, now), setting.device, |compare| {
             setting.blobs.for_each_piece(data, |offset, piece| {
                 compare(block.address + offset, piece, &memory[offset as usize..][..piece.len()])
             })
@@ -266,14 +274,14 @@ impl HostBytes {
             compare(at.0, recorded, live);
             Ok(())
         };
-        self.judge.compare(Source::ReadBack, at, device, compare).map(drop)
+        self.judge.compare(Source::ReadBack, at, (&self.watched, Current::default()), device, compare).map(drop)
     }
 
-    fn sample(&mut self, address: u64, recorded: &[u8], setting: &mut Setting) -> Result<()> {
+    fn sample(&mut self, address: u64, recorded: &[u8], now: Current, setting: &mut Setting) -> Result<()> {
         let (at, mut live, mut checked) = ((address, setting.seq), recorded.to_vec(), 0);
         if self.takes_samples {
             setting.device.read(address, &mut live)?;
-            checked = self.judge.compare(Source::Sample, at, setting.device, |compare| {
+            checked = self.judge.compare(Source::Sample, at, (&self.watched, now), setting.device, |compare| {
                 compare(address, recorded, &live);
                 Ok(())
             })?;
@@ -284,10 +292,11 @@ impl HostBytes {
 
     pub fn compare_sent(&mut self, expected: &Expected, live: &[u8], device: &mut dyn Device) {
         let at = (expected.address, expected.seq);
-        let checked = self.judge.compare(Source::ReadBack, at, device, |compare| {
-            compare(expected.address, &expected.bytes, live);
-            Ok(())
-        });
+        let checked =
+            self.judge.compare(Source::ReadBack, at, (&self.watched, Current::default()), device, |compare| {
+                compare(expected.address, &expected.bytes, live);
+                Ok(())
+            });
         self.note_checked(checked.unwrap_or(0), at);
     }
 
@@ -326,8 +335,7 @@ impl HostBytes {
     fn are_only_flags(&mut self, blocks: Blocks) -> bool {
         blocks.iter().filter(|block| matches!(block.content, Content::Changed(_))).all(|block| {
             let (range, watched) = (block.range(), find(&mut self.watched, &block.range()));
-            range.end - range.start <= LARGEST_FLAG as u64
-                && watched.is_some_and(|(_, it)| it.writers.rule_out(range, false))
+            range.end - range.start <= LARGEST_FLAG && watched.is_some_and(|(_, it)| it.writers.rule_out(range, false))
         })
     }
 
@@ -349,6 +357,7 @@ impl HostBytes {
     }
 
     /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
+    /// Returns how many bytes of watched memory that checked.
     fn changed(
         &mut self,
         block: &Block,
@@ -356,19 +365,20 @@ impl HostBytes {
         memory: &mut [u8],
         Change { is_given, is_stalled, has_arrived }: Change,
         setting: &Setting,
-    ) {
+    ) -> u64 {
         let (seq, reporter, is_ignored) = (setting.seq, self.reporter, self.ignore_unwritten);
         let at = (block.address, seq);
         let Some((start, watched)) = find(&mut self.watched, &block.range()) else {
             let is_same = has_arrived || *memory == *new || self.judge.tolerates(at, block.address, new, memory);
-            return match is_same {
+            match is_same {
                 true => self.judge.count(new.len() as u64),
                 false => reporter.send_once("unwaited", || {
                     Event::Doubt(format!(
                         "at call {seq}, bytes differ that the program polled for, or freed with no wait; the CPU may have changed them"
                     ))
                 }),
-            };
+            }
+            return 0;
         };
         // A GPU that waits for these bytes, or a host function's run, shows that the CPU wrote at this time.
         let is_shown = is_stalled || setting.moment == Moment::HostFunctionExit;
@@ -376,7 +386,7 @@ impl HostBytes {
         let is_unlikely = !is_shown && (is_during_call || !watched.is_busy);
         let is_unexplained = is_given && (is_unlikely || !watched.writers.rule_out(block.range(), is_stalled));
         // A host function whose turn has not come stalls the GPU too.
-        let is_gated = is_given && is_stalled && new.len() > LARGEST_FLAG && setting.host_runs.is_any_due();
+        let is_gated = is_given && is_stalled && new.len() as u64 > LARGEST_FLAG && setting.host_runs.is_any_due();
         let may_pass = !is_ignored && (is_unexplained && !is_stalled || is_gated);
         watched.passing.supersede(block.range());
         watched.unsent.remove(block.address - start..block.range().end - start);
@@ -427,10 +437,11 @@ impl HostBytes {
         }
         self.judge.count(checked);
         self.note_checked(checked, at);
+        checked
     }
 
     /// No work that could write to it is left, so all of it must be as it was.
-    fn settle(&mut self, start: u64, setting: &mut Setting) -> Result<()> {
+    fn settle(&mut self, start: u64, now: Current, setting: &mut Setting) -> Result<()> {
         let Some(watched) = self.watched.get_mut(&start) else { return Ok(()) };
         let memory = setting.memory(&(start..start + watched.expected.len() as u64))?;
         if setting.host_runs.has_let_work_go() {
@@ -449,14 +460,13 @@ impl HostBytes {
                 }
             }
         }
-        if *memory != *watched.expected && watched.may_lack_lowered_flag(memory) {
-            self.reporter.send_once(LOWERED_FLAG, || Event::Caveat(LOWERED_FLAG.into()));
-        }
-        self.judge.compare(Source::Watched, (start, setting.seq), setting.device, |compare| {
-            compare(start, &watched.expected, memory);
+        self.judge.compare(Source::Watched, (start, setting.seq), (&self.watched, now), setting.device, |compare| {
+            compare(start, &self.watched[&start].expected, memory);
             Ok(())
         })?;
+        let watched = self.watched.get_mut(&start).expect("found above");
         (watched.is_busy, watched.may_be_stale, watched.unsettled_at, watched.changed) = Default::default();
+        watched.may_be_reused = false;
         watched.writers.settle(setting.host_runs.open > 0);
         Ok(())
     }
@@ -484,7 +494,7 @@ impl HostBytes {
     }
 
     /// A call is about to queue work.
-    pub fn queued(&mut self, seq: Seq, time: u64, reach: impl FnOnce() -> Reach) {
+    pub fn queued(&mut self, seq: Seq, time: u64, allocations: &Allocations, reach: impl FnOnce() -> Reach) {
         if self.watched.values().all(|watched| !watched.is_busy) {
             self.patience.level_at = time;
         }
@@ -496,7 +506,14 @@ impl HostBytes {
             }
             if watched.writers.queue(seq, &reach) {
                 watched.guessed_at = None;
+                // What this work makes of those bytes can outlast them.
+                if watched.may_be_reused && watched.unsettled_at.is_some() {
+                    self.reporter.send_once(polled::REUSED, || Event::Caveat(polled::REUSED.into()));
+                }
             }
+        }
+        if reach.may_set_flag(allocations) {
+            polled::note_flag(&mut self.watched);
         }
     }
 

@@ -1,6 +1,8 @@
 //! Holds the GPU's results against the recorded ones, counts them, and reports what differs.
 
 use super::device::Device;
+use super::polled::{self, Current};
+use super::watched::Watched;
 use crate::calls::types::ResultTypes;
 use crate::protocol::difference::{ByteDifference, Difference, Excerpt};
 use crate::protocol::event::Event;
@@ -12,6 +14,7 @@ use crate::worker::reporter::Reporter;
 use anyhow::Result;
 use hiptape_formats::ids::Seq;
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A few units in the last place of the coarsest type, `bf16`.
@@ -42,6 +45,7 @@ pub struct Judge {
     measures: bool,
     /// How many more results that differ are to be listed.
     to_list: Cell<usize>,
+    has_differed: Cell<bool>,
 }
 
 impl Judge {
@@ -56,6 +60,7 @@ impl Judge {
             goes_on: !job.manner.is_plain() || conditions.measures,
             measures: conditions.measures,
             to_list: Cell::new(job.manner.sequence.as_ref().map_or(0, |_| MAX_OTHER_RESULTS)),
+            has_differed: Cell::new(false),
         }
     }
 
@@ -64,10 +69,12 @@ impl Judge {
     }
 
     /// Compares the block at `block`, whose pieces `read` hands over. Returns how many bytes that checked.
+    /// `watched` and `now` are for [`polled::excuse`].
     pub fn compare(
         &self,
         source: Source,
         (block, seq): (u64, Seq),
+        (watched, now): (&BTreeMap<u64, Watched>, Current),
         device: &mut dyn Device,
         mut read: impl FnMut(Piece) -> Result<()>,
     ) -> Result<u64> {
@@ -113,6 +120,11 @@ impl Judge {
         let excuse = comparison.different.first.as_ref().and_then(|first| device.excuse(first.address));
         if let Some(difference) = difference(comparison.different, block, seq) {
             excuse.into_iter().for_each(|excuse| self.reporter.send_once("excuse", || Event::Caveat(excuse)));
+            if !self.has_differed.replace(true)
+                && let Some(why) = polled::excuse(watched, now, device.addresses())
+            {
+                self.reporter.send_once(why, || Event::Caveat(why.into()));
+            }
             match self.goes_on {
                 true => self.reporter.send_once("differs", || Event::Differs(difference)),
                 false => self.reporter.stop([Event::Differs(difference)]),

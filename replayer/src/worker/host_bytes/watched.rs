@@ -8,8 +8,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 const PIECE: usize = 4096;
-/// In words of four bytes.
-const MAX_FLAGS: usize = 8;
 
 pub struct Watched {
     /// What it held at this point of the recording.
@@ -23,6 +21,8 @@ pub struct Watched {
     pub passing: Passing,
     /// Bytes were put back that a kernel may have written and then restored, as with a lock.
     pub may_be_stale: bool,
+    /// A flag can have told the CPU that the work which writes here has finished.
+    pub may_be_reused: bool,
     /// The first call at which it changed in the recording only, while kernels that promise not to write to it ran.
     /// That is the CPU's input if a later kernel is handed the bytes; else they may be a result that is missing here.
     pub guessed_at: Option<Seq>,
@@ -42,23 +42,11 @@ impl Watched {
             writers: Writers::new(start..start + len, seq),
             passing: Passing::default(),
             may_be_stale: false,
+            may_be_reused: false,
             guessed_at: None,
             unsettled_at: None,
             changed: Ranges::default(),
         }
-    }
-
-    /// Whether `memory` differs as it would if a kernel had raised a flag, and the CPU had seen that and lowered it with no
-    /// call in between. The recording then shows no change there at all.
-    pub fn may_lack_lowered_flag(&self, memory: &[u8]) -> bool {
-        let words = self.expected.chunks(4).zip(memory.chunks(4)).zip((0..).step_by(4));
-        let differing = words.filter(|((recorded, live), _)| recorded != live).take(MAX_FLAGS + 1);
-        let is_lowered = |((recorded, _), offset): ((&[u8], _), u64)| {
-            [0, 0xff].iter().any(|idle| recorded.iter().all(|byte| byte == idle))
-                && self.changed.within(offset..offset + 4).next().is_none()
-        };
-        let all = Vec::from_iter(differing.map(is_lowered));
-        all.len() <= MAX_FLAGS && all.contains(&true)
     }
 
     /// Puts back only what the CPU changed, so that a wrong result next to it is still found. With `may_be_ahead`, the

@@ -1,10 +1,11 @@
 //! Tells which bytes of host memory the GPU's queued work could write. If other bytes change, the CPU wrote them.
 
+use crate::calls::LARGEST_FLAG;
 use crate::calls::handed::Handed;
 use hiptape_formats::api::{Action, Function, Region, Transfer};
 use hiptape_formats::ids::Seq;
 use hiptape_formats::ranges::Ranges;
-use hiptape_state::State;
+use hiptape_state::{Allocations, State};
 use std::ops::Range;
 
 /// What one piece of work can do to host memory.
@@ -50,6 +51,17 @@ impl Reach {
             Action::LaunchesGraph { .. } | Action::Queues => Self::Anything,
             _ => Self::Touches { reads: 0..0, writes: 0..0 },
         }
+    }
+
+    /// Whether it copies or fills a few bytes of host memory, which the CPU may poll.
+    pub fn may_set_flag(&self, allocations: &Allocations) -> bool {
+        let targets = match self {
+            Self::Touches { writes, .. } => std::slice::from_ref(writes),
+            Self::Graph(targets) => targets,
+            Self::Kernel(_) | Self::Anything => &[],
+        };
+        let mut small = targets.iter().filter(|it| (1..=LARGEST_FLAG).contains(&(it.end - it.start)));
+        small.any(|it| allocations.find(it.start).is_some_and(|found| found.kind.is_shared()))
     }
 }
 
@@ -122,6 +134,10 @@ impl Writers {
         if !is_gated {
             (self.writable, self.users, self.overwritten) = Default::default();
         }
+    }
+
+    pub fn is_any(&self) -> bool {
+        !self.writable.is_empty()
     }
 
     pub fn is_overwritten(&self, address: u64) -> bool {

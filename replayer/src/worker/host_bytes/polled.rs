@@ -1,0 +1,63 @@
+//! The CPU can wait with no call, by polling a flag, and then reuse the results before the recorder has seen them. Its bytes
+//! then pass for the GPU's, so a difference proves nothing while such memory is not as recorded.
+
+use super::watched::Watched;
+use crate::calls::LARGEST_FLAG;
+use crate::worker::memory::addresses::Addresses;
+use hiptape_formats::ranges::Ranges;
+use hiptape_formats::trace::{Blocks, Content};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+pub const REUSED: &str = "host memory is not as recorded after the GPU set a flag; the CPU may have polled that flag and \
+                          changed the results between two calls, which no trace shows";
+const LOWERED: &str = "a kernel has set host memory that never changed in the recording; the CPU may have \
+                       polled it and reset it between two calls, which no trace shows";
+const WORD: usize = 4;
+/// So many differing words show what kind the others are.
+const MAX_WORDS: usize = 1 << 16;
+
+/// The blocks among which a comparison stands. Their changes may not have been taken in yet.
+#[derive(Clone, Copy, Default)]
+pub struct Current<'a> {
+    pub blocks: Blocks<'a>,
+    /// The changes came while the program was inside HIP.
+    pub are_the_gpus: bool,
+}
+
+/// The GPU has set what may be a flag, or is about to. The CPU can learn from it that any queued work has finished.
+pub fn note_flag(watched: &mut BTreeMap<u64, Watched>) {
+    watched.values_mut().for_each(|it| it.may_be_reused |= it.writers.is_any());
+}
+
+/// Why the CPU may be to blame for a difference.
+pub fn excuse(watched: &BTreeMap<u64, Watched>, now: Current, addresses: &Addresses) -> Option<&'static str> {
+    let changes = now.blocks.iter().filter(|block| matches!(block.content, Content::Changed(_)));
+    let changed: Ranges = changes.map(|block| block.range()).collect();
+    let certain = if now.are_the_gpus { &changed } else { &Ranges::default() };
+    watched.iter().find_map(|(&start, it)| {
+        let all = start..start + it.expected.len() as u64;
+        // SAFETY: watched memory is mapped, and nothing here relies on bytes that the GPU changes meanwhile.
+        let memory = unsafe { &*addresses.watched(&all)? };
+        let differs = |part: Range<u64>| {
+            let offsets = (part.start - start) as usize..(part.end - start) as usize;
+            memory[offsets.clone()] != it.expected[offsets]
+        };
+        let is_reused = || it.may_be_reused && certain.outside(all).into_iter().any(differs);
+        has_lowered_flag(start, it, memory, &changed).then_some(LOWERED).or_else(|| is_reused().then_some(REUSED))
+    })
+}
+
+/// Whether `memory` differs as it would if a kernel had raised a flag or written a result, and the CPU had seen that and
+/// cleared it with no call in between. The recording then shows no change there at all.
+fn has_lowered_flag(start: u64, watched: &Watched, memory: &[u8], changed: &Ranges) -> bool {
+    let words = watched.expected.chunks(WORD).zip(memory.chunks(WORD)).zip((0..).step_by(WORD));
+    let differing = words.filter(|((recorded, live), _)| recorded != live).take(MAX_WORDS);
+    let is_lowered = |((recorded, _), offset): ((&[u8], _), u64)| {
+        [0, 0xff].iter().any(|idle| recorded.iter().all(|byte| byte == idle))
+            && watched.changed.within(offset..offset + WORD as u64).next().is_none()
+            && changed.find(start + offset).is_none()
+    };
+    let all = Vec::from_iter(differing.map(is_lowered));
+    all.contains(&true) && (all.len() * WORD <= LARGEST_FLAG as usize || !all.contains(&false))
+}
