@@ -97,7 +97,9 @@ fn wrong_numbers() {
 #[ignore = "needs ROCm"]
 fn full_a_slow_step() {
     let expected = [(0, "wrote"), (0, "frequent-sync"), (0, "24 steps"), (0, "train.py:29"), (0, "24 steps")];
-    Desk::new().with_script("tests/programs/frameworks/slow_cupy.py").follow(&commands("slow"), &expected);
+    // With its sleeps, the script's habits cost about as much as earns a note.
+    let desk = Desk::new().with_script("tests/programs/frameworks/slow_cupy.py").with("train.py", "train.py 24");
+    desk.follow(&commands("slow"), &expected);
 }
 
 #[test]
