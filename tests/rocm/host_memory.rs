@@ -14,7 +14,7 @@ fn record(case: &str) -> Recording {
     recording
 }
 
-fn replay_mutated(recording: &Recording, mutation: Mutation) -> Report {
+pub fn replay_mutated(recording: &Recording, mutation: Mutation) -> Report {
     let path = recording.folder.path().join("mutated.hiptape");
     assert!(mutate(&recording.path, &path, mutation));
     replay(&path, &[], &[])

@@ -2,7 +2,7 @@
 
 use super::outcome::{Outcome, any, first_difference};
 use crate::protocol::conditions::{Conditions, OTHER_FILLS};
-use crate::protocol::event::Event;
+use crate::protocol::event::{Event, REUSED};
 use crate::protocol::options::Options;
 use crate::protocol::tolerance::Float;
 use anyhow::Result;
@@ -54,6 +54,10 @@ pub fn diagnose(outcomes: &mut Vec<Outcome>, conditions: &mut Conditions, option
 
     let again = run(Conditions { measures: true, ..*conditions })?;
     let varies = !is_the_same(&again);
+    // Each replay lacks the same bytes of the CPU's, so those cannot make one differ from another.
+    for outcome in outcomes.iter_mut().filter(|_| varies) {
+        outcome.events.retain(|event| !matches!(event, Event::Caveat(why) if why == REUSED));
+    }
     events.push(note(match first_difference(&again) {
         None => {
             "two replays here differ from each other: the second did not differ from the recording, so look for a race"

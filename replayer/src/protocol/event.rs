@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 
 /// Part of the caveat about a host function that did not wait for its turn.
 pub const ENDED_EARLY: &str = "had to end before its turn";
+/// The caveat about results that the CPU may have changed before they were recorded.
+pub const REUSED: &str = "host memory is not as recorded after the GPU set a flag; the CPU may have polled that flag and \
+                          changed the results between two calls, which no trace shows";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {

@@ -2,6 +2,8 @@
 
 use crate::build::{NATIVE_TARGET, compile};
 use crate::harness::{Env, Ran, Recording, hiptape};
+use crate::host_memory::replay_mutated;
+use crate::mutate::Mutation;
 
 const SLOW_GPU: Env = &[("GPU_MAX_HW_QUEUES", "1"), ("SOFTGPU_DELAY_QUEUE", "0"), ("SOFTGPU_DELAY_MS", "50")];
 
@@ -71,9 +73,16 @@ fn a_kernel_is_not_blamed_for_its_output_that_the_cpu_reused_after_polling() {
 #[ignore = "needs ROCm"]
 fn a_flag_excuses_only_what_the_cpu_can_have_changed() {
     for flag in ["next", "same", "inside", "fill", "copy", "graph"] {
-        record("reuses", &[flag, "reads"], SLOW_GPU).replay(&[], &[]).is("match");
-        record("reuses", &[flag, "clock"], SLOW_GPU).replay(&[], &[]).is("diverged");
+        let recording = record("reuses", &[flag, "reads"], SLOW_GPU);
+        recording.replay(&[], &[]).is("match");
+        replay_mutated(&recording, Mutation::ChangeFirstUpload).is("diverged");
     }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_flag_does_not_excuse_a_result_that_varies() {
+    record("reuses", &["next", "clock"], SLOW_GPU).replay(&[], &[]).is("diverged").says("differ from each other");
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub mod writers;
 use crate::calls::LARGEST_FLAG;
 use crate::calls::collectives::Expected;
 use crate::calls::types::ResultTypes;
-use crate::protocol::event::Event;
+use crate::protocol::event::{Event, REUSED};
 use crate::protocol::job::Job;
 use crate::protocol::level::Called;
 use crate::worker::feeds::Feeds;
@@ -22,7 +22,7 @@ use device::{Advance, Device};
 use hiptape_state::{Allocations, pointers};
 use late::Lateness;
 use patience::Patience;
-use polled::Current;
+use polled::{Changes, Current};
 use results::{Judge, Source};
 use watched::{Watched, find};
 use writers::Reach;
@@ -117,8 +117,7 @@ impl HostBytes {
         let mut has_waited = false;
         let (mut is_stalled, mut announced) = (false, None::<Range<u64>>);
         let now = Current { blocks, are_the_gpus: setting.moment == Moment::Exit };
-        // How many bytes the GPU has changed alike here, by the start of their watched memory.
-        let mut alike = BTreeMap::<u64, u64>::new();
+        let mut changes_by_start = BTreeMap::<u64, Changes>::new();
         if self.lateness.may_end_in(blocks) && Self::holds_late_changes(blocks, setting)? {
             self.lateness.acquit();
         }
@@ -157,9 +156,11 @@ impl HostBytes {
                     }
                     self.lateness.weigh(block.address, &new, if has_arrived { &new } else { memory });
                     let change = Change { is_given, is_stalled, has_arrived };
-                    let checked = self.changed(&block, &new, memory, change, setting);
+                    let alike = self.changed(&block, &new, memory, change, setting);
                     if let Some(start) = start.filter(|_| is_given) {
-                        *alike.entry(start).or_default() += checked;
+                        let changes = changes_by_start.entry(start).or_default();
+                        changes.recorded += data.len;
+                        changes.alike += alike;
                     }
                 }
                 Content::Settled => self.settle(block.address, now, setting)?,
@@ -171,7 +172,7 @@ impl HostBytes {
                 self.patience.level_at = setting.time;
             }
         }
-        if alike.values().any(|bytes| (1..=LARGEST_FLAG).contains(bytes)) {
+        if changes_by_start.values().any(Changes::may_hold_flag) {
             polled::note_flag(&mut self.watched);
         }
         self.find_escapes(blocks, setting)
@@ -357,7 +358,7 @@ impl HostBytes {
     }
 
     /// A byte that the GPU wrote alike here is checked. One that it left alone is put back, and is not.
-    /// Returns how many bytes of watched memory that checked.
+    /// Returns the size of the numbers in watched memory that it wrote wholly alike.
     fn changed(
         &mut self,
         block: &Block,
@@ -391,7 +392,7 @@ impl HostBytes {
         watched.passing.supersede(block.range());
         watched.unsent.remove(block.address - start..block.range().end - start);
         watched.changed.insert(block.address - start..block.range().end - start);
-        let (mut checked, mut put_back) = (0, false);
+        let (mut checked, mut alike, mut put_back) = (0, 0, false);
         let expected = &mut watched.expected[(block.address - start) as usize..][..new.len()];
         let unit = self.judge.unit(at);
         let units = memory.chunks_mut(unit).zip(expected.chunks_mut(unit)).zip(new.chunks(unit));
@@ -401,6 +402,7 @@ impl HostBytes {
             live.clear();
             live.extend_from_slice(if has_arrived { new } else { place });
             let changed = (0..new.len()).filter(|&at| old[at] != new[at]);
+            alike += if live != old && live == new { new.len() as u64 } else { 0 };
             if live != old && self.judge.tolerates(at, address, new, &live) {
                 checked += changed.count() as u64;
             } else if changed.clone().any(|at| live[at] != old[at] && live[at] != new[at]) {
@@ -437,7 +439,7 @@ impl HostBytes {
         }
         self.judge.count(checked);
         self.note_checked(checked, at);
-        checked
+        alike
     }
 
     /// No work that could write to it is left, so all of it must be as it was.
@@ -508,7 +510,7 @@ impl HostBytes {
                 watched.guessed_at = None;
                 // What this work makes of those bytes can outlast them.
                 if watched.may_be_reused && watched.unsettled_at.is_some() {
-                    self.reporter.send_once(polled::REUSED, || Event::Caveat(polled::REUSED.into()));
+                    self.reporter.send_once(REUSED, || Event::Caveat(REUSED.into()));
                 }
             }
         }

@@ -3,14 +3,13 @@
 
 use super::watched::Watched;
 use crate::calls::LARGEST_FLAG;
+use crate::protocol::event::REUSED;
 use crate::worker::memory::addresses::Addresses;
 use hiptape_formats::ranges::Ranges;
 use hiptape_formats::trace::{Blocks, Content};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub const REUSED: &str = "host memory is not as recorded after the GPU set a flag; the CPU may have polled that flag and \
-                          changed the results between two calls, which no trace shows";
 const LOWERED: &str = "a kernel has set host memory that never changed in the recording; the CPU may have \
                        polled it and reset it between two calls, which no trace shows";
 const WORD: usize = 4;
@@ -23,6 +22,22 @@ pub struct Current<'a> {
     pub blocks: Blocks<'a>,
     /// The changes came while the program was inside HIP.
     pub are_the_gpus: bool,
+}
+
+/// What one call shows of the changes in one piece of watched memory, in bytes.
+#[derive(Default)]
+pub struct Changes {
+    pub recorded: u64,
+    /// Those of the numbers that the GPU has made here too.
+    pub alike: u64,
+}
+
+impl Changes {
+    /// Among many changes, a flag is one number: more that are alike are rather the right part of a wrong result.
+    pub fn may_hold_flag(&self) -> bool {
+        let most = if self.recorded <= LARGEST_FLAG { LARGEST_FLAG } else { size_of::<u64>() as u64 };
+        (1..=most).contains(&self.alike)
+    }
 }
 
 /// The GPU has set what may be a flag, or is about to. The CPU can learn from it that any queued work has finished.
