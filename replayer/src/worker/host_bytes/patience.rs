@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const MIN_PATIENCE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 /// A flag is taken to be this large, so that it is known again whichever of its bytes change.
-const WORD: usize = 4;
+pub const WORD: usize = 4;
 
 pub struct Patience {
     reporter: &'static Reporter,
@@ -22,7 +22,7 @@ pub struct Patience {
 }
 
 /// The words of `memory`, which lies at `address`, that are not as in `new`.
-fn missing(address: u64, new: &[u8], memory: &[u8]) -> impl Iterator<Item = Range<u64>> {
+pub fn missing(address: u64, new: &[u8], memory: &[u8]) -> impl Iterator<Item = Range<u64>> {
     let words = (address..).step_by(WORD).zip(new.chunks(WORD).zip(std::hint::black_box(memory).chunks(WORD)));
     words.filter(|(_, (new, live))| new != live).map(|(at, (new, _))| at..at + new.len() as u64)
 }

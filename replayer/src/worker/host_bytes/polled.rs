@@ -1,6 +1,7 @@
 //! The CPU can wait with no call, by polling a flag, and then reuse the results before the recorder has seen them. Its bytes
 //! then pass for the GPU's, so a difference proves nothing while such memory is not as recorded.
 
+use super::patience::{WORD, missing};
 use super::watched::Watched;
 use crate::calls::LARGEST_FLAG;
 use crate::protocol::event::REUSED;
@@ -12,7 +13,6 @@ use std::ops::Range;
 
 const LOWERED: &str = "a kernel has set host memory that never changed in the recording; the CPU may have \
                        polled it and reset it between two calls, which no trace shows";
-const WORD: usize = 4;
 /// So many differing words show what kind the others are.
 const MAX_WORDS: usize = 1 << 16;
 
@@ -54,6 +54,7 @@ pub fn excuse(watched: &BTreeMap<u64, Watched>, now: Current, addresses: &Addres
         let all = start..start + it.expected.len() as u64;
         // SAFETY: watched memory is mapped, and nothing here relies on bytes that the GPU changes meanwhile.
         let memory = unsafe { &*addresses.watched(&all)? };
+        (*memory != *it.expected).then_some(())?;
         let differs = |part: Range<u64>| {
             let offsets = (part.start - start) as usize..(part.end - start) as usize;
             memory[offsets.clone()] != it.expected[offsets]
@@ -66,13 +67,13 @@ pub fn excuse(watched: &BTreeMap<u64, Watched>, now: Current, addresses: &Addres
 /// Whether `memory` differs as it would if a kernel had raised a flag or written a result, and the CPU had seen that and
 /// cleared it with no call in between. The recording then shows no change there at all.
 fn has_lowered_flag(start: u64, watched: &Watched, memory: &[u8], changed: &Ranges) -> bool {
-    let words = watched.expected.chunks(WORD).zip(memory.chunks(WORD)).zip((0..).step_by(WORD));
-    let differing = words.filter(|((recorded, live), _)| recorded != live).take(MAX_WORDS);
-    let is_lowered = |((recorded, _), offset): ((&[u8], _), u64)| {
+    let is_lowered = |word: Range<u64>| {
+        let offsets = word.start - start..word.end - start;
+        let recorded = &watched.expected[offsets.start as usize..offsets.end as usize];
         [0, 0xff].iter().any(|idle| recorded.iter().all(|byte| byte == idle))
-            && watched.changed.within(offset..offset + WORD as u64).next().is_none()
-            && changed.find(start + offset).is_none()
+            && watched.changed.within(offsets).next().is_none()
+            && changed.find(word.start).is_none()
     };
-    let all = Vec::from_iter(differing.map(is_lowered));
+    let all = Vec::from_iter(missing(start, &watched.expected, memory).take(MAX_WORDS).map(is_lowered));
     all.contains(&true) && (all.len() * WORD <= LARGEST_FLAG as usize || !all.contains(&false))
 }
